@@ -11,4 +11,7 @@ using detail::Unknown;
 
 Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes);
 
+/// On one thread, as matrix products. No operand is empty.
+Kernel prepare_patch_convolution(Preparation& node, const ConvolutionSizes& sizes);
+
 }  // namespace cotan::cpu

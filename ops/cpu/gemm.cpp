@@ -34,7 +34,7 @@ class BatchOffsets {
 };
 
 template <class T>
-Kernel prepare_own(Preparation& node, const Product<T>& sizes, Index worth) {
+Kernel prepare_parts(Preparation& node, const Product<T>& sizes, Index worth, Gemm<T> gemm) {
   const Shape batch = batch_of(node.outputs[0]);
   const Index matrices = element_count(batch);
   // Threads share out the matrices. A single one is cut across its longer side, columns in whole panels.
@@ -44,8 +44,7 @@ Kernel prepare_own(Preparation& node, const Product<T>& sizes, Index worth) {
   const Index panels = (sizes.columns + panel_columns - 1) / panel_columns;
   const Split split(by_columns ? panels : (by_rows ? sizes.rows : matrices), worth, node.device);
 
-  return [=, gemm = gemm_for<T>(node.device), a_offsets = BatchOffsets(node.inputs[0], batch),
-          b_offsets = BatchOffsets(node.inputs[1], batch),
+  return [=, a_offsets = BatchOffsets(node.inputs[0], batch), b_offsets = BatchOffsets(node.inputs[1], batch),
           scratch = node.reserve<T>(split.parts() * panel_size<T>)](const Call& call) {
     split.run([&](Index first, Index last, Index part) {
       const Index row = by_rows ? first : 0;
@@ -85,13 +84,13 @@ Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b) {
                            .c = nullptr,
                            .c_row_step = c.shape.back()};
     const double products = static_cast<double>(c.size()) * static_cast<double>(sizes.depth);
+    Gemm<T> gemm = gemm_for<T>(node.device);
     if constexpr (std::is_same_v<T, float>) {
       constexpr double large = 1 << 21;  // below this, oneDNN's cost for each call outweighs its better blocking
-      if (products >= large && c.rank() == 2) {
-        if (Kernel kernel = onednn::prepare_matmul(node, sizes)) return kernel;
-      }
+      const Gemm<T> theirs = products >= large && c.rank() == 2 ? onednn::gemm(node.device, sizes) : nullptr;
+      if (theirs != nullptr) gemm = theirs;
     }
-    return prepare_own(node, sizes, convert<Index>(products / products_per_thread));
+    return prepare_parts(node, sizes, convert<Index>(products / products_per_thread), gemm);
   });
 }
 

@@ -1,10 +1,8 @@
+#include <omp.h>
+
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/cpu/onednn.hpp>
 #include <dnnl.hpp>
-
-#ifdef _OPENMP
-#include <omp.h>
-#endif
 
 namespace cotan::cpu::onednn {
 namespace {
@@ -14,51 +12,25 @@ using DnnlDims = dnnl::memory::dims;
 constexpr auto f32 = dnnl::memory::data_type::f32;
 
 const dnnl::engine& engine() {
-  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
+  static const dnnl::engine cpu = [] {
+    // Programs own their primitives. The cache would keep the code of a thousand more, at 300 KB each. A capacity
+    // that someone has chosen stays.
+    if (dnnl::get_primitive_cache_capacity() == 1024) dnnl::set_primitive_cache_capacity(32);
+    return dnnl::engine(dnnl::engine::kind::cpu, 0);
+  }();
   return cpu;
 }
 
-/// oneDNN takes its thread count from OpenMP, both when it plans and when it runs.
-class ThreadCount {
+/// oneDNN takes its thread count from OpenMP, both when it plans and when it runs. With one, it opens no region.
+class OneThread {
  public:
-  explicit ThreadCount(int threads) { set(threads); }
-  ThreadCount(const ThreadCount&) = delete;
-  ThreadCount& operator=(const ThreadCount&) = delete;
-  ~ThreadCount() { set(outer_); }
+  OneThread() { omp_set_num_threads(1); }
+  OneThread(const OneThread&) = delete;
+  OneThread& operator=(const OneThread&) = delete;
+  ~OneThread() { omp_set_num_threads(outer_); }
 
  private:
-  static void set([[maybe_unused]] int threads) {
-#ifdef _OPENMP
-    omp_set_num_threads(threads);
-#endif
-  }
-
-  int outer_ = default_threads();
-};
-
-/// oneDNN runs on OpenMP's threads, which keep their mode from one parallel region to the next.
-class TeamDenormalScope {
- public:
-  explicit TeamDenormalScope(bool flush) : flush_(flush) { set_all(flush); }
-  TeamDenormalScope(const TeamDenormalScope&) = delete;
-  TeamDenormalScope& operator=(const TeamDenormalScope&) = delete;
-  ~TeamDenormalScope() { set_all(false); }
-
- private:
-  void set_all([[maybe_unused]] bool on) const {
-#ifdef _OPENMP
-    if (!flush_) return;
-    const detail::DenormalScope exact(false);  // a thread that starts now keeps this mode for good
-#pragma omp parallel
-    if (omp_get_thread_num() > 0) {
-      thread_local bool outer = false;
-      const bool before = detail::set_flushing(on || outer);
-      if (on) outer = before;
-    }
-#endif
-  }
-
-  [[maybe_unused]] bool flush_;
+  int outer_ = omp_get_max_threads();
 };
 
 dnnl::primitive_attr with_our_scratchpad() {
@@ -104,8 +76,6 @@ struct Argument {
 /// A kernel that runs some primitives in order.
 class Sequence {
  public:
-  explicit Sequence(const Device& device) : device_(device) {}
-
   void add(Preparation& node, const dnnl::primitive_desc_base& plan, std::vector<Argument> arguments) {
     arguments.push_back({DNNL_ARG_SCRATCHPAD, plan.scratchpad_desc(), reserve(node, plan.scratchpad_desc())});
     Step& step = steps_.emplace_back(Step{dnnl::primitive(plan.get()), {}, {}});
@@ -126,8 +96,7 @@ class Sequence {
   }
 
   void operator()(const Call& call) {
-    const ThreadCount count(device_.threads);
-    const TeamDenormalScope scope(device_.flush_denormals);
+    const OneThread alone;
     for (const Step& step : steps_) {
       for (const auto& [memory, place] : step.places) memory.set_data_handle(place.address(call));
       step.primitive.execute(stream_, step.memories);
@@ -142,7 +111,6 @@ class Sequence {
     std::vector<std::pair<dnnl::memory, Place>> places;
   };
 
-  Device device_;
   dnnl::stream stream_{engine()};
   std::vector<Step> steps_;
 };
@@ -161,28 +129,34 @@ Description channels_last(DnnlDims leading, Index channels, const Shape& pixels)
   return {sizes, f32, strides};
 }
 
+void multiply(const Product<float>& p, float* /*panel*/) {
+  const auto order = [](const Strided<float>& matrix) { return matrix.column_step == 1 ? 'N' : 'T'; };
+  const auto pitch = [](const Strided<float>& matrix) { return std::max(matrix.row_step, matrix.column_step); };
+  const OneThread alone;
+  const dnnl::status status = dnnl::sgemm(order(p.a), order(p.b), p.rows, p.columns, p.depth, 1, p.a.data, pitch(p.a),
+                                          p.b.data, pitch(p.b), p.accumulate ? 1 : 0, p.c, p.c_row_step);
+  require(status == dnnl::status::success, "oneDNN's product failed with the status ", static_cast<int>(status));
+}
+
+/// The weight gradient of a strided 1x1 convolution overruns its scratchpad unless it has a whole block of channels:
+/// uxlfoundation/oneDNN issue 6035.
+bool is_faulty(const ConvolutionSizes& sizes) {
+  const bool pointwise = element_count(sizes.window.kernel) == 1;
+  return sizes.unknown == Unknown::w && pointwise && element_count(sizes.window.stride) > 1 &&
+         sizes.inputs / sizes.groups < 16;
+}
+
 }  // namespace
 
-Kernel prepare_matmul(Preparation& node, const Product<float>& sizes) {
-  if (!node.device.onednn) return {};
-  const ThreadCount count(node.device.threads);
-  const Description a({sizes.rows, sizes.depth}, f32, DnnlDims{sizes.a.row_step, sizes.a.column_step});
-  const Description b({sizes.depth, sizes.columns}, f32, DnnlDims{sizes.b.row_step, sizes.b.column_step});
-  const Description c({sizes.rows, sizes.columns}, f32, DnnlDims{sizes.columns, 1});
-  const auto plan = planner<dnnl::matmul>()(a, b, c);
-  if (!usable(plan)) return {};
-  Sequence sequence(node.device);
-  sequence.add(node, plan,
-               {{DNNL_ARG_SRC, a, {Place::input, 0}},
-                {DNNL_ARG_WEIGHTS, b, {Place::input, 1}},
-                {DNNL_ARG_DST, c, {Place::output}}});
-  return sequence;
+Gemm<float> gemm(const Device& device, const Product<float>& sizes) {
+  // A side of 1 leaves it open which way a matrix is stored.
+  return device.onednn && std::min({sizes.rows, sizes.columns, sizes.depth}) > 1 ? multiply : nullptr;
 }
 
 Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes) {
   const detail::Window& window = sizes.window;
-  if (!node.device.onednn) return {};
-  const ThreadCount count(node.device.threads);
+  if (!node.device.onednn || is_faulty(sizes)) return {};
+  const OneThread alone;
   const Description x = channels_last({sizes.batch}, sizes.inputs, window.input);
   const Description y = channels_last({sizes.batch}, sizes.outputs, window.output);
   DnnlDims filters = sizes.groups > 1 ? DnnlDims{sizes.groups, sizes.outputs / sizes.groups} : DnnlDims{sizes.outputs};
@@ -206,7 +180,7 @@ Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes) {
   const Place output{Place::output};
   const auto sequence_for = [&](const auto& plan, const Description& packed, Argument plain,
                                 std::vector<Argument> images) {
-    Sequence sequence(node.device);
+    Sequence sequence;
     images.push_back({plain.name, packed, Sequence::reserve(node, packed)});
     if (sizes.unknown != Unknown::w) sequence.add_reorder(node, plain, images.back());
     sequence.add(node, plan, images);

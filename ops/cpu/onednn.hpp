@@ -1,5 +1,6 @@
-// f32 kernels from oneDNN. Each function returns an empty kernel where cotan's own should run instead: if oneDNN is
-// not in the build or is switched off, or has nothing for the case but its very slow reference code.
+// f32 kernels from oneDNN, each of which runs on the calling thread alone. A function returns none where cotan's own
+// should run instead: if oneDNN is not in the build or is switched off, gets the case wrong, or has nothing for it but
+// its very slow reference code.
 #pragma once
 
 #include <cotan/ops/cpu/convolution.hpp>
@@ -8,10 +9,10 @@
 namespace cotan::cpu::onednn {
 
 #ifdef COTAN_WITH_ONEDNN
-Kernel prepare_matmul(Preparation& node, const Product<float>& sizes);
+Gemm<float> gemm(const Device& device, const Product<float>& sizes);
 Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes);
 #else
-inline Kernel prepare_matmul(Preparation&, const Product<float>&) { return {}; }
+inline Gemm<float> gemm(const Device&, const Product<float>&) { return nullptr; }
 inline Kernel prepare_convolution(Preparation&, const ConvolutionSizes&) { return {}; }
 #endif
 

@@ -23,6 +23,9 @@ class Split {
 
   Index parts() const { return parts_; }
 
+  /// The first item of a part. That of number `parts()` is the end.
+  Index start(Index part) const { return count_ / parts_ * part + std::min(part, count_ % parts_); }
+
   /// Calls `work(first, last, part)` for each part. It must not throw.
   template <class Work>
   void run(const Work& work) const {
@@ -39,8 +42,6 @@ class Split {
   }
 
  private:
-  Index start(Index part) const { return count_ / parts_ * part + std::min(part, count_ % parts_); }
-
   Index count_;
   Index parts_;
   [[maybe_unused]] int team_;

@@ -1,8 +1,7 @@
-// Convolution as matrix products. Each output pixel's window is copied into one row of a `patches` matrix, a few
-// rows at a time so that they stay in cache. Threads share out the images.
+// Each output pixel's window is copied into one row of a `patches` matrix, a few rows at a time so that they stay in
+// cache, and multiplied by the weights.
 #include <cotan/ops/cpu/convolution.hpp>
 #include <cotan/ops/cpu/gemm.hpp>
-#include <cotan/ops/cpu/onednn.hpp>
 
 namespace cotan::cpu {
 namespace {
@@ -20,39 +19,27 @@ class PatchConvolution {
         group_outputs_(sizes.outputs / sizes.groups),
         patch_(window_size_ * group_inputs_),
         chunk_(std::min(y_pixels_, panel_depth)),
-        weights_(sizes.outputs * patch_),
         gemm_(gemm_for<T>(node.device)),
-        split_(sizes.batch, sizes.batch * y_pixels_ / std::max<Index>(1, products_per_thread / weights_), node.device),
-        panels_(node.reserve<T>(split_.parts() * panel_size<T>)),
-        patches_(node.reserve<T>(split_.parts() * chunk_ * patch_)),
-        partial_weights_(node.reserve<T>(sizes.unknown == Unknown::w ? (split_.parts() - 1) * weights_ : 0)) {}
+        panel_(node.reserve<T>(panel_size<T>)),
+        patches_(node.reserve<T>(chunk_ * patch_)) {}
 
   void operator()(const Call& call) const {
-    split_.run([&](Index first, Index last, Index part) {
-      T* result = call.out<T>();
-      if (sizes_.unknown == Unknown::w) {
-        if (part > 0) result = call.scratch<T>(partial_weights_) + (part - 1) * weights_;
-        std::fill_n(result, weights_, T{0});
+    T* result = call.out<T>();
+    if (sizes_.unknown == Unknown::w) std::fill_n(result, sizes_.outputs * patch_, T{0});
+    for (Index image = 0; image < sizes_.batch; ++image) {
+      if (sizes_.unknown == Unknown::x)
+        std::fill_n(result + image * x_pixels_ * sizes_.inputs, x_pixels_ * sizes_.inputs, T{0});
+      for (Index pixel = 0; pixel < y_pixels_; pixel += chunk_) {
+        for (Index group = 0; group < sizes_.groups; ++group) run_chunk(call, image, pixel, group);
       }
-      for (Index image = first; image < last; ++image) {
-        if (sizes_.unknown == Unknown::x)
-          std::fill_n(result + image * x_pixels_ * sizes_.inputs, x_pixels_ * sizes_.inputs, T{0});
-        for (Index pixel = 0; pixel < y_pixels_; pixel += chunk_) {
-          for (Index group = 0; group < sizes_.groups; ++group) run_chunk(call, result, part, image, pixel, group);
-        }
-      }
-    });
-    for (Index part = 1; sizes_.unknown == Unknown::w && part < split_.parts(); ++part) {
-      T* total = call.out<T>();
-      std::transform(total, total + weights_, call.scratch<T>(partial_weights_) + (part - 1) * weights_, total,
-                     std::plus());
     }
   }
 
  private:
-  void run_chunk(const Call& call, T* result, Index part, Index image, Index pixel, Index group) const {
-    T* panel = call.scratch<T>(panels_) + part * panel_size<T>;
-    T* patches = call.scratch<T>(patches_) + part * chunk_ * patch_;
+  void run_chunk(const Call& call, Index image, Index pixel, Index group) const {
+    T* result = call.out<T>();
+    T* panel = call.scratch<T>(panel_);
+    T* patches = call.scratch<T>(patches_);
     const Index rows = std::min(chunk_, y_pixels_ - pixel);
     const std::span taps(&taps_[pixel * window_size_], rows * window_size_);
     const Index x = image * x_pixels_ * sizes_.inputs + group * group_inputs_;
@@ -107,21 +94,14 @@ class PatchConvolution {
   Index window_size_, x_pixels_, y_pixels_, group_inputs_, group_outputs_;
   Index patch_;  // elements in a row of patches
   Index chunk_;  // rows of patches
-  Index weights_;
   Gemm<T> gemm_;
-  Split split_;
-  Index panels_, patches_, partial_weights_;  // in scratch memory
+  Index panel_, patches_;  // in scratch memory
 };
 
 }  // namespace
 
-Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes) {
-  if (Kernel kernel = prepare_empty_product(node)) return kernel;
-  const DType dtype = node.outputs[0].dtype;
-  if (dtype == DType::f32) {
-    if (Kernel kernel = onednn::prepare_convolution(node, sizes)) return kernel;
-  }
-  return on_float(dtype, [&]<class T>(T) -> Kernel { return PatchConvolution<T>(node, sizes); });
+Kernel prepare_patch_convolution(Preparation& node, const ConvolutionSizes& sizes) {
+  return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel { return PatchConvolution<T>(node, sizes); });
 }
 
 }  // namespace cotan::cpu

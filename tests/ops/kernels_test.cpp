@@ -1,6 +1,5 @@
 // Each tuned kernel against a plain one, on every device, at sizes that leave vector tails and that start threads.
 #include <cotan/engine/detail/shapes.hpp>
-#include <cotan/ops/cpu/onednn.hpp>
 #include <cotan/xtensor.hpp>
 
 #include "support.hpp"
@@ -253,19 +252,3 @@ TEST_CASE("fused ops and the four passes against their lowerings") {
     check([&](V x, V g, V b) { return batch_renorm(x, 1.5, 0.1, {g, b, axes}).y; }, inputs);
   }
 }
-
-#ifdef COTAN_WITH_ONEDNN
-TEST_CASE("oneDNN serves ordinary convolutions and products with something other than its reference code") {
-  for (const detail::Unknown unknown : {detail::Unknown::x, detail::Unknown::w, detail::Unknown::y}) {
-    for (const Index stride : {1, 2}) {
-      Preparation node;
-      CHECK(cpu::onednn::prepare_convolution(node, {unknown, 64, 32, 64, 1, {{14, 14}, {3}, {stride}, {1}, {1}}}));
-    }
-  }
-  Preparation node;
-  const cpu::Product<float> product{128, 256, 784, {nullptr, 784, 1}, {nullptr, 1, 784}, nullptr, 256};
-  CHECK(cpu::onednn::prepare_matmul(node, product));
-  node.device.onednn = false;
-  CHECK_FALSE(cpu::onednn::prepare_matmul(node, product));
-}
-#endif
