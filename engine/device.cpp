@@ -1,9 +1,12 @@
 #include <array>
 #include <cotan/engine/cuda/runtime.hpp>
+#include <cotan/engine/detail/cores.hpp>
+#include <cotan/engine/detail/workers.hpp>
 #include <cotan/engine/device.hpp>
 #include <cotan/engine/error.hpp>
+#include <cstdlib>
 
-#ifdef _OPENMP
+#ifdef COTAN_WITH_THREADS
 #include <omp.h>
 #endif
 
@@ -28,13 +31,20 @@ std::ostream& operator<<(std::ostream& stream, Isa isa) {
   return stream << names.at(static_cast<std::size_t>(isa));
 }
 
+#ifdef COTAN_WITH_THREADS
+namespace {
+// Unless it is told a count, OpenMP keeps this one, whatever the quota is and however the affinity changes.
+const int cores_at_start = omp_get_num_procs();
+}  // namespace
+
 int default_threads() {
-#ifdef _OPENMP
-  return omp_get_max_threads();
-#else
-  return 1;
-#endif
+  const int threads = omp_get_max_threads();
+  const bool chosen = threads != cores_at_start || std::getenv("OMP_NUM_THREADS") != nullptr;
+  return std::min(threads, chosen ? detail::most_threads : detail::usable_cores());
 }
+#else
+int default_threads() { return 1; }
+#endif
 
 std::string cuda_obstacle() {
   if constexpr (has_cuda) return cuda::obstacle();
@@ -49,7 +59,6 @@ Device device_named(const std::string& name) {
 }
 
 void detail::validate(const Device& device) {
-  constexpr int most_threads = 1024;  // OpenMP ends the process when it cannot start a thread
   require(1 <= device.threads && device.threads <= most_threads, "the thread count must be from 1 to ", most_threads,
           ", not ", device.threads);
   require(device.isa <= available_isas().back(), "this processor does not support ", device.isa);

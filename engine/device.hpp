@@ -17,7 +17,8 @@ std::vector<Isa> available_isas();
 
 std::ostream& operator<<(std::ostream& stream, Isa isa);
 
-/// OpenMP's thread count for the calling thread, which follows OMP_NUM_THREADS; 1 in a build without OpenMP.
+/// What OMP_NUM_THREADS or omp_set_num_threads has chosen, or else the cores that the process's affinity and CPU quota
+/// allow. It is 1 in a build without OpenMP.
 int default_threads();
 
 struct Device {

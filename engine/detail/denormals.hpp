@@ -1,5 +1,5 @@
 // Arithmetic on denormal numbers is up to a hundred times slower on some processors, and the optimizer state of an
-// unused weight decays into them. So kernels run with results flushed to zero, in a mode that each thread sets for the
+// unused weight decays into them. So kernels run with results flushed to zero, in a mode that a thread sets for the
 // length of its work and then puts back.
 #pragma once
 
@@ -7,21 +7,32 @@
 
 namespace cotan::detail {
 
-/// Sets the calling thread's mode, and returns the old one.
-inline bool set_flushing([[maybe_unused]] bool on) {
-  bool was_on = false;
+/// A thread's register for how it rounds and what it does with denormals.
+using FloatMode = std::uint64_t;
+
 #if defined(__x86_64__)
-  constexpr unsigned bit = 1U << 15;
-  const unsigned mode = __builtin_ia32_stmxcsr();
-  was_on = (mode & bit) != 0;
-  if (was_on != on) __builtin_ia32_ldmxcsr(mode ^ bit);
+inline constexpr FloatMode flush_to_zero = 1U << 15;
+inline FloatMode float_mode() { return __builtin_ia32_stmxcsr(); }
+inline void set_float_mode(FloatMode mode) { __builtin_ia32_ldmxcsr(static_cast<unsigned>(mode)); }
 #elif defined(__aarch64__)
-  constexpr std::uint64_t bit = 1U << 24;
-  std::uint64_t mode = 0;
+inline constexpr FloatMode flush_to_zero = 1U << 24;
+inline FloatMode float_mode() {
+  FloatMode mode = 0;
   asm volatile("mrs %0, fpcr" : "=r"(mode));
-  was_on = (mode & bit) != 0;
-  if (was_on != on) asm volatile("msr fpcr, %0" : : "r"(mode ^ bit) : "memory");
+  return mode;
+}
+inline void set_float_mode(FloatMode mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+#else
+inline constexpr FloatMode flush_to_zero = 0;
+inline FloatMode float_mode() { return 0; }
+inline void set_float_mode(FloatMode) {}
 #endif
+
+/// Sets whether the calling thread flushes, and returns whether it did.
+inline bool set_flushing(bool on) {
+  const FloatMode mode = float_mode();
+  const bool was_on = (mode & flush_to_zero) != 0;
+  if (was_on != on) set_float_mode(mode ^ flush_to_zero);
   return was_on;
 }
 

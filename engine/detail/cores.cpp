@@ -1,0 +1,71 @@
+#include <cmath>
+#include <cotan/engine/detail/cores.hpp>
+#include <cotan/engine/detail/workers.hpp>
+#include <fstream>
+#include <vector>
+
+#ifdef COTAN_WITH_THREADS
+#include <omp.h>
+#include <sched.h>
+#include <unistd.h>
+#endif
+
+namespace cotan::detail {
+namespace {
+
+/// Version 2 of control groups has both numbers in one file, and version 1 has a file for each. Infinite without a
+/// limit, for which they have "max" and -1.
+double quota_of_group(const std::filesystem::path& folder) {
+  double quota = 0;
+  double period = 0;
+  if (!(std::ifstream(folder / "cpu.max") >> quota >> period)) {
+    std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder / "cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? quota / period : INFINITY;
+}
+
+}  // namespace
+
+std::optional<int> quota_of_cores(const std::filesystem::path& root) {
+  double cores = INFINITY;
+  std::ifstream groups(root / "proc/self/cgroup");
+  for (std::string id, controllers, path; getline(getline(getline(groups, id, ':'), controllers, ':'), path);) {
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    // A group's ancestors limit it too. In a container the mount itself is the group, whatever the path says.
+    std::filesystem::path folder = root / "sys/fs/cgroup" / controllers;
+    for (const std::filesystem::path& name : std::filesystem::path(path)) {
+      folder /= name.relative_path();
+      cores = std::min(cores, quota_of_group(folder));
+    }
+  }
+  return cores <= most_threads ? std::optional(static_cast<int>(std::ceil(cores))) : std::nullopt;
+}
+
+int usable_cores() {
+#ifdef COTAN_WITH_THREADS
+  static const int quota = quota_of_cores().value_or(most_threads);
+#ifdef __linux__
+  // The main thread speaks for the process, unless OpenMP has bound it to one place.
+  if (cpu_set_t allowed{}; omp_get_num_places() == 0 && sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0)
+    return std::min(CPU_COUNT(&allowed), quota);
+#endif
+  return std::min(omp_get_num_procs(), quota);
+#else
+  return 1;
+#endif
+}
+
+void leave_openmp_place() {
+#if defined(COTAN_WITH_THREADS) && defined(__linux__)
+  cpu_set_t all{};
+  for (int place = 0; place < omp_get_num_places(); ++place) {
+    std::vector<int> cores(omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, cores.data());
+    for (const int core : cores) CPU_SET(core, &all);
+  }
+  if (CPU_COUNT(&all) > 0) sched_setaffinity(0, sizeof all, &all);
+#endif
+}
+
+}  // namespace cotan::detail

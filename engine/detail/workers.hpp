@@ -1,0 +1,20 @@
+// The threads that kernels share their work with. A caller waits for work, never for workers: it offers the parts of a
+// job to whichever workers are free, and does every part that nobody else has claimed. So a worker that is late, busy
+// with another caller or lost in a fork costs nothing. Idle workers spin briefly, and then sleep.
+#pragma once
+
+namespace cotan::detail {
+
+inline constexpr int most_threads = 1024;
+
+/// Calls `run(context, part)` once for each of up to `most_threads` parts, in the caller's floating-point mode. When
+/// all have ended, it throws the exception of one that threw. It allocates only when it starts a worker.
+void run_parts(int parts, void (*run)(const void* context, int part), const void* context);
+
+template <class Work>
+void run_parts(int parts, const Work& work) {
+  run_parts(
+      parts, [](const void* context, int part) { (*static_cast<const Work*>(context))(part); }, &work);
+}
+
+}  // namespace cotan::detail
