@@ -144,3 +144,18 @@ std::string ScratchFile::contents() const {
   std::ifstream file(path_, std::ios::binary);
   return {std::istreambuf_iterator(file), {}};
 }
+
+ScratchFolder::ScratchFolder() { std::filesystem::create_directory(path_); }
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+std::string warnings_of(const std::function<void()>& action) {
+  std::ostringstream text;
+  const auto restore = [](std::streambuf* outer) { std::cerr.rdbuf(outer); };
+  const std::unique_ptr<std::streambuf, decltype(restore)> outer(std::cerr.rdbuf(text.rdbuf()));
+  action();
+  return text.str();
+}

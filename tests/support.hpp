@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <cotan/cotan.hpp>
+#include <cotan/engine/counter.hpp>
 
 using namespace cotan;
 
@@ -68,6 +69,26 @@ CompileOptions lowered();
 /// How many seeds the randomized tests try: `usual`, or what COTAN_SEEDS says.
 std::uint64_t seed_count(std::uint64_t usual);
 
+/// Seeded choices.
+class Dice {
+ public:
+  explicit Dice(std::uint64_t seed) : stream_(seed) {}
+
+  Index roll(Index sides) { return stream_.below(sides, rolls_++); }
+
+  template <class T>
+  T pick(const std::vector<T>& choices) {
+    return choices.at(roll(std::ssize(choices)));
+  }
+
+ private:
+  Stream stream_;
+  std::uint64_t rolls_ = 0;
+};
+
+/// What `action` writes to standard error.
+std::string warnings_of(const std::function<void()>& action);
+
 /// Copies of all parameters and state.
 std::vector<Tensor> values_of(const Layer& layer);
 
@@ -88,6 +109,19 @@ class ScratchFile {
 
  private:
   std::filesystem::path path_;
+};
+
+/// An empty folder, likewise.
+class ScratchFolder {
+ public:
+  ScratchFolder();
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder();
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_ = ScratchFile().path();
 };
 
 inline Table table_of(const std::string& text, const CsvOptions& options = {}) {

@@ -46,4 +46,4 @@ endif()
 
 get_directory_property(all_tests TESTS)
 set_tests_properties(${all_tests} PROPERTIES TIMEOUT 900 FAIL_REGULAR_EXPRESSION "test cases: +0 "
-                                             ENVIRONMENT "OMP_WAIT_POLICY=passive;COTAN_TEST_DEVICE=cuda")
+                                             ENVIRONMENT "COTAN_TEST_DEVICE=cuda")

@@ -1,20 +1,9 @@
 // Seeded property tests on random graphs and random lifetimes.
-#include <cotan/engine/counter.hpp>
 #include <cotan/engine/detail/plan.hpp>
 
 #include "support.hpp"
 
 namespace {
-
-class Dice {
- public:
-  explicit Dice(std::uint64_t seed) : stream_(seed) {}
-  Index roll(Index sides) { return stream_.below(sides, rolls_++); }
-
- private:
-  Stream stream_;
-  std::uint64_t rolls_ = 0;
-};
 
 const Shape cube{3, 3, 3, 3};
 

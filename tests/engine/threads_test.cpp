@@ -1,0 +1,181 @@
+// The same bits and no hang, whoever calls and whatever else is going on. CTest runs this again under OpenMP's limits.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cfenv>
+#include <cotan/engine/detail/cores.hpp>
+#include <cotan/engine/detail/workers.hpp>
+#include <csignal>
+#include <fstream>
+#include <future>
+#include <set>
+
+#include "support.hpp"
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+namespace {
+
+using namespace std::chrono_literals;
+
+/// The weights after a step of each of some networks whose every kernel starts threads.
+std::vector<Tensor> threaded_steps() {
+  std::vector<Tensor> all;
+  const auto step = [&](const Layer& net, const Shape& shape) {
+    Trainer(net, SoftmaxCrossEntropy(), Adam(), {.device = {.threads = 3}})
+        .step({randn(shape, 1), rand_integers({shape[0]}, 10, 2)});
+    std::ranges::copy(values_of(net), std::back_inserter(all));
+  };
+  step(Sequential{Conv2d(16, {.padding = 1}), BatchNorm(), ReLU(), Dropout(0.1), MaxPool2d(2), Flatten(), Linear(10)},
+       {16, 16, 14, 14});
+  step(Sequential{Conv2d(16, {.padding = 1}), GlobalAveragePool()}, {4, 256, 7, 7});
+  step(Sequential{Linear(256), Tanh(), Linear(256)}, {128, 256});
+  return all;
+}
+
+/// Whether a job of two parts ran on two threads. Each part waits a while for the other to start.
+bool a_worker_helps() {
+  std::atomic<int> started = 0;
+  std::array<std::thread::id, 2> threads{};
+  detail::run_parts(2, [&](int part) {
+    threads.at(part) = std::this_thread::get_id();
+    ++started;
+    for (int i = 0; i < 20'000 && started < 2; ++i) std::this_thread::sleep_for(1ms);
+  });
+  return threads[0] != threads[1];
+}
+
+}  // namespace
+
+TEST_CASE("each part runs once, for many callers at a time") {
+  const auto call = [] {
+    Index faults = 0;
+    for (int job = 0; job < 2000; ++job) {
+      std::vector<int> runs(2 + job % 7);
+      detail::run_parts(static_cast<int>(runs.size()), [&](int part) { ++runs.at(part); });
+      faults += std::ssize(runs) - std::ranges::count(runs, 1);
+      if (job % 500 == 0) std::this_thread::sleep_for(5ms);  // so that the workers fall asleep
+    }
+    return faults;
+  };
+  std::array<std::future<Index>, 4> callers;
+  for (auto& caller : callers) caller = std::async(std::launch::async, call);
+  for (auto& caller : callers) CHECK(caller.get() == 0);
+}
+
+TEST_CASE("an exception from any part reaches the caller") {
+  for (int bad = 0; bad < 4; ++bad)
+    CHECK_FAILS(message("part ", bad), detail::run_parts(4, [&](int part) { require(part != bad, "part ", part); }));
+}
+
+TEST_CASE("many threads train at once") {
+  const std::vector<Tensor> expected = threaded_steps();
+  std::array<std::future<std::vector<Tensor>>, 4> callers;
+  for (auto& caller : callers) caller = std::async(std::launch::async, threaded_steps);
+  for (auto& caller : callers) CHECK((caller.get() == expected));
+}
+
+TEST_CASE("oneDNN and several threads give what one plain thread gives") {
+  const auto results = [](const Device& device) {
+    return run([](const Var& x, const Var& w) { return convolution(x, w, {}, {.padding = 1}) / 100; },
+               {randn({4, 256, 7, 7}, 1), randn({32, 256, 3, 3}, 2)}, {.device = device});
+  };
+  CHECK(near(results({.threads = 4}), results({.threads = 1, .onednn = false}), 1e-5));
+}
+
+#ifdef COTAN_WITH_THREADS
+TEST_CASE("workers help, and then use no processor") {
+  CHECK(a_worker_helps());
+  std::this_thread::sleep_for(100ms);
+  const std::clock_t before = std::clock();
+  std::this_thread::sleep_for(300ms);
+  CHECK(std::clock() - before < CLOCKS_PER_SEC / 50);
+  CHECK(a_worker_helps());
+}
+
+TEST_CASE("workers round as their caller does") {
+  REQUIRE(a_worker_helps());
+  std::fesetround(FE_UPWARD);
+  std::atomic<int> started = 0;
+  std::array<float, 2> sums{};
+  detail::run_parts(2, [&](int part) {
+    for (++started; started < 2;) std::this_thread::yield();
+    const volatile float tiny = 1e-30F;
+    sums.at(part) = 1 + tiny;
+  });
+  std::fesetround(FE_TONEAREST);
+  CHECK(std::ranges::min(sums) > 1);
+}
+
+#ifndef UNDER_THREAD_SANITIZER  // which cannot follow OpenMP, or a thread that starts after a fork
+TEST_CASE("inside a caller's OpenMP region") {
+  const std::vector<Tensor> expected = threaded_steps();
+  const int usual = default_threads();
+  std::atomic<int> faults = 0;
+#pragma omp parallel num_threads(3)
+  faults += threaded_steps() == expected && default_threads() == usual ? 0 : 1;
+  CHECK(faults == 0);
+}
+
+TEST_CASE("in a forked child") {
+  Predictor predictor(make_cnn(), {.device = {.threads = 2}});
+  const Tensor images = randn({8, 1, 28, 28}, 1);
+  const Tensor expected = predictor(images);
+  const std::vector<Tensor> trained = threaded_steps();
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(120);
+    _exit(predictor(images) == expected && threaded_steps() == trained && a_worker_helps() ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+}
+#endif
+
+TEST_CASE("the default count follows OpenMP's, which a step leaves alone") {
+  const int outer = omp_get_max_threads();
+  const int chosen = omp_get_num_procs() + 3;
+  omp_set_num_threads(chosen);
+  threaded_steps();
+  CHECK(default_threads() == chosen);
+  omp_set_num_threads(outer);
+}
+
+#ifdef __linux__
+TEST_CASE("the default count follows the affinity") {
+  if (std::getenv("OMP_NUM_THREADS") != nullptr || omp_get_num_places() > 0) return;
+  cpu_set_t outer{};
+  cpu_set_t one{};
+  sched_getaffinity(0, sizeof outer, &outer);
+  CPU_SET(sched_getcpu(), &one);
+  sched_setaffinity(0, sizeof one, &one);
+  CHECK(default_threads() == 1);
+  sched_setaffinity(0, sizeof outer, &outer);
+}
+#endif
+#endif
+
+TEST_CASE("a container's quota, from either version of control groups") {
+  const auto quota = [](const std::vector<std::pair<std::string, std::string>>& files) {
+    const ScratchFolder root;
+    for (const auto& [name, text] : files) {
+      std::filesystem::create_directories((root.path() / name).parent_path());
+      std::ofstream(root.path() / name) << text << '\n';
+    }
+    return detail::quota_of_cores(root.path()).value_or(-1);
+  };
+  CHECK(quota({}) == -1);
+  CHECK(quota({{"proc/self/cgroup", "0::/"}, {"sys/fs/cgroup/cpu.max", "max 100000"}}) == -1);
+  CHECK(quota({{"proc/self/cgroup", "0::/"}, {"sys/fs/cgroup/cpu.max", "50000 100000"}}) == 1);
+  CHECK(quota({{"proc/self/cgroup", "0::/pod/job"},
+               {"sys/fs/cgroup/pod/cpu.max", "250000 100000"},
+               {"sys/fs/cgroup/pod/job/cpu.max", "800000 100000"}}) == 3);
+  for (const auto& [text, cores] : {std::pair("400000", 4), std::pair("-1", -1)}) {
+    CHECK(quota({{"proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/docker/abc\n0::/"},
+                 {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", text},
+                 {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000"}}) == cores);
+  }
+}
