@@ -3,6 +3,7 @@
 #include <cotan/train/mpi.hpp>
 #include <iomanip>
 #include <iostream>
+#include <numeric>
 
 #include "command_line.hpp"
 #include "workloads.hpp"
@@ -24,6 +25,7 @@ struct Settings {
 
 struct Timing {
   double median_us = 0;
+  double mean_us = 0;
   double p99_us = 0;
   Index arena_bytes = 0;
   Index live_bytes = 0;
@@ -48,10 +50,11 @@ Timing time_of(const Step& step, const Team& team, bool profile) {
     times.push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
   }
   std::ranges::sort(times);
-  const Timing timing{times[times.size() / 2], times[times.size() * 99 / 100]};
+  const double mean = std::reduce(times.begin(), times.end()) / static_cast<double>(times.size());
+  const Timing timing{times[times.size() / 2], mean, times[times.size() * 99 / 100]};
   if (!step.program) return timing;
   if (profile) std::cerr << step.program().profile();
-  return {timing.median_us, timing.p99_us, step.program().arena_bytes(), step.program().live_bytes(), traffic};
+  return {timing.median_us, mean, timing.p99_us, step.program().arena_bytes(), step.program().live_bytes(), traffic};
 }
 
 Device device_of(const Settings& settings) {
@@ -93,9 +96,9 @@ void measure(const Settings& settings) {
     if (settings.json) {
       std::cout << R"({"workload": ")" << workload.name << R"(", "step_us": )" << best.median_us;
       if (workload.both_layouts) std::cout << R"(, "nchw": )" << nchw.median_us << R"(, "nhwc": )" << nhwc.median_us;
-      std::cout << R"(, "p99_us": )" << best.p99_us << R"(, "arena_bytes": )" << best.arena_bytes
-                << R"(, "live_bytes": )" << best.live_bytes << R"(, "exchanges": )" << best.traffic.exchanges
-                << R"(, "exchanged_bytes": )" << best.traffic.bytes << '}';
+      std::cout << R"(, "mean_us": )" << best.mean_us << R"(, "p99_us": )" << best.p99_us << R"(, "arena_bytes": )"
+                << best.arena_bytes << R"(, "live_bytes": )" << best.live_bytes << R"(, "exchanges": )"
+                << best.traffic.exchanges << R"(, "exchanged_bytes": )" << best.traffic.bytes << '}';
     } else {
       std::cout << std::left << std::setw(14) << workload.name << std::right << std::setw(12) << nchw.median_us
                 << " us";
