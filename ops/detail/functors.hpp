@@ -6,6 +6,7 @@
 #include <cotan/config.hpp>
 #include <cstddef>
 #include <cstdint>
+#include <numbers>
 #include <type_traits>
 
 namespace cotan::functors {
@@ -17,6 +18,40 @@ template <class T>
   requires std::is_arithmetic_v<T>
 COTAN_SHARED T select(bool mask, T a, T b) {
   return mask ? a : b;
+}
+
+// The vector library's exp overflows and underflows too early, its log misreads f64 denormals, and its erf of a huge
+// f64 is NaN. These keep each argument where the library is right.
+
+template <class V>
+COTAN_SHARED V full_exp(V x) {
+  const auto far = abs(x) > V(80);
+  const V root = exp(select(far, x * V(0.5), x));
+  return select(far, root * root, root);
+}
+
+template <class V>
+COTAN_SHARED V full_expm1(V x) {
+  const auto far = x > V(80);  // where the 1 is lost anyway
+  const V root = expm1(select(far, x * V(0.5), x));
+  return select(far, root * root, root);
+}
+
+template <class V>
+COTAN_SHARED V full_log(V x) {
+  const auto tiny = x < V(0x1p-120);
+  return log(select(tiny, x * V(0x1p64), x)) - select(tiny, V(64 * std::numbers::ln2), V(0));
+}
+
+template <class V>
+COTAN_SHARED V full_erf(V x) {
+  return erf(select(x > V(8), V(8), select(x < V(-8), V(-8), x)));
+}
+
+template <class V>
+COTAN_SHARED V sigmoid(V x) {
+  const V small = full_exp(-abs(x));
+  return select(x < V(0), small, V(1)) / (V(1) + small);
 }
 
 template <int Arity, bool OnIntegers = false>
@@ -33,15 +68,15 @@ struct Subtract : Takes<2, true> { template <class V> COTAN_SHARED V operator()(
 struct Multiply : Takes<2, true> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a * b; } };
 struct Divide   : Takes<2>       { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a / b; } };
 struct Negate   : Takes<1, true> { template <class V> COTAN_SHARED V operator()(V x) const { return -x; } };
-struct Exp      : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return exp(x); } };
-struct Log      : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return log(x); } };
+struct Exp      : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return full_exp(x); } };
+struct Log      : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return full_log(x); } };
 struct Sqrt     : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return sqrt(x); } };
 struct Tanh     : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return tanh(x); } };
-struct Sigmoid  : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return V(1) / (V(1) + exp(-x)); } };
+struct Sigmoid  : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return sigmoid(x); } };
 
 struct Abs      : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return abs(x); } };
-struct Expm1    : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return expm1(x); } };
-struct Erf      : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return erf(x); } };
+struct Expm1    : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return full_expm1(x); } };
+struct Erf      : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return full_erf(x); } };
 struct Sin      : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return sin(x); } };
 struct Cos      : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return cos(x); } };
 struct Pow      : Takes<2>       { template <class V> COTAN_SHARED V operator()(V a, V b) const { return std::pow(a, b); }
@@ -51,7 +86,7 @@ struct Relu    : Takes<1> { template <class V> COTAN_SHARED V operator()(V x) co
 struct Maximum : Takes<2> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return select(a > b || isnan(a), a, b); } };
 struct Minimum : Takes<2> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return select(a < b || isnan(a), a, b); } };
 
-struct Softplus : Takes<1> { template <class V> COTAN_SHARED V operator()(V x) const { return Relu()(x) + log1p(exp(-abs(x))); } };
+struct Softplus : Takes<1> { template <class V> COTAN_SHARED V operator()(V x) const { return Relu()(x) + log1p(full_exp(-abs(x))); } };
 /// g where y is positive, which is the gradient of ReLU, and g where it is not.
 struct Gate : Takes<2> { template <class V> COTAN_SHARED V operator()(V g, V y) const { return select(y <= V(0), V(0), g); } };
 struct OtherGate : Takes<2> { template <class V> COTAN_SHARED V operator()(V g, V y) const { return select(y > V(0), V(0), g); } };

@@ -67,26 +67,43 @@ TEST_CASE("elementwise kernels") {
   }
 }
 
-TEST_CASE("elementwise kernels at the edges of their domains") {
-  const std::vector<double> edges{0,   -0.0, 1,    -1,    1e-40, 1e-30, 88,          -87,
-                                  200, -200, 1e30, -1e30, inf,   -inf,  not_a_number};
-  const std::vector<std::pair<Var (*)(const Operand&), double (*)(double)>> functions{
+TEST_CASE("elementwise kernels over their whole domains") {
+  std::vector<double> points{0, 88.5, 88.72, 709.7, 1e170, inf, not_a_number};
+  for (int quarters = -4 * 1074; quarters < 4 * 1024; quarters += 3) points.push_back(std::exp2(quarters / 4.0));
+  for (int tenths = 0; tenths < 7500; ++tenths) points.push_back(tenths / 10.0);
+  for (std::size_t i = points.size(); i-- > 0;) points.push_back(-points[i]);
+  using Wide = long double;
+  const std::vector<std::pair<Var (*)(const Operand&), Wide (*)(Wide)>> functions{
       {exp, std::exp},
+      {expm1, std::expm1},
       {log, std::log},
       {sqrt, std::sqrt},
       {tanh, std::tanh},
-      {sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }},
-      {relu, [](double x) { return x <= 0 ? 0 : x; }}};
-  for (const DType dtype : {DType::f32, DType::f64}) {
-    const Tensor x = tensor({std::ssize(edges)}, edges, dtype);
+      {erf, std::erf},
+      {sin, std::sin},
+      {cos, std::cos},
+      {sigmoid, [](Wide x) { return 1 / (1 + std::exp(-x)); }},
+      {softplus, [](Wide x) { return std::max<Wide>(x, 0) + std::log1p(std::exp(-std::abs(x))); }},
+      {relu, [](Wide x) { return x <= 0 ? 0 : x; }}};
+  for (const auto& [dtype, tolerance, least] :
+       {std::tuple(DType::f32, 1e-6, 0x1p-126), std::tuple(DType::f64, 1e-14, 0x1p-1022)}) {
+    const Tensor x = tensor({std::ssize(points)}, points, dtype);
     for (const auto& pair : functions) {
-      const Tensor expected = generate(x.type(), [&](Index i) { return pair.second(x.at(i)); });
-      for (const Device& device : all_devices()) {
+      const Tensor exact = generate(x.type(), [&](Index i) { return static_cast<double>(pair.second(x.at(i))); });
+      const auto relative = [&, floor = least](const Tensor& y) {
+        return generate({DType::f64, x.shape()}, [&](Index i) {
+          return std::isfinite(exact.at(i)) ? y.at(i) / std::max(std::abs(exact.at(i)), floor) : y.at(i);
+        });
+      };
+      for (Device device : all_devices()) {
         INFO("function ", &pair - functions.data(), " on ", describe(device));
-        CHECK(near(run([&](V v) { return pair.first(v); }, {x}, {.device = device}).y, expected, 1e-6));
+        device.flush_denormals = false;
+        const Tensor y = evaluate_all(pair.first(Graph().constant(x)), {}, {.device = device})[0];
+        CHECK(near(relative(y), relative(exact), tolerance));
       }
     }
   }
+  CHECK(near(run([](V x) { return exp(x) / 1e38; }, {full({}, 88.5)}).y, {2.723088}));
   const Graph graph;
   const Var a = graph.constant(tensor({2}, {not_a_number, 1}));
   const Var b = graph.constant(tensor({2}, {1, not_a_number}));
