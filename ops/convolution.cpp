@@ -104,6 +104,7 @@ Var transposed_convolution(const Operand& x, const Operand& weight, const Var& b
                            const Sizes& output_padding) {
   Convolution op{options, Unknown::x};
   Dims zeros_after = Dims::filled(x.rank(), 0);
+  Dims cut_before = zeros_after;
   detail::checked("transposed_convolution", {x, weight}, [&] {
     ImageShape y(x.shape(), options.layout);
     require(weight.rank() == x.rank() && weight.size(0) == y.channels, "the weight must be [", y.channels,
@@ -117,22 +118,27 @@ Var transposed_convolution(const Operand& x, const Operand& weight, const Var& b
       // The output padding first takes the place of the padding after. Beyond that, nothing reaches it.
       const Index after = std::max<Index>(window.after[axis] - extra[axis], 0);
       const Index unreached = extra[axis] - (window.after[axis] - after);
-      const bool apart = unreached >= window.stride[axis];
-      op.options.padding.push_back(after);
-      zeros_after[detail::spatial_axes(x.rank(), options.layout)[axis]] = apart ? unreached : 0;
       const Index span = element_count({y.pixels[axis], window.stride[axis]}) - window.stride[axis] +
                          (window.kernel[axis] - 1) * window.dilation[axis] + 1;
-      require(y.pixels[axis] > 0 && span - window.before[axis] - after + (apart ? 0 : unreached) > 0,
-              "the padding leaves no pixel of the output");
-      y.pixels[axis] = span - window.before[axis] - after + (apart ? 0 : unreached);
+      const Index pixels = span - window.before[axis] - after + unreached;
+      require(y.pixels[axis] > 0 && pixels > 0, "the padding leaves no pixel of the output");
+      op.options.padding.push_back(after);
+      y.pixels[axis] = pixels;
+      if (unreached < window.stride[axis]) continue;
+      // So many pixels would be another window's. They are added afterwards, and the padding before may reach them.
+      const Index place = detail::spatial_axes(x.rank(), options.layout)[axis];
+      zeros_after[place] = unreached;
+      cut_before[place] = -std::exchange(op.options.padding[axis], 0);
+      y.pixels[axis] = span;
     }
     y.channels = element_count({weight.size(1), std::max<Index>(options.groups, 0)});
     op.shape = y.in(options.layout);
     op.setup({{weight.dtype(), permute(weight.shape(), weight_order(weight, options.layout))}, x.type()});
     check_bias(bias, {x.dtype(), {y.channels}});
   });
-  return with_bias(pad(apply(op, laid_out(weight, options.layout), x), Dims::filled(x.rank(), 0), zeros_after), bias,
-                   options.layout);
+  const Dims none = Dims::filled(x.rank(), 0);
+  const Var whole = pad(apply(op, laid_out(weight, options.layout), x), none, zeros_after);
+  return with_bias(pad(whole, cut_before, none), bias, options.layout);
 }
 
 }  // namespace cotan

@@ -50,6 +50,11 @@ Vars Term::resolve(std::initializer_list<Term> terms) {
   return vars;
 }
 
+Var Term::in(const Graph& graph, DType dtype) const {
+  if (var_.has_value()) return var_;
+  return integer_ && dtype == DType::i64 ? graph.constant(Tensor({}, {*integer_})) : graph.constant(number_, dtype);
+}
+
 Var detail::add(const Var& a, const Var& b) { return a + b; }
 
 Var operator+(const Term& a, const Term& b) {

@@ -11,12 +11,15 @@ class Term {
  public:
   Term(const Var& var, Line line = Line::current()) : var_(Operand(var, line)) {}
   Term(double number) : number_(number) {}
+  /// Beside i64 it stays exact, which a double does only up to 2^53.
+  template <std::signed_integral Integer>
+  Term(Integer number) : number_(static_cast<double>(number)), integer_(number) {}
 
   /// The terms as Vars. Numbers get the dtype of the first Var, of which there must be one.
   static Vars resolve(std::initializer_list<Term> terms);
 
   /// The term as a Var of `graph`. A number gets `dtype`, and a Var keeps its own.
-  Var in(const Graph& graph, DType dtype) const { return var_.has_value() ? var_ : graph.constant(number_, dtype); }
+  Var in(const Graph& graph, DType dtype) const;
 
   /// Empty for a number.
   const Var& var() const { return var_; }
@@ -25,6 +28,7 @@ class Term {
  private:
   Var var_;
   double number_ = 0;
+  std::optional<Index> integer_;
 };
 
 Var operator+(const Term& a, const Term& b);

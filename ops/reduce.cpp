@@ -121,8 +121,10 @@ Var logsumexp(const Operand& x, const Axes& axes, const ReduceOptions& options) 
   const Var wide = cast(x, compute_dtype(x.dtype()));
   const Var largest = x.size() == 0 ? sum_to(wide, kept) : apply(Max{kept}, wide);
   const Var shift = stop_gradient(where(is_finite(largest), largest, 0));  // the result does not depend on it
-  return reshape(cast(log(sum_to(exp(wide - shift), kept)) + shift, x.dtype()),
-                 reduced_shape(x.shape(), axes, options.keep_axes));
+  const Var total = sum_to(exp(wide - shift), kept);
+  const Var nothing = equal(total, 0);  // all is -inf. The gradient of log would make 0 / 0 of that.
+  const Var y = where(nothing, -std::numeric_limits<double>::infinity(), log(where(nothing, 1, total)) + shift);
+  return reshape(cast(y, x.dtype()), reduced_shape(x.shape(), axes, options.keep_axes));
 }
 
 Var variance(const Operand& x) { return variance(x, all_axes(x.rank())); }

@@ -29,7 +29,7 @@ Var min(const Operand& x, const Axes& axes, const ReduceOptions& options = {});
 Var argmax(const Operand& x, const Axes& axes, const ReduceOptions& options = {});
 Var argmin(const Operand& x, const Axes& axes, const ReduceOptions& options = {});
 
-/// log(sum(exp(x))), without overflow.
+/// log(sum(exp(x))), without overflow. An element of -infinity has the gradient 0, even where all are.
 Var logsumexp(const Operand& x);
 Var logsumexp(const Operand& x, const Axes& axes, const ReduceOptions& options = {});
 

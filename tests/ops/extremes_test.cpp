@@ -1,0 +1,43 @@
+// Values and gradients where an infinity, a huge number or an odd size meets an op.
+#include "support.hpp"
+
+namespace {
+using V = const Var&;
+}
+
+TEST_CASE("logsumexp has no gradient where all is -infinity") {
+  const Tensor x = tensor({2, 2}, {-inf, -inf, 1, 3});
+  const auto nested = [](V v) { return logsumexp(logsumexp(v, {1})); };
+  const Results results = run(nested, {x}, {}, ones({}));
+  CHECK(near(results.y, {3.126928}));
+  CHECK(near(results.gradients[0], {0, 0, 0.119203, 0.880797}));
+  CHECK(near(run([](V v) { return logsumexp(v, {1}); }, {x}).y, {-inf, 3.126928}));
+  const auto slope = [&](V v) { return gradient(nested(v), v); };
+  CHECK(near(run(slope, {x}, {}, tensor({4}, {1, 1, 1, 0})).gradients[0], {0, 0, 0.104994, -0.104994}));
+}
+
+TEST_CASE("an integer beside i64 stays exact") {
+  const Index large = (Index{1} << 60) + 1;
+  const Var x = Graph().constant(Tensor({2}, {large, large - 1}));
+  CHECK(evaluate(x - large).to_vector<Index>() == std::vector<Index>{0, -1});
+  CHECK(evaluate(equal(x, large)) == Tensor({2}, {true, false}));
+}
+
+TEST_CASE("a transposed convolution whose pixels come from the output padding") {
+  // Before any is cut off, the pixels are 2 * 3, four zeros, and 2 * 5.
+  const auto pixels = [](const Sizes& padding, Index extra) {
+    const auto function = [&](V x, V w, V b) {
+      return transposed_convolution(x, w, b, {.padding = padding, .dilation = 5}, extra);
+    };
+    return run(function, {full({1, 1, 1}, 2), tensor({1, 1, 2}, {3, 5}), ones({1})}, {}, std::nullopt);
+  };
+  CHECK(near(pixels(3, 4).y, {1, 1, 11, 1}));
+  CHECK(near(pixels({5, 0}, 2).y, {11, 1, 1}));
+  CHECK(near(pixels({7, 0}, 3).y, {1, 1}));
+  CHECK(near(pixels({6, 1}, 2).gradients[0], {0}));
+  CHECK_FAILS("leaves no pixel", pixels({7, 0}, 1));
+
+  // As in PyTorch, with the same padding on both sides.
+  const auto both = [](V x, V w) { return transposed_convolution(x, w, {}, {.padding = 1, .dilation = 3}, 2); };
+  CHECK(near(run(both, {ones({1, 1, 1}), ones({1, 1, 1})}).y, {0}));
+}
