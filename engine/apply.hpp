@@ -41,6 +41,11 @@ DType element_dtype(const Types& inputs, const Types& outputs);
 
 bool any_half(const Types& types);
 
+[[noreturn]] void cannot_call(const char* member);
+
+/// `op.prepare(node)`, which must give a kernel unless the output can be the first input's buffer.
+Kernel prepare_kernel(const Op& op, Preparation& node);
+
 template <class D, class T>
 concept Fprops = requires(const D& op, Forward<T>& call) { op.fprop(call); };
 template <class D, class T>
@@ -105,7 +110,20 @@ class OpOf final : public Op {
     return short_name(typeid(D));
   }
 
-  Types setup(const Types& inputs) const override { return op_.setup(inputs); }
+  Types setup(const Types& inputs) const override {
+    // Passing over one of these would run a kernel without its memory, or on inputs that it is not for.
+    if constexpr (!NeedsScratch<D> &&
+                  (
+                      requires { &D::scratch_size; } || requires(D op) { op.scratch_size(inputs); }))
+      cannot_call("Index scratch_size(const Types&)");
+    if constexpr (
+        !requires { op_.has_kernel(inputs); } && requires(D op) { op.has_kernel(inputs); })
+      cannot_call("bool has_kernel(const Types&)");
+    if constexpr (
+        !requires { op_.has_cuda_kernel(inputs); } && requires(D op) { op.has_cuda_kernel(inputs); })
+      cannot_call("bool has_cuda_kernel(const Types&)");
+    return op_.setup(inputs);
+  }
 
   bool has_kernel(const Types& inputs, const Device& device) const override {
     if (device.cuda && !PreparesCuda<D>) return false;
@@ -143,6 +161,11 @@ class OpOf final : public Op {
       for (Index i = 0; i < outputs; ++i) operands.push_back(adjoint.dy(i));
       return adjoint.y().graph().add(make_op(BpropKernel<D>{op_, name(), std::ssize(adjoint.inputs()), outputs}),
                                      operands);
+    } else if constexpr (
+        requires(D op) { op.bprop(adjoint); } || requires(D op, Backward<float>& call) { op.bprop(call); } ||
+        requires(D op, Backward<double>& call) { op.bprop(call); }) {
+      fail(adjoint.y().graph().describe(adjoint.y().node()), ": has no derivative: it needs a const bprop that takes ",
+           "Backward<T>, or one that takes const Adjoint& and returns Vars");
     } else {
       return std::nullopt;
     }

@@ -97,8 +97,12 @@ std::string leftover_fault(const Tensor& on_zeros, const Tensor& on_marker, std:
 }
 
 Trial audit_node(const Op& op, Preparation node, const std::vector<const Tensor*>& inputs) {
-  const Kernel kernel = op.prepare(node);
-  if (!kernel) return {{inputs.at(0)->reshaped(node.outputs[0].shape)}, {}};
+  const Kernel kernel = prepare_kernel(op, node);
+  if (!kernel) {
+    Tensor view(node.outputs[0]);
+    std::copy_n(inputs[0]->data(), view.type().bytes(), view.data());
+    return {{view}, {}};
+  }
   Trial first = run_guarded(kernel, node, inputs, zero);
   Trial marked = run_guarded(kernel, node, inputs, marker);
   if (first.fault.empty()) first.fault = marked.fault;

@@ -121,7 +121,7 @@ class Schedule::Builder {
     Preparation preparation{graph_.input_types(node), graph_.output_types(node), options_.device};
     Kernel kernel;
     try {
-      kernel = node.op->prepare(preparation);
+      kernel = prepare_kernel(*node.op, preparation);
     } catch (const std::exception& error) {
       fail(graph_.describe(node), ": ", error.what());
     }

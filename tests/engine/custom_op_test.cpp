@@ -112,3 +112,36 @@ TEST_CASE("scratch memory has just the size that was asked for, and a missing in
   CHECK(evaluate(apply(Counts(), x)).item() == 3);
   CHECK_FAILS("bprop asks for input 1", gradient(apply(Counts(), x), x));
 }
+
+TEST_CASE("a member that would be misread is an error that names it") {
+  struct NoKernel {
+    Types outputs;
+    Types setup(const Types&) const { return outputs; }
+    static Kernel prepare(Preparation&) { return {}; }
+  };
+  const Var x = Graph().constant(ones({4}));
+  for (const Types& outputs : {Types{{DType::f32, {9}}}, Types{{DType::f64, {4}}}, Types{x.type(), x.type()}})
+    CHECK_FAILS("NoKernel(f32[4]): its member prepare returned no kernel",
+                evaluate(apply_all(NoKernel{outputs}, x)[0]));
+  CHECK(evaluate(apply(NoKernel{{{DType::f32, {2, 2}}}}, x)) == ones({2, 2}));
+
+  // NOLINTBEGIN(readability-make-member-function-const)
+  struct Plain {
+    static Types setup(const Types& inputs) { return inputs; }
+    static Vars lower(const Vars& inputs) { return inputs; }
+  };
+  struct Scratchy : Plain {
+    Index scratch_size(const Types&) { return 4; }
+  };
+  struct Choosy : Plain {
+    bool has_kernel(const Types&) { return false; }
+  };
+  struct Reversing : Plain {
+    Vars bprop(const Adjoint& g) { return {-g.dy()}; }
+  };
+  // NOLINTEND(readability-make-member-function-const)
+  CHECK_FAILS("Scratchy(f32[4]): its member must be declared as: Index scratch_size(const Types&) const",
+              apply(Scratchy{}, x));
+  CHECK_FAILS("has_kernel(const Types&) const", apply(Choosy{}, x));
+  CHECK_FAILS("Reversing(f32[4]): has no derivative: it needs a const bprop", gradient(apply(Reversing{}, x), x));
+}
