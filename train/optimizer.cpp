@@ -38,17 +38,27 @@ bool matches(const ParameterGroup& group, const Parameter& parameter) {
   return fnmatch(group.pattern.c_str(), parameter.name().c_str(), 0) == 0;
 }
 
-/// An update that writes nothing, and stops the step if `value` is not finite.
-Update require_finite(const Var& value, const std::string& what) {
-  const std::string text = message(value.graph().origin(), what, " is not finite, so the step changed nothing. ",
-                                   "The debug option guard_nan names the first op that gives NaN");
-  const auto prepare = [text](Preparation& node) {
-    if constexpr (has_cuda) {
-      if (node.device.cuda) return cuda::prepare_require_finite(node, text);
-    }
-    return cpu::prepare_require_finite(node, text);
+/// An update that writes nothing, and stops the step unless `value` times `headroom` is finite.
+Update require_finite(const Var& value, const std::string& what, const Term& headroom = 1) {
+  const auto explain = [start = message(value.graph().origin(), what)](bool finite) {
+    return start + (finite ? " is too large for the optimizer's arithmetic, so the step changed nothing. Clip it by "
+                             "value, or scale the loss down"
+                           : " is not finite, so the step changed nothing. The debug option guard_nan names the first "
+                             "op that gives NaN");
   };
-  return {.prepare = prepare, .inputs = {cast(value, compute_dtype(value.dtype()))}, .cuda = true};
+  const auto prepare = [explain](Preparation& node) {
+    if constexpr (has_cuda) {
+      if (node.device.cuda) return cuda::prepare_require_finite(node, explain);
+    }
+    return cpu::prepare_require_finite(node, explain);
+  };
+  const DType dtype = compute_dtype(value.dtype());
+  return {
+      .prepare = prepare, .inputs = {cast(value, dtype), cast(headroom.in(value.graph(), dtype), dtype)}, .cuda = true};
+}
+
+double largest_of(DType dtype) {
+  return on_float(dtype, []<class T>(T) -> double { return std::numeric_limits<T>::max(); });
 }
 
 /// The same update, skipped in the steps in which `due` is false.
@@ -95,9 +105,8 @@ class Optimizer::Data {
     }
   }
 
-  void check_parameters(const Graph& graph, const Parameters& parameters) {
-    if (accumulated_ && accumulating_.empty()) accumulating_ = parameters;
-    graph.require(!accumulated_ || std::ranges::is_permutation(parameters, accumulating_),
+  void check_parameters(const Graph& graph, const Parameters& parameters) const {
+    graph.require(accumulating_.empty() || std::ranges::is_permutation(parameters, accumulating_),
                   "an optimizer that accumulates counts the steps of one set of parameters: use another for these");
     for (const ParameterGroup& group : options_.groups) {
       graph.require(std::ranges::any_of(parameters, [&](const Parameter& one) { return matches(group, one); }),
@@ -106,11 +115,19 @@ class Optimizer::Data {
     }
   }
 
+  void attach(const Parameters& parameters) {
+    if (accumulated_) accumulating_ = parameters;
+  }
+
   /// Appends the updates that move `trained` along `slopes`.
   void add_steps(const Parameters& trained, Vars slopes, std::vector<Update>& updates) {
     const Graph graph = slopes[0].graph();
     std::vector<Parameters> targets;
-    for (const Parameter& parameter : trained) targets.push_back(with_state(parameter));
+    for (const Parameter& parameter : trained) targets.push_back(with_state(graph, parameter));
+    for (std::size_t i = 0; i < trained.size(); ++i) {
+      updates.push_back(
+          require_finite(slopes[i], "the gradient of '" + trained[i].name() + "'", headroom(graph, trained[i])));
+    }
 
     Var due;
     if (accumulated_) {
@@ -123,16 +140,14 @@ class Optimizer::Data {
         targets[i].pop_back();
       }
     }
-    clip(slopes);
+    clip(slopes, updates);
 
     for (std::size_t i = 0; i < trained.size(); ++i) {
-      const auto found = std::ranges::find_if(options_.groups,
-                                              [&](const ParameterGroup& group) { return matches(group, trained[i]); });
-      const ParameterGroup group = found != options_.groups.end() ? *found : ParameterGroup();
+      const ParameterGroup group = group_of(trained[i]);
       const double decay =
           trained[i].role() == Role::undecayed_weight ? 0 : group.weight_decay.value_or(rule_.weight_decay);
       const Update step{[this, decay](Preparation& node) { return rule_.prepare(node, decay); },
-                        {graph.parameter(rate) * graph.parameter(rate_factor) * group.rate_factor, slopes[i]},
+                        {rate_of(graph, trained[i]), slopes[i]},
                         targets[i],
                         /*cuda=*/true};
       updates.push_back(due.has_value() ? only_when(due, step) : step);
@@ -157,6 +172,27 @@ class Optimizer::Data {
   std::optional<Parameter> clip_value, clip_norm;
 
  private:
+  ParameterGroup group_of(const Parameter& parameter) const {
+    const auto found =
+        std::ranges::find_if(options_.groups, [&](const ParameterGroup& group) { return matches(group, parameter); });
+    return found != options_.groups.end() ? *found : ParameterGroup();
+  }
+
+  Var rate_of(const Graph& graph, const Parameter& parameter) const {
+    return graph.parameter(rate) * graph.parameter(rate_factor) * group_of(parameter).rate_factor;
+  }
+
+  /// A gradient that is still finite after being multiplied by this cannot overflow in the rule.
+  Var headroom(const Graph& graph, const Parameter& parameter) const {
+    const double largest = largest_of(parameter.value().dtype());
+    Var factor = rule_.squares ? graph.constant(2 * std::sqrt(largest), DType::f64)
+                               : maximum(rate_of(graph, parameter), 1) / (1 - rule_.momentum);
+    for (const auto& limit : {clip_value, clip_norm}) {
+      if (limit) factor = where(graph.parameter(*limit) * factor < largest, 1, factor);
+    }
+    return factor;
+  }
+
   /// The parameter, and then its state.
   const Parameters& slots_of(const Parameter& parameter) {
     Parameters& slots = slots_[parameter.identity()];
@@ -166,19 +202,19 @@ class Optimizer::Data {
     return slots;
   }
 
-  /// The same, all with values.
-  const Parameters& with_state(const Parameter& parameter) {
+  /// The same, all with values. The graph creates them, and so takes them back if it fails to compile.
+  const Parameters& with_state(const Graph& graph, const Parameter& parameter) {
     const Parameters& slots = slots_of(parameter);
     for (const Parameter& slot : std::span(slots).subspan(1)) {
       const Type type = slot.name() == "step" ? Type{DType::i64} : parameter.value().type();
-      if (!slot.has_value()) slot.set(Tensor(type));
+      if (!slot.has_value()) graph.parameter(slot, type, [](const Type& own, std::uint64_t) { return Tensor(own); });
       require(slot.value().type() == type, "the optimizer's ", slot.name(), " for '", parameter.name(), "' is ",
               slot.value().type(), ", not ", type);
     }
     return slots;
   }
 
-  void clip(Vars& slopes) const {
+  void clip(Vars& slopes, std::vector<Update>& updates) const {
     const Graph graph = slopes[0].graph();
     if (clip_value) {
       for (Var& slope : slopes) {
@@ -187,7 +223,12 @@ class Optimizer::Data {
       }
     }
     if (clip_norm) {
-      const Var factor = minimum(graph.parameter(*clip_norm) / (length_of(slopes) + 1e-6), 1);
+      const Var limit = graph.parameter(*clip_norm);
+      const Var factor = minimum(limit / (length_of(slopes) + 1e-6), 1);
+      // A length that overflows, or a factor that underflows, would make a step of zero.
+      const bool any_f32 = std::ranges::count(slopes, DType::f32, &Var::dtype) > 0;
+      const Var usable = equal(limit, 0) | (factor >= 4 / largest_of(any_f32 ? DType::f32 : DType::f64));
+      updates.push_back(require_finite(where(usable, factor, largest_of(DType::f64)), "the gradient's length", 2));
       for (Var& slope : slopes) slope = slope * cast(factor, slope.dtype());
     }
   }
@@ -232,10 +273,12 @@ Program Optimizer::minimize(const Operands& outputs, const Parameters& parameter
   if (const std::optional<Shard>& shard = graph.options().shard) slopes = detail::sum_in_buckets(*shard, slopes);
 
   std::vector<Update> updates{require_finite(loss, "the loss")};
-  for (std::size_t i = 0; i < trained.size(); ++i)
-    updates.push_back(require_finite(slopes[i], "the gradient of '" + trained[i].name() + "'"));
+  Graph::Transaction transaction(graph);
   data_->add_steps(trained, slopes, updates);
-  return detail::compile_step(outputs, options, std::move(updates));
+  Program program = detail::compile_step(outputs, options, std::move(updates));
+  transaction.commit();
+  data_->attach(parameters);
+  return program;
 }
 
 }  // namespace cotan

@@ -35,8 +35,9 @@ class Optimizer {
  public:
   /// Compiles a whole training step. Each `fprop` of the result computes the outputs, differentiates the first, which
   /// is the loss, and updates the parameters that are not frozen. A loss or a gradient that is not finite is an error,
-  /// and then no parameter and no state has changed. `options` must have no `wrt`. In a graph with a Shard, the
-  /// gradients of all processes are added up.
+  /// and so is a gradient that would overflow in the rule, as 1e19 does when Adam squares it in f32. No parameter and
+  /// no state has then changed. `options` must have no `wrt`. In a graph with a Shard, the gradients of all processes
+  /// are added up.
   Program minimize(const Operands& outputs, const Parameters& parameters, const CompileOptions& options = {}) const;
 
   double rate() const;
@@ -63,7 +64,8 @@ class Optimizer {
   std::shared_ptr<Data> data_;
 };
 
-// Weight decay adds that multiple of a parameter to its gradient, unless its role is `undecayed_weight`.
+// Weight decay adds that multiple of a parameter to its gradient, unless its role is `undecayed_weight`. An infinite
+// weight stays as it is.
 
 struct SgdOptions {
   double rate = 0.01;

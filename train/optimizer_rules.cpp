@@ -10,9 +10,11 @@ void require_share(const char* name, double value) {
   require(0 <= value && value < 1, "the optimizer's ", name, " must be in [0, 1), not ", value);
 }
 
-void require_epsilon(double epsilon) {
+/// A denormal one would be flushed to zero.
+double usable_epsilon(double epsilon) {
   require(static_cast<float>(epsilon) > 0,
           "the optimizer's epsilon must be positive, or a zero gradient would give 0/0");
+  return std::max<double>(epsilon, std::numeric_limits<float>::min());
 }
 
 template <class Step>
@@ -26,10 +28,10 @@ Kernel prepare_step(Preparation& node, const Step& step) {
 auto adam_kernel(const AdamOptions& options, bool decoupled) {
   require_share("beta1", options.beta1);
   require_share("beta2", options.beta2);
-  require_epsilon(options.epsilon);
+  const double epsilon = usable_epsilon(options.epsilon);
   return [=](Preparation& node, double decay) {
-    return prepare_step(node, functors::AdamStep{options.beta1, options.beta2, options.epsilon, decoupled ? 0 : decay,
-                                                 decoupled ? decay : 0});
+    return prepare_step(
+        node, functors::AdamStep{options.beta1, options.beta2, epsilon, decoupled ? 0 : decay, decoupled ? decay : 0});
   };
 }
 
@@ -44,9 +46,9 @@ auto sgd_kernel(const SgdOptions& options) {
 auto rms_prop_kernel(const RmsPropOptions& options) {
   require_share("alpha", options.alpha);
   require_share("momentum", options.momentum);
-  require_epsilon(options.epsilon);
+  const double epsilon = usable_epsilon(options.epsilon);
   return [=](Preparation& node, double decay) {
-    return prepare_step(node, functors::RmsPropStep{options.alpha, options.epsilon, options.momentum, decay});
+    return prepare_step(node, functors::RmsPropStep{options.alpha, epsilon, options.momentum, decay});
   };
 }
 
@@ -58,7 +60,10 @@ std::vector<std::string> with_momentum(std::vector<std::string> state, double mo
 }  // namespace
 
 Sgd::Sgd(const SgdOptions& options, const StepOptions& step)
-    : Optimizer(options.rate, {with_momentum({}, options.momentum), sgd_kernel(options), options.weight_decay}, step) {}
+    : Optimizer(options.rate,
+                {with_momentum({}, options.momentum), sgd_kernel(options), options.weight_decay, /*squares=*/false,
+                 options.momentum},
+                step) {}
 
 RmsProp::RmsProp(const RmsPropOptions& options, const StepOptions& step)
     : Optimizer(options.rate,

@@ -48,7 +48,7 @@ Kernel prepare_pooling(const Preparation& node, const detail::Window& window, de
 Kernel prepare_convolution(Preparation& node, const detail::ConvolutionSizes& sizes);
 
 // optimizer.cu
-Kernel prepare_require_finite(Preparation& node, const std::string& complaint);
+Kernel prepare_require_finite(Preparation& node, const std::function<std::string(bool)>& explain);
 template <class Step>
 Kernel prepare_step(Preparation& node, const Step& step);
 

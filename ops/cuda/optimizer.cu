@@ -9,9 +9,10 @@ template <class T>
 struct RequireFinite {
   Queue queue;
   const T* values;
+  const T* scale;
 
   COTAN_SHARED void operator()(Index i) const {
-    if (!std::isfinite(values[i])) report(queue);
+    if (!std::isfinite(values[i] * *scale)) report(queue, std::isfinite(values[i]) ? 1 : 0);
   }
 };
 
@@ -43,10 +44,12 @@ struct TakeStep {
 
 }  // namespace
 
-Kernel prepare_require_finite(Preparation& node, const std::string& complaint) {
-  node.explain = [complaint](Index, Index) { return complaint; };
+Kernel prepare_require_finite(Preparation& node, const std::function<std::string(bool)>& explain) {
+  node.explain = [explain](Index finite, Index) { return explain(finite != 0); };
   return on_float(node.inputs[0].dtype, [size = node.inputs[0].size()]<class T>(T) -> Kernel {
-    return [size](const Call& call) { for_each(*call.queue, size, RequireFinite<T>{*call.queue, call.in<T>(0)}); };
+    return [size](const Call& call) {
+      for_each(*call.queue, size, RequireFinite<T>{*call.queue, call.in<T>(0), call.in<T>(1)});
+    };
   });
 }
 

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cotan/config.hpp>
 #include <cotan/engine/shape.hpp>
+#include <cotan/ops/detail/functors.hpp>
 
 namespace cotan::functors {
 
@@ -15,6 +16,12 @@ template <class T, class V>
 struct Splat {
   COTAN_SHARED V operator()(double value) const { return V(static_cast<T>(value)); }
 };
+
+/// What decay acts on. An infinite weight, such as a logit that is masked out, stays as it is.
+template <class V>
+COTAN_SHARED V finite_part(V w) {
+  return select(w - w == V(0), w, V(0));
+}
 
 /// a is the velocity, which is not kept without momentum.
 struct SgdStep {
@@ -27,7 +34,7 @@ struct SgdStep {
 
   template <class T, class V>
   COTAN_SHARED void apply(Splat<T, V> splat, V g, V& w, V& a, V& /*b*/) const {
-    g = fma(splat(decay), w, g);
+    g = fma(splat(decay), finite_part(w), g);
     a = fma(splat(momentum), a, g);
     w = fma(splat(-rate), nesterov ? fma(splat(momentum), a, g) : a, w);
   }
@@ -42,7 +49,7 @@ struct RmsPropStep {
 
   template <class T, class V>
   COTAN_SHARED void apply(Splat<T, V> splat, V g, V& w, V& a, V& b) const {
-    g = fma(splat(decay), w, g);
+    g = fma(splat(decay), finite_part(w), g);
     a = fma(splat(1 - alpha) * g, g, splat(alpha) * a);
     b = fma(splat(momentum), b, g / (sqrt(a) + splat(epsilon)));
     w = fma(splat(-rate), b, w);
@@ -68,10 +75,10 @@ struct AdamStep {
 
   template <class T, class V>
   COTAN_SHARED void apply(Splat<T, V> splat, V g, V& w, V& a, V& b) const {
-    g = fma(splat(decay), w, g);
+    g = fma(splat(decay), finite_part(w), g);
     a = fma(splat(1 - beta1), g - a, a);
     b = fma(splat(1 - beta2) * g, g, splat(beta2) * b);
-    w = fma(splat(-rate), a / fma(sqrt(b), splat(correction), splat(epsilon)), fma(splat(-shrink), w, w));
+    w = fma(splat(-rate), a / fma(sqrt(b), splat(correction), splat(epsilon)), fma(splat(-shrink), finite_part(w), w));
   }
 };
 

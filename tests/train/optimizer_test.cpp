@@ -145,3 +145,43 @@ TEST_CASE("what an optimizer cannot do is refused") {
   CHECK_FAILS("epsilon", Adam({.epsilon = 0}));
   CHECK_FAILS("rate", Adam().set_rate(not_a_number));
 }
+
+TEST_CASE("an infinite weight stays as it is") {
+  for (const Device& device : all_devices()) {
+    for (const Optimizer& optimizer : std::vector<Optimizer>{Sgd(), Sgd({.momentum = 0.9, .weight_decay = 0.1}),
+                                                             RmsProp(), Adam(), Adam({.weight_decay = 0.1}), AdamW()}) {
+      const Parameter w(tensor({3}, {0, 1, -inf}));
+      Program step = optimizer.minimize(select(softmax(Graph().parameter(w)), 0, 1), {w}, {.device = device});
+      for (int i = 0; i < 3; ++i) step.fprop();
+      CHECK(w.value().at(0) > 0);
+      CHECK(w.value().at(2) == -inf);
+    }
+  }
+}
+
+TEST_CASE("a gradient that would overflow in the rule is an error that changes nothing") {
+  const auto moved = [](const Optimizer& optimizer, DType dtype, double huge, bool refused) {
+    const Parameter w(zeros({2}, dtype));
+    const Var slope = Graph().input("slope", {}, dtype);
+    Program step = optimizer.minimize(sum(slope.graph().parameter(w) * slope), {w}, {.device = all_devices().back()});
+    const auto take = [&](double gradient) {
+      step.set(slope, full({}, gradient, dtype));
+      step.fprop();
+      step.wait();
+    };
+    if (refused) CHECK_FAILS("too large for the optimizer's arithmetic", take(huge));
+    take(refused ? 1 : huge);
+    return w.value();
+  };
+  CHECK(near(moved(Adam({.rate = 1}), DType::f32, 1e22, true), {-1, -1}));
+  CHECK(near(moved(Adam({.rate = 1}), DType::f32, 1e18, false), {-1, -1}));
+  CHECK(near(moved(AdamW({.rate = 1}), DType::f64, 1e200, true), {-1, -1}));
+  CHECK(near(moved(RmsProp({.rate = 0.1}), DType::f32, 1e22, true), {-1, -1}));
+  CHECK(near(moved(Sgd({.rate = 10}), DType::f32, 1e38, true), {-10, -10}));
+  CHECK(near(moved(Sgd({.rate = 1, .momentum = 0.9}), DType::f32, 1e38, true), {-1, -1}));
+  CHECK(near(moved(Sgd({.rate = 1}, {.clip_norm = 2}), DType::f64, 1e200, true), {-1, -1}));
+  CHECK(near(moved(Sgd({.rate = 1e3}, {.clip_norm = 1e-3}), DType::f32, 1e38, true), {-0.707106, -0.707106}));
+  CHECK(near(moved(Adam({.rate = 1}, {.clip_norm = 1}), DType::f32, 1e30, false), {-1, -1}));
+  CHECK(near(moved(Adam({.rate = 1}, {.clip_value = 1}), DType::f64, 1e300, false), {-1, -1}));
+  CHECK(near(moved(Adam({.epsilon = 1e-40}), DType::f32, 0, false), {0, 0}));
+}

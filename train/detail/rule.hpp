@@ -11,6 +11,10 @@ struct Optimizer::Rule {
   /// The kernel reads the rate and the gradient, and writes the parameter and then its state, on either device.
   std::function<Kernel(Preparation& node, double weight_decay)> prepare;
   double weight_decay;
+  /// What limits the size of a gradient: the rule either squares it, or steps in proportion to a sum of gradients with
+  /// this momentum.
+  bool squares = true;
+  double momentum = 0;
 };
 
 }  // namespace cotan

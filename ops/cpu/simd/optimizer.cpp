@@ -6,9 +6,10 @@ namespace cotan::cpu {
 using functors::Trained;
 
 template <Isa, class T>
-[[gnu::flatten]] bool all_finite(const T* values, Index first, Index last) {
+[[gnu::flatten]] bool all_finite(const T* values, T scale, Index first, Index last) {
   Vector<T> flags(0);  // x * 0 is NaN unless x is finite, and or-ing a NaN's bits into zeros keeps it one
-  sweep<T>(first, last, [&](Index i, auto lanes) { flags = flags | (lanes.load(values + i) * Vector<T>(0)); });
+  sweep<T>(first, last,
+           [&](Index i, auto lanes) { flags = flags | (lanes.load(values + i) * Vector<T>(scale) * Vector<T>(0)); });
   return sum_of_lanes(flags) == 0;
 }
 
@@ -26,8 +27,8 @@ template <Isa, class T, class Step>
   });
 }
 
-template bool all_finite<this_isa>(const float*, Index, Index);
-template bool all_finite<this_isa>(const double*, Index, Index);
+template bool all_finite<this_isa>(const float*, float, Index, Index);
+template bool all_finite<this_isa>(const double*, double, Index, Index);
 template void take_step<this_isa>(functors::SgdStep, Trained<float>, Index, Index);
 template void take_step<this_isa>(functors::SgdStep, Trained<double>, Index, Index);
 template void take_step<this_isa>(functors::RmsPropStep, Trained<float>, Index, Index);
