@@ -49,6 +49,9 @@ struct Shard {
   Index total = 0;
   /// Adds up a value over all processes.
   std::function<Var(const Var&)> sum{};
+  /// For each random draw in turn, its shape for the whole batch. A trainer supplies this. Without it, the samples are
+  /// taken to lie along the first axis of size `count`, or else along axis 0 if `count` divides that.
+  std::function<Shape(const Shape& own)> next_draw{};
 };
 
 struct GraphOptions {

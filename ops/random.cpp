@@ -15,7 +15,7 @@ template <class Distribution>
 struct Draw {
   Type type;
   Distribution distribution;
-  Index offset;  // of the first element in the batch of all processes
+  detail::Placement placement;
 
   static std::string name() { return Distribution::name; }
 
@@ -24,30 +24,54 @@ struct Draw {
   Kernel prepare(Preparation& node) const {
     const cpu::Split split(type.size(), type.size() / cpu::elements_per_thread, node.device);
     return on_dtype(type.dtype, [&]<class T>(T) -> Kernel {
-      return [split, draw = distribution, start = offset](const Call& call) {
+      return [split, draw = distribution, place = placement](const Call& call) {
         const Stream stream = Stream(call.in<Index>(0)[0]).fork(call.in<Index>(0)[1]);
         split.run([&, out = call.out<T>()](Index first, Index last, Index) {
-          for (Index i = first; i < last; ++i) out[i] = convert<T>(draw(stream, start + i));
+          for (Index i = first; i < last; ++i) out[i] = convert<T>(draw(stream, place(i)));
         });
       };
     });
   }
 
-  Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_draw(node, distribution, offset); }
+  Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_draw(node, distribution, placement); }
 };
 
 Tensor first_state(std::uint64_t seed) { return {{2}, {static_cast<Index>(seed), Index{0}}}; }
 
+/// The shape of a draw for the whole batch, judged by its sizes alone. The samples are not along a `shared` axis.
+Shape likely_whole(const Shard& shard, Shape shape, const Axes& shared) {
+  if (shard.count == 0) return shape;
+  Axes candidates;
+  for (const Index axis : all_axes(shape.size())) {
+    if (shape[axis] == shard.count && !shared.contains(axis)) candidates.push_back(axis);
+  }
+  if (!shape.empty() && shape[0] % shard.count == 0 && !shared.contains(0)) candidates.push_back(0);
+  if (!candidates.empty()) shape[candidates[0]] = shape[candidates[0]] / shard.count * shard.total;
+  return shape;
+}
+
+detail::Placement placement_of(const std::optional<Shard>& shard, const Shape& shape, const Axes& shared) {
+  if (!shard) return {};
+  const Shape whole = shard->next_draw ? shard->next_draw(shape) : likely_whole(*shard, shape, shared);
+  if (whole == shape || element_count(shape) == 0) return {};
+  const auto axis = static_cast<int>(std::ranges::mismatch(shape, whole).in1 - shape.begin());
+  const bool shared_out = whole.size() == shape.size() && shape[axis] * shard->total == whole[axis] * shard->count &&
+                          whole.slice(axis + 1, whole.size()) == shape.slice(axis + 1, shape.size());
+  require(shared_out, "a random draw has the shape ", shape, " here and ", whole,
+          " for the whole batch, but processes can share one only along a single axis of samples");
+  const Index block = element_count(shape.slice(axis, shape.size()));
+  const Index pitch = axis == 0 ? block : block / shard->count * shard->total;
+  return {block / shard->count * shard->first, block, pitch};
+}
+
 template <class Distribution>
 Var draw(const Random& random, const Graph& graph, const Type& type, Distribution distribution, const Line& line,
-         bool per_sample = true) {
-  const Shard shard = graph.options().shard.value_or(Shard());
-  per_sample = per_sample && shard.count > 0 && type.rank() > 0 && type.shape[0] % shard.count == 0;
+         const Axes& shared = {}) {
+  const detail::Placement placement = placement_of(graph.options().shard, type.shape, shared);
   Graph::Transaction transaction(graph);
   const Var state = graph.parameter(
       random.state(), {DType::i64, {2}}, [](const Type&, std::uint64_t seed) { return first_state(seed); }, line);
-  Var values =
-      apply(Draw<Distribution>{type, distribution, per_sample ? type.size() / shard.count * shard.first : 0}, state);
+  Var values = apply(Draw<Distribution>{type, distribution, placement}, state);
   graph.update(random.state(), state + graph.constant(Tensor({2}, {0, 1})));
   transaction.commit();
   return values;
@@ -74,7 +98,7 @@ Var dropout(const Operand& x, double rate, const Random& random, const Axes& sha
   });
   if (x.graph().phase() == Phase::inference || rate == 0) return x;
   return x * draw(random, x.graph(), {x.dtype(), shape}, detail::Keep{rate}, Line::current(),
-                  !resolve_axes(shared, x.rank()).contains(0));
+                  resolve_axes(shared, x.rank()));
 }
 
 }  // namespace cotan

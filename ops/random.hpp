@@ -7,7 +7,7 @@ namespace cotan {
 
 /// A shared handle to a key and a counter. Each use in a graph declares an update that advances the counter, so no
 /// two uses draw alike, whether they are in one program or in several. A draw depends on the key, the counter and the
-/// element's row-major index alone. In a graph with a Shard, a first axis that the samples divide counts them.
+/// element's row-major index alone. In a graph with a Shard, that is its index in the whole batch's draw.
 class Random {
  public:
   /// The first graph to use it gives it a key, from its own seed and the layer's path.

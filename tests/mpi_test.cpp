@@ -61,6 +61,38 @@ TEST_CASE("the ranks together train as one process does") {
   check_equals_one_process(train(team));
 }
 
+TEST_CASE("draws are those of one process, wherever the samples are") {
+  struct TimeMajor {
+    Layer head = Linear(1);
+    Random random{};
+
+    void members(Members& list) {
+      list("head", head);
+      list("random", random);
+    }
+    Var forward(const Var& x) const {
+      const Var steps = dropout(dropout(transpose(x, {1, 0, 2}), 0.3, random), 0.3, random, /*shared=*/{0});
+      const Var mix = random.normal(x.graph(), {4, 4}, x.dtype());  // has no samples
+      return head(sum(matmul(steps + random.uniform(x.graph(), steps.shape(), x.dtype()), mix), {0}));
+    }
+  };
+  for (const Index length : {4, 5, 12}) {  // 4 is also some ranks' count of samples
+    const auto loss = [&](const Team& with) {
+      const Index samples = 4 * team.ranks() - 1;
+      return Trainer(TimeMajor{}, SquaredError(), Sgd(), {.team = with})
+          .step({randn({samples, length, 4}, 1, DType::f64), zeros({samples, 1}, DType::f64)});
+    };
+    CHECK(loss(team) == doctest::Approx(loss(Team())).epsilon(1e-12));
+  }
+
+  const Shard shard = team.shard(32);
+  const auto mask = [](const GraphOptions& options, Index samples) {
+    return dropout(Graph(Phase::train, options).constant(ones({40, samples, 3})), 0.5, Random(1));
+  };
+  CHECK(evaluate(mask({.shard = shard}, shard.count)) ==
+        evaluate(slice(mask({}, 32), 1, {shard.first, shard.first + shard.count})));
+}
+
 TEST_CASE("uneven and empty shards, with one exchange in each direction") {
   const std::vector<std::vector<double>> parts{{1, 2, 3}, {10}, {}, {}};
   const std::vector<double>& own = parts.at(team.rank());

@@ -50,7 +50,8 @@ Predictor::Predictor(Layer model, const PredictorOptions& options) {
   const auto finish = [options](const Vars& outputs) {
     return compile(outputs, {.device = options.device, .max_arena_bytes = options.max_arena_bytes});
   };
-  data_ = std::make_unique<Data>(options.batch, detail::Programs(Phase::inference, options.seed, build, finish));
+  data_ =
+      std::make_unique<Data>(options.batch, detail::Programs(Phase::inference, {.seed = options.seed}, build, finish));
 }
 
 Predictor::Predictor(Predictor&&) noexcept = default;

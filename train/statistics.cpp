@@ -11,7 +11,7 @@ void recompute_statistics(const Layer& model, const Dataset& data, const Recompu
   require(!BatchNorm::all_in(model).empty(), "the model has no BatchNorm layer to recompute");
   for (const BatchNorm& layer : BatchNorm::all_in(copy)) layer.start_finetuning();
   detail::Programs programs(
-      Phase::train, options.seed, [&](const Vars& inputs) { return copy.call(inputs); },
+      Phase::train, {.seed = options.seed}, [&](const Vars& inputs) { return copy.call(inputs); },
       [&](const Vars& outputs) { return compile(outputs, {.device = options.device}); });
   for (const std::vector<Index>& batch : make_batches(data.size(), options.batch, {.seed = options.seed})) {
     programs.run(data.select(batch).inputs(), line);

@@ -112,7 +112,9 @@ struct Trainer::Data {
       team.broadcast(model.everything());
       shared = true;
     }
-    return programs.run(part.tensors(), line, shard);
+    detail::Programs::Entry& entry = programs.load(part.tensors(), line, shard);
+    entry.program.fprop();
+    return entry;
   }
 
   /// A program's output number `i`, summed over the ranks.
@@ -189,9 +191,9 @@ struct Trainer::Data {
   CompileOptions compiling;
   Predictor predictor;
   detail::Programs training{
-      Phase::train, seed, [this](const Vars& batch) { return measure(batch); },
+      Phase::train, {.seed = seed}, [this](const Vars& batch) { return measure(batch); },
       [this](const Vars& loss) { return optimizer.minimize(loss, model.parameters(), compiling); }};
-  detail::Programs evaluating{Phase::inference, seed, [this](const Vars& batch) { return measure(batch); },
+  detail::Programs evaluating{Phase::inference, {.seed = seed}, [this](const Vars& batch) { return measure(batch); },
                               [this](const Vars& values) { return compile(values, compiling); }};
   Index epochs_done = 0;
   bool shared = false;  // whether the ranks have been given the same model

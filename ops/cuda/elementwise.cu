@@ -32,12 +32,12 @@ Kernel pick(const Preparation& node, std::size_t position, functors::List<Functo
 template <class T, class Distribution>
 struct Draw {
   Distribution distribution;
-  Index offset;
+  detail::Placement placement;
   const Index* state;
   T* out;
 
   COTAN_SHARED void operator()(Index i) const {
-    out[i] = convert<T>(distribution(Stream(state[0]).fork(state[1]), offset + i));
+    out[i] = convert<T>(distribution(Stream(state[0]).fork(state[1]), placement(i)));
   }
 };
 
@@ -76,17 +76,17 @@ Kernel prepare_where(const Preparation& node) {
 }
 
 template <class Distribution>
-Kernel prepare_draw(const Preparation& node, const Distribution& distribution, Index offset) {
+Kernel prepare_draw(const Preparation& node, const Distribution& distribution, detail::Placement placement) {
   return on_storage(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
     return [=, size = node.outputs[0].size()](const Call& call) {
-      for_each(*call.queue, size, Draw<T, Distribution>{distribution, offset, call.in<Index>(0), call.out<T>()});
+      for_each(*call.queue, size, Draw<T, Distribution>{distribution, placement, call.in<Index>(0), call.out<T>()});
     };
   });
 }
 
-template Kernel prepare_draw(const Preparation&, const detail::Uniform&, Index);
-template Kernel prepare_draw(const Preparation&, const detail::Normal&, Index);
-template Kernel prepare_draw(const Preparation&, const detail::Keep&, Index);
+template Kernel prepare_draw(const Preparation&, const detail::Uniform&, detail::Placement);
+template Kernel prepare_draw(const Preparation&, const detail::Normal&, detail::Placement);
+template Kernel prepare_draw(const Preparation&, const detail::Keep&, detail::Placement);
 
 Kernel prepare_guard(Preparation& node, const std::string& complaint) {
   node.explain = [complaint](Index, Index) { return complaint; };

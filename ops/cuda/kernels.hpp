@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cotan/engine/op.hpp>
+#include <cotan/ops/detail/distributions.hpp>
 #include <cotan/ops/detail/dtypes.hpp>
 #include <cotan/ops/detail/lookup.hpp>
 #include <cotan/ops/detail/strides.hpp>
@@ -16,7 +17,7 @@ template <class Functor>
 Kernel prepare_predicate(const Preparation& node);
 Kernel prepare_where(const Preparation& node);
 template <class Distribution>
-Kernel prepare_draw(const Preparation& node, const Distribution& distribution, Index offset);
+Kernel prepare_draw(const Preparation& node, const Distribution& distribution, detail::Placement placement);
 /// Copies input 0, and complains unless all of input 1 is true.
 Kernel prepare_guard(Preparation& node, const std::string& complaint);
 

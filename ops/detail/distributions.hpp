@@ -6,6 +6,16 @@
 
 namespace cotan::detail {
 
+/// Where a process's elements are in the tensor that one process would draw for the whole batch: in blocks of `block`,
+/// which start at `first` and are `pitch` apart.
+struct Placement {
+  Index first = 0;
+  Index block = 0;
+  Index pitch = 0;
+
+  COTAN_SHARED Index operator()(Index i) const { return first + (block == pitch ? i : i / block * pitch + i % block); }
+};
+
 struct Uniform {
   static constexpr const char* name = "uniform";
   double steps;  // as many as the dtype can tell apart below 1, so that nothing rounds up to 1

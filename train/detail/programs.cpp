@@ -3,22 +3,62 @@
 
 namespace cotan::detail {
 
+namespace {
+
+Vars add_inputs(const Graph& graph, const Types& types, Line line) {
+  Vars vars;
+  for (const Type& type : types) vars.push_back(graph.input(std::to_string(vars.size()), type.shape, type.dtype, line));
+  return vars;
+}
+
+}  // namespace
+
+std::deque<Shape> Programs::draws_of_whole(Types inputs, Line line, Shard shard) const {
+  std::deque<Shape> shapes;
+  shard.first = 0;
+  shard.count = shard.total;
+  shard.next_draw = [&](const Shape& shape) { return shapes.emplace_back(shape); };
+  for (Type& input : inputs) input.shape[0] = shard.total;
+  const Graph graph(phase_, {.seed = options_.seed, .shard = shard});
+  const Graph::Transaction never_committed(graph);
+  build_(add_inputs(graph, inputs, line));
+  return shapes;
+}
+
 void Programs::add(const Types& inputs, Line line, const std::optional<Shard>& shard) {
   constexpr std::size_t kept = 4;
+  static constexpr const char* unequal_draws =
+      "processes cannot share a model whose count of random draws depends on the batch";
   if (recent_.size() == kept) recent_.pop_back();
-  const Graph graph(phase_, {.seed = seed_, .shard = shard});
+  GraphOptions options = options_;
+  options.shard = shard;
+  const auto draws =
+      std::make_shared<std::deque<Shape>>(shard ? draws_of_whole(inputs, line, *shard) : std::deque<Shape>());
+  if (shard) {
+    options.shard->next_draw = [draws](const Shape&) {
+      require(!draws->empty(), unequal_draws);
+      const Shape shape = draws->front();
+      draws->pop_front();
+      return shape;
+    };
+  }
+  const Graph graph(phase_, options);
   Graph::Transaction transaction(graph);
-  Vars vars;
-  for (const Type& input : inputs)
-    vars.push_back(graph.input(std::to_string(vars.size()), input.shape, input.dtype, line));
+  const Vars vars = add_inputs(graph, inputs, line);
   const Vars outputs = build_(vars);
+  require(draws->empty(), unequal_draws);
   recent_.push_front({vars, outputs, compile_(outputs)});
   transaction.commit();
 }
 
-const Programs::Entry& Programs::run(std::span<const Tensor> inputs, Line line, const std::optional<Shard>& shard) {
+Programs::Entry& Programs::load(std::span<const Tensor> inputs, Line line, const std::optional<Shard>& shard) {
   Entry& entry = find(inputs, line, &Tensor::type, shard);
   for (std::size_t i = 0; i < inputs.size(); ++i) entry.program.set(entry.inputs[i], inputs[i]);
+  return entry;
+}
+
+const Programs::Entry& Programs::run(std::span<const Tensor> inputs, Line line) {
+  Entry& entry = load(inputs, line);
   entry.program.fprop();
   return entry;
 }

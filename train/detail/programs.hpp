@@ -3,6 +3,7 @@
 
 #include <cotan/engine/function.hpp>
 #include <cotan/engine/program.hpp>
+#include <deque>
 #include <list>
 
 namespace cotan::detail {
@@ -18,8 +19,8 @@ class Programs {
   using Compile = std::function<Program(const Vars& outputs)>;
 
   /// `build` gives the outputs of a graph from its inputs.
-  Programs(Phase phase, std::uint64_t seed, Function build, Compile compile)
-      : phase_(phase), seed_(seed), build_(std::move(build)), compile_(std::move(compile)) {}
+  Programs(Phase phase, GraphOptions options, Function build, Compile compile)
+      : phase_(phase), options_(std::move(options)), build_(std::move(build)), compile_(std::move(compile)) {}
 
   /// The program for inputs of these types. Errors name `line` unless they come from a later one of the user's.
   template <class Inputs, class TypeOf = std::identity>
@@ -40,16 +41,21 @@ class Programs {
     return recent_.front();
   }
 
+  /// The same, with its inputs set.
+  Entry& load(std::span<const Tensor> inputs, Line line, const std::optional<Shard>& shard = {});
+
   /// Runs `fprop` on these inputs.
-  const Entry& run(std::span<const Tensor> inputs, Line line, const std::optional<Shard>& shard = {});
+  const Entry& run(std::span<const Tensor> inputs, Line line);
 
   const Entry& latest() const;
 
  private:
+  /// The shapes of the random draws of a graph for the whole batch, which show where the samples are in each.
+  std::deque<Shape> draws_of_whole(Types inputs, Line line, Shard shard) const;
   void add(const Types& inputs, Line line, const std::optional<Shard>& shard);
 
   Phase phase_;
-  std::uint64_t seed_;
+  GraphOptions options_;
   Function build_;
   Compile compile_;
   std::list<Entry> recent_;  // the latest first
