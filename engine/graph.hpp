@@ -61,6 +61,8 @@ struct GraphOptions {
   /// For exporters: composed functions such as softmax mark their results.
   bool labels = false;
   std::optional<Shard> shard{};
+  /// For a batch that is part of a larger mean: from its samples' total weight, what a weighted loss divides by.
+  std::function<Var(const Var& weight)> divisor{};
 };
 
 class Graph {

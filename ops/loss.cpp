@@ -113,12 +113,16 @@ Var softmax_cross_entropy(const Operand& logits, const Operand& target, const Cr
       logits.graph().constant(weights.empty() ? ones({}, dtype) : Tensor({classes}, weights).to(dtype));
   const Var smoothed = shares * (1 - options.smoothing) + options.smoothing / static_cast<double>(classes);
   const Var losses = -sum(weighted(smoothed * class_weights, log_softmax(cast(logits, dtype))), {-1});
-  if (soft || options.reduction != Reduction::mean) return cast(reduced(losses, options.reduction), logits.dtype());
+  if (soft || weights.empty() || options.reduction != Reduction::mean)
+    return cast(reduced(losses, options.reduction), logits.dtype());
   Var weight = sum(shares * class_weights);
-  if (const std::optional<Shard>& shard = logits.graph().options().shard) {  // as if every process had the same mix
+  const GraphOptions& context = logits.graph().options();
+  if (context.divisor) {
+    weight = context.divisor(weight);
+  } else if (const std::optional<Shard>& shard = context.shard) {  // as if every process had the same mix
     weight = shard->sum(weight) * (static_cast<double>(shard->count) / static_cast<double>(shard->total));
   }
-  return cast(sum(losses) / weight, logits.dtype());
+  return cast(where(weight > 0, sum(losses) / where(weight > 0, weight, 1), 0), logits.dtype());
 }
 
 Var sigmoid_cross_entropy(const Operand& logits, const Operand& target, const LossOptions& options) {

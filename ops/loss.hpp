@@ -19,7 +19,8 @@ struct HuberOptions {
 
 struct CrossEntropyOptions {
   Reduction reduction = Reduction::mean;
-  /// One weight for each class, or none. With labels, the mean divides by the sum of their weights.
+  /// One weight for each class, or none. With labels, the mean divides by the sum of their weights. If that is 0, so
+  /// are the loss and its gradient.
   std::vector<double> class_weights{};
   /// This share of the target is spread evenly over all classes.
   double smoothing = 0;

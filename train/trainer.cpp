@@ -5,6 +5,7 @@
 #include <cotan/layers/summary.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/train/checkpoint.hpp>
+#include <cotan/train/detail/divisors.hpp>
 #include <cotan/train/detail/programs.hpp>
 #include <cotan/train/detail/progress.hpp>
 #include <cotan/train/detail/run.hpp>
@@ -79,6 +80,7 @@ struct Trainer::Data {
 
   /// From a batch's inputs and target, the loss and, in inference, the other metrics, as f64.
   Vars measure(const Vars& batch) {
+    if (batch[0].graph().phase() == Phase::inference) divisors.start(batch[0].size(0));
     const Vars outputs = model.call(Vars(batch.begin(), batch.end() - 1));
     const Var& target = batch.back();
     const Graph& graph = target.graph();
@@ -97,9 +99,9 @@ struct Trainer::Data {
     return values;
   }
 
-  /// Runs one of the programs on this rank's part of a batch.
-  const detail::Programs::Entry& run(detail::Programs& programs, const Dataset& batch, Line line) {
-    if (team.ranks() == 1) return programs.run(batch.tensors(), line);
+  /// Finds or compiles one of the programs for this rank's part of a batch, and gives it that part.
+  detail::Programs::Entry& load(detail::Programs& programs, const Dataset& batch, Line line) {
+    if (team.ranks() == 1) return programs.load(batch.tensors(), line);
     const Shard shard = team.shard(batch.size());
     std::vector<Index> rows(shard.count);
     std::iota(rows.begin(), rows.end(), shard.first);
@@ -112,9 +114,25 @@ struct Trainer::Data {
       team.broadcast(model.everything());
       shared = true;
     }
-    detail::Programs::Entry& entry = programs.load(part.tensors(), line, shard);
+    return programs.load(part.tensors(), line, shard);
+  }
+
+  const detail::Programs::Entry& run(detail::Programs& programs, const Dataset& batch, Line line) {
+    detail::Programs::Entry& entry = load(programs, batch, line);
     entry.program.fprop();
     return entry;
+  }
+
+  /// Tells the weighted means of the evaluation what a sample of `data` weighs on average.
+  void weigh(const Dataset& data, const std::vector<std::vector<Index>>& batches, Line line) {
+    load(evaluating, data.select(batches.at(0)), line);  // building it shows whether there are any
+    std::vector<double> totals(divisors.weights().size());
+    if (totals.empty()) return;
+    for (const std::vector<Index>& samples : batches) {
+      const detail::Programs::Entry& ran = run(weighing, data.select(samples), line);
+      for (std::size_t i = 0; i < totals.size(); ++i) totals[i] += total(ran, i);
+    }
+    for (std::size_t i = 0; i < totals.size(); ++i) divisors.set_mean(i, totals[i] / static_cast<double>(data.size()));
   }
 
   /// A program's output number `i`, summed over the ranks.
@@ -191,10 +209,21 @@ struct Trainer::Data {
   CompileOptions compiling;
   Predictor predictor;
   detail::Programs training{
-      Phase::train, {.seed = seed}, [this](const Vars& batch) { return measure(batch); },
+      Phase::train,
+      {.seed = seed},
+      [this](const Vars& batch) { return measure(batch); },
       [this](const Vars& loss) { return optimizer.minimize(loss, model.parameters(), compiling); }};
-  detail::Programs evaluating{Phase::inference, {.seed = seed}, [this](const Vars& batch) { return measure(batch); },
+  detail::Divisors divisors;
+  GraphOptions inference{.seed = seed, .divisor = std::ref(divisors)};
+  detail::Programs evaluating{Phase::inference, inference, [this](const Vars& batch) { return measure(batch); },
                               [this](const Vars& values) { return compile(values, compiling); }};
+  detail::Programs weighing{
+      Phase::inference, inference,
+      [this](const Vars& batch) {
+        measure(batch);
+        return divisors.weights();
+      },
+      [this](const Vars& weights) { return compile(weights, {.device = compiling.device, .commit = false}); }};
   Index epochs_done = 0;
   bool shared = false;  // whether the ranks have been given the same model
   std::atomic<bool> stopping = false;
@@ -240,7 +269,9 @@ History Trainer::fit(const Dataset& data, const FitOptions& options, Line line) 
 
 Metrics Trainer::evaluate(const Dataset& data, Index batch, Line line) {
   Metrics result{.accuracy = std::nan("")};
-  for (const std::vector<Index>& samples : make_batches(data.size(), batch, {.join_single = false})) {
+  const auto batches = make_batches(data.size(), batch, {.join_single = false});
+  data_->weigh(data, batches, line);
+  for (const std::vector<Index>& samples : batches) {
     const detail::Programs::Entry& ran = data_->run(data_->evaluating, data.select(samples), line);
     for (std::size_t i = 0; i < ran.outputs.size(); ++i) {
       if (result.all.size() == i)

@@ -229,3 +229,40 @@ TEST_CASE("a history's names stay text in CSV and SVG") {
   CHECK(file.contents().find(">=1+\"&#60;b&#62;&#38;</text>") != std::string::npos);
   CHECK(file.contents().find("nan") == std::string::npos);
 }
+
+TEST_CASE("a mean with class weights is that of the whole set, at every batch size") {
+  const Dataset data(tensor({4, 2}, {2, 0, 2, 0, 2, 0, 2, 0}), Tensor({4}, {0, 0, 0, 1}));
+  const Layer identity = [](const Var& x) { return x; };
+  const Loss both = [](const Var& y, const Var& labels) {
+    return softmax_cross_entropy(y, labels, {.class_weights = {0, 1}}) +
+           2 * softmax_cross_entropy(y, labels, {.class_weights = {1, 9}});
+  };
+  Trainer trainer(identity, SoftmaxCrossEntropy({.class_weights = {1, 9}}), Sgd(),
+                  {.metrics = {{"second", SoftmaxCrossEntropy({.class_weights = {0, 1}})}, {"both", both}}});
+  for (const Index batch : {1, 2, 3, 4}) {
+    const Metrics metrics = trainer.evaluate(data, batch);
+    CHECK(near(Tensor({3}, {metrics.loss, metrics["second"], metrics["both"]}), {1.626928, 2.126928, 5.380784}));
+    CHECK(near(full({}, trainer.evaluate(data.select({0, 3}), batch).loss), {1.926928}));
+  }
+}
+
+TEST_CASE("a batch of no weight has no gradient") {
+  for (const double smoothing : {0.0, 0.1}) {
+    const Layer net = Linear(2, {.bias = false, .initializer = init::constant(1)});
+    Trainer trainer(net, SoftmaxCrossEntropy({.class_weights = {0, 1}, .smoothing = smoothing}), Sgd());
+    CHECK(trainer.step({randn({3, 4}, 1), zeros({3}, DType::i64)}) == 0);
+    CHECK(net.parameter("weight").value() == ones({2, 4}));
+  }
+}
+
+TEST_CASE("a first step that is too large leaves nothing behind") {
+  const auto images = [](Index size) { return Dataset(randn({8, 1, size, size}, 1), rand_integers({8}, 2, 2)); };
+  const auto train = [&](bool fail_first) {
+    const Sequential net{Conv2d(4), Flatten(), Linear(2)};
+    Trainer trainer(net, SoftmaxCrossEntropy(), Adam({}, {.accumulate = 2}), {.max_arena_bytes = 1 << 20});
+    if (fail_first) CHECK_FAILS("max_arena_bytes", trainer.fit(images(200), {.batch = 4, .progress = false}));
+    trainer.fit(images(6), {.batch = 4, .progress = false});
+    return values_of(net);
+  };
+  CHECK(train(true) == train(false));
+}
