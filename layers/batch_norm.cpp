@@ -152,6 +152,7 @@ struct BatchNorm::Definition {
     const Var weight = batch_weight(samples, history);
     running.batch_weight = weight;
     Var counts = samples > 0;
+    const Graph& graph = seen.graph();
 
     Normalized normalized;
     if (std::holds_alternative<Renorm>(options.variant)) {
@@ -165,10 +166,18 @@ struct BatchNorm::Definition {
       normalized = batch_norm(shards, norm, running);
     }
 
-    const Graph& graph = seen.graph();
+    Running next = normalized.running;
+    if (!constant_weight(options.averaging) || graph.read(finetuning)) {
+      // The channels share one count, so a batch that one of them cannot use must count for none.
+      const Var sound = (samples > 0) & is_sound(normalized);
+      for (const auto member : {&Running::mean, tracked()}) next.*member = where(sound, next.*member, running.*member);
+      counts = counts & sound;
+      if (graph.read(finetuning) && !graph.read(mean.frozen()))
+        graph.update(finetuned, graph.parameter(finetuned) + cast(sound, DType::i64));
+    }
     const bool by_samples = std::holds_alternative<TimeConstant>(options.averaging);
-    graph.update(mean, normalized.running.mean);
-    graph.update(spread, normalized.running.*tracked());
+    graph.update(mean, next.mean);
+    graph.update(spread, next.*tracked());
     graph.update(count, seen + cast(by_samples ? where(counts, samples, 0) : counts, DType::i64));
     if (const auto* noisy = std::get_if<Noisy>(&options.variant); noisy != nullptr && noisy->deviation > 0) {
       for (Var& y : normalized.shards) y = with_noise(y, norm, noisy->deviation);
@@ -176,15 +185,18 @@ struct BatchNorm::Definition {
     return normalized.shards;
   }
 
+  /// Whether the batch's statistics are finite in every channel.
+  Var is_sound(const Normalized& batch) const {
+    Var finite = is_finite(batch.mean) & is_finite(batch.variance);
+    if (options.tracks == Tracks::inverse_std) finite = finite & is_finite(batch.inverse_std);
+    return equal(sum(cast(~finite, DType::f32)), 0);
+  }
+
   /// `history` is the count before this batch.
   Var batch_weight(const Var& samples, const Var& history) const {
     const Graph& graph = samples.graph();
     if (graph.read(mean.frozen())) return graph.constant(0, DType::f64);
-    if (graph.read(finetuning)) {
-      const Var before = graph.parameter(finetuned);
-      graph.update(finetuned, before + cast(samples > 0, DType::i64));
-      return 1 / (cast(before, DType::f64) + 1);
-    }
+    if (graph.read(finetuning)) return 1 / (cast(graph.parameter(finetuned), DType::f64) + 1);
     if (const std::optional<double> weight = constant_weight(options.averaging))
       return graph.constant(*weight, DType::f64);
     if (std::holds_alternative<Cumulative>(options.averaging)) return 1 / (history + 1);

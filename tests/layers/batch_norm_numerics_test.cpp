@@ -118,6 +118,28 @@ TEST_CASE("a channel that is not finite keeps its state") {
   CHECK(near(two.parameter("running_mean").value(), {0, 0.2}));
 }
 
+TEST_CASE("a batch that is not finite does not count in an average") {
+  const std::vector<double> rows{10, 0, 14, 2, not_a_number, 50, 1, 50, 20, 2, 24, 4};
+  const auto batch = [&](Index i) { return tensor({2, 2}, {rows.begin() + 4 * i, rows.begin() + 4 * i + 4}); };
+  const BatchNorm finetuned;
+  finetuned.start_finetuning();
+  for (const BatchNorm& layer :
+       {BatchNorm({.averaging = Cumulative{}}), BatchNorm({.averaging = TimeConstant{-1}}), finetuned}) {
+    for (const Index i : {0, 1, 2}) run_layer(layer, {batch(i)});
+    CHECK(near(layer.parameter("running_mean").value(), {17, 2}));
+  }
+  const BatchNorm forgetful({.averaging = TimeConstant{100}});  // whose first batch replaces the state
+  for (const Index i : {1, 0}) run_layer(forgetful, {batch(i)});
+  CHECK(near(forgetful.parameter("running_mean").value(), {12, 1}));
+  CHECK(forgetful.parameter("sample_count").value().item() == 2);
+
+  const Dataset data(generate({DType::f32, {12, 2}}, [](Index i) { return i == 0 ? not_a_number : 17; }), zeros({12}));
+  for (const std::uint64_t seed : {0, 1, 2, 3, 4, 5}) {
+    recompute_statistics(forgetful, data, {.batch = 6, .seed = seed});
+    CHECK(near(forgetful.parameter("running_mean").value(), {17, 17}));
+  }
+}
+
 TEST_CASE("the state moves without parameters, and stands still when frozen or checked") {
   const Tensor x = column({1, 2, 3, 4});
   const BatchNorm bare({.scale = false, .shift = false});
