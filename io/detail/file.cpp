@@ -1,9 +1,10 @@
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cotan/io/detail/file.hpp>
+#include <csignal>
 #include <cstring>
 
 namespace cotan::detail {
@@ -17,30 +18,78 @@ void require_system(bool succeeded, const char* action) {
 
 using OpenFile = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
-OpenFile write_parts(const std::filesystem::path& path, const std::vector<std::string_view>& parts) {
-  OpenFile file(std::fopen(path.c_str(), "wb"), std::fclose);
+void write_parts(const OpenFile& file, const std::vector<std::string_view>& parts) {
   require_system(file != nullptr, "write");
   for (const std::string_view part : parts)
     require_system(part.empty() || std::fwrite(part.data(), part.size(), 1, file.get()) == 1, "write");
   require_system(std::fflush(file.get()) == 0, "write");
-  return file;
 }
 
-void replace_file(const std::filesystem::path& path, const std::vector<std::string_view>& parts) {
-  static std::atomic<int> count;
-  const std::filesystem::path temporary = message(path.string(), ".", getpid(), "-", count++, ".part");
-  try {
-    const OpenFile file = write_parts(temporary, parts);
-    if (struct stat old{}; stat(path.c_str(), &old) == 0)
-      require_system(fchmod(fileno(file.get()), old.st_mode) == 0, "write");
-    require_system(fsync(fileno(file.get())) == 0, "sync");
-    require_system(std::rename(temporary.c_str(), path.c_str()) == 0, "replace");
-  } catch (const Error&) {
-    std::remove(temporary.c_str());
-    throw;
+/// The file that is to replace `target`, as in "target.0.part". It is locked while it is in use. So one that a killed
+/// writer left behind can be told from another writer's, and is used again.
+class Draft {
+ public:
+  explicit Draft(const std::filesystem::path& target)
+      : target_(std::filesystem::weakly_canonical(std::filesystem::absolute(target))) {
+    require(std::filesystem::is_directory(target_.parent_path()), "its folder does not exist");
+    struct stat old {};
+    if (stat(target_.c_str(), &old) == 0) {
+      require(!S_ISDIR(old.st_mode), "it is a folder");
+      require((old.st_mode & 0222) != 0, "it is write-protected");  // renaming would not care, and nor would root
+      require_system(access(target_.c_str(), W_OK) == 0, "write");
+      mode_ = old.st_mode;
+    }
+    for (int number = 0; !claim(number);) ++number;
   }
-  const OpenFile folder(std::fopen(path.parent_path().c_str(), "r"), std::fclose);
-  if (folder) fsync(fileno(folder.get()));  // some file systems cannot, and the file is whole either way
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() {
+    if (!path_.empty()) std::remove(path_.c_str());
+  }
+
+  void publish(const std::vector<std::string_view>& parts) {
+    const int descriptor = fileno(file_.get());
+    require_system(ftruncate(descriptor, 0) == 0 && (!mode_ || fchmod(descriptor, *mode_) == 0), "write");
+    write_parts(file_, parts);
+    require_system(fsync(descriptor) == 0, "sync");
+    require_system(std::rename(path_.c_str(), target_.c_str()) == 0, "replace");
+    path_.clear();
+    const OpenFile folder(std::fopen(target_.parent_path().c_str(), "r"), std::fclose);
+    if (folder) fsync(fileno(folder.get()));  // some file systems cannot, and the file is whole either way
+  }
+
+ private:
+  bool claim(int number) {
+    path_ = message(target_.string(), ".", std::to_string(number), ".part");
+    struct stat named {};
+    const int descriptor = open(path_.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
+    if (const int cause = errno; descriptor < 0 && lstat(path_.c_str(), &named) != 0)
+      fail("cannot write in its folder: ", std::generic_category().message(cause));
+    if (descriptor < 0) return false;  // it is someone else's
+    file_.reset(fdopen(descriptor, "wb"));
+    require_system(file_ != nullptr, "write");
+    if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return false;
+    struct stat opened {};  // its last writer may have renamed it since
+    return fstat(descriptor, &opened) == 0 && lstat(path_.c_str(), &named) == 0 && opened.st_ino == named.st_ino;
+  }
+
+  std::filesystem::path target_, path_;
+  std::optional<mode_t> mode_;
+  OpenFile file_{nullptr, std::fclose};
+};
+
+/// Release 1.0 named its drafts "target.PID-COUNT.part".
+void remove_old_drafts(const std::filesystem::path& target) {
+  const std::string start = target.filename().string() + ".";
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(target.parent_path(), ignored)) {
+    const std::string name = entry.path().filename().string();
+    int process = 0;
+    int end = 0;
+    if (name.starts_with(start)) std::sscanf(&name[start.size()], "%9d-%*9d.part%n", &process, &end);
+    if (end > 0 && start.size() + end == name.size() && kill(process, 0) != 0 && errno == ESRCH)
+      std::filesystem::remove(entry, ignored);
+  }
 }
 
 template <class Stored, class Element = std::int64_t>
@@ -85,10 +134,17 @@ void InputFile::skip(Index bytes) {
 void write_file(const std::filesystem::path& path, const std::vector<std::string_view>& parts) {
   about_file(path, [&] {
     if (std::filesystem::is_other(path)) {  // a pipe or a device, which must not be replaced
-      write_parts(path, parts);
+      write_parts(OpenFile(std::fopen(path.c_str(), "wb"), std::fclose), parts);
     } else {
-      replace_file(std::filesystem::weakly_canonical(std::filesystem::absolute(path)), parts);
+      Draft(path).publish(parts);
     }
+  });
+}
+
+void prepare_to_write(const std::filesystem::path& path) {
+  about_file(path, [&] {
+    const Draft trial(path);
+    remove_old_drafts(std::filesystem::weakly_canonical(std::filesystem::absolute(path)));
   });
 }
 

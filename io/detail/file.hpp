@@ -36,6 +36,9 @@ class InputFile {
 /// Writes and syncs a temporary file, and then renames it. So whatever happens, `path` is the old file or the new one.
 void write_file(const std::filesystem::path& path, const std::vector<std::string_view>& parts);
 
+/// Fails now where `write_file` would for want of a folder or of permission, and clears away what killed writers left.
+void prepare_to_write(const std::filesystem::path& path);
+
 /// A tensor's elements, little-endian.
 std::string_view bytes_of(const Tensor& tensor);
 
