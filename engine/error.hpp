@@ -1,4 +1,5 @@
-// The one exception type of cotan, and the one-line ways to throw it. The library never aborts.
+// The one exception type of cotan, and the one-line ways to throw it. The library never aborts. Only std::bad_alloc
+// from a standard container, and what a program's own layers and callbacks throw, can come out as they are.
 #pragma once
 
 #include <sstream>

@@ -1,3 +1,5 @@
+#include <zlib.h>
+
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/safetensors.hpp>
 #include <nlohmann/json.hpp>
@@ -26,6 +28,17 @@ constexpr std::array<std::pair<std::string_view, Encoding>, 13> encodings{{
     {"U16", {'u', 2}},
     {"U8", {'u', 1}},
 }};
+
+/// Checkpoints and table models have a checksum for each tensor, in the metadata of the file but not of a TensorFile.
+bool is_our_own(const TensorFile& file) {
+  return file.metadata.contains("cotan.checkpoint") || file.metadata.contains("cotan.table");
+}
+
+std::string checksum_key(const std::string& tensor) { return "cotan.crc32." + tensor; }
+
+std::string checksum_of(std::string_view bytes) {
+  return std::to_string(crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+}
 
 struct Entry {
   std::string name;
@@ -107,6 +120,8 @@ TensorFile read_safetensors(const std::filesystem::path& path) {
               ", but the data before it ends at ", position);
       position = entry.end;
       const std::string bytes = input.read(entry.end - entry.begin, "tensor '" + entry.name + "'");
+      if (const auto stored = file.metadata.extract(checksum_key(entry.name)))
+        require(stored.mapped() == checksum_of(bytes), "tensor '", entry.name, "' is damaged: its checksum differs");
       file.tensors.emplace(entry.name, detail::decode(bytes, entry.shape, entry.encoding));
     }
     require(input.left() == 0, "it has ", input.left(), " bytes after its last tensor");
@@ -131,6 +146,7 @@ void write_safetensors(const std::filesystem::path& path, const TensorFile& file
                         {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
                         {"data_offsets", {position, position + parts.back().size()}}};
         position += parts.back().size();
+        if (is_our_own(file)) header[metadata_key][checksum_key(name)] = checksum_of(parts.back());
       }
     }
     return header.dump();

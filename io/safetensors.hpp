@@ -17,6 +17,7 @@ struct TensorFile {
 };
 
 /// Integers of any width become i64. The header may have up to 100 MB, and the tensors must fill the rest exactly.
+/// A tensor that differs from its checksum is an error. Checkpoints and table models are written with checksums.
 TensorFile read_safetensors(const std::filesystem::path& path);
 
 /// Like all of cotan's writers it is atomic: after a crash or an error the path holds the old file or the whole new

@@ -17,6 +17,15 @@ std::string listed(const char* title, const std::vector<std::string>& names) {
   return list;
 }
 
+/// Whether the fit leaves its best epoch's weights in the model. Release 1.0 did not say, but stored them only then.
+/// Of its files, one from the middle of an epoch gives the weights of that moment.
+bool ends_with_best(const TensorFile& checkpoint) {
+  if (const auto said = checkpoint.metadata.find("run.result"); said != checkpoint.metadata.end())
+    return said->second == "best";
+  const auto position = checkpoint.tensors.find("run.position");
+  return position != checkpoint.tensors.end() && position->second.at(1) == 0;
+}
+
 /// Parameters and state are what a checkpoint has a "frozen." entry for.
 TensorFile weights_in(const TensorFile& checkpoint) {
   constexpr std::string_view mark = "frozen.";
@@ -24,7 +33,9 @@ TensorFile weights_in(const TensorFile& checkpoint) {
   for (const auto& entry : checkpoint.tensors) {
     if (!entry.first.starts_with(mark)) continue;
     const std::string path = entry.first.substr(mark.size());
-    if (checkpoint.tensors.contains("model." + path)) weights.tensors.emplace(path, checkpoint["model." + path]);
+    const bool best = ends_with_best(checkpoint) && checkpoint.tensors.contains("run.best." + path);
+    const std::string name = (best ? "run.best." : "model.") + path;
+    if (checkpoint.tensors.contains(name)) weights.tensors.emplace(path, checkpoint[name]);
   }
   return weights;
 }
@@ -63,7 +74,8 @@ LoadReport detail::load_parameters(const Parameters& parameters, const TensorFil
   }
   for (const Parameter& parameter : parameters) {
     const std::string name = options.prefix + parameter.name();
-    if (!loads.contains(parameter.identity()) && !file.tensors.contains(name)) report.missing.push_back(name);
+    if (!loads.contains(parameter.identity()) && !file.tensors.contains(name) && !detail::may_be_absent(parameter))
+      report.missing.push_back(name);
   }
   for (const auto& [name, tensor] : file.tensors) {
     if (name.starts_with(options.prefix) && !wanted.contains(name)) report.extra.push_back(name);

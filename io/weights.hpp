@@ -26,7 +26,8 @@ struct LoadReport {
 };
 
 /// Works before the model has its shapes too. Unless loading is partial, a missing, extra or misshapen tensor is an
-/// error that lists them all, and the model is untouched. A checkpoint counts as a file of its model's weights.
+/// error that lists them all, and the model is untouched. A checkpoint counts as a file of its model's weights,
+/// which under early stopping are those of the best epoch.
 LoadReport load_weights(const Layer& model, const TensorFile& file, const LoadOptions& options = {});
 LoadReport load_weights(const Layer& model, const std::filesystem::path& path, const LoadOptions& options = {});
 

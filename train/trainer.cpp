@@ -1,14 +1,13 @@
 #include <atomic>
 #include <cotan/engine/counter.hpp>
 #include <cotan/engine/primitives.hpp>
-#include <cotan/io/detail/file.hpp>
 #include <cotan/layers/summary.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/train/checkpoint.hpp>
 #include <cotan/train/detail/divisors.hpp>
 #include <cotan/train/detail/programs.hpp>
 #include <cotan/train/detail/progress.hpp>
-#include <cotan/train/detail/run.hpp>
+#include <cotan/train/detail/resume.hpp>
 #include <cotan/train/predictor.hpp>
 #include <cotan/train/trainer.hpp>
 #include <iostream>
@@ -39,8 +38,22 @@ Var term_of(const Var& mean) {
   return where(mean.graph().constant(share > 0 ? 1 : 0, DType::boolean), mean * share, 0);  // the mean of none is NaN
 }
 
-bool out_of_patience(const History& history, const FitOptions& options) {
-  return options.patience && history.epochs() - 1 - history.best.value_or(-1) >= *options.patience;
+/// Says why a fit that ran to its end has done less than it seems to have.
+void warn_if_idle(const detail::Run& run, const Optimizer& optimizer, const FitOptions& options) {
+  const auto warn = [](const auto&... parts) { std::cerr << message("warning: ", parts..., '\n'); };
+  const Parameters own = optimizer.state({});
+  const auto waiting = std::ranges::find(own, "accumulated", &Parameter::name);  // steps since the weights moved
+  if (run.taken == 0) {
+    warn(options.checkpoint.string(), ": its run has already ended after ", run.history.epochs(),
+         " epochs, so this fit took no step. For a new run, use another checkpoint; to go on, raise the ",
+         run.history.epochs() < options.epochs ? "patience" : "epochs");
+  } else if (waiting != own.end() && waiting->value().item() >= static_cast<double>(run.taken)) {
+    warn("no weight moved: the fit took ", run.taken, " steps, and the optimizer is set to accumulate more");
+  } else if (!run.had_rate) {
+    warn("no weight moved: the rate was 0 at each of the fit's ", run.taken, " steps");
+  }
+  if (options.patience && !run.history.best)
+    warn("the validation loss was never finite, so there is no best epoch, and the model has the last one's weights");
 }
 
 }  // namespace
@@ -155,26 +168,15 @@ struct Trainer::Data {
 
   bool shows(const FitOptions& options) const { return options.progress && team.rank() == 0; }
 
-  void resume(detail::Run& run, const FitOptions& options) const {
-    const std::filesystem::path& path = options.checkpoint;
-    if (path.empty()) return;
-    if (!std::filesystem::exists(path)) {  // better to say so now than after an epoch
-      return require(std::filesystem::is_directory(std::filesystem::absolute(path).parent_path()), path.string(),
-                     ": its folder does not exist");
-    }
-    const TensorFile checkpoint = read_safetensors(path);
-    detail::about_file(path, [&] {
-      run.load(checkpoint);
-      restore_checkpoint(model, {optimizer}, checkpoint);
-    });
-    if (!shows(options)) return;
-    std::cerr << path.string() << ": resuming with " << run.history.epochs() << " of " << options.epochs
+  void resume(detail::Run& run, const Dataset& data, const FitOptions& options, Line line) const {
+    if (!detail::resume(run, model, optimizer, data, options, line) || !shows(options)) return;
+    std::cerr << options.checkpoint.string() << ": resuming with " << run.history.epochs() << " of " << options.epochs
               << " epochs done, and with its rate of " << optimizer.rate() << '\n';
   }
 
   /// The rest of the run's current epoch. Returns whether it came to the end.
   bool run_epoch(Trainer& trainer, detail::Run& run, const Dataset& data, const FitOptions& options,
-                 const detail::ScheduleScope& factor, Line line) const {
+                 const detail::ScheduleScope& factor, Line line) {
     const Index epoch = run.history.epochs();
     const Stream stream = Stream(seed).fork("feed").fork(run.earlier_epochs + epoch);
     const auto batches =
@@ -191,13 +193,17 @@ struct Trainer::Data {
       const double loss = trainer.step(options.augment ? options.augment(batch, stream.bits(run.steps)) : batch, line);
       run.loss_sum += loss * static_cast<double>(batch.size());
       run.samples += batch.size();
+      ++run.taken;
+      run.had_rate = run.had_rate || optimizer.rate() * last_factor > 0;
+      epochs_done = run.earlier_epochs + epoch + 1;
       progress.update(++run.steps, batch.size(), run.loss_sum / static_cast<double>(run.samples));
       if (options.after_step) options.after_step(number, loss);
     }
     const Metrics validation =
         options.validation ? trainer.evaluate(*options.validation, options.batch, line) : Metrics();
     progress.report_validation(validation.all);
-    if (run.end_epoch(optimizer.rate() * last_factor, validation.all) && options.patience) run.best = weights_of(model);
+    const bool improved = run.end_epoch(optimizer.rate() * last_factor, validation.all);
+    if (improved && (options.patience || !options.checkpoint.empty())) run.best = weights_of(model);
     return true;
   }
 
@@ -252,17 +258,19 @@ History Trainer::fit(const Dataset& data, const FitOptions& options, Line line) 
   own.team.require_same(
       message(data.size(), " ", options.batch, " ", options.epochs, options.shuffle, options.validation.has_value()),
       "data or options");
-  own.resume(run, options);
+  own.resume(run, data, options, line);
   own.team.require_same(message(run.history.epochs(), " ", run.steps), "checkpoints: all must see the same file");
   const detail::ScheduleScope factor(own.optimizer);
 
-  const auto finished = [&] { return run.history.epochs() >= options.epochs || out_of_patience(run.history, options); };
-  while (!finished() && !own.stopped()) {
-    own.epochs_done = run.earlier_epochs + run.history.epochs() + 1;
+  const bool kept_last = std::exchange(run.keeps_last, !options.patience);
+  if (run.finished(options) && kept_last != run.keeps_last && !run.best.tensors.empty())
+    own.save(run, options.checkpoint);  // so that load_weights gives what this fit does
+  while (!run.finished(options) && !own.stopped()) {
     if (own.run_epoch(*this, run, data, options, factor, line) && options.after_epoch) options.after_epoch(run.history);
     own.save(run, options.checkpoint);
   }
   own.epochs_done = std::max(own.epochs_done, run.earlier_epochs + run.history.epochs());
+  if (run.finished(options) && own.team.rank() == 0) warn_if_idle(run, own.optimizer, options);
   if (options.patience && !run.best.tensors.empty()) load_weights(own.model, run.best);
   return run.history;
 }

@@ -56,7 +56,7 @@ class Trainer {
   Trainer& operator=(Trainer&&) noexcept;
   ~Trainer();
 
-  /// After an error the model is as the last good step left it.
+  /// After an error the model is as the last good step left it. A fit that moves no weight says why on standard error.
   History fit(const Dataset& data, const FitOptions& options = {}, Line line = Line::current());
   /// Ends the running fit after its current step. It may be called from a callback, another thread or a signal handler.
   void stop() const;
@@ -64,7 +64,7 @@ class Trainer {
   /// One training step on one batch. Returns its loss.
   double step(const Dataset& batch, Line line = Line::current());
 
-  /// In the inference phase, `batch` samples at a time.
+  /// In the inference phase, `batch` samples at a time. A mean with class weights is that of the whole set.
   Metrics evaluate(const Dataset& data, Index batch = 256, Line line = Line::current());
   /// For several inputs or outputs, or a real-time loop, there is Predictor.
   Tensor predict(const Tensor& input, Line line = Line::current());

@@ -11,6 +11,11 @@ Tensor stored(const Run::Feed& feed) {
 
 }  // namespace
 
+bool Run::finished(const FitOptions& options) const {
+  return history.epochs() >= options.epochs ||
+         (options.patience && history.epochs() - 1 - history.best.value_or(-1) >= *options.patience);
+}
+
 bool Run::end_epoch(double rate, const std::vector<std::pair<std::string, double>>& validation) {
   std::vector<std::string> columns{"rate", "loss"};
   std::vector<double> row{rate, loss_sum / static_cast<double>(samples)};
@@ -38,6 +43,7 @@ void Run::save(TensorFile& checkpoint) const {
       generate({DType::f64, {history.epochs(), width}}, [&](Index i) { return history.rows[i / width][i % width]; });
   for (Index i = 0; i < width; ++i) checkpoint.metadata[message("run.column.", i)] = history.columns[i];
   for (const auto& [name, tensor] : best.tensors) checkpoint.tensors[message(best_prefix, name)] = tensor;
+  checkpoint.metadata["run.result"] = keeps_last ? "last" : "best";
 }
 
 void Run::load(const TensorFile& checkpoint) {
@@ -56,6 +62,7 @@ void Run::load(const TensorFile& checkpoint) {
   samples = position[2];
   if (position[3] >= 0) history.best = position[3];
   loss_sum = checkpoint["run.loss_sum"].item();
+  keeps_last = checkpoint.metadata.contains("run.result") && checkpoint.metadata.at("run.result") == "last";
   const Index width = table.shape()[1];
   for (Index i = 0; i < width; ++i) {
     const auto name = checkpoint.metadata.find(message("run.column.", i));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cotan/io/safetensors.hpp>
-#include <cotan/train/history.hpp>
+#include <cotan/train/trainer.hpp>
 
 namespace cotan::detail {
 
@@ -21,8 +21,17 @@ struct Run {
   double loss_sum = 0;
 
   History history{};
-  /// For early stopping, the weights of the best epoch.
+  /// The weights of the best epoch, and whether the fit ends with the last epoch's all the same. A checkpoint has them
+  /// in any case, since the fit that goes on from it may stop early.
   TensorFile best{};
+  bool keeps_last = false;
+
+  /// Not stored: the steps of this call of `fit`, and whether one of them had a rate above 0.
+  Index taken = 0;
+  bool had_rate = false;
+
+  /// Whether it has had its epochs, or has run out of patience.
+  bool finished(const FitOptions& options) const;
 
   /// Makes a row of the epoch, and starts the next. Returns whether it is the best so far.
   bool end_epoch(double rate, const std::vector<std::pair<std::string, double>>& validation);

@@ -1,0 +1,50 @@
+#include <cotan/io/detail/file.hpp>
+#include <cotan/train/checkpoint.hpp>
+#include <cotan/train/detail/resume.hpp>
+
+namespace cotan::detail {
+namespace {
+
+/// A model without shapes would take any from a checkpoint, so a copy of it tries them on a batch.
+void require_fitting(const TensorFile& checkpoint, const Layer& model, const Dataset& data, const FitOptions& options,
+                     Line line) {
+  if (std::ranges::all_of(model.everything(), &Parameter::has_value)) return;
+  Dataset batch = data.select(make_batches(data.size(), options.batch)[0]);
+  if (options.augment) batch = options.augment(batch, 0);
+  const Graph graph(Phase::inference);
+  Vars inputs;
+  for (const Tensor& input : batch.inputs()) inputs.push_back(graph.input("x", input.shape(), input.dtype(), line));
+  try {
+    const Layer copy = model.clone();
+    load_parameters(copy.everything(), checkpoint, {.partial = true, .prefix = "model."});
+    copy.call(inputs);
+  } catch (const Error& error) {
+    fail(options.checkpoint.string(), ": it does not fit this model and its data: ", error.what());
+  }
+}
+
+}  // namespace
+
+bool resume(Run& run, const Layer& model, const Optimizer& optimizer, const Dataset& data, const FitOptions& options,
+            Line line) {
+  const std::filesystem::path& path = options.checkpoint;
+  if (path.empty()) return false;
+  if (!about_file(path, [&] { return std::filesystem::exists(path); })) {
+    prepare_to_write(path);
+    return false;
+  }
+  const TensorFile checkpoint = read_safetensors(path);
+  about_file(path, [&] { run.load(checkpoint); });
+  const bool lacks_best = run.history.best && run.best.tensors.empty();  // as release 1.0 left it without patience
+  const bool at_best = run.history.best == run.history.epochs() - 1 && run.steps == 0;
+  require(!lacks_best || at_best || !options.patience, path.string(),
+          ": it does not hold the weights of its best epoch, so early stopping cannot be added to its run");
+  require_fitting(checkpoint, model, data, options, line);
+  if (!run.finished(options)) prepare_to_write(path);
+
+  about_file(path, [&] { restore_checkpoint(model, {optimizer}, checkpoint); });
+  if (at_best) run.best = weights_of(model);
+  return true;
+}
+
+}  // namespace cotan::detail
