@@ -1,5 +1,6 @@
 // Elementwise operators, reductions, and those that only move elements.
 #include <cmath>
+#include <cotan/io/onnx/integers.hpp>
 #include <cotan/io/onnx/operators.hpp>
 #include <cotan/ops/activation.hpp>
 #include <cotan/ops/indexing.hpp>
@@ -14,7 +15,9 @@ namespace {
 using N = const OnnxNode&;
 using V = const Var&;
 
-/// Integers and bools go through ops for floats as f64.
+bool is_integer(V x) { return x.dtype() == DType::i64; }
+
+/// Where ONNX has no exact meaning for integers or bools, they go through ops for floats as f64.
 Var as_float(V x) { return is_floating(x.dtype()) ? x : cast(x, DType::f64); }
 
 OnnxOperator unary(Var (*function)(const Operand&)) {
@@ -38,6 +41,15 @@ OnnxOperator variadic(Function function) {
 Var larger(V a, V b) { return is_floating(a.dtype()) ? maximum(a, b) : where(a > b, a, b); }
 Var smaller(V a, V b) { return is_floating(a.dtype()) ? minimum(a, b) : where(a < b, a, b); }
 
+Var quotient(V a, V b) {
+  return is_integer(a) && is_integer(b) ? integer_quotient(a, b) : cast(as_float(a) / as_float(b), a.dtype());
+}
+
+Var power(V a, V b) {
+  if (is_integer(a) && is_integer(b)) return integer_power(a, b);
+  return cast(pow(as_float(a), cast(b, as_float(a).dtype())), a.dtype());
+}
+
 Vars clipped(N n) {
   Var y = n.x();
   const auto limit = [&](const char* name, int input) {
@@ -49,14 +61,14 @@ Vars clipped(N n) {
 }
 
 /// `of_nothing` is the result for no elements, where the op itself has none.
-OnnxOperator reduction(Var (*function)(const Operand&, const Axes&, const ReduceOptions&),
-                       std::optional<double> of_nothing = {}) {
+OnnxOperator reduction(Reducer function, Reducer of_integers, std::optional<double> of_nothing = {}) {
   const auto build = [=](N n) -> Vars {
     V x = n.x();
     Axes axes = n.dims("axes", 1, Axes());
     if (axes.empty() && n.integer("noop_with_empty_axes", 0) == 0) axes = all_axes(x.rank());
     const bool keep = n.integer("keepdims", 1) != 0;
-    if (x.size() > 0 || !of_nothing) return {cast(function(as_float(x), axes, {keep}), x.dtype())};
+    if (x.size() > 0 || !of_nothing)
+      return {is_integer(x) ? of_integers(x, axes, {keep}) : cast(function(as_float(x), axes, {keep}), x.dtype())};
     const double value = x.dtype() == DType::boolean ? std::max(*of_nothing, 0.0) : *of_nothing;
     return {broadcast_to(n.graph.constant(full({}, value, x.dtype())), reduced_shape(x.shape(), axes, keep))};
   };
@@ -94,12 +106,24 @@ Vars constant_of_shape(N n) {
 }
 
 Vars range(N n) {
-  const auto scalar = [&](int i) { return n.known(i).value_or(Tensor()).item(); };
-  const double count = std::max(std::ceil((scalar(1) - scalar(0)) / scalar(2)), 0.0);
-  require(count <= 0x1p24, "it would have ", count, " elements");
-  return {n.graph.constant(
-      generate({n.x().dtype(), {static_cast<Index>(count)}},
-               [start = scalar(0), step = scalar(2)](Index i) { return start + step * static_cast<double>(i); }))};
+  const auto scalar = [&](int i) { return n.known(i).value_or(Tensor()).reshaped({}); };
+  const auto list = [&](auto start, double count, auto step) {
+    require(count <= 0x1p24, "it would have ", count, " elements");
+    return Vars{n.graph.constant(generate({n.x().dtype(), {static_cast<Index>(count)}}, [=](Index i) {
+      return static_cast<decltype(start)>(start + step * static_cast<decltype(step)>(i));
+    }))};
+  };
+  const double step = scalar(2).item();
+  require(step != 0, "its step is 0");
+  if (!is_integer(n.x()))
+    return list(scalar(0).item(), std::max(std::ceil((scalar(1).item() - scalar(0).item()) / step), 0.0), step);
+  using Word = std::uint64_t;  // in which the distance cannot overflow
+  const auto whole = [&](int i) { return scalar(i).to_vector<Index>()[0]; };
+  const Index low = whole(step > 0 ? 0 : 1);
+  const Index high = whole(step > 0 ? 1 : 0);
+  const auto delta = static_cast<Word>(whole(2));
+  const Word count = low < high ? (static_cast<Word>(high) - low - 1) / (step > 0 ? delta : -delta) + 1 : 0;
+  return list(whole(0), static_cast<double>(count), delta);
 }
 
 Vars shape_of(N n) {
@@ -179,18 +203,20 @@ Vars padded(N n) {
     after[axes[i]] = pads[i + axes.size()];
   }
   const std::optional<Tensor> value = n.known(2);
-  return {pad(n.x(), before, after, value ? value->item() : n.number("value", 0))};
+  if (!value || !is_integer(n.x())) return {pad(n.x(), before, after, value ? value->item() : n.number("value", 0))};
+  const Var fill = reshape(n.x(2), {});  // which a double could not hold
+  return {pad(n.x() - fill, before, after) + fill};
 }
 
 OnnxOperators all_operators() {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   OnnxOperators all{
-      {"Abs", unary(abs)},
+      {"Abs", {[](N n) { return Vars{is_integer(n.x()) ? larger(n.x(), -n.x()) : abs(n.x())}; }}},
       {"Cos", unary(cos)},
       {"Erf", unary(erf)},
       {"Exp", unary(exp)},
       {"Log", unary(log)},
-      {"Relu", unary(relu)},
+      {"Relu", {[](N n) { return Vars{is_integer(n.x()) ? where(n.x() > 0, n.x(), 0) : relu(n.x())}; }}},
       {"Sigmoid", unary(sigmoid)},
       {"Sin", unary(sin)},
       {"Softplus", unary(softplus)},
@@ -214,8 +240,8 @@ OnnxOperators all_operators() {
       {"Add", binary([](V a, V b) { return a + b; })},
       {"Sub", binary([](V a, V b) { return a - b; })},
       {"Mul", binary([](V a, V b) { return a * b; })},
-      {"Div", binary([](V a, V b) { return cast(as_float(a) / as_float(b), a.dtype()); })},
-      {"Pow", binary([](V a, V b) { return cast(pow(as_float(a), cast(b, as_float(a).dtype())), a.dtype()); })},
+      {"Div", binary(quotient)},
+      {"Pow", binary(power)},
       {"PRelu", binary([](V a, V b) { return leaky_relu(a, b); })},
       {"MatMul", binary([](V a, V b) { return matmul(a, b); })},
       {"And", binary([](V a, V b) { return a & b; })},
@@ -230,10 +256,10 @@ OnnxOperators all_operators() {
       {"Sum", variadic([](V a, V b) { return a + b; })},
       {"Clip", {clipped, {"min", "max"}}},
       {"Where", {[](N n) { return Vars{where(n.x(0), n.x(1), n.x(2))}; }}},
-      {"ReduceSum", reduction(sum)},
-      {"ReduceMean", reduction(mean)},
-      {"ReduceMax", reduction(max, -infinity)},
-      {"ReduceMin", reduction(min, infinity)},
+      {"ReduceSum", reduction(sum, integer_sum)},
+      {"ReduceMean", reduction(mean, integer_mean)},
+      {"ReduceMax", reduction(max, integer_max, -infinity)},
+      {"ReduceMin", reduction(min, integer_min, infinity)},
       {"Constant", {constant, {"value", "value_int", "value_ints", "value_float", "value_floats"}}},
       {"ConstantOfShape", {constant_of_shape, {"value"}, {0}}},
       {"Range", {range, {}, {0, 1, 2}}},
