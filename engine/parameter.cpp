@@ -11,6 +11,7 @@ struct Parameter::Data {
   std::optional<Tensor> value;
   std::uint64_t version = 0;
   Switch frozen;
+  bool may_be_absent = false;
 
   std::shared_ptr<std::byte> on_gpu;
   std::optional<cuda::Staging> staging;  // for a setting, which may change at every step
@@ -61,8 +62,12 @@ Parameter Parameter::clone() const {
   Parameter copy = Parameter(role()).named(name_);
   if (has_value()) copy.data_->value = value();
   copy.frozen().set(frozen().on());
+  copy.data_->may_be_absent = data_->may_be_absent;
   return copy;
 }
+
+void detail::allow_absence(const Parameter& parameter) { parameter.data_->may_be_absent = true; }
+bool detail::may_be_absent(const Parameter& parameter) { return parameter.data_->may_be_absent; }
 
 Tensor& Parameter::storage() const {
   ++data_->version;

@@ -10,9 +10,15 @@
 
 namespace cotan {
 
+class Parameter;
+
 namespace detail {
 class Machine;
-}
+
+/// Marks a parameter that an earlier release took for a constant. A file may lack it, and it then keeps its value.
+void allow_absence(const Parameter& parameter);
+bool may_be_absent(const Parameter& parameter);
+}  // namespace detail
 
 /// A shared on/off setting that decides what a graph looks like. A graph remembers the position that it read, so
 /// that a program knows when it is out of date.
@@ -83,6 +89,8 @@ class Parameter {
  private:
   friend class Graph;
   friend class detail::Machine;
+  friend void detail::allow_absence(const Parameter& parameter);
+  friend bool detail::may_be_absent(const Parameter& parameter);
   struct Data;
 
   Tensor& storage() const;  // counts as a write

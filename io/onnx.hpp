@@ -21,13 +21,14 @@ void export_onnx(const Layer& model, const Types& inputs, const std::filesystem:
 struct ImportOptions {
   /// Values for inputs. Those that decide a shape or an attribute are bound for good, and the others are not used.
   std::map<std::string, Tensor> values{};
-  /// Whether scalar initializers are trained. Exporters store constants such as 0.5 that way.
+  /// Whether single numbers are trained, where the file does not say what they are. Exporters store 0.5 that way.
   bool train_scalars = false;
   /// Whether batch norms that the file has in inference mode use and track batch statistics in the training phase.
   bool train_norms = false;
 };
 
 /// A model from a file of opset 7 to 25, as a trainable layer. Its parameters and state have the initializers' names.
+/// Buffers and masks are state; docs/files.md says how they are told from weights.
 /// In the training phase each node does what the file says; in inference, dropout and batch statistics are off.
 class OnnxModel : public Layer {
  public:

@@ -8,9 +8,13 @@ constexpr const char* version = "1";
 
 /// Everything in a checkpoint, as parameters under their names there. A switch is stood in for by a bool.
 struct Contents {
-  Contents(const Layer& model, const std::vector<Optimizer>& optimizers) {
+  /// `stored` is the checkpoint to be restored, if there is one.
+  Contents(const Layer& model, const std::vector<Optimizer>& optimizers, const TensorFile* stored = nullptr) {
     Parameters trainable;
     for (const Parameter& parameter : model.everything()) {
+      if (stored != nullptr && detail::may_be_absent(parameter) &&
+          !stored->tensors.contains("model." + parameter.name()))
+        continue;
       parameters.push_back(parameter.named("model." + parameter.name()));
       if (parameter.role() != Role::setting) add("frozen." + parameter.name(), parameter.frozen());
       if (parameter.trainable()) trainable.push_back(parameter);
@@ -30,6 +34,16 @@ struct Contents {
   Parameters parameters;
   std::vector<std::pair<Parameter, Switch>> switches;
 };
+
+/// Release 1.0 trained the masks and buffers of an imported model, which are now state.
+void drop_optimizer_state_of_state(const Layer& model, std::size_t optimizers, TensorFile& checkpoint) {
+  for (const Parameter& parameter : model.everything()) {
+    for (std::size_t i = 0; i < optimizers && parameter.role() == Role::state; ++i) {
+      for (const char* slot : {"momentum_buffer", "square_avg", "exp_avg", "exp_avg_sq", "step", "gradient_sum"})
+        checkpoint.tensors.erase(message("optimizer.", i, ".", parameter.name(), ".", slot));
+    }
+  }
+}
 
 }  // namespace
 
@@ -52,7 +66,7 @@ void restore_checkpoint(const Layer& model, const std::vector<Optimizer>& optimi
   require(found->second == version, "the checkpoint has the format version ", found->second, ", and this cotan reads ",
           version);
 
-  Contents contents(model, optimizers);
+  Contents contents(model, optimizers, &checkpoint);
   const auto was_set = [&](const Parameter& parameter) {
     return !checkpoint.metadata.contains("unset." + parameter.name());
   };
@@ -63,6 +77,7 @@ void restore_checkpoint(const Layer& model, const std::vector<Optimizer>& optimi
       if (name.starts_with(prefix)) ours.tensors.emplace(name, tensor);
     }
   }
+  drop_optimizer_state_of_state(model, optimizers.size(), ours);
   detail::load_parameters({contents.parameters.begin(), unset.begin()}, ours);
   for (const Parameter& parameter : unset) {  // an optimizer's state starts as zeros
     if (parameter.has_value() && parameter.name().starts_with("optimizer."))

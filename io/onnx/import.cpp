@@ -2,8 +2,9 @@
 #include <cotan/engine/program.hpp>
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/onnx.hpp>
+#include <cotan/io/onnx/initializers.hpp>
 #include <cotan/io/onnx/operators.hpp>
-#include <cotan/io/onnx/survey.hpp>
+#include <iostream>
 
 namespace cotan {
 namespace {
@@ -27,11 +28,15 @@ bool fits(const Type& type, const OnnxModel::Input& input) {
                                              [](Index wanted, Index size) { return wanted < 0 || wanted == size; }));
 }
 
-/// Small results of constants are worked out now, in a graph of their own, because shapes are computed that way.
-std::optional<Vars> folded(const OnnxNode& node, const detail::OnnxOperator& op) {
+/// Small results of constants are worked out now, in a graph of their own, because shapes are computed that way. The
+/// model's `arguments` never count as constants, since the caller may want their gradients.
+std::optional<Vars> folded(const OnnxNode& node, const detail::OnnxOperator& op, const Vars& arguments) {
   constexpr Index small = 1 << 12;
   const auto is_small = [](const Var& var) { return !var.has_value() || var.size() <= small; };
-  const auto is_constant = [](const Var& var) { return !var.has_value() || made_by<detail::Constant>(var) != nullptr; };
+  const auto is_constant = [&](const Var& var) {
+    return !var.has_value() ||
+           (made_by<detail::Constant>(var) != nullptr && std::ranges::count(arguments, var.id(), &Var::id) == 0);
+  };
   if (node.inputs.empty() || !std::ranges::all_of(node.inputs, is_constant) ||
       !std::ranges::all_of(node.inputs, is_small) || node.proto.op_type() == "Dropout")
     return std::nullopt;
@@ -56,20 +61,11 @@ struct OnnxModel::Definition {
     const detail::Survey survey(*file);
     opset = survey.opset;
     const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
-    for (const onnx::TensorProto& initializer : file->graph().initializer()) {
-      const std::string& name = initializer.name();
-      Tensor value = detail::from_onnx(initializer, folder);
-      const bool fixed = !is_floating(value.dtype()) || survey.deciding.contains(name) ||
-                         (value.rank() == 0 && !options.train_scalars) ||
-                         (!survey.operands.contains(name) && (value.size() == 1 || !survey.settings.contains(name)));
-      if (fixed) {
-        constants.emplace(name, std::move(value));
-      } else {
-        weights.emplace(name,
-                        Parameter(std::move(value), survey.statistics.contains(name) ? Role::state : Role::weight));
-      }
-    }
-    file->mutable_graph()->clear_initializer();
+    detail::Initializers initializers(*file->mutable_graph(), survey, folder, options);
+    constants = std::move(initializers.constants);
+    weights = std::move(initializers.parameters);
+    for (const std::string& warning : initializers.warnings)
+      std::cerr << message("warning: ", path.string(), ": ", warning, '\n');
     for (const onnx::ValueInfoProto& info : file->graph().input())
       take_input(describe(info), survey.deciding.contains(info.name()), options);
     for (const onnx::ValueInfoProto& info : file->graph().output()) outputs.push_back(info.name());
@@ -115,7 +111,7 @@ struct OnnxModel::Definition {
     for (const auto& [name, parameter] : weights) values[name] = graph.parameter(parameter);
     for (const onnx::NodeProto& proto : model->graph().node()) {
       try {
-        add_node(proto, graph, values);
+        add_node(proto, arguments, values);
       } catch (const std::exception& error) {
         const std::string place = message(graph.origin());
         const std::string_view said = error.what();
@@ -129,13 +125,14 @@ struct OnnxModel::Definition {
     return results;
   }
 
-  void add_node(const onnx::NodeProto& proto, const Graph& graph, std::map<std::string, Var>& values) const {
+  void add_node(const onnx::NodeProto& proto, const Vars& arguments, std::map<std::string, Var>& values) const {
+    const Graph& graph = arguments[0].graph();
     OnnxNode node{proto, opset, graph, {}, random, train_norms};
     for (const std::string& name : proto.input()) node.inputs.push_back(values.at(name));
     if (proto.op_type() == "BatchNormalization" && proto.input_size() > 3 && weights.contains(proto.input(3)))
       node.frozen = graph.read(weights.at(proto.input(3)).frozen());
     const detail::OnnxOperator& op = detail::onnx_operators().at(proto.op_type());
-    std::optional<Vars> made = folded(node, op);
+    std::optional<Vars> made = folded(node, op, arguments);
     if (!made) made = op.build(node);
     require(std::ssize(*made) >= std::min(proto.output_size(), op.most_outputs), "it has more outputs than it makes");
     for (int i = 0; i < std::min<Index>(proto.output_size(), std::ssize(*made)); ++i) {

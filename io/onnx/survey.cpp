@@ -82,6 +82,31 @@ void check_order(const onnx::GraphProto& graph) {
     require(made.contains(output.name()), "nothing makes the output '", output.name(), "'");
 }
 
+NameSet find_layer_weights(const onnx::GraphProto& graph) {
+  static const NameSet layers{"Conv",
+                              "ConvTranspose",
+                              "Gemm",
+                              "MatMul",
+                              "PRelu",
+                              "BatchNormalization",
+                              "GroupNormalization",
+                              "InstanceNormalization",
+                              "LayerNormalization"};
+  NameSet stored;
+  for (const onnx::TensorProto& initializer : graph.initializer()) stored.insert(initializer.name());
+  NameSet weights;
+  NameSet products;
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (node.input_size() < 2 || node.output_size() < 1) continue;
+    if (layers.contains(node.op_type())) weights.insert(node.input().begin() + 1, node.input().end());
+    if (node.op_type() == "MatMul" && stored.contains(node.input(1))) products.insert(node.output(0));
+    for (int i = 0; i < 2 && node.op_type() == "Add"; ++i) {
+      if (products.contains(node.input(i))) weights.insert(node.input(1 - i));
+    }
+  }
+  return weights;
+}
+
 }  // namespace
 
 Survey::Survey(const onnx::ModelProto& model) {
@@ -93,6 +118,8 @@ Survey::Survey(const onnx::ModelProto& model) {
 
   const auto& nodes = model.graph().node();
   std::for_each(nodes.rbegin(), nodes.rend(), [&](const onnx::NodeProto& node) { note_uses(node); });
+  for (const onnx::ValueInfoProto& output : model.graph().output()) outputs.insert(output.name());
+  layer_weights = find_layer_weights(model.graph());
 }
 
 void Survey::note_uses(const onnx::NodeProto& node) {

@@ -15,6 +15,9 @@ struct Survey {
   std::set<std::string> deciding;
   /// Those that serve as running statistics, as limits or exponents, and as ordinary operands.
   std::set<std::string> statistics, settings, operands;
+  /// The operands that their operator calls a weight or a bias, and what is added to a product with a weight.
+  std::set<std::string> layer_weights;
+  std::set<std::string> outputs;
 
  private:
   /// After the nodes that read its outputs.

@@ -67,6 +67,20 @@ class Mixed(nn.Module):
         return self.head(nn.functional.gelu(mixed[:, 1:] + tokens[:, :1]).mean(1)).log_softmax(1)
 
 
+class Causal(nn.Module):
+    """A stored mean, a mask, a temperature, and a stock encoder layer."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.randn(8))
+        self.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(4))
+        self.temperature = nn.Parameter(torch.tensor(1.5))
+        self.encoder, self.head = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True), nn.Linear(8, 1)
+
+    def forward(self, x):
+        return self.head(self.encoder(x - self.mean, src_mask=self.mask)) * self.temperature
+
+
 class Interop(unittest.TestCase):
     def setUp(self):
         torch.manual_seed(0)
@@ -148,6 +162,45 @@ class Interop(unittest.TestCase):
                 assert_close(found["x.grad"], x.grad)
                 for name in ("head.weight", "norm.bias", "images.3.weight"):
                     assert_close(found[f"{name}.grad"], net.get_parameter(name).grad)
+
+    def gradients_of_export(self, net, x, **options):
+        """What run_onnx trains of the exported module, and what it warns of."""
+        path = self.folder / "net.onnx"
+        torch.onnx.export(net.eval(), (x,), path, input_names=["x"], output_names=["y"], verbose=False, **options)
+        y = net(x)
+        net.zero_grad()
+        y.backward(dy := torch.randn_like(y))
+        save_file({"x": x, "y.grad": dy}, self.folder / "in")
+        command = [BIN / "run_onnx", path, "--inputs", self.folder / "in", "--outputs", self.folder / "out", "--grad"]
+        said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        found = load_file(self.folder / "out")
+        return {name[:-5]: value for name, value in found.items() if name.endswith(".grad") and name != "x.grad"}, said
+
+    def test_only_parameters_train(self):
+        net = Causal()
+        for parameter in net.parameters():
+            parameter.data += torch.randn_like(parameter) / 10
+        for options in ({"dynamo": True}, {"dynamo": True, "optimize": False}, {"dynamo": False}):
+            with self.subTest(**options):
+                found, said = self.gradients_of_export(net, torch.randn(3, 4, 8), **options)
+                self.assertEqual(said, "")
+                if not options["dynamo"]:
+                    del found["mean"]  # which this exporter does not tell from a bias
+                expected = [parameter.grad for parameter in net.parameters()]
+                self.assertEqual(len(found), len(expected), list(found))
+                ours, theirs = (torch.cat([g.flatten() for g in all]).sort()[0] for all in (found.values(), expected))
+                assert_close(ours, theirs, atol=1e-4, rtol=1e-4)  # sorted, since exporters rename and transpose
+
+    def test_merged_tensors_are_named(self):
+        net = nn.Sequential(nn.LayerNorm(4), nn.Tanh(), nn.LayerNorm(4), nn.Linear(4, 3), nn.Tanh(), nn.BatchNorm1d(3))
+        x = torch.randn(5, 4)
+        for dynamo in (False, True):
+            _, said = self.gradients_of_export(net, x, dynamo=dynamo)
+            for name in ("0.weight", "0.bias", "5.weight"):
+                self.assertIn(name, said)
+        found, said = self.gradients_of_export(net, x, dynamo=True, optimize=False)  # as the warning advises
+        self.assertEqual(said, "")
+        assert_close(found, {name: parameter.grad for name, parameter in net.named_parameters()})
 
     def test_where_the_peers_lose_digits(self):
         """In f32, on a constant channel and on a long reduction far from zero."""

@@ -190,3 +190,119 @@ TEST_CASE("external weights come from the model's own folder alone") {
   CHECK_FAILS("outside the model's folder", at("/beside"));
   CHECK_FAILS("missing: cannot open it", at("missing"));
 }
+
+TEST_CASE("an argument that is a constant still has a gradient") {
+  const Var x = Graph().constant(tensor({3}, {1, 2, 3}));
+  const OnnxModel model = imported(
+      "node { op_type: 'Identity' input: 'x' output: 'z' } node { op_type: 'Mul' input: ['z', 'x'] output: 'y' }");
+  CHECK(near(evaluate(gradient(model(x), x)), {2, 4, 6}));
+}
+
+TEST_CASE("integer arithmetic is exact") {
+  using Integers = std::vector<Index>;
+  const auto result = [](const std::string& op, const std::vector<Integers>& operands, const std::string& more = "") {
+    std::string graph;
+    std::string names;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      graph += message("initializer { name: 'v", i, "' data_type: 7 dims: ", operands[i].size());
+      for (const Index value : operands[i]) graph += message(" int64_data: ", value);
+      graph += "}";
+      names += message(" input: 'v", i, "'");
+    }
+    const OnnxModel model = imported(graph + message("node { op_type: '", op, "'", names, " output: 'y' ", more, "}"));
+    return evaluate(model(Graph().constant(zeros({})))).to_vector<Index>();
+  };
+  constexpr Index large = (Index{1} << 60) + 1;
+  constexpr Index most = std::numeric_limits<Index>::max();
+  Integers edges{most, -most, most - 1, large, -large, 1, -2, 3, -7};
+  for (int bits = 2; bits < 63; bits += 3) edges.push_back(static_cast<Index>(Stream(1).bits(bits)) >> (63 - bits) | 1);
+  Integers a{-most - 1, -most - 1, 5, 0};
+  Integers b{3, -most - 1, -most - 1, -4};
+  for (const Index first : edges) {
+    for (const Index second : edges) {
+      for (const Index dividend : {first, first / second * second, first / second * second - (first > 0 ? 1 : -1)}) {
+        a.push_back(dividend);
+        b.push_back(second);
+      }
+    }
+  }
+  Integers quotients(a.size());
+  std::ranges::transform(a, b, quotients.begin(), std::divides());
+  CHECK(result("Div", {a, b}) == quotients);
+  CHECK_FAILS("divided by zero", result("Div", {{1}, {0}}));
+
+  CHECK(result("Pow", {{3, -3, -1, -1, 2, 0, 1}, {39, 39, large, -4, -1, 0, -9}}) ==
+        Integers{4052555153018976267, -4052555153018976267, -1, 1, 0, 1, 1});
+  CHECK(result("Abs", {{-large}}) == Integers{large});
+  CHECK(result("Relu", {{large, -1}}) == Integers{large, 0});
+  CHECK(result("ReduceSum", {{large, large, -3}}) == Integers{2 * large - 3});
+  CHECK(result("ReduceMean", {{large, large + 2}}) == Integers{large + 1});
+  CHECK(result("ReduceMax", {{large, large + 1, -most}}) == Integers{large + 1});
+  CHECK(result("ReduceMax", {{most - 1, most - 2}}) == Integers{most - 1});
+  CHECK(result("ReduceMin", {{large + 1, large, most}}) == Integers{large});
+  CHECK(result("Range", {{large}, {large - 5}, {-2}}) == Integers{large, large - 2, large - 4});
+  CHECK(result("Pad", {{1}, {1, 0}, {large}}) == Integers{large, 1});
+}
+
+TEST_CASE("where a file does not say what trains, masks and single numbers are state") {
+  const auto node = [](const char* op, const char* a, const char* b, const char* y) {
+    return message("node { op_type: '", op, "' input: ['", a, "', '", b, "'] output: '", y, "' }");
+  };
+  const std::string graph =
+      floats("w", "2, 1", "1, 0") + floats("bias", "1", "0") + floats("scale", "1", "0.5") +
+      floats("causal", "2", "0, -inf") + floats("keep", "2", "1, 0") + floats("gain", "2", "1, 1") +
+      node("MatMul", "x", "w", "a") + node("Add", "bias", "a", "b") + node("Mul", "b", "scale", "c") +
+      node("Mul", "c", "keep", "d") + node("Mul", "d", "gain", "e") + node("Add", "e", "causal", "y");
+  const auto names = [](const Parameters& parameters) {
+    std::string list;
+    for (const Parameter& parameter : parameters) list += parameter.name() + " ";
+    return list;
+  };
+  const OnnxModel model = imported(graph);
+  CHECK(names(model.parameters()) == "bias gain w ");
+  CHECK(names(model.state()) == "causal keep scale ");
+  CHECK(names(imported(graph, {.train_scalars = true}).parameters()) == "bias gain scale w ");
+
+  // Release 1.0 trained them all, and its checkpoints have the optimizer's state for them.
+  const Adam adam;
+  Trainer(model, SoftmaxCrossEntropy(), adam).step({ones({1, 2}), zeros({1}, DType::i64)});
+  TensorFile old = make_checkpoint(model, {adam});
+  old.tensors["optimizer.0.keep.exp_avg"] = zeros({2});
+  const OnnxModel resumed = imported(graph);
+  restore_checkpoint(resumed, {Adam()}, old);
+  CHECK(values_of(resumed) == values_of(model));
+}
+
+TEST_CASE("a single number that PyTorch calls a parameter trains, and older files may lack it") {
+  onnx::ModelProto proto;
+  REQUIRE(proto.ParseFromString(model_of(floats("t", "", "2") + floats("w", "2", "3, 4") +
+                                         "node { op_type: 'Mul' input: ['x', 't'] output: 'z' } "
+                                         "node { op_type: 'Mul' input: ['z', 'w'] output: 'y' }")));
+  const OnnxModel before(ScratchFile(proto.SerializeAsString()).path());
+  const Adam adam;
+  Trainer(before, SquaredError(), adam).step({ones({1, 2}), ones({1, 2})});
+
+  onnx::StringStringEntryProto kind;
+  kind.set_key("pkg.torch.export.graph_signature.InputSpec.kind");
+  kind.set_value("PARAMETER");
+  const std::string entry = kind.SerializeAsString();  // as field 4, which the schema may not know
+  REQUIRE(proto.mutable_graph()->add_value_info()->ParseFromString(
+      message("\n\1t\"", static_cast<char>(entry.size()), entry)));
+  const OnnxModel after(ScratchFile(proto.SerializeAsString()).path());
+  CHECK(after.parameters().size() == 2);
+  load_weights(after, weights_of(before));
+  restore_checkpoint(after, {Adam()}, make_checkpoint(before, {adam}));
+  CHECK(after.parameter("w").value() == before.parameter("w").value());
+  CHECK(after.parameter("t").value().item() == 2);
+}
+
+TEST_CASE("tensors that an exporter has merged are named") {
+  const std::string norm = floats("one", "1", "1") + floats("zero", "1", "0") + "node { op_type: 'BatchNormalization' ";
+  const auto said = [](const std::string& graph) { return warnings_of([&] { imported(graph); }); };
+  CHECK(said(norm + "input: ['x', 'one', 'zero', 'zero', 'one'] output: 'y' }").find("apart: one, zero.") !=
+        std::string::npos);
+  CHECK(said(floats("a", "2", "1, 1") + "node { op_type: 'Identity' input: 'a' output: 'b' } "
+                                        "node { op_type: 'Sum' input: ['x', 'a', 'b'] output: 'y' }")
+            .find("a (also b)") != std::string::npos);
+  CHECK(said(floats("a", "2", "1, 1") + "node { op_type: 'Sum' input: ['x', 'a', 'a'] output: 'y' }").empty());
+}

@@ -1,0 +1,21 @@
+// An ONNX file holds weights, buffers and constants alike as initializers. This tells them apart again.
+#pragma once
+
+#include <cotan/io/onnx.hpp>
+#include <cotan/io/onnx/survey.hpp>
+
+namespace cotan::detail {
+
+struct Initializers {
+  /// Takes them out of the graph. External data is in `folder`.
+  Initializers(onnx::GraphProto& graph, const Survey& survey, const std::filesystem::path& folder,
+               const ImportOptions& options);
+
+  std::map<std::string, Tensor> constants;
+  /// The weights and the state.
+  std::map<std::string, Parameter> parameters;
+  /// Where training the model will differ from training the one that was exported.
+  std::vector<std::string> warnings;
+};
+
+}  // namespace cotan::detail

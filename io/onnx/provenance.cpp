@@ -1,0 +1,85 @@
+#include <google/protobuf/unknown_field_set.h>
+
+#include <cotan/io/onnx/provenance.hpp>
+
+namespace cotan::detail {
+namespace {
+
+/// The entry of a message's metadata_props whose key ends as given. They are found by their field number, since the
+/// schema that we are built with may be older than they are.
+std::string property(const google::protobuf::MessageLite& message, int number, std::string_view key_end) {
+  google::protobuf::UnknownFieldSet fields;
+  if (!fields.ParseFromString(message.SerializeAsString())) return {};
+  for (int i = 0; i < fields.field_count(); ++i) {
+    const google::protobuf::UnknownField& field = fields.field(i);
+    if (field.number() != number || field.type() != google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED) continue;
+    onnx::StringStringEntryProto entry;
+    if (entry.ParseFromString(std::string(field.length_delimited())) && entry.key().ends_with(key_end))
+      return entry.value();
+  }
+  return {};
+}
+
+/// The names in single quotes, as in Python's "['a', 'b']".
+std::vector<std::string> quoted_names(const std::string& text) {
+  std::vector<std::string> names;
+  std::istringstream stream(text);
+  for (std::string name; getline(getline(stream, name, '\''), name, '\'');) names.push_back(name);
+  return names;
+}
+
+}  // namespace
+
+Provenance::Provenance(const onnx::GraphProto& graph) {
+  constexpr int of_value = 4;
+  constexpr int of_graph = 16;
+  std::set<std::string> present;
+  for (const onnx::TensorProto& initializer : graph.initializer()) present.insert(initializer.name());
+  for (const auto* list : {&graph.value_info(), &graph.input()}) {
+    for (const onnx::ValueInfoProto& value : *list) {
+      if (const std::string kind = property(value, of_value, "InputSpec.kind"); !kind.empty())
+        declared_[value.name()] = kind == "PARAMETER" ? Kind::parameter : Kind::other;
+      const std::vector<std::string> sources = quoted_names(property(value, of_value, "folded_from"));
+      if (!sources.empty()) folded_from_[value.name()] = sources;
+      present.insert(sources.begin(), sources.end());
+    }
+  }
+  read_signature(property(graph, of_graph, "graph_signature"), present);
+}
+
+// A line is like "p_head_weight: PARAMETER target='head.weight'".
+void Provenance::read_signature(const std::string& signature, const std::set<std::string>& present) {
+  complete_ = !signature.empty();
+  std::istringstream lines(signature);
+  for (std::string line; getline(lines, line);) {
+    const std::vector<std::string> target = quoted_names(line);
+    if (target.empty()) continue;
+    const std::string alias = line.substr(0, line.find(':'));
+    declared_[alias] = declared_[target[0]] =
+        line.find(": PARAMETER ") != std::string::npos ? Kind::parameter : Kind::other;
+    if (!present.contains(alias) && !present.contains(target[0]) && !target[0].ends_with("num_batches_tracked"))
+      has_lost_tensors_ = true;
+  }
+}
+
+Provenance::Kind Provenance::kind_of(const std::string& initializer) const {
+  if (const auto found = declared_.find(initializer); found != declared_.end()) return found->second;
+  const auto folded = folded_from_.find(initializer);
+  if (folded == folded_from_.end()) return Kind::unknown;
+  const auto has = [&](Kind kind) {
+    return std::ranges::any_of(folded->second, [&](const std::string& source) {
+      const auto found = declared_.find(source);
+      return found != declared_.end() && found->second == kind;
+    });
+  };
+  if (has(Kind::parameter)) return has(Kind::other) ? Kind::mixture : Kind::parameter;
+  return complete_ || has(Kind::other) ? Kind::other : Kind::unknown;
+}
+
+std::string Provenance::module_of(const onnx::NodeProto& node) {
+  constexpr int of_node = 9;
+  const std::vector<std::string> scopes = quoted_names(property(node, of_node, "name_scopes"));
+  return scopes.size() < 2 ? "" : scopes[scopes.size() - 2];  // the last is the op's own
+}
+
+}  // namespace cotan::detail
