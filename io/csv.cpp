@@ -68,8 +68,8 @@ struct Table::Data {
     take_names(header);
     for (Record record; records.next(record);) take_row(record, header);
     require(!lines.empty(), "it has no rows below its header on line ", header.line);
-    if (!decimal_mark) decimal_mark = find_decimal_mark();
-    if (!decimal_mark && delimiter == ',' && cells.find(',') == std::string::npos) decimal_mark = '.';
+    commas_delimit = delimiter == ',';
+    for (std::size_t column = 0; column < names.size() && !decimal_mark; ++column) clues.push_back(find_clue(column));
   }
 
   void take_names(const Record& header) {
@@ -102,18 +102,27 @@ struct Table::Data {
     return std::string_view(cells).substr(ends[number], ends[number + 1] - ends[number]);
   }
 
-  /// The mark of the first number that can be read in one way only.
-  std::optional<char> find_decimal_mark() const {
-    for (std::size_t number = 0; number + 1 < ends.size(); ++number) {
+  /// What a column's first number that can be read in one way only shows.
+  struct Clue {
+    std::optional<char> mark;
+    bool has_decimals = false;  // or else it only groups its digits, as the address 10.200.100.250 seems to
+  };
+
+  Clue find_clue(std::size_t column) const {
+    for (std::size_t number = column; number + 1 < ends.size(); number += names.size()) {
       if (cell(number).find_first_of(".,") == std::string_view::npos) continue;
       const bool by_point = parse_number(cell(number), '.').has_value();
-      if (by_point != parse_number(cell(number), ',').has_value()) return by_point ? '.' : ',';
+      if (by_point == parse_number(cell(number), ',').has_value()) continue;
+      const char mark = by_point ? '.' : ',';
+      return {mark, cell(number).find(mark) != std::string_view::npos};
     }
-    return std::nullopt;
+    return {};
   }
 
   std::string source;
-  std::optional<char> decimal_mark;
+  std::optional<char> decimal_mark;  // if it was given
+  bool commas_delimit = false;
+  std::vector<Clue> clues;  // otherwise, one for each column
   std::vector<std::string> names;
   std::vector<Index> positions;  // of the named columns in the file
   std::vector<Index> lines;      // of the rows
@@ -123,6 +132,24 @@ struct Table::Data {
 
 Table read_csv(const std::filesystem::path& path, const CsvOptions& options) {
   return Table(detail::about_file(path, [&] { return std::make_shared<const Table::Data>(path, options); }));
+}
+
+Table::Table(std::shared_ptr<const Data> data) : data_(std::move(data)) {
+  for (const Data::Clue& clue : data_->clues) {
+    if (clue.has_decimals && marks_.find(*clue.mark) == std::string::npos) marks_ += *clue.mark;
+  }
+  if (data_->commas_delimit && marks_ == ",") marks_ = ".,";  // a quoted "7,5" may well be a list
+}
+
+Table Table::with_numbers_in(std::span<const Index> columns) const {
+  Table table = *this;
+  table.marks_.clear();
+  for (const Index column : columns) {
+    cell(0, column);
+    const std::optional<char> mark = data_->decimal_mark ? data_->decimal_mark : data_->clues[column].mark;
+    if (mark && table.marks_.find(*mark) == std::string::npos) table.marks_ += *mark;
+  }
+  return table;
 }
 
 Index Table::rows() const { return std::ssize(data_->lines); }
@@ -159,7 +186,11 @@ bool Table::has_numbers(Index column) const {
 }
 
 std::vector<double> Table::numbers(Index column) const {
-  const char mark = data_->decimal_mark.value_or('.');
+  cell(0, column);
+  std::optional<char> known = data_->decimal_mark ? data_->decimal_mark : data_->clues[column].mark;
+  if (!known && marks_.size() == 1) known = marks_[0];
+  const char mark = known.value_or('.');
+  const bool points_are_usual = marks_.empty() && data_->commas_delimit;
   std::vector<double> values(rows());
   for (Index row = 0; row < rows(); ++row) {
     const std::string_view text = cell(row, column);
@@ -168,7 +199,8 @@ std::vector<double> Table::numbers(Index column) const {
     if (!value)
       fail(place(row, column), ": '", text, "' is not a finite number",
            detail::is_number(text) ? message(" with the decimal mark '", mark, "'") : "");
-    if (!data_->decimal_mark && value != parse_number(text, ','))
+    const bool settled = known || (points_are_usual && text.find(',') == std::string_view::npos);
+    if (!settled && value != parse_number(text, ','))
       fail(place(row, column), ": '", text,
            "' could have a decimal mark or a thousands separator. Say which decimal mark the file uses");
     values[row] = *value;

@@ -38,14 +38,18 @@ class Table {
 
   /// Whether any cell of the column is a number.
   bool has_numbers(Index column) const;
-  /// A cell that is not a finite number, such as an empty one, "nan" or "inf", is an error.
+  /// A cell that is not a finite number, such as an empty one, "nan" or "inf", is an error. Where a column's own cells
+  /// leave its decimal mark open, as 1.250 does, the other columns decide.
   std::vector<double> numbers(Index column) const;
+  /// The same table, in which only these columns have a say in that.
+  Table with_numbers_in(std::span<const Index> columns) const;
 
  private:
   friend Table read_csv(const std::filesystem::path& path, const CsvOptions& options);
   struct Data;
-  explicit Table(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
+  explicit Table(std::shared_ptr<const Data> data);
   std::shared_ptr<const Data> data_;
+  std::string marks_;  // the decimal marks that the columns with a say show
 };
 
 Table read_csv(const std::filesystem::path& path, const CsvOptions& options = {});

@@ -99,8 +99,7 @@ void TableEncoder::Column::standardize(const Table& table, std::span<const Index
 
 std::vector<double> TableEncoder::Column::encode(const Table& table) const {
   const Index column = table.find(name);
-  std::vector<double> values =
-      categories.empty() || numbered ? table.numbers(column) : std::vector<double>(table.rows());
+  std::vector<double> values = numeric() ? table.numbers(column) : std::vector<double>(table.rows());
   std::unordered_map<std::string, std::size_t> numbers;
   for (std::size_t i = 0; i < categories.size(); ++i) numbers.emplace(detail::folded(categories[i]), i);
   for (Index row = 0; row < table.rows(); ++row) {
@@ -118,22 +117,28 @@ std::vector<double> TableEncoder::Column::encode(const Table& table) const {
   return values;
 }
 
-TableEncoder::TableEncoder(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options) {
+TableEncoder::TableEncoder(const Table& whole, std::span<const Index> training_rows, const EncoderOptions& options) {
   require(!training_rows.empty(), "there are no training rows");
   const auto columns_named = [&](const std::vector<std::string>& names) {
     std::set<Index> columns;
-    for (const std::string& name : names) columns.insert(table.find(name));
+    for (const std::string& name : names) columns.insert(whole.find(name));
     return columns;
   };
   const std::set<Index> ignored = columns_named(options.ignore);
   const std::set<Index> text = columns_named(options.text);
-  const Index target = table.find(options.target);
+  const Index target = whole.find(options.target);
   require(!ignored.contains(target), "the target '", options.target, "' cannot be ignored");
+  std::vector<Index> numeric_columns;
+  for (Index column = 0; column < std::ssize(whole.names()); ++column) {
+    if (!ignored.contains(column) && !text.contains(column) && whole.has_numbers(column))
+      numeric_columns.push_back(column);
+  }
+  const Table table = whole.with_numbers_in(numeric_columns);
 
   for (Index column = 0; column < std::ssize(table.names()); ++column) {
     if (ignored.contains(column)) continue;
     Column own{table.names()[column]};
-    const bool numeric = !text.contains(column) && table.has_numbers(column);
+    const bool numeric = std::ranges::binary_search(numeric_columns, column);
     const bool amounts = column != target ? numeric
                          : options.task   ? options.task == Task::regression
                                           : numeric && !looks_like_labels(table.numbers(column));
@@ -188,7 +193,18 @@ std::vector<std::string> TableEncoder::features() const {
   return names;
 }
 
-Tensor TableEncoder::inputs(const Table& table) const {
+Table TableEncoder::used_part(const Table& table) const {
+  std::vector<Index> columns;
+  for (const Column& feature : features_) {
+    if (feature.numeric()) columns.push_back(table.find(feature.name));
+  }
+  if (target_.numeric() && std::ranges::count(table.names(), target_.name) > 0)  // as in training
+    columns.push_back(table.find(target_.name));
+  return table.with_numbers_in(columns);
+}
+
+Tensor TableEncoder::inputs(const Table& whole) const {
+  const Table table = used_part(whole);
   Index width = 0;
   for (const Column& feature : features_) width += feature.width();
   Tensor inputs = zeros({table.rows(), width});
@@ -207,7 +223,7 @@ Tensor TableEncoder::inputs(const Table& table) const {
 }
 
 Dataset TableEncoder::encode(const Table& table) const {
-  const Tensor targets({table.rows()}, target_.encode(table));
+  const Tensor targets({table.rows()}, target_.encode(used_part(table)));
   return {inputs(table),
           task() == Task::classification ? targets.to(DType::i64) : targets.to(DType::f32).reshaped({table.rows(), 1})};
 }

@@ -56,11 +56,15 @@ class TableEncoder {
     double deviation = 1;
 
     Index width() const { return std::max<Index>(std::ssize(categories), 1); }
+    bool numeric() const { return categories.empty() || numbered; }
     void find_categories(const Table& table, Index limit, std::vector<std::string>& warnings);
     void standardize(const Table& table, std::span<const Index> rows);
     /// For each row, the number of its category or its standardized value.
     std::vector<double> encode(const Table& table) const;
   };
+
+  /// The table, with no say in the decimal mark for the columns that are not read as numbers.
+  Table used_part(const Table& table) const;
 
   std::vector<Column> features_;
   Column target_;

@@ -61,3 +61,20 @@ TEST_CASE("no column becomes categories by accident") {
   CHECK_FAILS("'day 0' is not a plain number", encoder_for(numbered_rows("day ", 30)));
   CHECK_FAILS("(x): the column has more than 1000 categories", encoder_for(numbered_rows("name ", 1001)));
 }
+
+TEST_CASE("a column that is not used has no say in the decimal mark") {
+  const std::vector<Index> rows{0, 1};
+  const TableEncoder encoder(table_of("a,b,y\n1.5,20,u\n0.5,40,v\n"), rows, {.target = "y"});
+  const Tensor expected = encoder.inputs(table_of("a,b\n1.250,30\n"));
+  CHECK(near(expected, {0.5, 0}));
+  for (const std::string unused : {"\"7,5\"", "10.200.100.250", "\"Smith, J\""}) {
+    CHECK(encoder.inputs(table_of("a,b,c\n1.250,30," + unused + "\n")) == expected);
+    CHECK_FAILS("could have a decimal mark", encoder.inputs(table_of("a;b;c\n1.250;30;" + unused + "\n")));
+    const Table training = table_of("c,a,y\n" + unused + ",1.500,u\n" + unused + ",2.500,v\n");
+    CHECK(near(TableEncoder(training, rows, {.target = "y", .ignore = {"c"}}).inputs(table_of("a\n3\n")), {2}));
+  }
+  CHECK(near(encoder.inputs(table_of("a;b\n1.250;30,0\n")), {2498, 0}));  // one that is used does
+
+  CHECK(table_of("a,c\n1.250,10.200.100.250\n").numbers(0) == std::vector{1.25});
+  CHECK_FAILS("could have a decimal mark", table_of("a,c\n1.250,\"7,5\"\n").numbers(0));
+}
