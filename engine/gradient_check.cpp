@@ -1,3 +1,4 @@
+#include <cotan/engine/check/agreement.hpp>
 #include <cotan/engine/check/audit.hpp>
 #include <cotan/engine/check/differences.hpp>
 #include <cotan/engine/detail/primitives.hpp>
@@ -30,12 +31,6 @@ bool all_finite(const Tensor& tensor) {
   return std::ranges::all_of(wide.view<double>(), [](double value) { return std::isfinite(value); });
 }
 
-/// For a real program in this dtype.
-double tolerance_of(DType dtype) {
-  constexpr std::array tolerances{1e-4, 1e-9, 4e-3, 3e-2};  // in the order of DType
-  return tolerances.at(static_cast<std::size_t>(dtype));
-}
-
 std::string diagnose(const InputReport& input) {
   const std::vector<GradientEntry>& wrong = input.wrong;
   if (wrong.empty())
@@ -57,8 +52,8 @@ std::string diagnose(const InputReport& input) {
 Verdict verdict_on(const InputReport& input) {
   if (!input.wrong.empty()) return Verdict::wrong_gradient;
   if (!input.not_finite.empty()) return Verdict::not_finite;
-  if (input.entries + input.directions > 0 || input.type.size() == 0) return Verdict::passed;
-  return input.imprecise.empty() ? Verdict::nothing_checked : Verdict::too_little_precision;
+  if (!input.imprecise.empty()) return Verdict::too_little_precision;
+  return input.entries + input.directions > 0 || input.type.size() == 0 ? Verdict::passed : Verdict::nothing_checked;
 }
 
 /// One check of first derivatives. Each stage adds to the report, and returns whether the next one should run.
@@ -68,8 +63,8 @@ class Check {
       : real_(std::move(subject)), options_(options), stream_(Stream(options.seed).fork("gradient check")) {}
 
   GradientReport run() {
-    if (replay() && kernels_keep_their_contract() && outputs_are_finite() && gpu_agrees() && differences_agree())
-      compare_real_program();
+    if (replay() && kernels_keep_their_contract() && outputs_are_finite() && values_agree() && differences_agree())
+      compare_real_gradients();
     return report_;
   }
 
@@ -80,8 +75,6 @@ class Check {
     return false;
   }
 
-  CompileOptions real_options() const { return {.device = options_.device, .rewrites = options_.rewrites}; }
-
   bool replay() {
     const auto has_elements = [](const Var& var) { return var.size() > 0; };
     if (std::ranges::none_of(real_.outputs, has_elements))
@@ -90,7 +83,7 @@ class Check {
       return stop(Verdict::nothing_checked, "no input has floating-point elements");
     output_gradients_ = draw_output_gradients(real_.outputs, stream_);
     std::vector<std::string> narrow_nodes;
-    wide_ = widened(real_, narrow_nodes);
+    wide_ = widened(real_, &narrow_nodes);
     for (const std::string& node : narrow_nodes)
       report_.notes.push_back(node + " has no f64 kernel, so the check used an f32 step");
 
@@ -107,81 +100,64 @@ class Check {
       const std::optional<std::string> fault = audit_kernels(both, options);
       return !fault || stop(Verdict::bad_kernel, *fault);
     };
-    return audit(real_, real_gradients_, real_options()) &&
+    return audit(real_, real_gradients_, real_options(options_)) &&
            audit(wide_, wide_gradients_, plain_options(options_.device));
   }
 
   bool outputs_are_finite() {
-    return std::ranges::all_of(evaluate_all(real_.outputs, real_.feed(), real_options()), all_finite) ||
+    return std::ranges::all_of(evaluate_all(real_.outputs, real_.feed(), real_options(options_)), all_finite) ||
            stop(Verdict::not_finite, "the forward value is not finite at these inputs");
   }
 
-  /// The differences are taken on the CPU, so they say nothing about a GPU that computes another function.
-  bool gpu_agrees() {
-    if (!options_.device.cuda) return true;
-    const std::vector<Tensor> found = evaluate_all(real_.outputs, real_.feed(), real_options());
-    const std::vector<Tensor> exact = evaluate_all(wide_.outputs, wide_.feed(), plain_options(options_.device));
-    const DType dtype = least_precise(real_);
-    const std::vector<std::vector<double>> noise = rounding_noise(wide_, dtype, /*runs=*/12, options_.device);
-    for (std::size_t k = 0; k < found.size(); ++k) {
-      const View<const double> expected = exact[k].view<double>();
-      const double typical = typical_size(expected);
-      for (Index i = 0; i < found[k].size(); ++i) {
-        const GradientEntry entry = compared(expected.shape, i, found[k].at(i), expected[i], typical);
-        if (entry.error <= tolerance_of(dtype) || std::abs(found[k].at(i) - expected[i]) <= 4 * noise[k][i]) continue;
-        return stop(Verdict::bad_kernel, message("output ", k, " is ", found[k].at(i), " at ", entry.index,
-                                                 " on the GPU, but ", expected[i], " on the CPU"));
-      }
-    }
-    return true;
+  /// The differences are those of the replay, so they say nothing about a program that computes another function.
+  bool values_agree() {
+    const std::optional<std::string> divergence = find_divergence(real_, options_);
+    return !divergence || stop(Verdict::bad_kernel, *divergence);
   }
 
   /// Whether the gradients of the f64 replay match its differences.
   bool differences_agree() {
-    expected_ = evaluate_all(wide_gradients_.outputs, wide_gradients_.feed(), plain_options(options_.device));
-    const Subject held = options_.hold ? with_held_values(wide_, options_.device, report_.held) : wide_;
-    Differences differences(held, output_gradients_, least_precise(wide_), options_.device);
-    for (std::size_t i = 0; i < held.sources.size(); ++i) {
-      if (!held.sources[i].checked) continue;
-      const Tensor& gradient = expected_[report_.inputs.size()];
-      InputReport& input = report_.inputs.emplace_back(
-          differences.check(held.sources[i], gradient, options_.max_entries, stream_.fork(i + 1000)));
+    Differences differences(options_.hold ? with_held_values(wide_, options_.device, report_.held) : wide_,
+                            wide_gradients_, output_gradients_, options_);
+    for (std::size_t i = 0; i < real_.sources.size(); ++i) {
+      if (!real_.sources[i].checked) continue;
+      InputReport& input =
+          report_.inputs.emplace_back(differences.check(report_.inputs.size(), stream_.fork(i + 1000)));
       input.type = real_.sources[i].var.type();
       conclude(input, "");
     }
     return static_cast<bool>(report_);
   }
 
-  /// The real program has its own dtype, kernels and rewrites. It must match the confirmed gradients, to its dtype's
-  /// tolerance or else to within what rounding explains.
-  void compare_real_program() {
-    const DType dtype = least_precise(real_);
-    const double tolerance = tolerance_of(dtype);
-    const std::vector<Tensor> found = evaluate_all(real_gradients_.outputs, real_.feed(), real_options());
-    std::vector<std::vector<double>> noise;
-    for (std::size_t k = 0; k < found.size(); ++k) {
+  /// The real program must give the confirmed gradients: all together, and each alone, for which a bprop that looks at
+  /// `wants` takes other branches.
+  void compare_real_gradients() {
+    Agreement agreement(real_, wide_gradients_, options_);
+    const auto compare = [&](std::size_t k, const Tensor& found, const std::string& context) {
       InputReport& input = report_.inputs[k];
-      const std::vector<double> real = found[k].to_vector();
-      const View<const double> expected = std::as_const(expected_[k]).view<double>();
-      const double typical = typical_size(expected);
-      double worst_rounding = 0;
-      for (Index i = 0; i < std::ssize(real); ++i) {
-        const double difference = std::abs(real[i] - expected[i]);
-        if (difference <= tolerance * std::max(std::abs(expected[i]), typical)) continue;
-        if (noise.empty()) noise = rounding_noise(wide_gradients_, dtype, /*runs=*/12, options_.device);
-        if (difference <= 4 * noise[k][i]) {
-          worst_rounding = std::max(worst_rounding, difference);
-          continue;
-        }
-        const GradientEntry entry = compared(expected.shape, i, real[i], expected[i], typical);
-        (std::isfinite(real[i]) ? input.wrong : input.not_finite).push_back(entry);
+      const Agreement::Comparison comparison = agreement.compare(k, found);
+      for (const GradientEntry& entry : comparison.mismatches) {
+        (std::isfinite(entry.bprop) ? input.wrong : input.not_finite).push_back(entry);
         if (entry.error > input.worst.error) input.worst = entry;
       }
-      if (worst_rounding > tolerance) {
-        report_.notes.push_back(
-            message("rounding to ", dtype, " moves the gradient of ", input.name, " by up to ", worst_rounding));
-      }
-      conclude(input, message("right in the f64 replay, but in the real ", dtype, " program "));
+      conclude(input, context);
+      return comparison.rounding;
+    };
+    const DType dtype = least_precise(real_);
+    const std::vector<Tensor> together = evaluate_all(real_gradients_.outputs, real_.feed(), real_options(options_));
+    for (std::size_t k = 0; k < together.size(); ++k) {
+      const double rounding =
+          compare(k, together[k], message("right in the f64 replay, but in the real ", dtype, " program "));
+      if (rounding == 0) continue;
+      report_.notes.push_back(
+          message("rounding to ", dtype, " moves the gradient of ", report_.inputs[k].name, " by up to ", rounding));
+    }
+    const Vars wrt = real_.checked();
+    if (!report_ || wrt.size() == 1) return;
+    for (std::size_t k = 0; k < wrt.size(); ++k) {
+      const Subject alone = real_.differentiated(output_gradients_, {wrt[k]});
+      compare(k, evaluate_all(alone.outputs, real_.feed(), real_options(options_))[0],
+              "right beside the other gradients, but when it alone is wanted, ");
     }
   }
 
@@ -195,7 +171,6 @@ class Check {
   const CheckOptions& options_;
   Stream stream_;
   std::vector<Tensor> output_gradients_;
-  std::vector<Tensor> expected_;
   GradientReport report_;
 };
 
@@ -216,6 +191,7 @@ std::optional<std::string> fault_of(const Node& node, const std::vector<Tensor>&
   alone.outputs = floating(graph.add(node.op, inputs));
   const GradientReport report = Check(alone, options).run();
   if (report.verdict < Verdict::not_finite) return std::nullopt;
+  if (!report.culprits.empty()) return report.culprits[0].substr(report.culprits[0].rfind("): ") + 3);
   for (const InputReport& input : report.inputs) {
     if (!input.diagnosis.empty()) return message("for ", input.name, ", ", input.diagnosis);
   }
@@ -225,37 +201,64 @@ std::optional<std::string> fault_of(const Node& node, const std::vector<Tensor>&
 void find_culprits(const Subject& subject, const CheckOptions& options, GradientReport& report) {
   constexpr std::size_t most_culprits = 3;
   const Graph& graph = subject.graph();
-  Vars values;
-  for_each_live(subject.outputs,
-                [&](const Node& node) { std::ranges::copy(graph.outputs_of(node), std::back_inserter(values)); });
+  const Vars values = subject.live_values();
   std::vector<Tensor> computed = evaluate_all(values, subject.feed(), plain_options(options.device));
   std::vector<Tensor> recorded(graph.value_count());
   for (std::size_t i = 0; i < values.size(); ++i) recorded[values[i].id()] = std::move(computed[i]);
 
   const std::vector<bool> active = subject.active_values();
+  std::vector<std::string> stops_in_gradients;
   for_each_live(subject.outputs, [&](const Node& node) {
     if (std::ranges::none_of(node.inputs, [&](Id input) { return active[input]; }) ||
         report.culprits.size() == most_culprits)
       return;
     if (op_cast<StopGradient>(node.op) != nullptr) {
-      if (!options.hold)
+      if (node.origin.differentiated) {
+        stops_in_gradients.push_back(graph.describe(node) + ": hides its input from the derivative of this gradient");
+      } else if (!options.hold) {
         report.culprits.push_back(graph.describe(node) + ": passes no gradient, and its value was not held");
+      }
       return;
     }
     if (const auto fault = fault_of(node, recorded, active, options))
       report.culprits.push_back(graph.describe(node) + ": " + *fault);
   });
-  if (report.culprits.empty())
-    report.notes.emplace_back("each node is right on its own: suspect a rewrite, or kinks that cancel");
+  stops_in_gradients.resize(std::min(stops_in_gradients.size(), most_culprits));
+  if (report.culprits.empty()) report.culprits = stops_in_gradients;
+  if (report.culprits.empty()) report.notes.emplace_back("each node is right on its own: suspect kinks that cancel");
+}
+
+/// The least tolerance with which a failed check would pass.
+void suggest_tolerance(const Subject& subject, const CheckOptions& options, GradientReport& report) {
+  std::optional<double> least;
+  for (const double tolerance : {1e-3, 1e-4, 1e-5, 1e-6}) {
+    if (tolerance <= options.tolerance) break;
+    CheckOptions lenient = options;
+    lenient.tolerance = tolerance;
+    const Verdict verdict = Check(subject, lenient).run().verdict;
+    if (verdict > Verdict::too_little_precision) break;
+    if (verdict == Verdict::passed) least = tolerance;
+  }
+  if (!least) return;
+  report.notes.push_back(
+      message("if an op is only approximate, as a solver is, say so: the check passes with .tolerance = ", *least,
+              ". If all are exact, the fault is real"));
 }
 
 GradientReport check_and_blame(const Subject& subject, const CheckOptions& options) {
   GradientReport report = Check(subject, options).run();
-  if (report.verdict == Verdict::wrong_gradient || report.verdict == Verdict::not_finite)
+  if (report.verdict == Verdict::wrong_gradient) {
+    const Subject gradients = subject.differentiated(draw_output_gradients(subject.outputs, Stream(options.seed)));
+    if (const auto divergence = find_divergence(gradients, options)) report.culprits.push_back(*divergence);
+  }
+  if ((report.verdict == Verdict::wrong_gradient && report.culprits.empty()) || report.verdict == Verdict::not_finite)
     find_culprits(subject, options, report);
-  if (report.verdict == Verdict::too_little_precision)
+  if (report.verdict == Verdict::too_little_precision) {
     report.notes.emplace_back(
-        "look for a huge term, or an f64 kernel that rounds to float, whose steps look like kinks");
+        "look for a huge term, a saturated or rapidly varying function, or a kernel that rounds to float");
+  }
+  if (report.verdict >= Verdict::too_little_precision && report.verdict != Verdict::not_finite)
+    suggest_tolerance(subject, options, report);
   return report;
 }
 
@@ -277,6 +280,8 @@ Subject gradient_function(Subject subject, Stream stream) {
 GradientReport check_function(const Function& function, const std::vector<Tensor>& inputs, const CheckOptions& options,
                               Line line) {
   detail::validate(options.device);
+  require(0 <= options.tolerance && options.tolerance <= 1e-3, "the tolerance must be from 0 to 0.001, not ",
+          options.tolerance);
   const Graph graph(options.phase, {.seed = options.seed});
   const Graph::Transaction never_committed(graph);
   Subject subject;

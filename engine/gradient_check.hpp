@@ -16,13 +16,17 @@ struct CheckOptions {
   /// Also checks the gradient of the gradient.
   bool second_order = false;
   Phase phase = Phase::train;
-  /// Whether `stop_gradient` values stay what they were while the inputs move, as the gradient assumes.
+  /// Whether the function's own `stop_gradient` values stay what they were while the inputs move, as the gradient
+  /// assumes.
   bool hold = true;
   /// An input with more elements is checked along random directions, and at a sample of its entries.
   Index max_entries = 100;
-  /// The real program, whose gradients are compared with the confirmed ones.
+  /// The real program, whose values and gradients are compared with the confirmed ones.
   Device device{};
   RewriteOptions rewrites{};
+  /// For an op that is only approximate, as an iterative solver is: the relative error of its outputs, up to 1e-3. The
+  /// check then takes larger steps, and sees less.
+  double tolerance = 0;
 };
 
 namespace detail {

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <cotan/engine/error.hpp>
 #include <cotan/engine/gradient_report.hpp>
 #include <iomanip>
@@ -16,6 +17,16 @@ void print_entries(std::ostream& stream, const char* label, const std::vector<Gr
   }
   if (entries.size() > shown) stream << (with_values ? "\n      ..." : " ...");
   stream << '\n';
+}
+
+/// Silent where it is below what the real program's own rounding hides.
+void print_sensitivity(std::ostream& stream, double sensitivity) {
+  if (std::isinf(sensitivity)) {
+    stream << "    no direction through all entries could be judged, so an error in the others would not be seen\n";
+  } else if (sensitivity > 1e-4) {
+    stream << message("    the smallest error in one entry that it could have seen is ", std::setprecision(2),
+                      sensitivity, " of a typical entry\n");
+  }
 }
 
 std::string title(const InputReport& input) {
@@ -44,6 +55,7 @@ std::ostream& operator<<(std::ostream& stream, const GradientReport& report) {
     if (input.worst.error > 0)
       text << ", worst error " << std::setprecision(2) << input.worst.error << " at " << input.worst.index;
     text << '\n' << std::setprecision(8);
+    if (input.verdict == Verdict::passed) print_sensitivity(text, input.sensitivity);
     if (!input.diagnosis.empty()) text << "    " << input.diagnosis << '\n';
     print_entries(text, "wrong", input.wrong, true);
     print_entries(text, "not finite", input.not_finite, true);

@@ -11,10 +11,10 @@ namespace cotan {
 enum class Verdict : std::uint8_t {
   passed,
   nothing_checked,       ///< no input is differentiable, or one has a kink wherever it was probed
-  too_little_precision,  ///< rounding drowns the differences, so the gradient can be neither confirmed nor blamed
+  too_little_precision,  ///< the differences are too uncertain to confirm or to blame some entry
   not_finite,            ///< the function or its gradient is NaN or infinite here
   wrong_gradient,
-  bad_kernel,  ///< a kernel breaks its contract, so its gradient was not looked at
+  bad_kernel,  ///< a kernel breaks its contract, or the real program computes another function than the f64 replay
 };
 
 /// One entry of a gradient.
@@ -43,6 +43,10 @@ struct InputReport {
 
   /// What the wrong entries have in common, as in "bprop has the wrong sign".
   std::string diagnosis{};
+
+  /// About the smallest error in a single entry that the differences would have shown, measured like an entry's
+  /// `error`. It is infinite if only some entries could be looked at.
+  double sensitivity = 0;
 };
 
 struct GradientReport {

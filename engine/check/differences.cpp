@@ -3,36 +3,44 @@
 #include <set>
 
 namespace cotan::detail {
+namespace {
 
-struct Differences::Rules {
-  double step;        // relative to the input's size: near the cube root of the rounding error
-  double ratio;       // between the steps that are tried
-  double tolerance;   // the relative error that is put down to approximations inside an op
-  double resolution;  // differences that are less certain than this, relative to the gradient, confirm nothing
-  double negligible;  // the same in absolute terms, for a gradient that is zero everywhere
+/// Differences that are less certain than this, relative to the gradient, confirm nothing.
+constexpr double coarsest = 2e-2;
+/// An error of this size cannot matter beside the function's largest gradient, or beside a gradient of zero.
+constexpr double negligible = 1e-7;
 
-  static const Rules& of(DType precision) {
-    static constexpr Rules f64{.step = 6e-6, .ratio = 16, .tolerance = 1e-6, .resolution = 1e-4, .negligible = 1e-7};
-    static constexpr Rules f32{.step = 1e-2, .ratio = 4, .tolerance = 1e-3, .resolution = 2e-2, .negligible = 1e-4};
-    return precision == DType::f64 ? f64 : f32;
-  }
-};
+}  // namespace
+
+Differences::Rules Differences::Rules::of(const Precision& precision) {
+  if (precision.error < 1e-12) return {.step = 6e-6, .ratio = 16, .tolerance = 1e-6, .resolution = 1e-4};
+  return {.step = std::min(1.28 * std::cbrt(precision.error), 0.05),
+          .ratio = 3.7,
+          .tolerance = 1e-3,
+          .resolution = coarsest};
+}
 
 /// A random direction through the elements `first` to `last` of one source. A single entry is a special case.
 struct Differences::Direction {
+  std::size_t number;  // of the source, among the checked ones
   const Subject::Source* source;
   std::span<const double> values;
   std::span<const double> gradient;
+  std::span<const double> gradient_noise;
   double typical_value;
   double typical_gradient;
   Index first;
   Index last;
   Stream stream;
+  /// Whether the rounding of all outputs counts. That of the ones that stand still could hide a small slope.
+  bool all_noise = false;
+
+  bool single() const { return last - first == 1; }
 
   /// Each element moves in proportion to its size, but a small one no less than its neighbours.
   double operator[](Index i) const {
     const double size = std::max(std::abs(values[i]), typical_value);
-    if (last - first == 1) return size;
+    if (single()) return size;
     const double draw = 2 * stream.uniform(i) - 1;
     return size * (draw + std::copysign(0.5, draw));
   }
@@ -43,11 +51,18 @@ struct Differences::Direction {
     return length;
   }
 
-  /// The slope for each unit of length, as bprop has it.
-  double claimed() const {
+  /// The slope for each unit of length, as a gradient has it.
+  double slope_of(std::span<const double> entries) const {
     double sum = 0;
-    for (Index i = first; i < last; ++i) sum += gradient[i] * (*this)[i];
+    for (Index i = first; i < last; ++i) sum += entries[i] * (*this)[i];
     return sum / length();
+  }
+
+  /// What an error in the slope must be multiplied by, if it all comes from the entry that moves the least.
+  double dilution() const {
+    double least = INFINITY;
+    for (Index i = first; i < last; ++i) least = std::min(least, std::abs((*this)[i]));
+    return length() / least;
   }
 
   Direction part(Index from, Index to) const {
@@ -58,15 +73,11 @@ struct Differences::Direction {
   }
 };
 
-struct Differences::Slopes {
-  double central;
-  double gap;  // right slope minus left slope: proportional to the step where the function is smooth
-  double noise;
-};
-
 struct Differences::Finding {
   enum Kind : std::uint8_t { confirmed, wrong, kink, imprecise, not_finite } kind;
-  double slope;
+  Estimate estimate;
+  /// The largest error of bprop that would have gone unblamed.
+  double margin = 0;
 };
 
 double typical_size(std::span<const double> values) {
@@ -81,33 +92,50 @@ GradientEntry compared(const Shape& shape, Index flat, double bprop, double expe
   return {unravel(flat, shape), bprop, expected, error};
 }
 
-Differences::Differences(const Subject& wide, const std::vector<Tensor>& output_gradients, DType precision,
-                         const Device& device)
-    : rules_(Rules::of(precision)), outputs_(wide.outputs), program_(compile(outputs_, plain_options(device))) {
-  for (const auto& [input, value] : wide.feed()) program_.set(input, value);
+Differences::Differences(Subject wide, const Subject& claims, std::vector<Tensor> output_gradients,
+                         const CheckOptions& options)
+    : subject_(std::move(wide)),
+      output_gradients_(std::move(output_gradients)),
+      options_(options),
+      precision_(precision_of(subject_, options.tolerance)),
+      rules_(Rules::of(precision_)),
+      program_(compile(subject_.outputs, plain_options(options.device))),
+      claims_(evaluate_all(claims.outputs, claims.feed(), plain_options(options.device))),
+      claim_noise_(rounding_noise(claims, precision_of(claims, options.tolerance), /*runs=*/4, options.device)) {
+  for (const auto& [input, value] : subject_.feed()) program_.set(input, value);
   program_.fprop();
-  const std::vector<std::vector<double>> noise = rounding_noise(wide, precision, /*runs=*/4, device);
-  for (std::size_t k = 0; k < outputs_.size(); ++k) {
-    std::ranges::copy(output_gradients[k].to_vector(), std::back_inserter(weights_));
-    std::ranges::copy(program_.borrow<double>(outputs_[k]), std::back_inserter(base_));
+  const std::vector<std::vector<double>> noise = rounding_noise(subject_, precision_, /*runs=*/4, options.device);
+  for (std::size_t k = 0; k < noise.size(); ++k) {
+    std::ranges::copy(output_gradients_[k].to_vector(), std::back_inserter(weights_));
+    std::ranges::copy(program_.borrow<double>(subject_.outputs[k]), std::back_inserter(base_));
     std::ranges::copy(noise[k], std::back_inserter(noise_));
   }
+  for (const double own : noise_) total_noise_ = std::hypot(total_noise_, own);
+  largest_noise_ = std::ranges::max(noise_);
 }
 
-Differences::Slopes Differences::slopes(const Direction& direction, double step) {
-  std::vector<double> moved(direction.values.begin(), direction.values.end());
-  double noise = 0;  // of the outputs that move; the others would hide a small slope behind a large value
-  const auto rise = [&](double signed_step) {
+Rung Differences::differences(const Direction& direction, double step) {
+  std::vector<double> point(direction.values.begin(), direction.values.end());
+  moved_.assign(base_.size(), false);
+  double noise = 0;
+  const auto rise = [&](double signed_step) -> double {
     for (Index i = direction.first; i < direction.last; ++i)
-      moved[i] = direction.values[i] + signed_step * direction[i];
-    program_.set(direction.source->var, std::span(moved));
-    program_.fprop();
+      point[i] = direction.values[i] + signed_step * direction[i];
+    program_.set(direction.source->var, std::span(point));
+    try {
+      program_.fprop();
+    } catch (const Error&) {  // the step has left a kernel's domain
+      return NAN;
+    }
     double sum = 0;
     std::size_t j = 0;
-    for (const Var& output : outputs_) {
+    for (const Var& output : subject_.outputs) {
       for (const double value : program_.borrow<double>(output)) {
         sum += weights_[j] * (value - base_[j]);
-        if (value != base_[j]) noise = std::hypot(noise, noise_[j]);
+        if (value != base_[j]) {
+          moved_[j] = true;
+          noise = std::hypot(noise, noise_[j]);
+        }
         ++j;
       }
     }
@@ -115,61 +143,111 @@ Differences::Slopes Differences::slopes(const Direction& direction, double step)
   };
   const double right = rise(step);
   const double left = -rise(-step);
-  if (right == 0 && left == 0 && !noise_.empty()) noise = std::ranges::max(noise_);
+  if (right == 0 && left == 0) noise = largest_noise_;
+  if (direction.all_noise) noise = std::max(noise, total_noise_);
   const double run = step * direction.length();
-  return {(right + left) / (2 * run), (right - left) / run, noise / run};
+  return {step, (right + left) / (2 * run), (right - left) / run, noise / run};
 }
 
 Differences::Finding Differences::judge(const Direction& direction) {
-  const double claimed = direction.claimed();
-  const double resolution =
-      rules_.resolution * std::max(std::abs(claimed), direction.typical_gradient) + rules_.negligible;
-  const auto mismatch = [&](double slope) {
-    return std::abs(slope - claimed) - rules_.tolerance * std::max(std::abs(slope), std::abs(claimed));
-  };
+  const double claimed = direction.slope_of(direction.gradient);
+  const Rung usual = differences(direction, rules_.step);
+  const Estimate estimate{usual.central, usual.noise, usual.step};
+  if (!std::isfinite(claimed)) return {Finding::not_finite, estimate};
 
-  const Slopes usual = slopes(direction, rules_.step);
-  if (!std::isfinite(claimed)) return {Finding::not_finite, usual.central};
+  const double allowed = rules_.tolerance * std::max(std::abs(usual.central), std::abs(claimed));
   const bool smooth = std::abs(usual.gap) <= 10 * rules_.resolution * std::abs(usual.central);
-  if (mismatch(usual.central) <= 0 && smooth && usual.noise <= resolution) return {Finding::confirmed, usual.central};
+  const bool resolved = usual.noise <= rules_.resolution * std::max(std::abs(claimed), direction.typical_gradient);
+  if (std::abs(usual.central - claimed) <= allowed && smooth && resolved)
+    return {Finding::confirmed, estimate, allowed + usual.noise};
 
-  // Blame nothing yet. Try larger and smaller steps, and trust the one whose result is the most certain.
-  std::array<Slopes, 5> ladder{};
-  for (int k = 0; k < std::ssize(ladder); ++k)
-    ladder[k] = k == 2 ? usual : slopes(direction, rules_.step * std::pow(rules_.ratio, 2 - k));
-  const auto bend = [&](std::size_t k) { return std::abs(ladder[k].gap - ladder[k - 1].gap / rules_.ratio); };
-  double slope = usual.central;
-  double uncertainty = std::numeric_limits<double>::infinity();
-  for (std::size_t k = 1; k < ladder.size(); ++k) {
-    double drift = std::abs(ladder[k].central - ladder[k - 1].central);
-    for (const Slopes& finer : std::span(ladder).subspan(k + 1)) {
-      drift = std::max(drift, std::abs(finer.central - ladder[k].central) - 4 * finer.noise);
-    }
-    if (const double own = 2 * ladder[k].noise + drift + bend(k); own < uncertainty) {
-      uncertainty = own;
-      slope = ladder[k].central;
+  const Finding finding = climb(direction, usual);
+  if (finding.kind != Finding::wrong || direction.all_noise || !blames_still_outputs(direction, finding))
+    return finding;
+  Direction cautious = direction;
+  cautious.all_noise = true;
+  return judge(cautious);
+}
+
+/// Blames nothing yet, but tries larger and smaller steps for as long as those could help.
+Differences::Finding Differences::climb(const Direction& direction, const Rung& usual) {
+  const double claimed = direction.slope_of(direction.gradient);
+  const double scale = std::max(std::abs(claimed), direction.typical_gradient);
+  // Terms of the outputs' size can cancel exactly in a right bprop, which imitated rounding does not show.
+  const double claim_noise = std::min(largest_noise_, std::max(negligible, 0x1p-48 * direction.typical_gradient)) +
+                             (direction.single() ? direction.gradient_noise[direction.first] : 0);
+  const double value = std::abs(direction.values[direction.first]);
+  const double size = direction.single() ? direction[direction.first] : direction.typical_value;
+  // An entry that is far smaller than its neighbours may be near a pole, which only a step of its own size resolves.
+  const double own_step = rules_.step * (direction.single() && value > 0 ? value / size : 1);
+  const double least_step = own_step / std::pow(rules_.ratio, direction.single() ? 4.5 : 1.5);
+  const double most_step = 0.5 * std::max(size, 1.0) / size;
+
+  Ladder ladder{usual};
+  const auto go_up = [&] { ladder.push_front(differences(direction, ladder.front().step * rules_.ratio)); };
+  const auto go_down = [&] {
+    const Rung& last = ladder.back();
+    Rung next = differences(direction, last.step / rules_.ratio);
+    // An output that stops moving may be rounded more coarsely than we know, by up to its last movement.
+    if (next.central == 0 && next.gap == 0 && claimed != 0)
+      next.noise = std::fmax(next.noise, (std::abs(last.central) + std::abs(last.gap) + last.noise) * rules_.ratio);
+    ladder.push_back(next);
+  };
+  for (int i = 0; i < 2; ++i) {
+    go_up();
+    go_down();
+  }
+  while (true) {
+    const Estimate best = best_estimate(ladder);
+    const double error = std::abs(best.slope - claimed);
+    const double margin =
+        rules_.tolerance * std::max(std::abs(best.slope), std::abs(claimed)) + 4 * (best.uncertainty + claim_noise);
+    const bool certain = best.uncertainty <= rules_.resolution * scale;
+    const bool drowned = ladder.back().noise > std::min(best.uncertainty, coarsest * std::max(scale, error));
+    const bool at_bottom = drowned || ladder.back().step <= least_step;
+    if (!certain && (shows_kink(ladder) || (at_bottom && shows_jump(ladder)))) return {Finding::kink, best};
+    if (error > margin && at_bottom) return {Finding::wrong, best, margin};
+    const bool consistent = error <= margin && error + best.uncertainty <= coarsest * scale;
+    if (consistent && certain) return {Finding::confirmed, best, margin};
+
+    if (!at_bottom) {
+      go_down();
+    } else if (ladder.front().step * rules_.ratio <= most_step && 4 * ladder[1].noise > rules_.resolution * scale) {
+      go_up();
+    } else if (consistent) {
+      return {Finding::confirmed, best, margin};
+    } else if (!std::isfinite(best.uncertainty)) {
+      return {Finding::not_finite, best};
+    } else {
+      return {one_side_agrees(ladder, claimed, coarsest * scale) ? Finding::kink : Finding::imprecise, best};
     }
   }
+}
 
-  if (!std::isfinite(uncertainty)) return {Finding::not_finite, slope};
-  const std::size_t last = ladder.size() - 1;
-  if (uncertainty > resolution && bend(last) > 8 * ladder[last].noise && bend(last) > bend(last - 1) / 4)
-    return {Finding::kink, slope};
-  const bool jumps = std::abs(ladder[last].central) > 4 * (std::abs(ladder[last - 1].central) + ladder[last].noise);
-  if (jumps) return {Finding::kink, slope};  // at the scale of every step, if not in truth
-  if (mismatch(slope) > 4 * uncertainty) return {Finding::wrong, slope};
-  return {uncertainty <= resolution ? Finding::confirmed : Finding::imprecise, slope};
+/// An output of 1 does not move by 1e-20, and yet bprop is right to count that. So where the rounding of the outputs
+/// that stood still could explain a mismatch, this asks bprop whether they have a part in its slope.
+bool Differences::blames_still_outputs(const Direction& direction, const Finding& finding) {
+  const double error = std::abs(finding.estimate.slope - direction.slope_of(direction.gradient));
+  if (error > finding.margin + 8 * total_noise_ / (finding.estimate.step * direction.length())) return false;
+  differences(direction, finding.estimate.step);
+  std::vector<Tensor> weights;
+  std::size_t j = 0;
+  for (const Tensor& all : output_gradients_)
+    weights.push_back(generate(all.type(), [&](Index i) { return moved_[j++] ? 0 : all.at(i); }));
+  const Var gradient = subject_.differentiated(weights).outputs[direction.number];
+  const std::vector<Tensor> claim = evaluate_all(gradient, subject_.feed(), plain_options(options_.device));
+  return direction.slope_of(claim[0].view<double>()) != 0;
 }
 
 /// Halves a direction until one entry is left, always keeping the half that disagrees more. It uses the smaller of
 /// the usual steps, which crosses fewer kinks.
 Index Differences::narrow(Direction direction) {
   const auto disagreement = [&](const Direction& half) {
-    const double difference =
-        std::abs(slopes(half, rules_.step / rules_.ratio).central - half.claimed()) * half.length();
+    const double found = differences(half, rules_.step / rules_.ratio).central;
+    const double difference = std::abs(found - half.slope_of(half.gradient)) * half.length();
     return std::isnan(difference) ? std::numeric_limits<double>::infinity() : difference;
   };
-  while (direction.last - direction.first > 1) {
+  while (!direction.single()) {
     const Index middle = (direction.first + direction.last) / 2;
     const Direction low = direction.part(direction.first, middle);
     const Direction high = direction.part(middle, direction.last);
@@ -178,53 +256,81 @@ Index Differences::narrow(Direction direction) {
   return direction.first;
 }
 
-InputReport Differences::check(const Subject::Source& source, const Tensor& gradient, Index max_entries,
-                               Stream stream) {
+Differences::Direction Differences::whole_of(std::size_t number, Stream stream) const {
+  const Var var = subject_.checked()[number];
+  const Subject::Source& source =
+      *std::ranges::find_if(subject_.sources, [&](const Subject::Source& one) { return one.var.is(var); });
+  const View<const double> values = source.value.view<double>();
+  const View<const double> gradient = claims_[number].view<double>();
+  const double spread = typical_size(values);
+
+  // A gradient that is zero but for rounding, as that of a bias before batch norm, has no size of its own.
+  double largest = 0;
+  for (const Tensor& claim : claims_) largest = std::max(largest, typical_size(claim.view<double>()));
+  const bool is_zero = std::ranges::equal(gradient, claim_noise_[number],
+                                          [](double entry, double noise) { return std::abs(entry) <= 4 * noise; });
+  const double least = is_zero ? std::max(largest, negligible / coarsest) : largest * negligible / coarsest;
+  return {.number = number,
+          .source = &source,
+          .values = values,
+          .gradient = gradient,
+          .gradient_noise = claim_noise_[number],
+          .typical_value = spread > 0 ? std::min(spread, 1.0) : 1.0,
+          .typical_gradient = std::max(typical_size(gradient), least),
+          .first = 0,
+          .last = std::ssize(values),
+          .stream = stream};
+}
+
+InputReport Differences::check(std::size_t number, Stream stream) {
   constexpr Index wanted_directions = 3;
   constexpr Index most_draws = 8;
   constexpr Index sampled_entries = 12;
-  const View<const double> values = source.value.view<double>();
+  Direction whole = whole_of(number, stream);
+  const Subject::Source& source = *whole.source;
   const Index size = source.value.size();
-  const double spread = typical_size(values);
-  Direction whole{&source,
-                  values,
-                  gradient.view<double>(),
-                  spread > 0 ? std::min(spread, 1.0) : 1.0,
-                  typical_size(gradient.view<double>()),
-                  0,
-                  size,
-                  stream};
 
   InputReport report{.name = source.name};
   std::set<Index> seen;
   const auto check_entry = [&](Index i) {
     if (!seen.insert(i).second) return;
     const Finding finding = judge(whole.part(i, i + 1));
-    const GradientEntry entry = compared(values.shape, i, whole.gradient[i], finding.slope,
-                                         std::max(whole.typical_gradient, rules_.negligible));
+    const GradientEntry entry =
+        compared(source.value.shape(), i, whole.gradient[i], finding.estimate.slope, whole.typical_gradient);
     const std::array<std::vector<GradientEntry>*, 5> lists{nullptr, &report.wrong, &report.kinks, &report.imprecise,
                                                            &report.not_finite};
     if (finding.kind == Finding::confirmed) {
       ++report.entries;
+      report.sensitivity =
+          std::max(report.sensitivity, finding.margin / std::max(std::abs(entry.bprop), whole.typical_gradient));
     } else {
       lists.at(finding.kind)->push_back(entry);
     }
     if (finding.kind <= Finding::wrong && entry.error >= report.worst.error) report.worst = entry;
   };
 
-  if (size <= max_entries) {
+  if (size <= options_.max_entries) {
     for (Index i = 0; i < size; ++i) check_entry(i);
   } else {
     // A direction may cross a kink that no single entry does, so only an entry is ever blamed.
+    double unseen = INFINITY;
     for (Index draw = 0; draw < most_draws && report.directions < wanted_directions && report.wrong.empty(); ++draw) {
       whole.stream = stream.fork(draw);
-      if (judge(whole).kind == Finding::confirmed) {
+      const Finding finding = judge(whole);
+      if (finding.kind == Finding::confirmed)
+        unseen = std::min(unseen, finding.margin * whole.dilution() / whole.typical_gradient);
+      if (finding.kind == Finding::confirmed &&
+          finding.estimate.uncertainty <= rules_.resolution * whole.typical_gradient) {
         ++report.directions;
-      } else {
-        check_entry(narrow(whole));
+        continue;
       }
+      const Index suspect = narrow(whole);
+      check_entry(suspect);
+      if (finding.kind == Finding::not_finite && whole.values[suspect] != 0)  // a tiny entry has left the domain
+        whole.typical_value = std::min(whole.typical_value, std::abs(whole.values[suspect]));
     }
     for (Index k = 0; k < sampled_entries; ++k) check_entry(stream.below(size, k));
+    report.sensitivity = std::max(report.sensitivity, unseen);
   }
   program_.set(source.var, source.value);
   return report;

@@ -1,9 +1,10 @@
 // Judging a gradient by central differences of the sum of the outputs, each weighted by its output gradient.
 #pragma once
 
+#include <cotan/engine/check/ladder.hpp>
 #include <cotan/engine/check/subject.hpp>
 #include <cotan/engine/counter.hpp>
-#include <cotan/engine/gradient_report.hpp>
+#include <cotan/engine/gradient_check.hpp>
 
 namespace cotan::detail {
 
@@ -14,26 +15,45 @@ GradientEntry compared(const Shape& shape, Index flat, double bprop, double expe
 
 class Differences {
  public:
-  /// `precision` is that of the least precise node of the widened subject.
-  Differences(const Subject& wide, const std::vector<Tensor>& output_gradients, DType precision, const Device& device);
+  /// `claims` are the gradients that bprop gives for the checked sources of the widened subject.
+  Differences(Subject wide, const Subject& claims, std::vector<Tensor> output_gradients, const CheckOptions& options);
 
-  /// Judges the gradient of one of the subject's sources.
-  InputReport check(const Subject::Source& source, const Tensor& gradient, Index max_entries, Stream stream);
+  /// Judges the gradient of the checked source with this number.
+  InputReport check(std::size_t number, Stream stream);
 
  private:
-  struct Rules;
+  /// How differences are taken at some precision.
+  struct Rules {
+    double step;        // relative to the input's size: near the cube root of the rounding error
+    double ratio;       // between the steps that are tried; a whole one could hit a period again and again
+    double tolerance;   // the relative error that is put down to approximations inside an op
+    double resolution;  // the uncertainty, relative to the gradient, at which it needs no further step
+
+    static Rules of(const Precision& precision);
+  };
   struct Direction;
-  struct Slopes;
   struct Finding;
 
-  Slopes slopes(const Direction& direction, double step);
+  Direction whole_of(std::size_t number, Stream stream) const;
+  Rung differences(const Direction& direction, double step);
   Finding judge(const Direction& direction);
+  Finding climb(const Direction& direction, const Rung& usual);
+  bool blames_still_outputs(const Direction& direction, const Finding& finding);
   Index narrow(Direction direction);
 
-  const Rules& rules_;
-  Vars outputs_;
+  Subject subject_;
+  std::vector<Tensor> output_gradients_;
+  const CheckOptions& options_;
+  Precision precision_;
+  Rules rules_;
   Program program_;
-  std::vector<double> weights_, base_, noise_;  // one entry for each element of each output
+  std::vector<Tensor> claims_;
+  std::vector<std::vector<double>> claim_noise_;
+  // One entry for each element of each output.
+  std::vector<double> weights_, base_, noise_;
+  std::vector<bool> moved_;  // in the latest differences
+  double total_noise_ = 0;
+  double largest_noise_ = 0;
 };
 
 }  // namespace cotan::detail

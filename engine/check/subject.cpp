@@ -37,10 +37,16 @@ bool accepts(const OpPtr& op, const Vars& inputs) {
   }
 }
 
-/// Rounds x * scale to `bits` significant bits, and divides by the scale again. Like real rounding it keeps zeros,
-/// ties and order, and doing it twice changes nothing.
+bool is_held(const Node& node) { return op_cast<StopGradient>(node.op) != nullptr && !node.origin.differentiated; }
+
+/// Rounds x * scale to `bits` significant bits, and divides by the scale again. Like real rounding it keeps zeros and
+/// ties, and doing it twice changes nothing. It goes up or down at random, so that a few runs show the rare case in
+/// which two nearly equal values round apart.
 struct Round {
   int bits;
+  double least;
+  /// For exponents and positions, which must not become 2.9999.
+  bool keeps_whole;
 
   static Types setup(const Types& inputs) { return {inputs[0]}; }
 
@@ -48,8 +54,13 @@ struct Round {
     const double scale = call.x(1)[0];
     const std::uint64_t unit = std::uint64_t{1} << (significant_bits(DType::f64) - bits);
     std::ranges::transform(call.x(), call.y().begin(), [&](double x) {
-      const auto word = (std::bit_cast<std::uint64_t>(x * scale) + unit / 2) & ~(unit - 1);
-      return std::isfinite(x) ? std::bit_cast<double>(word) / scale : x;
+      if (std::abs(x) < least) return 0.0;
+      if (!std::isfinite(x)) return x;
+      if (keeps_whole && std::abs(x - std::round(x)) <= std::ldexp(std::abs(x), 2 - bits)) return std::round(x);
+      constexpr std::uint64_t slack = 4;  // for the scaling's own rounding
+      const auto word = std::bit_cast<std::uint64_t>(x * scale) + slack;
+      const bool up = word % unit > 2 * slack && Stream(word).bits(0) % 2 == 0;
+      return std::bit_cast<double>(word - word % unit + (up ? unit : 0)) / scale;
     });
   }
 };
@@ -62,6 +73,13 @@ Vars Subject::checked() const {
     if (source.checked) vars.push_back(source.var);
   }
   return vars;
+}
+
+Vars Subject::live_values() const {
+  Vars values;
+  for_each_live(outputs,
+                [&](const Node& node) { std::ranges::copy(graph().outputs_of(node), std::back_inserter(values)); });
+  return values;
 }
 
 std::vector<bool> Subject::active_values() const {
@@ -84,11 +102,11 @@ Feed Subject::feed() const {
   return feed;
 }
 
-Subject Subject::differentiated(const std::vector<Tensor>& output_gradients) const {
+Subject Subject::differentiated(const std::vector<Tensor>& output_gradients, const Vars& wrt) const {
   Vars seeds;
   for (std::size_t i = 0; i < outputs.size(); ++i)
     seeds.push_back(graph().constant(output_gradients[i].to(outputs[i].dtype())));
-  return {gradients(outputs, checked(), {.output_gradients = seeds, .unreached = Unreached::zeros}), sources};
+  return {gradients(outputs, wrt, {.output_gradients = seeds, .unreached = Unreached::zeros}), sources};
 }
 
 CompileOptions plain_options(const Device& device) {
@@ -96,7 +114,7 @@ CompileOptions plain_options(const Device& device) {
       .device = {.threads = 1, .isa = device.isa, .onednn = false}, .rewrites = {.built_in = false}, .commit = false};
 }
 
-Subject widened(const Subject& subject, std::vector<std::string>& narrow_nodes) {
+Subject widened(const Subject& subject, std::vector<std::string>* narrow_nodes) {
   const Graph& source = subject.graph();
   const Graph target(source.phase(), source.options());
   return copied(subject, target, [&](const Node& node, const Vars& inputs) -> Vars {
@@ -106,7 +124,7 @@ Subject widened(const Subject& subject, std::vector<std::string>& narrow_nodes) 
     }
     if (const auto* conversion = op_cast<Cast>(node.op)) return {cast(inputs[0], to_f64(conversion->dtype))};
     if (accepts(node.op, inputs)) return cast_each(target.add(node.op, inputs), to_f64);
-    narrow_nodes.push_back(source.describe(node));
+    if (narrow_nodes != nullptr) narrow_nodes->push_back(source.describe(node));
     return cast_each(target.add(node.op, cast_each(inputs, source.input_types(node))), to_f64);
   });
 }
@@ -115,7 +133,7 @@ Subject with_held_values(const Subject& subject, const Device& device, std::vect
   const Graph& source = subject.graph();
   Vars stopped;
   for_each_live(subject.outputs, [&](const Node& node) {
-    if (op_cast<StopGradient>(node.op) == nullptr) return;
+    if (!is_held(node)) return;
     stopped.push_back(source.var(node.first_output));
     held.push_back(message(node.origin, "stop_gradient of shape ", stopped.back().shape()));
   });
@@ -125,7 +143,7 @@ Subject with_held_values(const Subject& subject, const Device& device, std::vect
   auto next = values.begin();
   const Graph target(source.phase(), source.options());
   return copied(subject, target, [&](const Node& node, const Vars& inputs) {
-    return op_cast<StopGradient>(node.op) != nullptr ? Vars{target.constant(*next++)} : target.add(node.op, inputs);
+    return is_held(node) ? Vars{target.constant(*next++)} : target.add(node.op, inputs);
   });
 }
 
@@ -141,34 +159,48 @@ DType least_precise(const Subject& subject) {
   return least;
 }
 
-std::vector<std::vector<double>> rounding_noise(const Subject& wide, DType dtype, int runs, const Device& device) {
-  // A few bits coarser than the dtype, as a kernel rounds more than once. The noise of f64 is too fine to imitate in
-  // f64, so it is scaled down from a coarser one.
-  const int wanted_bits = significant_bits(dtype) - 3;
-  const int bits = std::min(wanted_bits, 40);
+Precision precision_of(const Subject& subject, double tolerance) {
+  constexpr std::array least{0x1p-126, 0x1p-1022, 0x1p-22, 0x1p-126};  // in the order of DType
+  const DType dtype = least_precise(subject);
+  // A few bits coarser than the dtype, as a kernel rounds more than once.
+  return {std::max(std::ldexp(1.0, 3 - significant_bits(dtype)), tolerance), least.at(static_cast<std::size_t>(dtype))};
+}
+
+std::vector<std::vector<double>> rounding_noise(const Subject& wide, Precision precision, int runs,
+                                                const Device& device) {
+  // The noise of f64 is too fine to imitate in f64, so it is scaled down from a coarser one.
+  const int bits = std::min(1 - std::ilogb(precision.error), 40);
   const Graph target(wide.graph().phase(), wide.graph().options());
   const Var scale = target.input("scale", {}, DType::f64);
-  const auto rounded = [&](Vars vars) {
-    for (Var& var : vars) var = var.dtype() == DType::f64 ? apply(Round{bits}, var, scale) : var;
-    return vars;
+  const auto rounded = [&](const Var& var, bool keeps_whole) {
+    return var.dtype() == DType::f64 ? apply(Round{bits, precision.least, keeps_whole}, var, scale) : var;
   };
-  Subject noisy =
-      copied(wide, target, [&](const Node& node, const Vars& inputs) { return target.add(node.op, rounded(inputs)); });
-  noisy.outputs = rounded(noisy.outputs);
+  std::vector<bool> varies(wide.graph().value_count());
+  for (const Subject::Source& source : wide.sources) varies[source.var.id()] = true;
+  Subject noisy = copied(wide, target, [&](const Node& node, Vars inputs) {
+    const bool truncates = wide.graph().type(node.first_output).dtype == DType::i64;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      inputs[i] = rounded(inputs[i], truncates || !varies[node.inputs[i]]);
+      if (varies[node.inputs[i]]) std::fill_n(varies.begin() + node.first_output, node.output_count, true);
+    }
+    return target.add(node.op, inputs);
+  });
+  for (Var& output : noisy.outputs) output = rounded(output, false);
 
   const std::vector<Tensor> exact = evaluate_all(wide.outputs, wide.feed(), plain_options(device));
   Program program = compile(noisy.outputs, plain_options(device));
   for (const auto& [input, value] : noisy.feed()) program.set(input, value);
   std::vector<std::vector<double>> noise(exact.size());
   for (int run = 0; run < runs; ++run) {
-    program.set(scale, full({}, 0.5 + 0.5 * Stream(0).uniform(run), DType::f64));
+    program.set(scale, full({}, std::exp2(-Stream(0).uniform(run)), DType::f64));
     program.fprop();
     for (std::size_t k = 0; k < exact.size(); ++k) {
       const View<const double> moved = program.borrow<double>(noisy.outputs[k]);
       const View<const double> still = exact[k].view<double>();
-      noise[k].resize(moved.size());
+      noise[k].resize(moved.size(), precision.least);
       for (std::size_t i = 0; i < moved.size(); ++i) {
-        noise[k][i] = std::fmax(noise[k][i], std::ldexp(std::abs(moved[i] - still[i]), bits - wanted_bits));
+        const double change = std::abs(moved[i] - still[i]) * std::ldexp(precision.error, bits - 1);
+        noise[k][i] = std::fmax(noise[k][i], std::isnan(change) ? std::abs(still[i]) * precision.error : change);
       }
     }
   }

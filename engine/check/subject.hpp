@@ -19,6 +19,8 @@ struct Subject {
 
   const Graph& graph() const { return outputs.at(0).graph(); }
   Vars checked() const;
+  /// Every value that the outputs depend on, in order.
+  Vars live_values() const;
   /// For each value of the graph, whether a gradient can pass from it to one of `checked()`.
   std::vector<bool> active_values() const;
 
@@ -26,7 +28,10 @@ struct Subject {
   Feed feed() const;
 
   /// The gradients for `checked()`, given constant output gradients.
-  Subject differentiated(const std::vector<Tensor>& output_gradients) const;
+  Subject differentiated(const std::vector<Tensor>& output_gradients) const {
+    return differentiated(output_gradients, checked());
+  }
+  Subject differentiated(const std::vector<Tensor>& output_gradients, const Vars& wrt) const;
 };
 
 /// No rewrites and one thread, on the instruction set of `device`.
@@ -34,16 +39,27 @@ CompileOptions plain_options(const Device& device);
 
 /// A copy in f64, in which parameters are inputs too. A node that has no f64 kernel keeps its dtype, between casts,
 /// and is described in `narrow_nodes`.
-Subject widened(const Subject& subject, std::vector<std::string>& narrow_nodes);
+Subject widened(const Subject& subject, std::vector<std::string>* narrow_nodes = nullptr);
 
-/// A copy in which each stop_gradient is a constant, with the value that it has now. They are described in `held`.
+/// A copy in which each stop_gradient is a constant, with the value that it has now. They are described in `held`. One
+/// that a bprop has added is not held: nobody asked for a derivative that treats it as a constant.
 Subject with_held_values(const Subject& subject, const Device& device, std::vector<std::string>& held);
 
 /// The least precise dtype that the outputs depend on.
 DType least_precise(const Subject& subject);
 
-/// For each element of each output of a widened subject, about how far rounding to `dtype` could move it. It is the
+/// How far each value of a computation may be off.
+struct Precision {
+  double error;  // relative
+  double least;  // a value below this may become 0
+};
+
+/// That of the subject's least precise dtype, or the user's `tolerance` if it is coarser.
+Precision precision_of(const Subject& subject, double tolerance);
+
+/// For each element of each output of a widened subject, about how far rounding could move it. It is the
 /// largest change over some runs in which every value is rounded to a randomly scaled grid.
-std::vector<std::vector<double>> rounding_noise(const Subject& wide, DType dtype, int runs, const Device& device);
+std::vector<std::vector<double>> rounding_noise(const Subject& wide, Precision precision, int runs,
+                                                const Device& device);
 
 }  // namespace cotan::detail

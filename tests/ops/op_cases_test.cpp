@@ -1,5 +1,15 @@
 #include "cases.hpp"
 
+namespace {
+
+bool passes_f32s_range(const OpCase& op, std::vector<Tensor> inputs) {
+  for (Tensor& input : inputs) input = is_floating(input.dtype()) ? input.to(DType::f64) : input;
+  return std::ranges::any_of(run_function(op.function, inputs).y.to_vector(),
+                             [](double y) { return std::abs(y) > 1e34; });
+}
+
+}  // namespace
+
 TEST_CASE("each op gives PyTorch's values, and the same gradients, on every device and in every form") {
   for (const OpCase& op : op_cases()) {
     INFO(op.name);
@@ -40,6 +50,29 @@ TEST_CASE("no op raises a false alarm in the gradient checker, in the first or t
         const GradientReport report = check_gradients(
             op.function, op.redrawn(seed, dtype), {.seed = seed, .second_order = true, .device = all_devices().back()});
         CHECK_MESSAGE(report, op.name, ", seed ", seed, ": ", report);
+      }
+    }
+  }
+}
+
+TEST_CASE("nor on tiny or large inputs") {
+  if (testing_gpu()) return;
+  for (const OpCase& op : op_cases()) {
+    for (std::uint64_t seed = 0; seed < seed_count(2); ++seed) {
+      for (const auto& [dtype, scale] :
+           {std::pair(DType::f32, 1e-6), {DType::f64, 1e-6}, {DType::f32, 30}, {DType::f64, 30}}) {
+        std::vector<Tensor> inputs = op.redrawn(seed, dtype);
+        for (Tensor& input : inputs) {
+          if (is_floating(input.dtype()))
+            input = generate(input.type(), [&, factor = scale](Index i) { return factor * input.at(i); });
+        }
+        const GradientReport report = check_gradients(op.function, inputs, {.seed = seed, .second_order = true});
+        // The other verdicts are true: f32 overflows, or erf is flat to the last bit at every entry.
+        const bool overflows =
+            report.verdict == Verdict::not_finite && dtype == DType::f32 && passes_f32s_range(op, inputs);
+        const bool saturated = report.verdict == Verdict::too_little_precision && op.name == "erf" &&
+                               std::ranges::all_of(inputs[0].to_vector(), [](double x) { return std::abs(x) > 4; });
+        CHECK_MESSAGE((report || overflows || saturated), op.name, " times ", scale, ", seed ", seed, ": ", report);
       }
     }
   }

@@ -1,0 +1,35 @@
+// What differences at several steps say about one slope. Large steps suffer from curvature and kinks, and small ones
+// from rounding, so the best is found from how they agree with each other.
+#pragma once
+
+#include <deque>
+
+namespace cotan::detail {
+
+/// The differences at one step.
+struct Rung {
+  double step;
+  double central;
+  double gap;  // right slope minus left slope: proportional to the step where the function is smooth
+  double noise;
+};
+
+struct Estimate {
+  double slope;
+  double uncertainty;  // infinite if no two neighbouring rungs are finite
+  double step;
+};
+
+/// At least three rungs, from the largest step to the smallest.
+using Ladder = std::deque<Rung>;
+
+Estimate best_estimate(const Ladder& ladder);
+
+/// Whether, however small the step, the slopes on the two sides stay the same distance apart; or the values do.
+bool shows_kink(const Ladder& ladder);
+bool shows_jump(const Ladder& ladder);
+
+/// Whether the slope on one side is within `margin` of `claimed`, as it is next to a kink.
+bool one_side_agrees(const Ladder& ladder, double claimed, double margin);
+
+}  // namespace cotan::detail
