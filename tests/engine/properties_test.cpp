@@ -1,79 +1,132 @@
 // Seeded property tests on random graphs and random lifetimes.
 #include <cotan/engine/detail/plan.hpp>
+#include <map>
 
-#include "support.hpp"
+#include "random_graphs.hpp"
 
 namespace {
 
-const Shape cube{3, 3, 3, 3};
+constexpr GraphSize small{3, 3, 3};
+constexpr GraphSize large{7, 19, 18};  // which starts threads, and has products that are large enough for oneDNN
 
-/// Every value is a cube or broadcasts to one, so any two can meet.
-Var random_op(Dice& dice, const Var& a, const Var& b, const Var& weight) {
-  const Var whole = broadcast_to(a, cube);
-  const Layout layout = dice.roll(3) == 0 ? Layout::channels_last : Layout::channels_first;
-  const Index axis = dice.roll(4);
-  Axes order = all_axes(4);
-  std::swap(order[axis], order[dice.roll(4)]);
-  switch (dice.roll(17)) {
-    case 0: return a + b;
-    case 1: return a - b;
-    case 2: return tanh(a) * b;
-    case 3: return a / (1 + square(b));
-    case 4: return relu(a + 0.1);
-    case 5: return sigmoid(a);
-    case 6: return log(1 + exp(tanh(a)));
-    case 7: return mean(whole, {axis}, {.keep_axes = true});
-    case 8: return transpose(whole, order);
-    case 9: return reshape(transpose(reshape(whole, {9, 9})), cube);
-    case 10: return matmul(whole, transpose(broadcast_to(b, cube))) / 3;
-    case 11: return convolution(whole, weight, {}, {.padding = 1, .layout = layout}) / 4;
-    case 12: return max_pool(whole, 3, {.stride = 1, .padding = 1, .layout = layout});
-    case 13: return average_pool(whole, 3, {.layout = layout});
-    case 14: return batch_norm(whole, {.axes = NormAxes::all_but(axis), .epsilon = 0.1}).y;
-    case 15: return batch_renorm(whole, 2, 1, {.axes = NormAxes::only({axis}), .epsilon = 0.1}).y;
-    default: return dropout(a, 0.3, Random(axis)) + stop_gradient(b);
+/// Fewer would not reach every path.
+std::uint64_t at_least(std::uint64_t seeds) { return std::max(seed_count(seeds), seeds); }
+
+Phase phase_for(std::uint64_t seed) { return seed % 3 == 0 ? Phase::inference : Phase::train; }
+
+void check_all_moves_were_made(const std::set<std::string>& made) {
+  for (const std::string& name : move_names()) CHECK_MESSAGE(made.contains(name), name);
+}
+
+/// Relative to the largest element, since a long sum cancels.
+Outcome near_in_scale(const Results& found, const Results& expected, double tolerance) {
+  for (std::size_t i = 0; i <= expected.gradients.size(); ++i) {
+    const Tensor& exact = i == 0 ? expected.y : expected.gradients[i - 1];
+    double scale = 1;
+    for (const double value : exact.to_vector()) scale = std::max(scale, std::abs(value));
+    if (const Outcome outcome = near(i == 0 ? found.y : found.gradients.at(i - 1), exact, tolerance * scale); !outcome)
+      return {message("result ", i, ": ", outcome)};
   }
+  return {};
 }
 
-Function random_graph(std::uint64_t seed) {
-  return [seed](const Vars& inputs) {
-    Dice dice(seed);
-    Vars values = inputs;
-    for (Index left = 3 + dice.roll(14); left > 0; --left) {
-      const Var& recent = values[values.size() - 1 - dice.roll(2)];
-      const Var& any = values[dice.roll(std::ssize(values))];
-      values.push_back(random_op(dice, recent, any, inputs[0]));
-    }
-    return Vars{values.back() + values[dice.roll(std::ssize(values))] + inputs[0] * inputs[1] * inputs[2]};
-  };
-}
-
-std::vector<Tensor> random_inputs(std::uint64_t seed) {
-  return {randn(cube, 3 * seed, DType::f64), randn({3, 1, 3}, 3 * seed + 1, DType::f64),
-          randn(cube, 3 * seed + 2, DType::f64)};
+/// A function's output, and with `gradients` those too. Some rules apply only without them.
+Vars outputs_of(const Function& function, const std::vector<Tensor>& inputs, Phase phase, bool with_gradients) {
+  const Graph graph(phase);
+  Vars vars;
+  for (const Tensor& input : inputs) vars.push_back(graph.input("x", input.shape(), input.dtype()));
+  Vars roots = function(vars);
+  if (with_gradients) std::ranges::copy(gradients(sin(roots[0]), vars), std::back_inserter(roots));
+  return roots;
 }
 
 }  // namespace
 
 TEST_CASE("gradients of random graphs match finite differences") {
-  for (std::uint64_t seed = 0; seed < seed_count(60); ++seed) {
-    const GradientReport report = check_gradients(random_graph(seed), random_inputs(seed),
-                                                  {.seed = seed, .second_order = seed % 4 == 0, .max_entries = 10});
+  if (testing_gpu()) return;
+  std::set<std::string> made;
+  for (std::uint64_t seed = 0; seed < at_least(110); ++seed) {
+    const DType dtype = seed % 2 == 0 ? DType::f64 : DType::f32;
+    const GradientReport report =
+        check_gradients(random_graph(seed, &made), random_inputs(seed, small, dtype),
+                        {.seed = seed, .second_order = seed % 5 == 0, .phase = phase_for(seed), .max_entries = 10});
     CHECK_MESSAGE(report, "seed ", seed, ": ", report);
   }
+  check_all_moves_were_made(made);
 }
 
-TEST_CASE("rewrites and buffer reuse change no result") {
-  for (std::uint64_t seed = 0; seed < 3 * seed_count(100); ++seed) {
+TEST_CASE("no rule, on or off, changes a result, and nor does buffer reuse") {
+  std::map<std::string, Index> fired{
+      {"merge", 0},        {"layout", 0},          {"broadcast", 0},        {"transposed product", 0},
+      {"merge sweeps", 0}, {"fold batch norm", 0}, {"pool before relu", 0}, {"pool before bias", 0}};
+  if (testing_gpu()) fired["absorb"] = 0;
+  std::set<std::string> made;
+  for (std::uint64_t seed = 0; seed < at_least(220); ++seed) {
     INFO("seed ", seed);
-    const auto results = [&](const CompileOptions& options) {
-      return run_function(random_graph(seed), random_inputs(seed), options);
+    const std::vector<Tensor> inputs = random_inputs(seed, small, DType::f64);
+    const Vars roots = outputs_of(random_graph(seed, &made), inputs, phase_for(seed), seed % 2 == 0);
+    Feed feed;
+    for (const Tensor& input : inputs) feed.emplace_back(roots[0].graph().var(static_cast<Id>(feed.size())), input);
+    const auto results = [&](CompileOptions options) {
+      options.device.cuda = testing_gpu() && options.rewrites.rules.empty();
+      const std::vector<Tensor> all = evaluate_all(roots, feed, options);
+      return Results{all[0], {all.begin() + 1, all.end()}};
+    };
+    const auto listing = [&](const RewriteOptions& options) {
+      return to_dot(rewrite(roots, options, {.cuda = testing_gpu()}));
     };
     const Results usual = results({});
     CHECK(near(usual, results({.reuse_buffers = false}), 0));
     CHECK(near(usual, results({.rewrites = {.built_in = false}}), 1e-11));
     CHECK(near(usual, results(lowered()), 1e-11));
+
+    const std::string with_all = listing({});
+    RewriteOptions some;
+    Dice dice(seed);
+    for (auto& [rule, count] : fired) {
+      if (dice.roll(2) == 0) some.skip.push_back(rule);
+      if (listing({.skip = {rule}}) == with_all) continue;
+      ++count;
+      CHECK_MESSAGE(near(usual, results({.rewrites = {.skip = {rule}}}), 1e-11), "without ", rule);
+    }
+    CHECK(near(usual, results({.rewrites = some}), 1e-11));
   }
+  check_all_moves_were_made(made);
+  for (const auto& entry : fired) CHECK_MESSAGE(entry.second > 0, entry.first);
+}
+
+TEST_CASE("large random graphs give one thread's f64 result on any device, and the same bits again") {
+  if (testing_gpu()) return;
+  const std::vector<Isa> isas = available_isas();
+  Index by_threads = 0;
+  Index by_onednn = 0;
+  std::set<std::string> made;
+  for (std::uint64_t seed = 0; seed < at_least(110); ++seed) {
+    Dice dice(seed);
+    const bool f32 = seed % 2 == 1;
+    const Device device{.threads = 2 + static_cast<int>(dice.roll(4)), .isa = dice.pick(isas)};
+    INFO("seed ", seed, " on ", describe(device));
+    const Function function = random_graph(seed, &made, /*kinks=*/!f32);
+    const auto results = [&](DType dtype, const Device& on) {
+      return run_function(function, random_inputs(seed, large, dtype), {.device = on}, {}, phase_for(seed));
+    };
+    const DType dtype = f32 ? DType::f32 : DType::f64;
+    const Results exact = results(DType::f64, {.threads = 1, .isa = device.isa, .onednn = false});
+    const Results found = results(dtype, device);
+    CHECK(near_in_scale(found, exact, f32 ? 1e-4 : 1e-11));
+    CHECK(near(found, results(dtype, device), 0));
+
+    // Another order of summing shows in the last bits.
+    if (!f32) by_threads += near(found, exact, 0) ? 0 : 1;
+    if (f32) by_onednn += near(found, results(dtype, {device.threads, device.isa, /*onednn=*/false}), 0) ? 0 : 1;
+  }
+  check_all_moves_were_made(made);
+  CHECK(by_threads >= 5);
+#ifdef COTAN_WITH_ONEDNN
+  CHECK(by_onednn >= 3);
+#else
+  CHECK(by_onednn == 0);
+#endif
 }
 
 TEST_CASE("live buffers never overlap, and dead ones are reused") {
