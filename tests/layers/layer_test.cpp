@@ -212,3 +212,23 @@ TEST_CASE("a kernel size cannot be taken for a kernel and a stride") {
   CHECK_FALSE(takes_pair(static_cast<ConvTranspose2d*>(nullptr)));
   CHECK(Conv2d(8, {.kernel = {5, 5}})(Graph().input("x", {1, 1, 10, 10})).shape() == Shape{1, 8, 6, 6});
 }
+
+TEST_CASE("layers of one's own nest, as the manual shows") {
+  struct Inner {
+    explicit Inner(Index width) : out(Linear(width)) {}
+    Layer out;
+
+    void members(Members& list) { list("out", out); }
+    Var forward(const Var& x) const { return out(x); }
+  };
+  struct Outer {
+    Index width;
+    Layer inner = Inner{width};
+
+    void members(Members& list) { list("inner", inner); }
+    Var forward(const Var& x) const { return inner(x); }
+  };
+  const Layer outer = Outer{4};
+  CHECK(run_layer(outer, {ones({2, 3})}).y.shape() == Shape{2, 4});
+  CHECK(outer.parameter("inner.out.weight").value().shape() == Shape{4, 3});
+}
