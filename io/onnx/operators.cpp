@@ -45,6 +45,14 @@ Var quotient(V a, V b) {
   return is_integer(a) && is_integer(b) ? integer_quotient(a, b) : cast(as_float(a) / as_float(b), a.dtype());
 }
 
+/// It has the divisor's sign, or with `fmod` the dividend's.
+Vars modulo(N n) {
+  const Var& b = n.x(1);
+  require(is_integer(n.x()) && is_integer(b), "only integers are supported");
+  const Var rest = n.x() - integer_quotient(n.x(), b) * b;
+  return {n.integer("fmod", 0) != 0 ? rest : where(not_equal(rest, 0) & not_equal(rest < 0, b < 0), rest + b, rest)};
+}
+
 Var power(V a, V b) {
   if (is_integer(a) && is_integer(b)) return integer_power(a, b);
   return cast(pow(as_float(a), cast(b, as_float(a).dtype())), a.dtype());
@@ -241,6 +249,7 @@ OnnxOperators all_operators() {
       {"Sub", binary([](V a, V b) { return a - b; })},
       {"Mul", binary([](V a, V b) { return a * b; })},
       {"Div", binary(quotient)},
+      {"Mod", {modulo, {"fmod"}}},
       {"Pow", binary(power)},
       {"PRelu", binary([](V a, V b) { return leaky_relu(a, b); })},
       {"MatMul", binary([](V a, V b) { return matmul(a, b); })},

@@ -172,7 +172,9 @@ class Interop(unittest.TestCase):
         y.backward(dy := torch.randn_like(y))
         save_file({"x": x, "y.grad": dy}, self.folder / "in")
         command = [BIN / "run_onnx", path, "--inputs", self.folder / "in", "--outputs", self.folder / "out", "--grad"]
-        said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        ran = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.assertEqual(ran.returncode, 0, ran.stderr)
+        said = ran.stderr
         found = load_file(self.folder / "out")
         return {name[:-5]: value for name, value in found.items() if name.endswith(".grad") and name != "x.grad"}, said
 

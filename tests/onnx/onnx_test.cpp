@@ -233,6 +233,8 @@ TEST_CASE("integer arithmetic is exact") {
 
   CHECK(result("Pow", {{3, -3, -1, -1, 2, 0, 1}, {39, 39, large, -4, -1, 0, -9}}) ==
         Integers{4052555153018976267, -4052555153018976267, -1, 1, 0, 1, 1});
+  CHECK(result("Mod", {{large, -7, 7, -6}, {10, 3, -3, 3}}) == Integers{7, 2, -2, 0});
+  CHECK(result("Mod", {{-7, 7}, {3, -3}}, "attribute { name: 'fmod' type: INT i: 1 }") == Integers{-1, 1});
   CHECK(result("Abs", {{-large}}) == Integers{large});
   CHECK(result("Relu", {{large, -1}}) == Integers{large, 0});
   CHECK(result("ReduceSum", {{large, large, -3}}) == Integers{2 * large - 3});
