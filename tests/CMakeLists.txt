@@ -15,6 +15,9 @@ list(FILTER test_sources EXCLUDE REGEX ^cuda/)
 if(NOT TARGET cotan::onnx)
   list(FILTER test_sources EXCLUDE REGEX ^onnx/)
 endif()
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize=thread")  # those that start threads
+  list(FILTER test_sources INCLUDE REGEX "/(threads|properties|onednn|kernels|edge_cases|program|trainer|resume)_test")
+endif()
 add_executable(cotan_tests ${test_sources} engine/random_graphs.cpp ops/cases.cpp)
 target_link_libraries(cotan_tests PRIVATE test_support)
 if(cotan_has_onednn)
@@ -94,6 +97,12 @@ endif()
 add_test(NAME includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/includes.sh WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 if(COTAN_PROGRAMS)
   add_test(NAME programs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs.sh $<TARGET_FILE_DIR:spirals>)
+endif()
+if(COTAN_PROGRAMS AND COTAN_INSTALL)
+  add_test(NAME release_1.0 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/release/examples.sh da524cf ${PROJECT_BINARY_DIR} -G${CMAKE_GENERATOR}
+           -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS}
+           $<$<BOOL:${COTAN_WITH_CUDA}>:-DCMAKE_CUDA_COMPILER=${CMAKE_CUDA_COMPILER}> COMMAND_EXPAND_LISTS)
+  set_tests_properties(release_1.0 PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
 get_directory_property(all_tests TESTS)

@@ -109,7 +109,7 @@ TEST_CASE("workers round as their caller does") {
   CHECK(std::ranges::min(sums) > 1);
 }
 
-#ifndef UNDER_THREAD_SANITIZER  // which cannot follow OpenMP, or a thread that starts after a fork
+#ifndef __SANITIZE_THREAD__  // which cannot follow OpenMP, or a thread that starts after a fork
 TEST_CASE("inside a caller's OpenMP region") {
   const std::vector<Tensor> expected = threaded_steps();
   const int usual = default_threads();
