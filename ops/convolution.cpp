@@ -1,4 +1,4 @@
-#include <cotan/engine/detail/layout.hpp>
+#include <cotan/engine/compile/layout.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/detail/check.hpp>
 #include <cotan/ops/detail/convolution.hpp>

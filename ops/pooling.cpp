@@ -1,4 +1,4 @@
-#include <cotan/engine/detail/layout.hpp>
+#include <cotan/engine/compile/layout.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/cpu/pooling.hpp>
 #include <cotan/ops/detail/map.hpp>

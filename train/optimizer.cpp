@@ -1,8 +1,8 @@
 #include <fnmatch.h>
 
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/engine/detail/schedule.hpp>
 #include <cotan/engine/detail/scope.hpp>
+#include <cotan/engine/run/schedule.hpp>
 #include <cotan/ops/cpu/optimizer.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/detail/passes.hpp>

@@ -1,8 +1,8 @@
 #include <cotan/engine/check/audit.hpp>
-#include <cotan/engine/detail/machine.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <cotan/engine/run/machine.hpp>
 
 namespace cotan::detail {
 namespace {

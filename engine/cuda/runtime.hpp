@@ -2,7 +2,7 @@
 // functions exist only if `has_cuda`.
 #pragma once
 
-#include <cotan/engine/detail/machine.hpp>
+#include <cotan/engine/kernel.hpp>
 
 struct CUevent_st;
 
@@ -40,8 +40,6 @@ class Staging {
   std::shared_ptr<std::byte> pinned_;
   std::shared_ptr<CUevent_st> sent_;
 };
-
-std::unique_ptr<detail::Machine> make_gpu(const Device& device);
 
 /// A kernel that copies its first input to its output.
 Kernel prepare_copy(const Preparation& node);

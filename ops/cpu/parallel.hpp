@@ -2,8 +2,8 @@
 // timing or on who runs which part, so results repeat bit for bit.
 #pragma once
 
-#include <cotan/engine/detail/workers.hpp>
 #include <cotan/engine/kernel.hpp>
+#include <cotan/engine/run/workers.hpp>
 
 namespace cotan::cpu {
 

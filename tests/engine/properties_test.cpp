@@ -1,5 +1,5 @@
 // Seeded property tests on random graphs and random lifetimes.
-#include <cotan/engine/detail/plan.hpp>
+#include <cotan/engine/compile/arena.hpp>
 #include <map>
 
 #include "random_graphs.hpp"

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include <cfenv>
-#include <cotan/engine/detail/cores.hpp>
-#include <cotan/engine/detail/workers.hpp>
+#include <cotan/engine/run/cores.hpp>
+#include <cotan/engine/run/workers.hpp>
 #include <csignal>
 #include <fstream>
 #include <future>

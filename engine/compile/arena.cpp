@@ -1,4 +1,4 @@
-#include <cotan/engine/detail/plan.hpp>
+#include <cotan/engine/compile/arena.hpp>
 #include <cotan/engine/error.hpp>
 #include <cotan/engine/memory.hpp>
 #include <map>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cotan/engine/debug.hpp>
-#include <cotan/engine/detail/machine.hpp>
+#include <cotan/engine/run/machine.hpp>
 
 namespace cotan::detail {
 

@@ -1,6 +1,6 @@
 #include <cmath>
-#include <cotan/engine/detail/cores.hpp>
-#include <cotan/engine/detail/workers.hpp>
+#include <cotan/engine/run/cores.hpp>
+#include <cotan/engine/run/workers.hpp>
 #include <fstream>
 #include <vector>
 

@@ -1,8 +1,8 @@
 // The runnable form of a rewritten graph: kernels in order, with every buffer at a fixed address.
 #pragma once
 
-#include <cotan/engine/detail/machine.hpp>
 #include <cotan/engine/program.hpp>
+#include <cotan/engine/run/machine.hpp>
 #include <deque>
 
 namespace cotan::detail {

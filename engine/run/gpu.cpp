@@ -1,6 +1,7 @@
 // One program's share of the GPU: its memory, its staging buffers, its status word and its CUDA graphs.
 #include <cotan/engine/cuda/check.hpp>
 #include <cotan/engine/cuda/runtime.hpp>
+#include <cotan/engine/run/machine.hpp>
 #include <map>
 #include <mutex>
 
@@ -92,6 +93,8 @@ class Gpu final : public detail::Machine {
 
 }  // namespace
 
-std::unique_ptr<detail::Machine> make_gpu(const Device& device) { return std::make_unique<Gpu>(device); }
-
 }  // namespace cotan::cuda
+
+std::unique_ptr<cotan::detail::Machine> cotan::detail::make_gpu(const Device& device) {
+  return std::make_unique<cuda::Gpu>(device);
+}

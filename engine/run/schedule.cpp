@@ -1,9 +1,9 @@
+#include <cotan/engine/compile/arena.hpp>
 #include <cotan/engine/cuda/runtime.hpp>
-#include <cotan/engine/detail/instrument.hpp>
-#include <cotan/engine/detail/plan.hpp>
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/engine/detail/schedule.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <cotan/engine/run/instrument.hpp>
+#include <cotan/engine/run/schedule.hpp>
 #include <unordered_set>
 
 namespace cotan::detail {

@@ -42,5 +42,7 @@ class Machine {
 };
 
 std::unique_ptr<Machine> make_machine(const Device& device);
+/// It exists only if `has_cuda`.
+std::unique_ptr<Machine> make_gpu(const Device& device);
 
 }  // namespace cotan::detail

@@ -1,5 +1,5 @@
+#include <cotan/engine/compile/layout.hpp>
 #include <cotan/engine/counter.hpp>
-#include <cotan/engine/detail/layout.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/engine/rewrite.hpp>

@@ -1,5 +1,5 @@
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/engine/detail/schedule.hpp>
+#include <cotan/engine/run/schedule.hpp>
 #include <unordered_map>
 
 namespace cotan {

@@ -1,7 +1,7 @@
 #include <chrono>
 #include <cmath>
-#include <cotan/engine/detail/instrument.hpp>
 #include <cotan/engine/detail/shapes.hpp>
+#include <cotan/engine/run/instrument.hpp>
 
 namespace cotan::detail {
 namespace {

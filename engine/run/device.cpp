@@ -1,9 +1,9 @@
 #include <array>
 #include <cotan/engine/cuda/runtime.hpp>
-#include <cotan/engine/detail/cores.hpp>
-#include <cotan/engine/detail/workers.hpp>
 #include <cotan/engine/device.hpp>
 #include <cotan/engine/error.hpp>
+#include <cotan/engine/run/cores.hpp>
+#include <cotan/engine/run/workers.hpp>
 #include <cstdlib>
 
 #ifdef COTAN_WITH_THREADS

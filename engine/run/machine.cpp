@@ -1,6 +1,5 @@
-#include <cotan/engine/cuda/runtime.hpp>
-#include <cotan/engine/detail/denormals.hpp>
-#include <cotan/engine/detail/machine.hpp>
+#include <cotan/engine/run/denormals.hpp>
+#include <cotan/engine/run/machine.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -34,7 +33,7 @@ class Cpu final : public Machine {
 
 std::unique_ptr<Machine> make_machine(const Device& device) {
   if constexpr (has_cuda) {
-    if (device.cuda) return cuda::make_gpu(device);
+    if (device.cuda) return make_gpu(device);
   }
   return std::make_unique<Cpu>(device);
 }

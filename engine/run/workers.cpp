@@ -3,10 +3,10 @@
 #include <array>
 #include <atomic>
 #include <chrono>
-#include <cotan/engine/detail/cores.hpp>
-#include <cotan/engine/detail/denormals.hpp>
-#include <cotan/engine/detail/workers.hpp>
 #include <cotan/engine/memory.hpp>
+#include <cotan/engine/run/cores.hpp>
+#include <cotan/engine/run/denormals.hpp>
+#include <cotan/engine/run/workers.hpp>
 #include <csignal>
 #include <system_error>
 #include <thread>
