@@ -1,9 +1,9 @@
 #include <cotan/layers/basic.hpp>
 #include <cotan/layers/initializers.hpp>
 #include <cotan/ops/convolution.hpp>
-#include <cotan/ops/detail/window.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/indexing.hpp>
+#include <cotan/ops/math/window.hpp>
 #include <cotan/ops/matmul.hpp>
 #include <cotan/ops/movement.hpp>
 

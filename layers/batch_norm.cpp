@@ -1,9 +1,10 @@
 #include <cmath>
+#include <cotan/engine/detail/checked.hpp>
 #include <cotan/layers/batch_norm.hpp>
 #include <cotan/layers/initializers.hpp>
-#include <cotan/ops/detail/check.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
+#include <cotan/ops/nodes/guard.hpp>
 #include <cotan/ops/reduce.hpp>
 
 namespace cotan {

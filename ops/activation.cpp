@@ -1,8 +1,8 @@
+#include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/primitives.hpp>
 #include <cotan/ops/activation.hpp>
-#include <cotan/ops/detail/check.hpp>
-#include <cotan/ops/detail/label.hpp>
-#include <cotan/ops/detail/map.hpp>
+#include <cotan/ops/nodes/elementwise.hpp>
+#include <cotan/ops/nodes/label.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <numbers>
 

@@ -1,10 +1,10 @@
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/ops/detail/check.hpp>
-#include <cotan/ops/detail/fused_batch_norm.hpp>
-#include <cotan/ops/detail/label.hpp>
-#include <cotan/ops/detail/norm_batch.hpp>
-#include <cotan/ops/detail/passes.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/nodes/guard.hpp>
+#include <cotan/ops/nodes/label.hpp>
+#include <cotan/ops/norm/batch.hpp>
+#include <cotan/ops/norm/batch_norm.hpp>
+#include <cotan/ops/norm/passes.hpp>
 
 namespace cotan {
 

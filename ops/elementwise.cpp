@@ -1,8 +1,8 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/cpu/plain.hpp>
-#include <cotan/ops/detail/map.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/nodes/elementwise.hpp>
 #include <numbers>
 
 namespace cotan {

@@ -1,8 +1,8 @@
+#include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/shapes.hpp>
-#include <cotan/ops/detail/check.hpp>
-#include <cotan/ops/detail/indexing.hpp>
 #include <cotan/ops/indexing.hpp>
+#include <cotan/ops/nodes/indexing.hpp>
 
 namespace cotan {
 

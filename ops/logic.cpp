@@ -1,9 +1,9 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/cpu/plain.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
-#include <cotan/ops/detail/dtypes.hpp>
-#include <cotan/ops/detail/functors.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/math/dtypes.hpp>
+#include <cotan/ops/math/elementwise.hpp>
 
 namespace cotan {
 namespace {

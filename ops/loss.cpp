@@ -1,9 +1,9 @@
 #include <cmath>
+#include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/activation.hpp>
 #include <cotan/ops/cpu/loss.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
-#include <cotan/ops/detail/check.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/loss.hpp>
 #include <cotan/ops/reduce.hpp>

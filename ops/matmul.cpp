@@ -1,9 +1,9 @@
+#include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/ops/cpu/gemm.hpp>
-#include <cotan/ops/detail/check.hpp>
-#include <cotan/ops/detail/matmul.hpp>
+#include <cotan/ops/cpu/matmul.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/matmul.hpp>
+#include <cotan/ops/nodes/matmul.hpp>
 
 namespace cotan {
 namespace {

@@ -1,8 +1,8 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/cpu/plain.hpp>
-#include <cotan/ops/detail/functors.hpp>
-#include <cotan/ops/detail/movement.hpp>
+#include <cotan/ops/math/elementwise.hpp>
 #include <cotan/ops/movement.hpp>
+#include <cotan/ops/nodes/movement.hpp>
 
 namespace cotan {
 namespace {

@@ -1,9 +1,9 @@
 #include <cotan/engine/compile/layout.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/cpu/pooling.hpp>
-#include <cotan/ops/detail/map.hpp>
-#include <cotan/ops/detail/pooling.hpp>
 #include <cotan/ops/elementwise.hpp>
+#include <cotan/ops/nodes/elementwise.hpp>
+#include <cotan/ops/nodes/pooling.hpp>
 #include <cotan/ops/reduce.hpp>
 
 namespace cotan {

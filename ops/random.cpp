@@ -1,10 +1,10 @@
+#include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/ops/cpu/parallel.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
-#include <cotan/ops/detail/check.hpp>
-#include <cotan/ops/detail/distributions.hpp>
 #include <cotan/ops/elementwise.hpp>
+#include <cotan/ops/math/random.hpp>
 #include <cotan/ops/random.hpp>
 
 namespace cotan {

@@ -1,12 +1,12 @@
 #include <cmath>
+#include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/shapes.hpp>
-#include <cotan/ops/cpu/passes.hpp>
+#include <cotan/ops/cpu/norm.hpp>
 #include <cotan/ops/cpu/plain.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
-#include <cotan/ops/detail/check.hpp>
-#include <cotan/ops/detail/passes.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/reduce.hpp>
 
 namespace cotan {

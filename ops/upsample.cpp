@@ -1,8 +1,8 @@
 #include <cmath>
-#include <cotan/ops/detail/check.hpp>
-#include <cotan/ops/detail/window.hpp>
+#include <cotan/engine/detail/checked.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/indexing.hpp>
+#include <cotan/ops/math/window.hpp>
 #include <cotan/ops/upsample.hpp>
 
 namespace cotan {

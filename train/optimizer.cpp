@@ -5,9 +5,9 @@
 #include <cotan/engine/run/schedule.hpp>
 #include <cotan/ops/cpu/optimizer.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
-#include <cotan/ops/detail/passes.hpp>
-#include <cotan/ops/detail/shard.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/nodes/shard.hpp>
+#include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/train/detail/rule.hpp>
 #include <unordered_map>

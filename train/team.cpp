@@ -1,6 +1,6 @@
 #include <cotan/engine/apply.hpp>
 #include <cotan/engine/counter.hpp>
-#include <cotan/ops/detail/shard.hpp>
+#include <cotan/ops/nodes/shard.hpp>
 #include <cotan/train/team.hpp>
 
 namespace cotan {

@@ -1,7 +1,7 @@
 #include <cotan/engine/primitives.hpp>
 #include <cotan/io/onnx/integers.hpp>
-#include <cotan/ops/detail/check.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/nodes/guard.hpp>
 
 namespace cotan::detail {
 namespace {

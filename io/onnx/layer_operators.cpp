@@ -2,8 +2,8 @@
 #include <cotan/io/onnx/operators.hpp>
 #include <cotan/ops/batch_norm.hpp>
 #include <cotan/ops/convolution.hpp>
-#include <cotan/ops/detail/window.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/math/window.hpp>
 #include <cotan/ops/matmul.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/pooling.hpp>

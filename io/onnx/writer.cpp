@@ -4,15 +4,15 @@
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/engine/program.hpp>
 #include <cotan/io/onnx/writer.hpp>
-#include <cotan/ops/detail/convolution.hpp>
-#include <cotan/ops/detail/folding.hpp>
-#include <cotan/ops/detail/indexing.hpp>
-#include <cotan/ops/detail/label.hpp>
-#include <cotan/ops/detail/matmul.hpp>
-#include <cotan/ops/detail/passes.hpp>
-#include <cotan/ops/detail/pooling.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
+#include <cotan/ops/nodes/convolution.hpp>
+#include <cotan/ops/nodes/indexing.hpp>
+#include <cotan/ops/nodes/label.hpp>
+#include <cotan/ops/nodes/matmul.hpp>
+#include <cotan/ops/nodes/pooling.hpp>
+#include <cotan/ops/norm/passes.hpp>
+#include <cotan/ops/rewrites/folding.hpp>
 #include <set>
 #include <variant>
 

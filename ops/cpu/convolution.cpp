@@ -1,7 +1,7 @@
 // A convolution is cut into pieces, each a smaller convolution that one thread computes: some of the images or, where
 // those are too few, a band of one image's rows.
 #include <cotan/ops/cpu/convolution.hpp>
-#include <cotan/ops/cpu/gemm.hpp>
+#include <cotan/ops/cpu/matmul.hpp>
 #include <cotan/ops/cpu/onednn.hpp>
 
 namespace cotan::cpu {

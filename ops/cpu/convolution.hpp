@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cotan/engine/kernel.hpp>
-#include <cotan/ops/detail/window.hpp>
+#include <cotan/ops/math/window.hpp>
 
 namespace cotan::cpu {
 

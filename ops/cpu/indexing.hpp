@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cotan/engine/kernel.hpp>
-#include <cotan/ops/detail/lookup.hpp>
-#include <cotan/ops/detail/strides.hpp>
+#include <cotan/ops/math/indexing.hpp>
+#include <cotan/ops/math/strides.hpp>
 #include <optional>
 
 namespace cotan::cpu {

@@ -1,8 +1,8 @@
 #include <cmath>
+#include <cotan/ops/cpu/elementwise.hpp>
 #include <cotan/ops/cpu/loss.hpp>
-#include <cotan/ops/cpu/map.hpp>
-#include <cotan/ops/detail/functors.hpp>
-#include <cotan/ops/detail/lookup.hpp>
+#include <cotan/ops/math/elementwise.hpp>
+#include <cotan/ops/math/indexing.hpp>
 #include <numeric>
 
 namespace cotan::cpu {

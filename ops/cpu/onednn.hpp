@@ -4,7 +4,7 @@
 #pragma once
 
 #include <cotan/ops/cpu/convolution.hpp>
-#include <cotan/ops/cpu/gemm.hpp>
+#include <cotan/ops/cpu/matmul.hpp>
 
 namespace cotan::cpu::onednn {
 

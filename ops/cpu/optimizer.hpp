@@ -3,7 +3,7 @@
 
 #include <cotan/ops/cpu/isa.hpp>
 #include <cotan/ops/cpu/parallel.hpp>
-#include <cotan/ops/detail/optimizer_steps.hpp>
+#include <cotan/ops/math/optimizer.hpp>
 
 namespace cotan::cpu {
 

@@ -1,7 +1,7 @@
 // Each output pixel's window is copied into one row of a `patches` matrix, a few rows at a time so that they stay in
 // cache, and multiplied by the weights.
 #include <cotan/ops/cpu/convolution.hpp>
-#include <cotan/ops/cpu/gemm.hpp>
+#include <cotan/ops/cpu/matmul.hpp>
 
 namespace cotan::cpu {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <cotan/ops/cpu/isa.hpp>
 #include <cotan/ops/cpu/parallel.hpp>
-#include <cotan/ops/detail/window.hpp>
+#include <cotan/ops/math/window.hpp>
 
 namespace cotan::cpu {
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include <cotan/ops/cpu/parallel.hpp>
-#include <cotan/ops/detail/strides.hpp>
+#include <cotan/ops/math/strides.hpp>
 
 namespace cotan::cpu {
 

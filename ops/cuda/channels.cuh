@@ -3,7 +3,7 @@
 
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/cuda/walk.hpp>
-#include <cotan/ops/detail/dtypes.hpp>
+#include <cotan/ops/math/dtypes.hpp>
 
 namespace cotan::cuda {
 

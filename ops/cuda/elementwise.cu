@@ -1,8 +1,8 @@
 #include <cotan/engine/cuda/runtime.hpp>
 #include <cotan/ops/cuda/elementwise.cuh>
 #include <cotan/ops/cuda/kernels.hpp>
-#include <cotan/ops/detail/distributions.hpp>
-#include <cotan/ops/detail/functors.hpp>
+#include <cotan/ops/math/elementwise.hpp>
+#include <cotan/ops/math/random.hpp>
 
 namespace cotan::cuda {
 namespace {

@@ -3,11 +3,11 @@
 #pragma once
 
 #include <cotan/engine/op.hpp>
-#include <cotan/ops/detail/distributions.hpp>
-#include <cotan/ops/detail/dtypes.hpp>
-#include <cotan/ops/detail/lookup.hpp>
-#include <cotan/ops/detail/strides.hpp>
-#include <cotan/ops/detail/window.hpp>
+#include <cotan/ops/math/dtypes.hpp>
+#include <cotan/ops/math/indexing.hpp>
+#include <cotan/ops/math/random.hpp>
+#include <cotan/ops/math/strides.hpp>
+#include <cotan/ops/math/window.hpp>
 
 namespace cotan::cuda {
 
@@ -27,12 +27,14 @@ Kernel prepare_slice(const Preparation& node, const detail::Region& region);
 Kernel prepare_assemble(const Preparation& node, const std::vector<detail::Region>& regions, std::optional<double> fill,
                         bool add);
 
-// lookup.cu
+// indexing.cu
 Kernel prepare_gather(Preparation& node, const detail::Lookup& lookup);
+
+// loss.cu
 Kernel prepare_one_hot(Preparation& node);
 Kernel prepare_softmax_cross_entropy(Preparation& node);
 
-// reductions.cu and sweeps.cu. A pass may have one more input: a residual that `affine` adds before its ReLU, or that
+// reduce.cu and norm.cu. A pass may have one more input: a residual that `affine` adds before its ReLU, or that
 // ReLU's output, where `sums` and `combine` read g as zero unless it is positive.
 Kernel prepare_sum(Preparation& node);
 Kernel prepare_max(Preparation& node);
@@ -44,8 +46,10 @@ Kernel prepare_combine(Preparation& node);
 // absorb.cpp: the rule that gives passes those inputs.
 std::optional<Vars> absorb_into_passes(const Match& match);
 
-// windows.cu
+// pooling.cu
 Kernel prepare_pooling(const Preparation& node, const detail::Window& window, detail::Pool pool, bool scatter);
+
+// convolution.cu
 Kernel prepare_convolution(Preparation& node, const detail::ConvolutionSizes& sizes);
 
 // optimizer.cu
@@ -53,7 +57,7 @@ Kernel prepare_require_finite(Preparation& node, const std::function<std::string
 template <class Step>
 Kernel prepare_step(Preparation& node, const Step& step);
 
-// cublas.cpp
+// matmul.cpp
 Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b);
 
 // cudnn_convolution.cpp. It returns no kernel where cuDNN has no deterministic one.

@@ -2,7 +2,7 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/cuda/elementwise.cuh>
 #include <cotan/ops/cuda/kernels.hpp>
-#include <cotan/ops/detail/functors.hpp>
+#include <cotan/ops/math/elementwise.hpp>
 
 namespace cotan {
 

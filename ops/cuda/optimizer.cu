@@ -1,6 +1,6 @@
 #include <cotan/engine/launch.cuh>
 #include <cotan/ops/cuda/kernels.hpp>
-#include <cotan/ops/detail/optimizer_steps.hpp>
+#include <cotan/ops/math/optimizer.hpp>
 
 namespace cotan::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <cotan/config.hpp>
-#include <cotan/ops/detail/window.hpp>
+#include <cotan/ops/math/window.hpp>
 
 namespace cotan::cuda {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cotan/config.hpp>
-#include <cotan/ops/detail/strides.hpp>
+#include <cotan/ops/math/strides.hpp>
 
 namespace cotan::cuda {
 

@@ -1,5 +1,5 @@
 // What only a GPU does, real or simulated: replaying, deferring faults, mirroring parameters, and cuDNN.
-#include <cotan/ops/detail/convolution.hpp>
+#include <cotan/ops/nodes/convolution.hpp>
 
 #include "support.hpp"
 

@@ -1,6 +1,6 @@
 #include <cotan/ops/cpu/pooling.hpp>
 #include <cotan/ops/cpu/simd/vector.hpp>
-#include <cotan/ops/detail/functors.hpp>
+#include <cotan/ops/math/elementwise.hpp>
 
 namespace cotan::cpu {
 namespace {

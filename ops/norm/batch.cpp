@@ -1,10 +1,10 @@
+#include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/primitives.hpp>
-#include <cotan/ops/detail/check.hpp>
-#include <cotan/ops/detail/norm_batch.hpp>
-#include <cotan/ops/detail/passes.hpp>
-#include <cotan/ops/detail/shard.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/nodes/shard.hpp>
+#include <cotan/ops/norm/batch.hpp>
+#include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/reduce.hpp>
 
 namespace cotan::detail {

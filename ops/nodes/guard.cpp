@@ -1,6 +1,6 @@
 #include <cotan/engine/apply.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
-#include <cotan/ops/detail/check.hpp>
+#include <cotan/ops/nodes/guard.hpp>
 
 namespace cotan::detail {
 namespace {

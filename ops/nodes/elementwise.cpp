@@ -1,7 +1,7 @@
-#include <cotan/ops/cpu/map.hpp>
+#include <cotan/ops/cpu/elementwise.hpp>
 #include <cotan/ops/cpu/plain.hpp>
-#include <cotan/ops/detail/map.hpp>
-#include <cotan/ops/detail/movement.hpp>
+#include <cotan/ops/nodes/elementwise.hpp>
+#include <cotan/ops/nodes/movement.hpp>
 
 namespace cotan::detail {
 namespace {

@@ -1,9 +1,9 @@
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/ops/cpu/passes.hpp>
-#include <cotan/ops/detail/folding.hpp>
-#include <cotan/ops/detail/map.hpp>
-#include <cotan/ops/detail/passes.hpp>
+#include <cotan/ops/cpu/norm.hpp>
 #include <cotan/ops/elementwise.hpp>
+#include <cotan/ops/nodes/elementwise.hpp>
+#include <cotan/ops/norm/passes.hpp>
+#include <cotan/ops/rewrites/folding.hpp>
 
 namespace cotan::detail {
 namespace {

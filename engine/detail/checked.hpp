@@ -15,7 +15,4 @@ auto checked(const char* name, const Vars& operands, const Check& check) {
   }
 }
 
-/// `value` again. When the program runs, it is an error of `name` unless `condition` is true everywhere.
-Var guarded(const Var& value, const Var& condition, std::string name, std::string complaint);
-
 }  // namespace cotan::detail

@@ -1,5 +1,5 @@
 #include <cmath>
-#include <cotan/ops/cpu/passes.hpp>
+#include <cotan/ops/cpu/norm.hpp>
 
 namespace cotan::cpu {
 

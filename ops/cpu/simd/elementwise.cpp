@@ -1,6 +1,6 @@
-#include <cotan/ops/cpu/map.hpp>
+#include <cotan/ops/cpu/elementwise.hpp>
 #include <cotan/ops/cpu/simd/vector.hpp>
-#include <cotan/ops/detail/functors.hpp>
+#include <cotan/ops/math/elementwise.hpp>
 
 namespace cotan::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include <cotan/ops/cpu/gemm.hpp>
+#include <cotan/ops/cpu/matmul.hpp>
 #include <cotan/ops/cpu/onednn.hpp>
 #include <cotan/ops/cpu/tiling.hpp>
 

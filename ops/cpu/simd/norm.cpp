@@ -1,6 +1,6 @@
 // A tile's channels either run along its columns (channels-last data), or each row lies in one channel
 // (channels-first data). Each pass is written once, and `reduce` and `transform` run it either way.
-#include <cotan/ops/cpu/passes.hpp>
+#include <cotan/ops/cpu/norm.hpp>
 #include <cotan/ops/cpu/simd/vector.hpp>
 
 namespace cotan::cpu {

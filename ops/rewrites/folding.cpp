@@ -1,11 +1,11 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/shapes.hpp>
-#include <cotan/ops/detail/convolution.hpp>
-#include <cotan/ops/detail/folding.hpp>
-#include <cotan/ops/detail/map.hpp>
-#include <cotan/ops/detail/matmul.hpp>
-#include <cotan/ops/detail/passes.hpp>
 #include <cotan/ops/elementwise.hpp>
+#include <cotan/ops/nodes/convolution.hpp>
+#include <cotan/ops/nodes/elementwise.hpp>
+#include <cotan/ops/nodes/matmul.hpp>
+#include <cotan/ops/norm/passes.hpp>
+#include <cotan/ops/rewrites/folding.hpp>
 
 namespace cotan::detail {
 namespace {

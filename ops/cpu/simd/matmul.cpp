@@ -1,4 +1,4 @@
-#include <cotan/ops/cpu/gemm.hpp>
+#include <cotan/ops/cpu/matmul.hpp>
 #include <cotan/ops/cpu/simd/vector.hpp>
 
 namespace cotan::cpu {

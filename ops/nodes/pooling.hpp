@@ -3,7 +3,7 @@
 
 #include <cotan/engine/apply.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
-#include <cotan/ops/detail/window.hpp>
+#include <cotan/ops/math/window.hpp>
 #include <cotan/ops/pooling.hpp>
 
 namespace cotan::detail {

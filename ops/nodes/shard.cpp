@@ -1,6 +1,6 @@
 #include <cotan/engine/primitives.hpp>
-#include <cotan/ops/detail/shard.hpp>
 #include <cotan/ops/indexing.hpp>
+#include <cotan/ops/nodes/shard.hpp>
 
 namespace cotan::detail {
 

@@ -1,11 +1,11 @@
 #include <cmath>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/shapes.hpp>
-#include <cotan/ops/cpu/passes.hpp>
+#include <cotan/ops/cpu/norm.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
-#include <cotan/ops/detail/fused_batch_norm.hpp>
-#include <cotan/ops/detail/passes.hpp>
 #include <cotan/ops/elementwise.hpp>
+#include <cotan/ops/norm/batch_norm.hpp>
+#include <cotan/ops/norm/passes.hpp>
 
 namespace cotan::detail {
 namespace {

@@ -2,8 +2,8 @@
 // channel's total. Where channels are few and long, several teams share each, and a second launch merges their parts.
 #include <cotan/ops/cuda/channels.cuh>
 #include <cotan/ops/cuda/kernels.hpp>
-#include <cotan/ops/cuda/teams.cuh>
-#include <cotan/ops/detail/functors.hpp>
+#include <cotan/ops/cuda/warps.cuh>
+#include <cotan/ops/math/elementwise.hpp>
 
 namespace cotan::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cotan/config.hpp>
 #include <cotan/engine/shape.hpp>
-#include <cotan/ops/detail/functors.hpp>
+#include <cotan/ops/math/elementwise.hpp>
 
 namespace cotan::functors {
 

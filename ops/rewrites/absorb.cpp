@@ -1,7 +1,7 @@
 // A ReLU or a residual sum after any kind of normalization rides along in its passes, which saves trips to memory.
 // Rewriting comes after differentiation, so these ops need no gradients.
-#include <cotan/ops/detail/map.hpp>
-#include <cotan/ops/detail/passes.hpp>
+#include <cotan/ops/nodes/elementwise.hpp>
+#include <cotan/ops/norm/passes.hpp>
 
 namespace cotan::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include <cotan/engine/apply.hpp>
 #include <cotan/ops/cpu/tiling.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
-#include <cotan/ops/detail/functors.hpp>
+#include <cotan/ops/math/elementwise.hpp>
 
 namespace cotan::detail {
 

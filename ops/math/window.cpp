@@ -1,6 +1,6 @@
+#include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/shapes.hpp>
-#include <cotan/ops/detail/check.hpp>
-#include <cotan/ops/detail/window.hpp>
+#include <cotan/ops/math/window.hpp>
 
 namespace cotan::detail {
 namespace {

@@ -1,0 +1,68 @@
+#include <cotan/ops/cuda/elementwise.cuh>
+#include <cotan/ops/cuda/kernels.hpp>
+#include <cotan/ops/cuda/range.cuh>
+
+namespace cotan::cuda {
+namespace {
+
+template <class T>
+struct Gather : detail::Lookup {
+  const Index* indices;
+  const T* table;
+  T* list;
+
+  COTAN_SHARED void operator()(Index i) const {
+    const Index index = indices[i / inner % count];
+    list[i] = table[(i / inner / count * size + (index < 0 ? index + size : index)) * inner + i % inner];
+  }
+};
+
+/// Each thread owns the entries of one column whose numbers leave one remainder, so repeated indices add in order.
+template <class T>
+struct Scatter : detail::Lookup {
+  Index owners;  // a power of two
+  const Index* indices;
+  const T* list;
+  T* table;
+
+  COTAN_SHARED void operator()(Index thread) const {
+    const Index column = thread % inner;
+    const Index owner = thread / inner % owners;
+    const Index block = thread / inner / owners;
+    for (Index i = 0; i < count; ++i) {
+      const Index entry = indices[i] < 0 ? indices[i] + size : indices[i];
+      if ((entry & (owners - 1)) == owner)
+        table[(block * size + entry) * inner + column] += list[(block * count + i) * inner + column];
+    }
+  }
+};
+
+}  // namespace
+
+Kernel prepare_gather(Preparation& node, const detail::Lookup& lookup) {
+  node.explain = [size = lookup.size](Index index, Index) { return detail::bad_index(index, size); };
+  const auto check = [lookup](const Call& call) {
+    return checked(call, call.in<Index>(1), lookup.count, lookup.lowest, lookup.size);
+  };
+  const Index size = node.outputs[0].size();
+  if (!lookup.scatter) {
+    return on_dtype(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
+      return [=](const Call& call) {
+        for_each(check(call), size, Gather<T>{lookup, call.in<Index>(1), call.in<T>(0), call.out<T>()});
+      };
+    });
+  }
+  constexpr Index busy_threads = 1 << 16;
+  const Index columns = lookup.outer * lookup.inner;
+  Index owners = 1;
+  while (owners < lookup.size && owners * std::max<Index>(columns, 1) < busy_threads) owners *= 2;
+  return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
+    return [=](const Call& call) {
+      for_each(*call.queue, size, Fill<T>{call.out<T>(), 0});
+      for_each(check(call), columns * owners,
+               Scatter<T>{lookup, owners, call.in<Index>(1), call.in<T>(0), call.out<T>()});
+    };
+  });
+}
+
+}  // namespace cotan::cuda

@@ -1,0 +1,11 @@
+// An error for bad data, from a function that is built of other ops.
+#pragma once
+
+#include <cotan/engine/graph.hpp>
+
+namespace cotan::detail {
+
+/// `value` again. When the program runs, it is an error of `name` unless `condition` is true everywhere.
+Var guarded(const Var& value, const Var& condition, std::string name, std::string complaint);
+
+}  // namespace cotan::detail
