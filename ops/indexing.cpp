@@ -6,8 +6,8 @@
 
 namespace cotan {
 
-using detail::Assemble;
 using detail::Gather;
+using detail::InsertSlices;
 using detail::Region;
 using detail::Slice;
 
@@ -35,37 +35,37 @@ Region along(int rank, Index axis, Index start, Index step = 1) {
 }  // namespace
 
 Vars Slice::bprop(const Adjoint& g) const {
-  return {apply(Assemble{Assemble::Kind::sum, {region}, g.x().shape()}, g.dy())};
+  return {apply(InsertSlices{InsertSlices::Kind::sum, {region}, g.x().shape()}, g.dy())};
 }
 
-std::string Assemble::name() const {
+std::string InsertSlices::name() const {
   constexpr std::array names{"concatenate", "pad", "slice gradient"};
   return names.at(static_cast<std::size_t>(kind));
 }
 
-Vars Assemble::bprop(const Adjoint& g) const {
+Vars InsertSlices::bprop(const Adjoint& g) const {
   Vars gradients;
   for (const Var& piece : g.inputs())
     gradients.push_back(apply(Slice{regions[gradients.size()], piece.shape()}, g.dy()));
   return gradients;
 }
 
-Assemble Assemble::permuted(const Axes& order) const {
-  Assemble result{kind, {}, permute(shape, order), fill};
+InsertSlices InsertSlices::permuted(const Axes& order) const {
+  InsertSlices result{kind, {}, permute(shape, order), fill};
   for (const Region& region : regions) result.regions.push_back(region.permuted(order));
   return result;
 }
 
 bool detail::is_scattered(const Var& gradient) {
-  const auto* op = made_by<Assemble>(gradient);
-  return op != nullptr && op->kind == Assemble::Kind::sum;
+  const auto* op = made_by<InsertSlices>(gradient);
+  return op != nullptr && op->kind == InsertSlices::Kind::sum;
 }
 
 Var detail::add_scattered(const Vars& gradients) {
-  Assemble all{Assemble::Kind::sum, {}, gradients.at(0).shape()};
+  InsertSlices all{InsertSlices::Kind::sum, {}, gradients.at(0).shape()};
   Vars pieces;
   for (const Var& gradient : gradients) {
-    std::ranges::copy(made_by<Assemble>(gradient)->regions, std::back_inserter(all.regions));
+    std::ranges::copy(made_by<InsertSlices>(gradient)->regions, std::back_inserter(all.regions));
     std::ranges::copy(gradient.graph().inputs_of(gradient.node()), std::back_inserter(pieces));
   }
   return apply(std::move(all), pieces);
@@ -139,7 +139,7 @@ Vars split_evenly(const Operand& x, Index axis, Index pieces) {
 Var concatenate(const Operands& pieces, Index axis) {
   const Var& first = pieces[0];
   axis = resolved_axis("concatenate", first, axis);
-  Assemble op{Assemble::Kind::concatenate, {}, first.shape()};
+  InsertSlices op{InsertSlices::Kind::concatenate, {}, first.shape()};
   op.shape[axis] = 0;
   for (const Var& piece : pieces) {
     const bool fits =
@@ -176,7 +176,7 @@ Var pad(const Operand& x, const Dims& before, const Dims& after, double value) {
     }
   });
   Var kept = x;
-  Assemble op{Assemble::Kind::pad, {{before, Dims::filled(x.rank(), 1)}}, x.shape(), value};
+  InsertSlices op{InsertSlices::Kind::pad, {{before, Dims::filled(x.rank(), 1)}}, x.shape(), value};
   for (int axis = 0; axis < x.rank(); ++axis) {
     kept = slice(kept, axis, {std::max<Index>(-before[axis], 0), x.size(axis) + std::min<Index>(after[axis], 0)});
     op.regions[0].start[axis] = std::max<Index>(before[axis], 0);

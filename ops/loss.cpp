@@ -35,7 +35,7 @@ struct OneHot {
   bool operator==(const OneHot&) const = default;
 };
 
-/// Gives each sample's loss and, since that is nearly free, the slope of the loss in the logits.
+/// Gives each sample's loss and, since that is nearly free, the gradient of the loss in the logits.
 struct SoftmaxLoss {
   static std::string name() { return "softmax_cross_entropy"; }
 

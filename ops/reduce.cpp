@@ -26,7 +26,7 @@ struct Sum {
 
   Kernel prepare(Preparation& node) const {
     return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
-      return [passes = cpu::Passes<T>(node, node.inputs[0].shape, shape)](const Call& call) {
+      return [passes = cpu::NormPasses<T>(node, node.inputs[0].shape, shape)](const Call& call) {
         passes.sum(call, call.in<T>(0), call.out<T>());
       };
     });

@@ -119,14 +119,14 @@ class Optimizer::Data {
     if (accumulated_) accumulating_ = parameters;
   }
 
-  /// Appends the updates that move `trained` along `slopes`.
-  void add_steps(const Parameters& trained, Vars slopes, std::vector<Update>& updates) {
-    const Graph graph = slopes[0].graph();
+  /// Appends the updates that move `trained` along `gradients`.
+  void add_steps(const Parameters& trained, Vars gradients, std::vector<Update>& updates) {
+    const Graph graph = gradients[0].graph();
     std::vector<Parameters> targets;
     for (const Parameter& parameter : trained) targets.push_back(with_state(graph, parameter));
     for (std::size_t i = 0; i < trained.size(); ++i) {
       updates.push_back(
-          require_finite(slopes[i], "the gradient of '" + trained[i].name() + "'", headroom(graph, trained[i])));
+          require_finite(gradients[i], "the gradient of '" + trained[i].name() + "'", headroom(graph, trained[i])));
     }
 
     Var due;
@@ -135,19 +135,19 @@ class Optimizer::Data {
       due = count >= static_cast<double>(options_.accumulate);
       updates.push_back(detail::assignment(*accumulated_, where(due, 0, count)));
       for (std::size_t i = 0; i < trained.size(); ++i) {
-        slopes[i] = graph.parameter(targets[i].back()) + slopes[i] / static_cast<double>(options_.accumulate);
-        updates.push_back(detail::assignment(targets[i].back(), where(due, 0, slopes[i])));
+        gradients[i] = graph.parameter(targets[i].back()) + gradients[i] / static_cast<double>(options_.accumulate);
+        updates.push_back(detail::assignment(targets[i].back(), where(due, 0, gradients[i])));
         targets[i].pop_back();
       }
     }
-    clip(slopes, updates);
+    clip(gradients, updates);
 
     for (std::size_t i = 0; i < trained.size(); ++i) {
       const ParameterGroup group = group_of(trained[i]);
       const double decay =
           trained[i].role() == Role::undecayed_weight ? 0 : group.weight_decay.value_or(rule_.weight_decay);
       const Update step{[this, decay](Preparation& node) { return rule_.prepare(node, decay); },
-                        {rate_of(graph, trained[i]), slopes[i]},
+                        {rate_of(graph, trained[i]), gradients[i]},
                         targets[i],
                         /*cuda=*/true};
       updates.push_back(due.has_value() ? only_when(due, step) : step);
@@ -214,22 +214,22 @@ class Optimizer::Data {
     return slots;
   }
 
-  void clip(Vars& slopes, std::vector<Update>& updates) const {
-    const Graph graph = slopes[0].graph();
+  void clip(Vars& gradients, std::vector<Update>& updates) const {
+    const Graph graph = gradients[0].graph();
     if (clip_value) {
-      for (Var& slope : slopes) {
-        const Var limit = cast(graph.parameter(*clip_value), slope.dtype());
-        slope = cotan::clip(slope, -limit, limit);
+      for (Var& gradient : gradients) {
+        const Var limit = cast(graph.parameter(*clip_value), gradient.dtype());
+        gradient = cotan::clip(gradient, -limit, limit);
       }
     }
     if (clip_norm) {
       const Var limit = graph.parameter(*clip_norm);
-      const Var factor = minimum(limit / (length_of(slopes) + 1e-6), 1);
+      const Var factor = minimum(limit / (length_of(gradients) + 1e-6), 1);
       // A length that overflows, or a factor that underflows, would make a step of zero.
-      const bool any_f32 = std::ranges::count(slopes, DType::f32, &Var::dtype) > 0;
+      const bool any_f32 = std::ranges::count(gradients, DType::f32, &Var::dtype) > 0;
       const Var usable = equal(limit, 0) | (factor >= 4 / largest_of(any_f32 ? DType::f32 : DType::f64));
       updates.push_back(require_finite(where(usable, factor, largest_of(DType::f64)), "the gradient's length", 2));
-      for (Var& slope : slopes) slope = slope * cast(factor, slope.dtype());
+      for (Var& gradient : gradients) gradient = gradient * cast(factor, gradient.dtype());
     }
   }
 
@@ -269,12 +269,12 @@ Program Optimizer::minimize(const Operands& outputs, const Parameters& parameter
   graph.require(!trained.empty(), "there is nothing to train: ",
                 parameters.empty() ? "no parameter was given" : "all parameters are frozen");
   data_->check_parameters(graph, parameters);
-  Vars slopes = gradients(loss, trained, {.unreached = options.unreached});
-  if (const std::optional<Shard>& shard = graph.options().shard) slopes = detail::sum_in_buckets(*shard, slopes);
+  Vars gradients = cotan::gradients(loss, trained, {.unreached = options.unreached});
+  if (const std::optional<Shard>& shard = graph.options().shard) gradients = detail::sum_in_buckets(*shard, gradients);
 
   std::vector<Update> updates{require_finite(loss, "the loss")};
   Graph::Transaction transaction(graph);
-  data_->add_steps(trained, slopes, updates);
+  data_->add_steps(trained, gradients, updates);
   Program program = detail::compile_step(outputs, options, std::move(updates));
   transaction.commit();
   data_->attach(parameters);

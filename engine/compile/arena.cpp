@@ -119,21 +119,21 @@ Index most_in_use(const std::vector<Lifetime>& buffers, const std::vector<Index>
 
 }  // namespace
 
-Plan plan_arena(std::vector<Lifetime> buffers) {
+ArenaLayout lay_out_arena(std::vector<Lifetime> buffers) {
   std::vector<Index> owners;
-  for (Index i = std::ssize(buffers) - 1; i >= 0; --i) {  // the first of a line of heirs holds the place for all
-    if (buffers[i].heir_of >= 0) buffers[buffers[i].heir_of].last = buffers[i].last;
-    if (buffers[i].heir_of < 0 && buffers[i].bytes > 0) owners.push_back(i);
+  for (Index i = std::ssize(buffers) - 1; i >= 0; --i) {  // the first of a chain of aliases holds the place for all
+    if (buffers[i].alias_of >= 0) buffers[buffers[i].alias_of].last = buffers[i].last;
+    if (buffers[i].alias_of < 0 && buffers[i].bytes > 0) owners.push_back(i);
   }
   std::ranges::reverse(owners);
-  Plan plan{.offsets = std::vector<Index>(buffers.size())};
+  ArenaLayout plan{.offsets = std::vector<Index>(buffers.size())};
   plan.bytes = place_in_time(buffers, owners, 0, plan.offsets);
   plan.live_bytes = most_in_use(buffers, owners);
 
   if (plan.bytes - plan.live_bytes > std::max(plan.live_bytes / 20, page)) {
     std::ranges::stable_sort(owners, std::greater(), [&](Index i) { return buffers[i].bytes; });
     const auto rest = owners.begin() + std::min<Index>(std::ssize(owners), 1000);
-    Plan other = plan;
+    ArenaLayout other = plan;
     const Index base = place_lowest(buffers, {owners.begin(), rest}, other.offsets);
     other.bytes = base + place_in_time(buffers, {rest, owners.end()}, base, other.offsets);
     if (other.bytes < plan.bytes) plan = std::move(other);
@@ -142,8 +142,8 @@ Plan plan_arena(std::vector<Lifetime> buffers) {
   Index large_count = 0;
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     Index& offset = plan.offsets[i];
-    if (buffers[i].heir_of >= 0) {
-      offset = plan.offsets[buffers[i].heir_of];
+    if (buffers[i].alias_of >= 0) {
+      offset = plan.offsets[buffers[i].alias_of];
     } else if (buffers[i].bytes >= large) {
       offset += (skew * large_count++ + page - offset % page) % page;
     }

@@ -12,10 +12,10 @@ struct Lifetime {
   Index first = 0;
   Index last = 0;
   /// An earlier buffer of the same size, whose `last` is this one's `first`, and whose place this one takes.
-  Index heir_of = -1;
+  Index alias_of = -1;
 };
 
-struct Plan {
+struct ArenaLayout {
   std::vector<Index> offsets;  // multiples of a cache line
   Index bytes = 0;
   /// The most that is in use at one time, which no plan can undercut.
@@ -23,6 +23,6 @@ struct Plan {
 };
 
 /// Takes O(n log n) for n buffers.
-Plan plan_arena(std::vector<Lifetime> buffers);
+ArenaLayout lay_out_arena(std::vector<Lifetime> buffers);
 
 }  // namespace cotan::detail

@@ -206,21 +206,21 @@ class Schedule::Builder {
       const Kind kind = buffers_[i].kind;
       if (kind == Kind::input || !options_.reuse_buffers) lives[i] = {.first = 0, .last = end};
       if (kind == Kind::input || kind == Kind::temporary) lives[i].bytes = buffers_[i].bytes;
-      find_heritage(lives, i);
+      find_alias(lives, i);
     }
     return lives;
   }
 
   /// A value may take the place of an input that dies as it is born.
-  void find_heritage(std::vector<Lifetime>& lives, std::size_t buffer) const {
+  void find_alias(std::vector<Lifetime>& lives, std::size_t buffer) const {
     Lifetime& life = lives[buffer];
     for (const Id input : buffers_[buffer].may_overwrite) {
-      if (input >= 0 && lives[input].bytes > 0 && lives[input].last == life.first) life.heir_of = input;
+      if (input >= 0 && lives[input].bytes > 0 && lives[input].last == life.first) life.alias_of = input;
     }
   }
 
   void allocate(const std::vector<Lifetime>& lives) {
-    const Plan plan = plan_arena(lives);
+    const ArenaLayout plan = lay_out_arena(lives);
     if (plan.bytes > options_.max_arena_bytes) {
       fail(graph_.origin(), "the program needs ", plan.bytes, " bytes, past the limit of ", options_.max_arena_bytes,
            ", which max_arena_bytes raises. The largest tensors:", largest_buffers());

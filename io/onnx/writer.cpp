@@ -180,7 +180,7 @@ class Writer {
     if (op == "cast") return add("Cast", x, {{"to", Index{dtype_to_onnx(y.dtype())}}});
     if (op == "sum" || op == "max") return write_reduction(y, x[0], op == "sum" ? "ReduceSum" : "ReduceMax");
     if (op == "gather" || op == "embedding") return add("Gather", x, {{"axis", made_by<Gather>(y)->axis}});
-    if (op == "concatenate" || op == "pad") return write_assembly(y, x);
+    if (op == "concatenate" || op == "pad") return write_insertion(y, x);
     if (op == "convolution" || op == "convolution input gradient") return write_convolution(y, x);
     if ((op == "max_pool" || op == "average_pool") && x.size() == 1) return write_pooling(y, x[0]);
     if (const auto* leaf = made_by<Constant>(y)) return constant(leaf->value);
@@ -223,10 +223,10 @@ class Writer {
     return add("Slice", {x, list(region.start), list(ends), list(all_axes(y.rank())), list(region.step)});
   }
 
-  std::string write_assembly(const Var& y, const Names& x) {
-    const Assemble& op = *made_by<Assemble>(y);
+  std::string write_insertion(const Var& y, const Names& x) {
+    const InsertSlices& op = *made_by<InsertSlices>(y);
     const Shape first = y.input(0).shape();
-    if (op.kind == Assemble::Kind::concatenate) {
+    if (op.kind == InsertSlices::Kind::concatenate) {
       const Index axis = std::ranges::mismatch(first, y.shape()).in1 - first.begin();
       return axis == y.rank() ? x[0] : add("Concat", x, {{"axis", axis}});
     }

@@ -33,8 +33,8 @@ Kernel prepare_slice(const Preparation& node, const detail::Region& region) {
   return prepare_strided_copy(node, strides, first);
 }
 
-Kernel prepare_assemble(const Preparation& node, const std::vector<detail::Region>& regions, std::optional<double> fill,
-                        bool add) {
+Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::Region>& regions,
+                             std::optional<double> fill, bool add) {
   const Type& whole = node.outputs[0];
   std::vector<Tiling> tilings;
   for (const Type& piece : node.inputs) {

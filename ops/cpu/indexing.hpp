@@ -11,8 +11,8 @@ namespace cotan::cpu {
 Kernel prepare_slice(const Preparation& node, const detail::Region& region);
 
 /// Fills the output if there is a `fill`, and then copies or adds each input to its region.
-Kernel prepare_assemble(const Preparation& node, const std::vector<detail::Region>& regions, std::optional<double> fill,
-                        bool add);
+Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::Region>& regions,
+                             std::optional<double> fill, bool add);
 
 /// Input 1 holds the indices. It refuses one that is out of range before it uses any.
 Kernel prepare_gather(const Preparation& node, const detail::Lookup& lookup);

@@ -16,18 +16,18 @@ void check_labels(const Index* labels, Index count, Index classes) {
 
 template <class T>
 void cross_entropy(const T* logits, const Index* labels, Index samples, Index classes, TileFunction exponentiate,
-                   T* loss, T* slope) {
+                   T* loss, T* gradient) {
   for (Index i = 0; i < samples; ++i) {
     const T* row = logits + i * classes;
     const T largest = *std::max_element(row, row + classes);
-    std::transform(row, row + classes, slope + i * classes, [=](T logit) { return logit - largest; });
+    std::transform(row, row + classes, gradient + i * classes, [=](T logit) { return logit - largest; });
     loss[i] = largest - row[labels[i]];
   }
-  const void* shifted = slope;
-  exponentiate({.rows = 1, .columns = samples * classes, .walks = {{.column_step = 1}}}, &shifted, slope);
+  const void* shifted = gradient;
+  exponentiate({.rows = 1, .columns = samples * classes, .walks = {{.column_step = 1}}}, &shifted, gradient);
   for (Index i = 0; i < samples; ++i) {
-    // The others are summed apart from the label's, or a confident right answer would lose its small loss and slope.
-    T* row = slope + i * classes;
+    // The others are summed apart from the label's, or a confident right answer would lose its small loss and gradient.
+    T* row = gradient + i * classes;
     const double own = std::exchange(row[labels[i]], T{0});
     const double others = std::accumulate(row, row + classes, 0.0);
     const auto scale = static_cast<T>(1 / (own + others));

@@ -4,7 +4,7 @@
 namespace cotan::cpu {
 
 template <class T>
-Passes<T>::Passes(Preparation& node, const Shape& shape, const Shape& channels)
+NormPasses<T>::NormPasses(Preparation& node, const Shape& shape, const Shape& channels)
     : tiling_(shape, {detail::broadcast_strides(channels, shape)}, node.device),
       tiles_(on_isa(node.device.isa, [](auto isa) { return pass_tiles<isa, T>(); })),
       channels_(element_count(channels)),
@@ -13,21 +13,21 @@ Passes<T>::Passes(Preparation& node, const Shape& shape, const Shape& channels)
       scratch_(node.reserve<double>(pitch_ * std::max<Index>(5, 3 * tiling_.parts()))) {}  // coefficients, or totals
 
 template <class T>
-Totals Passes<T>::totals(const Call& call, Index part) const {
+Totals NormPasses<T>::totals(const Call& call, Index part) const {
   double* start = call.scratch<double>(scratch_) + 3 * part * pitch_;
   return {start, start + pitch_, start + 2 * pitch_};
 }
 
 template <class T>
 template <class Work>
-Totals Passes<T>::reduce(const Call& call, const Work& work) const {
+Totals NormPasses<T>::reduce(const Call& call, const Work& work) const {
   std::fill_n(call.scratch<double>(scratch_), 3 * tiling_.parts() * pitch_, 0.0);
   tiling_.run([&](const Tile& tile, Index part) { work(tile, totals(call, part)); });
   return totals(call, 0);
 }
 
 template <class T>
-void Passes<T>::add_up(const Call& call, double* Totals::*member) const {
+void NormPasses<T>::add_up(const Call& call, double* Totals::*member) const {
   double* all = totals(call, 0).*member;
   for (Index part = 1; part < tiling_.parts(); ++part) {
     std::transform(all, all + channels_, totals(call, part).*member, all, std::plus());
@@ -35,14 +35,14 @@ void Passes<T>::add_up(const Call& call, double* Totals::*member) const {
 }
 
 template <class T>
-void Passes<T>::sum(const Call& call, const T* x, T* total) const {
+void NormPasses<T>::sum(const Call& call, const T* x, T* total) const {
   const Totals all = reduce(call, [&](const Tile& tile, Totals own) { tiles_.sum(tile, x, own); });
   add_up(call, &Totals::first);
   std::copy_n(all.first, channels_, total);
 }
 
 template <class T>
-void Passes<T>::moments(const Call& call, const T* x, double* mean, double* variance) const {
+void NormPasses<T>::moments(const Call& call, const T* x, double* mean, double* variance) const {
   const Totals all = reduce(call, [&](const Tile& tile, Totals own) { tiles_.moments(tile, x, own); });
   for (Index part = 1; part < tiling_.parts(); ++part) {
     const Totals other = totals(call, part);
@@ -60,8 +60,8 @@ void Passes<T>::moments(const Call& call, const T* x, double* mean, double* vari
 }
 
 template <class T>
-void Passes<T>::sums(const Call& call, const T* g, const T* x, const double* centre, double* g_sum,
-                     double* gx_sum) const {
+void NormPasses<T>::sums(const Call& call, const T* g, const T* x, const double* centre, double* g_sum,
+                         double* gx_sum) const {
   const Totals all = reduce(call, [&](const Tile& tile, Totals own) { tiles_.sums(tile, g, x, centre, own); });
   add_up(call, &Totals::first);
   add_up(call, &Totals::second);
@@ -70,7 +70,7 @@ void Passes<T>::sums(const Call& call, const T* g, const T* x, const double* cen
 }
 
 template <class T>
-Rounded<T> Passes<T>::rounded(const Call& call, const Coefficients& exact) const {
+Rounded<T> NormPasses<T>::rounded(const Call& call, const Coefficients& exact) const {
   T* scale = call.scratch<T>(scratch_);
   T* centre = scale + pitch_;
   T* shift = centre + pitch_;
@@ -99,18 +99,18 @@ Rounded<T> Passes<T>::rounded(const Call& call, const Coefficients& exact) const
 }
 
 template <class T>
-void Passes<T>::affine(const Call& call, const T* x, const Coefficients& coefficients, T* y) const {
+void NormPasses<T>::affine(const Call& call, const T* x, const Coefficients& coefficients, T* y) const {
   const Rounded<T> constants = rounded(call, coefficients);
   tiling_.run([&](const Tile& tile, Index) { tiles_.affine(tile, x, constants, y); });
 }
 
 template <class T>
-void Passes<T>::combine(const Call& call, const T* g, const T* x, const Coefficients& coefficients, T* dx) const {
+void NormPasses<T>::combine(const Call& call, const T* g, const T* x, const Coefficients& coefficients, T* dx) const {
   const Rounded<T> constants = rounded(call, coefficients);
   tiling_.run([&](const Tile& tile, Index) { tiles_.combine(tile, g, x, constants, dx); });
 }
 
-template class Passes<float>;
-template class Passes<double>;
+template class NormPasses<float>;
+template class NormPasses<double>;
 
 }  // namespace cotan::cpu

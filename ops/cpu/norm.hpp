@@ -54,10 +54,10 @@ PassTiles<T> pass_tiles();
 /// The passes over one shape, on all threads. Every pass gives a thread the same part of the data, so that it finds
 /// it in its own cache.
 template <class T>
-class Passes {
+class NormPasses {
  public:
   /// `channels` has the rank of `shape`, and size 1 on the reduced axes.
-  Passes(Preparation& node, const Shape& shape, const Shape& channels);
+  NormPasses(Preparation& node, const Shape& shape, const Shape& channels);
 
   Index channels() const { return channels_; }
 

@@ -1,4 +1,4 @@
-// The convolutions that cuDNN does not take, on channels-last images. A thread or a team computes one
+// The convolutions that cuDNN does not take, on channels-last images. A thread or a warp computes one
 // element of the result, also in a gradient, so nothing is added from two sides.
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/cuda/slide.cuh>
@@ -44,13 +44,13 @@ struct Convolution {
     return sum;
   }
 
-  // Each element of w takes a team, which shares out the pixels of y.
+  // Each element of w takes a warp, which shares out the pixels of y.
   COTAN_SHARED double gather(Index i, int member) const {
     const Index output = i / group_inputs / slide.taps;
     const Index input = output / group_outputs * group_inputs + i % group_inputs;
     const Slide::Place tap = Slide::unravel(i / group_inputs % slide.taps, slide.axes[1].kernel, slide.axes[2].kernel);
     double sum = 0;
-    for (Index row = member; row < batch * slide.outputs; row += team_size) {
+    for (Index row = member; row < batch * slide.outputs; row += warp_size) {
       const Index pixel = slide.source(slide.output_place(row % slide.outputs), tap);
       if (pixel >= 0)
         sum += double{a[(row / slide.outputs * slide.inputs + pixel) * inputs + input]} * b[row * outputs + output];
@@ -77,7 +77,7 @@ Kernel prepare_convolution(Preparation& node, const detail::ConvolutionSizes& si
                                 call.in<T>(0),
                                 call.in<T>(1),
                                 call.out<T>()};
-      sizes.unknown == Unknown::w ? for_each_team(*call.queue, size, true, body) : for_each(*call.queue, size, body);
+      sizes.unknown == Unknown::w ? for_each_warp(*call.queue, size, true, body) : for_each(*call.queue, size, body);
     };
   });
 }

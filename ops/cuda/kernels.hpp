@@ -24,8 +24,8 @@ Kernel prepare_guard(Preparation& node, const std::string& complaint);
 // movement.cu
 Kernel prepare_strided_copy(const Preparation& node, const Dims& strides, Index offset = 0);
 Kernel prepare_slice(const Preparation& node, const detail::Region& region);
-Kernel prepare_assemble(const Preparation& node, const std::vector<detail::Region>& regions, std::optional<double> fill,
-                        bool add);
+Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::Region>& regions,
+                             std::optional<double> fill, bool add);
 
 // indexing.cu
 Kernel prepare_gather(Preparation& node, const detail::Lookup& lookup);

@@ -19,7 +19,7 @@ struct OneHot {
 };
 
 /// The largest logit, and the sum of exp(logit - largest) over all classes but the label's. That one is kept apart, or
-/// a confident right answer would lose its small loss and slope.
+/// a confident right answer would lose its small loss and gradient.
 struct Softmax {
   double largest = -std::numeric_limits<double>::infinity();
   double others = 0;
@@ -39,7 +39,7 @@ struct Losses {
 
   COTAN_SHARED Softmax gather(Index sample, int member) const {
     Softmax total;
-    for (Index k = member; k < classes; k += team_size)
+    for (Index k = member; k < classes; k += warp_size)
       total = merge(total, {logits[sample * classes + k], k == labels[sample] ? 0.0 : 1.0});
     return total;
   }
@@ -57,15 +57,15 @@ struct Losses {
 };
 
 template <class T>
-struct Slopes : Losses<T> {
-  T* slopes;
+struct Gradients : Losses<T> {
+  T* gradients;
 
   COTAN_SHARED void operator()(Index i) const {
     const Index sample = i / this->classes;
     const Index label = sample * this->classes + this->labels[sample];
     const Softmax total = this->totals[sample];
     const double share = i == label ? -total.others : std::exp(this->logits[i] - total.largest);
-    slopes[i] = static_cast<T>(share / (total.others + std::exp(this->logits[label] - total.largest)));
+    gradients[i] = static_cast<T>(share / (total.others + std::exp(this->logits[label] - total.largest)));
   }
 };
 
@@ -88,8 +88,8 @@ Kernel prepare_softmax_cross_entropy(Preparation& node) {
     return [=, scratch = node.reserve<Softmax>(samples)](const Call& call) {
       const Losses<T> losses{classes, call.in<T>(0), call.in<Index>(1), call.scratch<Softmax>(scratch), call.out<T>(0)};
       const Queue queue = checked(call, losses.labels, samples, 0, classes);
-      for_each_team(queue, samples, false, losses);
-      for_each(queue, samples * classes, Slopes<T>{losses, call.out<T>(1)});
+      for_each_warp(queue, samples, false, losses);
+      for_each(queue, samples * classes, Gradients<T>{losses, call.out<T>(1)});
     };
   });
 }

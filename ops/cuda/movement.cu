@@ -51,8 +51,8 @@ Kernel prepare_slice(const Preparation& node, const detail::Region& region) {
   return prepare_strided_copy(node, strides, first);
 }
 
-Kernel prepare_assemble(const Preparation& node, const std::vector<detail::Region>& regions, std::optional<double> fill,
-                        bool add) {
+Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::Region>& regions,
+                             std::optional<double> fill, bool add) {
   std::vector<Walk> walks;
   for (const Type& piece : node.inputs) {
     const auto [first, strides] = regions[walks.size()].locate(node.outputs[0].shape);

@@ -1,5 +1,5 @@
 // Reductions over any axes, in f64. A pass says how a pack adds to the totals of its lanes, and what becomes of a
-// channel's total. Where channels are few and long, several teams share each, and a second launch merges their parts.
+// channel's total. Where channels are few and long, several warps share each, and a second launch merges their parts.
 #include <cotan/ops/cuda/channels.cuh>
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/cuda/warps.cuh>
@@ -150,97 +150,97 @@ struct Geometry {
       : channels(given),
         columns(channels.are_last() ? channels.count / width : channels.count),
         packs(channels.are_last() ? channels.elements : channels.elements / width) {
-    constexpr Index busy_teams = 8192;  // as many as the largest GPUs run at once
-    constexpr Index worthwhile_packs = Index{16} * team_size;
-    parts = std::max<Index>(1, std::min(packs / worthwhile_packs, busy_teams / std::max<Index>(columns, 1)));
+    constexpr Index busy_warps = 8192;  // as many as the largest GPUs run at once
+    constexpr Index worthwhile_packs = Index{16} * warp_size;
+    parts = std::max<Index>(1, std::min(packs / worthwhile_packs, busy_warps / std::max<Index>(columns, 1)));
   }
 
   Channels channels;
   Index columns;
   Index packs;  // in a column
-  Index parts;  // teams to a column
+  Index parts;  // warps to a column
 };
 
-template <class Pass, int Width>
+template <class Reduction, int Width>
 struct ReduceColumns {
-  using Totals = std::array<typename Pass::Total, Width>;
+  using Totals = std::array<typename Reduction::Total, Width>;
 
-  Pass pass;
+  Reduction pass;
   Geometry geometry;
-  typename Pass::Total* partial;  // [channels, parts]
+  typename Reduction::Total* partial;  // [channels, parts]
 
-  COTAN_SHARED Totals gather(Index team, int member) const {
+  COTAN_SHARED Totals gather(Index warp, int member) const {
     const Channels& channels = geometry.channels;
     const int across = channels.are_last() ? 1 : 0;
-    const Index channel = team % geometry.columns * (across == 1 ? Width : 1);
+    const Index channel = warp % geometry.columns * (across == 1 ? Width : 1);
     const Index along = across == 1 ? 1 : Width;
     const Index start = channels.start(channel);
     Totals totals{};
-    Index pack = team / geometry.columns * team_size + member;
+    Index pack = warp / geometry.columns * warp_size + member;
     if (pack >= geometry.packs) return totals;
     for (int lane = 0; lane < Width; ++lane)
       totals[lane] = pass.open(start + channels.offset(pack * along) + lane, channel + Index{lane} * across);
     double count = 0;
-    for (; pack < geometry.packs; pack += geometry.parts * team_size, ++count)
+    for (; pack < geometry.packs; pack += geometry.parts * warp_size, ++count)
       pass.add(start + channels.offset(pack * along), totals);
-    for (int lane = 0; lane < Width; ++lane) totals[lane] = Pass::close(totals[lane], count);
+    for (int lane = 0; lane < Width; ++lane) totals[lane] = Reduction::close(totals[lane], count);
     return totals;
   }
 
   COTAN_SHARED static Totals merge(Totals a, const Totals& b) {
-    for (int lane = 0; lane < Width; ++lane) a[lane] = Pass::merge(a[lane], b[lane]);
+    for (int lane = 0; lane < Width; ++lane) a[lane] = Reduction::merge(a[lane], b[lane]);
     return a;
   }
 
-  COTAN_SHARED void finish(Index team, Totals totals) const {
-    const Index column = team % geometry.columns;
+  COTAN_SHARED void finish(Index warp, Totals totals) const {
+    const Index column = warp % geometry.columns;
     if (geometry.channels.are_last()) {
-      for (int lane = 0; lane < Width; ++lane) put(column * Width + lane, team / geometry.columns, totals[lane]);
+      for (int lane = 0; lane < Width; ++lane) put(column * Width + lane, warp / geometry.columns, totals[lane]);
     } else {
-      for (int lane = 1; lane < Width; ++lane) totals[0] = Pass::merge(totals[0], totals[lane]);
-      put(column, team / geometry.columns, totals[0]);
+      for (int lane = 1; lane < Width; ++lane) totals[0] = Reduction::merge(totals[0], totals[lane]);
+      put(column, warp / geometry.columns, totals[0]);
     }
   }
 
-  COTAN_SHARED void put(Index channel, Index part, const typename Pass::Total& total) const {
+  COTAN_SHARED void put(Index channel, Index part, const typename Reduction::Total& total) const {
     if (geometry.parts == 1) return pass.finish(channel, total);
     partial[channel * geometry.parts + part] = total;
   }
 };
 
-template <class Pass>
+template <class Reduction>
 struct MergeParts {
-  using Total = typename Pass::Total;
+  using Total = typename Reduction::Total;
 
-  Pass pass;
+  Reduction pass;
   Index parts;
   const Total* partial;
 
   COTAN_SHARED Total gather(Index channel, int member) const {
     Total total{};
-    for (Index part = member; part < parts; part += team_size) total = merge(total, partial[channel * parts + part]);
+    for (Index part = member; part < parts; part += warp_size) total = merge(total, partial[channel * parts + part]);
     return total;
   }
-  COTAN_SHARED static Total merge(Total a, Total b) { return Pass::merge(a, b); }
+  COTAN_SHARED static Total merge(Total a, Total b) { return Reduction::merge(a, b); }
   COTAN_SHARED void finish(Index channel, Total total) const { pass.finish(channel, total); }
 };
 
-template <template <class> class Pass>
+template <template <class> class Reduction>
 Kernel reduction(Preparation& node) {
   const Channels channels(node.inputs[0].shape, node.outputs[0].shape);
   return channels.on_pack(
       node.inputs[0].dtype, [&]<class T, int Width>(T, std::integral_constant<int, Width>) -> Kernel {
-        using Total = typename Pass<T>::Total;
+        using Total = typename Reduction<T>::Total;
         const Geometry geometry(channels, Width);
         const Index scratch = node.reserve<Total>(geometry.parts > 1 ? channels.count * geometry.parts : 0);
         return [geometry, scratch, inputs = node.inputs.size()](const Call& call) {
-          const Pass<T> pass(call, inputs);
+          const Reduction<T> pass(call, inputs);
           auto* partial = call.scratch<Total>(scratch);
-          for_each_team(*call.queue, geometry.columns * geometry.parts, geometry.channels.are_last(),
-                        ReduceColumns<Pass<T>, Width>{pass, geometry, partial});
+          for_each_warp(*call.queue, geometry.columns * geometry.parts, geometry.channels.are_last(),
+                        ReduceColumns<Reduction<T>, Width>{pass, geometry, partial});
           if (geometry.parts > 1)
-            for_each_team(*call.queue, geometry.channels.count, false,
-                          MergeParts<Pass<T>>{pass, geometry.parts, partial});
+            for_each_warp(*call.queue, geometry.channels.count, false,
+                          MergeParts<Reduction<T>>{pass, geometry.parts, partial});
         };
       });
 }

@@ -23,7 +23,7 @@ struct Slice {
 };
 
 /// Its transpose: puts each input into a region of the output.
-struct Assemble {
+struct InsertSlices {
   enum class Kind : std::uint8_t {
     concatenate,  ///< the regions cover the output, once
     pad,          ///< there is one region, and `fill` is round it
@@ -39,14 +39,14 @@ struct Assemble {
   Types setup(const Types& inputs) const { return {{require_same_dtype(inputs), shape}}; }
   bool has_kernel(const Types& inputs) const { return kind != Kind::sum || !any_half(inputs); }
   Kernel prepare(Preparation& node) const {
-    return cpu::prepare_assemble(node, regions, background(), kind == Kind::sum);
+    return cpu::prepare_insert_slices(node, regions, background(), kind == Kind::sum);
   }
   Kernel prepare_cuda(Preparation& node) const {
-    return cuda::prepare_assemble(node, regions, background(), kind == Kind::sum);
+    return cuda::prepare_insert_slices(node, regions, background(), kind == Kind::sum);
   }
   Vars bprop(const Adjoint& g) const;
-  Assemble permuted(const Axes& order) const;
-  bool operator==(const Assemble&) const = default;
+  InsertSlices permuted(const Axes& order) const;
+  bool operator==(const InsertSlices&) const = default;
 
   std::optional<double> background() const { return kind == Kind::concatenate ? std::nullopt : std::optional(fill); }
 };

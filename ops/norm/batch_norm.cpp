@@ -26,7 +26,7 @@ struct BatchNorm {
 
   static Kernel prepare(Preparation& node) {
     return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
-      const cpu::Passes<T> passes(node, node.inputs[0].shape, node.outputs[1].shape);
+      const cpu::NormPasses<T> passes(node, node.inputs[0].shape, node.outputs[1].shape);
       return [passes, scratch = node.reserve<double>(passes.channels())](const Call& call) {
         auto* mean = call.out<double>(1);
         auto* variance = call.out<double>(2);
@@ -81,7 +81,7 @@ struct BatchNormGradient {
   static Kernel prepare(Preparation& node) {
     node.in_place = 2;
     return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
-      const cpu::Passes<T> passes(node, node.inputs[0].shape, node.inputs[2].shape);
+      const cpu::NormPasses<T> passes(node, node.inputs[0].shape, node.inputs[2].shape);
       return [passes, scratch = node.reserve<double>(3 * passes.channels())](const Call& call) {
         const Index channels = passes.channels();
         const auto* scale = call.in<double>(2);

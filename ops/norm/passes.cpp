@@ -24,8 +24,9 @@ void check_operands(const Types& inputs, Index data) {
 template <class Run>
 Kernel with_passes(Preparation& node, const Shape& channels, Run run) {
   return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
-    return
-        [run, passes = cpu::Passes<T>(node, node.inputs[0].shape, channels)](const Call& call) { run(passes, call); };
+    return [run, passes = cpu::NormPasses<T>(node, node.inputs[0].shape, channels)](const Call& call) {
+      run(passes, call);
+    };
   });
 }
 
@@ -43,7 +44,7 @@ struct Moments {
   }
 
   Kernel prepare(Preparation& node) const {
-    return with_passes(node, channels, []<class T>(const cpu::Passes<T>& passes, const Call& call) {
+    return with_passes(node, channels, []<class T>(const cpu::NormPasses<T>& passes, const Call& call) {
       passes.moments(call, call.in<T>(0), call.out<double>(0), call.out<double>(1));
     });
   }
@@ -78,7 +79,7 @@ struct Sums {
   }
 
   static Kernel prepare(Preparation& node) {
-    return with_passes(node, node.inputs[2].shape, []<class T>(const cpu::Passes<T>& passes, const Call& call) {
+    return with_passes(node, node.inputs[2].shape, []<class T>(const cpu::NormPasses<T>& passes, const Call& call) {
       passes.sums(call, call.in<T>(0), call.in<T>(1), call.in<double>(2), call.out<double>(0), call.out<double>(1));
     });
   }
@@ -105,7 +106,7 @@ struct Combine {
 
   static Kernel prepare(Preparation& node) {
     node.in_place = 2;
-    return with_passes(node, node.inputs[2].shape, []<class T>(const cpu::Passes<T>& passes, const Call& call) {
+    return with_passes(node, node.inputs[2].shape, []<class T>(const cpu::NormPasses<T>& passes, const Call& call) {
       passes.combine(call, call.in<T>(0), call.in<T>(1),
                      {call.in<double>(2), call.in<double>(3), call.in<double>(4), call.in<double>(5)}, call.out<T>());
     });
@@ -147,7 +148,7 @@ Types Affine::setup(const Types& inputs) {
 Kernel Affine::prepare(Preparation& node) {
   node.in_place = 1;
   return with_passes(node, node.inputs[1].shape,
-                     [full = node.inputs.size() == 4]<class T>(const cpu::Passes<T>& passes, const Call& call) {
+                     [full = node.inputs.size() == 4]<class T>(const cpu::NormPasses<T>& passes, const Call& call) {
                        passes.affine(call, call.in<T>(0),
                                      {nullptr, call.in<double>(1), full ? call.in<double>(2) : nullptr,
                                       full ? call.in<double>(3) : nullptr},

@@ -140,7 +140,7 @@ TEST_CASE("live buffers never overlap, and dead ones are reused") {
       buffer.last = buffer.first + dice.roll(20);
       total += buffer.bytes;
     }
-    const detail::Plan plan = detail::plan_arena(buffers);
+    const detail::ArenaLayout plan = detail::lay_out_arena(buffers);
     Index faults = 0;
     for (std::size_t i = 0; i < buffers.size(); ++i) {
       faults += plan.offsets[i] % 64 != 0 || plan.offsets[i] + buffers[i].bytes > plan.bytes ? 1 : 0;
