@@ -7,7 +7,7 @@
 namespace cotan {
 
 struct RewriteOptions {
-  /// The built-in rules: "merge" for equal nodes, "layout", and those that the graph's ops bring along.
+  /// The built-in rules: those that docs/architecture.md lists, and those that the graph's ops bring along.
   bool built_in = true;
   /// The names of built-in rules to leave out.
   std::vector<std::string> skip{};
@@ -15,7 +15,7 @@ struct RewriteOptions {
   std::vector<Rewrite> rules{};
 };
 
-/// Applies the rules until none has anything left to do, and lowers each op that has no kernel for its inputs there.
+/// Applies the rules, also to what they build, and lowers each op that has no kernel for its inputs on the device.
 /// Returns the new graph's Var for each of `roots`.
 Vars rewrite(const Operands& roots, const RewriteOptions& options = {}, const Device& device = {});
 

@@ -10,24 +10,6 @@ namespace {
 
 using detail::MatMul;
 
-bool swaps_last_two_axes(const Var& var) {
-  const auto* transpose = made_by<detail::Transpose>(var);
-  if (transpose == nullptr) return false;
-  Axes order = transpose->order;
-  std::swap(order[var.rank() - 2], order[var.rank() - 1]);
-  return order == all_axes(var.rank());
-}
-
-std::optional<Vars> read_transposed(const Match& match) {
-  const auto* product = op_cast<MatMul>(match.op);
-  if (product == nullptr) return std::nullopt;
-  const Var& a = match.inputs[0];
-  const Var& b = match.inputs[1];
-  if (swaps_last_two_axes(a)) return Vars{apply(MatMul{!product->transpose_a, product->transpose_b}, a.input(0), b)};
-  if (swaps_last_two_axes(b)) return Vars{apply(MatMul{product->transpose_a, !product->transpose_b}, a, b.input(0))};
-  return std::nullopt;
-}
-
 /// Multiplies every row of x[..., k] by one matrix, in a single product.
 Var multiply_rows(const Var& x, const Var& matrix, bool transposed) {
   Shape shape = x.shape();
@@ -64,8 +46,6 @@ Vars MatMul::bprop(const Adjoint& g) const {
       transpose_b ? apply(MatMul{true, transpose_a}, g.dy(), a) : apply(MatMul{!transpose_a, false}, a, g.dy());
   return {sum_to(da, a.shape()), sum_to(db, b.shape())};
 }
-
-std::vector<Rewrite> MatMul::rewrites() { return {{"transposed product", read_transposed}}; }
 
 Var matmul(const Operand& a, const Operand& b) {
   detail::checked("matmul", {a, b}, [&] {

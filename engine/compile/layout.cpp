@@ -15,6 +15,8 @@ Var reorder(const Var& x, Transpose transpose) {
   return transpose.order == all_axes(x.rank()) ? source : apply(transpose, source);
 }
 
+}  // namespace
+
 std::optional<Vars> defer_transposes(const Match& match) {
   if (const auto* transpose = op_cast<Transpose>(match.op)) {
     if (made_by<Transpose>(match.inputs[0]) == nullptr) return std::nullopt;
@@ -30,10 +32,6 @@ std::optional<Vars> defer_transposes(const Match& match) {
   }
   return std::nullopt;
 }
-
-}  // namespace
-
-const Rewrite choose_layout{"layout", defer_transposes};
 
 Vars apply_in_order(const OpPtr& op, Vars inputs, const Axes& order) {
   for (Var& input : inputs) {

@@ -7,7 +7,7 @@
 
 namespace cotan::detail {
 
-extern const Rewrite choose_layout;
+std::optional<Vars> defer_transposes(const Match& match);
 
 /// Adds `op`, which works on operands with their axes in `order`, to operands and results in the user's order.
 Vars apply_in_order(const OpPtr& op, Vars inputs, const Axes& order);

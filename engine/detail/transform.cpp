@@ -1,6 +1,6 @@
+#include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
-#include <cotan/engine/primitives.hpp>
 
 namespace cotan::detail {
 
@@ -23,6 +23,24 @@ void for_each_live(const Vars& roots, const std::function<void(const Node&)>& vi
   for (Id id = 0; id < std::ssize(live); ++id) {
     if (live[id]) visit(graph.node(id));
   }
+}
+
+bool independent_of_inputs(Vars pending) {
+  for (int budget = 200; !pending.empty(); --budget) {
+    const Var var = pending.back();
+    pending.pop_back();
+    const Node& node = var.node();
+    if (budget == 0 || (node.inputs.empty() && made_by<Read>(var) == nullptr && made_by<Constant>(var) == nullptr))
+      return false;
+    for (const Id input : node.inputs) pending.push_back(var.graph().var(input));
+  }
+  return true;
+}
+
+Graph empty_like(const Graph& source) {
+  GraphOptions options = source.options();
+  options.max_nodes = std::numeric_limits<Id>::max();
+  return Graph(source.phase(), options);
 }
 
 Vars transform(const Vars& roots, const Graph& target, const Emit& emit) {

@@ -11,6 +11,12 @@ std::vector<bool> live_nodes(const Graph& graph, const Vars& roots);
 /// Calls `visit` on each node that `roots` depend on, in order.
 void for_each_live(const Vars& roots, const std::function<void(const Node&)>& visit);
 
+/// Whether the values come from parameters and constants alone, by a short way.
+bool independent_of_inputs(Vars pending);
+
+/// A graph to rebuild `source` in. The limit of nodes is for what users build, and not for what passes make of it.
+Graph empty_like(const Graph& source);
+
 /// Gives a node's outputs in the new graph, from its inputs there.
 using Emit = std::function<Vars(const Node& node, const Vars& inputs)>;
 

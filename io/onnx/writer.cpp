@@ -12,7 +12,6 @@
 #include <cotan/ops/nodes/matmul.hpp>
 #include <cotan/ops/nodes/pooling.hpp>
 #include <cotan/ops/norm/passes.hpp>
-#include <cotan/ops/rewrites/folding.hpp>
 #include <set>
 #include <variant>
 

@@ -43,9 +43,6 @@ Kernel prepare_sums(Preparation& node);
 Kernel prepare_affine(Preparation& node, bool relu = false);
 Kernel prepare_combine(Preparation& node);
 
-// absorb.cpp: the rule that gives passes those inputs.
-std::optional<Vars> absorb_into_passes(const Match& match);
-
 // pooling.cu
 Kernel prepare_pooling(const Preparation& node, const detail::Window& window, detail::Pool pool, bool scatter);
 

@@ -20,7 +20,6 @@ struct Map {
   Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_map(node, functor); }
   Vars bprop(const Adjoint& adjoint) const { return gradient(adjoint); }
   Map permuted(const Axes&) const { return *this; }
-  static std::vector<Rewrite> rewrites();
   bool operator==(const Map& other) const { return functor == other.functor; }
 };
 

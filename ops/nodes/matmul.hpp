@@ -16,7 +16,6 @@ struct MatMul {
   Kernel prepare(Preparation& node) const;
   Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_matmul(node, transpose_a, transpose_b); }
   Vars bprop(const Adjoint& g) const;
-  static std::vector<Rewrite> rewrites();
   bool operator==(const MatMul&) const = default;
 };
 

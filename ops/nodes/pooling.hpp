@@ -25,7 +25,6 @@ struct Pooling {
   }
   Vars bprop(const Adjoint& g) const;
   std::optional<Vars> lower(const Vars& inputs) const;
-  static std::vector<Rewrite> rewrites();
   bool operator==(const Pooling&) const = default;
 
   Window window(const Types& inputs) const;

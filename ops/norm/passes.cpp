@@ -1,9 +1,7 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/cpu/norm.hpp>
 #include <cotan/ops/elementwise.hpp>
-#include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/norm/passes.hpp>
-#include <cotan/ops/rewrites/folding.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -123,21 +121,6 @@ struct Combine {
   bool operator==(const Combine&) const = default;
 };
 
-/// Autodiff gives dx as a scaled g plus an affine function of x, perhaps after some other term. That is one sweep.
-std::optional<Vars> merge_sweeps(const Match& match) {
-  if (!is_map<functors::Add>(match.op) || match.inputs[0].type() != match.inputs[1].type()) return std::nullopt;
-  const auto is_affine = [](const Var& var, std::size_t inputs) {
-    return made_by<Affine>(var) != nullptr && var.node().inputs.size() == inputs;
-  };
-  const Var& of_x = match.inputs[1];
-  const bool nested = is_map<functors::Add>(match.inputs[0].node().op) && match.used_once(match.inputs[0]);
-  const Var of_g = nested ? match.inputs[0].input(1) : match.inputs[0];
-  if (!is_affine(of_g, 2) || !is_affine(of_x, 4)) return std::nullopt;
-  if (of_g.type() != of_x.type() || of_g.input(1).type() != of_x.input(1).type()) return std::nullopt;
-  const Var dx = combine(of_g.input(0), of_g.input(1), of_x.input(0), of_x.input(1), of_x.input(2), of_x.input(3));
-  return Vars{nested ? match.inputs[0].input(0) + dx : dx};
-}
-
 }  // namespace
 
 Types Affine::setup(const Types& inputs) {
@@ -165,12 +148,6 @@ Vars Affine::bprop(const Adjoint& g) {
 
 Vars Affine::lower(const Vars& in) {
   return {cast(in.size() == 2 ? in[1] * wide(in[0]) : in[1] * (wide(in[0]) - in[2]) + in[3], in[0].dtype())};
-}
-
-std::vector<Rewrite> Affine::rewrites() {
-  std::vector<Rewrite> rules{{"merge sweeps", merge_sweeps}, fold_into_weights};
-  if constexpr (has_cuda) rules.push_back({"absorb", cuda::absorb_into_passes});
-  return rules;
 }
 
 ChannelMoments moments(const Var& x, const Shape& channels) {

@@ -45,7 +45,6 @@ struct Affine {
   static Vars bprop(const Adjoint& g);
   static Vars lower(const Vars& inputs);
   Affine permuted(const Axes&) const { return *this; }
-  static std::vector<Rewrite> rewrites();
   bool operator==(const Affine&) const = default;
 };
 

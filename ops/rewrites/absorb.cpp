@@ -2,6 +2,7 @@
 // Rewriting comes after differentiation, so these ops need no gradients.
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/norm/passes.hpp>
+#include <cotan/ops/rewrites/rules.hpp>
 
 namespace cotan::cuda {
 namespace {
@@ -15,7 +16,6 @@ struct AffineAndMore {
   static Types setup(const Types& inputs) { return {inputs[0]}; }
   static bool has_cuda_kernel(const Types&) { return true; }
   Kernel prepare_cuda(Preparation& node) const { return prepare_affine(node, relu); }
-  static std::vector<Rewrite> rewrites() { return detail::Affine::rewrites(); }
   bool operator==(const AffineAndMore&) const = default;
 };
 
@@ -67,11 +67,12 @@ std::optional<Vars> absorb_gate(const Match& match) {
 
 }  // namespace
 
-std::optional<Vars> absorb_into_passes(const Match& match) {
+}  // namespace cotan::cuda
+
+std::optional<cotan::Vars> cotan::detail::absorb_into_passes(const Match& match) {
+  using namespace cuda;
   if (!match.device.cuda) return std::nullopt;
   if (is_map<functors::Add>(match.op)) return absorb_residual(match);
   if (is_map<functors::Relu>(match.op)) return absorb_relu(match);
   return detail::is_sums(match.op) || detail::is_combine(match.op) ? absorb_gate(match) : std::nullopt;
 }
-
-}  // namespace cotan::cuda

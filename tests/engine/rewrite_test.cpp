@@ -98,3 +98,14 @@ TEST_CASE("a rule crosses a long chain in one pass") {
   for (const Var& y : {broadcasts, layouts})
     CHECK(near(evaluate(gradient(sum(y), x)), full(x.shape(), std::pow(1.01, 300), DType::f64), 1e-12));
 }
+
+TEST_CASE("a rule that moves an op backwards does bounded work, at any depth") {
+  const Var x = Graph().constant(tensor({1, 1, 2}, {-3, 2}));
+  for (const bool biased : {false, true}) {
+    Var h = x;
+    for (int i = 0; i < 1010; ++i) h = max_pool(relu(biased ? h + 1 : h), 1);
+    CHECK(near(evaluate(h), biased ? std::vector{1009.0, 1012.0} : std::vector{0.0, 2.0}));
+    CHECK(near(evaluate(gradient(sum(h), x)), {0, 1}));
+    CHECK(rewrite(h)[0].graph().node_count() < 100'000);
+  }
+}

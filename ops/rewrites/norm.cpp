@@ -1,11 +1,12 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/shapes.hpp>
+#include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/nodes/convolution.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
 #include <cotan/ops/norm/passes.hpp>
-#include <cotan/ops/rewrites/folding.hpp>
+#include <cotan/ops/rewrites/rules.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -19,8 +20,12 @@ std::optional<int> output_axis(const Var& y) {
   return convolution->options.layout == Layout::channels_last ? std::optional(0) : std::nullopt;
 }
 
+}  // namespace
+
+// The folded weights are ordinary nodes that depend on parameters alone. A program computes those once, and again
+// whenever a parameter has changed, so they are never stale.
 // scale * (w x + bias - centre) + shift = (scale * w) x + (scale * (bias - centre) + shift)
-std::optional<Vars> fold(const Match& match) {
+std::optional<Vars> fold_batch_norm(const Match& match) {
   if (op_cast<Affine>(match.op) == nullptr || match.inputs.size() != 4) return std::nullopt;
   const Var& x = match.inputs[0];
   const Var& scale = match.inputs[1];
@@ -44,20 +49,19 @@ std::optional<Vars> fold(const Match& match) {
   return Vars{x.graph().add(product.node().op, {product.input(0), folded_weight})[0] + folded_bias};
 }
 
-}  // namespace
-
-bool independent_of_inputs(Vars pending) {
-  for (int budget = 200; !pending.empty(); --budget) {
-    const Var var = pending.back();
-    pending.pop_back();
-    const Node& node = var.node();
-    if (budget == 0 || (node.inputs.empty() && made_by<Read>(var) == nullptr && made_by<Constant>(var) == nullptr))
-      return false;
-    for (const Id input : node.inputs) pending.push_back(var.graph().var(input));
-  }
-  return true;
+/// Autodiff gives dx as a scaled g plus an affine function of x, perhaps after some other term. That is one sweep.
+std::optional<Vars> merge_sweeps(const Match& match) {
+  if (!is_map<functors::Add>(match.op) || match.inputs[0].type() != match.inputs[1].type()) return std::nullopt;
+  const auto is_affine = [](const Var& var, std::size_t inputs) {
+    return made_by<Affine>(var) != nullptr && var.node().inputs.size() == inputs;
+  };
+  const Var& of_x = match.inputs[1];
+  const bool nested = is_map<functors::Add>(match.inputs[0].node().op) && match.used_once(match.inputs[0]);
+  const Var of_g = nested ? match.inputs[0].input(1) : match.inputs[0];
+  if (!is_affine(of_g, 2) || !is_affine(of_x, 4)) return std::nullopt;
+  if (of_g.type() != of_x.type() || of_g.input(1).type() != of_x.input(1).type()) return std::nullopt;
+  const Var dx = combine(of_g.input(0), of_g.input(1), of_x.input(0), of_x.input(1), of_x.input(2), of_x.input(3));
+  return Vars{nested ? match.inputs[0].input(0) + dx : dx};
 }
-
-const Rewrite fold_into_weights{"fold batch norm", fold};
 
 }  // namespace cotan::detail

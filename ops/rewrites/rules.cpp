@@ -1,0 +1,21 @@
+#include <cotan/engine/compile/layout.hpp>
+#include <cotan/engine/compile/rewriter.hpp>
+#include <cotan/ops/rewrites/rules.hpp>
+
+namespace cotan::detail {
+
+std::vector<BuiltInRule> built_in_rules() {
+  std::vector<BuiltInRule> rules{
+      {RulePhase::simplify, {"broadcast", read_through_broadcast}},
+      {RulePhase::simplify, {"transposed product", read_transposed}},
+      {RulePhase::lower, {"layout", defer_transposes}},
+      {RulePhase::lower, {"pool before relu", pool_before_relu}},
+      {RulePhase::fold, {"pool before bias", pool_before_bias}},
+      {RulePhase::fold, {"fold batch norm", fold_batch_norm}},
+      {RulePhase::fold, {"merge sweeps", merge_sweeps}},
+  };
+  if constexpr (has_cuda) rules.push_back({RulePhase::fold, {"absorb", absorb_into_passes}});
+  return rules;
+}
+
+}  // namespace cotan::detail
