@@ -1,6 +1,7 @@
 #include <cotan/engine/counter.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
+#include <cotan/engine/detail/stable_list.hpp>
 #include <deque>
 #include <memory_resource>
 #include <unordered_map>
@@ -42,10 +43,11 @@ struct Graph::Data {
   Phase phase = Phase::train;
   GraphOptions options;
   Origin origin;
+  std::recursive_mutex compiling;
   std::pmr::monotonic_buffer_resource memory;  // so that neighbouring nodes are neighbours in memory
-  std::pmr::deque<Node> nodes{&memory};        // deques keep references valid while the graph grows
-  std::pmr::deque<Type> types{&memory};        // a value shares an input's where it can
-  std::vector<Value> values;
+  detail::StableList<Node> nodes;
+  std::pmr::deque<Type> types{&memory};  // a value shares an input's where it can
+  detail::StableList<Value> values;
   std::vector<Event> events;
   std::unordered_map<const void*, std::vector<Id>> histories;  // a parameter's first value, then its updates
   std::unordered_set<std::uint64_t> seeds;
@@ -100,7 +102,7 @@ Vars Graph::add(const OpPtr& op, const Vars& inputs) const {
     const bool shared = !inputs.empty() && inputs[0].type() == output;
     data_->values.push_back({shared ? &inputs[0].type() : &data_->types.emplace_back(output), node_count()});
   }
-  return outputs_of(data_->nodes.emplace_back(std::move(node)));
+  return outputs_of(data_->nodes.push_back(std::move(node)));
 }
 
 Var Graph::input(std::string name, const Shape& shape, DType dtype, Line line) const {
@@ -155,6 +157,7 @@ void Graph::update(const Parameter& state, const Var& value, Line line) const {
 }
 
 std::optional<Var> Graph::find(const Parameter& parameter) const {
+  const auto alone = lock();
   const auto found = data_->histories.find(parameter.identity());
   if (found == data_->histories.end() || found->second.empty()) return std::nullopt;
   return var(found->second.front());
@@ -176,8 +179,8 @@ bool Graph::stale() const {
   return std::ranges::any_of(data_->switches, [](const auto& read) { return read.first.on() != read.second; });
 }
 
-Id Graph::node_count() const { return static_cast<Id>(data_->nodes.size()); }
-Id Graph::value_count() const { return static_cast<Id>(data_->values.size()); }
+Id Graph::node_count() const { return data_->nodes.size(); }
+Id Graph::value_count() const { return data_->values.size(); }
 const Node& Graph::node(Id id) const { return data_->nodes[checked(id, node_count())]; }
 Id Graph::producer(Id value) const { return data_->values[checked(value, value_count())].node; }
 const Type& Graph::type(Id value) const { return *data_->values[checked(value, value_count())].type; }
@@ -215,8 +218,12 @@ std::string Graph::describe(const Node& node) const {
 const Origin& Graph::origin() const { return data_->origin; }
 
 void Graph::visit(const Line& line) const {
-  if (!inside_cotan(line.file_name())) data_->origin.line = line;
+  if (inside_cotan(line.file_name())) return;
+  const auto alone = lock();  // passing a Var to `compile` comes here
+  data_->origin.line = line;
 }
+
+std::unique_lock<std::recursive_mutex> Graph::lock() const { return std::unique_lock(data_->compiling); }
 
 const Graph& Var::graph() const {
   require(id_ >= 0, "this Var is empty: it belongs to no graph");

@@ -1,9 +1,10 @@
 // A graph is an append-only list of nodes that name their inputs by index, so creation order is a topological order
 // and nothing recurses. Nodes hold no buffers: `compile` turns a graph into a program that does. Graph and Var are
-// shared handles that keep the graph alive. One thread builds a graph at a time.
+// shared handles that keep the graph alive. One thread builds a graph at a time, but several may compile it.
 #pragma once
 
 #include <cotan/engine/parameter.hpp>
+#include <mutex>
 #include <optional>
 #include <source_location>
 
@@ -132,6 +133,9 @@ class Graph {
 
   /// Makes `line` the origin of new nodes, unless it lies inside cotan.
   void visit(const Line& line) const;
+
+  /// Compiling adds the nodes of the gradients, and holds this meanwhile.
+  std::unique_lock<std::recursive_mutex> lock() const;
 
   class Scope;
   class Transaction;

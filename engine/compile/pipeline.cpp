@@ -7,8 +7,10 @@ const Rewrite lower_everything{"lower everything", [](const Match& match) { retu
 
 Vars rewrite(const Operands& roots, const RewriteOptions& options, const Device& device) {
   using detail::RulePhase;
-  Vars current = roots;
-  for (const RulePhase phase : {RulePhase::simplify, RulePhase::lower, RulePhase::fold})
+  auto alone = roots.graph().lock();
+  Vars current = detail::apply_rules(RulePhase::simplify, roots, options, device);
+  alone.unlock();  // the rest works on a copy
+  for (const RulePhase phase : {RulePhase::lower, RulePhase::fold})
     current = detail::apply_rules(phase, current, options, device);
   return current;
 }

@@ -145,7 +145,9 @@ struct Program::Data {
 };
 
 Program detail::compile_step(const Vars& outputs, const CompileOptions& options, std::vector<Update> updates) {
+  auto alone = outputs[0].graph().lock();
   const Request request(outputs, options, std::move(updates));
+  alone.unlock();
   auto data = std::make_unique<Program::Data>(request, options);
   for (std::size_t i = 0; i < request.seeds.size(); ++i) {
     const Tensor seed = ones(outputs[i].shape(), outputs[i].dtype());

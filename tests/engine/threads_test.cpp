@@ -77,6 +77,28 @@ TEST_CASE("many threads train at once") {
   for (auto& caller : callers) CHECK((caller.get() == expected));
 }
 
+TEST_CASE("many threads compile one graph, while others run its programs") {
+  const Layer net = make_cnn();
+  const Var x = Graph(Phase::inference).input("x", {2, 1, 28, 28});
+  const Var y = net(x);
+  const Parameters weights = net.parameters();
+  const auto compile_and_run = [&] {
+    Tensor total;
+    for (int i = 0; i < 5; ++i) {
+      Program program = compile(y, {.wrt = weights, .device = {.threads = 1}});
+      program.set(x, randn(x.shape(), 1));
+      program.fprop();
+      program.bprop();
+      total = program.gradient(weights[0]);
+    }
+    return total;
+  };
+  std::array<std::future<Tensor>, 4> callers;
+  for (auto& caller : callers) caller = std::async(std::launch::async, compile_and_run);
+  const Tensor expected = compile_and_run();
+  for (auto& caller : callers) CHECK(caller.get() == expected);
+}
+
 TEST_CASE("oneDNN and several threads give what one plain thread gives") {
   const auto results = [](const Device& device) {
     return run([](const Var& x, const Var& w) { return convolution(x, w, {}, {.padding = 1}) / 100; },
