@@ -83,8 +83,8 @@ class PiecewiseConvolution {
                   node.device) {
     for (Piece& piece : pieces_) {
       if (sums_) piece.term = node.reserve<T>(piece.result().last - piece.result().first);
-      if (std::is_same_v<T, float>) piece.kernel = onednn::prepare_convolution(node, piece.sizes);
-      if (!piece.kernel) piece.kernel = prepare_patch_convolution(node, piece.sizes);
+      const auto theirs = std::is_same_v<T, float> ? onednn::prepare_convolution(node, piece.sizes) : std::nullopt;
+      piece.kernel = theirs ? *theirs : prepare_patch_convolution(node, piece.sizes);
     }
   }
 
@@ -120,7 +120,7 @@ class PiecewiseConvolution {
 }  // namespace
 
 Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes) {
-  if (Kernel kernel = prepare_empty_product(node)) return kernel;
+  if (std::optional<Kernel> kernel = prepare_empty_product(node)) return *std::move(kernel);
   return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel { return PiecewiseConvolution<T>(node, sizes); });
 }
 

@@ -65,14 +65,14 @@ Kernel prepare_parts(Preparation& node, const Product<T>& sizes, Index worth, Ge
 
 }  // namespace
 
-Kernel prepare_empty_product(const Preparation& node) {
+std::optional<Kernel> prepare_empty_product(const Preparation& node) {
   if (node.inputs[0].size() > 0 && node.inputs[1].size() > 0 && node.outputs[0].size() > 0) return {};
   return
       [bytes = node.outputs[0].bytes()](const Call& call) { std::fill_n(call.out<std::byte>(), bytes, std::byte{}); };
 }
 
 Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b) {
-  if (Kernel kernel = prepare_empty_product(node)) return kernel;
+  if (std::optional<Kernel> kernel = prepare_empty_product(node)) return *std::move(kernel);
   const Type& a = node.inputs[0];
   const Type& c = node.outputs[0];
   return on_float(c.dtype, [&]<class T>(T) {

@@ -3,6 +3,7 @@
 
 #include <cotan/ops/cpu/isa.hpp>
 #include <cotan/ops/cpu/parallel.hpp>
+#include <optional>
 
 namespace cotan::cpu {
 
@@ -48,7 +49,7 @@ Gemm<T> gemm_for(const Device& device) {
 
 /// The kernel of a product or a convolution with an empty operand, whose result is zeros. There is none for other
 /// nodes.
-Kernel prepare_empty_product(const Preparation& node);
+std::optional<Kernel> prepare_empty_product(const Preparation& node);
 
 /// Either input of the node may be stored with its last two axes swapped. The axes before those broadcast.
 Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b);

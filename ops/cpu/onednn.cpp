@@ -153,7 +153,7 @@ Gemm<float> gemm(const Device& device, const Product<float>& sizes) {
   return device.onednn && std::min({sizes.rows, sizes.columns, sizes.depth}) > 1 ? multiply : nullptr;
 }
 
-Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes) {
+std::optional<Kernel> prepare_convolution(Preparation& node, const ConvolutionSizes& sizes) {
   const detail::Window& window = sizes.window;
   if (!node.device.onednn || is_faulty(sizes)) return {};
   const OneThread alone;

@@ -10,10 +10,10 @@ namespace cotan::cpu::onednn {
 
 #ifdef COTAN_WITH_ONEDNN
 Gemm<float> gemm(const Device& device, const Product<float>& sizes);
-Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes);
+std::optional<Kernel> prepare_convolution(Preparation& node, const ConvolutionSizes& sizes);
 #else
 inline Gemm<float> gemm(const Device&, const Product<float>&) { return nullptr; }
-inline Kernel prepare_convolution(Preparation&, const ConvolutionSizes&) { return {}; }
+inline std::optional<Kernel> prepare_convolution(Preparation&, const ConvolutionSizes&) { return {}; }
 #endif
 
 }  // namespace cotan::cpu::onednn

@@ -64,7 +64,7 @@ struct Convolution {
 }  // namespace
 
 Kernel prepare_convolution(Preparation& node, const detail::ConvolutionSizes& sizes) {
-  if (Kernel kernel = prepare_cudnn_convolution(node, sizes)) return kernel;
+  if (std::optional<Kernel> kernel = prepare_cudnn_convolution(node, sizes)) return *std::move(kernel);
   return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
     return [sizes, size = node.outputs[0].size()](const Call& call) {
       const Convolution<T> body{Slide(sizes.window),

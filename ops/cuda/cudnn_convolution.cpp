@@ -15,8 +15,9 @@ bool suits_cudnn(const Slide::Axis& axis) {
 
 /// The three directions have functions of one form, which take the descriptors of the two inputs and of the result.
 template <class A, class B, class Result, class Timing>
-Kernel directed(Preparation& node, const std::shared_ptr<cudnnConvolutionStruct>& convolution, const A& a, const B& b,
-                const Result& result, Timing /*entry*/, auto rank_algorithms, auto measure_workspace, auto run) {
+std::optional<Kernel> directed(Preparation& node, const std::shared_ptr<cudnnConvolutionStruct>& convolution,
+                               const A& a, const B& b, const Result& result, Timing /*entry*/, auto rank_algorithms,
+                               auto measure_workspace, auto run) {
   const auto largest_workspace = static_cast<std::size_t>(
       (Index{256} << 20) + 8 * std::max({node.inputs[0].bytes(), node.inputs[1].bytes(), node.outputs[0].bytes()}));
   const cudnn::Handle handle(shared_stream());
@@ -46,7 +47,7 @@ Kernel directed(Preparation& node, const std::shared_ptr<cudnnConvolutionStruct>
 
 }  // namespace
 
-Kernel prepare_cudnn_convolution(Preparation& node, const detail::ConvolutionSizes& sizes) {
+std::optional<Kernel> prepare_cudnn_convolution(Preparation& node, const detail::ConvolutionSizes& sizes) {
   const Slide slide(sizes.window);
   const auto fits = [](const Type& type) {
     return type.dtype == DType::f32 && 0 < type.size() && type.size() <= cudnn::most_elements;

@@ -58,7 +58,7 @@ Kernel prepare_step(Preparation& node, const Step& step);
 Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b);
 
 // cudnn_convolution.cpp. It returns no kernel where cuDNN has no deterministic one.
-Kernel prepare_cudnn_convolution(Preparation& node, const detail::ConvolutionSizes& sizes);
+std::optional<Kernel> prepare_cudnn_convolution(Preparation& node, const detail::ConvolutionSizes& sizes);
 
 // cudnn_batch_norm.cu
 Kernel prepare_cudnn_batch_norm(Preparation& node, double epsilon);
