@@ -71,6 +71,14 @@ struct Preparation {
   /// graph cannot record.
   std::function<std::string(Index first, Index second)> explain{};
   bool waits = false;
+  /// More of what `in_place` says, for any output. Where it is `required`, the kernel goes on writing a buffer that
+  /// nothing else reads.
+  struct Alias {
+    int output;
+    int input;
+    bool required = false;
+  };
+  std::vector<Alias> aliases{};
 
   /// Declares scratch memory for `count` elements.
   template <class T>

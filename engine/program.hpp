@@ -13,6 +13,10 @@
 
 namespace cotan {
 
+namespace detail {
+struct Arena;
+}
+
 struct CompileOptions {
   /// What `bprop` differentiates the sum of the outputs with respect to.
   Wrt wrt{};
@@ -25,6 +29,8 @@ struct CompileOptions {
   /// Whether values whose lifetimes do not overlap share memory.
   bool reuse_buffers = true;
   Index max_arena_bytes = Index{16} << 30;
+  /// For trainers and predictors, whose programs take turns to use one block of memory.
+  std::shared_ptr<detail::Arena> arena{};
 };
 
 class Program;
@@ -94,6 +100,8 @@ class Program {
 
   /// The name of each op that runs, in order.
   std::vector<std::string> ops() const;
+  /// What will run, as text: a line for each step, with the types and the places of its operands and the user's line.
+  std::string plan() const;
   /// The time that each op has taken so far. It needs `.debug = {.profile = true}`.
   Profile profile() const;
 

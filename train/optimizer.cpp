@@ -1,8 +1,8 @@
 #include <fnmatch.h>
 
+#include <cotan/engine/compile/demands.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
-#include <cotan/engine/run/schedule.hpp>
 #include <cotan/ops/cpu/optimizer.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/logic.hpp>
@@ -53,8 +53,7 @@ Update require_finite(const Var& value, const std::string& what, const Term& hea
     return cpu::prepare_require_finite(node, explain);
   };
   const DType dtype = compute_dtype(value.dtype());
-  return {
-      .prepare = prepare, .inputs = {cast(value, dtype), cast(headroom.in(value.graph(), dtype), dtype)}, .cuda = true};
+  return {"check", prepare, {cast(value, dtype), cast(headroom.in(value.graph(), dtype), dtype)}};
 }
 
 double largest_of(DType dtype) {
@@ -146,10 +145,10 @@ class Optimizer::Data {
       const ParameterGroup group = group_of(trained[i]);
       const double decay =
           trained[i].role() == Role::undecayed_weight ? 0 : group.weight_decay.value_or(rule_.weight_decay);
-      const Update step{[this, decay](Preparation& node) { return rule_.prepare(node, decay); },
+      const Update step{"update",
+                        [this, decay](Preparation& node) { return rule_.prepare(node, decay); },
                         {rate_of(graph, trained[i]), gradients[i]},
-                        targets[i],
-                        /*cuda=*/true};
+                        targets[i]};
       updates.push_back(due.has_value() ? only_when(due, step) : step);
     }
   }

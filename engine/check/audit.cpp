@@ -20,8 +20,9 @@ class Guarded {
   std::byte* data() const { return memory_.data() + guard; }
 
   /// Where a kernel on that machine finds it, and fetching it back from there.
-  std::byte* send(Machine& machine) const {
-    std::byte* copy = machine.allocate(bytes_ + 2 * guard);
+  std::byte* send(Machine& machine) {
+    sent_ = machine.allocate(bytes_ + 2 * guard);
+    std::byte* copy = sent_.get();
     machine.write(copy, memory_.data(), bytes_ + 2 * guard);
     return copy + guard;
   }
@@ -41,6 +42,7 @@ class Guarded {
   Index bytes_;
   std::byte fill_;
   Memory memory_;
+  std::shared_ptr<std::byte> sent_;
 };
 
 struct Trial {
@@ -59,7 +61,7 @@ Trial run_guarded(const Kernel& kernel, const Preparation& node, const std::vect
 
   const std::unique_ptr<Machine> machine = make_machine(node.device);
   std::vector<void*> addresses(buffers.size());
-  std::ranges::transform(buffers, addresses.begin(), [&](const Guarded& buffer) { return buffer.send(*machine); });
+  std::ranges::transform(buffers, addresses.begin(), [&](Guarded& buffer) { return buffer.send(*machine); });
   const auto launch = [&](cuda::Queue queue) {
     queue.complaint = 1;
     kernel({addresses.data(), &addresses[inputs.size()], static_cast<std::byte*>(addresses.back()), &queue});

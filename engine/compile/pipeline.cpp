@@ -1,4 +1,5 @@
 // The order of the passes.
+#include <cotan/engine/compile/plan.hpp>
 #include <cotan/engine/compile/rewriter.hpp>
 
 namespace cotan {
@@ -13,6 +14,11 @@ Vars rewrite(const Operands& roots, const RewriteOptions& options, const Device&
   for (const RulePhase phase : {RulePhase::lower, RulePhase::fold})
     current = detail::apply_rules(phase, current, options, device);
   return current;
+}
+
+detail::Plan detail::plan_program(const Demands& demands, const CompileOptions& options) {
+  const Demands rewritten = demands.with_roots(rewrite(demands.roots(), options.rewrites, options.device));
+  return make_plan(rewritten, options);
 }
 
 }  // namespace cotan

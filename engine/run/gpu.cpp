@@ -36,12 +36,12 @@ class Gpu final : public detail::Machine {
   explicit Gpu(const Device& device)
       : capture_(device.capture),
         queue_{.stream = shared_stream(),
-               .status = reinterpret_cast<int*>(allocate(sizeof(int))),
+               .status = reinterpret_cast<int*>(blocks_.emplace_back(allocate(sizeof(int))).get()),
                .fault = new(blocks_.emplace_back(allocate_pinned(sizeof(Fault))).get()) Fault()} {}
 
-  std::byte* allocate(Index bytes) override {
-    std::byte* block = blocks_.emplace_back(cuda::allocate(bytes)).get();
-    zero(block, bytes);
+  std::shared_ptr<std::byte> allocate(Index bytes) override {
+    std::shared_ptr<std::byte> block = cuda::allocate(bytes);
+    zero(block.get(), bytes);
     return block;
   }
 
@@ -59,11 +59,17 @@ class Gpu final : public detail::Machine {
   const std::byte* read(const void* from, Index bytes) override { return staging_for(from, bytes).fetch(from); }
 
   // The first run is never captured, because the libraries load kernels and allocate in it.
-  void run(const Steps& steps, std::optional<int> routine) override {
+  void run(const Steps& steps, std::optional<std::size_t> routine) override {
     if (!capture_ || !routine || graphs_.try_emplace(*routine).second) return steps(queue_);
     std::shared_ptr<CUgraphExec_st>& graph = graphs_[*routine];
     if (!graph) graph = capture(steps, queue_);
     check(cudaGraphLaunch(graph.get(), queue_.stream), "replaying a step");
+  }
+
+  void forget_routines() override {
+    if (!staging_.empty() || !graphs_.empty()) synchronize();
+    graphs_.clear();
+    staging_.clear();
   }
 
   void wait() override { synchronize(); }
@@ -87,7 +93,7 @@ class Gpu final : public detail::Machine {
   bool capture_;
   std::vector<std::shared_ptr<std::byte>> blocks_;
   std::map<std::pair<const void*, Index>, Staging> staging_;
-  std::map<int, std::shared_ptr<CUgraphExec_st>> graphs_;
+  std::map<std::size_t, std::shared_ptr<CUgraphExec_st>> graphs_;
   Queue queue_;
 };
 

@@ -8,7 +8,10 @@ class Cpu final : public Machine {
  public:
   explicit Cpu(const Device& device) : flush_denormals_(device.flush_denormals) {}
 
-  std::byte* allocate(Index bytes) override { return blocks_.emplace_back(bytes).data(); }
+  std::shared_ptr<std::byte> allocate(Index bytes) override {
+    const auto memory = std::make_shared<Memory>(bytes);
+    return {memory, memory->data()};
+  }
   std::byte* place(const Tensor& constant) override { return const_cast<std::byte*>(constant.data()); }
   std::byte* place(const Parameter& parameter) override { return place(parameter.value()); }
   void refresh(const Parameter& parameter) override { parameter.value(); }
@@ -19,14 +22,13 @@ class Cpu final : public Machine {
   }
   const std::byte* read(const void* from, Index) override { return static_cast<const std::byte*>(from); }
 
-  void run(const Steps& steps, std::optional<int>) override {
+  void run(const Steps& steps, std::optional<std::size_t>) override {
     const DenormalScope scope(flush_denormals_);
     steps({});
   }
 
  private:
   bool flush_denormals_;
-  std::vector<Memory> blocks_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Where a schedule's buffers are and how its steps run: on the CPU at once, or on a GPU in the order of one stream.
+// Where a program's buffers are and how its steps run: on the CPU at once, or on a GPU in the order of one stream.
 #pragma once
 
 #include <cotan/engine/kernel.hpp>
@@ -14,8 +14,9 @@ class Machine {
   Machine& operator=(const Machine&) = delete;
   virtual ~Machine() = default;
 
-  /// Zeros, and the places of values from outside. All stay valid for as long as the machine and those values last.
-  virtual std::byte* allocate(Index bytes) = 0;
+  /// Zeros.
+  virtual std::shared_ptr<std::byte> allocate(Index bytes) = 0;
+  /// The places of values from outside, which stay valid for as long as the machine and those values last.
   virtual std::byte* place(const Tensor& constant) = 0;
   virtual std::byte* place(const Parameter& parameter) = 0;
 
@@ -29,7 +30,9 @@ class Machine {
 
   /// Has `steps` call their kernels. Where they have a `routine` number, a recording of them may be replayed instead.
   using Steps = std::function<void(cuda::Queue queue)>;
-  virtual void run(const Steps& steps, std::optional<int> routine) = 0;
+  virtual void run(const Steps& steps, std::optional<std::size_t> routine) = 0;
+  /// For when the buffers have moved.
+  virtual void forget_routines() {}
 
   virtual void wait() {}
   /// The first fault since the last call, of those that have happened yet. Steps write parameters again afterwards.

@@ -1,5 +1,5 @@
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/engine/run/schedule.hpp>
+#include <cotan/engine/run/executable.hpp>
 #include <unordered_map>
 
 namespace cotan {
@@ -27,7 +27,6 @@ class Positions {
 namespace {
 
 using detail::Positions;
-using detail::Stage;
 
 /// What the caller asks for, in the caller's graph.
 struct Request {
@@ -67,17 +66,6 @@ struct Request {
   detail::Demands demands;
 };
 
-detail::Demands rewritten(detail::Demands demands, const CompileOptions& options) {
-  Vars roots;
-  for (const Vars* list : demands.lists()) roots.insert(roots.end(), list->begin(), list->end());
-  const Vars replacements = rewrite(roots, options.rewrites, options.device);
-  auto next = replacements.begin();
-  for (Vars* list : demands.lists()) {
-    for (Var& var : *list) var = *next++;
-  }
-  return demands;
-}
-
 Tensor copy_of(const std::byte* elements, const Type& type) {
   Tensor tensor(type);
   std::copy_n(elements, type.bytes(), tensor.data());
@@ -94,24 +82,22 @@ struct Program::Data {
         input_positions(inputs),
         output_positions(output_list),
         wrt_positions(request.wrt),
-        schedule(rewritten(request.demands, options), options),
-        is_set(inputs.size()),
-        parameters(schedule.reads) {
-    parameters.insert(parameters.end(), schedule.writes.begin(), schedule.writes.end());
-  }
+        executable(detail::plan_program(request.demands, options), options),
+        is_set(inputs.size()) {}
 
   /// Changes whenever one of the parameters that the program uses is written.
   std::uint64_t version() const {
     std::uint64_t sum = 0;
-    for (const Parameter& parameter : parameters) sum += parameter.version();
+    for (const Parameter& parameter : plan.parameters) sum += parameter.version();
     return sum;
   }
 
   void throw_any_fault() {
-    const std::optional<std::string> fault = schedule.take_fault();
+    const std::optional<std::string> fault = executable.take_fault();
     if (!fault) return;
     forget_run();
     seen_version.reset();
+    executable.forget_prologue();
     fail(*fault);
   }
 
@@ -120,8 +106,22 @@ struct Program::Data {
     bprop_obstacle = "the last fprop failed";
   }
 
-  const std::byte* read(const std::byte* buffer, const Var& var) {
-    const std::byte* elements = schedule.machine().read(buffer, var.type().bytes());
+  /// Another program that has used a shared arena has overwritten the inputs and the results.
+  void take_arena() {
+    if (executable.has_arena()) return;
+    executable.take_arena();
+    std::fill(is_set.begin(), is_set.end(), false);
+    forget_run();
+  }
+
+  void write(Id buffer, const void* elements) {
+    take_arena();
+    executable.machine().write(executable.address(buffer), elements, plan.buffers[buffer].bytes);
+  }
+
+  const std::byte* read(Id buffer, const Var& var) {
+    require(executable.has_arena(), "another program has used this one's memory since it ran");
+    const std::byte* elements = executable.machine().read(executable.address(buffer), var.type().bytes());
     throw_any_fault();
     return elements;
   }
@@ -134,9 +134,9 @@ struct Program::Data {
   Vars inputs;
   Vars output_list;
   Positions input_positions, output_positions, wrt_positions;
-  detail::Schedule schedule;
+  detail::Executable executable;
+  const detail::Plan& plan = executable.plan();
   std::vector<bool> is_set;
-  Parameters parameters;
 
   bool has_outputs = false;
   bool has_gradients = false;
@@ -151,7 +151,7 @@ Program detail::compile_step(const Vars& outputs, const CompileOptions& options,
   auto data = std::make_unique<Program::Data>(request, options);
   for (std::size_t i = 0; i < request.seeds.size(); ++i) {
     const Tensor seed = ones(outputs[i].shape(), outputs[i].dtype());
-    data->schedule.machine().write(data->schedule.inputs[data->inputs.size() + i], seed.data(), seed.type().bytes());
+    data->write(data->plan.inputs[data->inputs.size() + i], seed.data());
   }
   return Program(std::move(data));
 }
@@ -171,7 +171,7 @@ void Program::set(const Var& input, const Type& type, const void* elements) {
   if (position < 0) fail(data_->graph.describe(input.node()), " is not an input of this program");
   if (type != input.type())
     fail(data_->graph.describe(input.node()), " is ", input.type(), ", and cannot be set to ", type);
-  data_->schedule.machine().write(data_->schedule.inputs[position], elements, type.bytes());
+  data_->write(data_->plan.inputs[position], elements);
   data_->is_set[position] = true;
   if (data_->bprop_obstacle == nullptr) data_->bprop_obstacle = "an input was set after fprop";
 }
@@ -179,43 +179,39 @@ void Program::set(const Var& input, const Type& type, const void* elements) {
 void Program::set_output_gradient(const Var& output, const Tensor& gradient) {
   data_->require_own(output);
   const Index position = data_->output_positions[output];
-  require(!data_->schedule.gradients.empty(), "set_output_gradient: the program was compiled without wrt");
+  require(!data_->plan.gradients.empty(), "set_output_gradient: the program was compiled without wrt");
   if (position < 0) fail(data_->graph.describe(output.node()), " is not an output of this program");
   require(gradient.type() == output.type(), "the output is ", output.type(), ", but its gradient is ", gradient.type());
-  data_->schedule.machine().write(data_->schedule.inputs[data_->inputs.size() + position], gradient.data(),
-                                  gradient.type().bytes());
+  data_->write(data_->plan.inputs[data_->inputs.size() + position], gradient.data());
 }
 
 void Program::fprop() {
   Data& data = *data_;
   require(!stale(), "fprop: a layer was frozen or switched after this graph was built, so build and compile it again");
+  data.take_arena();
   for (std::size_t i = 0; i < data.inputs.size(); ++i) {
-    if (data.schedule.input_needed[i] && !data.is_set[i])
+    if (data.plan.input_needed[i] && !data.is_set[i])
       fail(data.graph.describe(data.inputs[i].node()), " was never set");
   }
   data.throw_any_fault();
   data.forget_run();
 
-  detail::Machine& machine = data.schedule.machine();
-  if (std::exchange(data.seen_version, std::nullopt) != data.version()) {
-    for (const Parameter& parameter : data.parameters) machine.refresh(parameter);
-    data.schedule.run(Stage::prologue);
-  }
-  data.schedule.run(Stage::forward);
-  for (const Parameter& parameter : data.schedule.writes) machine.wrote(parameter);
+  const std::uint64_t version = data.version();
+  if (std::exchange(data.seen_version, std::nullopt) != version) data.executable.refresh();
+  data.executable.forward();
 
-  data.seen_version = data.version();
+  data.seen_version = version + data.plan.written;
   data.has_outputs = true;
   data.bprop_obstacle = nullptr;
 }
 
 void Program::bprop() {
   Data& data = *data_;
-  require(!data.schedule.gradients.empty(), "bprop: the program was compiled without wrt");
+  require(!data.plan.gradients.empty(), "bprop: the program was compiled without wrt");
   if (data.bprop_obstacle != nullptr) fail("bprop needs a fresh fprop, but ", data.bprop_obstacle);
   require(data.seen_version == data.version(), "bprop needs a fresh fprop, but a parameter was written after fprop");
   data.bprop_obstacle = "bprop has already run on the last one";
-  data.schedule.run(Stage::backward);
+  data.executable.backward();
   data.has_gradients = true;
 }
 
@@ -223,13 +219,13 @@ const std::byte* Program::find_value(const Var& var) const {
   data_->require_own(var);
   if (const Index position = data_->output_positions[var]; position >= 0) {
     require(data_->has_outputs, "an output can be read only after fprop");
-    return data_->read(data_->schedule.outputs[position], var);
+    return data_->read(data_->plan.outputs[position], var);
   }
   const Index position = data_->input_positions[var];
   if (position < 0)
     fail(data_->graph.describe(var.node()), " cannot be read: list it among the outputs when compiling");
   if (!data_->is_set[position]) fail(data_->graph.describe(var.node()), " was never set");
-  return data_->read(data_->schedule.inputs[position], var);
+  return data_->read(data_->plan.inputs[position], var);
 }
 
 const std::byte* Program::find_gradient(const Var& var) const {
@@ -237,7 +233,7 @@ const std::byte* Program::find_gradient(const Var& var) const {
   const Index position = data_->wrt_positions[var];
   if (position < 0) fail(data_->graph.describe(var.node()), " has no gradient: list it in wrt when compiling");
   require(data_->has_gradients, "a gradient can be read only after bprop, and before the next fprop");
-  return data_->read(data_->schedule.gradients[position], var);
+  return data_->read(data_->plan.gradients[position], var);
 }
 
 Var Program::var_of(const Parameter& parameter) const {
@@ -251,19 +247,29 @@ Tensor Program::gradient(const Var& var) const { return copy_of(find_gradient(va
 Tensor Program::gradient(const Parameter& parameter) const { return gradient(var_of(parameter)); }
 
 void Program::wait() const {
-  data_->schedule.machine().wait();
+  data_->executable.machine().wait();
   data_->throw_any_fault();
 }
 
 bool Program::stale() const { return data_->graph.stale(); }
-Index Program::live_bytes() const { return data_->schedule.live_bytes(); }
-Index Program::arena_bytes() const { return data_->schedule.arena_bytes(); }
-std::vector<std::string> Program::ops() const { return data_->schedule.ops(); }
+Index Program::live_bytes() const { return data_->plan.live_bytes; }
+Index Program::arena_bytes() const { return data_->plan.arena_bytes + data_->plan.kept_bytes; }
+std::string Program::plan() const { return message(data_->plan); }
+
+std::vector<std::string> Program::ops() const {
+  std::vector<std::string> names;
+  for (const detail::Stage stage : detail::all_stages) {
+    for (const detail::Plan::Step& step : data_->plan.steps(stage)) {
+      if (step.node != nullptr && !step.is_view) names.push_back(step.node->op->name());
+    }
+  }
+  return names;
+}
 
 Profile Program::profile() const {
-  require(!data_->schedule.times.empty(), "profile: the program was compiled without .debug = {.profile = true}");
+  require(!data_->executable.times.empty(), "profile: the program was compiled without .debug = {.profile = true}");
   Profile profile;
-  std::ranges::copy_if(data_->schedule.times, std::back_inserter(profile),
+  std::ranges::copy_if(data_->executable.times, std::back_inserter(profile),
                        [](const OpTime& row) { return row.calls > 0; });
   std::ranges::stable_sort(profile, std::greater(), &OpTime::seconds);
   return profile;

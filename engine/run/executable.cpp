@@ -1,0 +1,144 @@
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/run/executable.hpp>
+#include <cotan/engine/run/instrument.hpp>
+
+namespace cotan::detail {
+
+Executable::Executable(Plan plan, const CompileOptions& options)
+    : plan_(std::move(plan)),
+      waits_(plan_.waits || options.debug.guard_nan || options.debug.profile),
+      machine_(make_machine(options.device)),
+      arena_(options.arena ? options.arena : std::make_shared<Arena>()),
+      kept_(machine_->allocate(plan_.kept_bytes)),
+      operands_(plan_.operands.size()),
+      seen_versions_(plan_.parameters.size()),
+      stale_(plan_.buffers.size()) {
+  for (const Plan::Buffer& buffer : plan_.buffers) {
+    std::byte* address = nullptr;
+    if (buffer.place == Plan::Place::kept) address = kept_.get() + buffer.offset;
+    if (buffer.place == Plan::Place::parameter) address = machine_->place(plan_.parameters[buffer.offset]);
+    if (buffer.place == Plan::Place::constant)
+      address = machine_->place(made_by<Constant>(plan_.graph.var(buffer.value))->value);
+    addresses_.push_back(address);
+  }
+  for (const Stage stage : all_stages) {
+    for (const Plan::Step& step : plan_.steps(stage)) {
+      if (!step.is_view) bind_step(stage, step, options);
+    }
+  }
+  chosen_.resize(steps(Stage::prologue).size());
+  take_arena();
+}
+
+Executable::~Executable() {
+  if (has_arena()) arena_->user = nullptr;
+}
+
+void Executable::bind_step(Stage stage, const Plan::Step& step, const CompileOptions& options) {
+  const Kernel* kernel = &step.kernel;
+  if (options.debug.guard_nan && step.node != nullptr) {
+    const Preparation node{plan_.graph.input_types(*step.node), plan_.graph.output_types(*step.node), options.device};
+    kernel = &instrumented_.emplace_back(guarded_against_nan(*kernel, node, *machine_));
+  }
+  if (options.debug.profile)
+    kernel = &instrumented_.emplace_back(timed(*kernel, times.emplace_back(OpTime{plan_.describe(step)}), *machine_));
+  void* const* first = &operands_[step.first];
+  steps(stage).push_back({&step, kernel, {first, first + step.inputs}});
+}
+
+void Executable::take_arena() {
+  if (!arena_->block || arena_->bytes < plan_.arena_bytes) {
+    *arena_ = {};  // first, so that the two blocks never exist together
+    *arena_ = {machine_->allocate(std::max<Index>(plan_.arena_bytes, 1)), plan_.arena_bytes};
+  }
+  arena_->user = this;
+  if (std::exchange(bound_to_, arena_->block.get()) == arena_->block.get()) return;
+
+  machine_->forget_routines();
+  for (std::size_t i = 0; i < addresses_.size(); ++i) {
+    if (plan_.buffers[i].place == Plan::Place::arena) addresses_[i] = bound_to_ + plan_.buffers[i].offset;
+  }
+  std::ranges::transform(plan_.operands, operands_.begin(), [&](Id buffer) { return addresses_[buffer]; });
+  for (std::vector<BoundStep>& stage : stages_) {
+    for (BoundStep& bound : stage)
+      bound.call.scratch_memory = static_cast<std::byte*>(bound.call.outputs[bound.step->outputs]);
+  }
+}
+
+// A step runs if one of its inputs has changed. It also runs if a step that runs reads one of its outputs which was not
+// kept, since that has been overwritten by now.
+void Executable::choose_prologue_steps() {
+  const std::vector<BoundStep>& prologue = steps(Stage::prologue);
+  const auto any_stale = [&](std::span<const Id> buffers) {
+    return std::ranges::any_of(buffers, [&](Id buffer) { return stale_[buffer]; });
+  };
+  for (std::size_t i = 0; i < prologue.size(); ++i) {
+    for (const Id input : plan_.inputs_of(*prologue[i].step)) {
+      const Plan::Buffer& buffer = plan_.buffers[input];
+      if (buffer.place == Plan::Place::parameter)
+        stale_[input] = seen_versions_[buffer.offset] != plan_.parameters[buffer.offset].version();
+    }
+    chosen_[i] = !has_prologue_ || any_stale(plan_.inputs_of(*prologue[i].step));
+    for (const Id output : plan_.outputs_of(*prologue[i].step)) stale_[output] = chosen_[i];
+  }
+  std::fill(stale_.begin(), stale_.end(), false);  // from here on it means: needed, and not kept
+  for (std::size_t i = prologue.size(); i-- > 0;) {
+    chosen_[i] = chosen_[i] || any_stale(plan_.outputs_of(*prologue[i].step));
+    if (!chosen_[i]) continue;
+    for (const Id input : plan_.inputs_of(*prologue[i].step))
+      stale_[input] = plan_.buffers[input].place == Plan::Place::arena;
+  }
+  std::fill(stale_.begin(), stale_.end(), false);
+}
+
+void Executable::refresh() {
+  for (const Parameter& parameter : plan_.parameters) machine_->refresh(parameter);
+  choose_prologue_steps();
+  forget_prologue();  // in case it fails
+  const auto chosen_steps = [this](cuda::Queue queue) {
+    for (std::size_t i = 0; i < chosen_.size(); ++i) {
+      if (chosen_[i]) call(steps(Stage::prologue)[i], queue);
+    }
+  };
+  if (std::find(chosen_.begin(), chosen_.end(), true) != chosen_.end())
+    machine_->run(chosen_steps, routine(std::hash<std::vector<bool>>()(chosen_) | 2));
+  std::ranges::transform(plan_.parameters, seen_versions_.begin(), &Parameter::version);
+  has_prologue_ = true;
+}
+
+void Executable::forward() {
+  const auto both_stages = [this](cuda::Queue queue) {
+    for (BoundStep& step : steps(Stage::forward)) call(step, queue);
+    queue.needs_good_status = true;
+    for (BoundStep& step : steps(Stage::commit)) call(step, queue);
+  };
+  machine_->run(both_stages, routine(0));
+  for (const Parameter& parameter : std::span(plan_.parameters).first(plan_.written)) machine_->wrote(parameter);
+}
+
+void Executable::backward() {
+  const auto stage = [this](cuda::Queue queue) {
+    for (BoundStep& step : steps(Stage::backward)) call(step, queue);
+  };
+  if (!steps(Stage::backward).empty()) machine_->run(stage, routine(1));
+}
+
+void Executable::call(BoundStep& bound, cuda::Queue& queue) const {
+  bound.call.queue = &queue;
+  queue.complaint = bound.step->complaint;
+  try {
+    (*bound.kernel)(bound.call);
+  } catch (const std::exception& error) {
+    if (bound.step->node == nullptr) throw;
+    fail(plan_.graph.describe(*bound.step->node), ": ", error.what());
+  }
+}
+
+std::optional<std::string> Executable::take_fault() const {
+  const std::optional<cuda::Fault> fault = machine_->take_fault();
+  if (!fault) return std::nullopt;
+  const auto& [node, explain] = plan_.complaints.at(fault->complaint - 1);
+  return (node != nullptr ? plan_.graph.describe(*node) + ": " : "") + explain(fault->first, fault->second);
+}
+
+}  // namespace cotan::detail

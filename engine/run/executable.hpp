@@ -1,0 +1,80 @@
+// A plan that is bound to the memory of a machine, and so can run.
+#pragma once
+
+#include <cotan/engine/compile/plan.hpp>
+#include <cotan/engine/run/machine.hpp>
+#include <deque>
+
+namespace cotan::detail {
+
+class Executable;
+
+/// Memory that programs take turns to use. It grows to what the largest needs.
+struct Arena {
+  std::shared_ptr<std::byte> block;
+  Index bytes = 0;
+  const Executable* user = nullptr;
+};
+
+class Executable {
+ public:
+  Executable(Plan plan, const CompileOptions& options);
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
+  ~Executable();
+
+  const Plan& plan() const { return plan_; }
+  Machine& machine() const { return *machine_; }
+
+  /// Whether the arena is as this program left it. If not, `take_arena` must come before any other use.
+  bool has_arena() const { return arena_->user == this; }
+  void take_arena();
+
+  std::byte* address(Id buffer) const { return addresses_[buffer]; }
+
+  /// Runs those steps of the prologue that depend on a parameter which has changed since they last ran.
+  void refresh();
+  /// Has the next `refresh` run them all.
+  void forget_prologue() { has_prologue_ = false; }
+
+  /// The forward stage goes on to the commit. An exception from a kernel comes out as an Error that names its node.
+  void forward();
+  void backward();
+  /// The same message for a fault that a GPU has recorded by now, once.
+  std::optional<std::string> take_fault() const;
+
+  /// When profiling, one entry a step.
+  std::deque<OpTime> times;
+
+ private:
+  struct BoundStep {
+    const Plan::Step* step;
+    const Kernel* kernel;
+    Call call;
+  };
+
+  void bind_step(Stage stage, const Plan::Step& step, const CompileOptions& options);
+  void choose_prologue_steps();
+  void call(BoundStep& bound, cuda::Queue& queue) const;
+  std::vector<BoundStep>& steps(Stage stage) { return stages_[static_cast<std::size_t>(stage)]; }
+  /// The name under which a GPU may replay some steps, unless one of them waits.
+  std::optional<std::size_t> routine(std::size_t name) const { return waits_ ? std::nullopt : std::optional(name); }
+
+  Plan plan_;
+  bool waits_;
+  std::unique_ptr<Machine> machine_;
+  std::shared_ptr<Arena> arena_;
+  std::byte* bound_to_ = nullptr;
+  std::shared_ptr<std::byte> kept_;
+  std::vector<std::byte*> addresses_;  // of each buffer
+  std::vector<void*> operands_;        // of each call
+  std::array<std::vector<BoundStep>, all_stages.size()> stages_;
+  std::deque<Kernel> instrumented_;
+
+  bool has_prologue_ = false;
+  std::vector<std::uint64_t> seen_versions_;  // of each parameter, when the prologue last ran
+  std::vector<bool> stale_;                   // each buffer, while the prologue's steps are chosen
+  std::vector<bool> chosen_;                  // each step of the prologue
+};
+
+}  // namespace cotan::detail
