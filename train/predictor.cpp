@@ -1,4 +1,5 @@
 #include <atomic>
+#include <cotan/engine/run/executable.hpp>
 #include <cotan/train/dataset.hpp>
 #include <cotan/train/detail/programs.hpp>
 #include <cotan/train/predictor.hpp>
@@ -47,11 +48,11 @@ Predictor::Predictor(Layer model, const PredictorOptions& options) {
   detail::validate(options.device);
   require(options.batch > 0, "the batch size must be at least 1, not ", options.batch);
   const auto build = [model = std::move(model)](const Vars& inputs) { return model.call(inputs); };
-  const auto finish = [options](const Vars& outputs) {
-    return compile(outputs, {.device = options.device, .max_arena_bytes = options.max_arena_bytes});
+  const auto finish = [options, arena = std::make_shared<detail::Arena>()](const Vars& outputs) {
+    return compile(outputs, {.device = options.device, .max_arena_bytes = options.max_arena_bytes, .arena = arena});
   };
-  data_ =
-      std::make_unique<Data>(options.batch, detail::Programs(Phase::inference, {.seed = options.seed}, build, finish));
+  data_ = std::make_unique<Data>(
+      options.batch, detail::Programs(Phase::inference, {.seed = options.seed}, build, finish, options.kept_programs));
 }
 
 Predictor::Predictor(Predictor&&) noexcept = default;

@@ -15,6 +15,8 @@ struct PredictorOptions {
   std::uint64_t seed = 0;
   Device device{};
   Index max_arena_bytes = CompileOptions().max_arena_bytes;
+  /// Each input shape has a program, and so many of the latest are kept. They share one arena.
+  Index kept_programs = 32;
 };
 
 class Predictor {
@@ -33,7 +35,7 @@ class Predictor {
   }
 
   /// For real-time loops: one batch of this shape, from span to span. On the device `{.threads = 1, .onednn = false}`,
-  /// a call with one of the last four shapes is free of allocations, locks and system calls.
+  /// a call with a shape whose program is kept is free of allocations, locks and system calls.
   void run(const Shape& shape, std::span<const float> input, std::span<float> output, Line line = Line::current());
   void run(const Shape& shape, std::span<const double> input, std::span<double> output, Line line = Line::current());
 

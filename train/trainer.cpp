@@ -1,6 +1,7 @@
 #include <atomic>
 #include <cotan/engine/counter.hpp>
 #include <cotan/engine/primitives.hpp>
+#include <cotan/engine/run/executable.hpp>
 #include <cotan/layers/summary.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/train/checkpoint.hpp>
@@ -82,8 +83,13 @@ struct Trainer::Data {
         compiling{.unreached = options.unreached,
                   .device = within_share(options.device, team),
                   .debug = options.debug,
-                  .max_arena_bytes = options.max_arena_bytes},
-        predictor(model, {.seed = seed, .device = compiling.device, .max_arena_bytes = options.max_arena_bytes}) {
+                  .max_arena_bytes = options.max_arena_bytes,
+                  .arena = std::make_shared<detail::Arena>()},
+        kept(options.kept_programs),
+        predictor(model, {.seed = seed,
+                          .device = compiling.device,
+                          .max_arena_bytes = options.max_arena_bytes,
+                          .kept_programs = kept}) {
     for (const Metric& metric : options.metrics) {
       require(std::ranges::count(metrics, metric.name, &Metric::name) == 0, "two metrics are named '", metric.name,
               "'");
@@ -213,23 +219,28 @@ struct Trainer::Data {
   std::uint64_t seed;
   std::vector<Metric> metrics;
   CompileOptions compiling;
+  Index kept;
   Predictor predictor;
   detail::Programs training{
       Phase::train,
       {.seed = seed},
       [this](const Vars& batch) { return measure(batch); },
-      [this](const Vars& loss) { return optimizer.minimize(loss, model.parameters(), compiling); }};
+      [this](const Vars& loss) { return optimizer.minimize(loss, model.parameters(), compiling); },
+      kept};
   detail::Divisors divisors;
   GraphOptions inference{.seed = seed, .divisor = std::ref(divisors)};
   detail::Programs evaluating{Phase::inference, inference, [this](const Vars& batch) { return measure(batch); },
-                              [this](const Vars& values) { return compile(values, compiling); }};
-  detail::Programs weighing{
-      Phase::inference, inference,
-      [this](const Vars& batch) {
-        measure(batch);
-        return divisors.weights();
-      },
-      [this](const Vars& weights) { return compile(weights, {.device = compiling.device, .commit = false}); }};
+                              [this](const Vars& values) { return compile(values, compiling); }, kept};
+  detail::Programs weighing{Phase::inference, inference,
+                            [this](const Vars& batch) {
+                              measure(batch);
+                              return divisors.weights();
+                            },
+                            [this](const Vars& weights) {
+                              return compile(weights,
+                                             {.device = compiling.device, .commit = false, .arena = compiling.arena});
+                            },
+                            kept};
   Index epochs_done = 0;
   bool shared = false;  // whether the ranks have been given the same model
   std::atomic<bool> stopping = false;

@@ -25,6 +25,9 @@ struct TrainerOptions {
   /// See CompileOptions.
   Unreached unreached = Unreached::error;
   Index max_arena_bytes = CompileOptions().max_arena_bytes;
+  /// Each batch shape has a program, and so many of the latest are kept, for training and again for evaluation. They
+  /// share one arena.
+  Index kept_programs = 32;
 };
 
 struct FitOptions {

@@ -13,6 +13,11 @@ Vars add_inputs(const Graph& graph, const Types& types, Line line) {
 
 }  // namespace
 
+Programs::Programs(Phase phase, GraphOptions options, Function build, Compile compile, Index kept)
+    : phase_(phase), options_(std::move(options)), build_(std::move(build)), compile_(std::move(compile)), kept_(kept) {
+  require(kept > 0, "at least one program must be kept, not ", kept);
+}
+
 std::deque<Shape> Programs::draws_of_whole(Types inputs, Line line, Shard shard) const {
   std::deque<Shape> shapes;
   shard.first = 0;
@@ -26,10 +31,9 @@ std::deque<Shape> Programs::draws_of_whole(Types inputs, Line line, Shard shard)
 }
 
 void Programs::add(const Types& inputs, Line line, const std::optional<Shard>& shard) {
-  constexpr std::size_t kept = 4;
   static constexpr const char* unequal_draws =
       "processes cannot share a model whose count of random draws depends on the batch";
-  if (recent_.size() == kept) recent_.pop_back();
+  if (std::ssize(recent_) == kept_) recent_.pop_back();
   GraphOptions options = options_;
   options.shard = shard;
   const auto draws =

@@ -3,6 +3,7 @@
 
 #include <cotan/engine/function.hpp>
 #include <cotan/engine/program.hpp>
+#include <cotan/train/predictor.hpp>
 #include <deque>
 #include <list>
 
@@ -19,8 +20,8 @@ class Programs {
   using Compile = std::function<Program(const Vars& outputs)>;
 
   /// `build` gives the outputs of a graph from its inputs.
-  Programs(Phase phase, GraphOptions options, Function build, Compile compile)
-      : phase_(phase), options_(std::move(options)), build_(std::move(build)), compile_(std::move(compile)) {}
+  Programs(Phase phase, GraphOptions options, Function build, Compile compile,
+           Index kept = PredictorOptions().kept_programs);
 
   /// The program for inputs of these types. Errors name `line` unless they come from a later one of the user's.
   template <class Inputs, class TypeOf = std::identity>
@@ -58,6 +59,7 @@ class Programs {
   GraphOptions options_;
   Function build_;
   Compile compile_;
+  Index kept_;
   std::list<Entry> recent_;  // the latest first
 };
 
