@@ -1,5 +1,4 @@
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/ops/cpu/plain.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
@@ -12,12 +11,7 @@ namespace f = functors;
 
 template <class Functor>
 Var map(const char* name, std::initializer_list<Term> terms, Vars (*gradient)(const Adjoint&)) {
-  using I = std::int64_t;
-  cpu::TileFunction on_integers = nullptr;
-  if constexpr (Functor::on_integers && Functor::arity == 1) on_integers = cpu::plain_tile<f::Wrapping<Functor>, I, I>;
-  if constexpr (Functor::on_integers && Functor::arity == 2)
-    on_integers = cpu::plain_tile<f::Wrapping<Functor>, I, I, I>;
-  return apply(detail::Map{name, f::All::position<Functor>(), on_integers, gradient}, Term::resolve(terms));
+  return apply(detail::Map::of<Functor>(name, gradient), Term::resolve(terms));
 }
 
 Var gate(const Var& gradient, const Var& y) {
@@ -56,6 +50,11 @@ Var Term::in(const Graph& graph, DType dtype) const {
 }
 
 Var detail::add(const Var& a, const Var& b) { return a + b; }
+
+Var cast(const Operand& x, DType dtype) {
+  const auto back = [](const Adjoint& g) -> Vars { return {cast(g.dy(), g.x().dtype())}; };
+  return x.dtype() == dtype ? Var(x) : apply(detail::Map::of<f::Cast>("cast", back, dtype), x);
+}
 
 Var operator+(const Term& a, const Term& b) {
   return map<f::Add>("add", {a, b}, [](const Adjoint& g) -> Vars { return {g.dy(), g.dy()}; });

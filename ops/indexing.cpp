@@ -3,6 +3,7 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
+#include <cotan/ops/nodes/loop.hpp>
 
 namespace cotan {
 
@@ -33,6 +34,11 @@ Region along(int rank, Index axis, Index start, Index step = 1) {
 }
 
 }  // namespace
+
+Kernel Slice::prepare(Preparation& node) const {
+  const auto [first, strides] = region.locate(node.inputs[0].shape);
+  return prepare_strided_copy(node, {shape, strides, first});
+}
 
 Vars Slice::bprop(const Adjoint& g) const {
   return {apply(InsertSlices{InsertSlices::Kind::sum, {region}, g.x().shape()}, g.dy())};

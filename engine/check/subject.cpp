@@ -122,7 +122,7 @@ Subject widened(const Subject& subject, std::vector<std::string>* narrow_nodes) 
       const Type& type = source.type(node.first_output);
       return {target.input(node.op->name(), type.shape, to_f64(type.dtype))};
     }
-    if (const auto* conversion = op_cast<Cast>(node.op)) return {cast(inputs[0], to_f64(conversion->dtype))};
+    if (is_cast(node.op)) return {cast(inputs[0], to_f64(source.type(node.first_output).dtype))};
     if (accepts(node.op, inputs)) return cast_each(target.add(node.op, inputs), to_f64);
     if (narrow_nodes != nullptr) narrow_nodes->push_back(source.describe(node));
     return cast_each(target.add(node.op, cast_each(inputs, source.input_types(node))), to_f64);

@@ -52,19 +52,6 @@ struct StopGradient {
   bool operator==(const StopGradient&) const = default;
 };
 
-struct Cast {
-  DType dtype;
-
-  static std::string name() { return "cast"; }
-  Types setup(const Types& inputs) const { return {{dtype, inputs[0].shape}}; }
-  static bool has_kernel(const Types&) { return true; }
-  static Kernel prepare(Preparation& node);
-  static Kernel prepare_cuda(Preparation& node);
-  static Vars bprop(const Adjoint& adjoint);
-  Cast permuted(const Axes&) const { return *this; }
-  bool operator==(const Cast&) const = default;
-};
-
 struct Transpose {
   Axes order;
   /// Made by the compiler to restore the user's axis order, and put off for as long as later ops can do without.
@@ -74,13 +61,12 @@ struct Transpose {
   Types setup(const Types& inputs) const;
   static bool has_kernel(const Types&) { return true; }
   Kernel prepare(Preparation& node) const;
-  Kernel prepare_cuda(Preparation& node) const;
+  Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
   Vars bprop(const Adjoint& adjoint) const;
   bool operator==(const Transpose&) const = default;
-
-  /// It moves none if it reorders only axes of size 1.
-  bool moves_elements(const Shape& input) const;
 };
+
+bool is_cast(const OpPtr& op);
 
 Var add(const Var& a, const Var& b);
 

@@ -1,18 +1,34 @@
-// The SIMD loops of the elementwise ops.
+// The functions that a loop's instructions become. Each works on one block of rows and columns.
 #pragma once
 
 #include <cotan/ops/cpu/isa.hpp>
-#include <cotan/ops/cpu/tiling.hpp>
+#include <cotan/ops/math/loop.hpp>
 
 namespace cotan::cpu {
 
-/// The loop for the functor at that position in `functors::All`.
-template <Isa, class T>
-TileFunction map_tile(std::size_t functor);
+/// An operand's part of a block. The step between rows is in bytes, and that between columns in elements.
+struct Block {
+  std::byte* data;
+  Index row_step;
+  Index column_step;
+};
 
-template <class T>
-TileFunction map_tile_for(const Device& device, std::size_t functor) {
-  return on_isa(device.isa, [&](auto isa) { return map_tile<isa, T>(functor); });
-}
+/// An operand that a function does not have repeats another. All have a column step of 1, unless it says otherwise.
+using BlockFunction = void (*)(Index rows, Index columns, const Block& out, const Block& a, const Block& b,
+                               const Block& c);
+
+/// For a functor with vectors, or else null. Of two operands, one may have a column step of 0.
+template <Isa, class T>
+BlockFunction vector_function(std::size_t functor);
+
+/// Gathers `a` into `out`, which is f64 and may also have a column step of 0.
+template <Isa, class T>
+BlockFunction reduce_function(detail::Loop::Combine combine);
+
+/// For the instructions that have no vector function.
+BlockFunction plain_function(const detail::Loop::Instruction& instruction);
+
+/// With any steps.
+BlockFunction copy_function(DType dtype);
 
 }  // namespace cotan::cpu

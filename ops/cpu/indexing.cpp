@@ -1,5 +1,5 @@
 #include <cotan/ops/cpu/indexing.hpp>
-#include <cotan/ops/cpu/plain.hpp>
+#include <cotan/ops/cpu/tiling.hpp>
 
 namespace cotan::cpu {
 namespace {
@@ -28,25 +28,20 @@ void look_up(const detail::Lookup& lookup, Index block, const Index* indices, co
 
 }  // namespace
 
-Kernel prepare_slice(const Preparation& node, const detail::Region& region) {
-  const auto [first, strides] = region.locate(node.inputs[0].shape);
-  return prepare_strided_copy(node, strides, first);
-}
-
 Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::Region>& regions,
                              std::optional<double> fill, bool add) {
   const Type& whole = node.outputs[0];
   std::vector<Tiling> tilings;
   for (const Type& piece : node.inputs) {
     const auto [first, strides] = regions[tilings.size()].locate(whole.shape);
-    tilings.emplace_back(piece.shape, std::vector{strides}, node.device, first);
+    tilings.emplace_back(detail::Access(piece.shape, strides, first), node.device);
   }
   return on_dtype(whole.dtype, [&]<class T>(T) -> Kernel {
     return [=, size = whole.size()](const Call& call) {
       if (fill) std::fill_n(call.out<T>(), size, convert<T>(*fill));
       for (Index piece = 0; piece < std::ssize(tilings); ++piece) {
         tilings[piece].run([&](const Tile& tile, Index) {
-          const Walk& walk = tile.walks[0];
+          const Walk& walk = tile.walk;
           for (Index row = 0; row < tile.rows; ++row) {
             write_run(call.in<T>(piece) + tile.start + row * tile.columns, tile.columns,
                       call.out<T>() + walk.start + row * walk.row_step, walk.column_step, add);

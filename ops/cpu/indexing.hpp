@@ -8,8 +8,6 @@
 
 namespace cotan::cpu {
 
-Kernel prepare_slice(const Preparation& node, const detail::Region& region);
-
 /// Fills the output if there is a `fill`, and then copies or adds each input to its region.
 Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::Region>& regions,
                              std::optional<double> fill, bool add);

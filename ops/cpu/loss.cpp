@@ -1,6 +1,7 @@
 #include <cmath>
 #include <cotan/ops/cpu/elementwise.hpp>
 #include <cotan/ops/cpu/loss.hpp>
+#include <cotan/ops/cpu/parallel.hpp>
 #include <cotan/ops/math/elementwise.hpp>
 #include <cotan/ops/math/indexing.hpp>
 #include <numeric>
@@ -15,7 +16,7 @@ void check_labels(const Index* labels, Index count, Index classes) {
 }
 
 template <class T>
-void cross_entropy(const T* logits, const Index* labels, Index samples, Index classes, TileFunction exponentiate,
+void cross_entropy(const T* logits, const Index* labels, Index samples, Index classes, BlockFunction exponentiate,
                    T* loss, T* gradient) {
   for (Index i = 0; i < samples; ++i) {
     const T* row = logits + i * classes;
@@ -23,8 +24,8 @@ void cross_entropy(const T* logits, const Index* labels, Index samples, Index cl
     std::transform(row, row + classes, gradient + i * classes, [=](T logit) { return logit - largest; });
     loss[i] = largest - row[labels[i]];
   }
-  const void* shifted = gradient;
-  exponentiate({.rows = 1, .columns = samples * classes, .walks = {{.column_step = 1}}}, &shifted, gradient);
+  const Block all{reinterpret_cast<std::byte*>(gradient), 0, 1};
+  exponentiate(1, samples * classes, all, all, all, all);
   for (Index i = 0; i < samples; ++i) {
     // The others are summed apart from the label's, or a confident right answer would lose its small loss and gradient.
     T* row = gradient + i * classes;
@@ -44,14 +45,15 @@ Kernel prepare_softmax_cross_entropy(const Preparation& node) {
   const Index classes = node.inputs[0].shape.back();
   const Split split(samples, samples * classes / elements_per_thread, node.device);
   return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
-    return
-        [=, exponentiate = map_tile_for<T>(node.device, functors::All::position<functors::Exp>())](const Call& call) {
-          check_labels(call.in<Index>(1), samples, classes);
-          split.run([&](Index first, Index last, Index) {
-            cross_entropy(call.in<T>(0) + first * classes, call.in<Index>(1) + first, last - first, classes,
-                          exponentiate, call.out<T>(0) + first, call.out<T>(1) + first * classes);
-          });
-        };
+    return [=, exponentiate = on_isa(node.device.isa, [](auto isa) {
+                 return vector_function<isa, T>(functors::All::position<functors::Exp>());
+               })](const Call& call) {
+      check_labels(call.in<Index>(1), samples, classes);
+      split.run([&](Index first, Index last, Index) {
+        cross_entropy(call.in<T>(0) + first * classes, call.in<Index>(1) + first, last - first, classes, exponentiate,
+                      call.out<T>(0) + first, call.out<T>(1) + first * classes);
+      });
+    };
   });
 }
 

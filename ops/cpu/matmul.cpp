@@ -1,6 +1,6 @@
 #include <cotan/ops/cpu/matmul.hpp>
 #include <cotan/ops/cpu/onednn.hpp>
-#include <cotan/ops/cpu/tiling.hpp>
+#include <cotan/ops/math/strides.hpp>
 
 namespace cotan::cpu {
 namespace {

@@ -5,7 +5,7 @@ namespace cotan::cpu {
 
 template <class T>
 NormPasses<T>::NormPasses(Preparation& node, const Shape& shape, const Shape& channels)
-    : tiling_(shape, {detail::broadcast_strides(channels, shape)}, node.device),
+    : tiling_(detail::Access::broadcast(channels, shape), node.device),
       tiles_(on_isa(node.device.isa, [](auto isa) { return pass_tiles<isa, T>(); })),
       channels_(element_count(channels)),
       pitch_(detail::round_up(channels_, detail::cache_line / Index{sizeof(float)})),
@@ -32,13 +32,6 @@ void NormPasses<T>::add_up(const Call& call, double* Totals::*member) const {
   for (Index part = 1; part < tiling_.parts(); ++part) {
     std::transform(all, all + channels_, totals(call, part).*member, all, std::plus());
   }
-}
-
-template <class T>
-void NormPasses<T>::sum(const Call& call, const T* x, T* total) const {
-  const Totals all = reduce(call, [&](const Tile& tile, Totals own) { tiles_.sum(tile, x, own); });
-  add_up(call, &Totals::first);
-  std::copy_n(all.first, channels_, total);
 }
 
 template <class T>

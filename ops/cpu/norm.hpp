@@ -1,4 +1,4 @@
-// The four passes that every kind of normalization is made of, and the plain sum. A *channel* is one position along
+// The four passes that every kind of normalization is made of. A *channel* is one position along
 // the axes that are not reduced. Per-channel values are always f64, and so is every accumulator.
 #pragma once
 
@@ -34,11 +34,9 @@ struct Rounded {
   bool past_cache;  // the result is too large to be in a cache when it is next read
 };
 
-/// In each, operand 0 of the tile walks the channels.
+/// In each, the tile walks the channels.
 template <class T>
 struct PassTiles {
-  /// first += sum of x
-  void (*sum)(const Tile&, const T* x, Totals);
   /// Merges the tile into count, first = the mean, and second = the sum of squares about it.
   void (*moments)(const Tile&, const T* x, Totals);
   /// first += sum of g, second += sum of g * (x - centre)
@@ -63,8 +61,6 @@ class NormPasses {
 
   /// How many elements each channel has.
   double count() const { return count_; }
-
-  void sum(const Call& call, const T* x, T* total) const;
 
   /// The mean and the biased variance. Channels without elements get 0 for both.
   void moments(const Call& call, const T* x, double* mean, double* variance) const;

@@ -1,16 +1,13 @@
-// One loop nest for every kernel that walks a dense tensor beside some strided or broadcast ones: elementwise ops,
-// copies, reductions and the passes of batch norm. Neighbouring axes that all operands walk alike are merged, the
-// last two form a tile, and a kernel is just a function of a tile. So it works for any shape and any set of axes.
+// One loop nest for the kernels that walk a dense tensor beside a strided or broadcast one, as the passes of a norm do.
+// The last two of the merged axes form a tile, and a kernel is just a function of a tile. So it works for any shape.
 #pragma once
 
 #include <cotan/ops/cpu/parallel.hpp>
-#include <cotan/ops/math/strides.hpp>
+#include <cotan/ops/math/loop.hpp>
 
 namespace cotan::cpu {
 
-inline constexpr int most_operands = 3;
-
-/// Element (row, column) of a tile is at start + row * row_step + column * column_step in an operand.
+/// Element (row, column) of a tile is at start + row * row_step + column * column_step in the other tensor.
 struct Walk {
   Index start = 0;
   Index row_step = 0;
@@ -22,16 +19,12 @@ struct Tile {
   Index start = 0;
   Index rows = 0;
   Index columns = 0;
-  Walk walks[most_operands];  // NOLINT(modernize-avoid-c-arrays): SIMD files must not call shared inline functions
+  Walk walk;
 };
 
 class Tiling {
  public:
-  /// `strides` has an entry for each operand. The first operand starts at its element number `offset`.
-  Tiling(const Shape& shape, const std::vector<Dims>& strides, const Device& device, Index offset = 0);
-
-  /// For operands that broadcast to `shape`.
-  static Tiling broadcasting(const Shape& shape, const Types& operands, const Device& device);
+  Tiling(const detail::Access& other, const Device& device);
 
   Index parts() const { return split_.parts(); }
   /// The only tile, if there is just one.
@@ -59,13 +52,8 @@ class Tiling {
 
   Tile whole_;
   Shape outer_;
-  std::array<Dims, most_operands> outer_strides_;
+  Dims outer_strides_;
   Split split_;
 };
-
-/// A kernel that writes each element of a tile of its only output from up to three inputs.
-using TileFunction = void (*)(const Tile& tile, const void* const* inputs, void* output);
-
-Kernel tiled_kernel(const Tiling& tiling, TileFunction function);
 
 }  // namespace cotan::cpu

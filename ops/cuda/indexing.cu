@@ -1,6 +1,6 @@
-#include <cotan/ops/cuda/elementwise.cuh>
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/cuda/range.cuh>
+#include <cotan/ops/cuda/walk.hpp>
 
 namespace cotan::cuda {
 namespace {
@@ -37,7 +37,48 @@ struct Scatter : detail::Lookup {
   }
 };
 
+template <class T>
+struct Fill {
+  T* out;
+  T value;
+
+  COTAN_SHARED void operator()(Index i) const { out[i] = value; }
+};
+
+template <class T>
+struct Place {
+  Walk walk;
+  bool add;
+  const T* piece;
+  T* whole;
+
+  COTAN_SHARED void operator()(Index i) const {
+    T& to = whole[walk(i)];
+    if constexpr (std::is_floating_point_v<T>) {
+      to = add ? to + piece[i] : piece[i];
+    } else {
+      to = piece[i];
+    }
+  }
+};
+
 }  // namespace
+
+Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::Region>& regions,
+                             std::optional<double> fill, bool add) {
+  std::vector<Walk> walks;
+  for (const Type& piece : node.inputs) {
+    const auto [first, strides] = regions[walks.size()].locate(node.outputs[0].shape);
+    walks.emplace_back(piece.shape, strides, first);
+  }
+  return on_dtype(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
+    return [=, pieces = node.inputs, size = node.outputs[0].size()](const Call& call) {
+      if (fill) for_each(*call.queue, size, Fill<T>{call.out<T>(), convert<T>(*fill)});
+      for (Index k = 0; k < std::ssize(pieces); ++k)  // one after another, since they may overlap
+        for_each(*call.queue, pieces[k].size(), Place<T>{walks[k], add, call.in<T>(k), call.out<T>()});
+    };
+  });
+}
 
 Kernel prepare_gather(Preparation& node, const detail::Lookup& lookup) {
   node.explain = [size = lookup.size](Index index, Index) { return detail::bad_index(index, size); };

@@ -5,29 +5,25 @@
 #include <cotan/engine/op.hpp>
 #include <cotan/ops/math/dtypes.hpp>
 #include <cotan/ops/math/indexing.hpp>
+#include <cotan/ops/math/loop.hpp>
 #include <cotan/ops/math/random.hpp>
-#include <cotan/ops/math/strides.hpp>
 #include <cotan/ops/math/window.hpp>
 
 namespace cotan::cuda {
 
-// elementwise.cu
-Kernel prepare_map(Preparation& node, std::size_t functor);
-template <class Functor>
-Kernel prepare_predicate(const Preparation& node);
-Kernel prepare_where(const Preparation& node);
+// loop.cu. The loop has no reduction.
+Kernel prepare_loop(const detail::Loop& loop);
+
+// random.cu
 template <class Distribution>
 Kernel prepare_draw(const Preparation& node, const Distribution& distribution, detail::Placement placement);
-/// Copies input 0, and complains unless all of input 1 is true.
+
+// guard.cu. It copies input 0, and complains unless all of input 1 is true.
 Kernel prepare_guard(Preparation& node, const std::string& complaint);
 
-// movement.cu
-Kernel prepare_strided_copy(const Preparation& node, const Dims& strides, Index offset = 0);
-Kernel prepare_slice(const Preparation& node, const detail::Region& region);
+// indexing.cu
 Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::Region>& regions,
                              std::optional<double> fill, bool add);
-
-// indexing.cu
 Kernel prepare_gather(Preparation& node, const detail::Lookup& lookup);
 
 // loss.cu

@@ -1,5 +1,5 @@
 // The arithmetic of each elementwise op, written once for V: a vector of the CPU, or one number of a GPU's thread. A
-// vector's functions are found through its namespace. The shape rule and the gradients are in ops/elementwise.cpp.
+// vector's functions are found through its namespace. The gradients are in ops/elementwise.cpp and ops/logic.cpp.
 #pragma once
 
 #include <cmath>
@@ -54,53 +54,77 @@ COTAN_SHARED V sigmoid(V x) {
   return select(x < V(0), small, V(1)) / (V(1) + small);
 }
 
-template <int Arity, bool OnIntegers = false>
+/// The dtypes of a functor's operands and of its result.
+enum class Signature : std::uint8_t {
+  floats,     ///< f32 or f64 for all
+  numbers,    ///< or i64
+  predicate,  ///< any dtype that is computed in, to bool
+  masks,      ///< bool for all
+  select,     ///< a bool, and then like the result
+  cast,       ///< any dtype to any other
+};
+
+template <int Arity, Signature Dtypes = Signature::floats>
 struct Takes {
   static constexpr int arity = Arity;
-  static constexpr bool on_integers = OnIntegers;
+  static constexpr Signature signature = Dtypes;
   /// Whether V is only ever a single number, because the vector library's function is wrong at the edges.
   static constexpr bool by_lane = false;
+  /// Roughly how many additions it takes as long as.
+  static constexpr int cost = 1;
+};
+
+template <int Arity>
+struct Slow : Takes<Arity> {
+  static constexpr int cost = 8;
 };
 
 // clang-format off
-struct Add      : Takes<2, true> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a + b; } };
-struct Subtract : Takes<2, true> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a - b; } };
-struct Multiply : Takes<2, true> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a * b; } };
+struct Add      : Takes<2, Signature::numbers> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a + b; } };
+struct Subtract : Takes<2, Signature::numbers> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a - b; } };
+struct Multiply : Takes<2, Signature::numbers> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a * b; } };
 struct Divide   : Takes<2>       { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a / b; } };
-struct Negate   : Takes<1, true> { template <class V> COTAN_SHARED V operator()(V x) const { return -x; } };
-struct Exp      : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return full_exp(x); } };
-struct Log      : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return full_log(x); } };
+struct Negate   : Takes<1, Signature::numbers> { template <class V> COTAN_SHARED V operator()(V x) const { return -x; } };
+struct Exp      : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return full_exp(x); } };
+struct Log      : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return full_log(x); } };
 struct Sqrt     : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return sqrt(x); } };
-struct Tanh     : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return tanh(x); } };
-struct Sigmoid  : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return sigmoid(x); } };
+struct Tanh     : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return tanh(x); } };
+struct Sigmoid  : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return sigmoid(x); } };
 
 struct Abs      : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return abs(x); } };
-struct Expm1    : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return full_expm1(x); } };
-struct Erf      : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return full_erf(x); } };
-struct Sin      : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return sin(x); } };
-struct Cos      : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return cos(x); } };
-struct Pow      : Takes<2>       { template <class V> COTAN_SHARED V operator()(V a, V b) const { return std::pow(a, b); }
+struct Expm1    : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return full_expm1(x); } };
+struct Erf      : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return full_erf(x); } };
+struct Sin      : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return sin(x); } };
+struct Cos      : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return cos(x); } };
+struct Pow      : Slow<2>        { template <class V> COTAN_SHARED V operator()(V a, V b) const { return std::pow(a, b); }
                                    static constexpr bool by_lane = true; };
 // These select rather than call max and min, which lose NaN.
 struct Relu    : Takes<1> { template <class V> COTAN_SHARED V operator()(V x) const { return select(x <= V(0), V(0), x); } };
 struct Maximum : Takes<2> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return select(a > b || isnan(a), a, b); } };
 struct Minimum : Takes<2> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return select(a < b || isnan(a), a, b); } };
 
-struct Softplus : Takes<1> { template <class V> COTAN_SHARED V operator()(V x) const { return Relu()(x) + log1p(full_exp(-abs(x))); } };
+struct Softplus : Slow<1>  { template <class V> COTAN_SHARED V operator()(V x) const { return Relu()(x) + log1p(full_exp(-abs(x))); } };
 /// g where y is positive, which is the gradient of ReLU, and g where it is not.
 struct Gate : Takes<2> { template <class V> COTAN_SHARED V operator()(V g, V y) const { return select(y <= V(0), V(0), g); } };
 struct OtherGate : Takes<2> { template <class V> COTAN_SHARED V operator()(V g, V y) const { return select(y > V(0), V(0), g); } };
 
 // These take single numbers on the CPU too, and of any dtype.
-struct Less      : Takes<2> { template <class T> COTAN_SHARED bool operator()(T a, T b) const { return a < b; } };
-struct LessEqual : Takes<2> { template <class T> COTAN_SHARED bool operator()(T a, T b) const { return a <= b; } };
-struct Equal     : Takes<2> { template <class T> COTAN_SHARED bool operator()(T a, T b) const { return a == b; } };
-struct And       : Takes<2> { template <class T> COTAN_SHARED bool operator()(T a, T b) const { return a && b; } };
-struct Or        : Takes<2> { template <class T> COTAN_SHARED bool operator()(T a, T b) const { return a || b; } };
-struct Not       : Takes<1> { template <class T> COTAN_SHARED bool operator()(T x) const { return !x; } };
-struct IsFinite  : Takes<1> { template <class T> COTAN_SHARED bool operator()(T x) const { return std::isfinite(1.0 * x); } };
-struct Identity  : Takes<1> { template <class T> COTAN_SHARED T operator()(T x) const { return x; } };
-struct Select    : Takes<3> { template <class T> COTAN_SHARED T operator()(bool m, T a, T b) const { return m ? a : b; } };
+struct Less      : Takes<2, Signature::predicate> {
+  template <class T> COTAN_SHARED bool operator()(T a, T b) const { return a < b; } };
+struct LessEqual : Takes<2, Signature::predicate> {
+  template <class T> COTAN_SHARED bool operator()(T a, T b) const { return a <= b; } };
+struct Equal     : Takes<2, Signature::predicate> {
+  template <class T> COTAN_SHARED bool operator()(T a, T b) const { return a == b; } };
+struct And       : Takes<2, Signature::masks> {
+  template <class T> COTAN_SHARED bool operator()(T a, T b) const { return a && b; } };
+struct Or        : Takes<2, Signature::masks> {
+  template <class T> COTAN_SHARED bool operator()(T a, T b) const { return a || b; } };
+struct Not       : Takes<1, Signature::masks> { template <class T> COTAN_SHARED bool operator()(T x) const { return !x; } };
+struct IsFinite  : Takes<1, Signature::predicate> {
+  template <class T> COTAN_SHARED bool operator()(T x) const { return std::isfinite(1.0 * x); } };
+struct Cast      : Takes<1, Signature::cast> { template <class T> COTAN_SHARED T operator()(T x) const { return x; } };
+struct Select    : Takes<3, Signature::select> {
+  template <class T> COTAN_SHARED T operator()(bool m, T a, T b) const { return m ? a : b; } };
 // clang-format on
 
 /// Integers wrap round, which only unsigned arithmetic may do.
@@ -114,7 +138,12 @@ struct Wrapping : Takes<Functor::arity> {
 
 template <class... Functors>
 struct List {
-  static constexpr std::size_t size = sizeof...(Functors);
+  /// Calls `function` with the functor at that position.
+  template <class Function>
+  COTAN_SHARED static void visit(std::size_t wanted, const Function& function) {
+    std::size_t position = 0;
+    (void)((position++ == wanted && (function(Functors()), true)) || ...);
+  }
 
   template <class Wanted>
   static consteval std::size_t position() {
@@ -125,7 +154,8 @@ struct List {
 };
 
 /// Each back end builds a loop for each of these.
-using All = List<Add, Subtract, Multiply, Divide, Negate, Exp, Log, Sqrt, Tanh, Sigmoid, Abs, Expm1, Erf, Sin, Cos, Pow,
-                 Relu, Maximum, Minimum, Softplus, Gate, OtherGate>;
+using All =
+    List<Add, Subtract, Multiply, Divide, Negate, Exp, Log, Sqrt, Tanh, Sigmoid, Abs, Expm1, Erf, Sin, Cos, Pow, Relu,
+         Maximum, Minimum, Softplus, Gate, OtherGate, Less, LessEqual, Equal, IsFinite, And, Or, Not, Select, Cast>;
 
 }  // namespace cotan::functors

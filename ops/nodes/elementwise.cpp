@@ -1,21 +1,33 @@
-#include <cotan/ops/cpu/elementwise.hpp>
-#include <cotan/ops/cpu/plain.hpp>
+#include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
+#include <cotan/ops/nodes/loop.hpp>
 
 namespace cotan::detail {
 
 Types Map::setup(const Types& inputs) const {
+  using functors::Signature;
+  if (signature == Signature::cast) return {{target, inputs[0].shape}};
+  if (signature == Signature::select) {
+    require(inputs[0].dtype == DType::boolean, "the mask must be bool, not ", inputs[0].dtype);
+    return {{require_same_dtype({inputs[1], inputs[2]}), broadcast_shapes(inputs)}};
+  }
   const DType dtype = require_same_dtype(inputs);
-  if (dtype != DType::i64 || integer_tile == nullptr) require_floating(inputs);
-  return {{dtype, broadcast_shapes(inputs)}};
+  require(signature != Signature::masks || dtype == DType::boolean, "needs bool masks, not ", dtype);
+  if (signature == Signature::floats || (signature == Signature::numbers && dtype != DType::i64))
+    require_floating(inputs);
+  return {{signature == Signature::predicate ? DType::boolean : dtype, broadcast_shapes(inputs)}};
 }
 
 Kernel Map::prepare(Preparation& node) const {
-  node.in_place = static_cast<int>(node.inputs.size());
-  const DType dtype = node.outputs[0].dtype;
-  if (dtype == DType::i64) return cpu::broadcasting_kernel(node, integer_tile);
-  return cpu::broadcasting_kernel(
-      node, on_float(dtype, [&]<class T>(T) { return cpu::map_tile_for<T>(node.device, functor); }));
+  const Type& y = node.outputs[0];
+  const auto arity = static_cast<int>(node.inputs.size());
+  Loop loop{
+      {}, {{functor, node.inputs.back().dtype, y.dtype, {0, 1, 2}, arity}}, {{0, arity, Access::dense(y.size())}}};
+  for (int i = 0; i < arity; ++i)
+    loop.loads.push_back({i, node.inputs[i].dtype, Access::broadcast(node.inputs[i].shape, y.shape)});
+  return prepare_loop(node, loop);
 }
+
+bool is_cast(const OpPtr& op) { return is_map<functors::Cast>(op); }
 
 }  // namespace cotan::detail

@@ -1,26 +1,36 @@
-// The op behind every function in elementwise.hpp. It is here so that rewrites can recognise them.
+// The op behind every function that makes each element from one element of each operand: arithmetic, predicates,
+// `where` and casts.
 #pragma once
 
 #include <cotan/engine/apply.hpp>
-#include <cotan/ops/cpu/tiling.hpp>
-#include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/math/elementwise.hpp>
+#include <cotan/ops/math/loop.hpp>
 
 namespace cotan::detail {
 
 struct Map {
+  using Gradient = Vars (*)(const Adjoint&);
+
+  /// A predicate has no gradient, and only a cast has a `target`.
+  template <class Functor>
+  static Map of(const char* name, Gradient gradient = nullptr, DType target = {}) {
+    return {name, functors::All::position<Functor>(), Functor::signature, gradient, target};
+  }
+
   const char* label;
-  std::size_t functor;             // its position in functors::All
-  cpu::TileFunction integer_tile;  // null if the functor is for floats only
-  Vars (*gradient)(const Adjoint&);
+  std::size_t functor;  // its position in functors::All
+  functors::Signature signature;
+  Gradient gradient;
+  DType target;
 
   std::string name() const { return label; }
   Types setup(const Types& inputs) const;
+  bool has_kernel(const Types& inputs) const { return signature == functors::Signature::cast || !any_half(inputs); }
   Kernel prepare(Preparation& node) const;
-  Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_map(node, functor); }
+  Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
   Vars bprop(const Adjoint& adjoint) const { return gradient(adjoint); }
   Map permuted(const Axes&) const { return *this; }
-  bool operator==(const Map& other) const { return functor == other.functor; }
+  bool operator==(const Map& other) const { return functor == other.functor && target == other.target; }
 };
 
 template <class Functor>

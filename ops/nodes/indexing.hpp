@@ -15,8 +15,8 @@ struct Slice {
   static std::string name() { return "slice"; }
   Types setup(const Types& inputs) const { return {{inputs[0].dtype, shape}}; }
   static bool has_kernel(const Types&) { return true; }
-  Kernel prepare(Preparation& node) const { return cpu::prepare_slice(node, region); }
-  Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_slice(node, region); }
+  Kernel prepare(Preparation& node) const;
+  Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
   Vars bprop(const Adjoint& g) const;
   Slice permuted(const Axes& order) const { return {region.permuted(order), permute(shape, order)}; }
   bool operator==(const Slice&) const = default;

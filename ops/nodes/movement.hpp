@@ -2,9 +2,20 @@
 #pragma once
 
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/ops/cuda/kernels.hpp>
 
 namespace cotan::detail {
+
+struct Reshaping {
+  Shape shape;
+
+  static std::string name() { return "reshape"; }
+  Types setup(const Types& inputs) const;
+  static bool has_kernel(const Types&) { return true; }
+  static Kernel prepare(Preparation&) { return {}; }
+  static Kernel prepare_cuda(Preparation&) { return {}; }
+  static Vars bprop(const Adjoint& g) { return {reshape(g.dy(), g.x().shape())}; }
+  bool operator==(const Reshaping&) const = default;
+};
 
 struct Broadcast {
   Shape shape;
@@ -13,9 +24,7 @@ struct Broadcast {
   Types setup(const Types& inputs) const;
   static bool has_kernel(const Types&) { return true; }
   Kernel prepare(Preparation& node) const;
-  Kernel prepare_cuda(Preparation& node) const {
-    return cuda::prepare_strided_copy(node, broadcast_strides(node.inputs[0].shape, shape));
-  }
+  Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
   static Vars bprop(const Adjoint& g) { return {g.dy()}; }
   Broadcast permuted(const Axes& order) const { return {permute(shape, order)}; }
   bool operator==(const Broadcast&) const = default;

@@ -20,21 +20,6 @@ struct Single {
 // A reduction goes block by block. `centre` gives the value that x is measured from in this block, `add` adds one
 // vector of elements to two sums, and `finish` folds the block's sums into the channel's totals.
 
-template <class T>
-struct Sum {
-  const T* x;
-  Totals totals;
-
-  auto centre(Index /*element*/, Index /*channel*/, auto lanes) const { return decltype(lanes.load(x))(0); }
-  void add(Index i, auto lanes, Wide /*centre*/, Wide& first, Wide& /*second*/) const {
-    first += lanes.load(x + i, Wide(0));
-  }
-  template <class V>
-  void finish(Index c, auto lanes, double /*count*/, V /*centre*/, V first, V /*second*/) const {
-    lanes.store(totals.first + c, lanes.load(totals.first + c) + first);
-  }
-};
-
 /// Welford's method, a block at a time: deviations are taken from the mean so far, or else from the first element.
 template <class T>
 struct Moments {
@@ -120,7 +105,7 @@ void reduce_run(const auto& pass, Index start, Index channel, Index count) {
 }
 
 [[gnu::flatten]] void reduce(const Tile& tile, const auto& pass) {
-  const Walk walk = tile.walks[0];
+  const Walk walk = tile.walk;
   const Index columns = tile.columns;
   if (walk.column_step == 0) {
     constexpr Index longest_run = 2048;
@@ -162,7 +147,7 @@ template <bool WithG, class Lanes, class T>
     if constexpr (WithG) value = xsimd::fma(own.g_scale, lanes.load(g + i) - own.g_centre, value);
     lanes.store(out + i, value);
   };
-  const Walk walk = tile.walks[0];
+  const Walk walk = tile.walk;
   const Index columns = tile.columns;
   for (Index row = 0, rows = tile.rows, start = tile.start; row < rows; ++row, start += columns) {
     const Index c = walk.start + row * walk.row_step;
@@ -191,10 +176,6 @@ void transform(const Tile& tile, const T* g, const T* x, Rounded<T> k, T* out) {
 template <Isa, class T>
 PassTiles<T> pass_tiles() {
   return {
-      .sum =
-          [](const Tile& tile, const T* x, Totals totals) {
-            reduce(tile, Sum<T>{x, totals});
-          },
       .moments =
           [](const Tile& tile, const T* x, Totals totals) {
             reduce(tile, Moments<T>{x, totals});

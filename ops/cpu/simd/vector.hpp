@@ -95,6 +95,49 @@ struct Partial {
       _mm512_mask_storeu_pd(to, mask(), value);
     }
   }
+#elif defined(__AVX2__)
+  /// All ones in the first `count` lanes of a vector of `Element`.
+  template <class Element>
+  __m256i mask() const {
+    const auto words = static_cast<int>(count * Index{sizeof(Element) / 4});
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(words), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+  }
+
+  template <class From>
+  Vector<T> load(const From* from) const {
+    if constexpr (std::is_same_v<T, float>) {
+      return _mm256_maskload_ps(from, mask<float>());
+    } else if constexpr (std::is_same_v<From, float>) {
+      return _mm256_cvtps_pd(_mm_maskload_ps(from, _mm256_castsi256_si128(mask<float>())));
+    } else {
+      return _mm256_maskload_pd(from, mask<double>());
+    }
+  }
+
+  template <class From>
+  Vector<T> load(const From* from, Vector<T> fill) const {
+    return select(xsimd::batch_bool<T>(__builtin_bit_cast(typename Vector<T>::register_type, mask<T>())), load(from),
+                  fill);
+  }
+
+  /// In pieces of 16, 8 and 4 bytes, since a masked store is very slow on AMD's processors.
+  void store(T* to, Vector<T> value) const {
+    const Index words = count * Index{sizeof(T) / 4};
+    const auto all = __builtin_bit_cast(__m256i, value);
+    auto* bytes = reinterpret_cast<std::byte*>(to);
+    __m128i rest = _mm256_castsi256_si128(all);
+    if ((words & 4) != 0) {
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(bytes), rest);
+      rest = _mm256_extracti128_si256(all, 1);
+      bytes += 16;
+    }
+    if ((words & 2) != 0) {
+      _mm_storeu_si64(bytes, rest);
+      rest = _mm_srli_si128(rest, 8);
+      bytes += 8;
+    }
+    if ((words & 1) != 0) _mm_storeu_si32(bytes, rest);
+  }
 #else
   template <class From>
   Vector<T> load(const From* from, Vector<T> fill = Vector<T>(0)) const {
@@ -134,6 +177,22 @@ void transpose_square(Vector<T>* rows, std::index_sequence<Lane...> /*lanes*/) {
       rows[2 * i + 1] = __builtin_shufflevector(old[i], old[i + size / 2], (size / 2 + Lane / 2 + Lane % 2 * size)...);
     }
   }
+}
+
+/// Combines all lanes with `both`, by halves.
+template <class T, class Both>
+T fold_lanes(Vector<T> vector, Both both) {
+  [&]<std::size_t... Lane>(std::index_sequence<Lane...>) {
+    const auto fold = [&]<std::size_t Distance>() {
+      if constexpr (Distance < sizeof...(Lane))
+        vector = both(vector, Vector<T>(__builtin_shufflevector(vector.data, vector.data, (Lane ^ Distance)...)));
+    };
+    fold.template operator()<8>();
+    fold.template operator()<4>();
+    fold.template operator()<2>();
+    fold.template operator()<1>();
+  }(std::make_index_sequence<width<T>>());
+  return vector.data[0];
 }
 
 template <class T>

@@ -1,0 +1,269 @@
+#include <cotan/ops/cpu/loop.hpp>
+#include <cotan/ops/math/elementwise.hpp>
+
+namespace cotan::cpu {
+
+using detail::Loop;
+
+/// Gives each value an operand: its place in a tensor where a function can use that, or else an array on the stack.
+class LoopKernel::Builder {
+ public:
+  Builder(LoopKernel& kernel, const Preparation& node, const Loop& loop)
+      : kernel_(kernel), device_(node.device), loop_(loop), shape_(loop.shape()), reads_left_(value_count()) {
+    while (shape_.size() < 2) shape_ = padded_to_rank(shape_, shape_.size() + 1);
+    kernel.columns_ = shape_.back();
+    kernel.rows_ = shape_[-2];
+    for (int axis = shape_.size() - 3; axis >= 0; --axis) kernel.outer_.push_back(shape_[axis]);
+    for (const Loop::Instruction& instruction : loop.instructions) {
+      for (int i = 0; i < instruction.arity; ++i) ++reads_left_[instruction.operands.at(i)];
+    }
+    for (const Loop::Store& store : loop.stores) ++reads_left_[store.value];
+
+    for (const Loop::Load& load : loop.loads)
+      operand_of_.push_back(
+          add_operand(load.is_output ? Base::output : Base::input, load.buffer, load.dtype, load.access));
+    for (const Loop::Store& store : loop.stores) {
+      if (store.value < std::ssize(loop.loads)) add_store(node, store);
+    }
+    for (const Loop::Instruction& instruction : loop.instructions) add_instruction(node, instruction);
+    choose_blocks();
+  }
+
+  /// Roughly how many additions an element costs.
+  Index cost = 1;
+
+ private:
+  std::size_t value_count() const { return loop_.loads.size() + loop_.instructions.size(); }
+
+  int add_operand(Base base, int buffer, DType dtype, const detail::Access& access, Index offset = 0) {
+    const Dims strides = access.strides_over(shape_).value();
+    const Index bytes = size_of(dtype);
+    const Index column_step = kernel_.columns_ == 1 ? 1 : strides.back();
+    kernel_.operands_.push_back({base, buffer, offset + access.start * bytes, strides[-2] * bytes, column_step, bytes});
+    for (int axis = shape_.size() - 3; axis >= 0; --axis) kernel_.outer_steps_.push_back(strides[axis] * bytes);
+    return static_cast<int>(kernel_.operands_.size()) - 1;
+  }
+
+  /// Its `buffer` is the number of the array. `choose_blocks` places it.
+  int add_array(DType dtype) {
+    if (free_arrays_.empty()) free_arrays_.push_back(arrays_++);
+    kernel_.operands_.push_back({Base::stack, free_arrays_.back(), 0, 0, 1, size_of(dtype)});
+    kernel_.outer_steps_.resize(kernel_.operands_.size() * kernel_.outer_.size());
+    free_arrays_.pop_back();
+    return static_cast<int>(kernel_.operands_.size()) - 1;
+  }
+
+  void add_operation(BlockFunction function, int result, std::span<const int> operands) {
+    Operation operation{function, {static_cast<std::uint8_t>(result)}, false};
+    for (std::size_t i = 0; i < 3; ++i) operation.operands.at(i + 1) = operands[std::min(i, operands.size() - 1)];
+    kernel_.operations_.push_back(operation);
+    ++cost;
+  }
+
+  /// An operand for the value with a column step of 1, or if that is allowed of 0.
+  int readable(Loop::Value value, bool may_broadcast) {
+    const int operand = operand_of_[value];
+    const Index step = kernel_.operands_[operand].column_step;
+    if (step == 1 || (step == 0 && may_broadcast)) return operand;
+    operand_of_[value] = add_array(loop_.dtype_of(value));
+    add_operation(copy_function(loop_.dtype_of(value)), operand_of_[value], {&operand, 1});
+    return operand_of_[value];
+  }
+
+  void was_read(Loop::Value value) {
+    const Operand& operand = kernel_.operands_[operand_of_[value]];
+    if (--reads_left_[value] == 0 && operand.base == Base::stack) free_arrays_.push_back(operand.buffer);
+  }
+
+  void add_instruction(const Preparation& node, const Loop::Instruction& instruction) {
+    BlockFunction function = nullptr;
+    if (instruction.dtype == DType::f32 || instruction.dtype == DType::f64) {
+      function = on_float(instruction.dtype, [&]<class T>(T) {
+        return on_isa(device_.isa, [&](auto isa) { return vector_function<isa, T>(instruction.functor); });
+      });
+    }
+    const std::span values(instruction.operands.data(), instruction.arity);
+    std::vector<int> operands;
+    bool may_broadcast = function != nullptr && instruction.arity == 2 && values[0] != values[1];
+    for (const Loop::Value value : values) {
+      operands.push_back(readable(value, may_broadcast));
+      may_broadcast = may_broadcast && kernel_.operands_[operands.back()].column_step != 0;
+    }
+    functors::All::visit(instruction.functor, [&](auto functor) { cost += functor.cost - 1; });
+
+    // The result goes straight to a tensor that takes it row by row.
+    const auto value = static_cast<Loop::Value>(operand_of_.size());
+    const auto direct = std::ranges::find_if(loop_.stores, [&](const Loop::Store& store) {
+      const Dims& strides = store.access.strides;
+      return store.value == value && store.combine == Loop::Combine::assign && (strides.empty() || strides.back() == 1);
+    });
+    const bool is_direct = direct != loop_.stores.end();
+    operand_of_.push_back(is_direct ? add_operand(Base::output, direct->output, instruction.result, direct->access)
+                                    : add_array(instruction.result));
+    add_operation(function != nullptr ? function : plain_function(instruction), operand_of_.back(), operands);
+    for (const Loop::Value operand : values) was_read(operand);
+    for (const Loop::Store& store : loop_.stores) {
+      if (store.value == value && !(is_direct && &store == &*direct)) add_store(node, store);
+    }
+  }
+
+  void add_store(const Preparation& node, const Loop::Store& store) {
+    const DType dtype = loop_.dtype_of(store.value);
+    if (store.combine == Loop::Combine::assign) {
+      add_operation(copy_function(dtype), add_operand(Base::output, store.output, dtype, store.access),
+                    {&operand_of_[store.value], 1});
+    } else {
+      const Index count = node.outputs[store.output].size();
+      const int source = readable(store.value, /*may_broadcast=*/false);
+      const BlockFunction function = on_float(dtype, [&]<class T>(T) {
+        return on_isa(device_.isa, [&](auto isa) { return reduce_function<isa, T>(store.combine); });
+      });
+      add_operation(function, add_operand(Base::totals, 0, DType::f64, store.access, kernel_.totals_pitch_),
+                    {&source, 1});
+      kernel_.reductions_.push_back(
+          {store.output, dtype, store.combine == Loop::Combine::max, count, kernel_.totals_pitch_});
+      kernel_.totals_pitch_ += detail::round_up(count * Index{sizeof(double)}, detail::cache_line);
+    }
+    was_read(store.value);
+  }
+
+  void choose_blocks() {
+    constexpr Index most_bytes = 4096;  // of an array, or of the block of a tensor that a later function reads again
+    const Index widest = std::ranges::max(kernel_.operands_, {}, &Operand::element_bytes).element_bytes;
+    const Index array_bytes =
+        std::min(most_bytes, stack_bytes / std::max(arrays_, 1) / detail::cache_line * detail::cache_line);
+    const Index elements = kernel_.operations_.size() == 1 ? std::max<Index>(kernel_.size_, 1) : array_bytes / widest;
+    // Across a transposed operand, a block is nearly square.
+    const bool transposes =
+        kernel_.operations_.size() > 1 && kernel_.rows_ > 1 &&
+        std::ranges::any_of(kernel_.operands_, [](const Operand& one) { return std::abs(one.column_step) > 8; });
+    kernel_.block_columns_ =
+        std::clamp<Index>(kernel_.columns_, 1, transposes ? std::min<Index>(32, elements) : elements);
+    kernel_.block_rows_ = elements / kernel_.block_columns_;
+
+    for (Operand& operand : kernel_.operands_) {
+      if (operand.base != Base::stack) continue;
+      operand.offset = operand.buffer * array_bytes;
+      operand.row_step = kernel_.block_columns_ * operand.element_bytes;
+    }
+    for (Operation& operation : kernel_.operations_) {
+      operation.flat =
+          kernel_.block_columns_ == kernel_.columns_ && std::ranges::all_of(operation.operands, [&](int number) {
+            const Operand& operand = kernel_.operands_[number];
+            return operand.row_step == kernel_.columns_ * operand.column_step * operand.element_bytes;
+          });
+    }
+  }
+
+  LoopKernel& kernel_;
+  const Device& device_;
+  const Loop& loop_;
+  Shape shape_;
+  std::vector<int> reads_left_;  // of each value
+  std::vector<int> operand_of_;  // each value so far
+  std::vector<int> free_arrays_;
+  int arrays_ = 0;
+};
+
+LoopKernel::LoopKernel(Preparation& node, const Loop& loop, std::optional<Index> parts)
+    : size_(loop.size()), split_(0, 0, node.device) {
+  const Builder builder(*this, node, loop);
+  // Threads take whole rows where there are enough, as in a product or a norm, and so find them in their caches.
+  unit_ = columns_ > 0 && size_ / columns_ >= 4 * Index{node.device.threads} ? columns_ : detail::cache_line;
+  split_ = Split((size_ + unit_ - 1) / unit_, size_ / (2 * elements_per_thread / builder.cost), node.device);
+  parts_ = parts.value_or(split_.parts());
+
+  const Index scratch = node.reserve<std::byte>(parts_ * totals_pitch_);
+  for (Operand& operand : operands_) operand.offset += operand.base == Base::totals ? scratch : 0;
+  for (Reduction& reduction : reductions_) reduction.scratch += scratch;
+}
+
+void LoopKernel::operator()(const Call& call) const {
+  start(call);
+  split_.run(
+      [&](Index first, Index last, Index part) { run(call, first * unit_, std::min(last * unit_, size_), part); });
+  finish(call);
+}
+
+void LoopKernel::start(const Call& call) const {
+  for (const Reduction& reduction : reductions_) {
+    for (Index part = 0; part < parts_; ++part) {
+      std::fill_n(call.scratch<double>(reduction.scratch + part * totals_pitch_), reduction.count,
+                  reduction.is_max ? -std::numeric_limits<double>::infinity() : 0);
+    }
+  }
+}
+
+void LoopKernel::finish(const Call& call) const {
+  for (const Reduction& reduction : reductions_) {
+    auto* all = call.scratch<double>(reduction.scratch);
+    double* end = all + reduction.count;
+    for (Index part = 1; part < parts_; ++part) {
+      const auto* more = call.scratch<double>(reduction.scratch + part * totals_pitch_);
+      reduction.is_max ? std::transform(all, end, more, all, functors::Maximum())
+                       : std::transform(all, end, more, all, std::plus());
+    }
+    on_float(reduction.dtype, [&]<class T>(T) { std::copy(all, end, call.out<T>(reduction.output)); });
+  }
+}
+
+std::byte* LoopKernel::address(const Operand& operand, const Call& call, std::byte* stack, Index part) const {
+  if (operand.base == Base::input) return const_cast<std::byte*>(call.in<std::byte>(operand.buffer)) + operand.offset;
+  if (operand.base == Base::output) return call.out<std::byte>(operand.buffer) + operand.offset;
+  return (operand.base == Base::stack ? stack : call.scratch_memory + part * totals_pitch_) + operand.offset;
+}
+
+void LoopKernel::run_block(const Block* blocks, Index rows, Index columns) const {
+  for (const auto& [function, at, flat] : operations_)
+    function(flat ? 1 : rows, flat ? rows * columns : columns, blocks[at[0]], blocks[at[1]], blocks[at[2]],
+             blocks[at[3]]);
+}
+
+void LoopKernel::run(const Call& call, Index first, Index last, Index part) const {
+  alignas(detail::cache_line) std::array<std::byte, stack_bytes> stack;
+  if (last - first == size_ && size_ > 0 && outer_.empty() && rows_ <= block_rows_ && columns_ <= block_columns_) {
+    std::array<Block, most_operands> blocks;  // a single block, as in most steps of a small network
+    std::ranges::transform(operands_, blocks.begin(), [&](const Operand& operand) {
+      return Block{address(operand, call, stack.data(), part), operand.row_step, operand.column_step};
+    });
+    return run_block(blocks.data(), rows_, columns_);
+  }
+  while (first < last) {
+    const Index columns = std::min(columns_ - first % columns_, last - first);
+    const Index rows = columns < columns_ ? 1 : std::min(rows_ - first / columns_ % rows_, (last - first) / columns_);
+    run_tile(call, stack.data(), part, first, rows, columns);
+    first += rows * columns;
+  }
+}
+
+/// A tile is some rows within the last two axes, or a part of one row.
+void LoopKernel::run_tile(const Call& call, std::byte* stack, Index part, Index first, Index rows,
+                          Index columns) const {
+  std::array<std::byte*, most_operands> corners;
+  std::array<Block, most_operands> blocks;
+  const std::size_t count = operands_.size();
+  for (std::size_t i = 0; i < count; ++i) {
+    corners[i] = address(operands_[i], call, stack, part);
+    blocks[i] = {corners[i], operands_[i].row_step, operands_[i].column_step};
+  }
+  const Index first_row = first / columns_ % rows_;
+  const Index first_column = first % columns_;
+  Index outer = first / columns_ / rows_;
+  for (std::size_t axis = 0; axis < outer_.size(); outer /= outer_[axis++]) {
+    const Index position = outer % outer_[axis];
+    for (std::size_t i = 0; i < count; ++i) corners[i] += position * outer_steps_[i * outer_.size() + axis];
+  }
+  for (Index row = 0; row < rows; row += block_rows_) {
+    for (Index column = 0; column < columns; column += block_columns_) {
+      for (std::size_t i = 0; i < count; ++i) {
+        const Operand& operand = operands_[i];
+        if (operand.base == Base::stack) continue;
+        blocks[i].data = corners[i] + (first_row + row) * operand.row_step +
+                         (first_column + column) * operand.column_step * operand.element_bytes;
+      }
+      run_block(blocks.data(), std::min(block_rows_, rows - row), std::min(block_columns_, columns - column));
+    }
+  }
+}
+
+}  // namespace cotan::cpu

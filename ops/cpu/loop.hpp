@@ -1,0 +1,74 @@
+// Runs a Loop block by block. Each instruction is one call for a whole block, and what passes between instructions
+// stays in a few small arrays on the stack, and so in the first-level cache.
+#pragma once
+
+#include <cotan/ops/cpu/elementwise.hpp>
+#include <cotan/ops/cpu/parallel.hpp>
+
+namespace cotan::cpu {
+
+class LoopKernel {
+ public:
+  /// As an epilogue, it is given the count of the parts that will call `run`.
+  LoopKernel(Preparation& node, const detail::Loop& loop, std::optional<Index> parts = {});
+
+  void operator()(const Call& call) const;
+
+  /// That is `start`, then `run` on ranges that cover the elements, and then `finish`. The ranges of one part come in
+  /// order, on one thread.
+  void start(const Call& call) const;
+  void run(const Call& call, Index first, Index last, Index part) const;
+  void finish(const Call& call) const;
+
+ private:
+  class Builder;
+
+  enum class Base : std::uint8_t { input, output, totals, stack };
+
+  /// What a block is a part of. The offset and the row step are in bytes.
+  struct Operand {
+    Base base;
+    int buffer;
+    Index offset;
+    Index row_step;
+    Index column_step;
+    Index element_bytes;
+  };
+
+  struct Operation {
+    BlockFunction function;
+    std::array<std::uint8_t, 4> operands;  // the result first
+    bool flat;                             // whether all rows of a block can be taken as one
+  };
+
+  /// The totals of part p are at `scratch` + p * `totals_pitch_`.
+  struct Reduction {
+    int output;
+    DType dtype;
+    bool is_max;
+    Index count;
+    Index scratch;
+  };
+
+  static constexpr Index stack_bytes = 16 << 10;
+  static constexpr std::size_t most_operands = 256;
+
+  std::byte* address(const Operand& operand, const Call& call, std::byte* stack, Index part) const;
+  void run_block(const Block* blocks, Index rows, Index columns) const;
+  void run_tile(const Call& call, std::byte* stack, Index part, Index first, Index rows, Index columns) const;
+
+  std::vector<Operand> operands_;
+  std::vector<Operation> operations_;
+  std::vector<Reduction> reductions_;
+  Index size_;
+  Index rows_ = 1, columns_ = 1;  // the last two axes
+  Index block_rows_ = 1, block_columns_ = 1;
+  std::vector<Index> outer_;        // the other axes, from the innermost
+  std::vector<Index> outer_steps_;  // [operands, outer], in bytes
+  Index totals_pitch_ = 0;
+  Index unit_ = 1;  // the elements are split between threads at multiples of this
+  Split split_;
+  Index parts_;
+};
+
+}  // namespace cotan::cpu

@@ -1,0 +1,27 @@
+#include <cotan/engine/cuda/runtime.hpp>
+#include <cotan/engine/launch.cuh>
+#include <cotan/ops/cuda/kernels.hpp>
+
+namespace cotan::cuda {
+namespace {
+
+struct RequireTrue {
+  Queue queue;
+  const bool* conditions;
+
+  COTAN_SHARED void operator()(Index i) const {
+    if (!conditions[i]) report(queue);
+  }
+};
+
+}  // namespace
+
+Kernel prepare_guard(Preparation& node, const std::string& complaint) {
+  node.explain = [complaint](Index, Index) { return complaint; };
+  return [copy = prepare_copy(node), count = node.inputs[1].size()](const Call& call) {
+    for_each(*call.queue, count, RequireTrue{*call.queue, call.in<bool>(1)});
+    copy(call);
+  };
+}
+
+}  // namespace cotan::cuda

@@ -1,0 +1,52 @@
+// The ops behind reduce.hpp. They are here so that fusion and exporters can recognise them.
+#pragma once
+
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/ops/cuda/kernels.hpp>
+#include <cotan/ops/logic.hpp>
+#include <cotan/ops/nodes/loop.hpp>
+
+namespace cotan::detail {
+
+// These ops keep the input's rank. `shape` is their output's, and has size 1 on the reduced axes.
+
+struct Sum {
+  Shape shape;
+
+  static std::string name() { return "sum"; }
+
+  Types setup(const Types& inputs) const {
+    require(broadcasts_to(shape, inputs[0].shape), "cannot sum to the shape ", shape);
+    return {{require_floating(inputs), shape}};
+  }
+
+  static Kernel prepare(Preparation& node) { return prepare_reduction(node, Loop::Combine::sum); }
+  static Kernel prepare_cuda(Preparation& node) { return cuda::prepare_sum(node); }
+  static Vars bprop(const Adjoint& g) { return {broadcast_to(g.dy(), g.x().shape())}; }
+  Sum permuted(const Axes& order) const { return {permute(shape, order)}; }
+  bool operator==(const Sum&) const = default;
+};
+
+struct Max {
+  Shape shape;
+
+  static std::string name() { return "max"; }
+
+  Types setup(const Types& inputs) const {
+    require(inputs[0].size() > 0 || element_count(shape) == 0, "there are no elements to take the largest of");
+    return {{require_floating(inputs), shape}};
+  }
+
+  static Kernel prepare(Preparation& node) { return prepare_reduction(node, Loop::Combine::max); }
+  static Kernel prepare_cuda(Preparation& node) { return cuda::prepare_max(node); }
+
+  Vars bprop(const Adjoint& g) const {
+    const Var is_largest = equal(g.x(), g.y());
+    return {where(is_largest, g.dy() / sum_to(cast(is_largest, g.x().dtype()), shape), 0)};
+  }
+
+  Max permuted(const Axes& order) const { return {permute(shape, order)}; }
+  bool operator==(const Max&) const = default;
+};
+
+}  // namespace cotan::detail
