@@ -11,6 +11,10 @@ struct CUstream_st;
 
 namespace cotan {
 
+namespace cpu {
+class LoopKernel;
+}
+
 namespace cuda {
 
 /// Bad data that a GPU's thread has met: whose complaint it is, counted from 1, and two numbers to explain it with.
@@ -40,6 +44,8 @@ struct Call {
   void* const* outputs = nullptr;
   std::byte* scratch_memory = nullptr;
   const cuda::Queue* queue = nullptr;
+  /// Elementwise work that cotan's own products and norms pass their result to, while it is still in the cache.
+  const cpu::LoopKernel* epilogue = nullptr;
 
   template <class T>
   const T* in(Index i) const {
@@ -79,6 +85,8 @@ struct Preparation {
     bool required = false;
   };
   std::vector<Alias> aliases{};
+  /// How many threads may call an epilogue at a time.
+  Index epilogue_parts = 1;
 
   /// Declares scratch memory for `count` elements.
   template <class T>

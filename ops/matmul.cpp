@@ -25,6 +25,7 @@ void require_inner_sizes(Index a, Index b) { require(a == b, "inner sizes ", a, 
 
 Types MatMul::setup(const Types& inputs) const {
   const Shape& a = inputs[0].shape;
+  if (packed_columns > 0) return {{inputs[0].dtype, {a[transpose_a ? 1 : 0], packed_columns}}};
   const Shape& b = inputs[1].shape;
   const auto size = [](const Shape& shape, bool last) { return shape[shape.size() - (last ? 1 : 2)]; };
   require_inner_sizes(size(a, !transpose_a), size(b, transpose_b));
@@ -34,7 +35,9 @@ Types MatMul::setup(const Types& inputs) const {
   return {{require_floating(inputs), shape}};
 }
 
-Kernel MatMul::prepare(Preparation& node) const { return cpu::prepare_matmul(node, transpose_a, transpose_b); }
+Kernel MatMul::prepare(Preparation& node) const {
+  return cpu::prepare_matmul(node, transpose_a, transpose_b, packed_columns > 0);
+}
 
 // For c = a b: da = dc b' and db = a' dc. An operand that is stored transposed gets the transpose of its gradient.
 Vars MatMul::bprop(const Adjoint& g) const {

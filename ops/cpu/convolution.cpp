@@ -1,6 +1,7 @@
 // A convolution is cut into pieces, each a smaller convolution that one thread computes: some of the images or, where
 // those are too few, a band of one image's rows.
 #include <cotan/ops/cpu/convolution.hpp>
+#include <cotan/ops/cpu/loop.hpp>
 #include <cotan/ops/cpu/matmul.hpp>
 #include <cotan/ops/cpu/onednn.hpp>
 
@@ -81,6 +82,7 @@ class PiecewiseConvolution {
         each_piece_(std::ssize(pieces_), std::ssize(pieces_), node.device),
         each_sum_(node.outputs[0].size(), node.outputs[0].size() * std::ssize(pieces_) / elements_per_thread,
                   node.device) {
+    node.epilogue_parts = (sums_ ? each_sum_ : each_piece_).parts();
     for (Piece& piece : pieces_) {
       if (sums_) piece.term = node.reserve<T>(piece.result().last - piece.result().first);
       const auto theirs = std::is_same_v<T, float> ? onednn::prepare_convolution(node, piece.sizes) : std::nullopt;
@@ -89,8 +91,15 @@ class PiecewiseConvolution {
   }
 
   void operator()(const Call& call) const {
-    each_piece_.run([&](Index, Index, Index part) { run(pieces_[part], call); });
-    if (sums_) each_sum_.run([&](Index first, Index last, Index) { add_up(call, first, last); });
+    each_piece_.run([&](Index, Index, Index part) {
+      run(pieces_[part], call);
+      if (!sums_) run_epilogue(call, pieces_[part].result().first, pieces_[part].result().last, part);
+    });
+    if (!sums_) return;
+    each_sum_.run([&](Index first, Index last, Index part) {
+      add_up(call, first, last);
+      run_epilogue(call, first, last, part);
+    });
   }
 
  private:

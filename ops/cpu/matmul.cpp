@@ -1,3 +1,4 @@
+#include <cotan/ops/cpu/loop.hpp>
 #include <cotan/ops/cpu/matmul.hpp>
 #include <cotan/ops/cpu/onednn.hpp>
 #include <cotan/ops/math/strides.hpp>
@@ -33,64 +34,169 @@ class BatchOffsets {
   Dims strides_;
 };
 
+/// A product, shared out between threads.
 template <class T>
-Kernel prepare_parts(Preparation& node, const Product<T>& sizes, Index worth, Gemm<T> gemm) {
-  const Shape batch = batch_of(node.outputs[0]);
-  const Index matrices = element_count(batch);
-  // Threads share out the matrices. A single one is cut across its longer side, columns in whole panels.
-  const Index panel_columns = panel_row_bytes / Index{sizeof(T)};
-  const bool by_columns = matrices == 1 && sizes.columns > std::max(sizes.rows, panel_columns);
-  const bool by_rows = matrices == 1 && !by_columns;
-  const Index panels = (sizes.columns + panel_columns - 1) / panel_columns;
-  const Split split(by_columns ? panels : (by_rows ? sizes.rows : matrices), worth, node.device);
+class SplitProduct {
+ public:
+  SplitProduct(Preparation& node, const Product<T>& sizes)
+      : sizes_(sizes),
+        a_offsets_(node.inputs[0], batch_of(node.outputs[0])),
+        b_offsets_(node.inputs[1], sizes.packed ? batch_of(node.inputs[1]) : batch_of(node.outputs[0])),
+        size_(sizes.rows * sizes.columns),
+        panel_columns_(panel_columns(node.device.isa, sizeof(T))),
+        gemm_(gemm_for<T>(node.device)),
+        split_(0, 0, node.device),
+        each_row_(sizes.rows, size_ / elements_per_thread, node.device) {
+    const Index matrices = node.outputs[0].size() / size_;
+    const double products = static_cast<double>(node.outputs[0].size()) * static_cast<double>(sizes.depth);
+    const auto worth = convert<Index>(products / products_per_thread);
+    const Index parts = std::min<Index>(worth, node.device.threads);
+    // Where it can, a thread takes the same rows of the batch as in the steps before and after.
+    if (matrices > 1) {
+      cut_ = Cut::matrices;
+    } else if (parts > 1 && !sizes.packed && sizes.depth >= 2 * std::max(sizes.rows, sizes.columns) &&
+               sizes.a.row_step == 1) {
+      cut_ = Cut::depth;
+    } else if (parts > 1 && sizes.columns > std::max(sizes.rows, panel_columns_) &&
+               sizes.rows < (sizes.packed ? 6 : 96) * parts) {
+      cut_ = Cut::columns;
+    }
+    const std::array counts{sizes.rows, (sizes.columns + panel_columns_ - 1) / panel_columns_, sizes.depth, matrices};
+    split_ = Split(counts.at(static_cast<std::size_t>(cut_)), worth, node.device);
+    node.epilogue_parts = (cut_ == Cut::rows || cut_ == Cut::matrices ? split_ : each_row_).parts();
 
-  return [=, a_offsets = BatchOffsets(node.inputs[0], batch), b_offsets = BatchOffsets(node.inputs[1], batch),
-          scratch = node.reserve<T>(split.parts() * panel_size<T>)](const Call& call) {
-    split.run([&](Index first, Index last, Index part) {
-      const Index row = by_rows ? first : 0;
-      const Index column = by_columns ? first * panel_columns : 0;
-      Product<T> product = sizes;
-      if (by_rows) product.rows = last - first;
-      if (by_columns) product.columns = std::min(last * panel_columns, sizes.columns) - column;
-      if (matrices == 1) first = 0;
-      for (Index i = first; i < std::min(last, matrices); ++i) {
-        product.a.data = call.in<T>(0) + a_offsets[i] + row * sizes.a.row_step;
-        product.b.data = call.in<T>(1) + b_offsets[i] + column * sizes.b.column_step;
-        product.c = call.out<T>() + (i * sizes.rows + row) * sizes.columns + column;
-        gemm(product, call.scratch<T>(scratch) + part * panel_size<T>);
-      }
+    if constexpr (std::is_same_v<T, float>) {
+      constexpr double large = 1 << 21;  // below this, oneDNN's cost for each call outweighs its better blocking
+      const Gemm<T> theirs =
+          products >= large && matrices == 1 && !sizes.packed ? onednn::gemm(node.device, sizes) : nullptr;
+      if (theirs != nullptr) gemm_ = theirs;
+    }
+    if (gemm_ == gemm_for<T>(node.device) && !sizes.packed)
+      panel_size_ = std::min(sizes.depth, panel_depth) * panel_columns_;
+    panels_ = node.reserve<T>(split_.parts() * panel_size_);
+    if (cut_ == Cut::depth) terms_ = node.reserve<T>((split_.parts() - 1) * size_);
+  }
+
+  void operator()(const Call& call) const {
+    split_.run([&](Index first, Index last, Index part) { run(call, first, last, part); });
+    if (cut_ != Cut::depth && (cut_ != Cut::columns || call.epilogue == nullptr)) return;
+    each_row_.run([&](Index first, Index last, Index part) {
+      T* c = call.out<T>() + first * sizes_.columns;
+      const Index count = (last - first) * sizes_.columns;
+      for (Index other = 1; cut_ == Cut::depth && other < split_.parts(); ++other)
+        std::transform(c, c + count, term(call, other) + first * sizes_.columns, c, std::plus());
+      run_epilogue(call, first * sizes_.columns, last * sizes_.columns, part);
     });
-  };
-}
+  }
+
+ private:
+  enum class Cut : std::uint8_t { rows, columns, depth, matrices };
+
+  T* term(const Call& call, Index part) const { return call.scratch<T>(terms_) + (part - 1) * size_; }
+
+  void run(const Call& call, Index first, Index last, Index part) const {
+    T* panel = call.scratch<T>(panels_) + part * panel_size_;
+    Product<T> p = sizes_;
+    p.a.data = call.in<T>(0);
+    p.b.data = call.in<T>(1);
+    p.c = call.out<T>();
+    switch (cut_) {
+      case Cut::rows: return run_rows(call, p, first, last, part, panel);
+      case Cut::columns:
+        p.columns = std::min(last * panel_columns_, sizes_.columns) - first * panel_columns_;
+        p.b.data += first * panel_columns_ * (p.packed ? p.depth : p.b.column_step);
+        p.c += first * panel_columns_;
+        return gemm_(p, panel);
+      case Cut::depth:
+        p.depth = last - first;
+        p.a.data += first * p.a.column_step;
+        p.b.data += first * p.b.row_step;
+        if (part > 0) p.c = term(call, part);
+        return gemm_(p, panel);
+      case Cut::matrices:
+        for (Index i = first; i < last; ++i) {
+          p.a.data = call.in<T>(0) + a_offsets_[i];
+          p.b.data = call.in<T>(1) + b_offsets_[i];
+          p.c = call.out<T>() + i * size_;
+          gemm_(p, panel);
+          run_epilogue(call, i * size_, (i + 1) * size_, part);
+        }
+    }
+  }
+
+  /// With an epilogue it takes so many rows at a time that they are in the cache, and yet packing b is worth it.
+  void run_rows(const Call& call, Product<T> p, Index first, Index last, Index part, T* panel) const {
+    constexpr Index in_cache = 192;
+    for (; first < last; first += p.rows) {
+      p.rows = call.epilogue == nullptr || last - first < 2 * in_cache ? last - first : in_cache;
+      p.a.data = call.in<T>(0) + first * p.a.row_step;
+      p.c = call.out<T>() + first * p.columns;
+      gemm_(p, panel);
+      run_epilogue(call, first * p.columns, (first + p.rows) * p.columns, part);
+    }
+  }
+
+  Product<T> sizes_;
+  BatchOffsets a_offsets_, b_offsets_;
+  Index size_;  // of one matrix of the result
+  Index panel_columns_;
+  Gemm<T> gemm_;
+  Cut cut_ = Cut::rows;
+  Split split_, each_row_;
+  Index panel_size_ = 0;
+  Index panels_ = 0, terms_ = 0;  // in scratch memory
+};
 
 }  // namespace
 
 std::optional<Kernel> prepare_empty_product(const Preparation& node) {
   if (node.inputs[0].size() > 0 && node.inputs[1].size() > 0 && node.outputs[0].size() > 0) return {};
-  return
-      [bytes = node.outputs[0].bytes()](const Call& call) { std::fill_n(call.out<std::byte>(), bytes, std::byte{}); };
+  return [bytes = node.outputs[0].bytes(), size = node.outputs[0].size()](const Call& call) {
+    std::fill_n(call.out<std::byte>(), bytes, std::byte{});
+    run_epilogue(call, 0, size, 0);
+  };
 }
 
-Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b) {
+Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b, bool packed) {
   if (std::optional<Kernel> kernel = prepare_empty_product(node)) return *std::move(kernel);
   const Type& a = node.inputs[0];
   const Type& c = node.outputs[0];
-  return on_float(c.dtype, [&]<class T>(T) {
+  return on_float(c.dtype, [&]<class T>(T) -> Kernel {
     const Product<T> sizes{.rows = c.shape[c.rank() - 2],
                            .columns = c.shape.back(),
                            .depth = a.shape[a.rank() - (transpose_a ? 2 : 1)],
                            .a = matrix<T>(a, transpose_a),
                            .b = matrix<T>(node.inputs[1], transpose_b),
                            .c = nullptr,
-                           .c_row_step = c.shape.back()};
-    const double products = static_cast<double>(c.size()) * static_cast<double>(sizes.depth);
-    Gemm<T> gemm = gemm_for<T>(node.device);
-    if constexpr (std::is_same_v<T, float>) {
-      constexpr double large = 1 << 21;  // below this, oneDNN's cost for each call outweighs its better blocking
-      const Gemm<T> theirs = products >= large && c.rank() == 2 ? onednn::gemm(node.device, sizes) : nullptr;
-      if (theirs != nullptr) gemm = theirs;
-    }
-    return prepare_parts(node, sizes, convert<Index>(products / products_per_thread), gemm);
+                           .c_row_step = c.shape.back(),
+                           .packed = packed};
+    return SplitProduct<T>(node, sizes);
+  });
+}
+
+bool gains_from_packing(const Types& inputs, const Type& output) {
+  constexpr Index most_rows = 96;
+  constexpr Index most_bytes = 1 << 20;
+  return output.rank() == 2 && output.size() > 0 && output.shape[0] <= most_rows && inputs[1].size() > 0 &&
+         inputs[1].bytes() <= most_bytes;
+}
+
+Type packed_type(const Type& b, bool transposed, Isa isa) {
+  const Index across = panel_columns(isa, size_of(b.dtype));
+  return {b.dtype, {(b.shape[transposed ? 0 : 1] + across - 1) / across, b.shape[transposed ? 1 : 0], across}};
+}
+
+Kernel prepare_pack(const Preparation& node, bool transposed) {
+  const Type& b = node.inputs[0];
+  const Split panels(node.outputs[0].shape[0], b.size() / elements_per_thread, node.device);
+  return on_float(b.dtype, [&]<class T>(T) -> Kernel {
+    return [=, function = on_isa(node.device.isa, [](auto isa) { return &pack<isa, T>; }),
+            steps = matrix<T>(b, transposed), depth = b.shape[transposed ? 1 : 0],
+            columns = b.shape[transposed ? 0 : 1]](const Call& call) {
+      panels.run([&](Index first, Index last, Index) {
+        function({call.in<T>(0), steps.row_step, steps.column_step}, depth, columns, first, last, call.out<T>());
+      });
+    };
   });
 }
 

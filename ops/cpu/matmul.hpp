@@ -26,6 +26,8 @@ struct Product {
   T* c;
   Index c_row_step;
   bool accumulate = false;
+  /// Whether b is the result of `pack`.
+  bool packed = false;
 };
 
 /// b is packed in panels of at most this many rows and bytes across.
@@ -42,6 +44,16 @@ using Gemm = void (*)(const Product<T>& product, T* panel);
 template <Isa, class T>
 Gemm<T> gemm();
 
+/// Copies the panels of b from `first` to `last` into `packed`, which is [panels, depth, `panel_columns`].
+template <Isa, class T>
+void pack(Strided<T> b, Index depth, Index columns, Index first, Index last, T* packed);
+
+/// Two vectors, or four of AVX-512's.
+constexpr Index panel_columns(Isa isa, Index element_bytes) {
+  if (isa == Isa::avx512) return 256 / element_bytes;
+  return (isa == Isa::avx2 ? 64 : 32) / element_bytes;
+}
+
 template <class T>
 Gemm<T> gemm_for(const Device& device) {
   return on_isa(device.isa, [](auto isa) { return gemm<isa, T>(); });
@@ -52,6 +64,11 @@ Gemm<T> gemm_for(const Device& device) {
 std::optional<Kernel> prepare_empty_product(const Preparation& node);
 
 /// Either input of the node may be stored with its last two axes swapped. The axes before those broadcast.
-Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b);
+Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b, bool packed);
+
+/// Whether packing b would be a good part of this product's work, and b is small enough to be kept twice.
+bool gains_from_packing(const Types& inputs, const Type& output);
+Type packed_type(const Type& b, bool transposed, Isa isa);
+Kernel prepare_pack(const Preparation& node, bool transposed);
 
 }  // namespace cotan::cpu

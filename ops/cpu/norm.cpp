@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cotan/ops/cpu/loop.hpp>
 #include <cotan/ops/cpu/norm.hpp>
 
 namespace cotan::cpu {
@@ -10,7 +11,9 @@ NormPasses<T>::NormPasses(Preparation& node, const Shape& shape, const Shape& ch
       channels_(element_count(channels)),
       pitch_(detail::round_up(channels_, detail::cache_line / Index{sizeof(float)})),
       count_(static_cast<double>(element_count(shape)) / static_cast<double>(std::max<Index>(channels_, 1))),
-      scratch_(node.reserve<double>(pitch_ * std::max<Index>(5, 3 * tiling_.parts()))) {}  // coefficients, or totals
+      scratch_(node.reserve<double>(pitch_ * std::max<Index>(5, 3 * tiling_.parts()))) {  // coefficients, or totals
+  node.epilogue_parts = tiling_.parts();
+}
 
 template <class T>
 Totals NormPasses<T>::totals(const Call& call, Index part) const {
@@ -88,19 +91,39 @@ Rounded<T> NormPasses<T>::rounded(const Call& call, const Coefficients& exact) c
     for (Index c = 0; c < channels_; ++c) round_centre(c, exact.shift[c] + exact.g_scale[c] * g_centre[c]);
   }
   constexpr double cache_bytes = 32 << 20;
-  return {g_scale, g_centre, scale, centre, shift, count_ * static_cast<double>(channels_ * sizeof(T)) >= cache_bytes};
+  const bool past_cache =
+      call.epilogue == nullptr && count_ * static_cast<double>(channels_ * sizeof(T)) >= cache_bytes;
+  return {g_scale, g_centre, scale, centre, shift, past_cache};
+}
+
+template <class T>
+template <class Work>
+void NormPasses<T>::write(const Call& call, const Work& work) const {
+  tiling_.run([&](const Tile& tile, Index part) {
+    if (call.epilogue == nullptr) return work(tile);
+    constexpr Index in_cache = 4096;
+    const Index rows = std::max<Index>(in_cache / tile.columns, 1);
+    Tile some = tile;
+    for (Index row = 0; row < tile.rows; row += rows) {
+      some.rows = std::min(rows, tile.rows - row);
+      work(some);
+      run_epilogue(call, some.start, some.start + some.rows * some.columns, part);
+      some.start += rows * some.columns;
+      some.walk.start += rows * some.walk.row_step;
+    }
+  });
 }
 
 template <class T>
 void NormPasses<T>::affine(const Call& call, const T* x, const Coefficients& coefficients, T* y) const {
   const Rounded<T> constants = rounded(call, coefficients);
-  tiling_.run([&](const Tile& tile, Index) { tiles_.affine(tile, x, constants, y); });
+  write(call, [&](const Tile& tile) { tiles_.affine(tile, x, constants, y); });
 }
 
 template <class T>
 void NormPasses<T>::combine(const Call& call, const T* g, const T* x, const Coefficients& coefficients, T* dx) const {
   const Rounded<T> constants = rounded(call, coefficients);
-  tiling_.run([&](const Tile& tile, Index) { tiles_.combine(tile, g, x, constants, dx); });
+  write(call, [&](const Tile& tile) { tiles_.combine(tile, g, x, constants, dx); });
 }
 
 template class NormPasses<float>;

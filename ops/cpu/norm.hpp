@@ -78,6 +78,10 @@ class NormPasses {
   template <class Work>
   Totals reduce(const Call& call, const Work& work) const;
 
+  /// Runs `work(tile)`, which writes the first output, and the epilogue.
+  template <class Work>
+  void write(const Call& call, const Work& work) const;
+
   void add_up(const Call& call, double* Totals::*member) const;
   Rounded<T> rounded(const Call& call, const Coefficients& exact) const;
 

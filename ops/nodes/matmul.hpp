@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cotan/engine/apply.hpp>
+#include <cotan/ops/cpu/matmul.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
 
 namespace cotan::detail {
@@ -10,6 +11,8 @@ namespace cotan::detail {
 struct MatMul {
   bool transpose_a = false;
   bool transpose_b = false;
+  /// If b is the result of Pack, how many columns it had.
+  Index packed_columns = 0;
 
   static std::string name() { return "matmul"; }
   Types setup(const Types& inputs) const;
@@ -17,6 +20,17 @@ struct MatMul {
   Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_matmul(node, transpose_a, transpose_b); }
   Vars bprop(const Adjoint& g) const;
   bool operator==(const MatMul&) const = default;
+};
+
+/// Lays a matrix out in the panels that the CPU's product reads.
+struct Pack {
+  bool transposed;
+  Isa isa;
+
+  static std::string name() { return "pack"; }
+  Types setup(const Types& inputs) const { return {cpu::packed_type(inputs[0], transposed, isa)}; }
+  Kernel prepare(Preparation& node) const { return cpu::prepare_pack(node, transposed); }
+  bool operator==(const Pack&) const = default;
 };
 
 }  // namespace cotan::detail

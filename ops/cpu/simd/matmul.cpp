@@ -6,58 +6,75 @@ namespace {
 
 // A block of c lives in registers: 6 x 4 vectors of the 32 that AVX-512 has, or 6 x 2 of 16.
 template <class T>
-constexpr int most_vectors = sizeof(Vector<T>) == 64 ? 4 : 2;
+constexpr Index pitch = panel_columns(this_isa, sizeof(T));
+template <class T>
+constexpr int most_vectors = pitch<T> / width<T>;
 constexpr int block_rows = 6;
 
-/// Copies b into rows of `Vectors` whole vectors, padded with zeros. Its rows or else its columns are contiguous.
-template <int Vectors, class T>
-void pack(const Product<T>& p, T* panel) {
-  constexpr Index pitch = Vectors * width<T>;
-  const Strided<T> b = p.b;
+/// Copies up to `pitch` columns of b into rows of whole vectors, padded with zeros. Its rows or else its columns are
+/// contiguous.
+template <class T>
+[[gnu::flatten]] void pack_panel(const Strided<T> b, Index depth, Index columns, T* panel) {
   if (b.column_step == 1) {
-    for (Index k = 0; k < p.depth; ++k) {
-      sweep<T>(0, p.columns, [&](Index i, auto lanes) {
-        Whole<T>::store(panel + k * pitch + i, lanes.load(b.data + k * b.row_step + i));
+    for (Index k = 0; k < depth; ++k) {
+      sweep<T>(0, columns, [&](Index i, auto lanes) {
+        Whole<T>::store(panel + k * pitch<T> + i, lanes.load(b.data + k * b.row_step + i));
       });
     }
     return;
   }
-  for (Index column = 0; column < p.columns; column += width<T>) {
-    sweep<T>(0, p.depth, [&](Index k, auto lanes) {
+  for (Index column = 0; column < columns; column += width<T>) {
+    sweep<T>(0, depth, [&](Index k, auto lanes) {
       Vector<T> square[width<T>];
 #pragma GCC unroll 16
       for (Index i = 0; i < width<T>; ++i)
-        square[i] = column + i < p.columns ? lanes.load(b.data + (column + i) * b.column_step + k) : Vector<T>(0);
+        square[i] = column + i < columns ? lanes.load(b.data + (column + i) * b.column_step + k) : Vector<T>(0);
       transpose_square<T>(square, std::make_index_sequence<width<T>>());
-      for (Index i = 0; i < lanes.count; ++i) Whole<T>::store(panel + (k + i) * pitch + column, square[i]);
+      for (Index i = 0; i < lanes.count; ++i) Whole<T>::store(panel + (k + i) * pitch<T> + column, square[i]);
     });
   }
 }
 
-template <int Rows, int Vectors, class T>
-void multiply_block(const Product<T>& p, Index first_row, const T* panel) {
+/// The rows of b are whole vectors. With several `Chains`, each sums a share of the depth, which hides the latency of a
+/// block that has few sums.
+template <int Rows, int Vectors, int Chains = 1, class T>
+void multiply_block(const Product<T>& p, Index first_row) {
   using V = Vector<T>;
+  constexpr int count = Rows * Vectors;
   const Index row_step = p.a.row_step;
   const T* a = p.a.data + first_row * row_step;
-  V sums[Rows][Vectors];
+  const T* b = p.b.data;
+  V sums[Chains * count];
 #pragma GCC unroll 24
-  for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = V(0);
+  for (int i = 0; i < Chains * count; ++i) sums[i] = V(0);
 
-  for (Index k = 0; k < p.depth; ++k, a += p.a.column_step, panel += Vectors * width<T>) {
+  const auto add_term = [&](int chain) {
 #pragma GCC unroll 6
     for (int r = 0; r < Rows; ++r) {
       const V factor(a[r * row_step]);
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v)
-        sums[r][v] = xsimd::fma(factor, Whole<T>::load(panel + v * width<T>), sums[r][v]);
+      for (int v = 0; v < Vectors; ++v) {
+        V& sum = sums[chain * count + r * Vectors + v];
+        sum = xsimd::fma(factor, Whole<T>::load(b + v * width<T>), sum);
+      }
     }
+    a += p.a.column_step;
+    b += p.b.row_step;
+  };
+  Index left = p.depth;
+  for (; Chains > 1 && left >= Chains; left -= Chains) {
+#pragma GCC unroll 4
+    for (int chain = 0; chain < Chains; ++chain) add_term(chain);
   }
+  for (; left > 0; --left) add_term(0);
+#pragma GCC unroll 24
+  for (int i = count; i < Chains * count; ++i) sums[i % count] += sums[i];
 
   const Index last_count = p.columns - (Vectors - 1) * width<T>;
 #pragma GCC unroll 24
-  for (int i = 0; i < Rows * Vectors; ++i) {
+  for (int i = 0; i < count; ++i) {
     T* c = p.c + (first_row + i / Vectors) * p.c_row_step + i % Vectors * width<T>;
-    const V sum = sums[i / Vectors][i % Vectors];
+    const V sum = sums[i];
     const auto write = [&](auto lanes) { lanes.store(c, p.accumulate ? lanes.load(c) + sum : sum); };
     if (i % Vectors < Vectors - 1 || last_count == width<T>) {
       write(Whole<T>());
@@ -69,15 +86,19 @@ void multiply_block(const Product<T>& p, Index first_row, const T* panel) {
 
 /// A product that is one panel wide and deep.
 template <int Vectors, class T>
-[[gnu::flatten]] void multiply_panel(const Product<T> p, T* panel) {
+[[gnu::flatten]] void multiply_panel(const Product<T>& given) {
   if constexpr (Vectors > 1) {
-    if (p.columns <= (Vectors - 1) * width<T>) return multiply_panel<Vectors - 1>(p, panel);
+    if (given.columns <= (Vectors - 1) * width<T>) return multiply_panel<Vectors - 1>(given);
   }
-  pack<Vectors>(p, panel);
+  const Product<T> p = given;  // which no store can change
+  if (p.rows == 1) return multiply_block<1, Vectors, 4>(p, 0);
   Index row = 0;
-  for (; row + block_rows <= p.rows; row += block_rows) multiply_block<block_rows, Vectors>(p, row, panel);
-  for (; row + 2 <= p.rows; row += 2) multiply_block<2, Vectors>(p, row, panel);
-  if (row < p.rows) multiply_block<1, Vectors>(p, row, panel);
+  // Two blocks of four rows are faster than one of six and one of two.
+  for (; row + block_rows <= p.rows && row + 8 != p.rows; row += block_rows)
+    multiply_block<block_rows, Vectors>(p, row);
+  for (; row + 4 <= p.rows; row += 4) multiply_block<4, Vectors>(p, row);
+  for (; row + 2 <= p.rows; row += 2) multiply_block<2, Vectors>(p, row);
+  if (row < p.rows) multiply_block<1, Vectors>(p, row);
 }
 
 /// Dot products of one row of a with `Count` columns of b, all of which are contiguous.
@@ -109,19 +130,30 @@ template <class T>
 template <class T>
 void multiply(const Product<T>& whole, T* panel) {
   const bool few_rows = whole.rows <= smaller(8, whole.depth / 8);
-  if (few_rows && whole.a.column_step == 1 && whole.b.row_step == 1) return multiply_by_dots(whole);
-  constexpr Index panel_columns = most_vectors<T> * width<T>;
-  static_assert(panel_columns * sizeof(T) <= panel_row_bytes);
+  if (few_rows && !whole.packed && whole.a.column_step == 1 && whole.b.row_step == 1) return multiply_by_dots(whole);
+  static_assert(pitch<T> * sizeof(T) <= panel_row_bytes);
+  // Short rows are read where they are, since they do not fight over the sets of the cache.
+  const bool in_place =
+      whole.b.column_step == 1 && whole.b.row_step * smaller(whole.depth, panel_depth) * Index{sizeof(T)} <= 32 << 10;
+  Product<T> part = whole;
   for (Index k = 0; k < whole.depth; k += panel_depth) {
-    for (Index column = 0; column < whole.columns; column += panel_columns) {
-      Product<T> part = whole;
-      part.columns = smaller(panel_columns, whole.columns - column);
-      part.depth = smaller(panel_depth, whole.depth - k);
-      part.a.data += k * whole.a.column_step;
-      part.b.data += k * whole.b.row_step + column * whole.b.column_step;
-      part.c += column;
-      part.accumulate = whole.accumulate || k > 0;
-      multiply_panel<most_vectors<T>>(part, panel);
+    part.depth = smaller(panel_depth, whole.depth - k);
+    part.a.data = whole.a.data + k * whole.a.column_step;
+    part.accumulate = whole.accumulate || k > 0;
+    for (Index column = 0; column < whole.columns; column += pitch<T>) {
+      part.columns = smaller(pitch<T>, whole.columns - column);
+      part.c = whole.c + column;
+      if (whole.packed) {
+        part.b = {whole.b.data + column * whole.depth + k * pitch<T>, pitch<T>, 1};
+      } else {
+        part.b = {whole.b.data + k * whole.b.row_step + column * whole.b.column_step, whole.b.row_step,
+                  whole.b.column_step};
+        if (!in_place || part.columns % width<T> != 0) {
+          pack_panel(part.b, part.depth, part.columns, panel);
+          part.b = {panel, pitch<T>, 1};
+        }
+      }
+      multiply_panel<most_vectors<T>>(part);
     }
   }
 }
@@ -133,6 +165,16 @@ Gemm<T> gemm() {
   return multiply<T>;
 }
 
+template <Isa, class T>
+void pack(Strided<T> b, Index depth, Index columns, Index first, Index last, T* packed) {
+  for (Index column = first * pitch<T>; column < last * pitch<T>; column += pitch<T>) {
+    pack_panel<T>({b.data + column * b.column_step, b.row_step, b.column_step}, depth,
+                  smaller(pitch<T>, columns - column), packed + column * depth);
+  }
+}
+
+template void pack<this_isa>(Strided<float>, Index, Index, Index, Index, float*);
+template void pack<this_isa>(Strided<double>, Index, Index, Index, Index, double*);
 template Gemm<float> gemm<this_isa, float>();
 template Gemm<double> gemm<this_isa, double>();
 
