@@ -1,0 +1,24 @@
+// The passes that turn many nodes into few steps. They must know the ops, so they are defined in ops/fusion/.
+#pragma once
+
+#include <cotan/engine/apply.hpp>
+#include <cotan/engine/compile/demands.hpp>
+#include <cotan/engine/program.hpp>
+
+namespace cotan::detail {
+
+/// Makes the packing of a product's weights a step of its own, where that serves many products or many runs.
+Demands pack_weights(const Demands& demands, const CompileOptions& options);
+
+/// It changes no bit of any elementwise result, since each op still rounds its own.
+Demands fuse(const Demands& demands, const CompileOptions& options);
+
+struct FusedPart {
+  OpPtr op;
+  Origin origin;
+};
+
+/// What a fused op stands for, in order. Any other op has no parts.
+std::span<const FusedPart> parts_of(const OpPtr& op);
+
+}  // namespace cotan::detail

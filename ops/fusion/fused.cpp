@@ -1,0 +1,45 @@
+#include <cotan/ops/cpu/loop.hpp>
+#include <cotan/ops/fusion/fused.hpp>
+#include <cotan/ops/nodes/loop.hpp>
+
+namespace cotan::detail {
+
+std::string Fused::name() const {
+  constexpr std::size_t longest = 48;
+  std::vector<std::string> seen;
+  std::string text;
+  for (const FusedPart& part : parts) {
+    const std::string own = part.op->name();
+    if (std::ranges::count(seen, own) > 0) continue;
+    if (text.size() + own.size() > longest) return text + "+...";
+    text += (text.empty() ? "" : "+") + seen.emplace_back(own);
+  }
+  return text;
+}
+
+Kernel Fused::prepare(Preparation& node) const {
+  if (!head) {
+    node.aliases = continued;
+    return prepare_loop(node, loop);
+  }
+  Preparation own{head_inputs, head_outputs, node.device};
+  Kernel first = head->prepare(own);
+  node.scratch_bytes = own.scratch_bytes;
+  allow_overwriting(node, loop);
+  std::erase_if(node.aliases, [](const Preparation::Alias& alias) { return alias.output == 0; });  // the head's
+  for (int input = 0; input < own.in_place; ++input) node.aliases.push_back({.output = 0, .input = input});
+  node.aliases.insert(node.aliases.end(), continued.begin(), continued.end());
+  return [first = std::move(first), epilogue = cpu::LoopKernel(node, loop, own.epilogue_parts)](Call call) {
+    call.epilogue = &epilogue;
+    epilogue.start(call);
+    first(call);
+    epilogue.finish(call);
+  };
+}
+
+std::span<const FusedPart> parts_of(const OpPtr& op) {
+  const auto* fused = op_cast<Fused>(op);
+  return fused != nullptr ? std::span(fused->parts) : std::span<const FusedPart>();
+}
+
+}  // namespace cotan::detail
