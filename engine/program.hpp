@@ -98,7 +98,7 @@ class Program {
   Index arena_bytes() const;
   Index live_bytes() const;
 
-  /// The name of each op that runs, in order.
+  /// The name of each step that runs, in order. A fused one has a name like "matmul+add+tanh".
   std::vector<std::string> ops() const;
   /// What will run, as text: a line for each step, with the types and the places of its operands and the user's line.
   std::string plan() const;

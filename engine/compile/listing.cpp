@@ -1,4 +1,5 @@
 // A plan as text.
+#include <cotan/engine/compile/fuse.hpp>
 #include <cotan/engine/compile/plan.hpp>
 
 namespace cotan::detail {
@@ -21,15 +22,36 @@ std::string buffers_text(const Plan& plan, std::span<const Id> buffers, const Ty
   return text;
 }
 
+std::string without_colon(const Origin& origin) {
+  const std::string text = message(origin);
+  return text.substr(0, text.find_last_not_of(": ") + 1);
+}
+
+/// For a fused op, the user's lines beside its first.
+std::string other_lines(const Node& node) {
+  constexpr std::size_t shown = 5;
+  std::vector<std::string> lines;
+  for (const FusedPart& part : parts_of(node.op)) {
+    const Line& line = part.origin.line;
+    const bool same_file = std::string_view(line.file_name()) == node.origin.line.file_name();
+    if (same_file && line.line() == node.origin.line.line()) continue;
+    const std::string text = same_file ? message(line.line()) : without_colon(Origin{line});
+    if (std::ranges::count(lines, text) == 0) lines.push_back(text);
+  }
+  std::string list;
+  for (std::size_t i = 0; i < std::min(lines.size(), shown); ++i) list += (i == 0 ? ", also at " : ", ") + lines[i];
+  return lines.size() > shown ? list + ", ..." : list;
+}
+
 }  // namespace
 
 std::string Plan::describe(const Step& step) const {
   if (step.node == nullptr) return names[step.name];
-  constexpr std::size_t shown = 3;
-  if (step.node->inputs.size() <= shown) return graph.describe(*step.node);
+  constexpr Id shown = 2;
   Types types = graph.input_types(*step.node);
-  types.resize(shown - 1);
-  return message(step.node->origin, step.node->op->name(), "(", types, " and ", step.inputs - types.size(), " more)");
+  types.resize(std::min(step.inputs, shown));
+  return message(step.node->origin, step.node->op->name(), "(", types, step.inputs > shown ? ", ...)" : ")",
+                 other_lines(*step.node));
 }
 
 std::ostream& operator<<(std::ostream& stream, const Plan& plan) {
@@ -45,8 +67,7 @@ std::ostream& operator<<(std::ostream& stream, const Plan& plan) {
              << (node != nullptr ? node->op->name() : plan.names[step.name]) << "("
              << buffers_text(plan, plan.inputs_of(step), node != nullptr ? plan.graph.input_types(*node) : Types())
              << ")";
-      std::string origin = node != nullptr ? message(node->origin) : "";
-      origin.erase(origin.find_last_not_of(": ") + 1);
+      const std::string origin = node != nullptr ? without_colon(node->origin) + other_lines(*node) : "";
       stream << (origin.empty() ? "" : "  # ") << origin << '\n';
     }
   }

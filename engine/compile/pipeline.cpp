@@ -1,4 +1,5 @@
 // The order of the passes.
+#include <cotan/engine/compile/fuse.hpp>
 #include <cotan/engine/compile/plan.hpp>
 #include <cotan/engine/compile/rewriter.hpp>
 
@@ -17,8 +18,10 @@ Vars rewrite(const Operands& roots, const RewriteOptions& options, const Device&
 }
 
 detail::Plan detail::plan_program(const Demands& demands, const CompileOptions& options) {
-  const Demands rewritten = demands.with_roots(rewrite(demands.roots(), options.rewrites, options.device));
-  return make_plan(rewritten, options);
+  Demands current = demands.with_roots(rewrite(demands.roots(), options.rewrites, options.device));
+  current = pack_weights(current, options);
+  current = fuse(current, options);
+  return make_plan(current, options);
 }
 
 }  // namespace cotan
