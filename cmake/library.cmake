@@ -18,7 +18,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 set(simd_sources ${sources})
 list(FILTER simd_sources INCLUDE REGEX "/ops/cpu/simd/[^/]*$")
 list(FILTER sources EXCLUDE REGEX "/(engine/cuda|ops/cuda|io/onnx|train/mpi)/[^/]*$")
-list(REMOVE_ITEM sources ${simd_sources} ${PROJECT_SOURCE_DIR}/ops/rewrites/absorb.cpp ${PROJECT_SOURCE_DIR}/engine/run/gpu.cpp ${PROJECT_SOURCE_DIR}/ops/cpu/onednn.cpp)
+list(REMOVE_ITEM sources ${simd_sources} ${PROJECT_SOURCE_DIR}/engine/run/gpu.cpp ${PROJECT_SOURCE_DIR}/ops/cpu/onednn.cpp)
 
 add_library(cotan ${sources})
 add_library(cotan::cotan ALIAS cotan)

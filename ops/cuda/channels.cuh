@@ -19,17 +19,6 @@ struct alignas(sizeof(T) * Width) Pack {
   COTAN_SHARED double operator[](int lane) const { return convert<double>(lanes[lane]); }
 };
 
-/// A pack of g, with zeros where the output of a ReLU is not positive, if there is one.
-template <int Width, class T>
-COTAN_SHARED Pack<T, Width> gated(const T* g, const T* relu, Index element) {
-  auto gradients = Pack<T, Width>::load(g + element);
-  if (relu == nullptr) return gradients;
-  const auto outputs = Pack<T, Width>::load(relu + element);
-  for (int lane = 0; lane < Width; ++lane)
-    gradients.lanes[lane] = outputs.lanes[lane] <= 0 ? T() : gradients.lanes[lane];
-  return gradients;
-}
-
 struct Channels {
   /// `kept` has the rank of `shape`, and size 1 on the reduced axes.
   Channels(const Shape& shape, const Shape& kept)

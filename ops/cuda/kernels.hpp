@@ -30,13 +30,14 @@ Kernel prepare_gather(Preparation& node, const detail::Lookup& lookup);
 Kernel prepare_one_hot(Preparation& node);
 Kernel prepare_softmax_cross_entropy(Preparation& node);
 
-// reduce.cu and norm.cu. A pass may have one more input: a residual that `affine` adds before its ReLU, or that
-// ReLU's output, where `sums` and `combine` read g as zero unless it is positive.
+// reduce.cu
 Kernel prepare_sum(Preparation& node);
 Kernel prepare_max(Preparation& node);
 Kernel prepare_moments(Preparation& node);
 Kernel prepare_sums(Preparation& node);
-Kernel prepare_affine(Preparation& node, bool relu = false);
+
+// norm.cu
+Kernel prepare_affine(Preparation& node);
 Kernel prepare_combine(Preparation& node);
 
 // pooling.cu

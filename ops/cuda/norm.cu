@@ -6,18 +6,15 @@
 namespace cotan::cuda {
 namespace {
 
-/// What is null is left out: the centre with the shift, the residual, g with its scale, and the gate.
+/// What is null is left out: the centre with the shift, and g with its scale.
 template <class T>
 struct Terms {
   const T* x;
   const double* scale;
   const double* centre;
   const double* shift;
-  const T* residual = nullptr;
-  bool relu = false;
   const T* g = nullptr;
   const double* g_scale = nullptr;
-  const T* gate = nullptr;
 };
 
 template <class T, int Width>
@@ -32,15 +29,13 @@ struct Sweep : Terms<T> {
     const Index element = pack * Width;
     const Index first_channel = channel_of(element);
     Values values = Values::load(terms.x + element);
-    const Values g = terms.g != nullptr ? gated<Width>(terms.g, terms.gate, element) : Values();
-    const Values residual = terms.residual != nullptr ? Values::load(terms.residual + element) : Values();
+    const Values g = terms.g != nullptr ? Values::load(terms.g + element) : Values();
     for (int lane = 0; lane < Width; ++lane) {
       const Index c = first_channel + lane * channel_of.run_stride();
       double value = terms.centre != nullptr ? terms.scale[c] * (values[lane] - terms.centre[c]) + terms.shift[c]
                                              : terms.scale[c] * values[lane];
       if (terms.g != nullptr) value += terms.g_scale[c] * g[lane];
-      if (terms.residual != nullptr) value += residual[lane];
-      values.lanes[lane] = convert<T>(terms.relu && value <= 0 ? 0 : value);
+      values.lanes[lane] = convert<T>(value);
     }
     values.store(out + element);
   }
@@ -54,7 +49,7 @@ Kernel sweep(const Preparation& node, const Shape& kept, Pick terms) {
       node.inputs[0].dtype, [&]<class T, int Width>(T, std::integral_constant<int, Width>) -> Kernel {
         return [terms, walk = channels.of_element, count = node.inputs.size(),
                 size = node.inputs[0].size()](const Call& call) {
-          std::array<const void*, 7> inputs{};
+          std::array<const void*, 6> inputs{};
           std::copy_n(call.inputs, count, inputs.begin());
           for_each(*call.queue, size / Width, Sweep<T, Width>{terms(T(), Call{inputs.data()}), walk, call.out<T>()});
         };
@@ -63,10 +58,10 @@ Kernel sweep(const Preparation& node, const Shape& kept, Pick terms) {
 
 }  // namespace
 
-Kernel prepare_affine(Preparation& node, bool relu) {
+Kernel prepare_affine(Preparation& node) {
   node.in_place = 1;
-  return sweep(node, node.inputs[1].shape, [relu]<class T>(T, const Call& call) {
-    return Terms<T>{call.in<T>(0), call.in<double>(1), call.in<double>(2), call.in<double>(3), call.in<T>(4), relu};
+  return sweep(node, node.inputs[1].shape, []<class T>(T, const Call& call) {
+    return Terms<T>{call.in<T>(0), call.in<double>(1), call.in<double>(2), call.in<double>(3)};
   });
 }
 
@@ -78,8 +73,7 @@ Kernel prepare_combine(Preparation& node) {
                     .centre = call.in<double>(4),
                     .shift = call.in<double>(5),
                     .g = call.in<T>(0),
-                    .g_scale = call.in<double>(2),
-                    .gate = call.in<T>(6)};
+                    .g_scale = call.in<double>(2)};
   });
 }
 

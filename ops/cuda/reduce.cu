@@ -22,7 +22,7 @@ struct Sum : Plainly<double> {
   const T* x;
   T* out;
 
-  Sum(const Call& call, std::size_t /*inputs*/) : x(call.in<T>(0)), out(call.out<T>()) {}
+  explicit Sum(const Call& call) : x(call.in<T>(0)), out(call.out<T>()) {}
 
   template <std::size_t Width>
   COTAN_SHARED void add(Index element, std::array<Total, Width>& totals) const {
@@ -42,7 +42,7 @@ struct Max : Plainly<Largest> {
   const T* x;
   T* out;
 
-  Max(const Call& call, std::size_t /*inputs*/) : x(call.in<T>(0)), out(call.out<T>()) {}
+  explicit Max(const Call& call) : x(call.in<T>(0)), out(call.out<T>()) {}
 
   template <std::size_t Width>
   COTAN_SHARED void add(Index element, std::array<Total, Width>& totals) const {
@@ -66,8 +66,7 @@ struct Moments {
   double* mean;
   double* variance;
 
-  Moments(const Call& call, std::size_t /*inputs*/)
-      : x(call.in<T>(0)), mean(call.out<double>(0)), variance(call.out<double>(1)) {}
+  explicit Moments(const Call& call) : x(call.in<T>(0)), mean(call.out<double>(0)), variance(call.out<double>(1)) {}
 
   COTAN_SHARED Total open(Index element, Index /*channel*/) const { return {0, convert<double>(x[element]), 0}; }
 
@@ -111,15 +110,13 @@ struct Sums {
   const T* g;
   const T* x;
   const double* centres;
-  const T* gate;
   double* g_sum;
   double* gx_sum;
 
-  Sums(const Call& call, std::size_t inputs)
+  explicit Sums(const Call& call)
       : g(call.in<T>(0)),
         x(call.in<T>(1)),
         centres(call.in<double>(2)),
-        gate(inputs > 3 ? call.in<T>(3) : nullptr),
         g_sum(call.out<double>(0)),
         gx_sum(call.out<double>(1)) {}
 
@@ -127,7 +124,7 @@ struct Sums {
 
   template <std::size_t Width>
   COTAN_SHARED void add(Index element, std::array<Total, Width>& totals) const {
-    const auto gradients = gated<Width>(g, gate, element);
+    const auto gradients = Pack<T, Width>::load(g + element);
     const auto values = Pack<T, Width>::load(x + element);
     for (int lane = 0; lane < int{Width}; ++lane) {
       totals[lane].g += gradients[lane];
@@ -233,8 +230,8 @@ Kernel reduction(Preparation& node) {
         using Total = typename Reduction<T>::Total;
         const Geometry geometry(channels, Width);
         const Index scratch = node.reserve<Total>(geometry.parts > 1 ? channels.count * geometry.parts : 0);
-        return [geometry, scratch, inputs = node.inputs.size()](const Call& call) {
-          const Reduction<T> pass(call, inputs);
+        return [geometry, scratch](const Call& call) {
+          const Reduction<T> pass(call);
           auto* partial = call.scratch<Total>(scratch);
           for_each_warp(*call.queue, geometry.columns * geometry.parts, geometry.channels.are_last(),
                         ReduceColumns<Reduction<T>, Width>{pass, geometry, partial});

@@ -5,7 +5,7 @@
 namespace cotan::detail {
 
 std::vector<BuiltInRule> built_in_rules() {
-  std::vector<BuiltInRule> rules{
+  return {
       {RulePhase::simplify, {"broadcast", read_through_broadcast}},
       {RulePhase::simplify, {"transposed product", read_transposed}},
       {RulePhase::lower, {"layout", defer_transposes}},
@@ -13,9 +13,8 @@ std::vector<BuiltInRule> built_in_rules() {
       {RulePhase::fold, {"pool before bias", pool_before_bias}},
       {RulePhase::fold, {"fold batch norm", fold_batch_norm}},
       {RulePhase::fold, {"merge sweeps", merge_sweeps}},
+      {RulePhase::fold, {"absorb", spell_out_affine}},
   };
-  if constexpr (has_cuda) rules.push_back({RulePhase::fold, {"absorb", absorb_into_passes}});
-  return rules;
 }
 
 }  // namespace cotan::detail

@@ -11,6 +11,6 @@ std::optional<Vars> pool_before_relu(const Match& match);
 std::optional<Vars> pool_before_bias(const Match& match);
 std::optional<Vars> fold_batch_norm(const Match& match);
 std::optional<Vars> merge_sweeps(const Match& match);
-std::optional<Vars> absorb_into_passes(const Match& match);
+std::optional<Vars> spell_out_affine(const Match& match);
 
 }  // namespace cotan::detail
