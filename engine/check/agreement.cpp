@@ -1,5 +1,6 @@
 #include <cotan/engine/check/agreement.hpp>
 #include <cotan/engine/check/differences.hpp>
+#include <cotan/engine/compile/rewriter.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/engine/primitives.hpp>
 
@@ -19,7 +20,8 @@ std::optional<std::string> guilty_rule(const Subject& real, const RewriteOptions
     std::erase_if(without.rules, [&](const Rewrite& other) { return other.replace == rule.replace; });
     if (agrees(without)) return rule.name;
   }
-  std::vector<std::string> names{"merge", "layout"};
+  std::vector<std::string> names{"merge"};
+  for (const BuiltInRule& built_in : built_in_rules()) names.emplace_back(built_in.rule.name);
   for_each_live(real.outputs, [&](const Node& node) {
     for (const Rewrite& rule : node.op->rewrites()) {
       if (std::ranges::count(names, rule.name) == 0) names.emplace_back(rule.name);

@@ -21,7 +21,7 @@ TEST_CASE("print shows a value and its gradient in every run") {
 
 TEST_CASE("a profile counts each op's calls") {
   const Var x = Graph().input("x", {4});
-  Program program = compile(exp(x) + x, {.debug = {.profile = true}});
+  Program program = compile(matmul(exp(x), x), {.debug = {.profile = true}});
   program.set(x, ones({4}));
   for (int i = 0; i < 3; ++i) program.fprop();
   const Profile profile = program.profile();

@@ -59,7 +59,8 @@ TEST_CASE("no rule, on or off, changes a result, and nor does buffer reuse") {
   std::map<std::string, Index> fired{
       {"merge", 0},        {"layout", 0},          {"broadcast", 0},        {"transposed product", 0},
       {"merge sweeps", 0}, {"fold batch norm", 0}, {"pool before relu", 0}, {"pool before bias", 0}};
-  if (testing_gpu()) fired["absorb"] = 0;
+  for (const char* rule : {"fuse", "absorb"}) fired[rule] = 0;
+  if (!testing_gpu()) fired["epilogue"] = fired["pack"] = 0;
   std::set<std::string> made;
   for (std::uint64_t seed = 0; seed < at_least(220); ++seed) {
     INFO("seed ", seed);
@@ -73,7 +74,7 @@ TEST_CASE("no rule, on or off, changes a result, and nor does buffer reuse") {
       return Results{all[0], {all.begin() + 1, all.end()}};
     };
     const auto listing = [&](const RewriteOptions& options) {
-      return to_dot(rewrite(roots, options, {.cuda = testing_gpu()}));
+      return compile(roots, {.device = {.cuda = testing_gpu()}, .rewrites = options}).plan();
     };
     const Results usual = results({});
     CHECK(near(usual, results({.reuse_buffers = false}), 0));
@@ -115,6 +116,9 @@ TEST_CASE("large random graphs give one thread's f64 result on any device, and t
     const Results found = results(dtype, device);
     CHECK(near_in_scale(found, exact, f32 ? 1e-4 : 1e-11));
     CHECK(near(found, results(dtype, device), 0));
+    const Results unfused = run_function(function, random_inputs(seed, large, dtype),
+                                         {.device = device, .rewrites = {.skip = {"fuse"}}}, {}, phase_for(seed));
+    CHECK(near_in_scale(found, unfused, f32 ? 1e-4 : 1e-11));
 
     // Another order of summing shows in the last bits.
     if (!f32) by_threads += near(found, exact, 0) ? 0 : 1;

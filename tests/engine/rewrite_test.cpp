@@ -2,8 +2,9 @@
 
 namespace {
 
-Program gradient_program(const Layer& net, const Shape& shape, const RewriteOptions& rewrites = {}) {
+Program gradient_program(const Layer& net, const Shape& shape, RewriteOptions rewrites = {}) {
   const Var y = net(Graph().input("x", shape));
+  rewrites.skip.emplace_back("fuse");
   return compile(y, {.wrt = net.parameters(), .rewrites = rewrites});
 }
 
@@ -73,7 +74,7 @@ TEST_CASE("ReLU moves behind max pooling, in both directions, and changes no bit
   CHECK(near(run(shifted, {x}), run(shifted, {x}, {.rewrites = {.skip = {"pool before relu"}}}), 0));
 
   const Var input = Graph().input("x", x.shape());
-  CHECK(compile(block(input), {.wrt = input}).ops() ==
+  CHECK(compile(block(input), {.wrt = input, .rewrites = {.skip = {"fuse"}}}).ops() ==
         std::vector<std::string>{"max_pool", "relu", "relu gradient", "max_pool gradient"});
 }
 

@@ -114,7 +114,7 @@ TEST_CASE("each variant runs on the four passes, with one sweep for dx") {
     const Var x = Graph().input("x", form.shape);
     const BatchNorm layer = used_layer(variant.second, form);
     const Var y = layer(x);
-    const Program program = compile(y, {.wrt = {x, layer.parameters()}});
+    const Program program = compile(y, {.wrt = {x, layer.parameters()}, .rewrites = {.skip = {"absorb"}}});
     const Index fused = count_ops(program, "batch_norm gradient");
     for (const char* pass : {"moments pass", "affine pass", "sums pass", "combine pass"})
       CHECK(count_ops(program, pass) == 1 - fused);

@@ -18,7 +18,7 @@ TEST_CASE("the gradient of T slices takes one pass over the tensor") {
     const Var x = Graph().input("x", {steps, 64});
     Var total = select(x, 0, 0);
     for (Index t = 1; t < steps; ++t) total = tanh(total) + select(x, 0, t);
-    const Program program = compile(total, {.wrt = x, .reuse_buffers = false});
+    const Program program = compile(total, {.wrt = x, .rewrites = {.skip = {"fuse"}}, .reuse_buffers = false});
     CHECK(count_ops(program, "slice gradient") == 1);
     return program.arena_bytes();  // without reuse, this is all that is written
   };
