@@ -59,7 +59,7 @@ struct GraphOptions {
   /// Decides the initial values of the parameters that get their shapes in this graph.
   std::uint64_t seed = 0;
   Id max_nodes = 20'000'000;
-  /// For exporters: composed functions such as softmax mark their results.
+  /// For exporters: composed functions such as layer_norm mark their results.
   bool labels = false;
   std::optional<Shard> shard{};
   /// For a batch that is part of a larger mean: from its samples' total weight, what a weighted loss divides by.

@@ -1,25 +1,48 @@
 #include <cotan/engine/detail/checked.hpp>
+#include <cotan/engine/detail/shapes.hpp>
 #include <cotan/engine/primitives.hpp>
 #include <cotan/ops/activation.hpp>
+#include <cotan/ops/cpu/activation.hpp>
+#include <cotan/ops/nodes/activation.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
-#include <cotan/ops/nodes/label.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <numbers>
 
 namespace cotan {
 namespace {
 
-/// x less its maximum along the axis. Softmax does not depend on the shift, so no gradient needs to pass through it.
-Var shifted(const char* name, const Var& x, Index axis) {
-  detail::checked(name, {x}, [&] {
+Var normalized_exponential(const Var& x, detail::SoftmaxOp op) {
+  op.axis = detail::checked(op.name().c_str(), {x}, [&] {
     require_floating({x.type()});
-    resolve_axes({axis}, x.rank());
+    return resolve_axes({op.axis}, x.rank())[0];
   });
-  const Var wide = cast(x, compute_dtype(x.dtype()));
-  return x.size() == 0 ? wide : wide - stop_gradient(max(wide, {axis}, {.keep_axes = true}));
+  return cast(apply(op, cast(x, compute_dtype(x.dtype()))), x.dtype());
 }
 
 }  // namespace
+
+Kernel detail::SoftmaxOp::prepare(Preparation& node) const {
+  node.in_place = 1;
+  return cpu::prepare_softmax(node, logarithm);
+}
+
+Vars detail::SoftmaxOp::bprop(const Adjoint& g) const {
+  if (logarithm) return {g.dy() - exp(g.y()) * sum(g.dy(), {axis}, {.keep_axes = true})};
+  return {g.y() * (g.dy() - sum(g.dy() * g.y(), {axis}, {.keep_axes = true}))};
+}
+
+Vars detail::SoftmaxOp::lower(const Vars& inputs) const {
+  const Var& x = inputs[0];
+  // The result does not depend on the shift, so no gradient needs to pass through it.
+  const Var small = x.size() == 0 ? x : x - stop_gradient(max(x, {axis}, {.keep_axes = true}));
+  const Var powers = exp(small);
+  const Var total = sum(powers, {axis}, {.keep_axes = true});
+  return {logarithm ? small - log(total) : powers / total};
+}
+
+detail::SoftmaxOp detail::SoftmaxOp::permuted(const Axes& order) const {
+  return {inverse_order(order)[axis], logarithm};
+}
 
 Var leaky_relu(const Operand& x, const Term& slope) { return relu(x) + slope * detail::negative_part(x); }
 
@@ -35,15 +58,7 @@ Var gelu(const Operand& x, Gelu form) {
   return x * sigmoid(2 * sqrt2 * inv_sqrtpi * near * (1 + 0.044715 * square(near)));  // (1 + tanh u) / 2 = sigmoid 2u
 }
 
-Var softmax(const Operand& x, Index axis) {
-  const Var powers = exp(shifted("softmax", x, axis));
-  return detail::labelled(cast(powers / sum(powers, {axis}, {.keep_axes = true}), x.dtype()), {"softmax", {axis}}, {x});
-}
-
-Var log_softmax(const Operand& x, Index axis) {
-  const Var small = shifted("log_softmax", x, axis);
-  const Var y = small - log(sum(exp(small), {axis}, {.keep_axes = true}));
-  return detail::labelled(cast(y, x.dtype()), {"log_softmax", {axis}}, {x});
-}
+Var softmax(const Operand& x, Index axis) { return normalized_exponential(x, {axis, /*logarithm=*/false}); }
+Var log_softmax(const Operand& x, Index axis) { return normalized_exponential(x, {axis, /*logarithm=*/true}); }
 
 }  // namespace cotan

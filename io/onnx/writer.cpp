@@ -6,6 +6,7 @@
 #include <cotan/io/onnx/writer.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
+#include <cotan/ops/nodes/activation.hpp>
 #include <cotan/ops/nodes/convolution.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/label.hpp>
@@ -52,7 +53,7 @@ std::optional<Vars> simplified(const Node& node, const Graph& graph) {
   if (op == "stop_gradient" || op == "print") return x;
   if (op == "batch_norm_inference" && !independent_of_inputs({x.begin() + 2, x.end()})) return Vars{x[0]};
   if (op_cast<Label>(node.op) != nullptr || op_cast<Convolution>(node.op) != nullptr ||
-      op_cast<Pooling>(node.op) != nullptr)
+      op_cast<Pooling>(node.op) != nullptr || op_cast<SoftmaxOp>(node.op) != nullptr)
     return std::nullopt;
   return node.op->lower(x);
 }
@@ -185,6 +186,8 @@ class Writer {
     if (const auto* leaf = made_by<Constant>(y)) return constant(leaf->value);
     if (const auto* read = made_by<Read>(y)) return initializer(read->parameter);
     if (const auto* transpose = made_by<Transpose>(y)) return transposed(x[0], transpose->order);
+    if (const auto* softmax = made_by<SoftmaxOp>(y))
+      return add(softmax->logarithm ? "LogSoftmax" : "Softmax", x, {{"axis", softmax->axis}});
     if (made_by<MatMul>(y) != nullptr) return write_product(y, x);
     if (made_by<Slice>(y) != nullptr) return write_slice(y, x[0]);
     if (made_by<Label>(y) != nullptr) return write_labelled(y, x);
@@ -270,9 +273,7 @@ class Writer {
   std::string write_labelled(const Var& y, const Names& x) {
     const Label& label = *made_by<Label>(y);
     if (label.function == "batch_norm_inference") return write_batch_norm(y, x[0], label);
-    if (label.function == "layer_norm")
-      return add("LayerNormalization", x, {{"axis", label.axes[0]}, {"epsilon", static_cast<float>(label.numbers[0])}});
-    return add(label.function == "softmax" ? "Softmax" : "LogSoftmax", x, {{"axis", label.axes[0]}});
+    return add("LayerNormalization", x, {{"axis", label.axes[0]}, {"epsilon", static_cast<float>(label.numbers[0])}});
   }
 
   /// ONNX wants the channels on axis 1. Where they are not, the data becomes a matrix with a column a channel.

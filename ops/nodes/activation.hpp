@@ -1,0 +1,22 @@
+// The op behind softmax and log_softmax. It is here so that exporters can recognise it.
+#pragma once
+
+#include <cotan/engine/apply.hpp>
+
+namespace cotan::detail {
+
+struct SoftmaxOp {
+  Index axis;
+  bool logarithm;
+
+  std::string name() const { return logarithm ? "log_softmax" : "softmax"; }
+  static Types setup(const Types& inputs) { return inputs; }
+  bool has_kernel(const Types& inputs) const { return axis == inputs[0].rank() - 1 && inputs[0].size() > 0; }
+  Kernel prepare(Preparation& node) const;
+  Vars bprop(const Adjoint& g) const;
+  Vars lower(const Vars& inputs) const;
+  SoftmaxOp permuted(const Axes& order) const;
+  bool operator==(const SoftmaxOp&) const = default;
+};
+
+}  // namespace cotan::detail
