@@ -62,21 +62,6 @@ InsertSlices InsertSlices::permuted(const Axes& order) const {
   return result;
 }
 
-bool detail::is_scattered(const Var& gradient) {
-  const auto* op = made_by<InsertSlices>(gradient);
-  return op != nullptr && op->kind == InsertSlices::Kind::sum;
-}
-
-Var detail::add_scattered(const Vars& gradients) {
-  InsertSlices all{InsertSlices::Kind::sum, {}, gradients.at(0).shape()};
-  Vars pieces;
-  for (const Var& gradient : gradients) {
-    std::ranges::copy(made_by<InsertSlices>(gradient)->regions, std::back_inserter(all.regions));
-    std::ranges::copy(gradient.graph().inputs_of(gradient.node()), std::back_inserter(pieces));
-  }
-  return apply(std::move(all), pieces);
-}
-
 Types Gather::setup(const Types& inputs) const {
   require(inputs[1].dtype == DType::i64, "the indices must be i64, not ", inputs[1].dtype);
   return {{inputs[0].dtype, scatter_to ? *scatter_to : spliced(inputs[0].shape, axis, axis + 1, inputs[1].shape)}};

@@ -1,6 +1,7 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/gradient.hpp>
+#include <map>
 #include <queue>
 #include <unordered_map>
 
@@ -19,11 +20,16 @@ class Backpropagation {
     mark_new_nodes();
   }
 
-  void accumulate(const Var& value, const Var& gradient) {
+  /// A gradient that is `fresh` was built for this value alone. One that an op has only passed on may go to many
+  /// values, and so must not be built again for each.
+  void accumulate(const Var& value, const Var& gradient, bool fresh = false) {
     if (!active_[value.id()]) return;
     if (!gradients_[value.id()].has_value()) pending_.push(graph_.producer(value.id()));
-    if (detail::is_scattered(gradient)) return scattered_[value.id()].push_back(gradient);
-    add_to(value, gradient);
+    const std::optional<detail::Summand> summand = fresh ? detail::as_summand(gradient) : std::nullopt;
+    if (!summand) return add_to(value, gradient);
+    Vars& waiting = summands_[value.id()][summand->kind];
+    waiting.push_back(gradient);
+    if (std::ssize(waiting) >= summand->most) add_to(value, detail::add_summands(std::exchange(waiting, {})));
   }
 
   void run() {
@@ -36,7 +42,11 @@ class Backpropagation {
 
   /// A value's whole gradient, once nothing more can arrive. It is empty if nothing did.
   const Var& finish(const Var& value) {
-    if (const auto pieces = scattered_.extract(value.id())) add_to(value, detail::add_scattered(pieces.mapped()));
+    if (const auto entry = summands_.extract(value.id())) {
+      for (const auto& [kind, waiting] : entry.mapped()) {
+        if (!waiting.empty()) add_to(value, detail::add_summands(waiting));
+      }
+    }
     return gradients_[value.id()];
   }
 
@@ -76,12 +86,14 @@ class Backpropagation {
     const Adjoint adjoint(graph_.inputs_of(node), graph_.outputs_of(node), Vars(first_dy, first_dy + node.output_count),
                           std::move(wanted));
 
+    const Id first_new = graph_.value_count();
     if (const std::optional<Vars> dx = node.op->bprop(adjoint)) {
       if (dx->size() != node.inputs.size()) {
         fail(graph_.describe(node), ": bprop must return one gradient for each input, and returned ", dx->size());
       }
       for (Index i = 0; i < std::ssize(*dx); ++i) {
-        if (adjoint.wants(i) && (*dx)[i].has_value()) accumulate(adjoint.x(i), fitted((*dx)[i], node, i));
+        if (adjoint.wants(i) && (*dx)[i].has_value())
+          accumulate(adjoint.x(i), fitted((*dx)[i], node, i), (*dx)[i].id() >= first_new);
       }
     } else if (const std::optional<Vars> lowered = node.op->lower(adjoint.inputs())) {
       if (types_of(*lowered) != graph_.output_types(node)) {
@@ -112,7 +124,7 @@ class Backpropagation {
   Graph graph_;
   std::vector<bool> active_;
   Vars gradients_;
-  std::unordered_map<Id, Vars> scattered_;
+  std::unordered_map<Id, std::map<Index, Vars>> summands_;
   Id marked_ = std::numeric_limits<Id>::max();
   std::priority_queue<Id> pending_;
 };

@@ -70,9 +70,15 @@ bool is_cast(const OpPtr& op);
 
 Var add(const Var& a, const Var& b);
 
-/// Whether a gradient is zero outside some slices. Adding T of those one by one would take T passes over the whole
-/// tensor, so differentiation collects them for `add_scattered`, which takes one.
-bool is_scattered(const Var& gradient);
-Var add_scattered(const Vars& gradients);
+/// A value that is used T times gets T gradients, and adding those one by one takes T passes over it. Some kinds can
+/// be added all at once instead, before they are ever computed alone. ops/rewrites/sums.cpp has them.
+struct Summand {
+  Index kind;
+  /// How many of that kind are best taken together.
+  Index most;
+};
+
+std::optional<Summand> as_summand(const Var& gradient);
+Var add_summands(const Vars& gradients);
 
 }  // namespace cotan::detail

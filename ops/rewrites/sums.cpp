@@ -1,0 +1,67 @@
+// Adding many gradients of one value at once, as differentiation asks for. See Summand.
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/ops/indexing.hpp>
+#include <cotan/ops/nodes/indexing.hpp>
+#include <cotan/ops/nodes/matmul.hpp>
+
+namespace cotan::detail {
+namespace {
+
+Vars each_input(const Vars& gradients, Index input) {
+  Vars inputs;
+  for (const Var& gradient : gradients) inputs.push_back(gradient.input(input));
+  return inputs;
+}
+
+Var add_slices(const Vars& gradients) {
+  InsertSlices all{InsertSlices::Kind::sum, {}, gradients[0].shape()};
+  for (const Var& gradient : gradients) all.regions.push_back(made_by<InsertSlices>(gradient)->regions[0]);
+  return apply(std::move(all), each_input(gradients, 0));
+}
+
+Var add_lookups(const Vars& gradients, const Gather& scatter) {
+  Vars values = each_input(gradients, 0);
+  Vars indices = each_input(gradients, 1);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    Shape list = gradients[i].shape();
+    list[scatter.axis] = indices[i].size();
+    values[i] = reshape(values[i], list);
+    indices[i] = reshape(indices[i], {indices[i].size()});
+  }
+  return apply(scatter, concatenate(values, scatter.axis), concatenate(indices, 0));
+}
+
+}  // namespace
+
+std::optional<Summand> as_summand(const Var& gradient) {
+  constexpr Index any_number = std::numeric_limits<Index>::max();
+  if (const auto* slices = made_by<InsertSlices>(gradient))
+    return slices->kind == InsertSlices::Kind::sum && slices->regions.size() == 1
+               ? std::optional(Summand{-1, any_number})
+               : std::nullopt;
+
+  if (const auto* scatter = made_by<Gather>(gradient); scatter != nullptr && scatter->scatter_to) {
+    const bool is_sparse = gradient.input(0).size() < gradient.size();
+    return is_sparse ? std::optional(Summand{2 * scatter->axis + (scatter->allow_negative ? 1 : 0), any_number})
+                     : std::nullopt;
+  }
+
+  // The gradient of a recurrent layer's weights: a1' b1 + a2' b2 + ... is one product of the stacked a and b.
+  const auto* product = made_by<MatMul>(gradient);
+  if (product == nullptr || !product->transpose_a || product->transpose_b || gradient.rank() != 2) return std::nullopt;
+  const Index depth = gradient.input(0).size(0);
+  const bool stacking_pays = gradient.input(0).size() + gradient.input(1).size() <= 2 * gradient.size();
+  if (depth == 0 || 2 * depth > cpu::panel_depth || !stacking_pays) return std::nullopt;
+  return Summand{-2, cpu::panel_depth / depth};
+}
+
+Var add_summands(const Vars& gradients) {
+  const Var& first = gradients.at(0);
+  if (gradients.size() == 1) return first;
+  if (made_by<InsertSlices>(first) != nullptr) return add_slices(gradients);
+  if (const auto* scatter = made_by<Gather>(first)) return add_lookups(gradients, *scatter);
+  return apply(*made_by<MatMul>(first), concatenate(each_input(gradients, 0), 0),
+               concatenate(each_input(gradients, 1), 0));
+}
+
+}  // namespace cotan::detail
