@@ -1,5 +1,6 @@
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
@@ -33,7 +34,31 @@ Region along(int rank, Index axis, Index start, Index step = 1) {
   return region;
 }
 
+/// Takes the inputs of a scatter, and gives SparseRows.
+struct SumRows {
+  Gather scatter;
+
+  std::string name() const { return scatter.name(); }
+
+  Types setup(const Types& inputs) const {
+    const Index count = inputs[1].size();
+    return {{inputs[0].dtype, {count, inputs[0].size() / count}}, {DType::i64, {count}}};
+  }
+
+  Kernel prepare(Preparation& node) const { return cpu::prepare_sum_rows(node, scatter.lookup(node)); }
+};
+
 }  // namespace
+
+std::optional<detail::SparseRows> detail::sum_rows(const Var& gradient) {
+  const auto* scatter = made_by<Gather>(gradient);
+  if (scatter == nullptr || !scatter->scatter_to || scatter->axis != 0) return std::nullopt;
+  const Var values = gradient.input(0);
+  if (values.size() == 0 || values.size() >= gradient.size()) return std::nullopt;
+  const Graph::Scope scope(gradient.graph(), gradient.node().origin);
+  const Vars both = gradient.graph().add(make_op(SumRows{*scatter}), {values, gradient.input(1)});
+  return {{both[0], both[1]}};
+}
 
 Kernel Slice::prepare(Preparation& node) const {
   const auto [first, strides] = region.locate(node.inputs[0].shape);

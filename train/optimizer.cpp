@@ -6,6 +6,7 @@
 #include <cotan/ops/cpu/optimizer.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/shard.hpp>
 #include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/reduce.hpp>
@@ -38,23 +39,37 @@ bool matches(const ParameterGroup& group, const Parameter& parameter) {
   return fnmatch(group.pattern.c_str(), parameter.name().c_str(), 0) == 0;
 }
 
-/// An update that writes nothing, and stops the step unless `value` times `headroom` is finite.
-Update require_finite(const Var& value, const std::string& what, const Term& headroom = 1) {
-  const auto explain = [start = message(value.graph().origin(), what)](bool finite) {
-    return start + (finite ? " is too large for the optimizer's arithmetic, so the step changed nothing. Clip it by "
-                             "value, or scale the loss down"
-                           : " is not finite, so the step changed nothing. The debug option guard_nan names the first "
-                             "op that gives NaN");
-  };
-  const auto prepare = [explain](Preparation& node) {
-    if constexpr (has_cuda) {
-      if (node.device.cuda) return cuda::prepare_require_finite(node, explain);
-    }
-    return cpu::prepare_require_finite(node, explain);
-  };
-  const DType dtype = compute_dtype(value.dtype());
-  return {"check", prepare, {cast(value, dtype), cast(headroom.in(value.graph(), dtype), dtype)}};
-}
+/// Gathers the values that must be finite for a step to go ahead.
+class FinitenessCheck {
+ public:
+  /// It must still be finite after being multiplied by `headroom`.
+  void add(const Var& value, const std::string& what, const Term& headroom = 1) {
+    const DType dtype = compute_dtype(value.dtype());
+    inputs_.insert(inputs_.end(), {cast(value, dtype), cast(headroom.in(value.graph(), dtype), dtype)});
+    names_.push_back(message(value.graph().origin(), what));
+  }
+
+  /// An update that writes nothing.
+  Update update() const {
+    const auto explain = [names = names_](Index value, bool finite) {
+      return names[value] + (finite ? " is too large for the optimizer's arithmetic, so the step changed nothing. Clip "
+                                      "it by value, or scale the loss down"
+                                    : " is not finite, so the step changed nothing. The debug option guard_nan names "
+                                      "the first op that gives NaN");
+    };
+    const auto prepare = [explain](Preparation& node) {
+      if constexpr (has_cuda) {
+        if (node.device.cuda) return cuda::prepare_require_finite(node, explain);
+      }
+      return cpu::prepare_require_finite(node, explain);
+    };
+    return {"check", prepare, inputs_};
+  }
+
+ private:
+  Vars inputs_;
+  std::vector<std::string> names_;
+};
 
 double largest_of(DType dtype) {
   return on_float(dtype, []<class T>(T) -> double { return std::numeric_limits<T>::max(); });
@@ -118,16 +133,23 @@ class Optimizer::Data {
     if (accumulated_) accumulating_ = parameters;
   }
 
-  /// Appends the updates that move `trained` along `gradients`.
-  void add_steps(const Parameters& trained, Vars gradients, std::vector<Update>& updates) {
-    const Graph graph = gradients[0].graph();
+  /// The updates that move `trained` along `gradients`, once those and the loss have been checked.
+  std::vector<Update> updates_for(const Var& loss, const Parameters& trained, Vars gradients, const Device& device) {
+    const Graph& graph = loss.graph();
+    FinitenessCheck check;
+    check.add(loss, "the loss");
     std::vector<Parameters> targets;
-    for (const Parameter& parameter : trained) targets.push_back(with_state(graph, parameter));
+    Vars rows(trained.size());  // of a table whose gradient stays sparse
     for (std::size_t i = 0; i < trained.size(); ++i) {
-      updates.push_back(
-          require_finite(gradients[i], "the gradient of '" + trained[i].name() + "'", headroom(graph, trained[i])));
+      targets.push_back(with_state(graph, trained[i]));
+      if (const auto sparse = accumulated_ || device.cuda ? std::nullopt : detail::sum_rows(gradients[i])) {
+        gradients[i] = sparse->values;
+        rows[i] = sparse->rows;
+      }
+      check.add(gradients[i], "the gradient of '" + trained[i].name() + "'", headroom(graph, trained[i]));
     }
 
+    std::vector<Update> updates(1);  // the check comes first
     Var due;
     if (accumulated_) {
       const Var count = graph.parameter(*accumulated_) + 1;
@@ -139,18 +161,11 @@ class Optimizer::Data {
         targets[i].pop_back();
       }
     }
-    clip(gradients, updates);
-
-    for (std::size_t i = 0; i < trained.size(); ++i) {
-      const ParameterGroup group = group_of(trained[i]);
-      const double decay =
-          trained[i].role() == Role::undecayed_weight ? 0 : group.weight_decay.value_or(rule_.weight_decay);
-      const Update step{"update",
-                        [this, decay](Preparation& node) { return rule_.prepare(node, decay); },
-                        {rate_of(graph, trained[i]), gradients[i]},
-                        targets[i]};
-      updates.push_back(due.has_value() ? only_when(due, step) : step);
-    }
+    clip(gradients, check);
+    updates[0] = check.update();
+    const Update step = update_of_all(trained, targets, gradients, rows);
+    updates.push_back(due.has_value() ? only_when(due, step) : step);
+    return updates;
   }
 
   Parameters state(const Parameters& parameters) {
@@ -171,6 +186,33 @@ class Optimizer::Data {
   std::optional<Parameter> clip_value, clip_norm;
 
  private:
+  /// Each of `targets` is a parameter and then its state.
+  Update update_of_all(const Parameters& trained, const std::vector<Parameters>& targets, const Vars& gradients,
+                       const Vars& rows) const {
+    Update update{"update", {}, {}};
+    const auto input = [&](const Var& var) {
+      update.inputs.push_back(var);
+      return static_cast<int>(update.inputs.size()) - 1;
+    };
+    std::vector<functors::UpdateOperands> operands;
+    for (std::size_t i = 0; i < trained.size(); ++i) {
+      const auto first = static_cast<int>(update.targets.size());
+      const auto state = static_cast<int>(targets[i].size()) - 1;
+      const bool counts = state > 0 && targets[i].back().name() == "step";
+      const bool decays = trained[i].role() != Role::undecayed_weight;
+      operands.push_back({.rate = input(rate_of(gradients[i].graph(), trained[i])),
+                          .gradient = input(gradients[i]),
+                          .rows = rows[i].has_value() ? std::optional(input(rows[i])) : std::nullopt,
+                          .weights = first,
+                          .state_tensors = counts ? state - 1 : state,
+                          .step_count = counts ? std::optional(first + state) : std::nullopt,
+                          .decay = decays ? group_of(trained[i]).weight_decay.value_or(rule_.weight_decay) : 0});
+      update.targets.insert(update.targets.end(), targets[i].begin(), targets[i].end());
+    }
+    update.prepare = [this, operands](Preparation& node) { return rule_.prepare(node, operands); };
+    return update;
+  }
+
   ParameterGroup group_of(const Parameter& parameter) const {
     const auto found =
         std::ranges::find_if(options_.groups, [&](const ParameterGroup& group) { return matches(group, parameter); });
@@ -213,7 +255,7 @@ class Optimizer::Data {
     return slots;
   }
 
-  void clip(Vars& gradients, std::vector<Update>& updates) const {
+  void clip(Vars& gradients, FinitenessCheck& check) const {
     const Graph graph = gradients[0].graph();
     if (clip_value) {
       for (Var& gradient : gradients) {
@@ -227,7 +269,7 @@ class Optimizer::Data {
       // A length that overflows, or a factor that underflows, would make a step of zero.
       const bool any_f32 = std::ranges::count(gradients, DType::f32, &Var::dtype) > 0;
       const Var usable = equal(limit, 0) | (factor >= 4 / largest_of(any_f32 ? DType::f32 : DType::f64));
-      updates.push_back(require_finite(where(usable, factor, largest_of(DType::f64)), "the gradient's length", 2));
+      check.add(where(usable, factor, largest_of(DType::f64)), "the gradient's length", 2);
       for (Var& gradient : gradients) gradient = gradient * cast(factor, gradient.dtype());
     }
   }
@@ -271,10 +313,9 @@ Program Optimizer::minimize(const Operands& outputs, const Parameters& parameter
   Vars gradients = cotan::gradients(loss, trained, {.unreached = options.unreached});
   if (const std::optional<Shard>& shard = graph.options().shard) gradients = detail::sum_in_buckets(*shard, gradients);
 
-  std::vector<Update> updates{require_finite(loss, "the loss")};
   Graph::Transaction transaction(graph);
-  data_->add_steps(trained, gradients, updates);
-  Program program = detail::compile_step(outputs, options, std::move(updates));
+  Program program =
+      detail::compile_step(outputs, options, data_->updates_for(loss, trained, gradients, options.device));
   transaction.commit();
   data_->attach(parameters);
   return program;

@@ -17,39 +17,41 @@ double usable_epsilon(double epsilon) {
   return std::max<double>(epsilon, std::numeric_limits<float>::min());
 }
 
-template <class Step>
-Kernel prepare_step(Preparation& node, const Step& step) {
-  if constexpr (has_cuda) {
-    if (node.device.cuda) return cuda::prepare_step(node, step);
-  }
-  return cpu::prepare_step(node, step);
+/// A Rule's `prepare`, from what gives the step for a weight decay.
+template <class StepFor>
+auto update_kernel(StepFor step_for) {
+  return [step_for](Preparation& node, const std::vector<functors::UpdateOperands>& operands) {
+    std::vector<decltype(step_for(0))> steps(operands.size());
+    std::ranges::transform(operands, steps.begin(), step_for, &functors::UpdateOperands::decay);
+    if constexpr (has_cuda) {
+      if (node.device.cuda) return cuda::prepare_update(node, operands, steps);
+    }
+    return cpu::prepare_update(node, operands, steps);
+  };
 }
 
 auto adam_kernel(const AdamOptions& options, bool decoupled) {
   require_share("beta1", options.beta1);
   require_share("beta2", options.beta2);
   const double epsilon = usable_epsilon(options.epsilon);
-  return [=](Preparation& node, double decay) {
-    return prepare_step(
-        node, functors::AdamStep{options.beta1, options.beta2, epsilon, decoupled ? 0 : decay, decoupled ? decay : 0});
-  };
+  return update_kernel([=](double decay) {
+    return functors::AdamStep{options.beta1, options.beta2, epsilon, decoupled ? 0 : decay, decoupled ? decay : 0};
+  });
 }
 
 auto sgd_kernel(const SgdOptions& options) {
   require_share("momentum", options.momentum);
   require(!options.nesterov || options.momentum > 0, "Nesterov's method needs a momentum");
-  return [=](Preparation& node, double decay) {
-    return prepare_step(node, functors::SgdStep{options.momentum, options.nesterov, decay});
-  };
+  return update_kernel([=](double decay) { return functors::SgdStep{options.momentum, options.nesterov, decay}; });
 }
 
 auto rms_prop_kernel(const RmsPropOptions& options) {
   require_share("alpha", options.alpha);
   require_share("momentum", options.momentum);
   const double epsilon = usable_epsilon(options.epsilon);
-  return [=](Preparation& node, double decay) {
-    return prepare_step(node, functors::RmsPropStep{options.alpha, epsilon, options.momentum, decay});
-  };
+  return update_kernel([=](double decay) {
+    return functors::RmsPropStep{options.alpha, epsilon, options.momentum, decay};
+  });
 }
 
 std::vector<std::string> with_momentum(std::vector<std::string> state, double momentum) {

@@ -1,5 +1,6 @@
 #include <cotan/ops/cpu/indexing.hpp>
 #include <cotan/ops/cpu/tiling.hpp>
+#include <numeric>
 
 namespace cotan::cpu {
 namespace {
@@ -15,14 +16,46 @@ void write_run(const T* from, Index count, T* to, Index step, bool add) {
   for (Index i = 0; i < count; ++i) to[i * step] = from[i];
 }
 
-/// One of the `outer` blocks of a gather or a scatter.
+void check_indices(const detail::Lookup& lookup, const Index* indices) {
+  for (const Index index : std::span(indices, lookup.count)) {
+    if (index < lookup.lowest || index >= lookup.size) fail(detail::bad_index(index, lookup.size));
+  }
+}
+
+struct ListedRow {
+  Index row;
+  Index place;  // in the list
+};
+
+/// A stable radix sort, which unlike std::stable_sort allocates nothing. Returns which of the two arrays has the
+/// result.
+ListedRow* sort_rows(ListedRow* rows, ListedRow* spare, Index count, Index end) {
+  constexpr int digit_bits = 9;
+  for (int shift = 0; shift < 63 && (end - 1) >> shift > 0; shift += digit_bits) {
+    const auto digit = [=](const ListedRow& entry) { return entry.row >> shift & ((1 << digit_bits) - 1); };
+    std::array<Index, 1 << digit_bits> starts{};
+    for (const ListedRow& entry : std::span(rows, count)) ++starts[digit(entry)];
+    std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), Index{0});
+    for (const ListedRow& entry : std::span(rows, count)) spare[starts[digit(entry)]++] = entry;
+    std::swap(rows, spare);
+  }
+  return rows;
+}
+
+/// Some indices in one of the `outer` blocks of a gather or a scatter.
 template <class T>
-void look_up(const detail::Lookup& lookup, Index block, const Index* indices, const T* from, T* to) {
+void look_up(const detail::Lookup& lookup, Index block, const Index* indices, Index first, Index last, const T* from,
+             T* to) {
+  constexpr Index ahead = 8;
+  const auto in_table = [&](Index i) {
+    return (block * lookup.size + indices[i] + (indices[i] < 0 ? lookup.size : 0)) * lookup.inner;
+  };
   const bool scatter = lookup.scatter;
-  for (Index i = 0; i < lookup.count; ++i) {
-    const Index in_table = (block * lookup.size + indices[i] + (indices[i] < 0 ? lookup.size : 0)) * lookup.inner;
+  for (Index i = first; i < last; ++i) {
+    if (i + ahead < last) __builtin_prefetch((scatter ? to : from) + in_table(i + ahead));
     const Index in_list = (block * lookup.count + i) * lookup.inner;
-    write_run(from + (scatter ? in_list : in_table), lookup.inner, to + (scatter ? in_table : in_list), 1, scatter);
+    write_run(from + (scatter ? in_list : in_table(i)), lookup.inner, to + (scatter ? in_table(i) : in_list), 1,
+              scatter);
   }
 }
 
@@ -53,17 +86,41 @@ Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::
 }
 
 Kernel prepare_gather(const Preparation& node, const detail::Lookup& lookup) {
-  const Split split(lookup.outer, lookup.outer * lookup.count * lookup.inner / elements_per_thread, node.device);
+  const bool by_index = lookup.outer == 1 && !lookup.scatter;
+  const Split split(by_index ? lookup.count : lookup.outer,
+                    lookup.outer * lookup.count * lookup.inner / elements_per_thread, node.device);
   return on_dtype(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
     return [=](const Call& call) {
       const auto* indices = call.in<Index>(1);
-      for (const Index index : std::span(indices, lookup.count)) {
-        if (index < lookup.lowest || index >= lookup.size) fail(detail::bad_index(index, lookup.size));
-      }
+      check_indices(lookup, indices);
       if (lookup.scatter) std::fill_n(call.out<T>(), lookup.outer * lookup.size * lookup.inner, T{});
       split.run([&](Index first, Index last, Index) {
-        for (Index block = first; block < last; ++block) look_up(lookup, block, indices, call.in<T>(0), call.out<T>());
+        if (by_index) return look_up(lookup, 0, indices, first, last, call.in<T>(0), call.out<T>());
+        for (Index block = first; block < last; ++block)
+          look_up(lookup, block, indices, 0, lookup.count, call.in<T>(0), call.out<T>());
       });
+    };
+  });
+}
+
+Kernel prepare_sum_rows(Preparation& node, const detail::Lookup& lookup) {
+  const Index count = lookup.count;
+  return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
+    return [=, inner = lookup.inner, scratch = node.reserve<ListedRow>(2 * count)](const Call& call) {
+      const auto* indices = call.in<Index>(1);
+      check_indices(lookup, indices);
+      auto* list = call.scratch<ListedRow>(scratch);
+      for (Index i = 0; i < count; ++i) list[i] = {indices[i] + (indices[i] < 0 ? lookup.size : 0), i};
+
+      auto* rows = call.out<Index>(1);
+      Index found = 0;
+      for (const auto [row, place] : std::span(sort_rows(list, list + count, count, lookup.size), count)) {
+        const bool again = found > 0 && rows[found - 1] == row;
+        if (!again) rows[found++] = row;
+        write_run(call.in<T>(0) + place * inner, inner, call.out<T>() + (found - 1) * inner, 1, again);
+      }
+      std::fill(rows + found, rows + count, lookup.size);
+      std::fill(call.out<T>() + found * inner, call.out<T>() + count * inner, T{0});
     };
   });
 }

@@ -15,4 +15,7 @@ Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::
 /// Input 1 holds the indices. It refuses one that is out of range before it uses any.
 Kernel prepare_gather(const Preparation& node, const detail::Lookup& lookup);
 
+/// The same inputs as for a scatter, and the outputs of SparseRows. Repeated rows add up in the same order.
+Kernel prepare_sum_rows(Preparation& node, const detail::Lookup& lookup);
+
 }  // namespace cotan::cpu

@@ -6,6 +6,7 @@
 #include <cotan/ops/math/dtypes.hpp>
 #include <cotan/ops/math/indexing.hpp>
 #include <cotan/ops/math/loop.hpp>
+#include <cotan/ops/math/optimizer.hpp>
 #include <cotan/ops/math/random.hpp>
 #include <cotan/ops/math/window.hpp>
 
@@ -46,10 +47,11 @@ Kernel prepare_pooling(const Preparation& node, const detail::Window& window, de
 // convolution.cu
 Kernel prepare_convolution(Preparation& node, const detail::ConvolutionSizes& sizes);
 
-// optimizer.cu
-Kernel prepare_require_finite(Preparation& node, const std::function<std::string(bool)>& explain);
+// optimizer.cu. No gradient is sparse.
+Kernel prepare_require_finite(Preparation& node, const functors::ExplainCheck& explain);
 template <class Step>
-Kernel prepare_step(Preparation& node, const Step& step);
+Kernel prepare_update(Preparation& node, const std::vector<functors::UpdateOperands>& operands,
+                      const std::vector<Step>& steps);
 
 // matmul.cpp
 Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b);

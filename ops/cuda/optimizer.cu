@@ -5,14 +5,17 @@
 namespace cotan::cuda {
 namespace {
 
+using functors::UpdateOperands;
+
 template <class T>
 struct RequireFinite {
   Queue queue;
   const T* values;
   const T* scale;
+  Index number;
 
   COTAN_SHARED void operator()(Index i) const {
-    if (!std::isfinite(values[i] * *scale)) report(queue, std::isfinite(values[i]) ? 1 : 0);
+    if (!std::isfinite(values[i] * *scale)) report(queue, number, std::isfinite(values[i]) ? 1 : 0);
   }
 };
 
@@ -44,30 +47,36 @@ struct TakeStep {
 
 }  // namespace
 
-Kernel prepare_require_finite(Preparation& node, const std::function<std::string(bool)>& explain) {
-  node.explain = [explain](Index finite, Index) { return explain(finite != 0); };
-  return on_float(node.inputs[0].dtype, [size = node.inputs[0].size()]<class T>(T) -> Kernel {
-    return [size](const Call& call) {
-      for_each(*call.queue, size, RequireFinite<T>{*call.queue, call.in<T>(0), call.in<T>(1)});
-    };
-  });
+Kernel prepare_require_finite(Preparation& node, const functors::ExplainCheck& explain) {
+  node.explain = [explain](Index value, Index finite) { return explain(value, finite != 0); };
+  return [inputs = node.inputs](const Call& call) {
+    for (Index i = 0; i < std::ssize(inputs); i += 2) {
+      on_float(inputs[i].dtype, [&]<class T>(T) {
+        for_each(*call.queue, inputs[i].size(), RequireFinite<T>{*call.queue, call.in<T>(i), call.in<T>(i + 1), i / 2});
+      });
+    }
+  };
 }
 
 template <class Step>
-Kernel prepare_step(Preparation& node, const Step& step) {
-  return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
-    return [step, size = node.outputs[0].size(), outputs = node.outputs.size(),
-            scratch = node.reserve<Step>(1)](const Call& call) {
-      const Count<Step> count{step, call.in<double>(0), outputs > 3 ? call.out<Index>(3) : nullptr,
-                              call.scratch<Step>(scratch)};
+Kernel prepare_update(Preparation& node, const std::vector<UpdateOperands>& operands, const std::vector<Step>& steps) {
+  return [operands, steps, outputs = node.outputs, scratch = node.reserve<Step>(1)](const Call& call) {
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      const UpdateOperands& own = operands[i];
+      const Count<Step> count{steps[i], call.in<double>(own.rate),
+                              own.step_count ? call.out<Index>(*own.step_count) : nullptr, call.scratch<Step>(scratch)};
       if (count.steps != nullptr) for_each(*call.queue, 1, count);
-      for_each(*call.queue, size, TakeStep<T, Step>{count, functors::Trained<T>::of(call, outputs)});
-    };
-  });
+      on_float(outputs[own.weights].dtype, [&]<class T>(T) {
+        for_each(*call.queue, outputs[own.weights].size(), TakeStep<T, Step>{count, own.tensors<T>(call)});
+      });
+    }
+  };
 }
 
-template Kernel prepare_step(Preparation&, const functors::SgdStep&);
-template Kernel prepare_step(Preparation&, const functors::RmsPropStep&);
-template Kernel prepare_step(Preparation&, const functors::AdamStep&);
+template Kernel prepare_update(Preparation&, const std::vector<UpdateOperands>&, const std::vector<functors::SgdStep>&);
+template Kernel prepare_update(Preparation&, const std::vector<UpdateOperands>&,
+                               const std::vector<functors::RmsPropStep>&);
+template Kernel prepare_update(Preparation&, const std::vector<UpdateOperands>&,
+                               const std::vector<functors::AdamStep>&);
 
 }  // namespace cotan::cuda

@@ -4,8 +4,9 @@
 
 #include <cmath>
 #include <cotan/config.hpp>
-#include <cotan/engine/shape.hpp>
+#include <cotan/engine/kernel.hpp>
 #include <cotan/ops/math/elementwise.hpp>
+#include <optional>
 
 namespace cotan::functors {
 
@@ -82,20 +83,35 @@ struct AdamStep {
   }
 };
 
-/// A gradient, its weights, and their state. What an optimizer does not keep is null, and reads as zero.
+/// A gradient, its weights, and their state. What is null reads as zero.
 template <class T>
 struct Trained {
   const T* g;
   T* w;
   T* a;
   T* b;
+};
 
-  /// An update reads the rate and the gradient. It writes w, a, b, and the count of steps, as far as it has outputs.
-  template <class Call>
-  static Trained of(const Call& call, std::size_t outputs) {
-    const auto output = [&](std::size_t i) { return i < outputs ? call.template out<T>(i) : nullptr; };
-    return {call.template in<T>(1), output(0), output(1), output(2)};
+/// Where one parameter's operands are among those of the step that updates all parameters.
+struct UpdateOperands {
+  int rate;
+  int gradient;
+  /// If the gradient is only some rows of a table, the input that says which. See `sum_rows`.
+  std::optional<int> rows;
+  /// The weights, and after them so many tensors of state.
+  int weights;
+  int state_tensors;
+  std::optional<int> step_count;
+  double decay;
+
+  template <class T>
+  Trained<T> tensors(const Call& call) const {
+    const auto state = [&](int i) { return i < state_tensors ? call.out<T>(weights + 1 + i) : nullptr; };
+    return {call.in<T>(gradient), call.out<T>(weights), state(0), state(1)};
   }
 };
+
+/// The message for value number `value` of those that a step checks, given whether that is finite by itself.
+using ExplainCheck = std::function<std::string(Index value, bool finite)>;
 
 }  // namespace cotan::functors

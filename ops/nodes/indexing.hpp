@@ -68,4 +68,14 @@ struct Gather {
   Lookup lookup(const Preparation& node) const;
 };
 
+/// A table that is zero but for some rows. Each is listed once, in rising order. The list has a fixed length, so it
+/// ends in rows of zeros whose number is the table's size.
+struct SparseRows {
+  Var values;
+  Var rows;
+};
+
+/// The gradient of a table in that form, if it comes from fewer lookups than the table has rows. It has no CUDA kernel.
+std::optional<SparseRows> sum_rows(const Var& gradient);
+
 }  // namespace cotan::detail

@@ -185,3 +185,38 @@ TEST_CASE("a gradient that would overflow in the rule is an error that changes n
   CHECK(near(moved(Adam({.rate = 1}, {.clip_value = 1}), DType::f64, 1e300, false), {-1, -1}));
   CHECK(near(moved(Adam({.epsilon = 1e-40}), DType::f32, 0, false), {0, 0}));
 }
+
+TEST_CASE("a table's sparse gradient gives each optimizer's exact result, in one check and one update") {
+  const std::vector<std::function<Optimizer()>> optimizers{
+      [] { return Sgd({.rate = 0.1}); },
+      [] { return Sgd({.rate = 0.1}, {.clip_value = 0.2}); },
+      [] { return Sgd({.rate = 0.1, .momentum = 0.9, .weight_decay = 0.01}); },
+      [] { return RmsProp(); },
+      [] { return AdamW(); },
+      [] { return Adam({}, {.accumulate = 2}); },
+  };
+  for (const auto& [rows, lookups] : {std::pair<Index, Index>{7, 5}, {5000, 3000}}) {
+    for (const auto& make : optimizers) {
+      const auto train = [&, rows = rows, lookups = lookups](bool dense) {
+        const Parameter table(randn({rows, 3, 5}, 1));
+        const Graph graph;
+        const Var indices = graph.input("indices", {lookups}, DType::i64);
+        const Var weights = graph.parameter(table);
+        const Var loss = sum(sin(gather(dense ? weights * 1 : weights, 0, indices - rows)));
+        Program step = make().minimize(loss, {table}, {.device = {.threads = 3}});
+        for (int number = 0; number < 4; ++number) {
+          step.set(indices, rand_integers({lookups}, 2 * rows, number));
+          step.fprop();
+        }
+        return table.value();
+      };
+      CHECK(train(false) == train(true));
+    }
+  }
+  const Sequential net{Embedding(100'000, 8), Linear(2)};
+  const Var loss = sum(net(Graph().input("x", {16}, DType::i64)));
+  const Program step = Adam({}, {.clip_norm = 1}).minimize(loss, net.parameters());
+  CHECK(step.arena_bytes() < 10'000);
+  const std::string commit = step.plan().substr(step.plan().find("commit:"));
+  CHECK(std::ranges::count(commit, '\n') == 3);
+}
