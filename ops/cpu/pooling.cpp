@@ -5,14 +5,15 @@ namespace {
 
 /// For each window, one over the count of the taps that its average counts.
 template <class T>
-std::vector<T> average_weights(const std::vector<std::int32_t>& taps, Index window_size, Pool pool) {
-  const std::int32_t lowest_counted = pool == Pool::average_with_padding ? detail::Window::in_padding : 0;
+std::vector<T> average_weights(const detail::Taps& taps, Index window_size, Pool pool) {
+  const std::int32_t lowest_counted = pool == Pool::average_with_padding ? detail::Taps::in_padding : 0;
+  std::vector<Index> counts;  // of each pattern
+  for (auto first = taps.patterns.begin(); first != taps.patterns.end(); first += window_size)
+    counts.push_back(
+        std::count_if(first, first + window_size, [&](std::int32_t tap) { return tap >= lowest_counted; }));
   std::vector<T> weights;
-  for (auto first = taps.begin(); first != taps.end(); first += window_size) {
-    const Index count =
-        std::count_if(first, first + window_size, [&](std::int32_t tap) { return tap >= lowest_counted; });
-    weights.push_back(1 / static_cast<T>(count));
-  }
+  for (const detail::Taps::Place place : taps.places)
+    weights.push_back(1 / static_cast<T>(counts[place.pattern / window_size]));
   return weights;
 }
 
@@ -33,7 +34,7 @@ Kernel prepare_pooling(const Preparation& node, const detail::Window& window, Po
   const Index large = element_count(window.input) * channels;
   const Index from_size = scatter ? outputs * channels : large;
   const Index to_size = scatter ? large : outputs * channels;
-  const std::vector<std::int32_t> taps = window.taps();
+  const detail::Taps taps(window);
 
   return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
     return [=, weights = average_weights<T>(taps, window_size, pool),
@@ -43,7 +44,7 @@ Kernel prepare_pooling(const Preparation& node, const detail::Window& window, Po
         for (Index image = first; image < last; ++image) {
           T* to = call.out<T>() + image * to_size;
           if (scatter) std::fill_n(to, to_size, T{0});
-          function({channels, outputs, window_size, taps.data(), weights.data(),
+          function({channels, outputs, window_size, taps.places.data(), taps.patterns.data(), weights.data(),
                     pool == Pool::max ? call.in<T>(0) + image * large : nullptr, call.in<T>(from) + image * from_size,
                     to});
         }

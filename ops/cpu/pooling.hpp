@@ -15,8 +15,9 @@ struct PoolImage {
   Index channels;
   Index outputs;  // pixels
   Index window_size;
-  const std::int32_t* taps;  // see Window::taps
-  const T* weights;          // for averages: one over each window's count
+  const detail::Taps::Place* places;
+  const std::int32_t* patterns;
+  const T* weights;  // for averages: one over each window's count
   const T* x;
   const T* from;
   T* to;

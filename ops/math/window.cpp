@@ -1,11 +1,35 @@
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/math/window.hpp>
+#include <map>
 
 namespace cotan::detail {
 namespace {
 
 constexpr Index largest_size = (Index{1} << 31) - 1;
+
+/// Along one axis, how many of a window's taps come before the image, before its end, and before the padding's end.
+using Reach = std::array<Index, 3>;
+
+void add_pattern(const Window& window, const std::array<Reach, 3>& reaches, std::vector<std::int32_t>& patterns) {
+  const Index size = element_count(window.kernel);
+  require(std::ssize(patterns) + size <= largest_size / 4, "the window and its padding are too large");
+  const Dims input_strides = strides_of(window.input);
+  for (Index tap = 0; tap < size; ++tap) {
+    const Dims offset = unravel(tap, window.kernel);
+    Index distance = 0;
+    std::int32_t mark = 0;
+    for (int axis = 0; axis < offset.size(); ++axis) {
+      const auto [first, end, padding_end] = reaches.at(axis);
+      if (offset[axis] < first || offset[axis] >= end) {
+        mark = std::min(mark, offset[axis] < padding_end ? Taps::in_padding : Taps::past_padding);
+      } else {
+        distance += (offset[axis] - first) * window.dilation[axis] * input_strides[axis];
+      }
+    }
+    patterns.push_back(mark < 0 ? mark : static_cast<std::int32_t>(distance));
+  }
+}
 
 }  // namespace
 
@@ -39,28 +63,31 @@ Window::Window(const Shape& image, const Dims& given_kernel, const Dims& given_s
   }
 }
 
-std::vector<std::int32_t> Window::taps() const {
-  const Index window_size = element_count(kernel);
-  const Index count = element_count({element_count(output), window_size});
-  require(count <= largest_size / 4 && element_count(input) <= largest_size, "the image and its window are too large");
-  std::vector<std::int32_t> table;
-  table.reserve(count);
-  for (Index pixel = 0; pixel < element_count(output); ++pixel) {
-    const Dims position = unravel(pixel, output);
-    for (Index tap = 0; tap < window_size; ++tap) {
-      const Dims offset = unravel(tap, kernel);
-      Index source = 0;
-      std::int32_t mark = 0;
-      for (int axis = 0; axis < input.size(); ++axis) {
-        const Index at = position[axis] * stride[axis] + offset[axis] * dilation[axis] - before[axis];
-        if (at < 0 || at >= input[axis])
-          mark = std::min(mark, at < input[axis] + after[axis] ? in_padding : past_padding);
-        source = mark < 0 ? 0 : source * input[axis] + at;
-      }
-      table.push_back(mark < 0 ? mark : static_cast<std::int32_t>(source));
+Taps::Taps(const Window& window) {
+  const int axes = window.input.size();
+  require(element_count(window.output) <= largest_size && element_count(window.input) <= largest_size,
+          "the image is too large");
+  const Dims input_strides = strides_of(window.input);
+  std::map<std::array<Reach, 3>, std::int32_t> known;
+  for (Index pixel = 0; pixel < element_count(window.output); ++pixel) {
+    const Dims position = unravel(pixel, window.output);
+    std::array<Reach, 3> reaches{};
+    Index origin = 0;
+    for (int axis = 0; axis < axes; ++axis) {
+      const Index start = position[axis] * window.stride[axis] - window.before[axis];
+      const auto taps_before = [&](Index place) {
+        return std::clamp<Index>((place - start + window.dilation[axis] - 1) / window.dilation[axis], 0,
+                                 window.kernel[axis]);
+      };
+      const Index size = window.input[axis];
+      const Reach reach =
+          reaches.at(axis) = {taps_before(0), taps_before(size), taps_before(size + window.after[axis])};
+      origin += reach[0] < reach[1] ? (start + reach[0] * window.dilation[axis]) * input_strides[axis] : 0;
     }
+    const auto [entry, is_new] = known.try_emplace(reaches, patterns.size());
+    if (is_new) add_pattern(window, reaches, patterns);
+    places.push_back({static_cast<std::int32_t>(origin), entry->second});
   }
-  return table;
 }
 
 ImageShape::ImageShape(const Shape& shape, Layout layout) {

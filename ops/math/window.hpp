@@ -21,12 +21,25 @@ struct Window {
   }
 
   Shape input, kernel, stride, dilation, before, after, output;
+};
+
+/// Which input pixels lie under the window at each output pixel. Windows that meet the padding alike share a pattern,
+/// so this grows with the image, and not with the image times the window.
+struct Taps {
+  explicit Taps(const Window& window);
 
   static constexpr std::int32_t in_padding = -1;
   static constexpr std::int32_t past_padding = -2;
 
-  /// For each output pixel and each position in its window, the input pixel there or one of the two marks above.
-  std::vector<std::int32_t> taps() const;
+  struct Place {
+    std::int32_t origin;   ///< the first input pixel under the window
+    std::int32_t pattern;  ///< where its pattern starts in `patterns`
+  };
+
+  /// For each output pixel.
+  std::vector<Place> places;
+  /// For each position in a window, how far its pixel is from the origin, or one of the two marks above.
+  std::vector<std::int32_t> patterns;
 };
 
 /// The sum of y * convolution(x, w) is linear in each of x, w and y, so any two give the third: the convolution

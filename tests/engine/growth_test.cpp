@@ -53,3 +53,22 @@ TEST_CASE("the gradient of a recurrent layer's weights is a few deep products") 
   CHECK(check_gradients([&](const Var& h, const Var& v) { return recur(h, v, 4); },
                         {randn({2, 3}, 1), randn({3, 3}, 2)}, {.second_order = true}));
 }
+
+TEST_CASE("a wide window on a large image") {
+  const Tensor ramp = generate({DType::f32, {1, 1, 1024, 1024}}, [](Index i) { return i / 1024 + i % 1024; });
+  const Var x = Graph().input("x", ramp.shape());
+  for (const Var& y : {max_pool(x, 31, {.stride = 1, .padding = 15}),
+                       convolution(cast(x, DType::f64), x.graph().constant(ones({1, 1, 31, 31}, DType::f64)))})
+    CHECK(compile(y).ops().size() < 4);  // a table of all taps would have 4 GB
+  const Tensor means =
+      evaluate(average_pool(x, 31, {.stride = 31, .padding = 15, .count_padding = false}), {{x, ramp}});
+  CHECK(near(means.reshaped({34 * 34}),
+             generate({DType::f32, {34 * 34}},
+                      [](Index i) {
+                        const auto centre = [](Index place) {
+                          return place == 0 ? 7.5 : (place == 33 ? 1015.5 : 31.0 * static_cast<double>(place));
+                        };
+                        return centre(i / 34) + centre(i % 34);
+                      }),
+             1e-5));
+}

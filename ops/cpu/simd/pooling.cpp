@@ -10,11 +10,12 @@ namespace {
 template <class T>
 void for_each_window(const PoolImage<T>& image, const auto& body) {
   for (Index pixel = 0; pixel < image.outputs; ++pixel) {
-    const std::int32_t* taps = image.taps + pixel * image.window_size;
+    const std::int32_t* taps = image.patterns + image.places[pixel].pattern;
+    const Index origin = image.places[pixel].origin;
     sweep<T>(0, image.channels, [&](Index channel, auto lanes) {
       body(pixel, pixel * image.channels + channel, lanes, [&](const auto& visit) {
         for (Index i = 0; i < image.window_size; ++i) {
-          if (taps[i] >= 0) visit(taps[i] * image.channels + channel);
+          if (taps[i] >= 0) visit((origin + taps[i]) * image.channels + channel);
         }
       });
     });
