@@ -3,7 +3,7 @@
 #include <cotan/io/detail/records.hpp>
 #include <cotan/io/detail/text.hpp>
 #include <locale>
-#include <set>
+#include <map>
 
 namespace cotan {
 
@@ -73,12 +73,12 @@ struct Table::Data {
   }
 
   void take_names(const Record& header) {
-    std::set<std::string_view> seen;
     for (std::size_t i = 0; i < header.fields.size(); ++i) {
       const std::string& name = header.fields[i];
       if (name.empty()) continue;
-      require(seen.insert(name).second, "line ", header.line, ", column ", i + 1, ": a second column is named '", name,
-              "'");
+      require(by_name.emplace(name, names.size()).second, "line ", header.line, ", column ", i + 1,
+              ": a second column is named '", name, "'");
+      by_key.emplace(name_key(name), names.size());
       names.push_back(name);
       positions.push_back(static_cast<Index>(i));
     }
@@ -124,6 +124,8 @@ struct Table::Data {
   bool commas_delimit = false;
   std::vector<Clue> clues;  // otherwise, one for each column
   std::vector<std::string> names;
+  std::map<std::string, Index, std::less<>> by_name;
+  std::multimap<std::string, Index> by_key;
   std::vector<Index> positions;  // of the named columns in the file
   std::vector<Index> lines;      // of the rows
   std::string cells;             // row by row, end to end
@@ -157,9 +159,9 @@ Index Table::rows() const { return std::ssize(data_->lines); }
 const std::vector<std::string>& Table::names() const { return data_->names; }
 
 Index Table::find(std::string_view name) const {
-  if (const auto exact = std::ranges::find(names(), name); exact != names().end()) return exact - names().begin();
-  const Index matches = std::ranges::count(names(), name_key(name), name_key);
-  if (matches == 1) return std::ranges::find(names(), name_key(name), name_key) - names().begin();
+  if (const auto exact = data_->by_name.find(name); exact != data_->by_name.end()) return exact->second;
+  const std::size_t matches = data_->by_key.count(name_key(name));
+  if (matches == 1) return data_->by_key.find(name_key(name))->second;
   std::string known;
   for (const std::string& own : names()) known += (known.empty() ? "" : ", ") + own;
   fail(data_->source, ": ", matches == 0 ? "no column is" : "several columns could be", " named '", name,

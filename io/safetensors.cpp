@@ -3,7 +3,6 @@
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/safetensors.hpp>
 #include <nlohmann/json.hpp>
-#include <set>
 
 namespace cotan {
 namespace {
@@ -74,21 +73,32 @@ Entry parse_entry(const std::string& name, const Json& entry) {
   }
 }
 
-Json parse_header(detail::InputFile& file) {
+std::map<std::string, Json> parse_header(detail::InputFile& file) {
   constexpr std::uint64_t longest = 100'000'000;
   const std::string start = file.read(8, "a safetensors header");
   const auto length = static_cast<std::uint64_t>(detail::decode(start, {1}, {'i', 8}).to_vector<Index>()[0]);
   require(!start.starts_with("PK\3\4"), "it is a zip archive, as torch.save writes: use safetensors.torch.save_file");
   require(length <= longest, "it is not a safetensors file: its header would have ", length, " bytes");
-  std::set<std::string> names;
-  Json header = Json::parse(file.read(static_cast<Index>(length), "its header"),
-                            [&](int depth, Json::parse_event_t event, const Json& parsed) {
-                              require(depth <= 3, "its header is nested too deeply");
-                              if (depth == 1 && event == Json::parse_event_t::key)
-                                require(names.insert(parsed).second, "it has two tensors named ", parsed);
-                              return true;
-                            });
-  require(header.is_object(), "its header is not a JSON object");
+  // The parser searches an object each time that one inside it ends. So each entry is taken out as it ends.
+  std::map<std::string, Json> header;
+  auto entry = header.end();
+  const auto take = [&](int depth, Json::parse_event_t event, Json& parsed) {
+    using enum Json::parse_event_t;
+    require(depth <= 3 && (depth < 2 || event != object_start), "its header is nested too deeply");
+    if (depth != 1 || event == object_start) return true;
+    if (event != key && entry == header.end()) return event == array_start;  // the header is an array
+    if (event == key) {
+      require(!header.contains(parsed), "it has two tensors named ", parsed);
+      entry = header.emplace(parsed, nullptr).first;
+      return true;
+    }
+    if (event == object_end) entry->second = std::move(parsed);
+    require(event == object_end || (entry->first == metadata_key && parsed.is_null()), "tensor '", entry->first,
+            "': it is not a JSON object");
+    return false;
+  };
+  require(Json::parse(file.read(static_cast<Index>(length), "its header"), take).is_object(),
+          "its header is not a JSON object");
   return header;
 }
 
@@ -103,10 +113,10 @@ const Tensor& TensorFile::operator[](const std::string& name) const& {
 TensorFile read_safetensors(const std::filesystem::path& path) {
   return detail::about_file(path, [&] {
     detail::InputFile input(path);
-    const Json header = parse_header(input);
+    const std::map<std::string, Json> header = parse_header(input);
     TensorFile file;
     std::vector<Entry> entries;
-    for (const auto& [name, value] : header.items()) {
+    for (const auto& [name, value] : header) {
       if (name != metadata_key) {
         entries.push_back(parse_entry(name, value));
       } else if (!value.is_null()) {
