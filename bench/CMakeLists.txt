@@ -1,2 +1,3 @@
-add_executable(cotan_bench main.cpp workloads.cpp)
-target_link_libraries(cotan_bench PRIVATE cotan::mpi command_line)
+add_executable(cotan_bench main.cpp composed.cpp workloads.cpp)
+target_compile_definitions(cotan_bench PRIVATE BENCH_SIZES="${CMAKE_CURRENT_SOURCE_DIR}/peers/sizes.json")
+target_link_libraries(cotan_bench PRIVATE cotan::mpi command_line nlohmann_json::nlohmann_json)

@@ -17,6 +17,7 @@ struct Settings {
   Index threads = default_threads();
   std::string device = "cpu";
   std::string isa = message(available_isas().back());
+  std::string sizes = BENCH_SIZES;
   bool without_onednn = false;
   bool tf32 = false;
   bool json = false;
@@ -83,7 +84,7 @@ std::vector<Workload> selected(const std::vector<std::string>& names) {
 }
 
 void measure(const Settings& settings) {
-  const Setting setting{device_of(settings), {.profile = settings.profile}, mpi_world()};
+  const Setting setting{device_of(settings), {.profile = settings.profile}, mpi_world(), settings.sizes};
   std::cout << std::fixed << std::setprecision(2);
   for (const Workload& workload : selected(settings.names)) {
     const auto time_in = [&](Layout layout) {
@@ -120,6 +121,7 @@ int main(int argc, char** argv) {
               {"--device", &settings.device, "Where to run: cpu or cuda"},
               {"--tf32", &settings.tf32, "Let a GPU multiply in TF32"},
               {"--isa", &settings.isa, "The instruction set of cotan's own kernels: baseline, avx2 or avx512"},
+              {"--sizes", &settings.sizes, "A JSON file with the sizes of the networks from policy on"},
               {"--no-onednn", &settings.without_onednn, "Use cotan's own convolutions and products"},
               {"--profile", &settings.profile, "Print the time of each op to standard error"},
               {"--json", &settings.json, "Print one JSON object a line"}},

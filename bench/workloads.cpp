@@ -102,10 +102,8 @@ Workload norm(const std::string& name, const Shape& channels_first, const Varian
   return {name, prepare, channels_first.size() == 4};
 }
 
-}  // namespace
-
-const std::vector<Workload>& workloads() {
-  static const std::vector<Workload> all{
+std::vector<Workload> list_workloads() {
+  std::vector<Workload> all{
       training("tiny", mlp({32, 32}), {32, 16}),
       training("mlp", mlp({256, 128}), {128, 784}),
       training("cnn", cnn(32, 64, 128), {64, 1, 28, 28}),
@@ -127,5 +125,13 @@ const std::vector<Workload>& workloads() {
       extra(compiling("compile_10k", 10'000)),
       extra(compiling("compile_100k", 100'000)),
   };
+  std::ranges::move(composed_workloads(), std::back_inserter(all));
+  return all;
+}
+
+}  // namespace
+
+const std::vector<Workload>& workloads() {
+  static const std::vector<Workload> all = list_workloads();
   return all;
 }

@@ -15,6 +15,8 @@ struct Setting {
   cotan::DebugOptions debug;
   /// Under mpirun, the ranks share each training batch.
   cotan::Team team;
+  /// The JSON file with the sizes of the composed networks.
+  std::string sizes;
 };
 
 struct Workload {
@@ -27,3 +29,5 @@ struct Workload {
 };
 
 const std::vector<Workload>& workloads();
+/// Those of them that are written from plain ops.
+std::vector<Workload> composed_workloads();

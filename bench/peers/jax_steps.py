@@ -28,15 +28,15 @@ def loss(weights: Tree, running: Tree, x: jax.Array, labels: jax.Array) -> tuple
     return -jnp.take_along_axis(jax.nn.log_softmax(x @ last + bias), labels[:, None], 1).mean(), moved
 
 
-def sgd(weights: Tree, slopes: Tree, speed: Tree) -> tuple[Tree, Tree]:
-    speed = jax.tree.map(lambda v, g: 0.9 * v + g, speed, slopes)
+def sgd(weights: Tree, gradients: Tree, speed: Tree) -> tuple[Tree, Tree]:
+    speed = jax.tree.map(lambda v, g: 0.9 * v + g, speed, gradients)
     return jax.tree.map(lambda w, v: w - 1e-3 * v, weights, speed), speed
 
 
-def adam(weights: Tree, slopes: Tree, state: Tree) -> tuple[Tree, Tree]:
+def adam(weights: Tree, gradients: Tree, state: Tree) -> tuple[Tree, Tree]:
     count = state[0] + 1
-    means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, state[1], slopes)
-    squares = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, state[2], slopes)
+    means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, state[1], gradients)
+    squares = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, state[2], gradients)
     rate = 1e-3 * jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
     return jax.tree.map(lambda w, m, v: w - rate * m / (jnp.sqrt(v) + 1e-8), weights, means, squares), (
         count,
@@ -55,8 +55,8 @@ def main(name: str) -> None:
     state = [(weights, slots, [jnp.ones((2, size)) for size in sizes[1:]])]
 
     def advance(old: Tree, x: jax.Array, labels: jax.Array) -> Tree:
-        slopes, running = jax.grad(loss, has_aux=True)(old[0], old[2], x, labels)
-        return *update(old[0], slopes, old[1]), running
+        gradients, running = jax.grad(loss, has_aux=True)(old[0], old[2], x, labels)
+        return *update(old[0], gradients, old[1]), running
 
     jitted = jax.jit(advance, donate_argnums=0)
     report(name, time_us(lambda: state.append(jax.block_until_ready(jitted(state.pop(), x, labels)))))

@@ -4,6 +4,12 @@ import json
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+
+
+def sizes_of(workload: str) -> SimpleNamespace:
+    return SimpleNamespace(**json.loads(Path(__file__).with_name("sizes.json").read_text())[workload])
 
 
 def time_us(step: Callable[[], object]) -> list[float]:
