@@ -75,6 +75,7 @@ class Rewriter {
   }
 
   Vars run() {
+    if (phase_ != RulePhase::simplify && !changes_anything()) return roots_;
     return transform(roots_, target_, [&](const Node& node, const Vars& inputs) {
       return emit(source_, node, inputs, std::span(source_uses_).subspan(node.first_output, node.output_count), 0);
     });
@@ -90,6 +91,21 @@ class Rewriter {
     Vars outputs;
     const char* rule;
   };
+
+  /// Asking is cheaper than copying. The source is an earlier pass's copy, so it does no harm if a rule adds to it.
+  bool changes_anything() {
+    uses_ = source_uses_;
+    bool changes = false;
+    for_each_live(roots_, [&](const Node& node) {
+      if (changes) return;
+      const Graph::Scope scope(source_, node.origin);
+      changes =
+          replace(source_, node, {node.op, source_.inputs_of(node), source_.output_types(node), used_once_, device_}, 0)
+              .has_value();
+    });
+    uses_.clear();
+    return changes;
+  }
 
   /// The outputs of a node of `graph` in the target, where it has these inputs and its outputs these counts of uses.
   Vars emit(const Graph& graph, const Node& node, const Vars& inputs, std::span<const Id> uses, int depth) {
@@ -129,7 +145,8 @@ class Rewriter {
     for (Type& type : widened) type.dtype = compute_dtype(type.dtype);
     // On a GPU a lowering comes first where widening does not help, since its parts may read halves themselves.
     if (widened != types && (!device_.cuda || node.op->has_kernel(widened, device_)))
-      return {{cast_each(target_.add(node.op, cast_each(match.inputs, compute_dtype)), match.outputs), "widen"}};
+      return {{cast_each(match.inputs[0].graph().add(node.op, cast_each(match.inputs, compute_dtype)), match.outputs),
+               "widen"}};
     if (std::optional<Vars> lowered = node.op->lower(match.inputs)) return {{std::move(*lowered), "lower"}};
     fail(graph.describe(node),
          device_.cuda ? ": has no CUDA kernel for these inputs" : ": has no kernel for these dtypes");
