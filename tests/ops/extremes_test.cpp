@@ -16,6 +16,28 @@ TEST_CASE("logsumexp has no gradient where all is -infinity") {
   CHECK(near(run(slope, {x}, {}, tensor({4}, {1, 1, 1, 0})).gradients[0], {0, 0, 0.104994, -0.104994}));
 }
 
+TEST_CASE("the hand-written f32 functions are within 3 ulp") {
+  if (testing_gpu()) return;
+  const Tensor x = generate({DType::f32, {400'000}}, [](Index i) {
+    return (i % 2 == 0 ? 1 : -1) *
+           (i % 4 < 2 ? static_cast<double>(i) / 4600 : std::exp2(static_cast<double>(i) / 1e4 - 37));
+  });
+  for (const auto function :
+       std::vector<Var (*)(const Operand&)>{cotan::exp, cotan::sigmoid, cotan::tanh, cotan::erf}) {
+    const Var narrow = Graph().constant(x);
+    const std::vector<double> exact = evaluate(function(cast(narrow, DType::f64))).to_vector();
+    for (const Isa isa : available_isas()) {
+      const std::vector<double> found = evaluate_all(function(narrow), {}, {.device = {.isa = isa}})[0].to_vector();
+      double worst = 0;
+      for (std::size_t i = 0; i < exact.size(); ++i) {
+        if (exact[i] != 0)
+          worst = std::max(worst, std::abs(found[i] - exact[i]) / std::exp2(std::ilogb(exact[i]) - 23));
+      }
+      CHECK_MESSAGE(worst <= 3, function(narrow).node().op->name(), " on ", isa);
+    }
+  }
+}
+
 TEST_CASE("an integer beside i64 stays exact") {
   const Index large = (Index{1} << 60) + 1;
   const Var x = Graph().constant(Tensor({2}, {large, large - 1}));

@@ -64,5 +64,24 @@ inline Floats compute(functors::Tanh /*tanh*/, Floats x) {
   return (less_one / (less_one + Floats(2))) | (x & Floats(-0.0F));
 }
 
+template <std::size_t Count>
+Floats polynomial(Floats x, const float (&from_the_highest)[Count]) {
+  Floats sum(from_the_highest[0]);
+#pragma GCC unroll 8
+  for (std::size_t i = 1; i < Count; ++i) sum = fma(sum, x, Floats(from_the_highest[i]));
+  return sum;
+}
+
+/// Minimax fits: below 1 of erf(x) / x in x^2, and from there to 4 of log(1 - erf(x)) in x - 1.
+inline Floats compute(functors::Erf /*erf*/, Floats x) {
+  const Floats size = at_most(abs(x), 4);
+  const Floats near = size * polynomial(size * size, {-5.63137466e-4F, 4.91754059e-3F, -0.0267113037F, 0.112801798F,
+                                                      -0.37612325F, 1.12837911F});
+  const Exponential e(polynomial(
+      size - Floats(1), {-1.15043565e-3F, 9.02605336e-3F, -0.0410259627F, -0.843226969F, -2.63895845F, -1.84960556F}));
+  const Floats scale = power_of_two(e.n);
+  return select(size < Floats(1), near, Floats(1) - fma(scale, e.rest, scale)) | (x & Floats(-0.0F));
+}
+
 }  // namespace
 }  // namespace cotan::cpu
