@@ -39,6 +39,8 @@ namespace detail {
 struct Update;
 /// `compile`, with updates that run in order before the graph's own.
 Program compile_step(const Vars& outputs, const CompileOptions& options, std::vector<Update> updates);
+/// `set`, `fprop` and a copy of the first output, for a caller who has checked the types of that and of the only input.
+void run_unchecked(Program& program, const void* input, void* output);
 }  // namespace detail
 
 class Program {
@@ -108,6 +110,7 @@ class Program {
  private:
   friend Program detail::compile_step(const Vars& outputs, const CompileOptions& options,
                                       std::vector<detail::Update> updates);
+  friend void detail::run_unchecked(Program& program, const void* input, void* output);
   struct Data;
 
   explicit Program(std::unique_ptr<Data> data);

@@ -31,12 +31,12 @@ struct Predictor::Data {
     const SoleUser user(busy);
     const Type type{dtype_of<T>(), shape};
     detail::Programs::Entry& entry = programs.find(std::span(&type, 1), line);
-    const Var& y = entry.outputs[0];
-    require(std::ssize(output) == y.size(), "the model gives ", y.type(), ", but the output has room for ",
-            output.size());
-    entry.program.set(entry.inputs[0], input);
-    entry.program.fprop();
-    std::ranges::copy(entry.program.borrow<T>(y), output.begin());
+    if (std::ssize(output) != entry.output_size || entry.output_dtype != type.dtype)
+      fail("the model gives ", entry.outputs[0].type(), ", but the output has room for ", output.size(), " of ",
+           type.dtype);
+    if (std::ssize(input) != type.size())
+      fail("the input is ", type, ", and cannot be set to ", Type{type.dtype, {std::ssize(input)}});
+    detail::run_unchecked(entry.program, input.data(), output.data());
   }
 
   Index batch;

@@ -119,9 +119,9 @@ struct Program::Data {
     executable.machine().write(executable.address(buffer), elements, plan.buffers[buffer].bytes);
   }
 
-  const std::byte* read(Id buffer, const Var& var) {
+  const std::byte* read(Id buffer) {
     require(executable.has_arena(), "another program has used this one's memory since it ran");
-    const std::byte* elements = executable.machine().read(executable.address(buffer), var.type().bytes());
+    const std::byte* elements = executable.machine().read(executable.address(buffer), plan.buffers[buffer].bytes);
     throw_any_fault();
     return elements;
   }
@@ -154,6 +154,15 @@ Program detail::compile_step(const Vars& outputs, const CompileOptions& options,
     data->write(data->plan.inputs[data->inputs.size() + i], seed.data());
   }
   return Program(std::move(data));
+}
+
+void detail::run_unchecked(Program& program, const void* input, void* output) {
+  Program::Data& data = *program.data_;
+  data.write(data.plan.inputs[0], input);
+  data.is_set[0] = true;
+  program.fprop();
+  const Id result = data.plan.outputs[0];
+  std::copy_n(data.read(result), data.plan.buffers[result].bytes, static_cast<std::byte*>(output));
 }
 
 Program compile(const Operands& outputs, const CompileOptions& options) {
@@ -219,13 +228,13 @@ const std::byte* Program::find_value(const Var& var) const {
   data_->require_own(var);
   if (const Index position = data_->output_positions[var]; position >= 0) {
     require(data_->has_outputs, "an output can be read only after fprop");
-    return data_->read(data_->plan.outputs[position], var);
+    return data_->read(data_->plan.outputs[position]);
   }
   const Index position = data_->input_positions[var];
   if (position < 0)
     fail(data_->graph.describe(var.node()), " cannot be read: list it among the outputs when compiling");
   if (!data_->is_set[position]) fail(data_->graph.describe(var.node()), " was never set");
-  return data_->read(data_->plan.inputs[position], var);
+  return data_->read(data_->plan.inputs[position]);
 }
 
 const std::byte* Program::find_gradient(const Var& var) const {
@@ -233,7 +242,7 @@ const std::byte* Program::find_gradient(const Var& var) const {
   const Index position = data_->wrt_positions[var];
   if (position < 0) fail(data_->graph.describe(var.node()), " has no gradient: list it in wrt when compiling");
   require(data_->has_gradients, "a gradient can be read only after bprop, and before the next fprop");
-  return data_->read(data_->plan.gradients[position], var);
+  return data_->read(data_->plan.gradients[position]);
 }
 
 Var Program::var_of(const Parameter& parameter) const {

@@ -66,7 +66,8 @@ class SplitProduct {
     node.epilogue_parts = (cut_ == Cut::rows || cut_ == Cut::matrices ? split_ : each_row_).parts();
 
     if constexpr (std::is_same_v<T, float>) {
-      constexpr double large = 1 << 21;  // below this, oneDNN's cost for each call outweighs its better blocking
+      // Below this our own is as fast: oneDNN has a cost for each call, and its blocking pays once the cache is full.
+      const double large = node.device.isa == Isa::avx2 ? 1 << 27 : 1 << 21;
       const Gemm<T> theirs =
           products >= large && matrices == 1 && !sizes.packed ? onednn::gemm(node.device, sizes) : nullptr;
       if (theirs != nullptr) gemm_ = theirs;
@@ -170,7 +171,12 @@ Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b, boo
                            .c = nullptr,
                            .c_row_step = c.shape.back(),
                            .packed = packed};
-    return SplitProduct<T>(node, sizes);
+    if (!packed || sizes.rows > 1) return SplitProduct<T>(node, sizes);
+    return [row = on_isa(node.device.isa, [](auto isa) { return &multiply_row<isa, T>; }), depth = sizes.depth,
+            columns = sizes.columns](const Call& call) {
+      row(call.in<T>(0), call.in<T>(1), depth, columns, call.out<T>());
+      run_epilogue(call, 0, columns, 0);
+    };
   });
 }
 

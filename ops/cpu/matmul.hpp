@@ -48,6 +48,10 @@ Gemm<T> gemm();
 template <Isa, class T>
 void pack(Strided<T> b, Index depth, Index columns, Index first, Index last, T* packed);
 
+/// c[columns] = a[depth] * b, where b is packed.
+template <Isa, class T>
+void multiply_row(const T* a, const T* packed, Index depth, Index columns, T* c);
+
 /// Two vectors, or four of AVX-512's.
 constexpr Index panel_columns(Isa isa, Index element_bytes) {
   if (isa == Isa::avx512) return 256 / element_bytes;

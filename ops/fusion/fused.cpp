@@ -31,6 +31,7 @@ Kernel Fused::prepare(Preparation& node) const {
   node.aliases.insert(node.aliases.end(), continued.begin(), continued.end());
   return [first = std::move(first), epilogue = cpu::LoopKernel(node, loop, own.epilogue_parts)](Call call) {
     call.epilogue = &epilogue;
+    if (!epilogue.reduces()) return first(call);
     epilogue.start(call);
     first(call);
     epilogue.finish(call);

@@ -33,6 +33,7 @@ std::deque<Shape> Programs::draws_of_whole(Types inputs, Line line, Shard shard)
 void Programs::add(const Types& inputs, Line line, const std::optional<Shard>& shard) {
   static constexpr const char* unequal_draws =
       "processes cannot share a model whose count of random draws depends on the batch";
+  recent_.remove_if([](const Entry& entry) { return entry.program.stale(); });
   if (std::ssize(recent_) == kept_) recent_.pop_back();
   GraphOptions options = options_;
   options.shard = shard;

@@ -15,6 +15,9 @@ class Programs {
     Vars inputs;
     Vars outputs;
     Program program;
+    Types input_types = types_of(inputs);
+    DType output_dtype = outputs.at(0).dtype();
+    Index output_size = outputs.at(0).size();
   };
 
   using Compile = std::function<Program(const Vars& outputs)>;
@@ -26,11 +29,9 @@ class Programs {
   /// The program for inputs of these types. Errors name `line` unless they come from a later one of the user's.
   template <class Inputs, class TypeOf = std::identity>
   Entry& find(const Inputs& inputs, Line line, TypeOf type_of = {}, const std::optional<Shard>& shard = {}) {
-    recent_.remove_if([](const Entry& entry) { return entry.program.stale(); });
     const auto found = std::ranges::find_if(recent_, [&](const Entry& entry) {
-      const std::optional<Shard>& own = entry.inputs[0].graph().options().shard;
-      return std::ranges::equal(entry.inputs, inputs, {}, &Var::type, type_of) &&
-             (!own || !shard || own->total == shard->total);
+      return std::ranges::equal(entry.input_types, inputs, {}, {}, type_of) && !entry.program.stale() &&
+             (!shard || entry.inputs[0].graph().options().shard.value_or(*shard).total == shard->total);
     });
     if (found != recent_.end()) {
       recent_.splice(recent_.begin(), recent_, found);

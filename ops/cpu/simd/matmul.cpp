@@ -35,40 +35,27 @@ template <class T>
   }
 }
 
-/// The rows of b are whole vectors. With several `Chains`, each sums a share of the depth, which hides the latency of a
-/// block that has few sums.
-template <int Rows, int Vectors, int Chains = 1, class T>
+/// The rows of b are whole vectors.
+template <int Rows, int Vectors, class T>
 void multiply_block(const Product<T>& p, Index first_row) {
   using V = Vector<T>;
   constexpr int count = Rows * Vectors;
   const Index row_step = p.a.row_step;
   const T* a = p.a.data + first_row * row_step;
   const T* b = p.b.data;
-  V sums[Chains * count];
+  V sums[count];
 #pragma GCC unroll 24
-  for (int i = 0; i < Chains * count; ++i) sums[i] = V(0);
+  for (int i = 0; i < count; ++i) sums[i] = V(0);
 
-  const auto add_term = [&](int chain) {
+  for (Index left = p.depth; left > 0; --left, a += p.a.column_step, b += p.b.row_step) {
 #pragma GCC unroll 6
     for (int r = 0; r < Rows; ++r) {
       const V factor(a[r * row_step]);
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) {
-        V& sum = sums[chain * count + r * Vectors + v];
-        sum = xsimd::fma(factor, Whole<T>::load(b + v * width<T>), sum);
-      }
+      for (int v = 0; v < Vectors; ++v)
+        sums[r * Vectors + v] = xsimd::fma(factor, Whole<T>::load(b + v * width<T>), sums[r * Vectors + v]);
     }
-    a += p.a.column_step;
-    b += p.b.row_step;
-  };
-  Index left = p.depth;
-  for (; Chains > 1 && left >= Chains; left -= Chains) {
-#pragma GCC unroll 4
-    for (int chain = 0; chain < Chains; ++chain) add_term(chain);
   }
-  for (; left > 0; --left) add_term(0);
-#pragma GCC unroll 24
-  for (int i = count; i < Chains * count; ++i) sums[i % count] += sums[i];
 
   const Index last_count = p.columns - (Vectors - 1) * width<T>;
 #pragma GCC unroll 24
@@ -91,7 +78,6 @@ template <int Vectors, class T>
     if (given.columns <= (Vectors - 1) * width<T>) return multiply_panel<Vectors - 1>(given);
   }
   const Product<T> p = given;  // which no store can change
-  if (p.rows == 1) return multiply_block<1, Vectors, 4>(p, 0);
   Index row = 0;
   // Two blocks of four rows are faster than one of six and one of two.
   for (; row + block_rows <= p.rows && row + 8 != p.rows; row += block_rows)
@@ -99,6 +85,35 @@ template <int Vectors, class T>
   for (; row + 4 <= p.rows; row += 4) multiply_block<4, Vectors>(p, row);
   for (; row + 2 <= p.rows; row += 2) multiply_block<2, Vectors>(p, row);
   if (row < p.rows) multiply_block<1, Vectors>(p, row);
+}
+
+/// One row times one panel. Each of several chains sums a share of the depth, which hides the latency of adding.
+template <int Vectors, class T>
+void multiply_row_by_panel(const T* a, const T* panel, Index depth, Index columns, T* c) {
+  if constexpr (Vectors > 1) {
+    if (columns <= (Vectors - 1) * width<T>) return multiply_row_by_panel<Vectors - 1>(a, panel, depth, columns, c);
+  }
+  constexpr int chains = 4;
+  Vector<T> sums[Vectors][chains];
+#pragma GCC unroll 16
+  for (int i = 0; i < Vectors * chains; ++i) sums[i / chains][i % chains] = Vector<T>(0);
+  const auto add_term = [&](Index k, int chain) {
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v)
+      sums[v][chain] = xsimd::fma(Vector<T>(a[k]), Whole<T>::load(panel + k * pitch<T> + v * width<T>), sums[v][chain]);
+  };
+  Index k = 0;
+  for (; k + chains <= depth; k += chains) {
+#pragma GCC unroll 4
+    for (int chain = 0; chain < chains; ++chain) add_term(k + chain, chain);
+  }
+  for (; k < depth; ++k) add_term(k, 0);
+#pragma GCC unroll 4
+  for (int v = 0; v < Vectors; ++v) {
+    const Vector<T> sum = (sums[v][0] + sums[v][1]) + (sums[v][2] + sums[v][3]);
+    const Index left = columns - v * width<T>;
+    left >= width<T> ? Whole<T>::store(c + v * width<T>, sum) : Partial<T>{left}.store(c + v * width<T>, sum);
+  }
 }
 
 /// Dot products of one row of a with `Count` columns of b, all of which are contiguous.
@@ -173,6 +188,14 @@ void pack(Strided<T> b, Index depth, Index columns, Index first, Index last, T* 
   }
 }
 
+template <Isa, class T>
+[[gnu::flatten]] void multiply_row(const T* a, const T* packed, Index depth, Index columns, T* c) {
+  for (Index column = 0; column < columns; column += pitch<T>)
+    multiply_row_by_panel<most_vectors<T>>(a, packed + column * depth, depth, columns - column, c + column);
+}
+
+template void multiply_row<this_isa>(const float*, const float*, Index, Index, float*);
+template void multiply_row<this_isa>(const double*, const double*, Index, Index, double*);
 template void pack<this_isa>(Strided<float>, Index, Index, Index, Index, float*);
 template void pack<this_isa>(Strided<double>, Index, Index, Index, Index, double*);
 template Gemm<float> gemm<this_isa, float>();
