@@ -92,8 +92,9 @@ class Backpropagation {
         fail(graph_.describe(node), ": bprop must return one gradient for each input, and returned ", dx->size());
       }
       for (Index i = 0; i < std::ssize(*dx); ++i) {
-        if (adjoint.wants(i) && (*dx)[i].has_value())
-          accumulate(adjoint.x(i), fitted((*dx)[i], node, i), (*dx)[i].id() >= first_new);
+        if (!adjoint.wants(i) || !(*dx)[i].has_value()) continue;
+        const Var gradient = fitted((*dx)[i], node, i);
+        accumulate(adjoint.x(i), gradient, gradient.id() >= first_new);
       }
     } else if (const std::optional<Vars> lowered = node.op->lower(adjoint.inputs())) {
       if (types_of(*lowered) != graph_.output_types(node)) {

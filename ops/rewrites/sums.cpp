@@ -3,6 +3,8 @@
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
+#include <cotan/ops/nodes/movement.hpp>
+#include <cotan/ops/nodes/reduce.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -31,6 +33,14 @@ Var add_lookups(const Vars& gradients, const Gather& scatter) {
   return apply(scatter, concatenate(values, scatter.axis), concatenate(indices, 0));
 }
 
+/// For the gradient of a bias, the small matrix whose rows it adds up.
+std::optional<Var> rows_summed_in(const Var& gradient) {
+  if (made_by<Reshaping>(gradient) == nullptr || made_by<Sum>(gradient.input(0)) == nullptr) return std::nullopt;
+  const Var rows = gradient.input(0).input(0);
+  const bool fits = rows.rank() == 2 && gradient.shape() == Shape{rows.size(1)} && gradient.input(0).size(0) == 1;
+  return fits && 0 < rows.size() && rows.size() <= cpu::elements_per_thread ? std::optional(rows) : std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Summand> as_summand(const Var& gradient) {
@@ -46,6 +56,9 @@ std::optional<Summand> as_summand(const Var& gradient) {
                      : std::nullopt;
   }
 
+  // A recurrent layer's bias shares the stack of its weights.
+  if (const std::optional<Var> rows = rows_summed_in(gradient)) return Summand{-3, cpu::panel_depth / rows->size(0)};
+
   // The gradient of a recurrent layer's weights: a1' b1 + a2' b2 + ... is one product of the stacked a and b.
   const auto* product = made_by<MatMul>(gradient);
   if (product == nullptr || !product->transpose_a || product->transpose_b || gradient.rank() != 2) return std::nullopt;
@@ -60,6 +73,7 @@ Var add_summands(const Vars& gradients) {
   if (gradients.size() == 1) return first;
   if (made_by<InsertSlices>(first) != nullptr) return add_slices(gradients);
   if (const auto* scatter = made_by<Gather>(first)) return add_lookups(gradients, *scatter);
+  if (rows_summed_in(first)) return sum_to(concatenate(each_input(each_input(gradients, 0), 0), 0), first.shape());
   return apply(*made_by<MatMul>(first), concatenate(each_input(gradients, 0), 0),
                concatenate(each_input(gradients, 1), 0));
 }
