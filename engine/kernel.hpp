@@ -6,6 +6,7 @@
 #include <cotan/engine/device.hpp>
 #include <cotan/engine/tensor.hpp>
 #include <functional>
+#include <optional>
 
 struct CUstream_st;
 
@@ -46,6 +47,10 @@ struct Call {
   const cuda::Queue* queue = nullptr;
   /// Elementwise work that cotan's own products and norms pass their result to, while it is still in the cache.
   const cpu::LoopKernel* epilogue = nullptr;
+  /// A kernel that is `row_wise` computes only the shares from `first_share` to `last_share` of so many equal ones.
+  Index shares = 1;
+  Index first_share = 0;
+  Index last_share = 1;
 
   template <class T>
   const T* in(Index i) const {
@@ -87,6 +92,14 @@ struct Preparation {
   std::vector<Alias> aliases{};
   /// How many threads may call an epilogue at a time.
   Index epilogue_parts = 1;
+  /// For a kernel that is too small for threads of its own, and whose work falls into `rows` equal independent shares.
+  /// An operand is *split* if each share touches only the same share of its bytes.
+  struct RowWise {
+    Index rows;
+    Index work;  ///< roughly, in additions
+    std::vector<bool> split_inputs, split_outputs;
+  };
+  std::optional<RowWise> row_wise{};
 
   /// Declares scratch memory for `count` elements.
   template <class T>

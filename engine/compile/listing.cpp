@@ -59,7 +59,13 @@ std::ostream& operator<<(std::ostream& stream, const Plan& plan) {
   stream << "arena " << plan.arena_bytes << " bytes, kept " << plan.kept_bytes << " bytes\n";
   for (const Stage stage : all_stages) {
     if (!plan.steps(stage).empty()) stream << stage_names.at(static_cast<std::size_t>(stage)) << ":\n";
+    std::span regions(plan.regions[static_cast<std::size_t>(stage)]);
     for (const Plan::Step& step : plan.steps(stage)) {
+      if (!regions.empty() && &step == &plan.steps(stage)[regions[0].first]) {
+        stream << "  # " << regions[0].parts << " threads take their own rows through "
+               << regions[0].last - regions[0].first << " steps\n";
+        regions = regions.subspan(1);
+      }
       const Node* node = step.node;
       stream << "  "
              << buffers_text(plan, plan.outputs_of(step), node != nullptr ? plan.graph.output_types(*node) : Types())

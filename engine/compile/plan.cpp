@@ -1,5 +1,5 @@
 #include <cotan/engine/compile/arena.hpp>
-#include <cotan/engine/compile/plan.hpp>
+#include <cotan/engine/compile/regions.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <unordered_map>
 
@@ -28,6 +28,7 @@ class Planner {
     for (const Update& update : demands.updates) add_update(update);
     plan.outputs = results(demands.outputs, Stage::forward);
     plan.gradients = results(demands.gradients, Stage::backward);
+    end_regions();
     place_buffers();
   }
 
@@ -59,7 +60,7 @@ class Planner {
     return static_cast<Id>(plan.names.size()) - 1;
   }
 
-  void add_step(Stage stage, Plan::Step step, const std::vector<Id>& inputs, const std::vector<Id>& outputs,
+  void add_step(Stage stage, Plan::Step step, std::vector<Id> inputs, const std::vector<Id>& outputs,
                 const Preparation& node) {
     plan.waits = plan.waits || node.waits;
     if (node.explain) {
@@ -72,7 +73,14 @@ class Planner {
     plan.operands.insert(plan.operands.end(), inputs.begin(), inputs.end());
     plan.operands.insert(plan.operands.end(), outputs.begin(), outputs.end());
     plan.operands.push_back(node.scratch_bytes > 0 ? add_buffer({.bytes = node.scratch_bytes}) : nothing_);
-    plan.stages[static_cast<std::size_t>(stage)].push_back(std::move(step));
+    std::vector<Plan::Step>& steps = plan.stages[static_cast<std::size_t>(stage)];
+    const bool watched = options_.debug.profile || options_.debug.guard_nan;
+    if (!step.is_view && stage != Stage::prologue && !watched) {
+      for (const Preparation::Alias& alias : node.aliases)
+        inputs[alias.input] = alias.required ? -1 : inputs[alias.input];
+      finders_[static_cast<std::size_t>(stage)].add(std::ssize(steps), node, inputs, outputs);
+    }
+    steps.push_back(std::move(step));
   }
 
   void add_node(const Node& node, Stage stage) {
@@ -166,21 +174,38 @@ class Planner {
     return copy;
   }
 
+  void end_regions() {
+    for (std::size_t stage = 0; stage < finders_.size(); ++stage) {
+      finders_[stage].close();
+      plan.regions[stage] = std::move(finders_[stage].regions);
+      for (const Plan::Region& region : plan.regions[stage]) {
+        for (const Plan::Step& step : std::span(plan.stages[stage]).first(region.last).subspan(region.first))
+          plan.buffers[plan.scratch_of(step)].bytes *= region.parts;
+      }
+    }
+  }
+
   static constexpr Index end = std::numeric_limits<Index>::max();
 
-  /// Steps count from 1. Inputs and results last for good.
+  /// Steps are at the times 1, 3, 5... A region ends between two, so that nothing overwrites its inputs. Inputs and
+  /// results last for good.
   std::vector<Lifetime> lifetimes() const {
     std::vector<Lifetime> lives(plan.buffers.size(), {.first = end});
-    Index time = 0;
+    Index start = 1;
     for (const Stage stage : all_stages) {
-      for (const Plan::Step& step : plan.steps(stage)) {
-        ++time;
+      std::vector<Plan::Region> spans(plan.steps(stage).size());  // what a region uses is in use throughout it
+      for (const Plan::Region& region : plan.regions[static_cast<std::size_t>(stage)])
+        std::fill(spans.begin() + region.first, spans.begin() + region.last, region);
+      for (Index i = 0; i < std::ssize(spans); ++i) {
+        const Plan::Step& step = plan.steps(stage)[i];
         if (step.is_view) continue;
+        const bool shared = spans[i].parts > 1;
         for (const Id buffer : std::span(plan.operands).subspan(step.first, step.inputs + step.outputs + 1)) {
-          lives[buffer].first = std::min(lives[buffer].first, time);
-          lives[buffer].last = time;
+          lives[buffer].first = std::min(lives[buffer].first, start + 2 * (shared ? spans[i].first : i));
+          lives[buffer].last = start + 2 * (shared ? spans[i].last - 1 : i) + (shared ? 1 : 0);
         }
       }
+      start += 2 * std::ssize(spans);
     }
     for (const std::vector<Id>* list : {&plan.outputs, &plan.gradients}) {
       for (const Id buffer : *list) lives[buffer].last = end;
@@ -191,7 +216,7 @@ class Planner {
 
   void place_buffers() {
     std::vector<Lifetime> lives = lifetimes();
-    const Index prologue_end = std::ssize(plan.steps(Stage::prologue));
+    const Index prologue_end = 2 * std::ssize(plan.steps(Stage::prologue));
     for (std::size_t i = 0; i < lives.size(); ++i) {
       Plan::Buffer& buffer = plan.buffers[i];
       if (buffer.place != Place::arena) continue;
@@ -240,6 +265,7 @@ class Planner {
   std::vector<Id> buffer_of_;  // each value
   Id nothing_ = add_buffer({});
   Id input_buffers_end_ = 0;
+  std::array<RegionFinder, all_stages.size()> finders_;
   std::unordered_map<const void*, Id> parameter_buffers_;
   std::unordered_map<Id, Id> old_values_;
   std::vector<std::pair<Id, Id>> may_overwrite_;  // an output of a step, and an input of it

@@ -35,6 +35,14 @@ struct Plan {
     int complaint = 0;  ///< an entry of `complaints`, counted from 1
   };
 
+  /// Steps of one stage, which each of `parts` threads runs on its own share of `rows` rows. See regions.hpp. Each has
+  /// its own share of a step's scratch memory too.
+  struct Region {
+    Index first, last;
+    Index rows;
+    Index parts;
+  };
+
   /// What a GPU's fault means. See Preparation::explain.
   struct Complaint {
     const Node* node;
@@ -46,12 +54,14 @@ struct Plan {
   std::span<const Id> outputs_of(const Step& step) const {
     return std::span(operands).subspan(step.first + step.inputs, step.outputs);
   }
+  Id scratch_of(const Step& step) const { return operands[step.first + step.inputs + step.outputs]; }
 
   /// One short line, as in "main.cpp:12: matmul(f32[32,784], f32[784,10])".
   std::string describe(const Step& step) const;
 
   Graph graph;
   std::array<std::vector<Step>, all_stages.size()> stages{};
+  std::array<std::vector<Region>, all_stages.size()> regions{};
   std::vector<Buffer> buffers{};
   std::vector<Id> operands{};
   std::vector<std::string> names{};

@@ -1,6 +1,7 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/run/executable.hpp>
 #include <cotan/engine/run/instrument.hpp>
+#include <cotan/engine/run/workers.hpp>
 
 namespace cotan::detail {
 
@@ -24,6 +25,13 @@ Executable::Executable(Plan plan, const CompileOptions& options)
   for (const Stage stage : all_stages) {
     for (const Plan::Step& step : plan_.steps(stage)) {
       if (!step.is_view) bind_step(stage, step, options);
+    }
+    for (const Plan::Region& region : plan_.regions[static_cast<std::size_t>(stage)]) {
+      const auto from = [&](Index step) {
+        return std::ranges::lower_bound(steps(stage), plan_.steps(stage).data() + step, {}, &BoundStep::step);
+      };
+      from(region.first)->region = &region;
+      from(region.first)->region_steps = from(region.last) - from(region.first);
     }
   }
   chosen_.resize(steps(Stage::prologue).size());
@@ -108,19 +116,44 @@ void Executable::refresh() {
 
 void Executable::forward() {
   const auto both_stages = [this](cuda::Queue queue) {
-    for (BoundStep& step : steps(Stage::forward)) call(step, queue);
+    call_all(Stage::forward, queue);
     queue.needs_good_status = true;
-    for (BoundStep& step : steps(Stage::commit)) call(step, queue);
+    call_all(Stage::commit, queue);
   };
   machine_->run(both_stages, routine(0));
   for (const Parameter& parameter : std::span(plan_.parameters).first(plan_.written)) machine_->wrote(parameter);
 }
 
 void Executable::backward() {
-  const auto stage = [this](cuda::Queue queue) {
-    for (BoundStep& step : steps(Stage::backward)) call(step, queue);
-  };
+  const auto stage = [this](cuda::Queue queue) { call_all(Stage::backward, queue); };
   if (!steps(Stage::backward).empty()) machine_->run(stage, routine(1));
+}
+
+void Executable::call_all(Stage stage, cuda::Queue& queue) {
+  for (auto next = steps(stage).begin(), end = steps(stage).end(); next != end;) {
+    if (next->region == nullptr) {
+      call(*next++, queue);
+    } else {
+      call_region({next, next + next->region_steps}, *next->region);
+      next += next->region_steps;
+    }
+  }
+}
+
+// Row-wise kernels have no bad data to throw for.
+void Executable::call_region(std::span<const BoundStep> steps, const Plan::Region& region) const {
+  run_parts(static_cast<int>(region.parts), [&](Index part) {
+    const Index first = region.rows * part / region.parts;
+    const Index last = region.rows * (part + 1) / region.parts;
+    for (const BoundStep& bound : steps) {
+      Call call = bound.call;
+      call.scratch_memory += plan_.buffers[plan_.scratch_of(*bound.step)].bytes / region.parts * part;
+      call.shares = region.rows;
+      call.first_share = first;
+      call.last_share = last;
+      (*bound.kernel)(call);
+    }
+  });
 }
 
 void Executable::call(BoundStep& bound, cuda::Queue& queue) const {

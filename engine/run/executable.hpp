@@ -51,11 +51,16 @@ class Executable {
     const Plan::Step* step;
     const Kernel* kernel;
     Call call;
+    /// The region that starts here, if one does, and how many of these steps it has.
+    const Plan::Region* region = nullptr;
+    Index region_steps = 0;
   };
 
   void bind_step(Stage stage, const Plan::Step& step, const CompileOptions& options);
   void choose_prologue_steps();
   void call(BoundStep& bound, cuda::Queue& queue) const;
+  void call_all(Stage stage, cuda::Queue& queue);
+  void call_region(std::span<const BoundStep> steps, const Plan::Region& region) const;
   std::vector<BoundStep>& steps(Stage stage) { return stages_[static_cast<std::size_t>(stage)]; }
   /// The name under which a GPU may replay some steps, unless one of them waits.
   std::optional<std::size_t> routine(std::size_t name) const { return waits_ ? std::nullopt : std::optional(name); }

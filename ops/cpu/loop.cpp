@@ -5,6 +5,32 @@ namespace cotan::cpu {
 
 using detail::Loop;
 
+namespace {
+
+/// The shares are along the loop's first axis.
+Preparation::RowWise row_wise(const Preparation& node, const Loop& loop, Index work) {
+  const Shape shape = loop.shape();
+  const auto splits = [&](const detail::Access& access, const Type& tensor) {
+    const Dims strides = access.strides_over(shape).value();
+    Index lowest = access.start;
+    Index highest = access.start;
+    for (int axis = 1; axis < shape.size(); ++axis)
+      (strides[axis] < 0 ? lowest : highest) += (shape[axis] - 1) * strides[axis];
+    return strides[0] * shape[0] == tensor.size() && 0 <= lowest && highest < strides[0];
+  };
+  Preparation::RowWise result{shape[0], work, std::vector(node.inputs.size(), true),
+                              std::vector(node.outputs.size(), true)};
+  for (const Loop::Load& load : loop.loads) {
+    if (!load.is_output && !splits(load.access, node.inputs[load.buffer])) result.split_inputs[load.buffer] = false;
+  }
+  for (const Loop::Store& store : loop.stores) {
+    if (!splits(store.access, node.outputs[store.output])) result.split_outputs[store.output] = false;
+  }
+  return result;
+}
+
+}  // namespace
+
 /// Gives each value an operand: its place in a tensor where a function can use that, or else an array on the stack.
 class LoopKernel::Builder {
  public:
@@ -176,9 +202,12 @@ LoopKernel::LoopKernel(Preparation& node, const Loop& loop, std::optional<Index>
   const Index scratch = node.reserve<std::byte>(parts_ * totals_pitch_);
   for (Operand& operand : operands_) operand.offset += operand.base == Base::totals ? scratch : 0;
   for (Reduction& reduction : reductions_) reduction.scratch += scratch;
+  if (parts_ == 1 && !reduces() && size_ > 1) node.row_wise = row_wise(node, loop, size_ * builder.cost);
 }
 
 void LoopKernel::operator()(const Call& call) const {
+  if (call.shares > 1)
+    return run(call, size_ / call.shares * call.first_share, size_ / call.shares * call.last_share, 0);
   start(call);
   split_.run(
       [&](Index first, Index last, Index part) { run(call, first * unit_, std::min(last * unit_, size_), part); });

@@ -74,11 +74,20 @@ class SplitProduct {
     }
     if (gemm_ == gemm_for<T>(node.device) && !sizes.packed)
       panel_size_ = std::min(sizes.depth, panel_depth) * panel_columns_;
+    if (cut_ == Cut::rows && split_.parts() == 1) {
+      constexpr Index products_in_an_addition = 2;
+      node.row_wise = {
+          sizes.rows, size_ * sizes.depth / products_in_an_addition, {sizes.a.column_step == 1, false}, {true}};
+    }
     panels_ = node.reserve<T>(split_.parts() * panel_size_);
     if (cut_ == Cut::depth) terms_ = node.reserve<T>((split_.parts() - 1) * size_);
   }
 
   void operator()(const Call& call) const {
+    if (call.shares > 1) {
+      const Index rows = sizes_.rows / call.shares;
+      return run(call, rows * call.first_share, rows * call.last_share, 0);
+    }
     split_.run([&](Index first, Index last, Index part) { run(call, first, last, part); });
     if (cut_ != Cut::depth && (cut_ != Cut::columns || call.epilogue == nullptr)) return;
     each_row_.run([&](Index first, Index last, Index part) {

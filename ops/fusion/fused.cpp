@@ -1,6 +1,7 @@
 #include <cotan/ops/cpu/loop.hpp>
 #include <cotan/ops/fusion/fused.hpp>
 #include <cotan/ops/nodes/loop.hpp>
+#include <numeric>
 
 namespace cotan::detail {
 
@@ -29,7 +30,15 @@ Kernel Fused::prepare(Preparation& node) const {
   std::erase_if(node.aliases, [](const Preparation::Alias& alias) { return alias.output == 0; });  // the head's
   for (int input = 0; input < own.in_place; ++input) node.aliases.push_back({.output = 0, .input = input});
   node.aliases.insert(node.aliases.end(), continued.begin(), continued.end());
-  return [first = std::move(first), epilogue = cpu::LoopKernel(node, loop, own.epilogue_parts)](Call call) {
+  cpu::LoopKernel loop_kernel(node, loop, own.epilogue_parts);
+  if (!own.row_wise) node.row_wise.reset();
+  if (node.row_wise) {
+    node.row_wise->rows = std::gcd(node.row_wise->rows, own.row_wise->rows);
+    node.row_wise->work += own.row_wise->work;
+    std::copy(own.row_wise->split_inputs.begin(), own.row_wise->split_inputs.end(),
+              node.row_wise->split_inputs.begin());
+  }
+  return [first = std::move(first), epilogue = std::move(loop_kernel)](Call call) {
     call.epilogue = &epilogue;
     if (!epilogue.reduces()) return first(call);
     epilogue.start(call);

@@ -141,3 +141,29 @@ TEST_CASE("a profile names the ops and the lines of a fused step, in one short r
   CHECK(program.profile()[0].op ==
         message("fusion_test.cpp:", line, ": exp+tanh+multiply(f32[4], f32[4], ...), also at ", line + 1));
 }
+
+TEST_CASE("threads take their own rows through many steps, unless a step mixes the rows") {
+  if (testing_gpu()) return;
+  for (const Index batch : {16, 13, 50}) {
+    for (const int mixing : {0, 1, 2, 3}) {
+      INFO(batch, " ", mixing);
+      const auto recur = [&](const Var& x, const Var& w, const Var& bias) {
+        Var h = select(x, 1, 0);
+        Vars states;
+        for (Index time = 1; time < x.size(1); ++time) {
+          const Vars gates = split_evenly(linear(h, w / 4, bias), 1, 2);
+          h = tanh(gates[0] + select(x, 1, time)) * sigmoid(gates[1]);
+          const std::array mixed{h, slice(h, 0, {.step = -1}), h - mean(h, {0}), reshape(transpose(h), h.shape())};
+          states.push_back(h = mixed.at(time % 17 == 0 ? mixing : 0));
+        }
+        return stack(states, mixing % 2);
+      };
+      const std::vector inputs{randn({batch, 40, 24}, 1, DType::f64), randn({48, 24}, 2, DType::f64),
+                               randn({48}, 3, DType::f64)};
+      CHECK(near(run(recur, inputs, {.device = {.threads = 3}}), run(recur, inputs, lowered()), 1e-10));
+      const Graph graph;
+      const Var y = recur(graph.input("x", inputs[0].shape()), graph.input("w", {48, 24}), graph.input("bias", {48}));
+      CHECK(compile(y, {.device = {.threads = 3}}).plan().find("threads take their own rows") != std::string::npos);
+    }
+  }
+}
