@@ -125,7 +125,7 @@ class Backpropagation {
   Graph graph_;
   std::vector<bool> active_;
   Vars gradients_;
-  std::unordered_map<Id, std::map<Index, Vars>> summands_;
+  std::unordered_map<Id, std::map<detail::Summand::Kind, Vars>> summands_;
   Id marked_ = std::numeric_limits<Id>::max();
   std::priority_queue<Id> pending_;
 };

@@ -140,6 +140,7 @@ class LoopKernel::Builder {
                     {&operand_of_[store.value], 1});
     } else {
       const Index count = node.outputs[store.output].size();
+      cost += 2;
       const int source = readable(store.value, /*may_broadcast=*/false);
       const BlockFunction function = on_float(dtype, [&]<class T>(T) {
         return on_isa(device_.isa, [&](auto isa) { return reduce_function<isa, T>(store.combine); });

@@ -33,6 +33,12 @@ Var add_lookups(const Vars& gradients, const Gather& scatter) {
   return apply(scatter, concatenate(values, scatter.axis), concatenate(indices, 0));
 }
 
+/// The rows of all matrices, with those of one sample together. A thread then has the same samples here as elsewhere.
+Var stacked_rows(const Vars& matrices) {
+  const Var all = concatenate(matrices, 1);
+  return reshape(all, {all.size(0) * std::ssize(matrices), matrices[0].size(1)});
+}
+
 /// For the gradient of a bias, the small matrix whose rows it adds up.
 std::optional<Var> rows_summed_in(const Var& gradient) {
   if (made_by<Reshaping>(gradient) == nullptr || made_by<Sum>(gradient.input(0)) == nullptr) return std::nullopt;
@@ -44,20 +50,23 @@ std::optional<Var> rows_summed_in(const Var& gradient) {
 }  // namespace
 
 std::optional<Summand> as_summand(const Var& gradient) {
+  enum Kind : std::uint8_t { slices, gathers, embeddings, bias, weights };
   constexpr Index any_number = std::numeric_limits<Index>::max();
-  if (const auto* slices = made_by<InsertSlices>(gradient))
-    return slices->kind == InsertSlices::Kind::sum && slices->regions.size() == 1
-               ? std::optional(Summand{-1, any_number})
+  if (const auto* insertion = made_by<InsertSlices>(gradient))
+    return insertion->kind == InsertSlices::Kind::sum && insertion->regions.size() == 1
+               ? std::optional(Summand{{slices, 0}, any_number})
                : std::nullopt;
 
   if (const auto* scatter = made_by<Gather>(gradient); scatter != nullptr && scatter->scatter_to) {
     const bool is_sparse = gradient.input(0).size() < gradient.size();
-    return is_sparse ? std::optional(Summand{2 * scatter->axis + (scatter->allow_negative ? 1 : 0), any_number})
-                     : std::nullopt;
+    return is_sparse
+               ? std::optional(Summand{{scatter->allow_negative ? gathers : embeddings, scatter->axis}, any_number})
+               : std::nullopt;
   }
 
   // A recurrent layer's bias shares the stack of its weights.
-  if (const std::optional<Var> rows = rows_summed_in(gradient)) return Summand{-3, cpu::panel_depth / rows->size(0)};
+  if (const std::optional<Var> rows = rows_summed_in(gradient))
+    return Summand{{bias, rows->size(0)}, cpu::panel_depth / rows->size(0)};
 
   // The gradient of a recurrent layer's weights: a1' b1 + a2' b2 + ... is one product of the stacked a and b.
   const auto* product = made_by<MatMul>(gradient);
@@ -65,7 +74,7 @@ std::optional<Summand> as_summand(const Var& gradient) {
   const Index depth = gradient.input(0).size(0);
   const bool stacking_pays = gradient.input(0).size() + gradient.input(1).size() <= 2 * gradient.size();
   if (depth == 0 || 2 * depth > cpu::panel_depth || !stacking_pays) return std::nullopt;
-  return Summand{-2, cpu::panel_depth / depth};
+  return Summand{{weights, depth}, cpu::panel_depth / depth};
 }
 
 Var add_summands(const Vars& gradients) {
@@ -73,9 +82,8 @@ Var add_summands(const Vars& gradients) {
   if (gradients.size() == 1) return first;
   if (made_by<InsertSlices>(first) != nullptr) return add_slices(gradients);
   if (const auto* scatter = made_by<Gather>(first)) return add_lookups(gradients, *scatter);
-  if (rows_summed_in(first)) return sum_to(concatenate(each_input(each_input(gradients, 0), 0), 0), first.shape());
-  return apply(*made_by<MatMul>(first), concatenate(each_input(gradients, 0), 0),
-               concatenate(each_input(gradients, 1), 0));
+  if (rows_summed_in(first)) return sum_to(stacked_rows(each_input(each_input(gradients, 0), 0)), first.shape());
+  return apply(*made_by<MatMul>(first), stacked_rows(each_input(gradients, 0)), stacked_rows(each_input(gradients, 1)));
 }
 
 }  // namespace cotan::detail
