@@ -3,12 +3,21 @@
 
 #include <cotan/engine/apply.hpp>
 #include <cotan/engine/compile/demands.hpp>
+#include <cotan/engine/compile/rewriter.hpp>
 #include <cotan/engine/program.hpp>
 
 namespace cotan::detail {
 
 /// Makes the packing of a product's weights a step of its own, where that serves many products or many runs.
 Demands pack_weights(const Demands& demands, const CompileOptions& options);
+
+/// guard_nan names the first op that gives NaN, and so must see the result of each.
+inline bool fuses(const CompileOptions& options) {
+  return is_enabled(options.rewrites, "fuse") && !options.debug.guard_nan;
+}
+
+/// Computes a cheap value, such as 1 - y * y, again where a later loop needs it, instead of storing it until then.
+Demands recompute(const Demands& demands, const CompileOptions& options);
 
 /// It changes no bit of any elementwise result, since each op still rounds its own.
 Demands fuse(const Demands& demands, const CompileOptions& options);

@@ -20,6 +20,7 @@ Vars rewrite(const Operands& roots, const RewriteOptions& options, const Device&
 detail::Plan detail::plan_program(const Demands& demands, const CompileOptions& options) {
   Demands current = demands.with_roots(rewrite(demands.roots(), options.rewrites, options.device));
   current = pack_weights(current, options);
+  current = recompute(current, options);
   current = fuse(current, options);
   return make_plan(current, options);
 }

@@ -52,8 +52,7 @@ class UnitGraph {
 }  // namespace
 
 Demands fuse(const Demands& demands, const CompileOptions& options) {
-  // guard_nan names the first op that gives NaN, and so must see the result of each.
-  if (!is_enabled(options.rewrites, "fuse") || options.debug.guard_nan) return demands;
+  if (!fuses(options)) return demands;
   const Graph& graph = demands.graph();
   const std::vector<std::optional<Stage>> stages = demands.stages();
   const Views views(demands, stages, options.device);

@@ -110,6 +110,7 @@ class Grouper {
   Grouper(const Graph& graph, const std::vector<std::optional<Stage>>& stages, const Views& views)
       : graph_(graph), stages_(stages), views_(views), group_of_(graph.value_count()), started_(graph.value_count()) {
     for (Id id = 0; id < std::ssize(stages); ++id) {
+      others_before_.push_back(others_before_.back() + (views.kind(id) == NodeKind::other ? 1 : 0));
       if (views.kind(id) == NodeKind::insertion) find_early_pieces(id);
     }
     for (Id id = 0; id < std::ssize(stages); ++id) add_node(id, graph.node(id));
@@ -119,10 +120,14 @@ class Grouper {
   std::vector<Unit> units;
 
  private:
-  /// A piece that a loop computes is written to its place by that loop, and not when the user asked for the whole.
+  /// A piece that a loop computes is written to its place by that loop, and not when the user asked for the whole. But
+  /// one that is needed on its own too is not held twice for long.
   bool is_early(Id insertion, std::size_t piece) const {
-    const Id producer = graph_.producer(views_.tensor(graph_.node(insertion).inputs[piece]));
-    return views_.kind(producer) == NodeKind::map && stages_[producer] == stages_[insertion];
+    const Id tensor = views_.tensor(graph_.node(insertion).inputs[piece]);
+    const Id producer = graph_.producer(tensor);
+    const bool is_soon = others_before_[insertion] - others_before_[producer] <= 2;
+    return views_.kind(producer) == NodeKind::map && stages_[producer] == stages_[insertion] &&
+           (is_soon || views_.reads(tensor) == 1);
   }
 
   void find_early_pieces(Id insertion) {
@@ -244,6 +249,7 @@ class Grouper {
   const std::vector<std::optional<Stage>>& stages_;
   const Views& views_;
   std::multimap<Id, std::pair<Id, std::size_t>> early_pieces_;  // from a value to an insertion and a piece of it
+  std::vector<Id> others_before_{0};                            // how many nodes of that kind precede each
   std::list<Group> open_;
   std::vector<Group*> group_of_;  // each value, while its group is open
   std::vector<bool> started_;

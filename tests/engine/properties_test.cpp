@@ -59,7 +59,7 @@ TEST_CASE("no rule, on or off, changes a result, and nor does buffer reuse") {
   std::map<std::string, Index> fired{
       {"merge", 0},        {"layout", 0},          {"broadcast", 0},        {"transposed product", 0},
       {"merge sweeps", 0}, {"fold batch norm", 0}, {"pool before relu", 0}, {"pool before bias", 0}};
-  for (const char* rule : {"fuse", "absorb"}) fired[rule] = 0;
+  for (const char* rule : {"fuse", "absorb", "recompute"}) fired[rule] = 0;
   if (!testing_gpu()) fired["epilogue"] = fired["pack"] = 0;
   std::set<std::string> made;
   for (std::uint64_t seed = 0; seed < at_least(220); ++seed) {

@@ -167,3 +167,14 @@ TEST_CASE("threads take their own rows through many steps, unless a step mixes t
     }
   }
 }
+
+TEST_CASE("a cheap value is computed again rather than stored") {
+  const Graph graph;
+  const Var x = graph.input("x", {256, 16});
+  const Var w = graph.input("w", {16, 16});
+  const Var y = gradient(square(gradient(tanh(linear(tanh(linear(x, w)), w)), x)), w);
+  const CompileOptions storing{.device = {.threads = 1}, .rewrites = {.skip = {"recompute"}}};
+  CHECK(compile(y, {.device = storing.device}).live_bytes() < compile(y, storing).live_bytes());
+  const Feed feed{{x, randn(x.shape(), 1)}, {w, randn(w.shape(), 2)}};
+  CHECK(near(evaluate_all(y, feed, {.device = storing.device})[0], evaluate_all(y, feed, storing)[0], 0));
+}
