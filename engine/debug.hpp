@@ -6,14 +6,14 @@
 namespace cotan {
 
 /// What `roots` depend on, in Graphviz's language, with each node's op, types and origin. `to_dot(rewrite(roots))`
-/// shows what a program would run.
+/// shows it after the rules, and `Program::plan` after fusion too.
 std::string to_dot(const Operands& roots);
 
 /// Both slow a program down.
 struct DebugOptions {
   /// Makes the first op whose result holds NaN an error that names it and the user's line.
   bool guard_nan = false;
-  /// Times each op, for `Program::profile`.
+  /// Times each step, for `Program::profile`.
   bool profile = false;
 };
 
