@@ -109,7 +109,7 @@ void Executable::refresh() {
     }
   };
   if (std::find(chosen_.begin(), chosen_.end(), true) != chosen_.end())
-    machine_->run(chosen_steps, routine(std::hash<std::vector<bool>>()(chosen_) | 2));
+    machine_->run(chosen_steps, routine(Stage::prologue, std::hash<std::vector<bool>>()(chosen_)));
   std::ranges::transform(plan_.parameters, seen_versions_.begin(), &Parameter::version);
   has_prologue_ = true;
 }
@@ -120,13 +120,13 @@ void Executable::forward() {
     queue.needs_good_status = true;
     call_all(Stage::commit, queue);
   };
-  machine_->run(both_stages, routine(0));
+  machine_->run(both_stages, routine(Stage::forward));
   for (const Parameter& parameter : std::span(plan_.parameters).first(plan_.written)) machine_->wrote(parameter);
 }
 
 void Executable::backward() {
   const auto stage = [this](cuda::Queue queue) { call_all(Stage::backward, queue); };
-  if (!steps(Stage::backward).empty()) machine_->run(stage, routine(1));
+  if (!steps(Stage::backward).empty()) machine_->run(stage, routine(Stage::backward));
 }
 
 void Executable::call_all(Stage stage, cuda::Queue& queue) {

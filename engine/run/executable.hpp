@@ -63,7 +63,9 @@ class Executable {
   void call_region(std::span<const BoundStep> steps, const Plan::Region& region) const;
   std::vector<BoundStep>& steps(Stage stage) { return stages_[static_cast<std::size_t>(stage)]; }
   /// The name under which a GPU may replay some steps, unless one of them waits.
-  std::optional<std::size_t> routine(std::size_t name) const { return waits_ ? std::nullopt : std::optional(name); }
+  std::optional<Machine::Routine> routine(Stage stage, std::size_t steps = 0) const {
+    return waits_ ? std::nullopt : std::optional(Machine::Routine(static_cast<int>(stage), steps));
+  }
 
   Plan plan_;
   bool waits_;

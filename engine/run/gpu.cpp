@@ -4,6 +4,7 @@
 #include <cotan/engine/run/machine.hpp>
 #include <map>
 #include <mutex>
+#include <set>
 
 namespace cotan::cuda {
 namespace {
@@ -58,9 +59,9 @@ class Gpu final : public detail::Machine {
   void write(std::byte* to, const void* from, Index bytes) override { staging_for(to, bytes).send(to, from); }
   const std::byte* read(const void* from, Index bytes) override { return staging_for(from, bytes).fetch(from); }
 
-  // The first run is never captured, because the libraries load kernels and allocate in it.
-  void run(const Steps& steps, std::optional<std::size_t> routine) override {
-    if (!capture_ || !routine || graphs_.try_emplace(*routine).second) return steps(queue_);
+  // The first run of a stage is never captured, because the libraries load kernels and allocate in it.
+  void run(const Steps& steps, std::optional<Routine> routine) override {
+    if (!capture_ || !routine || warm_stages_.insert(routine->first).second) return steps(queue_);
     std::shared_ptr<CUgraphExec_st>& graph = graphs_[*routine];
     if (!graph) graph = capture(steps, queue_);
     check(cudaGraphLaunch(graph.get(), queue_.stream), "replaying a step");
@@ -93,7 +94,8 @@ class Gpu final : public detail::Machine {
   bool capture_;
   std::vector<std::shared_ptr<std::byte>> blocks_;
   std::map<std::pair<const void*, Index>, Staging> staging_;
-  std::map<std::size_t, std::shared_ptr<CUgraphExec_st>> graphs_;
+  std::map<Routine, std::shared_ptr<CUgraphExec_st>> graphs_;
+  std::set<int> warm_stages_;
   Queue queue_;
 };
 

@@ -22,7 +22,7 @@ class Cpu final : public Machine {
   }
   const std::byte* read(const void* from, Index) override { return static_cast<const std::byte*>(from); }
 
-  void run(const Steps& steps, std::optional<std::size_t>) override {
+  void run(const Steps& steps, std::optional<Routine>) override {
     const DenormalScope scope(flush_denormals_);
     steps({});
   }

@@ -28,9 +28,12 @@ class Machine {
   /// The bytes where the host can see them, once all earlier steps have ended.
   virtual const std::byte* read(const void* from, Index bytes) = 0;
 
-  /// Has `steps` call their kernels. Where they have a `routine` number, a recording of them may be replayed instead.
+  /// Names some steps: a stage, and for the prologue a hash of which of its steps run.
+  using Routine = std::pair<int, std::size_t>;
+
+  /// Has `steps` call their kernels. Where they have a `routine`, a recording of them may be replayed instead.
   using Steps = std::function<void(cuda::Queue queue)>;
-  virtual void run(const Steps& steps, std::optional<std::size_t> routine) = 0;
+  virtual void run(const Steps& steps, std::optional<Routine> routine) = 0;
   /// For when the buffers have moved.
   virtual void forget_routines() {}
 
