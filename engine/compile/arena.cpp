@@ -130,7 +130,7 @@ ArenaLayout lay_out_arena(std::vector<Lifetime> buffers) {
   plan.bytes = place_in_time(buffers, owners, 0, plan.offsets);
   plan.live_bytes = most_in_use(buffers, owners);
 
-  if (plan.bytes - plan.live_bytes > std::max(plan.live_bytes / 20, page)) {
+  if (plan.bytes - plan.live_bytes > std::max(plan.live_bytes / 100, page)) {
     std::ranges::stable_sort(owners, std::greater(), [&](Index i) { return buffers[i].bytes; });
     const auto rest = owners.begin() + std::min<Index>(std::ssize(owners), 1000);
     ArenaLayout other = plan;

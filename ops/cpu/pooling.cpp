@@ -26,7 +26,7 @@ auto pool_function(Isa isa, Pool pool, bool scatter) {
 
 }  // namespace
 
-Kernel prepare_pooling(const Preparation& node, const detail::Window& window, Pool pool, bool scatter) {
+Kernel prepare_pooling(Preparation& node, const detail::Window& window, Pool pool, bool scatter) {
   const Index batch = node.outputs[0].shape[0];
   const Index channels = node.outputs[0].shape.back();
   const Index outputs = element_count(window.output);
@@ -35,18 +35,23 @@ Kernel prepare_pooling(const Preparation& node, const detail::Window& window, Po
   const Index from_size = scatter ? outputs * channels : large;
   const Index to_size = scatter ? large : outputs * channels;
   const detail::Taps taps(window);
+  const Split split(batch, batch * large / elements_per_thread, node.device);
+  // The gradient of the maximum can take the place of x, if each image is set aside first.
+  const bool in_place = pool == Pool::max && scatter && batch >= 4 * split.parts();
+  node.in_place = in_place ? 1 : 0;
 
   return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
     return [=, weights = average_weights<T>(taps, window_size, pool),
             function = pool_function<T>(node.device.isa, pool, scatter), from = std::ssize(node.inputs) - 1,
-            split = Split(batch, batch * large / elements_per_thread, node.device)](const Call& call) {
-      split.run([&](Index first, Index last, Index) {
+            aside = node.reserve<T>(in_place ? split.parts() * large : 0)](const Call& call) {
+      split.run([&](Index first, Index last, Index part) {
         for (Index image = first; image < last; ++image) {
           T* to = call.out<T>() + image * to_size;
+          const T* x = pool == Pool::max ? call.in<T>(0) + image * large : nullptr;
+          if (in_place && x == to) x = std::copy_n(x, large, call.scratch<T>(aside) + part * large) - large;
           if (scatter) std::fill_n(to, to_size, T{0});
-          function({channels, outputs, window_size, taps.places.data(), taps.patterns.data(), weights.data(),
-                    pool == Pool::max ? call.in<T>(0) + image * large : nullptr, call.in<T>(from) + image * from_size,
-                    to});
+          function({channels, outputs, window_size, taps.places.data(), taps.patterns.data(), weights.data(), x,
+                    call.in<T>(from) + image * from_size, to});
         }
       });
     };

@@ -34,6 +34,6 @@ template <Isa, class T>
 PoolKernels<T> pool_kernels();
 
 /// The node's last input is gathered or scattered. For the maximum, its first is x.
-Kernel prepare_pooling(const Preparation& node, const detail::Window& window, Pool pool, bool scatter);
+Kernel prepare_pooling(Preparation& node, const detail::Window& window, Pool pool, bool scatter);
 
 }  // namespace cotan::cpu
