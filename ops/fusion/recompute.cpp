@@ -2,13 +2,14 @@
 #include <cotan/engine/compile/rewriter.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <cotan/ops/nodes/convolution.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
 
 namespace cotan::detail {
 namespace {
 
-/// A *stretch* is the nodes between two products, within which maps can fuse.
+/// A *stretch* is the nodes between two products or convolutions, within which maps can fuse.
 class Recomputer {
  public:
   explicit Recomputer(const Demands& demands)
@@ -25,7 +26,7 @@ class Recomputer {
       if (!stages[id]) continue;
       const Node& node = graph_.node(id);
       for (const Id input : node.inputs) last_read_[input] = stretch;
-      if (op_cast<MatMul>(node.op) != nullptr) ++stretch;
+      if (op_cast<MatMul>(node.op) != nullptr || op_cast<Convolution>(node.op) != nullptr) ++stretch;
       stretch_[node.first_output] = stretch;
       if (stages[id] != Stage::prologue) find_origin(node);
     }
@@ -55,11 +56,16 @@ class Recomputer {
     Var var;
   };
 
-  /// A value is cheap if a few quick maps make it from one tensor, its origin, and from single numbers.
+  /// A value is cheap if a few quick maps make it from one tensor, its origin, and from single numbers. A lone tanh or
+  /// sigmoid is too: it takes about as long as a trip to memory and back.
   void find_origin(const Node& node) {
     constexpr int deepest = 3;
     const auto* map = op_cast<Map>(node.op);
     if (map == nullptr) return;
+    if (is_map<functors::Tanh>(node.op) || is_map<functors::Sigmoid>(node.op)) {
+      origin_[node.first_output] = node.inputs[0];
+      return;
+    }
     bool quick = false;
     functors::All::visit(map->functor, [&](auto functor) { quick = functor.cost == 1; });
     Id operand = -1;
@@ -69,26 +75,27 @@ class Recomputer {
       operand = input;
     }
     if (!quick || operand < 0 || depth_[operand] == deepest) return;
-    origin_[node.first_output] = origin_[operand] < 0 ? operand : origin_[operand];
+    origin_[node.first_output] = depth_[operand] == 0 ? operand : origin_[operand];
     depth_[node.first_output] = depth_[operand] + 1;
   }
 
-  /// It does for a map in a later stretch, if the origin is kept until then anyway.
+  /// It does for a map in a later stretch, if the origin would otherwise be kept beside the value.
   bool pays(Id value, const Node& reader) const {
     const Id now = stretch_[reader.first_output];
-    return origin_[value] >= 0 && stretch_[value] < now && last_read_[origin_[value]] >= now &&
+    return origin_[value] >= 0 && stretch_[value] < now && last_read_[origin_[value]] > stretch_[value] &&
            op_cast<Map>(reader.op) != nullptr && graph_.type(value).shape == graph_.type(reader.first_output).shape;
   }
 
   /// A fresh copy of `first`, which is `value` in the new graph.
   Var again(Id value, const Var& first, Id stretch) {
-    if (origin_[value] < 0) return first;
     Copy& copy = copies_[value];
     if (copy.stretch == stretch) return copy.var;
     const Node& node = first.node();
     Vars inputs = first.graph().inputs_of(node);
-    for (std::size_t i = 0; i < inputs.size(); ++i)
-      inputs[i] = again(graph_.var(value).node().inputs[i], inputs[i], stretch);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const Id input = graph_.var(value).node().inputs[i];
+      if (depth_[value] > 1 && inputs[i].rank() > 0) inputs[i] = again(input, inputs[i], stretch);
+    }
     const Graph::Scope scope(first.graph(), node.origin);
     copy = {stretch, first.graph().add(node.op, inputs)[0]};
     return copy.var;
@@ -97,7 +104,7 @@ class Recomputer {
   Vars roots_;
   Graph graph_;
   std::vector<Id> stretch_, last_read_, origin_;  // of each value
-  std::vector<int> depth_;
+  std::vector<int> depth_;                        // how many quick maps lie between each and its origin
   std::vector<Copy> copies_;
 };
 
