@@ -15,7 +15,7 @@ class SoleUser {
   }
   SoleUser(const SoleUser&) = delete;
   SoleUser& operator=(const SoleUser&) = delete;
-  ~SoleUser() { busy_ = false; }
+  ~SoleUser() { busy_.store(false, std::memory_order_release); }
 
  private:
   std::atomic<bool>& busy_;

@@ -9,6 +9,7 @@ constexpr Index most_bytes = 256 << 10;
 constexpr Index least_work = Index{1} << 16;  // of a thread
 constexpr Index least_work_a_step = 1 << 11;  // below this, threads mostly make calls and fight over cache lines
 constexpr Index least_rows = 4;
+constexpr Index least_steps = 4;  // fewer would only move their rows from one cache to another and back
 
 }  // namespace
 
@@ -42,7 +43,7 @@ void RegionFinder::add(Index step, const Preparation& node, std::span<const Id> 
 }
 
 void RegionFinder::close() {
-  if (open_.parts > 1) regions.push_back(open_);
+  if (open_.parts > 1 && steps_ >= least_steps) regions.push_back(open_);
   open_ = {};
   work_ = bytes_ = steps_ = 0;
   if (!written_.empty()) written_.clear();
