@@ -12,19 +12,19 @@ namespace {
 /// node is visited. The nodes of a lowering are the newest of all, and simply come next.
 class Backpropagation {
  public:
-  Backpropagation(const Graph& graph, const Vars& wrt) : graph_(graph), active_(graph.value_count()) {
-    for (const Var& var : wrt) {
-      active_[var.id()] = true;
-      marked_ = std::min(marked_, graph.producer(var.id()));
-    }
+  Backpropagation(const Graph& graph, const Vars& wrt) : graph_(graph), marked_(graph.node_count()) {
+    for (const Var& var : wrt) marked_ = std::min(marked_, graph.producer(var.id()));
+    first_ = wrt.empty() ? graph.value_count() : graph.node(marked_).first_output;
+    active_.resize(graph.value_count() - first_);
+    for (const Var& var : wrt) active_[var.id() - first_] = true;
     mark_new_nodes();
   }
 
   /// A gradient that is `fresh` was built for this value alone. One that an op has only passed on may go to many
   /// values, and so must not be built again for each.
   void accumulate(const Var& value, const Var& gradient, bool fresh = false) {
-    if (!active_[value.id()]) return;
-    if (!gradients_[value.id()].has_value()) pending_.push(graph_.producer(value.id()));
+    if (!is_active(value.id())) return;
+    if (!gradients_[value.id() - first_].has_value()) pending_.push(graph_.producer(value.id()));
     const std::optional<detail::Summand> summand = fresh ? detail::as_summand(gradient) : std::nullopt;
     if (!summand) return add_to(value, gradient);
     Vars& waiting = summands_[value.id()][summand->kind];
@@ -47,30 +47,32 @@ class Backpropagation {
         if (!waiting.empty()) add_to(value, detail::add_summands(waiting));
       }
     }
-    return gradients_[value.id()];
+    return gradients_[value.id() - first_];
   }
 
  private:
   void add_to(const Var& value, const Var& gradient) {
-    Var& total = gradients_[value.id()];
+    Var& total = gradients_[value.id() - first_];
     total = total.has_value() ? detail::add(total, gradient) : gradient;
   }
 
   /// A value is active if it is a float that depends on one of `wrt`.
+  bool is_active(Id value) const { return value >= first_ && active_[value - first_]; }
+
   void mark_new_nodes() {
-    active_.resize(graph_.value_count());
-    gradients_.resize(graph_.value_count());
+    active_.resize(graph_.value_count() - first_);
+    gradients_.resize(graph_.value_count() - first_);
     for (; marked_ < graph_.node_count(); ++marked_) {
       const Node& node = graph_.node(marked_);
       if (!passes_gradient(node)) continue;
       for (Id value = node.first_output; value < node.first_output + node.output_count; ++value) {
-        active_[value] = is_floating(graph_.type(value).dtype);
+        active_[value - first_] = is_floating(graph_.type(value).dtype);
       }
     }
   }
 
   bool passes_gradient(const Node& node) const {
-    return std::ranges::any_of(node.inputs, [&](Id input) { return active_[input]; }) &&
+    return std::ranges::any_of(node.inputs, [&](Id input) { return is_active(input); }) &&
            op_cast<detail::StopGradient>(node.op) == nullptr;
   }
 
@@ -81,8 +83,8 @@ class Backpropagation {
     const Graph::Scope scope(graph_, std::move(origin));
     for (const Var& output : graph_.outputs_of(node)) finish(output);
     std::vector<bool> wanted;
-    for (const Id input : node.inputs) wanted.push_back(active_[input]);
-    const auto first_dy = gradients_.begin() + node.first_output;
+    for (const Id input : node.inputs) wanted.push_back(is_active(input));
+    const auto first_dy = gradients_.begin() + (node.first_output - first_);
     const Adjoint adjoint(graph_.inputs_of(node), graph_.outputs_of(node), Vars(first_dy, first_dy + node.output_count),
                           std::move(wanted));
 
@@ -123,10 +125,11 @@ class Backpropagation {
   }
 
   Graph graph_;
+  Id first_ = 0;  // the oldest value that matters. A pass over a loop's body costs nothing for what is before it.
   std::vector<bool> active_;
   Vars gradients_;
   std::unordered_map<Id, std::map<detail::Summand::Kind, Vars>> summands_;
-  Id marked_ = std::numeric_limits<Id>::max();
+  Id marked_;
   std::priority_queue<Id> pending_;
 };
 
