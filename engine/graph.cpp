@@ -49,9 +49,13 @@ struct Graph::Data {
   std::pmr::deque<Type> types{&memory};  // a value shares an input's where it can
   detail::StableList<Value> values;
   std::vector<Event> events;
-  std::unordered_map<const void*, std::vector<Id>> histories;  // a parameter's first value, then its updates
+  using Histories = std::unordered_map<const void*, std::vector<Id>>;  // a parameter's first value, then its updates
+  Histories histories;
+  std::vector<Histories> bodies;  // the same within each loop that is being traced, from the outermost
   std::unordered_set<std::uint64_t> seeds;
   std::vector<std::pair<Switch, bool>> switches;
+
+  Histories& innermost() { return bodies.empty() ? histories : bodies.back(); }
 
   std::string full_name(const Parameter& parameter) const {
     return origin.path ? join_path(*origin.path, parameter.name()) : parameter.name();
@@ -125,7 +129,13 @@ Var Graph::parameter(const Parameter& parameter, Line line) const {
     data_->histories[parameter.identity()].push_back(value.id());
     data_->events.push_back({Data::Event::read, parameter});
   }
-  return var(data_->histories.at(parameter.identity()).back());
+  Var value = var(data_->histories.at(parameter.identity()).back());
+  for (Data::Histories& body : data_->bodies) {
+    std::vector<Id>& history = body[parameter.identity()];
+    if (history.empty()) history.push_back(add(make_op(detail::Identity{}), {value})[0].id());
+    value = var(history.back());
+  }
+  return value;
 }
 
 Var Graph::parameter(const Parameter& parameter, const Type& type, const Initializer& initializer, Line line) const {
@@ -152,14 +162,14 @@ void Graph::update(const Parameter& state, const Var& value, Line line) const {
   require(value.type() == old.type(), "cannot update '", state.name(), "', which is ", old.type(), ", with ",
           value.type());
   if (read(state.frozen())) return;
-  data_->histories.at(state.identity()).push_back(value.id());
+  data_->innermost().at(state.identity()).push_back(value.id());
   data_->events.push_back({Data::Event::updated, state});
 }
 
 std::optional<Var> Graph::find(const Parameter& parameter) const {
   const auto alone = lock();
   const auto found = data_->histories.find(parameter.identity());
-  if (found == data_->histories.end() || found->second.empty()) return std::nullopt;
+  if (found == data_->histories.end()) return std::nullopt;
   return var(found->second.front());
 }
 
@@ -279,10 +289,35 @@ Graph::Transaction::~Transaction() {
     if (event.kind == Data::Event::created) {
       event.parameter.forget_value();
       data.seeds.erase(event.seed);
+    } else if (event.kind == Data::Event::updated) {
+      data.innermost().find(event.parameter.identity())->second.pop_back();
     } else {
-      data.histories.find(event.parameter.identity())->second.pop_back();
+      data.histories.erase(event.parameter.identity());
+      for (Data::Histories& body : data.bodies) body.erase(event.parameter.identity());
     }
   }
+}
+
+Graph::Body::Body(const Graph& graph) : graph_(graph), start_(graph.data_->events.size()) {
+  graph.data_->bodies.emplace_back();
+}
+
+std::vector<Graph::Body::State> Graph::Body::states() const {
+  std::vector<State> states;
+  for (const Data::Event& event : std::span(graph_.data_->events).subspan(start_)) {
+    if (event.kind != Data::Event::updated || std::ranges::count(states, event.parameter, &State::parameter) > 0)
+      continue;
+    const std::vector<Id>& history = graph_.data_->innermost().at(event.parameter.identity());
+    states.push_back({event.parameter, graph_.var(history.front()), graph_.var(history.back())});
+  }
+  return states;
+}
+
+Graph::Body::~Body() {
+  std::vector<Data::Event>& events = graph_.data_->events;
+  const auto is_update = [](const Data::Event& event) { return event.kind == Data::Event::updated; };
+  events.erase(std::remove_if(events.begin() + static_cast<Index>(start_), events.end(), is_update), events.end());
+  graph_.data_->bodies.pop_back();
 }
 
 }  // namespace cotan

@@ -139,6 +139,7 @@ class Graph {
 
   class Scope;
   class Transaction;
+  class Body;
 
  private:
   friend class Var;

@@ -52,6 +52,15 @@ struct StopGradient {
   bool operator==(const StopGradient&) const = default;
 };
 
+/// The same value as another Var, so that a pass can tell their readers apart.
+struct Identity {
+  static std::string name() { return "identity"; }
+  static Types setup(const Types& inputs) { return inputs; }
+  static Vars lower(const Vars& inputs) { return inputs; }
+  static Vars bprop(const Adjoint& adjoint) { return {adjoint.dy()}; }
+  bool operator==(const Identity&) const = default;
+};
+
 struct Transpose {
   Axes order;
   /// Made by the compiler to restore the user's axis order, and put off for as long as later ops can do without.
@@ -67,6 +76,7 @@ struct Transpose {
 };
 
 bool is_cast(const OpPtr& op);
+bool is_scan(const OpPtr& op);
 
 Var add(const Var& a, const Var& b);
 

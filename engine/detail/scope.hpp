@@ -41,4 +41,25 @@ class Graph::Transaction {
   bool committed_ = false;
 };
 
+/// Lasts while a loop's body is traced. The body reads each parameter through a node of its own, which the loop can
+/// replace by a carried value, and its updates do not reach the graph round it.
+class Graph::Body {
+ public:
+  explicit Body(const Graph& graph);
+  Body(const Body&) = delete;
+  Body& operator=(const Body&) = delete;
+  ~Body();
+
+  struct State {
+    Parameter parameter;
+    Var before, after;
+  };
+  /// What the body has updated.
+  std::vector<State> states() const;
+
+ private:
+  Graph graph_;
+  std::size_t start_;
+};
+
 }  // namespace cotan
