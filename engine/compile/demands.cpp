@@ -49,7 +49,7 @@ std::vector<std::optional<Stage>> Demands::stages() const {
                            op_cast<Constant>(node.op) != nullptr ||
                            (std::ranges::all_of(node.inputs, is_invariant) && node.op->equals(*node.op));
     const Stage needed = forward[id] ? Stage::forward : Stage::backward;
-    stages[id] = invariant ? Stage::prologue : needed;
+    stages[id] = invariant && !is_body ? Stage::prologue : needed;
   }
   return stages;
 }
@@ -58,8 +58,12 @@ Kernel prepare_copy(Preparation& node) {
   if constexpr (has_cuda) {
     if (node.device.cuda) return cuda::prepare_copy(node);
   }
+  node.row_wise = {node.outputs[0].size(), node.outputs[0].size() / 2, {true}, {true}};
   return [bytes = node.outputs[0].bytes()](const Call& call) {
-    std::copy_n(call.in<std::byte>(0), bytes, call.out<std::byte>());
+    const Index share = call.shares > 1 ? bytes / call.shares : bytes;
+    const auto* from = call.in<std::byte>(0);
+    std::copy(from + share * call.first_share, from + share * call.last_share,
+              call.out<std::byte>() + share * call.first_share);
   };
 }
 

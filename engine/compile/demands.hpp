@@ -37,6 +37,8 @@ struct Demands {
   Vars outputs;
   Vars gradients;
   std::vector<Update> updates;
+  /// Whether it is one step of a loop.
+  bool is_body = false;
 
   const Graph& graph() const { return outputs.at(0).graph(); }
 

@@ -10,7 +10,10 @@ namespace {
 class Planner {
  public:
   Planner(const Demands& demands, const CompileOptions& options)
-      : plan{.graph = demands.graph()}, options_(options), buffer_of_(graph_.value_count(), -1) {
+      : plan{.graph = demands.graph()},
+        options_(options),
+        is_body_(demands.is_body),
+        buffer_of_(graph_.value_count(), -1) {
     const std::vector<std::optional<Stage>> stages = demands.stages();
     for (const Update& update : demands.updates) {
       for (const Parameter& target : update.targets) buffer_for(target);
@@ -28,6 +31,7 @@ class Planner {
     for (const Update& update : demands.updates) add_update(update);
     plan.outputs = results(demands.outputs, Stage::forward);
     plan.gradients = results(demands.gradients, Stage::backward);
+    if (is_body_) leave_ends_to_loop();
     end_regions();
     place_buffers();
   }
@@ -75,7 +79,8 @@ class Planner {
     plan.operands.push_back(node.scratch_bytes > 0 ? add_buffer({.bytes = node.scratch_bytes}) : nothing_);
     std::vector<Plan::Step>& steps = plan.stages[static_cast<std::size_t>(stage)];
     const bool watched = options_.debug.profile || options_.debug.guard_nan;
-    if (!step.is_view && stage != Stage::prologue && !watched) {
+    if (is_body_) plan.row_wise.push_back(node.row_wise);
+    if (!step.is_view && (stage == Stage::forward || stage == Stage::backward) && !watched && !is_body_) {
       for (const Preparation::Alias& alias : node.aliases)
         inputs[alias.input] = alias.required ? -1 : inputs[alias.input];
       finders_[static_cast<std::size_t>(stage)].add(std::ssize(steps), node, inputs, outputs);
@@ -174,6 +179,17 @@ class Planner {
     return copy;
   }
 
+  void leave_ends_to_loop() {
+    Index position = 0;
+    for (const std::vector<Id>* list : {&plan.inputs, &plan.outputs}) {
+      for (const Id number : *list) {
+        Plan::Buffer& buffer = plan.buffers[number];
+        if (buffer.place != Place::loop) buffer = {Place::loop, position, buffer.bytes, buffer.value};
+        ++position;
+      }
+    }
+  }
+
   void end_regions() {
     for (std::size_t stage = 0; stage < finders_.size(); ++stage) {
       finders_[stage].close();
@@ -262,6 +278,7 @@ class Planner {
 
   const Graph& graph_ = plan.graph;
   const CompileOptions& options_;
+  bool is_body_;
   std::vector<Id> buffer_of_;  // each value
   Id nothing_ = add_buffer({});
   Id input_buffers_end_ = 0;
@@ -272,6 +289,10 @@ class Planner {
 };
 
 }  // namespace
+
+const Tensor& Plan::constant(const Buffer& buffer) const {
+  return op_cast<Constant>(graph.node(graph.producer(buffer.value)).op)->value;
+}
 
 Plan make_plan(const Demands& demands, const CompileOptions& options) {
   return std::move(Planner(demands, options).plan);

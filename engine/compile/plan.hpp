@@ -13,11 +13,12 @@ struct Plan {
     kept,       ///< the results of the prologue, which last from run to run
     constant,   ///< the tensor of the node that makes `value`
     parameter,  ///< an entry of `parameters`
+    loop,       ///< in a loop's body, an input or a result, which the loop gives an address at each step
   };
 
   struct Buffer {
     Place place = Place::arena;
-    Index offset = 0;  ///< or the number of the parameter
+    Index offset = 0;  ///< or the number of the parameter, or the position among the inputs and then the outputs
     Index bytes = 0;
     Id value = -1;  ///< of the graph, which gives its type. Scratch memory and the targets of updates have none.
   };
@@ -55,6 +56,7 @@ struct Plan {
     return std::span(operands).subspan(step.first + step.inputs, step.outputs);
   }
   Id scratch_of(const Step& step) const { return operands[step.first + step.inputs + step.outputs]; }
+  const Tensor& constant(const Buffer& buffer) const;
 
   /// One short line, as in "main.cpp:12: matmul(f32[32,784], f32[784,10])".
   std::string describe(const Step& step) const;
@@ -66,6 +68,9 @@ struct Plan {
   std::vector<Id> operands{};
   std::vector<std::string> names{};
   std::vector<Complaint> complaints{};
+
+  /// In a loop's body, for each step of the forward stage, which is its only one.
+  std::vector<std::optional<Preparation::RowWise>> row_wise{};
 
   /// All that are read or written. Those that are written come first.
   Parameters parameters{};

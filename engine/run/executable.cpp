@@ -18,8 +18,7 @@ Executable::Executable(Plan plan, const CompileOptions& options)
     std::byte* address = nullptr;
     if (buffer.place == Plan::Place::kept) address = kept_.get() + buffer.offset;
     if (buffer.place == Plan::Place::parameter) address = machine_->place(plan_.parameters[buffer.offset]);
-    if (buffer.place == Plan::Place::constant)
-      address = machine_->place(made_by<Constant>(plan_.graph.var(buffer.value))->value);
+    if (buffer.place == Plan::Place::constant) address = machine_->place(plan_.constant(buffer));
     addresses_.push_back(address);
   }
   for (const Stage stage : all_stages) {

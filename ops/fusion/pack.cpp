@@ -14,7 +14,7 @@ Demands pack_weights(const Demands& demands, const CompileOptions& options) {
   using Operand = std::pair<Id, bool>;  // a value, and whether it is transposed
   const auto weights_of = [&](const Node& node) -> std::optional<Operand> {
     const auto* product = op_cast<MatMul>(node.op);
-    if (product == nullptr || product->transpose_a ||
+    if (product == nullptr || product->transpose_a || product->packed_columns > 0 ||
         !cpu::gains_from_packing(graph.input_types(node), graph.type(node.first_output)))
       return std::nullopt;
     return Operand(node.inputs[1], product->transpose_b);
