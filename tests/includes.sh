@@ -30,7 +30,7 @@ in_order() {
 }
 in_order engine cuda detail compile run check
 refuse "the engine's base includes one of its later parts" "cotan/engine/(compile|run|check)/" engine/*.cpp
-in_order ops math cpu cuda nodes norm rewrites fusion
+in_order ops math cpu cuda nodes norm scan rewrites fusion
 refuse "the GPU's kernels include the CPU's" "cotan/ops/cpu/" ops/cuda
 refuse "a family includes a rule" "cotan/ops/(rewrites|fusion)/" ops/*.cpp
 

@@ -1,0 +1,44 @@
+// The op behind `scan`: a node that holds a graph.
+#pragma once
+
+#include <cotan/engine/apply.hpp>
+
+namespace cotan::detail {
+
+/// The type of one value for each step. The steps are a new first axis, unless there is no room for one.
+Type stacked(const Type& type, Index length);
+
+/// Inputs: the first carried values, the stacks to slice, and the captured values. Outputs: the last carried values,
+/// and then a stack of *every* value of the body. So a gradient finds whatever it needs among the outputs of the node
+/// that is already there. Compiling drops the stacks that nothing reads.
+struct Scan {
+  /// Its first values are inputs, one for each of the node's.
+  Graph body;
+  /// For each carried value, the one that the next step gets in its place.
+  std::vector<Id> next;
+  Id sliced;
+  Id arguments;
+  Index length;
+  bool reverse;
+  /// Whether the gradient reads only the stacks of the carried values, and computes the rest again.
+  bool recompute;
+
+  Id carried() const { return static_cast<Id>(next.size()); }
+  /// The number of the output that stacks a value of the body.
+  Id stack_of(Id value) const { return carried() + value; }
+
+  /// Adds one step to the graph of these arguments, and returns all its values.
+  Vars replay(Vars values) const;
+  /// The values of the body that `roots` depend on, in this step or an earlier one, by way of those that `passes`.
+  std::vector<bool> sources_of(std::vector<Id> roots, bool (*passes)(const Var&)) const;
+
+  static std::string name() { return "scan"; }
+  Types setup(const Types& inputs) const;
+  static bool has_kernel(const Types&) { return true; }
+  Kernel prepare(Preparation& node) const;
+  Vars bprop(const Adjoint& g) const;
+  Vars lower(const Vars& inputs) const;
+  bool operator==(const Scan& other) const;
+};
+
+}  // namespace cotan::detail
