@@ -23,6 +23,7 @@
 #include <cotan/ops/print.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/ops/sample_norm.hpp>
+#include <cotan/ops/scan.hpp>
 #include <cotan/ops/upsample.hpp>
 #include <cotan/train/checkpoint.hpp>
 #include <cotan/train/predictor.hpp>

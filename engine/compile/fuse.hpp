@@ -8,6 +8,11 @@
 
 namespace cotan::detail {
 
+/// Gives the body of each scan a plan, without the stacks and the carried values that nothing reads.
+Demands plan_scans(const Demands& demands, const CompileOptions& options);
+/// The plan that an op repeats, as text. Most have none.
+std::string body_text(const OpPtr& op);
+
 /// Makes the packing of a product's weights a step of its own, where that serves many products or many runs.
 Demands pack_weights(const Demands& demands, const CompileOptions& options);
 

@@ -11,6 +11,7 @@ std::string buffer_text(const Plan& plan, Id number, const Type* type) {
   if (buffer.place == Plan::Place::parameter) return message("'", plan.parameters[buffer.offset].name(), "'");
   const Type& shown = type != nullptr ? *type : plan.graph.type(buffer.value);
   if (buffer.place == Plan::Place::constant) return message(shown, " constant");
+  if (buffer.place == Plan::Place::loop) return message(shown, " loop", buffer.offset);
   return message(shown, buffer.place == Plan::Place::kept ? " kept@" : " @", buffer.offset);
 }
 
@@ -41,6 +42,13 @@ std::string other_lines(const Node& node) {
   std::string list;
   for (std::size_t i = 0; i < std::min(lines.size(), shown); ++i) list += (i == 0 ? ", also at " : ", ") + lines[i];
   return lines.size() > shown ? list + ", ..." : list;
+}
+
+std::string indented(const std::string& text) {
+  std::istringstream lines(text);
+  std::string result;
+  for (std::string line; std::getline(lines, line);) result += "    " + line + '\n';
+  return result;
 }
 
 }  // namespace
@@ -75,6 +83,7 @@ std::ostream& operator<<(std::ostream& stream, const Plan& plan) {
              << ")";
       const std::string origin = node != nullptr ? without_colon(node->origin) + other_lines(*node) : "";
       stream << (origin.empty() ? "" : "  # ") << origin << '\n';
+      if (node != nullptr) stream << indented(body_text(node->op));
     }
   }
   return stream;

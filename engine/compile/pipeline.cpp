@@ -2,10 +2,14 @@
 #include <cotan/engine/compile/fuse.hpp>
 #include <cotan/engine/compile/plan.hpp>
 #include <cotan/engine/compile/rewriter.hpp>
+#include <cotan/engine/detail/primitives.hpp>
 
 namespace cotan {
 
 const Rewrite lower_everything{"lower everything", [](const Match& match) { return match.op->lower(match.inputs); }};
+
+const Rewrite detail::unroll_scans{
+    "unroll", [](const Match& match) { return is_scan(match.op) ? match.op->lower(match.inputs) : std::nullopt; }};
 
 Vars rewrite(const Operands& roots, const RewriteOptions& options, const Device& device) {
   using detail::RulePhase;
@@ -18,7 +22,10 @@ Vars rewrite(const Operands& roots, const RewriteOptions& options, const Device&
 }
 
 detail::Plan detail::plan_program(const Demands& demands, const CompileOptions& options) {
-  Demands current = demands.with_roots(rewrite(demands.roots(), options.rewrites, options.device));
+  RewriteOptions rewrites = options.rewrites;
+  if (options.debug.guard_nan) rewrites.rules.push_back(unroll_scans);  // it must see the result of each op
+  Demands current = demands.with_roots(rewrite(demands.roots(), rewrites, options.device));
+  current = plan_scans(current, options);
   current = pack_weights(current, options);
   current = recompute(current, options);
   current = fuse(current, options);
