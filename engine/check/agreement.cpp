@@ -85,6 +85,7 @@ std::optional<std::string> find_divergence(const Subject& real, const CheckOptio
   Agreement of_outputs(real, widened(real), options);
   auto mismatch = of_outputs.first_mismatch(run(real, options.rewrites));
   if (!mismatch) return std::nullopt;
+  if (auto inside = has_scan(real) ? find_divergence(unrolled(real), options) : std::nullopt) return inside;
   Var place = real.outputs[mismatch->first];
 
   const Vars values = real.live_values();

@@ -5,6 +5,7 @@
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/engine/gradient_check.hpp>
+#include <unordered_set>
 
 namespace cotan::detail {
 namespace {
@@ -84,8 +85,10 @@ class Check {
     output_gradients_ = draw_output_gradients(real_.outputs, stream_);
     std::vector<std::string> narrow_nodes;
     wide_ = widened(real_, &narrow_nodes);
-    for (const std::string& node : narrow_nodes)
-      report_.notes.push_back(node + " has no f64 kernel, so the check used an f32 step");
+    for (const std::string& node : narrow_nodes) {
+      const std::string note = node + " has no f64 kernel, so the check used an f32 step";
+      if (std::ranges::count(report_.notes, note) == 0) report_.notes.push_back(note);
+    }
 
     real_gradients_ = real_.differentiated(output_gradients_);
     wide_gradients_ = wide_.differentiated(output_gradients_);
@@ -97,7 +100,7 @@ class Check {
   bool kernels_keep_their_contract() {
     const auto audit = [&](const Subject& forward, Subject both, const CompileOptions& options) {
       both.outputs.insert(both.outputs.end(), forward.outputs.begin(), forward.outputs.end());
-      const std::optional<std::string> fault = audit_kernels(both, options);
+      const std::optional<std::string> fault = audit_kernels(unrolled(both), options);
       return !fault || stop(Verdict::bad_kernel, *fault);
     };
     return audit(real_, real_gradients_, real_options(options_)) &&
@@ -208,10 +211,13 @@ void find_culprits(const Subject& subject, const CheckOptions& options, Gradient
 
   const std::vector<bool> active = subject.active_values();
   std::vector<std::string> stops_in_gradients;
+  std::unordered_set<const Op*> seen;
   for_each_live(subject.outputs, [&](const Node& node) {
     if (std::ranges::none_of(node.inputs, [&](Id input) { return active[input]; }) ||
         report.culprits.size() == most_culprits)
       return;
+    // The steps of a loop share their ops.
+    if (!seen.insert(node.op.get()).second && !report.culprits.empty()) return;
     if (op_cast<StopGradient>(node.op) != nullptr) {
       if (node.origin.differentiated) {
         stops_in_gradients.push_back(graph.describe(node) + ": hides its input from the derivative of this gradient");
@@ -252,7 +258,7 @@ GradientReport check_and_blame(const Subject& subject, const CheckOptions& optio
     if (const auto divergence = find_divergence(gradients, options)) report.culprits.push_back(*divergence);
   }
   if ((report.verdict == Verdict::wrong_gradient && report.culprits.empty()) || report.verdict == Verdict::not_finite)
-    find_culprits(subject, options, report);
+    find_culprits(unrolled(subject), options, report);
   if (report.verdict == Verdict::too_little_precision) {
     report.notes.emplace_back(
         "look for a huge term, a saturated or rapidly varying function, or a kernel that rounds to float");

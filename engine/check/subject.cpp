@@ -114,7 +114,25 @@ CompileOptions plain_options(const Device& device) {
       .device = {.threads = 1, .isa = device.isa, .onednn = false}, .rewrites = {.built_in = false}, .commit = false};
 }
 
+bool has_scan(const Subject& subject) {
+  bool any = false;
+  for_each_live(subject.outputs, [&](const Node& node) { any = any || is_scan(node.op); });
+  return any;
+}
+
+Subject unrolled(const Subject& subject) {
+  Subject flat = subject;
+  while (has_scan(flat)) {
+    const Graph target = empty_like(flat.graph());
+    flat = copied(flat, target, [&](const Node& node, const Vars& inputs) {
+      return is_scan(node.op) ? node.op->lower(inputs).value() : target.add(node.op, inputs);
+    });
+  }
+  return flat;
+}
+
 Subject widened(const Subject& subject, std::vector<std::string>* narrow_nodes) {
+  if (has_scan(subject)) return widened(unrolled(subject), narrow_nodes);
   const Graph& source = subject.graph();
   const Graph target(source.phase(), source.options());
   return copied(subject, target, [&](const Node& node, const Vars& inputs) -> Vars {
@@ -148,6 +166,7 @@ Subject with_held_values(const Subject& subject, const Device& device, std::vect
 }
 
 DType least_precise(const Subject& subject) {
+  if (has_scan(subject)) return least_precise(unrolled(subject));
   DType least = DType::f64;
   for_each_live(subject.outputs, [&](const Node& node) {
     const bool fixed = std::ranges::none_of(subject.graph().input_types(node), is_floating, &Type::dtype) &&

@@ -37,8 +37,12 @@ struct Subject {
 /// No rewrites and one thread, on the instruction set of `device`.
 CompileOptions plain_options(const Device& device);
 
-/// A copy in f64, in which parameters are inputs too. A node that has no f64 kernel keeps its dtype, between casts,
-/// and is described in `narrow_nodes`.
+/// A copy with each scan written out step by step, so that the ops inside can be seen and changed.
+Subject unrolled(const Subject& subject);
+bool has_scan(const Subject& subject);
+
+/// An unrolled copy in f64, in which parameters are inputs too. A node that has no f64 kernel keeps its dtype, between
+/// casts, and is described in `narrow_nodes`.
 Subject widened(const Subject& subject, std::vector<std::string>* narrow_nodes = nullptr);
 
 /// A copy in which each stop_gradient is a constant, with the value that it has now. They are described in `held`. One
