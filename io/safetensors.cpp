@@ -92,9 +92,9 @@ std::map<std::string, Json> parse_header(detail::InputFile& file) {
       entry = header.emplace(parsed, nullptr).first;
       return true;
     }
-    if (event == object_end) entry->second = std::move(parsed);
     require(event == object_end || (entry->first == metadata_key && parsed.is_null()), "tensor '", entry->first,
             "': it is not a JSON object");
+    if (event == object_end) entry->second = std::move(parsed);
     return false;
   };
   require(Json::parse(file.read(static_cast<Index>(length), "its header"), take).is_object(),

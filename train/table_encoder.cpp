@@ -117,37 +117,37 @@ std::vector<double> TableEncoder::Column::encode(const Table& table) const {
   return values;
 }
 
-TableEncoder::TableEncoder(const Table& whole, std::span<const Index> training_rows, const EncoderOptions& options) {
+TableEncoder::TableEncoder(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options) {
   require(!training_rows.empty(), "there are no training rows");
   const auto columns_named = [&](const std::vector<std::string>& names) {
     std::set<Index> columns;
-    for (const std::string& name : names) columns.insert(whole.find(name));
+    for (const std::string& name : names) columns.insert(table.find(name));
     return columns;
   };
   const std::set<Index> ignored = columns_named(options.ignore);
   const std::set<Index> text = columns_named(options.text);
-  const Index target = whole.find(options.target);
+  const Index target = table.find(options.target);
   require(!ignored.contains(target), "the target '", options.target, "' cannot be ignored");
   std::vector<Index> numeric_columns;
-  for (Index column = 0; column < std::ssize(whole.names()); ++column) {
-    if (!ignored.contains(column) && !text.contains(column) && whole.has_numbers(column))
+  for (Index column = 0; column < std::ssize(table.names()); ++column) {
+    if (!ignored.contains(column) && !text.contains(column) && table.has_numbers(column))
       numeric_columns.push_back(column);
   }
-  const Table table = whole.with_numbers_in(numeric_columns);
+  const Table typed = table.with_numbers_in(numeric_columns);
 
-  for (Index column = 0; column < std::ssize(table.names()); ++column) {
+  for (Index column = 0; column < std::ssize(typed.names()); ++column) {
     if (ignored.contains(column)) continue;
-    Column own{table.names()[column]};
+    Column own{typed.names()[column]};
     const bool numeric = std::ranges::binary_search(numeric_columns, column);
     const bool amounts = column != target ? numeric
                          : options.task   ? options.task == Task::regression
-                                          : numeric && !looks_like_labels(table.numbers(column));
+                                          : numeric && !looks_like_labels(typed.numbers(column));
     if (amounts) {
-      own.standardize(table, training_rows);
+      own.standardize(typed, training_rows);
     } else {
       own.numbered = numeric;
-      own.find_categories(table, options.max_categories, warnings_);
-      if (!numeric && !text.contains(column)) refuse_disguised(table, column, own.categories);
+      own.find_categories(typed, options.max_categories, warnings_);
+      if (!numeric && !text.contains(column)) refuse_disguised(typed, column, own.categories);
     }
     (column == target ? target_ : features_.emplace_back()) = std::move(own);
   }
@@ -203,17 +203,17 @@ Table TableEncoder::used_part(const Table& table) const {
   return table.with_numbers_in(columns);
 }
 
-Tensor TableEncoder::inputs(const Table& whole) const {
-  const Table table = used_part(whole);
+Tensor TableEncoder::inputs(const Table& table) const {
+  const Table used = used_part(table);
   Index width = 0;
   for (const Column& feature : features_) width += feature.width();
-  Tensor inputs = zeros({table.rows(), width});
+  Tensor inputs = zeros({used.rows(), width});
   const View<float> cells = inputs.view<float>();
   Index first = 0;
   for (const Column& feature : features_) {
-    const std::vector<double> values = feature.encode(table);
+    const std::vector<double> values = feature.encode(used);
     const bool one_hot = !feature.categories.empty();
-    for (Index row = 0; row < table.rows(); ++row) {
+    for (Index row = 0; row < used.rows(); ++row) {
       cells[row * width + first + (one_hot ? static_cast<Index>(values[row]) : 0)] =
           one_hot ? 1 : static_cast<float>(values[row]);
     }

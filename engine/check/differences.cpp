@@ -169,6 +169,21 @@ Differences::Finding Differences::judge(const Direction& direction) {
   return judge(cautious);
 }
 
+Rung Differences::rung_below(const Direction& direction, const Rung& last) {
+  Rung next = differences(direction, last.step / rules_.ratio);
+  // An output that stops moving may be rounded more coarsely than we know, by up to its last movement.
+  if (next.central == 0 && next.gap == 0 && direction.slope_of(direction.gradient) != 0)
+    next.noise = std::fmax(next.noise, (std::abs(last.central) + std::abs(last.gap) + last.noise) * rules_.ratio);
+  return next;
+}
+
+double Differences::least_step(const Direction& direction) const {
+  if (!direction.single()) return rules_.step / std::pow(rules_.ratio, 1.5);
+  // An entry that is far smaller than its neighbours may be near a pole, which only a step of its own size resolves.
+  const double value = std::abs(direction.values[direction.first]);
+  return rules_.step * (value > 0 ? value / direction[direction.first] : 1) / std::pow(rules_.ratio, 4.5);
+}
+
 /// Blames nothing yet, but tries larger and smaller steps for as long as those could help.
 Differences::Finding Differences::climb(const Direction& direction, const Rung& usual) {
   const double claimed = direction.slope_of(direction.gradient);
@@ -176,27 +191,16 @@ Differences::Finding Differences::climb(const Direction& direction, const Rung& 
   // Terms of the outputs' size can cancel exactly in a right bprop, which imitated rounding does not show.
   const double claim_noise = std::min(largest_noise_, std::max(negligible, 0x1p-48 * direction.typical_gradient)) +
                              (direction.single() ? direction.gradient_noise[direction.first] : 0);
-  const double value = std::abs(direction.values[direction.first]);
   const double size = direction.single() ? direction[direction.first] : direction.typical_value;
-  // An entry that is far smaller than its neighbours may be near a pole, which only a step of its own size resolves.
-  const double own_step = rules_.step * (direction.single() && value > 0 ? value / size : 1);
-  const double least_step = own_step / std::pow(rules_.ratio, direction.single() ? 4.5 : 1.5);
   const double most_step = 0.5 * std::max(size, 1.0) / size;
 
   Ladder ladder{usual};
   const auto go_up = [&] { ladder.push_front(differences(direction, ladder.front().step * rules_.ratio)); };
-  const auto go_down = [&] {
-    const Rung& last = ladder.back();
-    Rung next = differences(direction, last.step / rules_.ratio);
-    // An output that stops moving may be rounded more coarsely than we know, by up to its last movement.
-    if (next.central == 0 && next.gap == 0 && claimed != 0)
-      next.noise = std::fmax(next.noise, (std::abs(last.central) + std::abs(last.gap) + last.noise) * rules_.ratio);
-    ladder.push_back(next);
-  };
-  for (int i = 0; i < 2; ++i) {
-    go_up();
-    go_down();
-  }
+  const auto go_down = [&] { ladder.push_back(rung_below(direction, ladder.back())); };
+  go_up();
+  go_down();
+  go_up();
+  go_down();
   while (true) {
     const Estimate best = best_estimate(ladder);
     const double error = std::abs(best.slope - claimed);
@@ -204,7 +208,7 @@ Differences::Finding Differences::climb(const Direction& direction, const Rung& 
         rules_.tolerance * std::max(std::abs(best.slope), std::abs(claimed)) + 4 * (best.uncertainty + claim_noise);
     const bool certain = best.uncertainty <= rules_.resolution * scale;
     const bool drowned = ladder.back().noise > std::min(best.uncertainty, coarsest * std::max(scale, error));
-    const bool at_bottom = drowned || ladder.back().step <= least_step;
+    const bool at_bottom = drowned || ladder.back().step <= least_step(direction);
     if (!certain && (shows_kink(ladder) || (at_bottom && shows_jump(ladder)))) return {Finding::kink, best};
     if (error > margin && at_bottom) return {Finding::wrong, best, margin};
     const bool consistent = error <= margin && error + best.uncertainty <= coarsest * scale;
@@ -218,8 +222,10 @@ Differences::Finding Differences::climb(const Direction& direction, const Rung& 
       return {Finding::confirmed, best, margin};
     } else if (!std::isfinite(best.uncertainty)) {
       return {Finding::not_finite, best};
+    } else if (one_side_agrees(ladder, claimed, coarsest * scale)) {
+      return {Finding::kink, best};
     } else {
-      return {one_side_agrees(ladder, claimed, coarsest * scale) ? Finding::kink : Finding::imprecise, best};
+      return {Finding::imprecise, best};
     }
   }
 }
@@ -231,6 +237,7 @@ bool Differences::blames_still_outputs(const Direction& direction, const Finding
   if (error > finding.margin + 8 * total_noise_ / (finding.estimate.step * direction.length())) return false;
   differences(direction, finding.estimate.step);
   std::vector<Tensor> weights;
+  weights.reserve(output_gradients_.size());
   std::size_t j = 0;
   for (const Tensor& all : output_gradients_)
     weights.push_back(generate(all.type(), [&](Index i) { return moved_[j++] ? 0 : all.at(i); }));
@@ -282,6 +289,22 @@ Differences::Direction Differences::whole_of(std::size_t number, Stream stream) 
           .stream = stream};
 }
 
+void Differences::add_entry(const Direction& whole, Index i, InputReport& report) {
+  const Finding finding = judge(whole.part(i, i + 1));
+  const GradientEntry entry =
+      compared(whole.source->value.shape(), i, whole.gradient[i], finding.estimate.slope, whole.typical_gradient);
+  const std::array<std::vector<GradientEntry>*, 5> lists{nullptr, &report.wrong, &report.kinks, &report.imprecise,
+                                                         &report.not_finite};
+  if (finding.kind == Finding::confirmed) {
+    ++report.entries;
+    report.sensitivity =
+        std::max(report.sensitivity, finding.margin / std::max(std::abs(entry.bprop), whole.typical_gradient));
+  } else {
+    lists.at(finding.kind)->push_back(entry);
+  }
+  if (finding.kind <= Finding::wrong && entry.error >= report.worst.error) report.worst = entry;
+}
+
 InputReport Differences::check(std::size_t number, Stream stream) {
   constexpr Index wanted_directions = 3;
   constexpr Index most_draws = 8;
@@ -293,20 +316,7 @@ InputReport Differences::check(std::size_t number, Stream stream) {
   InputReport report{.name = source.name};
   std::set<Index> seen;
   const auto check_entry = [&](Index i) {
-    if (!seen.insert(i).second) return;
-    const Finding finding = judge(whole.part(i, i + 1));
-    const GradientEntry entry =
-        compared(source.value.shape(), i, whole.gradient[i], finding.estimate.slope, whole.typical_gradient);
-    const std::array<std::vector<GradientEntry>*, 5> lists{nullptr, &report.wrong, &report.kinks, &report.imprecise,
-                                                           &report.not_finite};
-    if (finding.kind == Finding::confirmed) {
-      ++report.entries;
-      report.sensitivity =
-          std::max(report.sensitivity, finding.margin / std::max(std::abs(entry.bprop), whole.typical_gradient));
-    } else {
-      lists.at(finding.kind)->push_back(entry);
-    }
-    if (finding.kind <= Finding::wrong && entry.error >= report.worst.error) report.worst = entry;
+    if (seen.insert(i).second) add_entry(whole, i, report);
   };
 
   if (size <= options_.max_entries) {

@@ -37,6 +37,9 @@ class Differences {
   Direction whole_of(std::size_t number, Stream stream) const;
   Rung differences(const Direction& direction, double step);
   Finding judge(const Direction& direction);
+  void add_entry(const Direction& whole, Index i, InputReport& report);
+  Rung rung_below(const Direction& direction, const Rung& last);
+  double least_step(const Direction& direction) const;
   Finding climb(const Direction& direction, const Rung& usual);
   bool blames_still_outputs(const Direction& direction, const Finding& finding);
   Index narrow(Direction direction);

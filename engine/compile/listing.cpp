@@ -51,6 +51,17 @@ std::string indented(const std::string& text) {
   return result;
 }
 
+std::string step_text(const Plan& plan, const Plan::Step& step) {
+  const Node* node = step.node;
+  const Types outputs = node != nullptr ? plan.graph.output_types(*node) : Types();
+  const Types inputs = node != nullptr ? plan.graph.input_types(*node) : Types();
+  const std::string origin = node != nullptr ? without_colon(node->origin) + other_lines(*node) : "";
+  return message("  ", buffers_text(plan, plan.outputs_of(step), outputs), step.outputs > 0 ? " = " : "",
+                 step.is_view ? "view " : "", node != nullptr ? node->op->name() : plan.names[step.name], "(",
+                 buffers_text(plan, plan.inputs_of(step), inputs), ")", origin.empty() ? "" : "  # ", origin, "\n",
+                 node != nullptr ? indented(body_text(node->op)) : "");
+}
+
 }  // namespace
 
 std::string Plan::describe(const Step& step) const {
@@ -74,16 +85,7 @@ std::ostream& operator<<(std::ostream& stream, const Plan& plan) {
                << regions[0].last - regions[0].first << " steps\n";
         regions = regions.subspan(1);
       }
-      const Node* node = step.node;
-      stream << "  "
-             << buffers_text(plan, plan.outputs_of(step), node != nullptr ? plan.graph.output_types(*node) : Types())
-             << (step.outputs > 0 ? " = " : "") << (step.is_view ? "view " : "")
-             << (node != nullptr ? node->op->name() : plan.names[step.name]) << "("
-             << buffers_text(plan, plan.inputs_of(step), node != nullptr ? plan.graph.input_types(*node) : Types())
-             << ")";
-      const std::string origin = node != nullptr ? without_colon(node->origin) + other_lines(*node) : "";
-      stream << (origin.empty() ? "" : "  # ") << origin << '\n';
-      if (node != nullptr) stream << indented(body_text(node->op));
+      stream << step_text(plan, step);
     }
   }
   return stream;

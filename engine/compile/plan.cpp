@@ -216,9 +216,11 @@ class Planner {
         const Plan::Step& step = plan.steps(stage)[i];
         if (step.is_view) continue;
         const bool shared = spans[i].parts > 1;
+        const Index first = start + 2 * (shared ? spans[i].first : i);
+        const Index last = shared ? start + 2 * spans[i].last - 1 : first;
         for (const Id buffer : std::span(plan.operands).subspan(step.first, step.inputs + step.outputs + 1)) {
-          lives[buffer].first = std::min(lives[buffer].first, start + 2 * (shared ? spans[i].first : i));
-          lives[buffer].last = start + 2 * (shared ? spans[i].last - 1 : i) + (shared ? 1 : 0);
+          lives[buffer].first = std::min(lives[buffer].first, first);
+          lives[buffer].last = last;
         }
       }
       start += 2 * std::ssize(spans);

@@ -22,7 +22,7 @@ struct Input : Leaf {
   Types setup(const Types&) const { return {type}; }
 };
 
-struct Constant : Leaf {
+struct Constant : Leaf {  // NOLINT(bugprone-exception-escape): as for the move of a Tensor
   explicit Constant(Tensor given) : value(std::move(given)) {}
 
   Tensor value;

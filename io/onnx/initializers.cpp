@@ -78,7 +78,7 @@ Initializers::Initializers(onnx::GraphProto& graph, const Survey& survey, const 
         (value.rank() == 0 && !options.train_scalars) ||
         (!survey.operands.contains(name) && (value.size() == 1 || !survey.settings.contains(name)));
     const bool used = survey.operands.contains(name) || survey.settings.contains(name);
-    if (!computed_with || (plain_number && !(kind == Kind::parameter && used))) {
+    if (!computed_with || (plain_number && (kind != Kind::parameter || !used))) {
       constants.emplace(name, std::move(value));
       continue;
     }

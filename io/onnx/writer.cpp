@@ -183,6 +183,10 @@ class Writer {
     if (op == "concatenate" || op == "pad") return write_insertion(y, x);
     if (op == "convolution" || op == "convolution input gradient") return write_convolution(y, x);
     if ((op == "max_pool" || op == "average_pool") && x.size() == 1) return write_pooling(y, x[0]);
+    return write_by_type(y, x);
+  }
+
+  std::string write_by_type(const Var& y, const Names& x) {
     if (const auto* leaf = made_by<Constant>(y)) return constant(leaf->value);
     if (const auto* read = made_by<Read>(y)) return initializer(read->parameter);
     if (const auto* transpose = made_by<Transpose>(y)) return transposed(x[0], transpose->order);

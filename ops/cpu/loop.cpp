@@ -129,7 +129,7 @@ class LoopKernel::Builder {
     add_operation(function != nullptr ? function : plain_function(instruction), operand_of_.back(), operands);
     for (const Loop::Value operand : values) was_read(operand);
     for (const Loop::Store& store : loop_.stores) {
-      if (store.value == value && !(is_direct && &store == &*direct)) add_store(node, store);
+      if (store.value == value && (!is_direct || &store != &*direct)) add_store(node, store);
     }
   }
 

@@ -12,6 +12,7 @@ std::vector<T> average_weights(const detail::Taps& taps, Index window_size, Pool
     counts.push_back(
         std::count_if(first, first + window_size, [&](std::int32_t tap) { return tap >= lowest_counted; }));
   std::vector<T> weights;
+  weights.reserve(taps.places.size());
   for (const detail::Taps::Place place : taps.places)
     weights.push_back(1 / static_cast<T>(counts[place.pattern / window_size]));
   return weights;
@@ -34,21 +35,21 @@ Kernel prepare_pooling(Preparation& node, const detail::Window& window, Pool poo
   const Index large = element_count(window.input) * channels;
   const Index from_size = scatter ? outputs * channels : large;
   const Index to_size = scatter ? large : outputs * channels;
+  const Index x_size = pool == Pool::max ? large : 0;
   const detail::Taps taps(window);
   const Split split(batch, batch * large / elements_per_thread, node.device);
   // The gradient of the maximum can take the place of x, if each image is set aside first.
-  const bool in_place = pool == Pool::max && scatter && batch >= 4 * split.parts();
-  node.in_place = in_place ? 1 : 0;
+  node.in_place = pool == Pool::max && scatter && batch >= 4 * split.parts() ? 1 : 0;
 
   return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
     return [=, weights = average_weights<T>(taps, window_size, pool),
             function = pool_function<T>(node.device.isa, pool, scatter), from = std::ssize(node.inputs) - 1,
-            aside = node.reserve<T>(in_place ? split.parts() * large : 0)](const Call& call) {
+            aside = node.reserve<T>(node.in_place * split.parts() * large)](const Call& call) {
       split.run([&](Index first, Index last, Index part) {
         for (Index image = first; image < last; ++image) {
           T* to = call.out<T>() + image * to_size;
-          const T* x = pool == Pool::max ? call.in<T>(0) + image * large : nullptr;
-          if (in_place && x == to) x = std::copy_n(x, large, call.scratch<T>(aside) + part * large) - large;
+          const T* x = call.in<T>(0) + image * x_size;
+          if (x == to && x_size > 0) x = std::copy_n(x, large, call.scratch<T>(aside) + part * large) - large;
           if (scatter) std::fill_n(to, to_size, T{0});
           function({channels, outputs, window_size, taps.places.data(), taps.patterns.data(), weights.data(), x,
                     call.in<T>(from) + image * from_size, to});

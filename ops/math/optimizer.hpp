@@ -21,7 +21,7 @@ struct Splat {
 /// What decay acts on. An infinite weight, such as a logit that is masked out, stays as it is.
 template <class V>
 COTAN_SHARED V finite_part(V w) {
-  return select(w - w == V(0), w, V(0));
+  return select(w - w == V(0), w, V(0));  // NOLINT(misc-redundant-expression): it is NaN for infinity
 }
 
 /// a is the velocity, which is not kept without momentum.

@@ -62,8 +62,8 @@ TEST_CASE("a wide window on a large image") {
     CHECK(compile(y).ops().size() < 4);  // a table of all taps would have 4 GB
   const Tensor means =
       evaluate(average_pool(x, 31, {.stride = 31, .padding = 15, .count_padding = false}), {{x, ramp}});
-  CHECK(near(means.reshaped({34 * 34}),
-             generate({DType::f32, {34 * 34}},
+  CHECK(near(means.reshaped({Index{34} * 34}),
+             generate({DType::f32, {Index{34} * 34}},
                       [](Index i) {
                         const auto centre = [](Index place) {
                           return place == 0 ? 7.5 : (place == 33 ? 1015.5 : 31.0 * static_cast<double>(place));

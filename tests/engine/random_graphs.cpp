@@ -90,8 +90,8 @@ const std::vector<Move> smooth_moves{
        const Var rows = reshape(o.a, {-1, o.a.size(2) * o.a.size(3)});
        return reshape(linear(rows, o.weight({rows.size(1), rows.size(1)}), o.weight({rows.size(1)})), o.a.shape()); }},
     {"convolution", [](O o) {
-       const Index kernel = o.dice.pick<Index>({1, 3});
-       const Index groups = o.dice.pick<Index>({1, 1, o.a.size(1)});
+       const auto kernel = o.dice.pick<Index>({1, 3});
+       const auto groups = o.dice.pick<Index>({1, 1, o.a.size(1)});
        return o.fitted(o.in_any_layout([&](V x, Layout layout) {
          const Index stride = 1 + o.dice.roll(2);
          return convolution(x, o.filters(kernel, groups), {}, {stride, kernel - 1, 2, groups, layout}); })); }},
@@ -102,7 +102,7 @@ const std::vector<Move> smooth_moves{
     {"average pool", [](O o) { return o.in_any_layout([](V x, Layout layout) { return average_pool(x, 3, {.stride = 1, .padding = 1, .layout = layout}); }); }},
     {"global average pool", [](O o) { return o.b + reshape(global_average_pool(o.a), reduced_shape(o.a.shape(), {2, 3})); }},
     {"upsample", [](O o) {
-       const Interpolation how = o.dice.pick<Interpolation>({Interpolation::nearest, Interpolation::linear});
+       const auto how = o.dice.pick<Interpolation>({Interpolation::nearest, Interpolation::linear});
        return o.fitted(o.in_any_layout([&](V x, Layout layout) { return upsample(x, 2, {how, layout}); })); }},
     {"batch norm", [](O o) { return batch_norm(o.a, {.axes = NormAxes::all_but(o.axis), .epsilon = 0.1}).y + o.norm_of(o.whole_b()); }},
     {"batch renorm", [](O o) { return batch_renorm(o.a, 2, 1, {.axes = NormAxes::only({o.axis}), .epsilon = 0.1}).y; }},

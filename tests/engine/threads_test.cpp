@@ -36,7 +36,7 @@ std::vector<Tensor> threaded_steps() {
 }
 
 /// Whether a job of two parts ran on two threads. Each part waits a while for the other to start.
-bool a_worker_helps() {
+[[maybe_unused]] bool a_worker_helps() {
   std::atomic<int> started = 0;
   std::array<std::thread::id, 2> threads{};
   detail::run_parts(2, [&](int part) {

@@ -64,8 +64,8 @@ TEST_CASE("a sweep of convolutions") {
     Shape x{dice.pick<Index>({1, 1, 2, 3, 7}), groups * inputs};
     Shape w{groups * (depthwise ? 1 + dice.roll(2) : channels()), inputs};
     ConvolutionOptions options{.stride = {}, .padding = {}, .dilation = {}, .groups = groups};
-    const Index most_padding = dice.pick<Index>({0, pointwise ? 0 : 1, 3});
-    const Index most_dilation = dice.pick<Index>({1, 1, 3});
+    const auto most_padding = dice.pick<Index>({0, pointwise ? 0 : 1, 3});
+    const auto most_dilation = dice.pick<Index>({1, 1, 3});
     const Index most_pixels = std::array<Index, 3>{600, 30, 8}.at(axes - 1) / dice.pick<Index>({1, 1, 8});
     for (Index axis = 0; axis < axes; ++axis) {
       w.push_back(pointwise ? 1 : 1 + dice.roll(axes == 3 ? 3 : 7));

@@ -98,7 +98,9 @@ TEST_CASE("killed writers leave nothing behind for long") {
   pid_t child = 0;
   for (int kills = 0; kills < 8; ++kills) {
     child = fork();
-    while (child == 0) write_safetensors(path, large);
+    if (child == 0) {
+      while (true) write_safetensors(path, large);
+    }
     std::this_thread::sleep_for(std::chrono::milliseconds(5 + kills));
     kill(child, SIGKILL);
     waitpid(child, nullptr, 0);

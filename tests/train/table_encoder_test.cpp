@@ -70,7 +70,7 @@ TEST_CASE("a column that is not used has no say in the decimal mark") {
   for (const std::string unused : {"\"7,5\"", "10.200.100.250", "\"Smith, J\""}) {
     CHECK(encoder.inputs(table_of("a,b,c\n1.250,30," + unused + "\n")) == expected);
     CHECK_FAILS("could have a decimal mark", encoder.inputs(table_of("a;b;c\n1.250;30;" + unused + "\n")));
-    const Table training = table_of("c,a,y\n" + unused + ",1.500,u\n" + unused + ",2.500,v\n");
+    const Table training = table_of(message("c,a,y\n", unused, ",1.500,u\n", unused, ",2.500,v\n"));
     CHECK(near(TableEncoder(training, rows, {.target = "y", .ignore = {"c"}}).inputs(table_of("a\n3\n")), {2}));
   }
   CHECK(near(encoder.inputs(table_of("a;b\n1.250;30,0\n")), {2498, 0}));  // one that is used does
