@@ -54,6 +54,7 @@ struct Graph::Data {
   std::vector<Histories> bodies;  // the same within each loop that is being traced, from the outermost
   std::unordered_set<std::uint64_t> seeds;
   std::vector<std::pair<Switch, bool>> switches;
+  Index stream_slots = 0;
 
   Histories& innermost() { return bodies.empty() ? histories : bodies.back(); }
 
@@ -181,6 +182,11 @@ std::vector<std::pair<Parameter, Var>> Graph::updates() const {
     if (history.size() > 1) updates.emplace_back(event.parameter, var(history.back()));
   }
   return updates;
+}
+
+Parameter Graph::stream_state(const Type& type) const {
+  require(options().stream.has_value(), "the graph has no stream among its options");
+  return options().stream->slot(data_->stream_slots++, type);
 }
 
 bool Graph::read(const Switch& setting) const { return data_->switches.emplace_back(setting, setting.on()).second; }

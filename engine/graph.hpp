@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cotan/engine/parameter.hpp>
+#include <cotan/engine/stream_state.hpp>
 #include <mutex>
 #include <optional>
 #include <source_location>
@@ -64,6 +65,8 @@ struct GraphOptions {
   std::optional<Shard> shard{};
   /// For a batch that is part of a larger mean: from its samples' total weight, what a weighted loss divides by.
   std::function<Var(const Var& weight)> divisor{};
+  /// With this, the graph's inputs are the next block of a stream, and layers go on from where the last block ended.
+  std::optional<StreamState> stream{};
 };
 
 class Graph {
@@ -88,6 +91,10 @@ class Graph {
 
   /// Declares that each run of a program of this graph ends by storing `value` in `state`, unless that is frozen.
   void update(const Parameter& state, const Var& value, Line line = Line::current()) const;
+
+  /// For a layer in the graph of a stream: state that is zeros when the stream starts, to read with `parameter` and to
+  /// write with `update`. Each call gives another. It is not among the layer's members, and no gradient passes it.
+  Parameter stream_state(const Type& type) const;
 
   /// The switch's position. Programs of this graph go stale when it changes.
   bool read(const Switch& setting) const;

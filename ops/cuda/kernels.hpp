@@ -21,6 +21,8 @@ Kernel prepare_draw(const Preparation& node, const Distribution& distribution, d
 
 // guard.cu. It copies input 0, and complains unless all of input 1 is true.
 Kernel prepare_guard(Preparation& node, const std::string& complaint);
+// It copies i64 values, and complains of one that is not from 0 to `last`.
+Kernel prepare_within(Preparation& node, Index last);
 
 // indexing.cu
 Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::Region>& regions,

@@ -23,7 +23,34 @@ struct Guard {
   static Vars bprop(const Adjoint& g) { return {g.dy(), {}}; }
 };
 
+struct Within {
+  Index last;
+  std::string label;
+  std::function<std::string(Index, Index)> explain;
+
+  std::string name() const { return label; }
+  static Types setup(const Types& inputs) { return inputs; }
+
+  Kernel prepare(Preparation& node) const {
+    return [this, count = node.inputs[0].size()](const Call& call) {
+      for (Index i = 0; i < count; ++i) {
+        const Index value = call.out<Index>()[i] = call.in<Index>(0)[i];
+        if (value < 0 || value > last) fail(explain(value, i));
+      }
+    };
+  }
+
+  Kernel prepare_cuda(Preparation& node) const {
+    node.explain = explain;
+    return cuda::prepare_within(node, last);
+  }
+};
+
 }  // namespace
+
+Var within(const Var& values, Index last, std::string name, std::function<std::string(Index, Index)> explain) {
+  return apply(Within{last, std::move(name), std::move(explain)}, values);
+}
 
 Var guarded(const Var& value, const Var& condition, std::string name, std::string complaint) {
   return apply(Guard{std::move(name), std::move(complaint)}, value, condition);
