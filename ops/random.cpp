@@ -4,8 +4,7 @@
 #include <cotan/ops/cpu/parallel.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/elementwise.hpp>
-#include <cotan/ops/math/random.hpp>
-#include <cotan/ops/random.hpp>
+#include <cotan/ops/nodes/random.hpp>
 
 namespace cotan {
 namespace {
@@ -67,17 +66,27 @@ detail::Placement placement_of(const std::optional<Shard>& shard, const Shape& s
 template <class Distribution>
 Var draw(const Random& random, const Graph& graph, const Type& type, Distribution distribution, const Line& line,
          const Axes& shared = {}) {
-  const detail::Placement placement = placement_of(graph.options().shard, type.shape, shared);
   Graph::Transaction transaction(graph);
-  const Var state = graph.parameter(
-      random.state(), {DType::i64, {2}}, [](const Type&, std::uint64_t seed) { return first_state(seed); }, line);
-  Var values = apply(Draw<Distribution>{type, distribution, placement}, state);
-  graph.update(random.state(), state + graph.constant(Tensor({2}, {0, 1})));
+  const detail::Draws draws = detail::next_draws(random, graph, type.shape, line, shared);
+  Var values = apply(Draw<Distribution>{type, distribution, draws.placement}, draws.state);
   transaction.commit();
   return values;
 }
 
 }  // namespace
+
+detail::Draws detail::next_draws(const Random& random, const Graph& graph, const Shape& shape, const Line& line,
+                                 const Axes& shared) {
+  const Placement placement = placement_of(graph.options().shard, shape, shared);
+  const Var state = graph.parameter(
+      random.state(), {DType::i64, {2}}, [](const Type&, std::uint64_t seed) { return first_state(seed); }, line);
+  graph.update(random.state(), state + graph.constant(Tensor({2}, {0, 1})));
+  return {state, placement};
+}
+
+Var detail::dropout_mask(const Draws& draws, const Type& type, double rate) {
+  return apply(Draw<Keep>{type, {rate}, draws.placement}, draws.state);
+}
 
 Random::Random(std::uint64_t seed) : state_(first_state(seed), Role::setting) {}
 

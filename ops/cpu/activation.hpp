@@ -1,4 +1,4 @@
-// Softmax along the last axis, alone or inside the cross-entropy.
+// Softmax along the last axis, alone, in attention or in the cross-entropy.
 #pragma once
 
 #include <cotan/ops/cpu/isa.hpp>
@@ -6,9 +6,13 @@
 
 namespace cotan::cpu {
 
-/// `y` may be `x`.
+/// `to` may be `from`.
 template <Isa, class T>
-void softmax_rows(const T* x, Index rows, Index columns, bool logarithm, T* y);
+void softmax_rows(const T* from, Index rows, Index columns, bool logarithm, T* to);
+
+/// Turns the gradient of y = softmax(x * scale) into that of x.
+template <Isa, class T>
+void softmax_gradient_rows(const T* y, Index rows, Index columns, T scale, T* gradient);
 
 /// Each row's loss, and its gradient in the logits.
 template <Isa, class T>

@@ -14,6 +14,7 @@ struct Placement {
   Index pitch = 0;
 
   COTAN_SHARED Index operator()(Index i) const { return first + (block == pitch ? i : i / block * pitch + i % block); }
+  bool operator==(const Placement&) const = default;
 };
 
 struct Uniform {

@@ -73,6 +73,17 @@ template <Isa, class T>
   }
 }
 
+template <Isa, class T>
+[[gnu::flatten]] void softmax_gradient_rows(const T* y, Index rows, Index columns, T scale, T* gradient) {
+  for (; rows > 0; --rows, y += columns, gradient += columns) {
+    const Vector<T> mean(static_cast<T>(
+        sum_of<T>(columns, [&](Index i, auto lanes) { return lanes.load(y + i) * lanes.load(gradient + i); })));
+    sweep<T>(0, columns, [&](Index i, auto lanes) {
+      lanes.store(gradient + i, lanes.load(y + i) * Vector<T>(scale) * (lanes.load(gradient + i) - mean));
+    });
+  }
+}
+
 // The other classes are summed apart from the label's, or a confident right answer would lose its small loss and
 // gradient.
 template <Isa, class T>
@@ -115,6 +126,8 @@ template <Isa, class T>
 
 template void softmax_rows<this_isa>(const float*, Index, Index, bool, float*);
 template void softmax_rows<this_isa>(const double*, Index, Index, bool, double*);
+template void softmax_gradient_rows<this_isa>(const float*, Index, Index, float, float*);
+template void softmax_gradient_rows<this_isa>(const double*, Index, Index, double, double*);
 template void cross_entropy_rows<this_isa>(const float*, const Index*, Index, Index, float*, float*);
 template void cross_entropy_rows<this_isa>(const double*, const Index*, Index, Index, double*, double*);
 
