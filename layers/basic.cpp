@@ -63,7 +63,10 @@ struct ConvBody : Weighted {
       : Weighted("Conv", count, given.bias, given.initializer),
         kernel(trial_window("Conv", axes, given.kernel, given.stride, given.padding, given.dilation).kernel),
         options{given.stride, given.padding, given.dilation, given.groups, given.layout},
-        output_padding(given_output_padding) {
+        output_padding(given_output_padding),
+        causal(given.causal) {
+    require(!causal || (axes == 1 && !output_padding && std::ranges::max(given.padding) == 0),
+            "Conv: only a Conv1d without other padding can be causal");
     require(given.groups > 0 && count % given.groups == 0, "Conv: ", count, " outputs do not fall into ", given.groups,
             " groups");
   }
@@ -74,12 +77,40 @@ struct ConvBody : Weighted {
     Shape shape = output_padding ? Shape{inputs, outputs / options.groups} : Shape{outputs, inputs / options.groups};
     for (const Index size : kernel) shape.push_back(size);
     const auto [w, b] = in_graph_of(x, shape);
+    if (causal) return looking_back(x, w, b);
+    x.graph().require(!x.graph().options().stream || kernel.size() > 1 || is_pointwise(),
+                      "a 1-D convolution can run in a stream only if it is causal");
     return output_padding ? transposed_convolution(x, w, b, options, *output_padding) : convolution(x, w, b, options);
+  }
+
+  bool is_pointwise() const {
+    return kernel[0] == 1 && options.stride[0] == 1 && std::ranges::max(options.padding) == 0;
+  }
+
+  /// In a stream, the end of the last block takes the place of the padding.
+  Var looking_back(const Var& x, const Var& w, const Var& b) const {
+    const Graph& graph = x.graph();
+    const Index reach = (kernel[0] - 1) * options.dilation[0];
+    if (!graph.options().stream) {
+      ConvolutionOptions padded = options;
+      padded.padding = {reach, 0};
+      return convolution(x, w, b, padded);
+    }
+    const Index axis = options.layout == Layout::channels_last ? 1 : 2;
+    graph.require(x.size(axis) % options.stride[0] == 0, "a block of ", x.size(axis),
+                  " steps is not a multiple of the stride, ", options.stride[0]);
+    Type tail = x.type();
+    tail.shape[axis] = reach;
+    const Parameter past = graph.stream_state(tail);
+    const Var longer = concatenate({graph.parameter(past), x}, axis);
+    graph.update(past, slice(longer, axis, {x.size(axis)}));
+    return convolution(longer, w, b, options);
   }
 
   Shape kernel;
   ConvolutionOptions options;
   std::optional<Sizes> output_padding;  // only a transposed one has it
+  bool causal;
 };
 
 auto pooling(decltype(max_pool)* pool, int axes, const Sizes& kernel, const PoolOptions& options) {

@@ -29,6 +29,8 @@ struct ConvOptions {
   bool bias = true;
   Layout layout = Layout::channels_first;
   Initializer initializer{};
+  /// For Conv1d, instead of `padding`: output t sees the inputs up to t * stride, and none after. It can then stream.
+  bool causal = false;
 };
 
 /// It has `weight`[outputs, inputs / groups, kernel...] and `bias`[outputs].

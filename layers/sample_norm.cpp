@@ -38,6 +38,17 @@ struct LayerNormBody : Affine {
   }
 };
 
+struct RMSNormBody : Affine {
+  int axes;
+  bool has_epsilon;
+
+  Var forward(const Var& x) const {
+    SampleNormOptions options = options_for(x, x.shape().slice(std::max(x.rank() - axes, 0), x.rank()));
+    if (!has_epsilon) options.epsilon = x.dtype() == DType::f64 ? 0x1p-52 : 0x1p-23;
+    return rms_norm(x, axes, options);
+  }
+};
+
 struct GroupNormBody : Affine {
   std::optional<Index> groups;  // or one for each channel
   Layout layout;
@@ -53,6 +64,14 @@ struct GroupNormBody : Affine {
 LayerNorm::LayerNorm(const LayerNormOptions& options)
     : Layer(LayerNormBody{Affine(options), options.last_axes}, "LayerNorm") {
   require(options.last_axes > 0, "LayerNorm: needs at least one axis, not ", options.last_axes);
+}
+
+RMSNorm::RMSNorm(const RMSNormOptions& options)
+    : Layer(RMSNormBody{Affine(LayerNormOptions{
+                            .epsilon = options.epsilon.value_or(0), .scale = options.scale, .shift = false}),
+                        options.last_axes, options.epsilon.has_value()},
+            "RMSNorm") {
+  require(options.last_axes > 0, "RMSNorm: needs at least one axis, not ", options.last_axes);
 }
 
 GroupNorm::GroupNorm(Index groups, const GroupNormOptions& options)

@@ -1,4 +1,4 @@
-// Layer, group and instance norm as layers, with the parameters `weight` and `bias`.
+// Layer, RMS, group and instance norm as layers, with the parameters `weight` and `bias`.
 #pragma once
 
 #include <cotan/layers/layer.hpp>
@@ -16,6 +16,17 @@ struct LayerNormOptions {
 
 struct LayerNorm : Layer {
   explicit LayerNorm(const LayerNormOptions& options = {});
+};
+
+struct RMSNormOptions {
+  int last_axes = 1;
+  /// As in PyTorch, the gap between 1 and the next number otherwise: 1.2e-7, or 2.2e-16 in f64.
+  std::optional<double> epsilon{};
+  bool scale = true;
+};
+
+struct RMSNorm : Layer {
+  explicit RMSNorm(const RMSNormOptions& options = {});
 };
 
 struct GroupNormOptions {

@@ -4,6 +4,7 @@
 #include <cotan/ops/norm/batch.hpp>
 #include <cotan/ops/norm/batch_norm.hpp>
 #include <cotan/ops/norm/passes.hpp>
+#include <cotan/ops/reduce.hpp>
 #include <cotan/ops/sample_norm.hpp>
 
 namespace cotan {
@@ -40,6 +41,22 @@ Var layer_norm(const Operand& x, int last_axes, const SampleNormOptions& options
   };
   return detail::labelled(y, {"layer_norm", batch.axes(), {options.epsilon.number()}},
                           {x, operand(options.scale, 1), operand(options.shift, 0)});
+}
+
+// The statistic is in f64, where no square of an f32 overflows or vanishes.
+Var rms_norm(const Operand& x, int last_axes, const SampleNormOptions& options) {
+  detail::checked("rms_norm", {x}, [&] {
+    require_floating({x.type()});
+    require(1 <= last_axes && last_axes <= x.rank(), "cannot normalize over the last ", last_axes, " axes");
+    check_affine(x, options, x.shape().slice(x.rank() - last_axes, x.rank()));
+  });
+  const DType dtype = compute_dtype(x.dtype());
+  const Var wide = cast(x, DType::f64);
+  const Var power = mean(square(wide), all_axes(x.rank()).slice(x.rank() - last_axes, x.rank()), {.keep_axes = true});
+  Var y = cast(x, dtype) * cast(1 / sqrt(power + cast(options.epsilon.in(x.graph(), DType::f64), DType::f64)), dtype);
+  if (options.scale.has_value()) y = y * cast(options.scale, dtype);
+  if (options.shift.has_value()) y = y + cast(options.shift, dtype);
+  return cast(y, x.dtype());
 }
 
 // The data is seen as [samples, groups, channels in a group, pixels], or with the pixels second. The statistics are

@@ -1,4 +1,4 @@
-// Norms that take their statistics from one sample, and so keep no state. They run on the passes of batch norm.
+// Norms that take their statistics from one sample, and so keep no state.
 #pragma once
 
 #include <cotan/ops/elementwise.hpp>
@@ -15,6 +15,9 @@ struct SampleNormOptions {
 
 /// Normalizes over this many of the last axes. The scale and the shift have their shape.
 Var layer_norm(const Operand& x, int last_axes = 1, const SampleNormOptions& options = {});
+
+/// The same without centring: x / sqrt(mean(x^2) + epsilon).
+Var rms_norm(const Operand& x, int last_axes = 1, const SampleNormOptions& options = {});
 
 /// Normalizes each of `groups` groups of consecutive channels. The scale and the shift have one entry a channel.
 Var group_norm(const Operand& x, Index groups, const SampleNormOptions& options = {},
