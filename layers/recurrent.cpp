@@ -1,0 +1,193 @@
+#include <cotan/engine/primitives.hpp>
+#include <cotan/layers/initializers.hpp>
+#include <cotan/layers/recurrent.hpp>
+#include <cotan/ops/indexing.hpp>
+#include <cotan/ops/logic.hpp>
+#include <cotan/ops/matmul.hpp>
+#include <cotan/ops/scan.hpp>
+#include <cotan/ops/sequence.hpp>
+
+namespace cotan {
+namespace {
+
+struct BuiltInCell {
+  enum Gates : std::uint8_t { rnn = 1, gru = 3, lstm = 4 };
+
+  Gates gates;
+  Index width;
+  RecurrentOptions options;
+  Parameter weight_ih{}, weight_hh{}, bias_ih{}, bias_hh{}, weight_hr{};
+
+  void members(Members& list, const std::string& suffix) {
+    list("weight_ih" + suffix, weight_ih);
+    list("weight_hh" + suffix, weight_hh);
+    if (options.bias) list("bias_ih" + suffix, bias_ih);
+    if (options.bias) list("bias_hh" + suffix, bias_hh);
+    if (options.projection) list("weight_hr" + suffix, weight_hr);
+  }
+
+  BuiltInCell another() const { return {gates, width, options}; }
+
+  Vars step(const Var& x, const Vars& state) const {
+    const Var& h = state[0];
+    const auto value = [&](const Parameter& parameter, const Shape& shape) {
+      return x.graph().parameter(parameter, {x.dtype(), shape}, init::for_fan_in(width));
+    };
+    const Index rows = gates * width;
+    const Var from_input = value(weight_ih, {rows, x.size(1)});
+    const Var from_state = value(weight_hh, {rows, h.size(1)});
+    const Var first_bias = options.bias ? value(bias_ih, {rows}) : Var();
+    const Var second_bias = options.bias ? value(bias_hh, {rows}) : Var();
+    if (gates == gru) {
+      const Vars a = split_evenly(linear(x, from_input, first_bias), 1, 3);
+      const Vars b = split_evenly(linear(h, from_state, second_bias), 1, 3);
+      const Var fresh = tanh(a[2] + sigmoid(a[0] + b[0]) * b[2]);
+      return {fresh + sigmoid(a[1] + b[1]) * (h - fresh)};
+    }
+    const Var driven = linear(x, from_input, options.bias ? first_bias + second_bias : Var());
+    const Var both = driven + linear(h, from_state);
+    if (gates == rnn) return {options.relu ? relu(both) : tanh(both)};
+    const Vars parts = split_evenly(both, 1, 4);
+    const Var c = sigmoid(parts[1]) * state[1] + sigmoid(parts[0]) * tanh(parts[2]);
+    const Var full = sigmoid(parts[3]) * tanh(c);
+    return {options.projection ? linear(full, value(weight_hr, {*options.projection, width})) : full, c};
+  }
+};
+
+struct UsersCell {
+  Layer layer;
+
+  void members(Members& list, const std::string& suffix) { list("cell" + suffix, layer); }
+  UsersCell another() const { return {layer.clone()}; }
+
+  Vars step(const Var& x, Vars state) const {
+    state.insert(state.begin(), x);
+    return layer.call(state);
+  }
+};
+
+/// A recurrent layer's inputs, with the steps first, so that each step's values are together in memory.
+struct Sequence {
+  Sequence(const Vars& inputs, const std::vector<Index>& widths, Index cells) {
+    const Var& given = inputs[0];
+    const Graph& graph = given.graph();
+    graph.require(given.rank() == 3 && is_floating(given.dtype()),
+                  "the input must be floating-point [samples, steps, features], not ", given.type());
+    const bool has_lengths = inputs.size() > 1 && !is_floating(inputs[1].dtype());
+    initial.assign(inputs.begin() + (has_lengths ? 2 : 1), inputs.end());
+    for (const Index width : widths) state_types.push_back({given.dtype(), {cells, given.size(0), width}});
+    graph.require(initial.empty() || types_of(initial) == state_types, "the initial state must be ", state_types,
+                  ", not ", types_of(initial));
+    x = transpose(has_lengths ? zero_padding(given, inputs[1]) : given, {1, 0, 2});
+    if (!has_lengths || x.size(0) == 0) return;
+    is_real = reshape(transpose(sequence_mask(inputs[1], x.size(0)), {1, 0}), {x.size(0), x.size(1), 1});
+    // A cell still runs on the padding, and must stay finite there. So it gets a real step, and not zeros.
+    x = where(is_real, x, stop_gradient(slice(x, 0, {0, 1})));
+  }
+
+  Var x;
+  Var is_real;  // [steps, samples, 1], if there are lengths
+  Types state_types;
+  Vars initial;
+};
+
+template <class Cell>
+struct RecurrentBody {
+  RecurrentBody(const char* name, Cell first, std::vector<Index> given_widths, const RecurrentOptions& given)
+      : widths(std::move(given_widths)), options(given) {
+    require(!widths.empty() && std::ranges::min(widths) > 0, name, ": needs a state, with a width of at least 1, not ",
+            widths.empty() ? 0 : std::ranges::min(widths));
+    require(0 < options.layers && options.layers <= 10'000, name, ": cannot have ", options.layers, " layers");
+    require(0 <= options.dropout && options.dropout < 1, name, ": the rate of dropout must be in [0, 1), not ",
+            options.dropout);
+    require(!options.relu || name == std::string("RNN"), name, ": only an RNN has the option relu");
+    require(!options.projection || name == std::string("LSTM"), name, ": only an LSTM has a projection");
+    cells.push_back(std::move(first));
+    while (std::ssize(cells) < options.layers * directions()) cells.push_back(cells[0].another());
+  }
+
+  Index directions() const { return options.bidirectional ? 2 : 1; }
+
+  void members(Members& list) {
+    for (Index i = 0; i < std::ssize(cells); ++i)
+      cells[i].members(list, message("_l", i / directions(), i % directions() == 1 ? "_reverse" : ""));
+    if (options.dropout > 0 && options.layers > 1) list("random", random);
+  }
+
+  /// In the padding the state stands still.
+  Scanned run(Index number, const Var& x, const Sequence& sequence, const Vars& initial) const {
+    const auto body = [&](const Vars& state, const Vars& slices) {
+      Vars next = cells[number].step(slices[0], state);
+      x.graph().require(types_of(next) == types_of(state), "the cell was given the states (", types_of(state),
+                        "), and gave back (", types_of(next), ")");
+      for (std::size_t i = 0; slices.size() > 1 && i < next.size(); ++i) next[i] = where(slices[1], next[i], state[i]);
+      return Scanned{next, {next[0]}};
+    };
+    const Vars inputs = sequence.is_real.has_value() ? Vars{x, sequence.is_real} : Vars{x};
+    return scan(body, initial, inputs, {.reverse = number % directions() == 1});
+  }
+
+  /// From the given state, or from what the stream has kept, or from zeros.
+  Scanned start_and_run(Index number, const Var& x, const Sequence& sequence) const {
+    const Graph& graph = x.graph();
+    Vars initial;
+    Parameters kept;
+    for (const Var& given : sequence.initial) initial.push_back(select(given, 0, number));
+    for (std::size_t i = initial.size(); i < widths.size(); ++i) {
+      const Type type{x.dtype(), {x.size(1), widths[i]}};
+      initial.push_back(graph.options().stream ? graph.parameter(kept.emplace_back(graph.stream_state(type)))
+                                               : graph.constant(Tensor(type)));
+    }
+    Scanned result = run(number, x, sequence, initial);
+    for (std::size_t i = 0; i < kept.size(); ++i) graph.update(kept[i], result.carried[i]);
+    return result;
+  }
+
+  Vars forward(const Vars& inputs) const {
+    const Graph& graph = inputs[0].graph();
+    graph.require(!options.bidirectional || !graph.options().stream, "a two-way layer cannot run in a stream");
+    const Sequence sequence(inputs, widths, std::ssize(cells));
+    const auto side_by_side = [](const Vars& parts) { return parts.size() == 1 ? parts[0] : concatenate(parts, -1); };
+    std::vector<Vars> finals(widths.size());
+    Var x = sequence.x;
+    for (Index layer = 0; layer < options.layers; ++layer) {
+      if (layer > 0) x = dropout(x, options.dropout, random);
+      Vars outputs;
+      for (Index number = layer * directions(); number < (layer + 1) * directions(); ++number) {
+        const Scanned result = start_and_run(number, x, sequence);
+        outputs.push_back(result.outputs[0]);
+        for (std::size_t i = 0; i < finals.size(); ++i) finals[i].push_back(result.carried[i]);
+      }
+      x = side_by_side(outputs);
+    }
+    if (options.output == RecurrentOutput::last)
+      return {side_by_side({finals[0].end() - directions(), finals[0].end()})};
+    Vars results{transpose(sequence.is_real.has_value() ? where(sequence.is_real, x, 0) : x, {1, 0, 2})};
+    if (options.output == RecurrentOutput::all)
+      std::ranges::transform(finals, std::back_inserter(results), [](const Vars& state) { return stack(state, 0); });
+    return results;
+  }
+
+  std::vector<Cell> cells;  // of each layer and direction
+  std::vector<Index> widths;
+  RecurrentOptions options;
+  Random random;
+};
+
+}  // namespace
+
+RNN::RNN(Index width, const RecurrentOptions& options)
+    : Layer(RecurrentBody("RNN", BuiltInCell{BuiltInCell::rnn, width, options}, {width}, options), "RNN") {}
+
+GRU::GRU(Index width, const RecurrentOptions& options)
+    : Layer(RecurrentBody("GRU", BuiltInCell{BuiltInCell::gru, width, options}, {width}, options), "GRU") {}
+
+LSTM::LSTM(Index width, const RecurrentOptions& options)
+    : Layer(RecurrentBody("LSTM", BuiltInCell{BuiltInCell::lstm, width, options},
+                          {options.projection.value_or(width), width}, options),
+            "LSTM") {}
+
+Recurrent::Recurrent(const Layer& cell, const std::vector<Index>& widths, const RecurrentOptions& options)
+    : Layer(RecurrentBody("Recurrent", UsersCell{cell}, widths, options), "Recurrent") {}
+
+}  // namespace cotan
