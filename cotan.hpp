@@ -12,9 +12,12 @@
 #include <cotan/layers/basic.hpp>
 #include <cotan/layers/batch_norm_presets.hpp>
 #include <cotan/layers/initializers.hpp>
+#include <cotan/layers/recurrent.hpp>
 #include <cotan/layers/sample_norm.hpp>
 #include <cotan/layers/summary.hpp>
+#include <cotan/layers/transformer.hpp>
 #include <cotan/ops/activation.hpp>
+#include <cotan/ops/attention.hpp>
 #include <cotan/ops/convolution.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>

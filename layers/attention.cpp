@@ -1,0 +1,184 @@
+#include <cotan/engine/primitives.hpp>
+#include <cotan/layers/attention.hpp>
+#include <cotan/layers/detail/projection.hpp>
+#include <cotan/ops/attention.hpp>
+#include <cotan/ops/indexing.hpp>
+#include <cotan/ops/logic.hpp>
+#include <cotan/ops/nodes/guard.hpp>
+
+namespace cotan {
+namespace {
+
+void require_sequences(const Var& x) {
+  x.graph().require(x.rank() == 3 && is_floating(x.dtype()),
+                    "the input must be floating-point [samples, steps, width], not ", x.type());
+}
+
+/// The positions of x, which must be less than `count`.
+Var positions_below(const Var& x, Index count, const char* name, const char* remedy) {
+  if (!x.graph().options().stream) {
+    x.graph().require(x.size(1) <= count, "there is room for ", count, " steps, but the input is ", x.type());
+    return positions_of(x);
+  }
+  return detail::within(positions_of(x), count - 1, name, [=](Index, Index) {
+    return message("the stream is past its ", count, " steps: reset it, or ", remedy);
+  });
+}
+
+/// What a call of the layer was given.
+struct Arguments {
+  explicit Arguments(const Vars& inputs) {
+    require_sequences(inputs[0]);
+    const auto is_sequence = [](const Var& x) { return x.rank() == 3 && is_floating(x.dtype()); };
+    const auto rest =
+        std::find_if_not(inputs.begin(), inputs.begin() + std::min<Index>(3, std::ssize(inputs)), is_sequence);
+    is_self = rest - inputs.begin() == 1 || (inputs[1].is(inputs[0]) && rest[-1].is(inputs[0]));
+    sources = {inputs[0], inputs[is_self ? 0 : 1], rest[-1]};
+    const Graph& graph = inputs[0].graph();
+    for (const Var& source : sources)
+      graph.require(source.size(0) == inputs[0].size(0), inputs[0].type(), " and ", source.type(),
+                    " differ in samples");
+    for (const Var& extra : std::span(rest, inputs.end())) {
+      Var& place = extra.dtype() == DType::i64 ? lengths : mask;
+      graph.require(!place.has_value() && (&place == &lengths || extra.rank() == 2 || extra.rank() == 4), extra.type(),
+                    " is neither the one list of lengths nor the one mask, which has two axes or four");
+      place = extra;
+    }
+    if (!lengths.has_value()) return;
+
+    for (Var& source : std::span(sources).subspan(is_self ? 0 : 1)) source = zero_padding(source, lengths);
+    const Index keys = sources[1].size(1);
+    const Var is_real = reshape(sequence_mask(lengths, keys), {lengths.size(), 1, 1, keys});
+    if (!mask.has_value()) {
+      mask = is_real;
+    } else {
+      graph.require(mask.size(-1) == keys || mask.size(-1) == 1, "the mask is ", mask.type(), " for ", keys, " keys");
+      mask =
+          is_floating(mask.dtype()) ? where(is_real, mask, -std::numeric_limits<double>::infinity()) : mask & is_real;
+    }
+  }
+
+  Vars sources;  // of the queries, the keys and the values
+  bool is_self;
+  Var lengths, mask;
+};
+
+struct MultiheadBody {
+  Index heads;
+  MultiheadOptions options;
+  Parameter in_weight{}, in_bias{};
+  std::array<Parameter, 3> own_weights{};
+  detail::Projection out{options.bias, /*starts_unbiased=*/true};
+  Random random{};
+
+  void members(Members& list) {
+    if (!options.separate_weights) list("in_proj_weight", in_weight);
+    for (int i = 0; options.separate_weights && i < 3; ++i) list(message("qkv"[i], "_proj_weight"), own_weights.at(i));
+    if (options.bias) list("in_proj_bias", in_bias);
+    out.members(list, "out_proj");
+    if (options.dropout > 0) list("random", random);
+  }
+
+  /// Three products rather than one, whose result would have to be copied apart.
+  Vars projected(Vars sources) const {
+    const Graph graph = sources[0].graph();
+    const DType dtype = sources[0].dtype();
+    const Index width = sources[0].size(2);
+    const auto thirds = [&](const Parameter& parameter, const Shape& shape, const Initializer& initializer) {
+      return split_evenly(graph.parameter(parameter, {dtype, shape}, initializer), 0, 3);
+    };
+    Vars weights = options.separate_weights ? Vars() : thirds(in_weight, {3 * width, width}, init::glorot_uniform());
+    const Vars biases = options.bias ? thirds(in_bias, {3 * width}, init::constant(0)) : Vars(3);
+    for (int i = 0; i < 3; ++i) {
+      const Index own = sources[i].size(2);
+      graph.require(own == width || options.separate_weights, "the queries have the width ", width,
+                    ", and the keys or values ", own, ", which needs .separate_weights = true");
+      if (options.separate_weights)
+        weights.push_back(graph.parameter(own_weights.at(i), {dtype, {width, own}}, init::glorot_uniform()));
+      sources[i] = linear(sources[i], weights[i], biases[i]);
+    }
+    return sources;
+  }
+
+  /// Puts the keys and values of earlier blocks before this one's, and returns which of them each query may see.
+  Var look_back(Vars& qkv, const Var& positions) const {
+    const Graph graph = positions.graph();
+    const Index steps = positions.size();
+    const Index room = options.window.value_or(graph.options().stream->longest()) - 1;
+    for (Var& fresh : std::span(qkv).subspan(1)) {
+      const Parameter past = graph.stream_state({fresh.dtype(), {fresh.size(0), room, fresh.size(2)}});
+      fresh = concatenate({graph.parameter(past), fresh}, 1);
+      graph.update(past, slice(fresh, 1, {steps}));
+    }
+    const Var ahead = graph.constant(generate({DType::i64, {steps, 1}}, [&](Index i) { return room + i; }));
+    const Var distance = ahead - graph.constant(generate({DType::i64, {room + steps}}, std::identity()));
+    return (distance >= 0) & (distance <= room) & (distance <= reshape(positions, {steps, 1}));
+  }
+
+  Var forward(const Vars& inputs) const {
+    const Arguments given(inputs);
+    const Var& x = inputs[0];
+    const Graph& graph = x.graph();
+    graph.require(x.size(2) % heads == 0, "a width of ", x.size(2), " does not fall into ", heads, " heads");
+    const bool streams = graph.options().stream && (given.is_self || options.causal || options.rotary);
+    graph.require(!streams || (given.is_self && options.causal && !given.mask.has_value()),
+                  "in a stream, self-attention must be causal, and have no mask and no lengths. Attention to a memory "
+                  "must be neither causal nor rotary");
+
+    Vars qkv = projected(given.sources);
+    Var positions;
+    if (streams && !options.window) {
+      positions = positions_below(x, graph.options().stream->longest(), "attention",
+                                  "raise longest_stream, or give the attention a window");
+    } else if (streams || options.rotary) {
+      positions = positions_of(x);
+    }
+    if (options.rotary) {
+      RotaryOptions turns = *options.rotary;
+      turns.heads = heads;
+      qkv[0] = rotary(qkv[0], positions, turns);
+      qkv[1] = rotary(qkv[1], given.is_self ? positions : positions_of(qkv[1]), turns);
+    }
+    AttentionOptions settings{given.mask, options.causal, options.window, heads, {}, options.dropout, random};
+    if (streams) settings = {look_back(qkv, positions), false, {}, heads, {}, options.dropout, random};
+    return out(attention(qkv[0], qkv[1], qkv[2], settings), x.size(2));
+  }
+};
+
+struct LearnedPositionsBody {
+  Index longest;
+  Parameter weight{};
+
+  void members(Members& list) { list("weight", weight); }
+
+  Var forward(const Var& x) const {
+    require_sequences(x);
+    const Var table = x.graph().parameter(weight, {x.dtype(), {longest, x.size(2)}}, init::normal(1));
+    return x + embedding(table, positions_below(x, longest, "LearnedPositions", "use other positions"));
+  }
+};
+
+}  // namespace
+
+MultiheadAttention::MultiheadAttention(Index heads, const MultiheadOptions& options)
+    : Layer(MultiheadBody{heads, options}, "MultiheadAttention") {
+  require(heads > 0, "MultiheadAttention: needs at least one head, not ", heads);
+  require(0 <= options.dropout && options.dropout < 1,
+          "MultiheadAttention: the rate of dropout must be in [0, 1), not ", options.dropout);
+  require(!options.window || (options.causal && *options.window > 0), "MultiheadAttention: a window of ",
+          options.window.value_or(0), " needs .causal = true, and at least one step");
+}
+
+LearnedPositions::LearnedPositions(Index longest) : Layer(LearnedPositionsBody{longest}, "LearnedPositions") {
+  require(longest > 0, "LearnedPositions: needs at least one position, not ", longest);
+}
+
+SinusoidalPositions::SinusoidalPositions(double base)
+    : Layer(
+          [base](const Var& x) {
+            require_sequences(x);
+            return x + sinusoids(positions_of(x), x.size(2), x.dtype(), base);
+          },
+          "SinusoidalPositions") {}
+
+}  // namespace cotan
