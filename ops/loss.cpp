@@ -6,6 +6,7 @@
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/loss.hpp>
+#include <cotan/ops/nodes/loss.hpp>
 #include <cotan/ops/reduce.hpp>
 
 namespace cotan {
@@ -87,42 +88,67 @@ Var weighted(const Var& weight, const Var& value) {
   return weight * where(is_finite(value) | not_equal(weight, 0), value, 0);
 }
 
-}  // namespace
-
-Var softmax_cross_entropy(const Operand& logits, const Operand& target, const CrossEntropyOptions& options) {
+void check_cross_entropy(const Var& logits, const Var& target, const CrossEntropyOptions& options) {
   const bool soft = is_floating(target.dtype());
   const std::vector<double>& weights = options.class_weights;
-  detail::checked("softmax_cross_entropy", {logits, target}, [&] {
-    require(!soft || (logits.rank() > 0 && target.type() == logits.type()), "labels must be i64, not ", target.dtype(),
-            ", and probabilities must have the type of the logits");
-    if (!soft) SoftmaxLoss::setup({logits.type(), target.type()});
-    require(0 <= options.smoothing && options.smoothing <= 1, "the smoothing must be in [0, 1], not ",
-            options.smoothing);
-    require(weights.empty() || std::ssize(weights) == logits.size(-1), "there are ", weights.size(), " weights for ",
-            logits.size(-1), " classes");
-    for (const double weight : weights)
-      require(0 <= weight && std::isfinite(weight), "a class has the weight ", weight);
-  });
-  if (!soft && weights.empty() && options.smoothing == 0)
-    return reduced(apply_all(SoftmaxLoss{}, {logits, target})[0], options.reduction);
+  require(!soft || (logits.rank() > 0 && target.type() == logits.type()), "labels must be i64, not ", target.dtype(),
+          ", and probabilities must have the type of the logits");
+  if (!soft) SoftmaxLoss::setup({logits.type(), target.type()});
+  require(!soft || !options.ignore, "only a label can be ignored, and the target holds probabilities");
+  require(0 <= options.smoothing && options.smoothing <= 1, "the smoothing must be in [0, 1], not ", options.smoothing);
+  require(weights.empty() || std::ssize(weights) == logits.size(-1), "there are ", weights.size(), " weights for ",
+          logits.size(-1), " classes");
+  for (const double weight : weights) require(0 <= weight && std::isfinite(weight), "a class has the weight ", weight);
+}
 
+/// Each element's loss and, if they differ, what each weighs in a mean.
+std::pair<Var, Var> cross_entropies(const Var& logits, const Var& target, const CrossEntropyOptions& options) {
+  const bool soft = is_floating(target.dtype());
+  const std::vector<double>& weights = options.class_weights;
+  if (!soft && weights.empty() && options.smoothing == 0) return {apply_all(SoftmaxLoss{}, {logits, target})[0], {}};
   const Index classes = logits.size(-1);
   const DType dtype = compute_dtype(logits.dtype());
-  const Var shares = cast(soft ? Var(target) : one_hot(target, classes), dtype);
+  const Var shares = cast(soft ? target : one_hot(target, classes), dtype);
   const Var class_weights =
       logits.graph().constant(weights.empty() ? ones({}, dtype) : Tensor({classes}, weights).to(dtype));
   const Var smoothed = shares * (1 - options.smoothing) + options.smoothing / static_cast<double>(classes);
-  const Var losses = -sum(weighted(smoothed * class_weights, log_softmax(cast(logits, dtype))), {-1});
-  if (soft || weights.empty() || options.reduction != Reduction::mean)
-    return cast(reduced(losses, options.reduction), logits.dtype());
-  Var weight = sum(shares * class_weights);
-  const GraphOptions& context = logits.graph().options();
+  return {-sum(weighted(smoothed * class_weights, log_softmax(cast(logits, dtype))), {-1}),
+          soft || weights.empty() ? Var() : sum(shares * class_weights, {-1})};
+}
+
+}  // namespace
+
+Var detail::weighted_mean(const Var& total, Var weight) {
+  const GraphOptions& context = total.graph().options();
   if (context.divisor) {
     weight = context.divisor(weight);
   } else if (const std::optional<Shard>& shard = context.shard) {  // as if every process had the same mix
     weight = shard->sum(weight) * (static_cast<double>(shard->count) / static_cast<double>(shard->total));
   }
-  return cast(where(weight > 0, sum(losses) / where(weight > 0, weight, 1), 0), logits.dtype());
+  return where(weight > 0, total / where(weight > 0, weight, 1), 0);
+}
+
+Var softmax_cross_entropy(const Operand& logits, const Operand& target, const CrossEntropyOptions& options) {
+  detail::checked("softmax_cross_entropy", {logits, target}, [&] { check_cross_entropy(logits, target, options); });
+  if (!options.ignore) {
+    const auto [losses, weights] = cross_entropies(logits, target, options);
+    const bool is_weighted = weights.has_value() && options.reduction == Reduction::mean;
+    return cast(is_weighted ? detail::weighted_mean(sum(losses), sum(weights)) : reduced(losses, options.reduction),
+                logits.dtype());
+  }
+
+  const DType dtype = compute_dtype(logits.dtype());
+  const Var ignored = apply(detail::IsIgnored{*options.ignore}, target);
+  const Var harmless = where(reshape(ignored, with_last_axis(target.shape(), 1)), 0, cast(logits, dtype));
+  const auto [all, weights] = cross_entropies(harmless, where(ignored, 0, target), options);
+  const Var losses = where(ignored, 0, all);
+  const Var counts = cast(~ignored, dtype);
+  if (options.reduction == Reduction::mean)
+    return cast(detail::weighted_mean(sum(losses), sum(weights.has_value() ? counts * weights : counts)),
+                logits.dtype());
+  if (options.reduction != Reduction::per_sample) return cast(reduced(losses, options.reduction), logits.dtype());
+  const Axes rest = all_axes(losses.rank()).slice(std::min(losses.rank(), 1), losses.rank());
+  return cast(sum(losses, rest) / maximum(sum(counts, rest), 1), logits.dtype());
 }
 
 Var sigmoid_cross_entropy(const Operand& logits, const Operand& target, const LossOptions& options) {

@@ -24,6 +24,8 @@ struct CrossEntropyOptions {
   std::vector<double> class_weights{};
   /// This share of the target is spread evenly over all classes.
   double smoothing = 0;
+  /// Where the label is this, the loss and the gradient are 0 whatever the logits, and no mean counts it.
+  std::optional<Index> ignore{};
 };
 
 /// The cross-entropy of softmax(logits[..., classes]) against i64 labels[...], or against probabilities of the type of

@@ -1,5 +1,5 @@
 #include <cotan/engine/primitives.hpp>
-#include <cotan/ops/logic.hpp>
+#include <cotan/ops/nodes/loss.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/train/metrics.hpp>
 
@@ -18,7 +18,9 @@ AbsoluteError::AbsoluteError() : Loss([](const Var& y, const Var& target) { retu
 HuberLoss::HuberLoss(double delta)
     : Loss([=](const Var& y, const Var& target) { return huber_loss(y, target, {.delta = delta}); }) {}
 
-Var accuracy(const Operand& scores, const Operand& labels, Index top) {
+namespace {
+
+Var is_right(const Var& scores, const Var& labels, Index top) {
   const Graph& graph = scores.graph();
   const Index count = scores.size(-1);
   graph.require(labels.type() == Type{DType::i64, reduced_shape(scores.shape(), {-1}, false)},
@@ -29,7 +31,19 @@ Var accuracy(const Operand& scores, const Operand& labels, Index top) {
   const Var ahead = (scores > own) | (equal(scores, own) & (classes < label));
   const Var largest = max(scores, {-1});
   const Var sound = equal(largest, largest) & (labels >= 0) & (labels < static_cast<double>(count));
-  return mean(cast((sum(cast(ahead, DType::f64), {-1}) < static_cast<double>(top)) & sound, DType::f64));
+  return (sum(cast(ahead, DType::f64), {-1}) < static_cast<double>(top)) & sound;
+}
+
+}  // namespace
+
+Var accuracy(const Operand& scores, const Operand& labels, Index top) {
+  return mean(cast(is_right(scores, labels, top), DType::f64));
+}
+
+Var accuracy(const Operand& scores, const Operand& labels, Index top, Index ignore) {
+  const Var right = is_right(scores, labels, top);
+  const Var counts = not_equal(labels, ignore);
+  return detail::weighted_mean(sum(cast(right & counts, DType::f64)), sum(cast(counts, DType::f64)));
 }
 
 Var binary_accuracy(const Operand& logits, const Operand& target) {

@@ -19,6 +19,8 @@ struct HuberLoss           : Loss { explicit HuberLoss(double delta = 1); };
 /// The share of i64 labels whose score is among the `top` largest of the last axis. Of equal scores the first counts as
 /// larger, and a sample with a NaN score or with a label outside the classes is wrong.
 Var accuracy(const Operand& scores, const Operand& labels, Index top = 1);
+/// The same among the labels that are not `ignore`. It is 0 if there are none.
+Var accuracy(const Operand& scores, const Operand& labels, Index top, Index ignore);
 
 /// The share of logits that are positive just where the target is above one half.
 Var binary_accuracy(const Operand& logits, const Operand& target);
@@ -31,7 +33,7 @@ struct Metric {
 /// Means over a whole data set.
 struct Metrics {
   double loss = 0;
-  /// NaN unless the target holds i64 class labels for the model's output.
+  /// NaN unless the target holds i64 class labels for the model's output. It leaves out those that the loss ignores.
   double accuracy = 0;
   /// Each of those that applies, "loss" first, and then the trainer's own.
   std::vector<std::pair<std::string, double>> all{};

@@ -1,5 +1,5 @@
-// A mean with class weights divides by the total weight of its samples, so the mean of a data set is not the mean of
-// its batches' means. It is once every batch divides as if it had the mix of the whole set.
+// A mean with class weights or ignored labels divides by the total weight of its samples, so the mean of a data set is
+// not the mean of its batches' means. It is once every batch divides as if it had the mix of the whole set.
 #pragma once
 
 #include <cotan/engine/primitives.hpp>

@@ -1,0 +1,24 @@
+// What the losses share with the trainer's metrics.
+#pragma once
+
+#include <cotan/engine/apply.hpp>
+#include <cotan/ops/logic.hpp>
+
+namespace cotan::detail {
+
+/// True at the labels that a loss ignores. It is an op so that a trainer can find it, and have its accuracy do the
+/// same.
+struct IsIgnored {
+  Index label;
+
+  static std::string name() { return "is_ignored"; }
+  static Types setup(const Types& inputs) { return {{DType::boolean, inputs[0].shape}}; }
+  Vars lower(const Vars& inputs) const { return {equal(inputs[0], label)}; }
+  bool operator==(const IsIgnored&) const = default;
+};
+
+/// total / weight, or 0 without any weight. In a batch that is part of a larger mean, it divides by its share of that
+/// mean's weight.
+Var weighted_mean(const Var& total, Var weight);
+
+}  // namespace cotan::detail
