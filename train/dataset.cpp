@@ -1,5 +1,5 @@
 #include <cotan/engine/counter.hpp>
-#include <cotan/train/dataset.hpp>
+#include <cotan/train/detail/ragged.hpp>
 #include <numeric>
 
 namespace cotan {
@@ -9,6 +9,12 @@ std::vector<Tensor> list_of(Tensor tensor) {
   std::vector<Tensor> list;  // an initializer list would copy it
   list.push_back(std::move(tensor));
   return list;
+}
+
+/// Fisher and Yates; std::shuffle differs between standard libraries.
+template <class T>
+void shuffle(std::vector<T>& items, const Stream& stream) {
+  for (Index i = std::ssize(items) - 1; i > 0; --i) std::swap(items[i], items[stream.below(i + 1, i)]);
 }
 
 }  // namespace
@@ -21,6 +27,22 @@ Dataset::Dataset(std::vector<Tensor> inputs, Tensor target) {
   detail::count_samples(inputs);
   tensors_ = std::make_shared<const std::vector<Tensor>>(std::move(inputs));
 }
+
+Dataset Dataset::of_sequences(std::vector<Samples> inputs, Samples target) {
+  require(!inputs.empty(), "a dataset needs at least one input");
+  inputs.push_back(std::move(target));
+  return Dataset(std::make_shared<const Ragged>(std::move(inputs)));
+}
+
+Dataset Dataset::of_sequences(std::vector<Tensor> sequences, Samples target) {
+  std::vector<Samples> inputs;
+  inputs.emplace_back(std::move(sequences));
+  return of_sequences(std::move(inputs), std::move(target));
+}
+
+Index Dataset::size() const { return ragged_ ? ragged_->size() : tensors()[0].size(0); }
+
+const std::vector<Tensor>& Dataset::tensors() const { return ragged_ ? ragged_->whole() : *tensors_; }
 
 Index detail::count_samples(std::span<const Tensor> tensors) {
   require(!tensors.empty(), "at least one tensor is needed");
@@ -43,13 +65,33 @@ std::pair<std::vector<Index>, std::vector<Index>> split_rows(Index samples, doub
 
 std::pair<Dataset, Dataset> Dataset::split(double held_out, std::uint64_t seed) const {
   const auto [kept, held] = split_rows(size(), held_out, seed);
-  return {select(kept), select(held)};
+  if (!ragged_) return {select(kept), select(held)};
+  return {Dataset(std::make_shared<const Ragged>(*ragged_, kept)),
+          Dataset(std::make_shared<const Ragged>(*ragged_, held))};
 }
 
 Dataset Dataset::select(std::span<const Index> samples) const {
   std::vector<Tensor> selected;
-  for (const Tensor& input : inputs()) selected.push_back(select_rows(input, samples));
-  return {std::move(selected), select_rows(target(), samples)};
+  if (ragged_) {
+    selected = ragged_->padded(samples);
+  } else {
+    for (const Tensor& tensor : tensors()) selected.push_back(select_rows(tensor, samples));
+  }
+  Tensor last = std::move(selected.back());
+  selected.pop_back();
+  return {std::move(selected), std::move(last)};
+}
+
+// The batches keep their sizes, so a batch at the end of a bucket is filled up from the next.
+std::vector<std::vector<Index>> Dataset::batches(Index batch_size, const BatchOptions& options) const {
+  std::vector<std::vector<Index>> all = make_batches(size(), batch_size, options);
+  if (!ragged_) return all;
+  std::vector<Index> order = make_batches(size(), size(), options)[0];
+  std::ranges::stable_sort(order, {}, [&](Index sample) { return ragged_->steps[sample]; });
+  auto next = order.begin();
+  for (std::vector<Index>& batch : all) std::ranges::generate(batch, [&] { return *next++; });
+  if (options.seed) shuffle(all, Stream(*options.seed).fork("batches"));
+  return all;
 }
 
 Tensor select_rows(const Tensor& tensor, std::span<const Index> rows) {
@@ -72,10 +114,7 @@ std::vector<std::vector<Index>> make_batches(Index samples, Index batch_size, co
   require(samples > 0, "there are no samples");
   std::vector<Index> order(samples);
   std::iota(order.begin(), order.end(), 0);
-  if (options.seed) {  // Fisher and Yates; std::shuffle differs between standard libraries
-    const Stream stream(*options.seed);
-    for (Index i = samples - 1; i > 0; --i) std::swap(order[i], order[stream.below(i + 1, i)]);
-  }
+  if (options.seed) shuffle(order, Stream(*options.seed));
   std::vector<std::vector<Index>> batches;
   for (auto next = order.begin(); next != order.end();) {
     const Index left = order.end() - next;

@@ -6,6 +6,26 @@
 
 namespace cotan {
 
+struct BatchOptions {
+  /// Shuffles the samples. They stay in order without one.
+  std::optional<std::uint64_t> seed{};
+  /// Whether a last batch of a single sample, which batch norm cannot train on, joins the batch before.
+  bool join_single = true;
+};
+
+/// One input of a data set, or its target: a tensor whose first axis counts the samples, or else a sequence for each
+/// sample, whose first axis counts its steps.
+struct Samples {
+  Samples(Tensor all) : whole(std::move(all)) {}
+  Samples(std::vector<Tensor> each) : sequences(std::move(each)) {}
+
+  std::optional<Tensor> whole{};
+  std::vector<Tensor> sequences{};
+};
+
+/// What a target of i64 sequences is padded with, for a loss to `ignore`. All else is padded with zeros.
+inline constexpr Index padding_label = -1;
+
 /// A model's inputs and the target of its loss. The first axis of each counts the samples. A batch is one too.
 /// Copies share the tensors.
 class Dataset {
@@ -13,22 +33,39 @@ class Dataset {
   Dataset(Tensor input, Tensor target);
   Dataset(std::vector<Tensor> inputs, Tensor target);
 
-  Index size() const { return tensors()[0].shape()[0]; }
+  /// Sequences of unequal lengths are kept as they are, and padded batch by batch. Each input of sequences then gives
+  /// the model two inputs: [samples, steps, ...] and the i64 lengths. A batch has a power of two of steps, from 8, or
+  /// else as many as the longest of the set, so a handful of programs serves all lengths.
+  static Dataset of_sequences(std::vector<Samples> inputs, Samples target);
+  static Dataset of_sequences(std::vector<Tensor> sequences, Samples target);
+
+  Index size() const;
   std::span<const Tensor> inputs() const { return std::span(tensors()).first(tensors().size() - 1); }
   const Tensor& target() const { return tensors().back(); }
 
-  /// The inputs, and then the target.
-  const std::vector<Tensor>& tensors() const { return *tensors_; }
+  /// The inputs, and then the target. For sequences this pads them all, as one batch.
+  const std::vector<Tensor>& tensors() const;
 
-  /// A copy of these samples, in this order.
+  /// A copy of these samples, in this order, as one batch.
   Dataset select(std::span<const Index> samples) const;
   Dataset select(std::initializer_list<Index> samples) const { return select(std::span(samples)); }
   /// Shuffles, and holds this share of the samples out: `auto [train, test] = data.split(0.2, seed)`.
   std::pair<Dataset, Dataset> split(double held_out, std::uint64_t seed) const;
 
+  /// As `make_batches`, but sequences are put with those that need as many steps.
+  std::vector<std::vector<Index>> batches(Index batch_size, const BatchOptions& options = {}) const;
+
  private:
+  struct Ragged;
+  explicit Dataset(std::shared_ptr<const Ragged> ragged) : ragged_(std::move(ragged)) {}
+
   std::shared_ptr<const std::vector<Tensor>> tensors_;
+  std::shared_ptr<const Ragged> ragged_;  // instead
 };
+
+/// One tensor [samples, steps, ...] of the sequences, padded with zeros to the longest or to `steps`, and their
+/// lengths.
+std::vector<Tensor> pad_sequences(std::span<const Tensor> sequences, std::optional<Index> steps = {});
 
 /// The sample numbers of the two parts of `Dataset::split`. Each gets at least one.
 std::pair<std::vector<Index>, std::vector<Index>> split_rows(Index samples, double held_out, std::uint64_t seed);
@@ -38,13 +75,6 @@ Tensor select_rows(const Tensor& tensor, std::span<const Index> rows);
 inline Tensor select_rows(const Tensor& tensor, std::initializer_list<Index> rows) {
   return select_rows(tensor, std::span(rows));
 }
-
-struct BatchOptions {
-  /// Shuffles the samples. They stay in order without one.
-  std::optional<std::uint64_t> seed{};
-  /// Whether a last batch of a single sample, which batch norm cannot train on, joins the batch before.
-  bool join_single = true;
-};
 
 /// The sample numbers in each batch. The last batch may be short.
 std::vector<std::vector<Index>> make_batches(Index samples, Index batch_size, const BatchOptions& options = {});

@@ -13,7 +13,7 @@ void recompute_statistics(const Layer& model, const Dataset& data, const Recompu
   detail::Programs programs(
       Phase::train, {.seed = options.seed}, [&](const Vars& inputs) { return copy.call(inputs); },
       [&](const Vars& outputs) { return compile(outputs, {.device = options.device}); });
-  for (const std::vector<Index>& batch : make_batches(data.size(), options.batch, {.seed = options.seed})) {
+  for (const std::vector<Index>& batch : data.batches(options.batch, {.seed = options.seed})) {
     programs.run(data.select(batch).inputs(), line);
   }
   const std::vector<BatchNorm> sources = BatchNorm::all_in(copy);

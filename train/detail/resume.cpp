@@ -9,7 +9,7 @@ namespace {
 void require_fitting(const TensorFile& checkpoint, const Layer& model, const Dataset& data, const FitOptions& options,
                      Line line) {
   if (std::ranges::all_of(model.everything(), &Parameter::has_value)) return;
-  Dataset batch = data.select(make_batches(data.size(), options.batch)[0]);
+  Dataset batch = data.select(data.batches(options.batch)[0]);
   if (options.augment) batch = options.augment(batch, 0);
   const Graph graph(Phase::inference);
   Vars inputs;
