@@ -39,8 +39,9 @@ namespace detail {
 struct Update;
 /// `compile`, with updates that run in order before the graph's own.
 Program compile_step(const Vars& outputs, const CompileOptions& options, std::vector<Update> updates);
-/// `set`, `fprop` and a copy of the first output, for a caller who has checked the types of that and of the only input.
-void run_unchecked(Program& program, const void* input, void* output);
+/// Copy an input in and an output out, by their positions, for a caller who has checked the types.
+void set_unchecked(Program& program, std::size_t input, const void* elements);
+void get_unchecked(const Program& program, std::size_t output, void* elements);
 }  // namespace detail
 
 class Program {
@@ -110,7 +111,8 @@ class Program {
  private:
   friend Program detail::compile_step(const Vars& outputs, const CompileOptions& options,
                                       std::vector<detail::Update> updates);
-  friend void detail::run_unchecked(Program& program, const void* input, void* output);
+  friend void detail::set_unchecked(Program& program, std::size_t input, const void* elements);
+  friend void detail::get_unchecked(const Program& program, std::size_t output, void* elements);
   struct Data;
 
   explicit Program(std::unique_ptr<Data> data);

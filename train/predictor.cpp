@@ -24,22 +24,11 @@ class SoleUser {
 }  // namespace
 
 struct Predictor::Data {
-  Data(Index most, detail::Programs empty) : batch(most), programs(std::move(empty)) {}
-
-  template <class T>
-  void run(const Shape& shape, std::span<const T> input, std::span<T> output, Line line) {
-    const SoleUser user(busy);
-    const Type type{dtype_of<T>(), shape};
-    detail::Programs::Entry& entry = programs.find(std::span(&type, 1), line);
-    if (std::ssize(output) != entry.output_size || entry.output_dtype != type.dtype)
-      fail("the model gives ", entry.outputs[0].type(), ", but the output has room for ", output.size(), " of ",
-           type.dtype);
-    if (std::ssize(input) != type.size())
-      fail("the input is ", type, ", and cannot be set to ", Type{type.dtype, {std::ssize(input)}});
-    detail::run_unchecked(entry.program, input.data(), output.data());
-  }
+  Data(Index most, std::optional<StreamState> state, detail::Programs empty)
+      : batch(most), stream(std::move(state)), programs(std::move(empty)) {}
 
   Index batch;
+  std::optional<StreamState> stream;
   detail::Programs programs;
   std::atomic<bool> busy = false;
 };
@@ -51,8 +40,10 @@ Predictor::Predictor(Layer model, const PredictorOptions& options) {
   const auto finish = [options, arena = std::make_shared<detail::Arena>()](const Vars& outputs) {
     return compile(outputs, {.device = options.device, .max_arena_bytes = options.max_arena_bytes, .arena = arena});
   };
-  data_ = std::make_unique<Data>(
-      options.batch, detail::Programs(Phase::inference, {.seed = options.seed}, build, finish, options.kept_programs));
+  GraphOptions graphs{.seed = options.seed};
+  if (options.stream) graphs.stream.emplace(options.longest_stream);
+  data_ = std::make_unique<Data>(options.stream ? std::numeric_limits<Index>::max() : options.batch, graphs.stream,
+                                 detail::Programs(Phase::inference, graphs, build, finish, options.kept_programs));
 }
 
 Predictor::Predictor(Predictor&&) noexcept = default;
@@ -83,12 +74,38 @@ std::vector<Tensor> Predictor::call(std::span<const Tensor> inputs, Line line) {
   return all;
 }
 
+void Predictor::run(std::span<const Input> inputs, std::span<const Output> outputs, Line line) {
+  const SoleUser user(data_->busy);
+  require(!inputs.empty(), "at least one input is needed");
+  for (const Input& input : inputs) {
+    if (input.size != input.type.size())
+      fail("the input is ", input.type, ", and cannot be set to ", Type{input.type.dtype, {input.size}});
+  }
+  detail::Programs::Entry& entry = data_->programs.find(inputs, line, &Input::type);
+  if (outputs.size() > entry.outputs.size())
+    fail("there is room for ", outputs.size(), " outputs, but the model gives ", entry.outputs.size());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Type& type = entry.output_types[i];
+    if (outputs[i].size != type.size() || outputs[i].dtype != type.dtype)
+      fail("the model gives ", type, ", but the output has room for ", outputs[i].size, " of ", outputs[i].dtype);
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) detail::set_unchecked(entry.program, i, inputs[i].data);
+  data_->programs.fprop(entry);
+  for (std::size_t i = 0; i < outputs.size(); ++i) detail::get_unchecked(entry.program, i, outputs[i].data);
+}
+
 void Predictor::run(const Shape& shape, std::span<const float> input, std::span<float> output, Line line) {
-  data_->run(shape, input, output, line);
+  run({Input(shape, input)}, {Output(output)}, line);
 }
 
 void Predictor::run(const Shape& shape, std::span<const double> input, std::span<double> output, Line line) {
-  data_->run(shape, input, output, line);
+  run({Input(shape, input)}, {Output(output)}, line);
+}
+
+void Predictor::reset() {
+  const SoleUser user(data_->busy);
+  require(data_->stream.has_value(), "only a predictor with the option stream has a state to reset");
+  data_->stream->reset();
 }
 
 }  // namespace cotan

@@ -5,6 +5,7 @@
 
 #include <cotan/engine/program.hpp>
 #include <cotan/layers/layer.hpp>
+#include <ranges>
 
 namespace cotan {
 
@@ -17,6 +18,12 @@ struct PredictorOptions {
   Index max_arena_bytes = CompileOptions().max_arena_bytes;
   /// Each input shape has a program, and so many of the latest are kept. They share one arena.
   Index kept_programs = 32;
+  /// Each call is then the next block of a stream, of any count of steps. Recurrent layers, causal convolutions, causal
+  /// attention and positions go on from the block before, and give what they would for the whole sequence. The state
+  /// is the predictor's own. All samples run as one batch, and their count can change only after a `reset`.
+  bool stream = false;
+  /// How many steps attention without a window has room for.
+  Index longest_stream = 1024;
 };
 
 class Predictor {
@@ -38,6 +45,43 @@ class Predictor {
   /// a call with a shape whose program is kept is free of allocations, locks and system calls.
   void run(const Shape& shape, std::span<const float> input, std::span<float> output, Line line = Line::current());
   void run(const Shape& shape, std::span<const double> input, std::span<double> output, Line line = Line::current());
+
+  /// Elements in memory of the caller's, of any dtype: a span, an array, a vector or a tensor.
+  struct Input {
+    template <class Elements>
+    Input(const Shape& shape, const Elements& elements)
+        : type{dtype_of<std::ranges::range_value_t<Elements>>(), shape},
+          data(std::data(elements)),
+          size(std::ssize(elements)) {}
+    Input(const Tensor& tensor) : type(tensor.type()), data(tensor.data()), size(tensor.size()) {}
+
+    Type type;
+    const void* data;
+    Index size;
+  };
+  struct Output {
+    template <std::ranges::contiguous_range Elements>
+      requires std::ranges::borrowed_range<Elements>
+    Output(Elements&& elements)  // NOLINT(bugprone-forwarding-reference-overload): an Output is no range
+        : dtype(dtype_of<std::ranges::range_value_t<Elements>>()),
+          data(std::data(elements)),
+          size(std::ssize(elements)) {}
+    Output(Tensor& tensor) : dtype(tensor.dtype()), data(tensor.data()), size(tensor.size()) {}
+
+    DType dtype;
+    void* data;
+    Index size;
+  };
+
+  /// The same for any count of inputs and outputs: `run({{{1, 1, 8}, x}, {{1}, tokens}}, {y, z})`. There may be fewer
+  /// outputs than the model gives.
+  void run(std::span<const Input> inputs, std::span<const Output> outputs, Line line = Line::current());
+  void run(std::initializer_list<Input> inputs, std::initializer_list<Output> outputs, Line line = Line::current()) {
+    run(std::span(inputs), std::span(outputs), line);
+  }
+
+  /// Starts the stream again. It is as fit for a real-time loop as `run` is.
+  void reset();
 
  private:
   struct Data;

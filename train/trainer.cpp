@@ -3,7 +3,7 @@
 #include <cotan/engine/primitives.hpp>
 #include <cotan/engine/run/executable.hpp>
 #include <cotan/layers/summary.hpp>
-#include <cotan/ops/logic.hpp>
+#include <cotan/ops/nodes/loss.hpp>
 #include <cotan/train/checkpoint.hpp>
 #include <cotan/train/detail/divisors.hpp>
 #include <cotan/train/detail/programs.hpp>
@@ -23,6 +23,24 @@ void check(const FitOptions& options, Index steps) {
   require(!options.patience || options.validation, "early stopping needs validation data");
   require(options.patience.value_or(1) > 0, "the patience must be at least one epoch");
   require(!options.validation || options.validation->size() > 0, "the validation data has no samples");
+}
+
+std::optional<StreamState> stream_for(const TrainerOptions& options) {
+  return options.stream ? std::optional(StreamState(options.longest_stream)) : std::nullopt;
+}
+
+void require_full_batches(Index samples, Index batch) {
+  require(samples <= batch || samples % batch == 0, "the batches of a stream must be of one size, but ", samples,
+          " samples do not fall into batches of ", batch);
+}
+
+/// The accuracy of the labels that the graph's loss does not ignore.
+Var accuracy_for_loss(const Var& scores, const Var& labels, Id first_of_loss) {
+  for (Id id = first_of_loss; id < labels.graph().node_count(); ++id) {
+    if (const auto* ignored = op_cast<detail::IsIgnored>(labels.graph().node(id).op))
+      return accuracy(scores, labels, 1, ignored->label);
+  }
+  return accuracy(scores, labels);
 }
 
 Device within_share(Device device, const Team& team) {
@@ -86,6 +104,8 @@ struct Trainer::Data {
                   .max_arena_bytes = options.max_arena_bytes,
                   .arena = std::make_shared<detail::Arena>()},
         kept(options.kept_programs),
+        training_stream(stream_for(options)),
+        evaluation_stream(stream_for(options)),
         predictor(model, {.seed = seed,
                           .device = compiling.device,
                           .max_arena_bytes = options.max_arena_bytes,
@@ -107,6 +127,7 @@ struct Trainer::Data {
     const Shape& shape = outputs[0].shape();
     const bool has_labels = target.dtype() == DType::i64 && !shape.empty() && shape.back() > 1 &&
                             target.shape() == shape.slice(0, shape.size() - 1);
+    const Id first_of_loss = graph.node_count();
     Vars values;
     for (const Metric& metric : std::span(metrics).first(graph.phase() == Phase::train ? 1 : metrics.size())) {
       values.push_back(term_of(cast(metric.mean(outputs[0], target), DType::f64)));
@@ -114,7 +135,7 @@ struct Trainer::Data {
                     values.back().shape());
     }
     if (has_labels && graph.phase() == Phase::inference && std::ranges::count(metrics, "accuracy", &Metric::name) == 0)
-      values.push_back(term_of(accuracy(outputs[0], target)));
+      values.push_back(term_of(accuracy_for_loss(outputs[0], target, first_of_loss)));
     return values;
   }
 
@@ -138,7 +159,7 @@ struct Trainer::Data {
 
   const detail::Programs::Entry& run(detail::Programs& programs, const Dataset& batch, Line line) {
     detail::Programs::Entry& entry = load(programs, batch, line);
-    entry.program.fprop();
+    programs.fprop(entry);
     return entry;
   }
 
@@ -185,9 +206,9 @@ struct Trainer::Data {
                  const detail::ScheduleScope& factor, Line line) {
     const Index epoch = run.history.epochs();
     const Stream stream = Stream(seed).fork("feed").fork(run.earlier_epochs + epoch);
-    const auto batches =
-        make_batches(data.size(), options.batch,
-                     {.seed = options.shuffle ? std::optional(stream.fork("order").bits(0)) : std::nullopt});
+    const auto batches = data.batches(
+        options.batch, {.seed = options.shuffle ? std::optional(stream.fork("order").bits(0)) : std::nullopt});
+    if (training_stream && run.steps == 0) training_stream->reset();
     const Index steps = std::ssize(batches);
     detail::Progress progress(message("epoch ", epoch + 1, "/", options.epochs), steps, run.steps, shows(options));
     double last_factor = 1;
@@ -220,15 +241,16 @@ struct Trainer::Data {
   std::vector<Metric> metrics;
   CompileOptions compiling;
   Index kept;
+  std::optional<StreamState> training_stream, evaluation_stream;
   Predictor predictor;
   detail::Programs training{
       Phase::train,
-      {.seed = seed},
+      {.seed = seed, .stream = training_stream},
       [this](const Vars& batch) { return measure(batch); },
       [this](const Vars& loss) { return optimizer.minimize(loss, model.parameters(), compiling); },
       kept};
   detail::Divisors divisors;
-  GraphOptions inference{.seed = seed, .divisor = std::ref(divisors)};
+  GraphOptions inference{.seed = seed, .divisor = std::ref(divisors), .stream = evaluation_stream};
   detail::Programs evaluating{Phase::inference, inference, [this](const Vars& batch) { return measure(batch); },
                               [this](const Vars& values) { return compile(values, compiling); }, kept};
   detail::Programs weighing{Phase::inference, inference,
@@ -261,11 +283,24 @@ double Trainer::step(const Dataset& batch, Line line) {
   return data_->total(data_->run(data_->training, batch, line), 0);
 }
 
+void Trainer::reset_stream() {
+  require(data_->training_stream.has_value(), "only a trainer with the option stream has one to reset");
+  data_->training_stream->reset();
+}
+
 History Trainer::fit(const Dataset& data, const FitOptions& options, Line line) {
   Data& own = *data_;
   own.stopping = false;
   check(options, std::ssize(make_batches(data.size(), options.batch)));
+  if (own.training_stream) {
+    require(!options.shuffle, "a stream's batches must stay in order: set .shuffle = false");
+    require(options.checkpoint.empty() || own.team.ranks() == 1,
+            "a checkpoint cannot hold the streams of several ranks");
+    require_full_batches(data.size(), options.batch);
+    require_full_batches(options.validation ? options.validation->size() : 0, options.batch);
+  }
   detail::Run run{{data.size(), options.batch, own.seed, options.shuffle}, own.epochs_done};
+  run.stream = own.training_stream;
   own.team.require_same(
       message(data.size(), " ", options.batch, " ", options.epochs, options.shuffle, options.validation.has_value()),
       "data or options");
@@ -288,7 +323,11 @@ History Trainer::fit(const Dataset& data, const FitOptions& options, Line line) 
 
 Metrics Trainer::evaluate(const Dataset& data, Index batch, Line line) {
   Metrics result{.accuracy = std::nan("")};
-  const auto batches = make_batches(data.size(), batch, {.join_single = false});
+  const auto batches = data.batches(batch, {.join_single = false});
+  if (data_->evaluation_stream) {
+    require_full_batches(data.size(), batch);
+    data_->evaluation_stream->reset();
+  }
   data_->weigh(data, batches, line);
   for (const std::vector<Index>& samples : batches) {
     const detail::Programs::Entry& ran = data_->run(data_->evaluating, data.select(samples), line);

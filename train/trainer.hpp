@@ -28,6 +28,11 @@ struct TrainerOptions {
   /// Each batch shape has a program, and so many of the latest are kept, for training and again for evaluation. They
   /// share one arena.
   Index kept_programs = 32;
+  /// Each batch goes on where the last one ended, sample by sample, as in PredictorOptions: a long sequence is trained
+  /// in chunks, with the state carried over and the gradient cut between them. Each epoch and each evaluation starts a
+  /// stream, and `predict` takes whole sequences. The batches must be in order and of one size.
+  bool stream = false;
+  Index longest_stream = 1024;
 };
 
 struct FitOptions {
@@ -66,8 +71,11 @@ class Trainer {
 
   /// One training step on one batch. Returns its loss.
   double step(const Dataset& batch, Line line = Line::current());
+  /// With the option `stream`, has the next step start a new one.
+  void reset_stream();
 
-  /// In the inference phase, `batch` samples at a time. A mean with class weights is that of the whole set.
+  /// In the inference phase, `batch` samples at a time. A mean with class weights or ignored labels is that of the
+  /// whole set.
   Metrics evaluate(const Dataset& data, Index batch = 256, Line line = Line::current());
   /// For several inputs or outputs, or a real-time loop, there is Predictor.
   Tensor predict(const Tensor& input, Line line = Line::current());

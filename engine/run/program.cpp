@@ -156,13 +156,16 @@ Program detail::compile_step(const Vars& outputs, const CompileOptions& options,
   return Program(std::move(data));
 }
 
-void detail::run_unchecked(Program& program, const void* input, void* output) {
+void detail::set_unchecked(Program& program, std::size_t input, const void* elements) {
   Program::Data& data = *program.data_;
-  data.write(data.plan.inputs[0], input);
-  data.is_set[0] = true;
-  program.fprop();
-  const Id result = data.plan.outputs[0];
-  std::copy_n(data.read(result), data.plan.buffers[result].bytes, static_cast<std::byte*>(output));
+  data.write(data.plan.inputs[input], elements);
+  data.is_set[input] = true;
+}
+
+void detail::get_unchecked(const Program& program, std::size_t output, void* elements) {
+  Program::Data& data = *program.data_;
+  const Id result = data.plan.outputs[output];
+  std::copy_n(data.read(result), data.plan.buffers[result].bytes, static_cast<std::byte*>(elements));
 }
 
 Program compile(const Operands& outputs, const CompileOptions& options) {

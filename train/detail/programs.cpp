@@ -24,7 +24,7 @@ std::deque<Shape> Programs::draws_of_whole(Types inputs, Line line, Shard shard)
   shard.count = shard.total;
   shard.next_draw = [&](const Shape& shape) { return shapes.emplace_back(shape); };
   for (Type& input : inputs) input.shape[0] = shard.total;
-  const Graph graph(phase_, {.seed = options_.seed, .shard = shard});
+  const Graph graph(phase_, {.seed = options_.seed, .shard = shard, .stream = options_.stream});
   const Graph::Transaction never_committed(graph);
   build_(add_inputs(graph, inputs, line));
   return shapes;
@@ -64,7 +64,7 @@ Programs::Entry& Programs::load(std::span<const Tensor> inputs, Line line, const
 
 const Programs::Entry& Programs::run(std::span<const Tensor> inputs, Line line) {
   Entry& entry = load(inputs, line);
-  entry.program.fprop();
+  fprop(entry);
   return entry;
 }
 

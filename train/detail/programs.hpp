@@ -16,8 +16,7 @@ class Programs {
     Vars outputs;
     Program program;
     Types input_types = types_of(inputs);
-    DType output_dtype = outputs.at(0).dtype();
-    Index output_size = outputs.at(0).size();
+    Types output_types = types_of(outputs);
   };
 
   using Compile = std::function<Program(const Vars& outputs)>;
@@ -46,7 +45,14 @@ class Programs {
   /// The same, with its inputs set.
   Entry& load(std::span<const Tensor> inputs, Line line, const std::optional<Shard>& shard = {});
 
-  /// Runs `fprop` on these inputs.
+  /// In a stream, it first checks the count of samples.
+  void fprop(Entry& entry) const {
+    if (options_.stream && entry.input_types[0].rank() > 0)
+      options_.stream->require_samples(entry.input_types[0].shape[0]);
+    entry.program.fprop();
+  }
+
+  /// Both.
   const Entry& run(std::span<const Tensor> inputs, Line line);
 
   const Entry& latest() const;

@@ -4,6 +4,7 @@ namespace cotan::detail {
 namespace {
 
 constexpr std::string_view best_prefix = "run.best.";
+constexpr std::string_view stream_prefix = "run.stream.";
 
 Tensor stored(const Run::Feed& feed) {
   return {{4}, {feed.samples, feed.batch, static_cast<Index>(feed.seed), Index{feed.shuffle ? 1 : 0}}};
@@ -44,6 +45,12 @@ void Run::save(TensorFile& checkpoint) const {
   for (Index i = 0; i < width; ++i) checkpoint.metadata[message("run.column.", i)] = history.columns[i];
   for (const auto& [name, tensor] : best.tensors) checkpoint.tensors[message(best_prefix, name)] = tensor;
   checkpoint.metadata["run.result"] = keeps_last ? "last" : "best";
+  if (!stream || steps == 0) return;
+  Index count = 0;
+  for (const auto& [number, slot] : stream->slots()) checkpoint.tensors[message(stream_prefix, count++)] = slot.value();
+  std::vector<Index> numbers;
+  for (const auto& entry : stream->slots()) numbers.push_back(entry.first);
+  checkpoint.tensors["run.stream"] = Tensor({count}, numbers);
 }
 
 void Run::load(const TensorFile& checkpoint) {
@@ -73,6 +80,15 @@ void Run::load(const TensorFile& checkpoint) {
   for (auto row = values.begin(); row != values.end(); row += width) history.rows.emplace_back(row, row + width);
   for (const auto& [name, tensor] : checkpoint.tensors) {
     if (name.starts_with(best_prefix)) best.tensors[name.substr(best_prefix.size())] = tensor;
+  }
+  require(steps == 0 || stream.has_value() == checkpoint.tensors.contains("run.stream"),
+          "its run had another setting of the option stream");
+  if (!stream || steps == 0) return;
+  stream->reset();
+  Index count = 0;
+  for (const Index number : checkpoint["run.stream"].to_vector<Index>()) {
+    const Tensor& value = checkpoint[message(stream_prefix, count++)];
+    stream->slot(number, value.type()).set(value);
   }
 }
 

@@ -25,6 +25,8 @@ struct Run {
   /// in any case, since the fit that goes on from it may stop early.
   TensorFile best{};
   bool keeps_last = false;
+  /// The trainer's, if it has one. It is stored in the middle of an epoch.
+  std::optional<StreamState> stream{};
 
   /// Not stored: the steps of this call of `fit`, and whether one of them had a rate above 0.
   Index taken = 0;
