@@ -40,6 +40,10 @@ foreach(source IN LISTS test_sources)
   set_tests_properties(${name} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 " SKIP_REGULAR_EXPRESSION "skipped: [A-Za-z]")
 endforeach()
 
+add_executable(sequence_layers interop/sequence_layers.cpp)  # for scripts/interop
+target_compile_options(sequence_layers PRIVATE -O0)
+target_link_libraries(sequence_layers PRIVATE cotan::cotan nlohmann_json::nlohmann_json)
+
 # The same again, with a variable of the environment set.
 function(repeat_test name setting)
   get_test_property(${name} FAIL_REGULAR_EXPRESSION failure)
