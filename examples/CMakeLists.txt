@@ -18,6 +18,7 @@ add_program(resnet)
 add_program(resnet18)
 add_program(gan)
 add_program(gru)
+add_program(language_model)
 add_program(pinn)
 
 if(TARGET cotan::onnx)

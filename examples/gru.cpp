@@ -1,5 +1,9 @@
-// A gated recurrent unit as a layer of one's own. It learns to repeat an endless stream of symbols after a delay. The
-// stream comes in chunks, so the first answers of a chunk need the hidden state that the last step left behind.
+// A recurrent cell of one's own: a gated recurrent unit, as the built-in GRU has. A cell is any layer that takes one
+// step's input and its state, and gives the new state. `Recurrent` makes it a layer on sequences, which can be stacked,
+// run both ways, take lengths and stream.
+//
+// It learns to repeat an endless stream of symbols after a delay. The stream comes in chunks, so the first answers of a
+// chunk need the state that the last one left behind.
 #include <cotan/cotan.hpp>
 #include <iostream>
 
@@ -9,33 +13,25 @@ using namespace cotan;
 
 namespace {
 
-/// From [samples, time, inputs] to [samples, time, width].
-struct Gru {
-  Index width;
+constexpr Index width = 64;
+
+struct GruCell {
   Layer from_input = Linear(3 * width);
   Layer from_state = Linear(3 * width, {.initializer = init::orthogonal()});
-  Parameter state{Role::state};
 
   void members(Members& list) {
     list("from_input", from_input);
     list("from_state", from_state);
-    list("state", state);
   }
 
-  Var forward(const Var& x) const {
-    const Var driven = from_input(x);  // all times in one product
-    Var hidden = x.graph().parameter(state, {x.dtype(), {x.size(0), width}}, init::constant(0));
-    Vars outputs;
-    for (Index time = 0; time < x.size(1); ++time) {
-      const Vars in = split_evenly(select(driven, 1, time), 1, 3);
-      const Vars own = split_evenly(from_state(hidden), 1, 3);
-      const Var reset = sigmoid(in[0] + own[0]);
-      const Var keep = sigmoid(in[1] + own[1]);
-      hidden = keep * hidden + (1 - keep) * tanh(in[2] + reset * own[2]);
-      outputs.push_back(hidden);
-    }
-    x.graph().update(state, hidden);  // the next step starts here
-    return stack(outputs, 1);
+  /// x is [samples, inputs], and h [samples, width]. The product with x does not depend on the state, so cotan moves it
+  /// out of the loop and does it for all steps at once.
+  Var forward(const Var& x, const Var& h) const {
+    const Vars in = split_evenly(from_input(x), 1, 3);
+    const Vars own = split_evenly(from_state(h), 1, 3);
+    const Var reset = sigmoid(in[0] + own[0]);
+    const Var keep = sigmoid(in[1] + own[1]);
+    return keep * h + (1 - keep) * tanh(in[2] + reset * own[2]);
   }
 };
 
@@ -53,15 +49,24 @@ Tensor symbols_of(Index number, Index back) {
 Dataset chunk(Index number) { return {symbols_of(number, 0), symbols_of(number, delay)}; }
 
 void train(Index steps) {
-  const Sequential net{Embedding(symbols, 16), Gru{64}, Linear(symbols)};
-  Trainer trainer(net, SoftmaxCrossEntropy(), Adam({.rate = 5e-3}, {.clip_norm = 1}));
+  const Sequential net{Embedding(symbols, 16), Recurrent(GruCell{}, {width}), Linear(symbols)};
+  // With `stream`, each chunk starts from the state at the end of the one before.
+  Trainer trainer(net, SoftmaxCrossEntropy(), Adam({.rate = 5e-3}, {.clip_norm = 1}), {.stream = true});
   for (Index step = 0; step < steps; ++step) {
     const double loss = trainer.step(chunk(step));
     if (step % 100 == 0) std::cerr << "step " << step << ", loss " << loss << '\n';
   }
-  std::cout << "accuracy with the state carried over " << trainer.evaluate(chunk(steps)).accuracy << '\n';
-  net.parameter("1.state").set(zeros({streams, 64}));
-  std::cout << "accuracy with the state cleared " << trainer.evaluate(chunk(steps + 1)).accuracy << '\n';
+
+  Predictor predictor(net, {.stream = true});
+  const auto accuracy_on = [&](Index number) {
+    const Graph graph;
+    const Var scores = graph.constant(predictor(symbols_of(number, 0)));
+    return evaluate(accuracy(scores, graph.constant(symbols_of(number, delay)))).item();
+  };
+  accuracy_on(steps);
+  std::cout << "accuracy with the state carried over " << accuracy_on(steps + 1) << '\n';
+  predictor.reset();
+  std::cout << "accuracy with the state cleared " << accuracy_on(steps + 2) << '\n';
 }
 
 }  // namespace

@@ -37,7 +37,8 @@ pictures | gzip >"$data/t10k-images-idx3-ubyte.gz"
 labels | gzip >"$data/t10k-labels-idx1-ubyte.gz"
 
 set -x
-for program in fashion_mnist compare_norms spirals check_custom_op cotan_bench train_csv resnet resnet18 vae gan gru pinn; do
+for program in fashion_mnist compare_norms spirals check_custom_op cotan_bench train_csv resnet resnet18 vae gan gru pinn \
+  language_model; do
   "$bin/$program" --help | grep -F '[OPTIONS]'
   refuses "--no-such-flag" "$program" --no-such-flag
 done
@@ -61,6 +62,20 @@ head -c 4 "$data/samples.png" | grep -aq PNG
 "$bin/gan" --steps 2500 2>/dev/null | grep -E '^radius (1\.[89]|2\.[01])'
 "$bin/gru" --steps 300 2>/dev/null | grep -E 'carried over (1|0\.99)'
 "$bin/pinn" --steps 1000 2>/dev/null | grep -E 'solution 0\.00'
+
+for _ in {1..60}; do echo "the quick brown fox jumps over the lazy dog"; done >"$data/text"
+for model in lstm gru transformer; do
+  "$bin/language_model" "$data/text" --model "$model" --steps 100 --save "$data/$model" 2>/dev/null >"$data/first"
+  grep -q 'fox jumps over the lazy dog' "$data/first"
+  tail -n 1 "$data/first" | grep -Ex 'test loss 0\.0[0-9]{3}'
+  [ -s "$data/$model" ]
+done
+printf 'ten bytes.' >"$data/short"
+"$bin/language_model" "$data/short" --steps 1 --save "$data/lstm" 2>/dev/null | tail -n 1 | grep -E '^test loss [0-9]'
+refuses "at least 10 bytes" language_model /dev/null
+refuses "cannot read" language_model "$data"
+refuses "not 'rnn'" language_model "$data/text" --model rnn
+refuses "that is the text" language_model "$data/text" --save "$data/text"
 
 # Killed at any moment or interrupted, a run goes on to the unbroken one's result.
 resumable=("$bin/fashion_mnist" --data "$data" --epochs 300 --checkpoint "$data/run")
