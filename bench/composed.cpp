@@ -103,6 +103,29 @@ Var transformer(Job& s) {
                                s.labels({s["batch"], length}, s["outputs"]));
 }
 
+// The last three again, from the layers.
+
+Var gru_layer(Job& s) {
+  const Var y = s.own(Sequential{GRU(s["width"]), Linear(1)})(s.numbers({s["batch"], s["length"], s["inputs"]}));
+  return squared_error(y, s.numbers(y.shape()));
+}
+
+Var lstm_layer(Job& s) {
+  const Var x = s.numbers({s["batch"], s["length"], s["inputs"]});
+  return softmax_cross_entropy(s.own(Sequential{LSTM(s["width"]), Linear(s["outputs"])})(x),
+                               s.labels({s["batch"], s["length"]}, s["outputs"]));
+}
+
+Var transformer_layer(Job& s) {
+  const TransformerEncoderLayer block(s["heads"], 4 * s["width"],
+                                      {.causal = true, .dropout = 0, .norm_first = true, .activation = GELU()});
+  const Sequential net{Embedding(s["outputs"], s["width"]), TransformerStack(block, s["depth"], LayerNorm()),
+                       Linear(s["outputs"])};
+  const Shape shape{s["batch"], s["length"]};
+  const Var scores = s.own(net)(s.labels(shape, s["outputs"]));
+  return softmax_cross_entropy(scores, s.labels(shape, s["outputs"]));
+}
+
 /// Gated causal convolutions whose dilation doubles.
 Var wavenet(Job& s) {
   const Shape shape{s["batch"], 1, s["length"]};
@@ -140,7 +163,7 @@ Workload composed(const std::string& name, Var (*loss_of)(Job&), bool adam = tru
   const auto prepare = [=](const Setting& setting, Layout) -> Step {
     std::ifstream file(setting.sizes);
     require(file.good(), "cannot open ", setting.sizes);
-    Job job{nlohmann::json::parse(file).at(name).get<SizeList>()};
+    Job job{nlohmann::json::parse(file).at(name.substr(0, name.find("_layer"))).get<SizeList>()};
     const Var loss = loss_of(job);
     Parameters weights = job.loose;
     for (const Layer& layer : job.layers) std::ranges::copy(layer.parameters(), std::back_inserter(weights));
@@ -165,6 +188,9 @@ std::vector<Workload> composed_workloads() {
           composed("gru", gru),
           composed("lstm", lstm),
           composed("transformer", transformer),
+          composed("gru_layer", gru_layer),
+          composed("lstm_layer", lstm_layer),
+          composed("transformer_layer", transformer_layer),
           composed("wavenet", wavenet),
           composed("mobile", mobile),
           composed("embedding", bag, /*adam=*/false)};

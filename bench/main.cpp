@@ -101,7 +101,7 @@ void measure(const Settings& settings) {
                 << best.arena_bytes << R"(, "live_bytes": )" << best.live_bytes << R"(, "exchanges": )"
                 << best.traffic.exchanges << R"(, "exchanged_bytes": )" << best.traffic.bytes << '}';
     } else {
-      std::cout << std::left << std::setw(14) << workload.name << std::right << std::setw(12) << nchw.median_us
+      std::cout << std::left << std::setw(18) << workload.name << std::right << std::setw(12) << nchw.median_us
                 << " us";
       if (workload.both_layouts) std::cout << " in NCHW, " << nhwc.median_us << " us in NHWC";
     }

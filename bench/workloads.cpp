@@ -62,6 +62,25 @@ Workload inference(const std::string& name, const Layer& model, const Shape& sha
           }};
 }
 
+/// One sample through a GRU 1-16-1 that keeps its state.
+Step stream_gru(const Setting& setting, Layout) {
+  const Device device{.threads = 1, .isa = setting.device.isa, .onednn = false, .cuda = setting.device.cuda};
+  const auto predictor =
+      std::make_shared<Predictor>(Sequential{GRU(16), Linear(1)}, PredictorOptions{.device = device, .stream = true});
+  return {[=, input = std::array{0.5F}, output = std::array{0.0F}]() mutable {
+    predictor->run({1, 1, 1}, input, output);
+  }};
+}
+
+/// Building, differentiating and compiling a small GRU over 10,000 steps.
+Step compile_scan(const Setting& setting, Layout) {
+  return {[=] {
+    const GRU layer(32);
+    const Var y = layer(Graph().input("x", {1, 10'000, 8}));
+    compile(y, {.wrt = layer.parameters(), .device = setting.device});
+  }};
+}
+
 /// Building, differentiating and compiling a chain of this many nodes.
 Workload compiling(const std::string& name, Index nodes) {
   return {name, [=](const Setting& setting, Layout) -> Step {
@@ -122,6 +141,8 @@ std::vector<Workload> list_workloads() {
       extra(inference("infer_tiny", mlp({32, 32}), {1, 16})),
       extra(inference("infer_mlp", mlp({256, 128}), {1, 784})),
       extra(inference("infer_cnn", cnn(32, 64, 128), {1, 1, 28, 28})),
+      extra({"stream_gru", stream_gru}),
+      extra({"compile_scan", compile_scan}),
       extra(compiling("compile_10k", 10'000)),
       extra(compiling("compile_100k", 100'000)),
   };
