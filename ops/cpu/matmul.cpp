@@ -68,8 +68,9 @@ class SplitProduct {
     if constexpr (std::is_same_v<T, float>) {
       // Below this our own is as fast: oneDNN has a cost for each call, and its blocking pays once the cache is full.
       const double large = node.device.isa == Isa::avx2 ? 1 << 27 : 1 << 21;
+      const bool is_wide = sizes.columns > panel_columns_ / 2;
       const Gemm<T> theirs =
-          products >= large && matrices == 1 && !sizes.packed ? onednn::gemm(node.device, sizes) : nullptr;
+          products >= large && is_wide && matrices == 1 && !sizes.packed ? onednn::gemm(node.device, sizes) : nullptr;
       if (theirs != nullptr) gemm_ = theirs;
     }
     if (gemm_ == gemm_for<T>(node.device) && !sizes.packed)

@@ -143,7 +143,34 @@ template <class T>
 }
 
 template <class T>
+void multiply(const Product<T>& whole, T* panel);
+
+/// c' = b' a'. For a transposed a and few columns, as in the gradient of a narrow layer's weights, this fills the
+/// vectors with the rows.
+template <class T>
+void multiply_transposed(const Product<T>& p, T* panel) {
+  T tile[pitch<T> / 2 * pitch<T>];
+  for (Index first = 0; first < p.rows; first += pitch<T>) {
+    const Index count = smaller(pitch<T>, p.rows - first);
+    multiply<T>({p.columns,
+                 count,
+                 p.depth,
+                 {p.b.data, p.b.column_step, p.b.row_step},
+                 {p.a.data + first, p.a.column_step, 1},
+                 tile,
+                 pitch<T>},
+                panel);
+    for (Index row = 0; row < count; ++row) {
+      T* c = p.c + (first + row) * p.c_row_step;
+      for (Index i = 0; i < p.columns; ++i) c[i] = tile[i * pitch<T> + row] + (p.accumulate ? c[i] : 0);
+    }
+  }
+}
+
+template <class T>
 void multiply(const Product<T>& whole, T* panel) {
+  const bool is_narrow = whole.columns <= pitch<T> / 2 && whole.rows >= 2 * whole.columns && whole.depth >= 64;
+  if (is_narrow && !whole.packed && whole.a.row_step == 1) return multiply_transposed(whole, panel);
   const bool few_rows = whole.rows <= smaller(8, whole.depth / 8);
   if (few_rows && !whole.packed && whole.a.column_step == 1 && whole.b.row_step == 1) return multiply_by_dots(whole);
   static_assert(pitch<T> * sizeof(T) <= panel_row_bytes);
