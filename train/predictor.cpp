@@ -3,6 +3,7 @@
 #include <cotan/train/dataset.hpp>
 #include <cotan/train/detail/programs.hpp>
 #include <cotan/train/predictor.hpp>
+#include <numeric>
 
 namespace cotan {
 namespace {
@@ -20,6 +21,11 @@ class SoleUser {
  private:
   std::atomic<bool>& busy_;
 };
+
+/// `Type::size` without the checks, which a graph has made.
+Index count_of(const Type& type) {
+  return std::accumulate(type.shape.begin(), type.shape.end(), Index{1}, std::multiplies());
+}
 
 }  // namespace
 
@@ -77,16 +83,16 @@ std::vector<Tensor> Predictor::call(std::span<const Tensor> inputs, Line line) {
 void Predictor::run(std::span<const Input> inputs, std::span<const Output> outputs, Line line) {
   const SoleUser user(data_->busy);
   require(!inputs.empty(), "at least one input is needed");
-  for (const Input& input : inputs) {
-    if (input.size != input.type.size())
+  detail::Programs::Entry& entry = data_->programs.find(inputs, line, &Input::type);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (const Input& input = inputs[i]; input.size != count_of(input.type))
       fail("the input is ", input.type, ", and cannot be set to ", Type{input.type.dtype, {input.size}});
   }
-  detail::Programs::Entry& entry = data_->programs.find(inputs, line, &Input::type);
   if (outputs.size() > entry.outputs.size())
     fail("there is room for ", outputs.size(), " outputs, but the model gives ", entry.outputs.size());
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Type& type = entry.output_types[i];
-    if (outputs[i].size != type.size() || outputs[i].dtype != type.dtype)
+    if (outputs[i].size != count_of(type) || outputs[i].dtype != type.dtype)
       fail("the model gives ", type, ", but the output has room for ", outputs[i].size, " of ", outputs[i].dtype);
   }
   for (std::size_t i = 0; i < inputs.size(); ++i) detail::set_unchecked(entry.program, i, inputs[i].data);

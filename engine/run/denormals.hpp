@@ -28,23 +28,21 @@ inline FloatMode float_mode() { return 0; }
 inline void set_float_mode(FloatMode) {}
 #endif
 
-/// Sets whether the calling thread flushes, and returns whether it did.
-inline bool set_flushing(bool on) {
-  const FloatMode mode = float_mode();
-  const bool was_on = (mode & flush_to_zero) != 0;
-  if (was_on != on) set_float_mode(mode ^ flush_to_zero);
-  return was_on;
-}
-
+/// It reads the mode only once, since a reading waits for all arithmetic before it.
 class DenormalScope {
  public:
-  explicit DenormalScope(bool flush) : outer_(set_flushing(flush)) {}
+  explicit DenormalScope(bool flush) : changes_(((outer_ & flush_to_zero) != 0) != flush) {
+    if (changes_) set_float_mode(outer_ ^ flush_to_zero);
+  }
   DenormalScope(const DenormalScope&) = delete;
   DenormalScope& operator=(const DenormalScope&) = delete;
-  ~DenormalScope() { set_flushing(outer_); }
+  ~DenormalScope() {
+    if (changes_) set_float_mode(outer_);
+  }
 
  private:
-  bool outer_;
+  FloatMode outer_ = float_mode();
+  bool changes_;
 };
 
 }  // namespace cotan::detail

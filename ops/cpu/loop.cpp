@@ -199,6 +199,7 @@ LoopKernel::LoopKernel(Preparation& node, const Loop& loop, std::optional<Index>
   unit_ = columns_ > 0 && size_ / columns_ >= 4 * Index{node.device.threads} ? columns_ : detail::cache_line;
   split_ = Split((size_ + unit_ - 1) / unit_, size_ / (2 * elements_per_thread / builder.cost), node.device);
   parts_ = parts.value_or(split_.parts());
+  is_one_block_ = size_ > 0 && outer_.empty() && rows_ <= block_rows_ && columns_ <= block_columns_;
 
   const Index scratch = node.reserve<std::byte>(parts_ * totals_pitch_);
   for (Operand& operand : operands_) operand.offset += operand.base == Base::totals ? scratch : 0;
@@ -251,8 +252,8 @@ void LoopKernel::run_block(const Block* blocks, Index rows, Index columns) const
 
 void LoopKernel::run(const Call& call, Index first, Index last, Index part) const {
   alignas(detail::cache_line) std::array<std::byte, stack_bytes> stack;
-  if (last - first == size_ && size_ > 0 && outer_.empty() && rows_ <= block_rows_ && columns_ <= block_columns_) {
-    std::array<Block, most_operands> blocks;  // a single block, as in most steps of a small network
+  if (is_one_block_ && last - first == size_) {
+    std::array<Block, most_operands> blocks;
     std::ranges::transform(operands_, blocks.begin(), [&](const Operand& operand) {
       return Block{address(operand, call, stack.data(), part), operand.row_step, operand.column_step};
     });

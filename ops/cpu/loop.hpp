@@ -65,6 +65,7 @@ class LoopKernel {
   Index size_;
   Index rows_ = 1, columns_ = 1;  // the last two axes
   Index block_rows_ = 1, block_columns_ = 1;
+  bool is_one_block_ = false;       // as in most steps of a small network
   std::vector<Index> outer_;        // the other axes, from the innermost
   std::vector<Index> outer_steps_;  // [operands, outer], in bytes
   Index totals_pitch_ = 0;
