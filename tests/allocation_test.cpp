@@ -101,3 +101,20 @@ TEST_CASE("a warm predictor allocates nothing from span to span") {
   std::array<float, 10> output{};
   CHECK(allocations_when_warm([&] { predictor.run({1, 1, 20, 20}, input, output); }) == 0);
 }
+
+TEST_CASE("loops and attention allocate nothing, in training or in a stream") {
+  const Sequential model{Embedding(9, 8), LSTM(64), Conv1d(8, {.layout = Layout::channels_last, .causal = true}),
+                         TransformerEncoderLayer(2, 8, {.causal = true, .rotary = RotaryOptions()}), Linear(9)};
+  const Dataset batch(rand_integers({16, 20}, 9, 1), rand_integers({16, 20}, 9, 2));
+  Trainer trainer(model, SoftmaxCrossEntropy({.ignore = 0}), Adam(), {.device = {.threads = 2, .onednn = false}});
+  CHECK(allocations_when_warm([&] { trainer.step(batch); }) == 0);
+
+  Predictor predictor(model, {.device = {.threads = 1, .onednn = false}, .stream = true});
+  const std::array<Index, 3> tokens{1, 2, 3};
+  std::array<float, 27> scores{};
+  CHECK(allocations_when_warm([&] {
+          predictor.run({{{1, 3}, tokens}}, {scores});
+          predictor.run({{{1, 1}, std::span(tokens).first(1)}}, {std::span(scores).first(9)});
+          predictor.reset();
+        }) == 0);
+}

@@ -56,6 +56,42 @@ void check_equals_one_process(const Outcomes& found) {
 
 }  // namespace
 
+TEST_CASE("the ranks share sequences, with dropout inside loops and attention, and ignored labels") {
+  struct Cell {
+    Layer inner = Sequential{Linear(4), Dropout(0.2), Tanh()};
+
+    void members(Members& list) { list("inner", inner); }
+    Var forward(const Var& x, const Var& h) const { return inner(x + h); }
+  };
+  struct Tagger {
+    Layer first = GRU(4, {.layers = 2, .dropout = 0.2});
+    Layer second = Recurrent(Cell{}, {4});
+    Layer third = TransformerEncoderLayer(2, 5);
+
+    void members(Members& list) {
+      list("first", first);
+      list("second", second);
+      list("third", third);
+    }
+    Var forward(const Var& x, const Var& lengths) const { return third(second(first(x, lengths), lengths), lengths); }
+  };
+  std::vector<Tensor> x(16);
+  std::vector<Tensor> labels(16);
+  for (Index i = 0; i < 16; ++i) {
+    x[i] = randn({1 + i % 11, 3}, i, DType::f64);
+    labels[i] = rand_integers({1 + i % 11}, 4, i);
+  }
+  const auto fit = [&](const Team& with) {
+    const Layer net = Tagger{};
+    Trainer trainer(net, SoftmaxCrossEntropy({.ignore = padding_label}), Sgd({.rate = 0.1}), {.team = with});
+    trainer.fit(Dataset::of_sequences(x, labels), {.epochs = 2, .batch = 7, .progress = false});
+    return values_of(net);
+  };
+  const std::vector<Tensor> found = fit(team);
+  const std::vector<Tensor> expected = fit(Team());
+  for (std::size_t i = 0; i < expected.size(); ++i) CHECK(near(found[i], expected[i], 1e-10));
+}
+
 TEST_CASE("the ranks together train as one process does") {
   REQUIRE(team.ranks() > 1);
   check_equals_one_process(train(team));
