@@ -124,7 +124,7 @@ struct RecurrentBody {
       return Scanned{next, {next[0]}};
     };
     const Vars inputs = sequence.is_real.has_value() ? Vars{x, sequence.is_real} : Vars{x};
-    return scan(body, initial, inputs, {.reverse = number % directions() == 1});
+    return scan(body, initial, inputs, {.reverse = number % directions() == 1, .recompute = options.recompute});
   }
 
   /// From the given state, or from what the stream has kept, or from zeros.

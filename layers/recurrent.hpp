@@ -29,6 +29,8 @@ struct RecurrentOptions {
   bool relu = false;
   /// For an LSTM: h is projected down to this width, as with PyTorch's `proj_size`.
   std::optional<Index> projection{};
+  /// For long sequences. See ScanOptions.
+  bool recompute = false;
 };
 
 // Layer k has `weight_ih_lk`[gates * width, inputs], `weight_hh_lk`, `bias_ih_lk` and `bias_hh_lk`, and in its second

@@ -31,13 +31,19 @@ std::optional<T> if_given(const Json& options, const char* name) {
   return options.contains(name) && !options[name].is_null() ? std::optional(options[name].get<T>()) : std::nullopt;
 }
 
+std::optional<RotaryOptions> rotary_of(const Json& o) {
+  if (!o.contains("base")) return std::nullopt;
+  return RotaryOptions{.base = o["base"], .interleaved = o["interleaved"]};
+}
+
 Layer recurrent_layer(const std::string& kind, const Json& o) {
   const RecurrentOptions options{.layers = o["layers"],
                                  .bidirectional = o["bidirectional"],
-                                 .output = RecurrentOutput::all,
+                                 .output = o["last"] ? RecurrentOutput::last : RecurrentOutput::all,
                                  .bias = o["bias"],
                                  .relu = o.value("relu", false),
-                                 .projection = if_given<Index>(o, "projection")};
+                                 .projection = if_given<Index>(o, "projection"),
+                                 .recompute = o["recompute"]};
   if (kind == "RNN") return RNN(o["width"], options);
   return kind == "GRU" ? Layer(GRU(o["width"], options)) : LSTM(o["width"], options);
 }
@@ -62,9 +68,12 @@ Layer make_layer(const Json& o) {
   if (kind == "multihead") {
     return MultiheadAttention(o["heads"], {.causal = o["causal"],
                                            .window = if_given<Index>(o, "window"),
+                                           .rotary = rotary_of(o),
                                            .bias = o["bias"],
                                            .separate_weights = o["separate"]});
   }
+  if (kind == "learned") return LearnedPositions(9);
+  if (kind == "sinusoidal") return Sequential{Linear(o["width"]), SinusoidalPositions(o["base"])};
   if (kind == "rms") return RMSNorm({.last_axes = o["axes"], .epsilon = if_given<double>(o, "epsilon")});
   if (kind == "conv")
     return Conv1d(4, {.stride = o["stride"].get<Index>(), .dilation = o["dilation"].get<Index>(), .causal = true});

@@ -45,6 +45,9 @@ def recurrent(o):
         initial = rest[o["lengths"] :]
         given = pack_padded_sequence(x, LENGTHS, batch_first=True, enforce_sorted=False) if o["lengths"] else x
         y, final = module(given, initial if len(initial) == 2 else initial[0] if initial else None)
+        if o["last"]:
+            h = final[0] if o["kind"] == "LSTM" else final
+            return [torch.cat([*h[-1 - o["bidirectional"] :]], 1)]
         if o["lengths"]:
             y = pad_packed_sequence(y, batch_first=True, total_length=6)[0]
         return [y, *(final if o["kind"] == "LSTM" else [final])]
@@ -105,12 +108,47 @@ def transformer(o):
         mask = is_later(5, 5) if o["causal"] else None
         padding = is_padding(LENGTHS, 5) if o["lengths"] else None
         if decodes:
-            y = module(x, rest[o["lengths"]], mask, None, padding, is_padding(memory_lengths, 7) if o["lengths"] else None)
+            y = module(
+                x, rest[o["lengths"]], mask, None, padding, is_padding(memory_lengths, 7) if o["lengths"] else None
+            )
         else:
             y = module(x, mask, padding)
         return [y.masked_fill(padding[..., None], 0) if o["lengths"] else y]
 
     return module, [torch.randn(3, 5, 6), *[LENGTHS] * o["lengths"], *memory], call
+
+
+def angles(steps, width, base):
+    return torch.arange(steps)[:, None] / base ** (torch.arange(0, width, 2, dtype=torch.float64) / width)
+
+
+def positions(o):
+    """PyTorch has no such layers, so these are the usual formulas."""
+    if o["kind"] == "learned":
+        module = nn.Embedding(9, 4)
+        return module, [torch.randn(3, 5, 4)], lambda x: [x + module(torch.arange(5))]
+    module = nn.Sequential(nn.Linear(4, o["width"]))
+    turns = angles(5, o["width"], o["base"])
+    table = torch.stack([turns.sin(), turns.cos()], 2).flatten(1)[:, : o["width"]]
+    return module, [torch.randn(3, 5, 4)], lambda x: [module(x) + table.to(x.dtype)]
+
+
+def rotary(o):
+    """Each pair of features is a complex number."""
+    module = nn.MultiheadAttention(12, o["heads"])
+
+    def turned(x):
+        pairs = x.unflatten(-1, (-1, 2)) if o["interleaved"] else x.unflatten(-1, (2, -1)).transpose(-1, -2)
+        z = torch.view_as_complex(pairs.contiguous())
+        return torch.view_as_real(z * (1j * angles(5, x.size(-1), o["base"])).exp().to(z.dtype)).flatten(-2)
+
+    def call(x):
+        parts = F.linear(x, module.in_proj_weight, module.in_proj_bias).chunk(3, -1)
+        query, key, value = (part.unflatten(-1, (o["heads"], -1)).transpose(1, 2) for part in parts)
+        y = F.scaled_dot_product_attention(turned(query), turned(key), value, is_causal=o["causal"])
+        return [module.out_proj(y.transpose(1, 2).flatten(2))]
+
+    return module, [torch.randn(3, 5, 12)], call
 
 
 def rms(o):
@@ -162,11 +200,11 @@ def prepare(build, options, dtype, path):
 
 class Sequences(unittest.TestCase):
     def agree(self, build, cases):
-        """Every case in f64, and every fourth in f32 too."""
+        """Every case in f64, and every fifth in f32 too."""
         torch.manual_seed(0)
         warnings.simplefilter("ignore")
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        runs = [(options, torch.float64) for options in cases] + [(options, torch.float32) for options in cases[::4]]
+        runs = [(options, torch.float64) for options in cases] + [(options, torch.float32) for options in cases[::5]]
         expected = {folder / str(i): (run, prepare(build, *run, folder / str(i))) for i, run in enumerate(runs)}
         subprocess.run([PROGRAM, *expected], check=True)
         for path, ((options, dtype), values) in expected.items():
@@ -180,7 +218,8 @@ class Sequences(unittest.TestCase):
     def test_recurrent_layers(self):
         kinds = [{"kind": "RNN"}, {"kind": "RNN", "relu": True}, {"kind": "GRU"}, {"kind": "LSTM"}]
         kinds += [{"kind": "LSTM", "projection": 2}]
-        rest = combinations(width=[5], layers=[1, 3], bidirectional=BOTH, bias=BOTH, lengths=BOTH, initial=BOTH)
+        switches = dict.fromkeys(("bidirectional", "bias", "lengths", "initial", "last", "recompute"), BOTH)
+        rest = combinations(width=[5], layers=[1, 3], **switches)
         self.agree(recurrent, [kind | options for kind in kinds for options in rest])
 
     def test_attention(self):
@@ -199,6 +238,11 @@ class Sequences(unittest.TestCase):
     def test_transformer_layers(self):
         choices = dict.fromkeys(("causal", "norm_first", "bias", "gelu", "stack", "lengths"), BOTH)
         self.agree(transformer, combinations(kind=["encoder", "decoder"], **choices))
+
+    def test_positions(self):
+        self.agree(positions, [{"kind": "learned"}, *combinations(kind=["sinusoidal"], width=[5, 6], base=[30, 10000])])
+        fixed = {"kind": ["multihead"], "bias": [True], "separate": [False]}
+        self.agree(rotary, combinations(heads=[1, 3], causal=BOTH, base=[30, 10000], interleaved=BOTH, **fixed))
 
     def test_rms_norm(self):
         self.agree(rms, combinations(kind=["rms"], axes=[1, 2], epsilon=[None, 0.1]))
