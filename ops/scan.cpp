@@ -38,21 +38,27 @@ Scanned checked_step(const Graph& graph, const ScanBody& body, const Vars& carri
 
 /// Traces the body on the first axis of `inputs`. State that it updates is carried after the caller's values.
 struct TracedBody {
-  TracedBody(const Trace& empty, const ScanBody& body, const Vars& initial, const Vars& inputs) : trace(empty) {
+  TracedBody(Trace empty, const ScanBody& body, const Vars& first, const Vars& inputs) : trace(std::move(empty)) {
     Vars carried;
     Vars slices;
-    for (const Var& value : initial) carried.push_back(trace.placeholder(value.type()));
+    for (const Var& value : first) carried.push_back(trace.placeholder(value.type()));
     for (const Var& whole : inputs)
       trace.sliced.push_back({slices.emplace_back(trace.placeholder(slice_type(whole))), whole});
     const Graph::Body updates(trace.graph);
     const Scanned step = checked_step(trace.graph, body, carried, slices);
-    for (std::size_t i = 0; i < initial.size(); ++i) trace.carried.push_back({carried[i], initial[i], step.carried[i]});
+    for (std::size_t i = 0; i < first.size(); ++i) trace.carried.push_back({carried[i], first[i], step.carried[i]});
     for (const auto& [parameter, before, after] : updates.states()) {
       trace.carried.push_back({before, before.input(0), after});
       states.push_back(parameter);
     }
     outputs = step.outputs;
     last_node = trace.graph.node_count();
+  }
+
+  Vars initial() const {
+    Vars all;
+    for (const Trace::Carried& carried : trace.carried) all.push_back(carried.initial);
+    return all;
   }
 
   Scanned close() const { return trace.close(outputs); }
@@ -85,6 +91,15 @@ struct TracedBody {
   Id last_node;
 };
 
+/// For a single step, as in a stream, where a loop would cost more than its body.
+Scanned inlined(const TracedBody& body) {
+  Vars slices;
+  for (const auto& [inner, whole] : body.trace.sliced) slices.push_back(reshape(whole, inner.shape()));
+  Scanned result = body(body.initial(), slices);
+  for (Var& output : result.outputs) output = reshape(output, detail::stacked(output.type(), 1).shape);
+  return result;
+}
+
 /// A loop over chunks, which keeps only what they start with, round a loop over the steps of a chunk. The steps that
 /// are left over come last.
 Scanned in_chunks(const TracedBody& body, const Vars& inputs) {
@@ -102,17 +117,15 @@ Scanned in_chunks(const TracedBody& body, const Vars& inputs) {
 
   const Index start = whole.reverse ? rest : 0;
   const Index rest_start = whole.reverse ? 0 : chunks * size;
-  Vars initial;
   Vars chunked;
   Vars left;
-  for (const Trace::Carried& carried : whole.carried) initial.push_back(carried.initial);
   for (const Var& x : inputs) {
     chunked.push_back(with_first_axes(slice(x, 0, {start, start + chunks * size}), 1, {chunks, size}));
     left.push_back(slice(x, 0, {rest_start, rest_start + rest}));
   }
   const auto chunk = [&](const Vars& carried, const Vars& part) { return steps(size, carried, part); };
   Scanned result =
-      TracedBody({whole.graph, chunks, whole.reverse, /*recompute=*/true}, chunk, initial, chunked).close();
+      TracedBody({whole.graph, chunks, whole.reverse, /*recompute=*/true}, chunk, body.initial(), chunked).close();
   for (Var& output : result.outputs) output = with_first_axes(output, 2, {chunks * size});
   if (rest == 0) return result;
 
@@ -126,13 +139,6 @@ Scanned in_chunks(const TracedBody& body, const Vars& inputs) {
 
 Scanned along_first_axis(const Graph& graph, const ScanBody& body, const Vars& carried, const Vars& inputs,
                          Index length, const ScanOptions& options) {
-  if (length == 1) {  // as in a stream, where a loop would cost more than its body
-    Vars slices;
-    for (const Var& whole : inputs) slices.push_back(reshape(whole, slice_type(whole).shape));
-    Scanned result = checked_step(graph, body, carried, slices);
-    for (Var& output : result.outputs) output = reshape(output, detail::stacked(output.type(), 1).shape);
-    return result;
-  }
   const TracedBody traced({graph, length, options.reverse}, body, carried, inputs);
   if (length == 0) {
     Scanned nothing{carried};
@@ -140,7 +146,7 @@ Scanned along_first_axis(const Graph& graph, const ScanBody& body, const Vars& c
       nothing.outputs.push_back(graph.constant(Tensor(detail::stacked(output.type(), 0))));
     return nothing;
   }
-  Scanned result = options.recompute ? in_chunks(traced, inputs) : traced.close();
+  Scanned result = length == 1 ? inlined(traced) : (options.recompute ? in_chunks(traced, inputs) : traced.close());
   for (std::size_t i = 0; i < traced.states.size(); ++i)
     graph.update(traced.states[i], result.carried[carried.size() + i]);
   result.carried.resize(carried.size());
@@ -173,7 +179,11 @@ Scanned scan(const ScanBody& body, const Vars& carried, const Vars& inputs, cons
 
   Graph::Transaction transaction(graph);
   Scanned result = along_first_axis(graph, body, carried, leading, length, options);
-  for (Var& output : result.outputs) output = with_axis_moved(output, 0, place_in(output));
+  for (Var& output : result.outputs) {
+    graph.require(-output.rank() <= options.axis && options.axis < output.rank(), "scan: the body gives an output ",
+                  slice_type(output), ", which cannot be stacked along axis ", options.axis);
+    output = with_axis_moved(output, 0, place_in(output));
+  }
   transaction.commit();
   return result;
 }

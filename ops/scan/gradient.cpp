@@ -59,20 +59,21 @@ class SumOverSteps {
         outputs.insert(outputs.end(), operands.begin(), operands.end());
       } else {
         terms_.push_back({term, false, trace.carried.size()});
-        const Var total = trace.placeholder(term.type());
-        trace.carried.push_back({total, full_like(term, 0), add(total, term)});
+        const Var wide = cast(term, compute_dtype(term.dtype()));  // a total in bf16 would stop growing at 256 terms
+        const Var total = trace.placeholder(wide.type());
+        trace.carried.push_back({total, full_like(wide, 0), add(total, wide)});
       }
     }
   }
 
-  Var total(const Scanned& results, const Shape& shape) const {
+  Var total(const Scanned& results, const Type& type) const {
     Var sum;
     for (const auto& [term, is_stacked, place] : terms_) {
-      const Var part = reshape(
-          is_stacked ? of_stacks(term, std::span(results.outputs).subspan(place)) : results.carried[place], shape);
+      Var part = is_stacked ? of_stacks(term, std::span(results.outputs).subspan(place)) : results.carried[place];
+      part = cast(reshape(part, type.shape), compute_dtype(type.dtype));
       sum = sum.has_value() ? add(sum, part) : part;
     }
-    return sum;
+    return cast(sum, type.dtype);
   }
 
  private:
@@ -172,7 +173,7 @@ Vars Scan::bprop(const Adjoint& g) const {
   for (std::size_t k = 0; k < wanted.size(); ++k) {
     const Id i = wanted[k];
     if (i >= carried()) {
-      dx[i] = i < carried() + sliced ? *stack++ : sum++->total(loop, g.x(i).shape());
+      dx[i] = i < carried() + sliced ? *stack++ : sum++->total(loop, g.x(i).type());
     } else if (on_the_way[i]) {
       dx[i] = loop.carried[k];
     }

@@ -303,3 +303,28 @@ TEST_CASE("mistakes with a scan are errors that give the values") {
   const auto echo = [](const Vars& carried, const Vars& slices) { return Scanned{carried, slices}; };
   CHECK(scan(echo, {h}, {slice(x, 0, {0, 0})}).outputs[0].shape() == Shape{0, 2});
 }
+
+TEST_CASE("a gradient inside a body holds all else fixed, at any length") {
+  const Graph graph;
+  const Var w = graph.constant(ones({1}));
+  const auto body = [&](const Vars& s, const Vars&) {
+    return Scanned{s, {gradient(square(s[0]) + 3 * square(s[1]), s[0]), gradient(s[2] * w, w)}};
+  };
+  for (const Index length : {1, 2}) {
+    const Scanned result = scan(body, {w, w, 5 * w}, {}, {.length = length});
+    CHECK(evaluate(result.outputs[0]).at(0) == 2);
+    CHECK(evaluate(result.outputs[1]).at(0) == 5);
+  }
+}
+
+TEST_CASE("the gradient of a captured 16-bit value is summed in f32") {
+  for (const bool recompute : {false, true}) {
+    const auto scaled = [&](const Var& w) {
+      const auto body = [&](const Vars& s, const Vars& x) {
+        return Scanned{{s[0] * 0 + w * x[0]}, {s[0] * 0 + w * x[0]}};
+      };
+      return scan(body, {w}, {w.graph().constant(ones({1024, 1}, DType::bf16))}, {.recompute = recompute}).outputs[0];
+    };
+    if (!testing_gpu()) CHECK(near(run(scaled, {ones({1}, DType::bf16)}, {}, ones({1024})).gradients[0], {1024}));
+  }
+}
