@@ -1,4 +1,5 @@
 #include <cotan/engine/apply.hpp>
+#include <cotan/engine/counter.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/layers/layer.hpp>
 #include <unordered_map>
@@ -42,7 +43,20 @@ struct Chain {
   }
 
   Vars forward(Vars values) const {
-    for (const Layer& layer : layers) values = layer.call(values);
+    const bool has_lengths = values.size() == 2 && values[0].rank() >= 2 &&
+                             values[1].type() == Type{DType::i64, {values[0].size(0)}} &&
+                             std::ranges::any_of(layers, detail::takes_lengths);
+    const Vars given = values;
+    if (has_lengths) values.pop_back();
+    for (const Layer& layer : layers) {
+      if (has_lengths && detail::takes_lengths(layer)) {
+        values[0].graph().require(values[0].rank() >= 2 && values[0].size(1) == given[0].size(1),
+                                  "the lengths are for ", given[0].type(), ", but the layers have made ",
+                                  values[0].type(), " of it");
+        values.insert(values.begin() + 1, given[1]);
+      }
+      values = layer.call(values);
+    }
     return values;
   }
 };
@@ -69,6 +83,11 @@ void Members::operator()(const std::string& name, Layer& layer) {
 
 void Members::operator()(const std::string& name, std::vector<Layer>& layers) {
   for (std::size_t i = 0; i < layers.size(); ++i) (*this)(join_path(name, std::to_string(i)), layers[i]);
+}
+
+void Members::operator()(const std::string& name, Random& random) {
+  (*this)(name, random.state());
+  randoms_.push_back(&random);
 }
 
 void Members::operator()(const std::string& name, Switch& setting) {
@@ -199,6 +218,22 @@ Layer Layer::clone() const {
   Layer copy = *this;
   Cloner().replace(copy);
   return copy;
+}
+
+Layer detail::clone_with_own_draws(const Layer& layer, Index number) {
+  Layer copy = layer.clone();
+  for (const Layer& inner : copy.layers()) {
+    for (const Random* random : inner.body_->members.randoms_) {
+      if (!random->state().has_value()) continue;  // its key will come from its path
+      Index& key = random->state().edit<Index>()[0];
+      key = static_cast<Index>(Stream(key).bits(number));
+    }
+  }
+  return copy;
+}
+
+bool detail::takes_lengths(const Layer& layer) {
+  return std::ranges::any_of(layer.layers(), [](const Layer& inner) { return inner.body_->takes_lengths; });
 }
 
 Sequential::Sequential(std::vector<Layer> layers, std::vector<std::string> names)

@@ -19,6 +19,13 @@ namespace cotan {
 
 class Layer;
 
+namespace detail {
+/// A clone whose dropout does not repeat the draws of the original, or of a clone with another number.
+Layer clone_with_own_draws(const Layer& layer, Index number);
+/// Whether it is or holds a recurrent or an attention layer.
+bool takes_lengths(const Layer& layer);
+}  // namespace detail
+
 /// Collects what a layer owns. Listing a member names it, and lets `parameters`, `freeze` and `clone` find it.
 class Members {
  public:
@@ -26,18 +33,20 @@ class Members {
   void operator()(const std::string& name, Layer& layer);
   /// They are named `name`.0, `name`.1 and so on.
   void operator()(const std::string& name, std::vector<Layer>& layers);
-  void operator()(const std::string& name, Random& random) { (*this)(name, random.state()); }
+  void operator()(const std::string& name, Random& random);
   void operator()(const std::string& name, Switch& setting);
 
  private:
   friend class Layer;
   friend std::string summary(const Layer& model, const Types& inputs, Line line);
+  friend Layer detail::clone_with_own_draws(const Layer& layer, Index number);
 
   void claim(const std::string& name);
 
   std::vector<std::string> names_;
   std::vector<Parameter*> parameters_;
   std::vector<Layer*> layers_;
+  std::vector<const Random*> randoms_;
   std::vector<std::pair<std::string, Switch*>> switches_;
 };
 
@@ -97,6 +106,8 @@ class Layer {
  private:
   friend class Members;
   friend std::string summary(const Layer& model, const Types& inputs, Line line);
+  friend Layer detail::clone_with_own_draws(const Layer& layer, Index number);
+  friend bool detail::takes_lengths(const Layer& layer);
   class Cloner;
 
   struct Body {
@@ -110,12 +121,15 @@ class Layer {
 
     Members members;
     std::string kind;
+    bool takes_lengths = false;
     Function watcher;  // stands in for `forward`, in a summary's own copy
   };
 
   template <class Definition>
   struct BodyOf final : Body {
     explicit BodyOf(Definition given) : definition(std::move(given)) {
+      if constexpr (requires { std::bool_constant<Definition::takes_lengths>(); })
+        takes_lengths = Definition::takes_lengths;
       if constexpr (
           requires { &Definition::members; } || requires { definition.members(members); })
         definition.members(members);
@@ -164,6 +178,9 @@ inline GradientReport check_gradients(const Layer& layer, const std::vector<Tens
 }
 
 /// Applies layers one after another. They are named 0, 1, and so on.
+///
+/// If it holds a recurrent or an attention layer, a second input of i64[samples] is the lengths of the first. Those go
+/// to each layer that is or holds such a one, beside the last layer's output. All others get that output alone.
 struct Sequential : Layer {
   Sequential(std::initializer_list<Layer> layers) : Sequential(std::vector(layers)) {}
   explicit Sequential(std::vector<Layer> layers);

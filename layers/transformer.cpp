@@ -48,9 +48,10 @@ struct TransformerBody {
   Var forward(const Vars& inputs) const {
     const Vars own = companions_of(inputs);
     const Vars memory(inputs.begin() + 1 + std::ssize(own), inputs.end());
-    inputs[0].graph().require(
-        memory.empty() != to_memory.has_value(),
-        to_memory ? "a decoder layer needs a memory after " : "an encoder layer takes no memory: ", types_of(inputs));
+    inputs[0].graph().require(memory.empty() != to_memory.has_value(),
+                              to_memory ? "a decoder layer needs a memory after "
+                                        : "an encoder layer takes no memory, and a mask has two axes or four: ",
+                              types_of(inputs));
     Var x = without_padding(inputs[0], own);
     const auto add = [&](const Layer& norm, const auto& part) {
       x = norm_first ? x + drop(part(norm(x))) : norm(x + drop(part(x)));
@@ -72,7 +73,7 @@ struct TransformerBody {
 struct StackBody {
   StackBody(const Layer& layer, Index count, Layer last) : norm(std::move(last)) {
     require(0 < count && count <= 10'000, "TransformerStack: cannot have ", count, " layers");
-    while (std::ssize(layers) < count) layers.push_back(layer.clone());
+    while (std::ssize(layers) < count) layers.push_back(detail::clone_with_own_draws(layer, std::ssize(layers)));
   }
 
   void members(Members& list) {

@@ -63,3 +63,11 @@ TEST_CASE("mistakes with attention layers are errors that give the values") {
   CHECK_FAILS("room for 4 steps, but the input is f32[2,5,6]", LearnedPositions(4)(x));
   CHECK_FAILS("only a Conv1d", Conv2d(4, {.causal = true}));
 }
+
+TEST_CASE("the layers of a stack drop different elements, even if their original has drawn") {
+  const Tensor x = ones({1, 8, 8});
+  const Dropout used(0.5);
+  run_layer(used, {x});
+  const TransformerStack stack(used, 2);
+  CHECK(run_layer(stack.layer("layers.0"), {x}).y != run_layer(stack.layer("layers.1"), {x}).y);
+}

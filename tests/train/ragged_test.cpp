@@ -12,18 +12,7 @@ std::vector<Tensor> sentences(Index count, Index longest) {
   return all;
 }
 
-struct Reader {
-  Layer table = Embedding(4, 6);
-  Layer reader, head = Linear(4);
-
-  explicit Reader(RecurrentOutput output) : reader(GRU(12, {.output = output})) {}
-  void members(Members& list) {
-    list("table", table);
-    list("reader", reader);
-    list("head", head);
-  }
-  Var forward(const Var& tokens, const Var& lengths) const { return head(reader(table(tokens), lengths)); }
-};
+Layer reader(RecurrentOutput output) { return Sequential{Embedding(4, 6), GRU(12, {.output = output}), Linear(4)}; }
 
 }  // namespace
 
@@ -75,7 +64,7 @@ TEST_CASE("a model learns a sequence's last token from unequal lengths") {
   const std::vector<Tensor> x = sentences(400, 40);
   const Tensor last = generate({DType::i64, {400}}, [&](Index i) { return x[i].at(x[i].size() - 1); });
   const auto [train, test] = Dataset::of_sequences(x, last).split(0.2, 1);
-  Trainer trainer(Reader(RecurrentOutput::last), SoftmaxCrossEntropy(), Adam({.rate = 2e-2}));
+  Trainer trainer(reader(RecurrentOutput::last), SoftmaxCrossEntropy(), Adam({.rate = 2e-2}));
   trainer.fit(train, {.epochs = 5, .progress = false});
   CHECK(trainer.evaluate(test).accuracy == 1);
 }
@@ -96,7 +85,7 @@ TEST_CASE("ignored labels count in no loss, gradient or accuracy") {
 
   // Each step's label is its token. The means must be over all steps of the set, at any batch size.
   const std::vector<Tensor> x = sentences(50, 30);
-  const Layer model = Reader(RecurrentOutput::sequence);
+  const Layer model = reader(RecurrentOutput::sequence);
   Trainer trainer(model, SoftmaxCrossEntropy({.ignore = padding_label}), Sgd());
   const Metrics found = trainer.evaluate(Dataset::of_sequences(x, x), 7);
   const Graph graph;
