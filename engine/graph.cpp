@@ -184,8 +184,10 @@ std::vector<std::pair<Parameter, Var>> Graph::updates() const {
   return updates;
 }
 
+bool Graph::streams() const { return options().stream && data_->bodies.empty(); }
+
 Parameter Graph::stream_state(const Type& type) const {
-  require(options().stream.has_value(), "the graph has no stream among its options");
+  require(streams(), "there is no stream to keep state in: ask streams() first");
   return options().stream->slot(data_->stream_slots++, type);
 }
 

@@ -92,8 +92,11 @@ class Graph {
   /// Declares that each run of a program of this graph ends by storing `value` in `state`, unless that is frozen.
   void update(const Parameter& state, const Var& value, Line line = Line::current()) const;
 
-  /// For a layer in the graph of a stream: state that is zeros when the stream starts, to read with `parameter` and to
-  /// write with `update`. Each call gives another. It is not among the layer's members, and no gradient passes it.
+  /// Whether layers are to go on from the last block. Inside the body of a `scan` they are not: their steps are others.
+  bool streams() const;
+
+  /// For a layer, where the graph `streams`: state that is zeros when the stream starts, to read with `parameter` and
+  /// to write with `update`. Each call gives another. It is not among the layer's members, and no gradient passes it.
   Parameter stream_state(const Type& type) const;
 
   /// The switch's position. Programs of this graph go stale when it changes.

@@ -16,7 +16,7 @@ void require_sequences(const Var& x) {
 
 /// The positions of x, which must be less than `count`.
 Var positions_below(const Var& x, Index count, const char* name, const char* remedy) {
-  if (!x.graph().options().stream) {
+  if (!x.graph().streams()) {
     x.graph().require(x.size(1) <= count, "there is room for ", count, " steps, but the input is ", x.type());
     return positions_of(x);
   }
@@ -32,7 +32,7 @@ struct Arguments {
     const auto is_sequence = [](const Var& x) { return x.rank() == 3 && is_floating(x.dtype()); };
     const auto rest =
         std::find_if_not(inputs.begin(), inputs.begin() + std::min<Index>(3, std::ssize(inputs)), is_sequence);
-    is_self = rest - inputs.begin() == 1 || (inputs[1].is(inputs[0]) && rest[-1].is(inputs[0]));
+    is_self = rest - inputs.begin() == 1 || inputs[1].is(inputs[0]);
     sources = {inputs[0], inputs[is_self ? 0 : 1], rest[-1]};
     const Graph& graph = inputs[0].graph();
     for (const Var& source : sources)
@@ -64,6 +64,8 @@ struct Arguments {
 };
 
 struct MultiheadBody {
+  static constexpr bool takes_lengths = true;
+
   Index heads;
   MultiheadOptions options;
   Parameter in_weight{}, in_bias{};
@@ -92,7 +94,8 @@ struct MultiheadBody {
     for (int i = 0; i < 3; ++i) {
       const Index own = sources[i].size(2);
       graph.require(own == width || options.separate_weights, "the queries have the width ", width,
-                    ", and the keys or values ", own, ", which needs .separate_weights = true");
+                    ", and the keys or values ", own,
+                    ", which needs .separate_weights = true. A mask has two axes or four");
       if (options.separate_weights)
         weights.push_back(graph.parameter(own_weights.at(i), {dtype, {width, own}}, init::glorot_uniform()));
       sources[i] = linear(sources[i], weights[i], biases[i]);
@@ -102,7 +105,7 @@ struct MultiheadBody {
 
   /// Puts the keys and values of earlier blocks before this one's, and returns which of them each query may see.
   Var look_back(Vars& qkv, const Var& positions) const {
-    const Graph graph = positions.graph();
+    const Graph& graph = positions.graph();
     const Index steps = positions.size();
     const Index room = options.window.value_or(graph.options().stream->longest()) - 1;
     for (Var& fresh : std::span(qkv).subspan(1)) {
@@ -120,7 +123,7 @@ struct MultiheadBody {
     const Var& x = inputs[0];
     const Graph& graph = x.graph();
     graph.require(x.size(2) % heads == 0, "a width of ", x.size(2), " does not fall into ", heads, " heads");
-    const bool streams = graph.options().stream && (given.is_self || options.causal || options.rotary);
+    const bool streams = graph.streams() && (given.is_self || options.causal || options.rotary);
     graph.require(!streams || (given.is_self && options.causal && !given.mask.has_value()),
                   "in a stream, self-attention must be causal, and have no mask and no lengths. Attention to a memory "
                   "must be neither causal nor rotary");

@@ -78,7 +78,7 @@ struct ConvBody : Weighted {
     for (const Index size : kernel) shape.push_back(size);
     const auto [w, b] = in_graph_of(x, shape);
     if (causal) return looking_back(x, w, b);
-    x.graph().require(!x.graph().options().stream || kernel.size() > 1 || is_pointwise(),
+    x.graph().require(!x.graph().streams() || kernel.size() > 1 || is_pointwise(),
                       "a 1-D convolution can run in a stream only if it is causal");
     return output_padding ? transposed_convolution(x, w, b, options, *output_padding) : convolution(x, w, b, options);
   }
@@ -91,20 +91,23 @@ struct ConvBody : Weighted {
   Var looking_back(const Var& x, const Var& w, const Var& b) const {
     const Graph& graph = x.graph();
     const Index reach = (kernel[0] - 1) * options.dilation[0];
-    if (!graph.options().stream) {
-      ConvolutionOptions padded = options;
-      padded.padding = {reach, 0};
-      return convolution(x, w, b, padded);
-    }
     const Index axis = options.layout == Layout::channels_last ? 1 : 2;
-    graph.require(x.size(axis) % options.stride[0] == 0, "a block of ", x.size(axis),
-                  " steps is not a multiple of the stride, ", options.stride[0]);
+    const Index stride = options.stride[0];
+    const auto convolve = [&](const Var& input, Index before) {
+      const bool is_empty = x.size(axis) == 0;  // which is too short for the kernel
+      ConvolutionOptions padded = options;
+      padded.padding = {before, is_empty ? 1 : 0};
+      return slice(convolution(input, w, b, padded), axis, {0, (x.size(axis) + stride - 1) / stride});
+    };
+    if (!graph.streams()) return convolve(x, reach);
+    graph.require(x.size(axis) % stride == 0, "a block of ", x.size(axis), " steps is not a multiple of the stride, ",
+                  stride);
     Type tail = x.type();
     tail.shape[axis] = reach;
     const Parameter past = graph.stream_state(tail);
     const Var longer = concatenate({graph.parameter(past), x}, axis);
     graph.update(past, slice(longer, axis, {x.size(axis)}));
-    return convolution(longer, w, b, options);
+    return convolve(longer, 0);
   }
 
   Shape kernel;
@@ -156,9 +159,16 @@ struct ResidualBody {
     list("body", body);
     list("shortcut", shortcut);
   }
-  Var forward(const Var& x) const {
-    const Var long_way = body(x);
-    const Var short_way = shortcut(x);
+  /// A second input is the lengths.
+  Var forward(const Vars& inputs) const {
+    const Var& x = inputs[0];
+    const bool has_lengths = inputs.size() == 2 && (detail::takes_lengths(body) || detail::takes_lengths(shortcut));
+    x.graph().require(inputs.size() == 1 || has_lengths, "Residual does not take ", inputs.size(), " inputs");
+    const auto call = [&](const Layer& way) {
+      return has_lengths && detail::takes_lengths(way) ? way(x, inputs[1]) : way(x);
+    };
+    const Var long_way = call(body);
+    const Var short_way = call(shortcut);
     x.graph().require(long_way.type() == short_way.type(), "the body gives ", long_way.type(), " and the shortcut ",
                       short_way.type(), ": give it a shortcut that fits");
     return long_way + short_way;

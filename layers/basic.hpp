@@ -30,6 +30,7 @@ struct ConvOptions {
   Layout layout = Layout::channels_first;
   Initializer initializer{};
   /// For Conv1d, instead of `padding`: output t sees the inputs up to t * stride, and none after. It can then stream.
+  /// Beside recurrent or attention layers, which have the steps second, it needs `Layout::channels_last`.
   bool causal = false;
 };
 
@@ -109,7 +110,7 @@ struct Embedding : Layer {
   Embedding(Index entries, Index width, const EmbeddingOptions& options = {});
 };
 
-/// body(x) + shortcut(x). The two must have one shape.
+/// body(x) + shortcut(x). The two must have one shape. It passes lengths on as a Sequential does.
 struct Residual : Layer {
   explicit Residual(Layer body, Layer shortcut = Sequential{});
 };

@@ -4,6 +4,7 @@
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/matmul.hpp>
+#include <cotan/ops/reduce.hpp>
 #include <cotan/ops/scan.hpp>
 #include <cotan/ops/sequence.hpp>
 
@@ -26,7 +27,7 @@ struct BuiltInCell {
     if (options.projection) list("weight_hr" + suffix, weight_hr);
   }
 
-  BuiltInCell another() const { return {gates, width, options}; }
+  BuiltInCell another(Index) const { return {gates, width, options}; }
 
   Vars step(const Var& x, const Vars& state) const {
     const Var& h = state[0];
@@ -58,7 +59,7 @@ struct UsersCell {
   Layer layer;
 
   void members(Members& list, const std::string& suffix) { list("cell" + suffix, layer); }
-  UsersCell another() const { return {layer.clone()}; }
+  UsersCell another(Index number) const { return {detail::clone_with_own_draws(layer, number)}; }
 
   Vars step(const Var& x, Vars state) const {
     state.insert(state.begin(), x);
@@ -79,10 +80,10 @@ struct Sequence {
     graph.require(initial.empty() || types_of(initial) == state_types, "the initial state must be ", state_types,
                   ", not ", types_of(initial));
     x = transpose(has_lengths ? zero_padding(given, inputs[1]) : given, {1, 0, 2});
-    if (!has_lengths || x.size(0) == 0) return;
+    if (!has_lengths || x.size() == 0) return;
     is_real = reshape(transpose(sequence_mask(inputs[1], x.size(0)), {1, 0}), {x.size(0), x.size(1), 1});
-    // A cell still runs on the padding, and must stay finite there. So it gets a real step, and not zeros.
-    x = where(is_real, x, stop_gradient(slice(x, 0, {0, 1})));
+    // A cell still runs on the padding, and must stay finite there. So it gets the longest sample's first step.
+    x = where(is_real, x, stop_gradient(embedding(select(x, 0, 0), argmax(cast(inputs[1], DType::f32), {0}))));
   }
 
   Var x;
@@ -91,8 +92,17 @@ struct Sequence {
   Vars initial;
 };
 
+Var has_started(const Graph& stream) {
+  const Parameter flag = stream.stream_state({DType::boolean, {}});
+  Var before = stream.parameter(flag);
+  stream.update(flag, stream.constant(1, DType::boolean));
+  return before;
+}
+
 template <class Cell>
 struct RecurrentBody {
+  static constexpr bool takes_lengths = true;
+
   RecurrentBody(const char* name, Cell first, std::vector<Index> given_widths, const RecurrentOptions& given)
       : widths(std::move(given_widths)), options(given) {
     require(!widths.empty() && std::ranges::min(widths) > 0, name, ": needs a state, with a width of at least 1, not ",
@@ -103,7 +113,7 @@ struct RecurrentBody {
     require(!options.relu || name == std::string("RNN"), name, ": only an RNN has the option relu");
     require(!options.projection || name == std::string("LSTM"), name, ": only an LSTM has a projection");
     cells.push_back(std::move(first));
-    while (std::ssize(cells) < options.layers * directions()) cells.push_back(cells[0].another());
+    while (std::ssize(cells) < options.layers * directions()) cells.push_back(cells[0].another(std::ssize(cells)));
   }
 
   Index directions() const { return options.bidirectional ? 2 : 1; }
@@ -127,16 +137,20 @@ struct RecurrentBody {
     return scan(body, initial, inputs, {.reverse = number % directions() == 1, .recompute = options.recompute});
   }
 
-  /// From the given state, or from what the stream has kept, or from zeros.
+  /// In a stream, the initial state is for its first block alone.
   Scanned start_and_run(Index number, const Var& x, const Sequence& sequence) const {
     const Graph& graph = x.graph();
+    const bool is_given = !sequence.initial.empty();
     Vars initial;
-    Parameters kept;
     for (const Var& given : sequence.initial) initial.push_back(select(given, 0, number));
-    for (std::size_t i = initial.size(); i < widths.size(); ++i) {
-      const Type type{x.dtype(), {x.size(1), widths[i]}};
-      initial.push_back(graph.options().stream ? graph.parameter(kept.emplace_back(graph.stream_state(type)))
-                                               : graph.constant(Tensor(type)));
+    for (std::size_t i = initial.size(); i < widths.size(); ++i)
+      initial.push_back(graph.constant(zeros({x.size(1), widths[i]}, x.dtype())));
+    if (!graph.streams()) return run(number, x, sequence, initial);
+
+    Parameters kept;
+    for (Var& state : initial) {
+      const Var last = graph.parameter(kept.emplace_back(graph.stream_state(state.type())));
+      state = is_given ? where(has_started(graph), last, state) : last;
     }
     Scanned result = run(number, x, sequence, initial);
     for (std::size_t i = 0; i < kept.size(); ++i) graph.update(kept[i], result.carried[i]);
@@ -145,7 +159,7 @@ struct RecurrentBody {
 
   Vars forward(const Vars& inputs) const {
     const Graph& graph = inputs[0].graph();
-    graph.require(!options.bidirectional || !graph.options().stream, "a two-way layer cannot run in a stream");
+    graph.require(!options.bidirectional || !graph.streams(), "a two-way layer cannot run in a stream");
     const Sequence sequence(inputs, widths, std::ssize(cells));
     const auto side_by_side = [](const Vars& parts) { return parts.size() == 1 ? parts[0] : concatenate(parts, -1); };
     std::vector<Vars> finals(widths.size());

@@ -3,8 +3,8 @@
 // They take x[samples, steps, features], and after it, if you like:
 // - lengths, i64[samples]. Padding then changes no output, no final state and no gradient, even if it is NaN. The
 //   outputs there are zeros, and the reverse direction starts at each sample's true end.
-// - the initial state: h, and for an LSTM c, each [layers * directions, samples, width]. It is zeros otherwise, or in a
-//   stream what the last block left.
+// - the initial state: h, and for an LSTM c, each [layers * directions, samples, width]. It is zeros otherwise. In a
+//   stream it serves the first block.
 #pragma once
 
 #include <cotan/layers/layer.hpp>
@@ -54,6 +54,8 @@ struct LSTM : Layer {
 /// The same round a cell of your own. It takes one step's input [samples, features] and then the states, each
 /// [samples, width] for one of `widths`. It gives the new states, of which the first is also the step's output.
 /// The cells are named `cell_l0`, `cell_l0_reverse` and so on. The first is `cell` itself, and the others are clones.
+/// In the padding a cell runs on a stand-in. One that mixes the samples or updates state, as batch norm does, counts
+/// that.
 struct Recurrent : Layer {
   Recurrent(const Layer& cell, const std::vector<Index>& widths, const RecurrentOptions& options = {});
 };

@@ -50,7 +50,7 @@ Var zero_padding(const Operand& x, const Operand& lengths) {
 Var positions_of(const Operand& x) {
   const Graph& graph = x.graph();
   Var from_zero = count_up(graph, x.size(1));
-  if (!graph.options().stream) return from_zero;
+  if (!graph.streams()) return from_zero;
   const Parameter counter = graph.stream_state({DType::i64, {}});
   const Var start = graph.parameter(counter);
   graph.update(counter, start + x.size(1));

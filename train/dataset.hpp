@@ -13,16 +13,6 @@ struct BatchOptions {
   bool join_single = true;
 };
 
-/// One input of a data set, or its target: a tensor whose first axis counts the samples, or else a sequence for each
-/// sample, whose first axis counts its steps.
-struct Samples {
-  Samples(Tensor all) : whole(std::move(all)) {}
-  Samples(std::vector<Tensor> each) : sequences(std::move(each)) {}
-
-  std::optional<Tensor> whole{};
-  std::vector<Tensor> sequences{};
-};
-
 /// What a target of i64 sequences is padded with, for a loss to `ignore`. All else is padded with zeros.
 inline constexpr Index padding_label = -1;
 
@@ -32,6 +22,16 @@ class Dataset {
  public:
   Dataset(Tensor input, Tensor target);
   Dataset(std::vector<Tensor> inputs, Tensor target);
+
+  /// One input of a data set, or its target: a tensor whose first axis counts the samples, or else a sequence for each
+  /// sample, whose first axis counts its steps.
+  struct Samples {
+    Samples(Tensor all) : whole(std::move(all)) {}
+    Samples(std::vector<Tensor> each) : sequences(std::move(each)) {}
+
+    std::optional<Tensor> whole{};
+    std::vector<Tensor> sequences{};
+  };
 
   /// Sequences of unequal lengths are kept as they are, and padded batch by batch. Each input of sequences then gives
   /// the model two inputs: [samples, steps, ...] and the i64 lengths. A batch has a power of two of steps, from 8, or

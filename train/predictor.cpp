@@ -64,12 +64,15 @@ std::vector<Tensor> Predictor::call(std::span<const Tensor> inputs, Line line) {
        samples > 0 ? make_batches(samples, data_->batch, {.join_single = false}) : std::vector<std::vector<Index>>(1)) {
     std::vector<Tensor> batch;
     for (const Tensor& input : inputs) batch.push_back(select_rows(input, rows));
-    const detail::Programs::Entry& ran = data_->programs.run(batch, line);
+    detail::Programs::Entry& ran = data_->programs.load(batch, line);
+    for (const Type& type : ran.output_types) {
+      require(type.rank() > 0 && type.shape[0] == std::ssize(rows), "the model gave ", type, " for ", rows.size(),
+              " samples");
+    }
+    data_->programs.fprop(ran);
     for (std::size_t i = 0; i < ran.outputs.size(); ++i) {
       const Tensor part = ran.program.value(ran.outputs[i]);
       Type whole = part.type();
-      require(whole.rank() > 0 && whole.shape[0] == std::ssize(rows), "the model gave ", whole, " for ", rows.size(),
-              " samples");
       whole.shape[0] = samples;
       if (all.size() == i) all.emplace_back(whole);
       require(all[i].type() == whole, "the shape of the model's output depends on the batch size");
@@ -84,8 +87,8 @@ void Predictor::run(std::span<const Input> inputs, std::span<const Output> outpu
   const SoleUser user(data_->busy);
   require(!inputs.empty(), "at least one input is needed");
   detail::Programs::Entry& entry = data_->programs.find(inputs, line, &Input::type);
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (const Input& input = inputs[i]; input.size != count_of(input.type))
+  for (const Input& input : inputs) {
+    if (input.size != count_of(input.type))
       fail("the input is ", input.type, ", and cannot be set to ", Type{input.type.dtype, {input.size}});
   }
   if (outputs.size() > entry.outputs.size())

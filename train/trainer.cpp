@@ -201,13 +201,18 @@ struct Trainer::Data {
               << " epochs done, and with its rate of " << optimizer.rate() << '\n';
   }
 
+  /// A stream keeps the order of its samples, whatever their lengths.
+  std::vector<std::vector<Index>> batches_of(const Dataset& data, Index size, const BatchOptions& options) const {
+    return training_stream ? make_batches(data.size(), size, options) : data.batches(size, options);
+  }
+
   /// The rest of the run's current epoch. Returns whether it came to the end.
   bool run_epoch(Trainer& trainer, detail::Run& run, const Dataset& data, const FitOptions& options,
                  const detail::ScheduleScope& factor, Line line) {
     const Index epoch = run.history.epochs();
     const Stream stream = Stream(seed).fork("feed").fork(run.earlier_epochs + epoch);
-    const auto batches = data.batches(
-        options.batch, {.seed = options.shuffle ? std::optional(stream.fork("order").bits(0)) : std::nullopt});
+    const auto batches = batches_of(
+        data, options.batch, {.seed = options.shuffle ? std::optional(stream.fork("order").bits(0)) : std::nullopt});
     if (training_stream && run.steps == 0) training_stream->reset();
     const Index steps = std::ssize(batches);
     detail::Progress progress(message("epoch ", epoch + 1, "/", options.epochs), steps, run.steps, shows(options));
@@ -323,7 +328,7 @@ History Trainer::fit(const Dataset& data, const FitOptions& options, Line line) 
 
 Metrics Trainer::evaluate(const Dataset& data, Index batch, Line line) {
   Metrics result{.accuracy = std::nan("")};
-  const auto batches = data.batches(batch, {.join_single = false});
+  const auto batches = data_->batches_of(data, batch, {.join_single = false});
   if (data_->evaluation_stream) {
     require_full_batches(data.size(), batch);
     data_->evaluation_stream->reset();

@@ -19,7 +19,8 @@ inline std::string bad_index(Index index, Index size) {
 }
 
 inline std::string bad_label(Index label, Index sample, Index classes) {
-  return message("label ", label, " of sample ", sample, " is outside the ", classes, " classes");
+  return message("label ", label, " of sample ", sample, " is outside the ", classes, " classes",
+                 label < 0 ? ". If it marks padding, give the loss the option ignore" : "");
 }
 
 }  // namespace cotan::detail

@@ -68,8 +68,8 @@ TEST_CASE("padding changes nothing in a recurrent layer") {
 
 TEST_CASE("any cell makes a recurrent layer, which never sees the padding") {
   const Recurrent layer(UnitCell{}, {4}, {.bidirectional = true});
-  const Tensor lengths = tensor({2}, {5, 2}, DType::i64);
-  const Tensor x = padded_with(randn({2, 5, 3}, 1), lengths, 0);
+  const Tensor lengths = tensor({3}, {0, 5, 2}, DType::i64);
+  const Tensor x = padded_with(randn({3, 5, 3}, 1), lengths, 0);
   const Results results = run_layer(layer, {x, lengths});
   CHECK(names_of(layer.parameters()) ==
         "cell_l0.mix.weight[4,7] cell_l0.mix.bias[4] cell_l0_reverse.mix.weight[4,7] cell_l0_reverse.mix.bias[4] ");
@@ -112,4 +112,15 @@ TEST_CASE("mistakes with a recurrent layer are errors that give the values") {
   CHECK_FAILS("sample 0 has the length -1", run_layer(GRU(4), {randn(x.shape(), 1), tensor({2}, {-1, 1}, DType::i64)}));
   CHECK_FAILS("at least 1, not 0", LSTM(0));
   CHECK_FAILS("only an LSTM", GRU(4, {.projection = 2}));
+}
+
+TEST_CASE("a Sequential hands lengths to the layers that take them") {
+  const Sequential inner{Residual(GRU(4)), TransformerEncoderLayer(2, 3, {.dropout = 0})};
+  const Sequential net{Linear(4), inner, Tanh(), LSTM(3, {.bidirectional = true, .output = RecurrentOutput::last})};
+  const Tensor x = randn({2, 5, 3}, 1);
+  const Tensor both = Predictor(net).call({x, tensor({2}, {5, 2}, DType::i64)})[0];
+  CHECK(near(part_of(both, 0, {1}), Predictor(net)(part_of(part_of(x, 0, {1}), 1, {0, 2})), 1e-6));
+
+  const Sequential shortens{AveragePool1d(2, {.layout = Layout::channels_last}), GRU(2)};
+  CHECK_FAILS("the lengths are for f32[2,5,3]", Predictor(shortens).call({x, tensor({2}, {1, 2}, DType::i64)}));
 }

@@ -21,6 +21,29 @@ Layer causal_conv(Index dilation, Index stride = 1) {
   return Conv1d(8, {.stride = stride, .dilation = dilation, .layout = Layout::channels_last, .causal = true});
 }
 
+/// A start of its own, and values that differ from the keys.
+struct Unusual {
+  Layer reader = LSTM(4), attention = MultiheadAttention(2, {.causal = true});
+
+  void members(Members& list) {
+    list("reader", reader);
+    list("attention", attention);
+  }
+  Var forward(const Var& x) const {
+    const Var start = x.graph().constant(randn({1, x.size(0), 4}, 5));
+    const Var y = reader(x, start, start);
+    return attention(y, y, sin(y));
+  }
+};
+
+/// It reads the features of each step as a sequence.
+struct InnerReader {
+  Layer reader = GRU(3, {.bidirectional = true, .output = RecurrentOutput::last});
+
+  void members(Members& list) { list("reader", reader); }
+  Var forward(const Var& x, const Var& h) const { return tanh(h + reader(reshape(x, {x.size(0), 4, 2}))); }
+};
+
 std::vector<Layer> streaming_models() {
   const auto swap = [](const Var& x) { return transpose(x); };
   return {
@@ -30,6 +53,8 @@ std::vector<Layer> streaming_models() {
       Sequential{SinusoidalPositions(),
                  MultiheadAttention(2, {.causal = true, .window = 5, .rotary = RotaryOptions()})},
       MultiheadAttention(4, {.causal = true, .window = 1}),
+      Unusual{},
+      Recurrent(InnerReader{}, {6}),
   };
 }
 
@@ -40,7 +65,7 @@ TEST_CASE("a stream gives the outputs of the whole sequence, in blocks of any si
   for (const Layer& model : streaming_models()) {
     const Tensor whole = Predictor(model)(x);
     Predictor predictor(model, streaming(23));
-    for (const std::vector<Index>& sizes : {std::vector<Index>{1}, {3, 1, 8}, {23}}) {
+    for (const std::vector<Index>& sizes : {std::vector<Index>{1}, {3, 1, 0, 8}, {23}}) {
       CHECK(near(in_blocks(predictor, x, sizes), whole, 1e-5));
       predictor.reset();
     }
@@ -104,6 +129,8 @@ TEST_CASE("what cannot stream says so, and a refused block loses nothing") {
   CHECK_FAILS("two-way", Predictor(GRU(2, {.bidirectional = true}), streaming())(x));
   CHECK_FAILS("must be causal", Predictor(MultiheadAttention(2), streaming())(x));
   CHECK_FAILS("only if it is causal", Predictor(Conv1d(2), streaming())(x));
+  CHECK_FAILS("only MultiheadAttention keeps",
+              Predictor([](const Var& y) { return attention(y, y, y, {.causal = true}); }, streaming())(x));
   CHECK_FAILS("option stream", Predictor(GRU(2)).reset());
 
   const Sequential model{GRU(4), MultiheadAttention(2, {.causal = true})};
@@ -154,4 +181,17 @@ TEST_CASE("a trainer carries the state from chunk to chunk") {
   };
   fit(model.clone(), 3, folder.path() / "run");
   CHECK(fit(model.clone(), {}, folder.path() / "run") == fit(model.clone(), {}, {}));
+}
+
+TEST_CASE("a trainer's stream keeps sequences of unequal lengths in order") {
+  const Dataset data =
+      Dataset::of_sequences(std::vector{ones({20, 1}), ones({3, 1}), ones({9, 1})}, tensor({3, 1}, {0, 1, 2}));
+  std::vector<double> order;
+  const auto watch = [&](const Dataset& batch, std::uint64_t) {
+    order.push_back(batch.target().item());
+    return batch;
+  };
+  Trainer(GRU(1, {.output = RecurrentOutput::last}), SquaredError(), Sgd(), {.stream = true})
+      .fit(data, {.batch = 1, .shuffle = false, .augment = watch, .progress = false});
+  CHECK(order == std::vector<double>{0, 1, 2});
 }

@@ -43,7 +43,7 @@ std::vector<Index> all_up_to(Index count) {
   return numbers;
 }
 
-Index count_of(const Samples& column) {
+Index count_of(const Dataset::Samples& column) {
   return column.whole ? detail::count_samples({&*column.whole, 1}) : std::ssize(column.sequences);
 }
 
