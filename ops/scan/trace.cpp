@@ -1,6 +1,6 @@
 #include <cotan/engine/detail/scope.hpp>
-#include <cotan/engine/detail/transform.hpp>
 #include <cotan/engine/detail/shapes.hpp>
+#include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
