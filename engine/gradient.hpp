@@ -1,5 +1,5 @@
-// Reverse-mode differentiation as graph building. Gradients are Vars of the same graph, so they can be computed with,
-// compiled, and differentiated again.
+// Differentiation as graph building. Derivatives are Vars of the same graph, so they can be computed with, compiled,
+// and differentiated again.
 #pragma once
 
 #include <cotan/engine/graph.hpp>
@@ -50,5 +50,13 @@ Vars gradients(const Operands& outputs, const Wrt& wrt, const GradientOptions& o
 
 /// The same for one Var.
 Var gradient(const Operand& output, const Var& wrt, const GradientOptions& options = {});
+
+/// Forward mode: how fast each output changes while `wrt` move along `tangents`, which have their types. It comes from
+/// the ops' `bprop`s, and one that is a kernel is an error that names it.
+Vars jvp(const Operands& outputs, const Wrt& wrt, const Vars& tangents, Unreached unreached = Unreached::error);
+
+/// The same for one Var.
+Var jvp(const Var& output, const Var& wrt, const Var& tangent, Unreached unreached = Unreached::error,
+        Line line = Line::current());
 
 }  // namespace cotan

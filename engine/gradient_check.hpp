@@ -27,6 +27,8 @@ struct CheckOptions {
   /// For an op that is only approximate, as an iterative solver is: the relative error of its outputs, up to 1e-3. The
   /// check then takes larger steps, and sees less.
   double tolerance = 0;
+  /// Also checks `jvp`, and so the Jacobians that come from it.
+  bool forward_mode = false;
 };
 
 namespace detail {

@@ -47,6 +47,9 @@ struct InputReport {
   /// About the smallest error in a single entry that the differences would have shown, measured like an entry's
   /// `error`. It is infinite if only some entries could be looked at.
   double sensitivity = 0;
+
+  /// Whether this is about an output instead, and its entries are those of a `jvp`.
+  bool forward_mode = false;
 };
 
 struct GradientReport {

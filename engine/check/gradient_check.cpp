@@ -281,6 +281,26 @@ Subject gradient_function(Subject subject, Stream stream) {
   return subject;
 }
 
+/// What `jvp` differentiates: the gradient as a function of the output gradients alone, where those are 0.
+Subject linear_function(const Subject& subject) {
+  Subject linear = gradient_function(subject, Stream(0));
+  for (Subject::Source& source : linear.sources) source.checked = false;
+  for (std::size_t i = 0; i < subject.outputs.size(); ++i) {
+    Subject::Source& seed = linear.sources[subject.sources.size() + i];
+    seed = {message("output ", i), seed.var, Tensor(seed.value.type()), true};
+  }
+  return linear;
+}
+
+/// Adds a check of a further derivative to a report that has passed. `mark` says in each new row what it is about.
+void extend(GradientReport& report, const Subject& further, const CheckOptions& options, void (*mark)(InputReport&)) {
+  GradientReport longer = check_and_blame(further, options);
+  std::ranges::for_each(longer.inputs, mark);
+  longer.inputs.insert(longer.inputs.begin(), report.inputs.begin(), report.inputs.end());
+  longer.held = report.held;
+  report = std::move(longer);
+}
+
 }  // namespace
 
 GradientReport check_function(const Function& function, const std::vector<Tensor>& inputs, const CheckOptions& options,
@@ -318,13 +338,10 @@ GradientReport check_function(const Function& function, const std::vector<Tensor
   });
 
   GradientReport report = check_and_blame(subject, options);
-  if (report && options.second_order) {
-    GradientReport second = check_and_blame(gradient_function(subject, Stream(options.seed)), options);
-    for (InputReport& input : second.inputs) input.order = 2;
-    second.inputs.insert(second.inputs.begin(), report.inputs.begin(), report.inputs.end());
-    second.held = report.held;
-    report = std::move(second);
-  }
+  if (report && options.forward_mode)
+    extend(report, linear_function(subject), options, [](InputReport& row) { row.forward_mode = true; });
+  if (report && options.second_order)
+    extend(report, gradient_function(subject, Stream(options.seed)), options, [](InputReport& row) { row.order = 2; });
   report.held.insert(report.held.end(), held_state.begin(), held_state.end());
   return report;
 }

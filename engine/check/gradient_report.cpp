@@ -30,7 +30,8 @@ void print_sensitivity(std::ostream& stream, double sensitivity) {
 }
 
 std::string title(const InputReport& input) {
-  return message(input.name, ' ', input.type, input.order == 2 ? ", second order" : "");
+  return message(input.name, ' ', input.type, input.order == 2 ? ", second order" : "",
+                 input.forward_mode ? ", forward mode" : "");
 }
 
 }  // namespace

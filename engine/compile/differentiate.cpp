@@ -108,7 +108,7 @@ class Backpropagation {
       }
     } else {
       fail(graph_.describe(node), ": has no derivative. An op needs a const bprop, and for higher orders one that ",
-           "builds graph nodes");
+           "builds graph nodes. So does forward mode");
     }
   }
 
@@ -188,6 +188,26 @@ Vars gradients(const Operands& outputs, const Wrt& wrt, const GradientOptions& o
 
 Var gradient(const Operand& output, const Var& wrt, const GradientOptions& options) {
   return gradients(output, wrt, options)[0];
+}
+
+// The gradients J'u are linear in u, so their own gradient in u is Jv, whatever u is. The first pass is then dead code.
+Vars jvp(const Operands& outputs, const Wrt& wrt, const Vars& tangents, Unreached unreached) {
+  const Graph& graph = outputs.graph();
+  const Vars moving = wrt.resolve(graph);
+  graph.require(!moving.empty(), "jvp: there is nothing to differentiate with respect to");
+  graph.require(types_of(tangents) == types_of(moving), "jvp: the tangents are ", types_of(tangents), ", for ",
+                types_of(moving));
+  Vars seeds;
+  for (const Var& output : outputs) {
+    graph.require(is_floating(output.dtype()), "jvp: an output is ", output.type(), ", which has no derivative");
+    seeds.push_back(full_like(output, 0));
+  }
+  const Vars linear = gradients(outputs, moving, {.output_gradients = seeds, .unreached = unreached});
+  return gradients(linear, seeds, {.output_gradients = tangents, .unreached = Unreached::zeros});
+}
+
+Var jvp(const Var& output, const Var& wrt, const Var& tangent, Unreached unreached, Line line) {
+  return jvp(Operands(output, line), Wrt(wrt), Vars{tangent}, unreached)[0];
 }
 
 Var stop_gradient(const Operand& x) { return apply(detail::StopGradient{}, x); }

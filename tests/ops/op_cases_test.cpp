@@ -43,12 +43,13 @@ TEST_CASE("each op takes f16 and bf16 data") {
   }
 }
 
-TEST_CASE("no op raises a false alarm in the gradient checker, in the first or the second order") {
+TEST_CASE("no op raises a false alarm in the gradient checker, in either mode or in the second order") {
   for (const OpCase& op : op_cases()) {
     for (std::uint64_t seed = 0; seed < seed_count(4); ++seed) {
       for (const DType dtype : {DType::f32, DType::f64}) {
         const GradientReport report = check_gradients(
-            op.function, op.redrawn(seed, dtype), {.seed = seed, .second_order = true, .device = all_devices().back()});
+            op.function, op.redrawn(seed, dtype),
+            {.seed = seed, .second_order = true, .device = all_devices().back(), .forward_mode = seed % 4 == 0});
         CHECK_MESSAGE(report, op.name, ", seed ", seed, ": ", report);
       }
     }
