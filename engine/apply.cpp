@@ -1,6 +1,22 @@
 #include <cxxabi.h>
 
 #include <cotan/engine/apply.hpp>
+#include <cotan/engine/detail/shapes.hpp>
+#include <cotan/engine/primitives.hpp>
+
+namespace cotan {
+
+Shape Stacks::stacked(const Shape& shape) const { return prepended(samples_, shape); }
+
+Var Stacks::x(Index i) const { return broadcast_to(given(i), stacked(x_type(i).shape)); }
+
+Vars Stacks::inputs() const {
+  Vars all;
+  for (Index i = 0; i < std::ssize(given_); ++i) all.push_back(x(i));
+  return all;
+}
+
+}  // namespace cotan
 
 namespace cotan::detail {
 

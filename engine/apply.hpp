@@ -17,6 +17,7 @@
 //   bool has_cuda_kernel(const Types&)      which inputs that serves; the same as on the CPU otherwise
 //   Vars lower(const Vars& inputs)          the same from simpler ops: used where there is no kernel or no `bprop`
 //   Self permuted(const Axes& order)        see Op::permuted; lets the op run in whichever layout its input has
+//   Vars batched(const Stacks& stacks)      see Op::batched; spares `vmap` a loop over the samples
 //   std::vector<Rewrite> rewrites()         see Op::rewrites
 //
 // Where f16 or bf16 inputs have no kernel, they are widened to f32, and the outputs are rounded back.
@@ -179,6 +180,13 @@ class OpOf final : public Op {
   OpPtr permuted(const Axes& order) const override {
     if constexpr (requires { op_.permuted(order); }) return make_op(op_.permuted(order));
     return nullptr;
+  }
+
+  std::optional<Vars> batched(const Stacks& stacks) const override {
+    if constexpr (requires { op_.batched(stacks); }) return op_.batched(stacks);
+    // A lowering may have another gradient than the op's own, as that of a straight-through estimator does.
+    if constexpr (!BuildsGradient<D> && !Bprops<D, float> && !Bprops<D, double>) return stacks.lowered();
+    return std::nullopt;
   }
 
   std::vector<Rewrite> rewrites() const override {

@@ -32,6 +32,43 @@ class Adjoint {
   std::vector<bool> wanted_;
 };
 
+/// The argument of an op's `batched`: a node's inputs under `vmap`. A *stack* holds a value for each sample, along a
+/// new first axis. At least one input varies from sample to sample.
+class Stacks {
+ public:
+  using Lowering = std::function<std::optional<Vars>()>;
+  Stacks(Index samples, Vars given, Types inputs, Types outputs, Lowering lowering)
+      : samples_(samples),
+        given_(std::move(given)),
+        inputs_(std::move(inputs)),
+        outputs_(std::move(outputs)),
+        lowering_(std::move(lowering)) {}
+
+  Index samples() const { return samples_; }
+
+  /// The stack of input i, and of each input. One that does not vary is repeated.
+  Var x(Index i = 0) const;
+  Vars inputs() const;
+
+  bool varies(Index i) const { return given(i).rank() > x_type(i).rank(); }
+  /// The stack of input i if it varies, and else the value that all samples share.
+  const Var& given(Index i) const { return given_.at(i); }
+
+  /// The types for one sample, and a shape with the samples' axis put before it.
+  const Type& x_type(Index i = 0) const { return inputs_.at(i); }
+  const Type& y_type(Index i = 0) const { return outputs_.at(i); }
+  Shape stacked(const Shape& shape) const;
+
+  /// The stacks of the outputs, from the op's lowering.
+  std::optional<Vars> lowered() const { return lowering_(); }
+
+ private:
+  Index samples_;
+  Vars given_;
+  Types inputs_, outputs_;
+  Lowering lowering_;
+};
+
 /// A node that is about to be added to a graph that is being rewritten.
 struct Match {
   const OpPtr& op;
@@ -75,6 +112,9 @@ class Op {
 
   /// The op that does the same when the axes of all inputs and outputs are put in `order`, or null.
   virtual OpPtr permuted(const Axes& order) const = 0;
+
+  /// The stack of each output, or its plain value if all samples share it. Without a result, `vmap` loops.
+  virtual std::optional<Vars> batched(const Stacks& stacks) const = 0;
 
   /// Rules that are worth trying on a graph in which this op occurs.
   virtual std::vector<Rewrite> rewrites() const = 0;

@@ -114,6 +114,11 @@ Dims permute(const Dims& dims, const Axes& order) {
   return result;
 }
 
+Dims joined(Dims first, const Dims& second) {
+  for (const Index entry : second) first.push_back(entry);
+  return first;
+}
+
 Axes inverse_order(const Axes& order) {
   Axes inverse = order;
   for (int i = 0; i < order.size(); ++i) inverse[order[i]] = i;

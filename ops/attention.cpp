@@ -83,13 +83,9 @@ struct Attention {
     return dx;
   }
 
+  static std::optional<Vars> batched(const Stacks& s) { return s.lowered(); }
   bool operator==(const Attention&) const = default;
 };
-
-Shape joined(Shape first, const Shape& second) {
-  for (const Index size : second) first.push_back(size);
-  return first;
-}
 
 /// x with its leading axes broadcast to `batch` and merged into one, before its last `kept`.
 Var with_one_batch_axis(const Var& x, const Shape& batch, int kept) {

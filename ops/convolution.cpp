@@ -66,6 +66,16 @@ std::optional<Vars> Convolution::lower(const Vars& inputs) const {
   return apply_in_order(make_op(last), inputs, order);
 }
 
+std::optional<Vars> Convolution::batched(const Stacks& s) const {
+  const Index weights = unknown == Unknown::x ? 0 : 1;
+  if (unknown == Unknown::w || s.varies(weights)) return std::nullopt;
+  Vars inputs(2, s.given(weights));
+  inputs[1 - weights] = reshape(s.x(1 - weights), detail::of_all_samples(s.x_type(1 - weights).shape, s.samples()));
+  Convolution all = *this;
+  if (unknown == Unknown::x) all.shape = detail::of_all_samples(shape, s.samples());
+  return Vars{reshape(apply(all, inputs), s.stacked(s.y_type().shape))};
+}
+
 namespace {
 
 /// The order that gives a caller's weight the layout of the images.

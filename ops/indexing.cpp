@@ -5,6 +5,7 @@
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/loop.hpp>
+#include <cotan/ops/nodes/movement.hpp>
 
 namespace cotan {
 
@@ -81,6 +82,12 @@ Vars InsertSlices::bprop(const Adjoint& g) const {
   return gradients;
 }
 
+Vars InsertSlices::batched(const Stacks& s) const {
+  InsertSlices all{kind, {}, s.stacked(shape), fill};
+  for (const Region& region : regions) all.regions.push_back(region.stacked());
+  return {apply(std::move(all), s.inputs())};
+}
+
 InsertSlices InsertSlices::permuted(const Axes& order) const {
   InsertSlices result{kind, {}, permute(shape, order), fill};
   for (const Region& region : regions) result.regions.push_back(region.permuted(order));
@@ -105,6 +112,15 @@ detail::Lookup Gather::lookup(const Preparation& node) const {
 Vars Gather::bprop(const Adjoint& g) const {
   return {apply(Gather{axis, allow_negative, scatter_to ? std::nullopt : std::optional(g.x().shape())}, g.dy(), g.x(1)),
           {}};
+}
+
+std::optional<Vars> Gather::batched(const Stacks& s) const {
+  if (!s.varies(1)) {
+    const std::optional<Shape> tables = scatter_to ? std::optional(s.stacked(*scatter_to)) : std::nullopt;
+    return Vars{apply(Gather{axis + 1, allow_negative, tables}, s.x(0), s.given(1))};
+  }
+  if (scatter_to || s.varies(0)) return std::nullopt;
+  return Vars{detail::with_axis_moved(apply(*this, s.given(0), s.x(1)), axis, 0)};
 }
 
 Var slice(const Operand& x, Index axis, const Range& range) {

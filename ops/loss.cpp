@@ -33,6 +33,7 @@ struct OneHot {
 
   static Kernel prepare(Preparation& node) { return cpu::prepare_one_hot(node); }
   static Kernel prepare_cuda(Preparation& node) { return cuda::prepare_one_hot(node); }
+  Vars batched(const Stacks& s) const { return {apply(*this, s.x())}; }
   bool operator==(const OneHot&) const = default;
 };
 
@@ -66,6 +67,7 @@ struct SoftmaxLoss {
             exp(shifted) / total - cast(is_label, logits.dtype())};
   }
 
+  Vars batched(const Stacks& s) const { return apply_all(*this, s.inputs()); }
   bool operator==(const SoftmaxLoss&) const = default;
 };
 

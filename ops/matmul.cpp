@@ -1,8 +1,10 @@
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/cpu/matmul.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/matmul.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
 
 namespace cotan {
@@ -48,6 +50,19 @@ Vars MatMul::bprop(const Adjoint& g) const {
   const Var db =
       transpose_b ? apply(MatMul{true, transpose_a}, g.dy(), a) : apply(MatMul{!transpose_a, false}, a, g.dy());
   return {sum_to(da, a.shape()), sum_to(db, b.shape())};
+}
+
+// A matrix that all samples share meets the rows of all of them in one product. On the left, that is (b' a')'.
+Vars MatMul::batched(const Stacks& s) const {
+  const auto turned = [](const Var& x, bool turn) { return turn ? transpose(x) : x; };
+  if (!s.varies(1) && s.given(1).rank() == 2)
+    return {multiply_rows(turned(s.x(0), transpose_a), s.given(1), transpose_b)};
+  if (!s.varies(0) && s.given(0).rank() == 2)
+    return {transpose(multiply_rows(turned(s.x(1), !transpose_b), s.given(0), !transpose_a))};
+  const auto aligned = [&](Index i) {
+    return s.varies(i) ? reshape(s.x(i), s.stacked(padded_to_rank(s.x_type(i).shape, s.y_type().rank()))) : s.given(i);
+  };
+  return {apply(*this, aligned(0), aligned(1))};
 }
 
 Var matmul(const Operand& a, const Operand& b) {

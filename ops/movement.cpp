@@ -29,6 +29,17 @@ Kernel detail::Transpose::prepare(Preparation& node) const {
 
 Vars detail::Transpose::bprop(const Adjoint& adjoint) const { return {transpose(adjoint.dy(), inverse_order(order))}; }
 
+Vars detail::Transpose::batched(const Stacks& s) const {
+  Axes shifted{0};
+  for (const Index axis : order) shifted.push_back(axis + 1);
+  return {transpose(s.x(), shifted)};
+}
+
+Vars detail::Broadcast::batched(const Stacks& s) const {
+  const Var aligned = reshape(s.x(), s.stacked(padded_to_rank(s.x_type().shape, shape.size())));
+  return {broadcast_to(aligned, s.stacked(shape))};
+}
+
 Types detail::Broadcast::setup(const Types& inputs) const {
   require(broadcasts_to(inputs[0].shape, shape), "cannot broadcast to ", shape);
   return {{inputs[0].dtype, shape}};
@@ -57,6 +68,13 @@ Var transpose(const Operand& x) {
   Axes order = all_axes(x.rank());
   std::swap(order[x.rank() - 2], order[x.rank() - 1]);
   return transpose(x, order);
+}
+
+Var detail::with_axis_moved(const Var& x, Index from, Index to) {
+  Axes order = all_axes(x.rank());
+  from < to ? std::rotate(order.begin() + from, order.begin() + from + 1, order.begin() + to + 1)
+            : std::rotate(order.begin() + to, order.begin() + from, order.begin() + from + 1);
+  return from == to ? x : transpose(x, order);
 }
 
 Var broadcast_to(const Operand& x, const Shape& shape) {

@@ -53,6 +53,15 @@ std::optional<Vars> Pooling::lower(const Vars& inputs) const {
   return detail::apply_in_order(make_op(last), inputs, order);
 }
 
+Vars Pooling::batched(const Stacks& s) const {
+  Vars inputs = s.inputs();
+  for (Index i = 0; i < std::ssize(inputs); ++i)
+    inputs[i] = reshape(inputs[i], detail::of_all_samples(s.x_type(i).shape, s.samples()));
+  Pooling all = *this;
+  if (scatter_to) all.scatter_to = detail::of_all_samples(*scatter_to, s.samples());
+  return {reshape(apply(all, inputs), s.stacked(s.y_type().shape))};
+}
+
 Var max_pool(const Operand& x, const Sizes& kernel, const PoolOptions& options) {
   return apply(Pooling{true, kernel, options}, x);
 }

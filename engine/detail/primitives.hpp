@@ -48,6 +48,7 @@ struct StopGradient {
   static bool has_kernel(const Types&) { return true; }
   static Kernel prepare(Preparation&) { return {}; }
   static Kernel prepare_cuda(Preparation&) { return {}; }
+  static Vars batched(const Stacks& s) { return {stop_gradient(s.x())}; }
   StopGradient permuted(const Axes&) const { return *this; }
   bool operator==(const StopGradient&) const = default;
 };
@@ -58,6 +59,7 @@ struct Identity {
   static Types setup(const Types& inputs) { return inputs; }
   static Vars lower(const Vars& inputs) { return inputs; }
   static Vars bprop(const Adjoint& adjoint) { return {adjoint.dy()}; }
+  static Vars batched(const Stacks& s) { return {s.x()}; }
   bool operator==(const Identity&) const = default;
 };
 
@@ -72,6 +74,7 @@ struct Transpose {
   Kernel prepare(Preparation& node) const;
   Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
   Vars bprop(const Adjoint& adjoint) const;
+  Vars batched(const Stacks& s) const;
   bool operator==(const Transpose&) const = default;
 };
 

@@ -32,6 +32,7 @@ struct Region {
     return {first, strides};
   }
 
+  Region stacked() const { return {prepended(0, start), prepended(1, step)}; }
   Region permuted(const Axes& order) const { return {permute(start, order), permute(step, order)}; }
   bool operator==(const Region&) const = default;
 };

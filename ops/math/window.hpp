@@ -68,6 +68,12 @@ struct ImageShape {
   Shape pixels;
 };
 
+/// Under `vmap`, the images of all samples are one batch.
+inline Shape of_all_samples(Shape images, Index samples) {
+  images[0] *= samples;
+  return images;
+}
+
 /// The axis order that turns channels-first images, or weights, into channels-last ones.
 Axes channels_last_order(int rank);
 

@@ -15,6 +15,7 @@ struct SoftmaxOp {
   Kernel prepare(Preparation& node) const;
   Vars bprop(const Adjoint& g) const;
   Vars lower(const Vars& inputs) const;
+  Vars batched(const Stacks& s) const { return {apply(SoftmaxOp{axis + 1, logarithm}, s.x())}; }
   SoftmaxOp permuted(const Axes& order) const;
   bool operator==(const SoftmaxOp&) const = default;
 };

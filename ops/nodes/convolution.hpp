@@ -21,6 +21,7 @@ struct Convolution {
   Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_convolution(node, sizes(node.inputs)); }
   Vars bprop(const Adjoint& g) const;
   std::optional<Vars> lower(const Vars& inputs) const;
+  std::optional<Vars> batched(const Stacks& s) const;
   bool operator==(const Convolution&) const = default;
 
   ConvolutionSizes sizes(const Types& inputs) const;

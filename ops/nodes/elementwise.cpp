@@ -1,4 +1,5 @@
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/loop.hpp>
 
@@ -26,6 +27,15 @@ Kernel Map::prepare(Preparation& node) const {
   for (int i = 0; i < arity; ++i)
     loop.loads.push_back({i, node.inputs[i].dtype, Access::broadcast(node.inputs[i].shape, y.shape)});
   return prepare_loop(node, loop);
+}
+
+Vars Map::batched(const Stacks& s) const {
+  Vars inputs = s.inputs();
+  for (Index i = 0; i < std::ssize(inputs); ++i) {
+    const Shape aligned = padded_to_rank(s.x_type(i).shape, s.y_type().rank());
+    inputs[i] = s.varies(i) ? reshape(inputs[i], s.stacked(aligned)) : s.given(i);
+  }
+  return {apply(*this, inputs)};
 }
 
 bool is_cast(const OpPtr& op) { return is_map<functors::Cast>(op); }

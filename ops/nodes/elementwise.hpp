@@ -29,6 +29,7 @@ struct Map {
   Kernel prepare(Preparation& node) const;
   Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
   Vars bprop(const Adjoint& adjoint) const { return gradient(adjoint); }
+  Vars batched(const Stacks& s) const;
   Map permuted(const Axes&) const { return *this; }
   bool operator==(const Map& other) const { return functor == other.functor && target == other.target; }
 };

@@ -21,6 +21,7 @@ struct Guard {
 
   Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_guard(node, complaint); }
   static Vars bprop(const Adjoint& g) { return {g.dy(), {}}; }
+  Vars batched(const Stacks& s) const { return {apply(*this, s.given(0), s.given(1))}; }
 };
 
 struct Within {

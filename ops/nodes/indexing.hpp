@@ -18,6 +18,7 @@ struct Slice {
   Kernel prepare(Preparation& node) const;
   Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
   Vars bprop(const Adjoint& g) const;
+  Vars batched(const Stacks& s) const { return {apply(Slice{region.stacked(), s.stacked(shape)}, s.x())}; }
   Slice permuted(const Axes& order) const { return {region.permuted(order), permute(shape, order)}; }
   bool operator==(const Slice&) const = default;
 };
@@ -45,6 +46,7 @@ struct InsertSlices {
     return cuda::prepare_insert_slices(node, regions, background(), kind == Kind::sum);
   }
   Vars bprop(const Adjoint& g) const;
+  Vars batched(const Stacks& s) const;
   InsertSlices permuted(const Axes& order) const;
   bool operator==(const InsertSlices&) const = default;
 
@@ -63,6 +65,7 @@ struct Gather {
   Kernel prepare(Preparation& node) const { return cpu::prepare_gather(node, lookup(node)); }
   Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_gather(node, lookup(node)); }
   Vars bprop(const Adjoint& g) const;
+  std::optional<Vars> batched(const Stacks& s) const;
   bool operator==(const Gather&) const = default;
 
   Lookup lookup(const Preparation& node) const;

@@ -19,6 +19,7 @@ struct MatMul {
   Kernel prepare(Preparation& node) const;
   Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_matmul(node, transpose_a, transpose_b); }
   Vars bprop(const Adjoint& g) const;
+  Vars batched(const Stacks& s) const;
   bool operator==(const MatMul&) const = default;
 };
 

@@ -14,6 +14,7 @@ struct Reshaping {
   static Kernel prepare(Preparation&) { return {}; }
   static Kernel prepare_cuda(Preparation&) { return {}; }
   static Vars bprop(const Adjoint& g) { return {reshape(g.dy(), g.x().shape())}; }
+  static Vars batched(const Stacks& s) { return {reshape(s.x(), s.stacked(s.y_type().shape))}; }
   bool operator==(const Reshaping&) const = default;
 };
 
@@ -26,8 +27,11 @@ struct Broadcast {
   Kernel prepare(Preparation& node) const;
   Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
   static Vars bprop(const Adjoint& g) { return {g.dy()}; }
+  Vars batched(const Stacks& s) const;
   Broadcast permuted(const Axes& order) const { return {permute(shape, order)}; }
   bool operator==(const Broadcast&) const = default;
 };
+
+Var with_axis_moved(const Var& x, Index from, Index to);
 
 }  // namespace cotan::detail

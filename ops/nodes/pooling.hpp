@@ -25,6 +25,7 @@ struct Pooling {
   }
   Vars bprop(const Adjoint& g) const;
   std::optional<Vars> lower(const Vars& inputs) const;
+  Vars batched(const Stacks& s) const;
   bool operator==(const Pooling&) const = default;
 
   Window window(const Types& inputs) const;

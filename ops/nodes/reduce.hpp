@@ -23,6 +23,7 @@ struct Sum {
   static Kernel prepare(Preparation& node) { return prepare_reduction(node, Loop::Combine::sum); }
   static Kernel prepare_cuda(Preparation& node) { return cuda::prepare_sum(node); }
   static Vars bprop(const Adjoint& g) { return {broadcast_to(g.dy(), g.x().shape())}; }
+  Vars batched(const Stacks& s) const { return {apply(Sum{s.stacked(shape)}, s.x())}; }
   Sum permuted(const Axes& order) const { return {permute(shape, order)}; }
   bool operator==(const Sum&) const = default;
 };
@@ -45,6 +46,7 @@ struct Max {
     return {where(is_largest, g.dy() / sum_to(cast(is_largest, g.x().dtype()), shape), 0)};
   }
 
+  Vars batched(const Stacks& s) const { return {apply(Max{s.stacked(shape)}, s.x())}; }
   Max permuted(const Axes& order) const { return {permute(shape, order)}; }
   bool operator==(const Max&) const = default;
 };

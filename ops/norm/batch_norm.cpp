@@ -62,6 +62,7 @@ struct BatchNorm {
     return {affine(in[0], in[1] * inverse_std, mean, in[2]), mean, variance, inverse_std};
   }
 
+  static std::optional<Vars> batched(const Stacks& s) { return s.lowered(); }
   BatchNorm permuted(const Axes& order) const { return {permute(inverse_order(order), reduced), cudnn}; }
   bool operator==(const BatchNorm&) const = default;
 };

@@ -63,6 +63,7 @@ struct Moments {
     return {mean, sum_to(square(x - mean), channels) / m};
   }
 
+  static std::optional<Vars> batched(const Stacks& s) { return s.lowered(); }
   Moments permuted(const Axes& order) const { return {permute(channels, order)}; }
   bool operator==(const Moments&) const = default;
 };

@@ -44,6 +44,7 @@ struct Affine {
   static bool has_cuda_kernel(const Types&) { return true; }
   static Vars bprop(const Adjoint& g);
   static Vars lower(const Vars& inputs);
+  static std::optional<Vars> batched(const Stacks& s) { return s.lowered(); }
   Affine permuted(const Axes&) const { return *this; }
   bool operator==(const Affine&) const = default;
 };

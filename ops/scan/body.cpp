@@ -1,35 +1,30 @@
 #include <cotan/engine/detail/scope.hpp>
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/scan/body.hpp>
 #include <unordered_map>
 
 namespace cotan::detail {
 namespace {
 
-Scanned checked_step(const Graph& graph, const ScanBody& body, const Vars& carried, const Vars& slices) {
+Scanned checked_step(const Trace& trace, const ScanBody& body, const Vars& carried, const Vars& slices) {
+  const Graph& graph = trace.graph;
   Scanned result = [&] {
     const Graph::Scope scope(graph, graph.origin());  // so that what follows is the scan's line again
     return body(carried, slices);
   }();
   for (const Vars* list : {&result.carried, &result.outputs}) {
     for (const Var& var : *list)
-      graph.require(var.has_value() && var.graph() == graph, "scan: the body gave an empty Var, or another graph's");
+      graph.require(var.has_value() && var.graph() == graph, trace.name,
+                    ": the body gave an empty Var, or another graph's");
   }
   graph.require(types_of(result.carried) == types_of(carried), "scan: the body was given the carried values (",
                 types_of(carried), "), and gave back (", types_of(result.carried), ")");
   for (const Var& output : result.outputs)
-    graph.require(output.rank() < max_rank, "scan: an output is ", output.type(), ", and has no room for another axis");
+    graph.require(output.rank() < max_rank, trace.name, ": an output is ", output.type(),
+                  ", and has no room for another axis");
   return result;
 }
 
 }  // namespace
-
-Var with_axis_moved(const Var& x, Index from, Index to) {
-  Axes order = all_axes(x.rank());
-  from < to ? std::rotate(order.begin() + from, order.begin() + from + 1, order.begin() + to + 1)
-            : std::rotate(order.begin() + to, order.begin() + from, order.begin() + from + 1);
-  return from == to ? x : transpose(x, order);
-}
 
 TracedBody::TracedBody(Trace empty, const ScanBody& body, const Vars& first, const Vars& inputs)
     : trace(std::move(empty)) {
@@ -39,7 +34,7 @@ TracedBody::TracedBody(Trace empty, const ScanBody& body, const Vars& first, con
   for (const Var& whole : inputs)
     trace.sliced.push_back({slices.emplace_back(trace.placeholder(slice_type(whole))), whole});
   const Graph::Body updates(trace.graph);
-  const Scanned step = checked_step(trace.graph, body, carried, slices);
+  const Scanned step = checked_step(trace, body, carried, slices);
   for (std::size_t i = 0; i < first.size(); ++i) trace.carried.push_back({carried[i], first[i], step.carried[i]});
   for (const auto& [parameter, before, after] : updates.states()) {
     trace.carried.push_back({before, before.input(0), after});

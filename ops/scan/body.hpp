@@ -1,11 +1,10 @@
 // A user's function, traced once on placeholders for the slices of its inputs.
 #pragma once
 
+#include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/scan/trace.hpp>
 
 namespace cotan::detail {
-
-Var with_axis_moved(const Var& x, Index from, Index to);
 
 /// The type of one entry of the first axis.
 inline Type slice_type(const Var& whole) { return {whole.dtype(), whole.shape().slice(1, whole.rank())}; }

@@ -1,5 +1,4 @@
 #include <cotan/engine/detail/scope.hpp>
-#include <cotan/engine/detail/shapes.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
@@ -14,8 +13,9 @@ namespace {
 
 struct Placeholder {
   Type type;
+  const char* function;
 
-  static std::string name() { return "scan"; }
+  std::string name() const { return function; }
   Types setup(const Types&) const { return {type}; }
   static bool has_kernel(const Types&) { return true; }
   [[noreturn]] static Kernel prepare(Preparation&) {
@@ -85,7 +85,7 @@ class Extraction {
     if (varies(node.first_output) || std::ranges::none_of(node.inputs, varies)) return;
     for (Id i = 0; i < node.output_count; ++i) at(node.first_output + i).role = Role::computed;
     const auto is_known = [&](Id input) {
-      return !varies(input) || (at(input).whole.has_value() && graph_.type(input).rank() < max_rank);
+      return graph_.type(input).rank() < max_rank && (!varies(input) || at(input).whole.has_value());
     };
     if (trace_.recompute || graph_.type(node.first_output).rank() == max_rank ||
         !std::ranges::all_of(node.inputs, is_known))
@@ -98,31 +98,22 @@ class Extraction {
     if (value.hoisted) value.role = Role::sliced;
   }
 
-  /// The node on the stacks of its inputs, if it is of a kind that can take those.
+  /// The node on the stacks of its inputs, if it is of a kind that gains from that or leads to one.
   Var for_all_steps(const Node& node) {
-    const Graph::Scope scope(graph_, node.origin);
-    const Type& type = graph_.type(node.first_output);
-    const Shape shape = stacked(type, trace_.length).shape;
     const auto is_fixed = [&](int input) { return role(node.inputs[input]) == Role::invariant; };
+    const auto* product = op_cast<MatMul>(node.op);
+    const auto* lookup = op_cast<Gather>(node.op);
+    const bool multiplies_rows =
+        product != nullptr && graph_.type(node.first_output).rank() == 2 && !product->transpose_a && is_fixed(1);
+    const bool looks_up_rows = lookup != nullptr && !lookup->scatter_to && lookup->axis == 0 && is_fixed(0);
+    if (!multiplies_rows && !looks_up_rows && op_cast<Reshaping>(node.op) == nullptr &&
+        op_cast<Map>(node.op) == nullptr)
+      return {};
+    const Graph::Scope scope(graph_, node.origin);
     Vars inputs = graph_.inputs_of(node);
-    if (op_cast<Reshaping>(node.op) != nullptr) return reshape(at(node.inputs[0]).whole, shape);
-    if (op_cast<Map>(node.op) != nullptr) {
-      for (Var& input : inputs) {
-        const Type aligned{input.dtype(), padded_to_rank(input.shape(), type.rank())};
-        if (role(input.id()) != Role::invariant)
-          input = reshape(at(input.id()).whole, stacked(aligned, trace_.length).shape);
-      }
-      return graph_.add(node.op, inputs)[0];
-    }
-    if (const auto* product = op_cast<MatMul>(node.op);
-        product != nullptr && type.rank() == 2 && !product->transpose_a && is_fixed(1)) {
-      const Var rows = reshape(at(node.inputs[0]).whole, {shape[0] * shape[1], inputs[0].size(1)});
-      return reshape(graph_.add(node.op, {rows, inputs[1]})[0], shape);
-    }
-    if (const auto* lookup = op_cast<Gather>(node.op);
-        lookup != nullptr && !lookup->scatter_to && lookup->axis == 0 && is_fixed(0))
-      return graph_.add(node.op, {inputs[0], at(node.inputs[1]).whole})[0];
-    return {};
+    for (Var& input : inputs) input = role(input.id()) == Role::invariant ? input : at(input.id()).whole;
+    return node.op->batched({trace_.length, inputs, graph_.input_types(node), graph_.output_types(node), {}})
+        .value()[0];
   }
 
   /// Copies the needed nodes into a body, and returns the outputs of the node that holds it.
@@ -167,7 +158,7 @@ class Extraction {
 
 }  // namespace
 
-Var Trace::placeholder(const Type& type) const { return graph.add(make_op(Placeholder{type}), {})[0]; }
+Var Trace::placeholder(const Type& type) const { return graph.add(make_op(Placeholder{type, name}), {})[0]; }
 
 Scanned Trace::close(const Vars& outputs) const { return Extraction(*this).run(outputs); }
 

@@ -20,6 +20,8 @@ struct Trace {
   bool reverse;
   /// See Scan. Nothing moves out of such a loop, since it would be kept for all steps.
   bool recompute = false;
+  /// The function that the user called.
+  const char* name = "scan";
   /// The body's nodes are those from here on.
   Id first_node = graph.node_count();
   std::vector<Carried> carried{};
