@@ -28,6 +28,7 @@
 #include <cotan/ops/sample_norm.hpp>
 #include <cotan/ops/scan.hpp>
 #include <cotan/ops/upsample.hpp>
+#include <cotan/ops/vmap.hpp>
 #include <cotan/train/checkpoint.hpp>
 #include <cotan/train/predictor.hpp>
 #include <cotan/train/scaler.hpp>

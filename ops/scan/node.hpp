@@ -38,6 +38,7 @@ struct Scan {
   Kernel prepare(Preparation& node) const;
   Vars bprop(const Adjoint& g) const;
   Vars lower(const Vars& inputs) const;
+  Vars batched(const Stacks& s) const;
   bool operator==(const Scan& other) const;
 };
 
