@@ -2,6 +2,7 @@
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
+#include <cotan/ops/nodes/guard.hpp>
 #include <numbers>
 
 namespace cotan {
@@ -25,6 +26,8 @@ Var other_gate(const Var& gradient, const Var& y) {
     return {other_gate(g.dy(), g.x(1)), {}};
   });
 }
+
+Vars flat_gradient(const Adjoint& g) { return {full_like(g.x(), 0)}; }
 
 /// The gradient of a maximum or a minimum, given where the first operand wins outright.
 Vars to_the_winner(const Adjoint& g, const Var& first_wins) {
@@ -73,7 +76,11 @@ Var operator*(const Term& a, const Term& b) {
 }
 
 Var operator/(const Term& a, const Term& b) {
-  return map<f::Divide>("divide", {a, b}, [](const Adjoint& g) -> Vars {
+  Vars both = Term::resolve({a, b});
+  const bool may_be_zero = b.var().has_value() || b.number() == 0;
+  if (both[1].dtype() == DType::i64 && may_be_zero && !both[1].graph().options().labels)
+    both[1] = detail::guarded(both[1], not_equal(both[1], 0), "divide", "an integer is divided by zero");
+  return map<f::Divide>("divide", {both[0], both[1]}, [](const Adjoint& g) -> Vars {
     const Var da = g.dy() / g.x(1);
     return {da, g.wants(1) ? -sum_to(da * g.y(), g.x(1).shape()) : Var()};  // never squares b, which could overflow
   });
@@ -123,6 +130,10 @@ Var expm1(const Operand& x) {
   return map<f::Expm1>("expm1", {x}, [](const Adjoint& g) -> Vars { return {g.dy() * exp(g.x())}; });
 }
 
+Var log1p(const Operand& x) {
+  return map<f::Log1p>("log1p", {x}, [](const Adjoint& g) -> Vars { return {g.dy() / (1 + g.x())}; });
+}
+
 Var erf(const Operand& x) {
   return map<f::Erf>("erf", {x}, [](const Adjoint& g) -> Vars {
     return {g.dy() * (2 * std::numbers::inv_sqrtpi * exp(-square(g.x())))};
@@ -136,6 +147,24 @@ Var sin(const Operand& x) {
 Var cos(const Operand& x) {
   return map<f::Cos>("cos", {x}, [](const Adjoint& g) -> Vars { return {g.dy() * -sin(g.x())}; });
 }
+
+// The gradient is (x, -y) / (x^2 + y^2). Both are scaled first, so that the squares neither overflow nor vanish.
+Var atan2(const Term& y, const Term& x) {
+  return map<f::Atan2>("atan2", {y, x}, [](const Adjoint& g) -> Vars {
+    const Var larger = where(abs(g.x(0)) > abs(g.x(1)), g.x(0), g.x(1));
+    const Var at_origin = equal(larger, 0);
+    const Var scale = where(at_origin, 1, larger);
+    const Var up = g.x(0) / scale;
+    const Var across = g.x(1) / scale;
+    const Var factor = g.dy() / where(at_origin, 1, square(up) + square(across));
+    return {factor * across / scale, -(factor * up) / scale};
+  });
+}
+
+Var sign(const Operand& x) { return map<f::Sign>("sign", {x}, flat_gradient); }
+Var floor(const Operand& x) { return map<f::Floor>("floor", {x}, flat_gradient); }
+Var ceil(const Operand& x) { return -floor(-x); }
+Var round(const Operand& x) { return map<f::Nearest>("round", {x}, flat_gradient); }
 
 Var pow(const Term& base, const Term& exponent) {
   if (base.var().has_value() && !exponent.var().has_value() && exponent.number() == 2) return square(base.var());

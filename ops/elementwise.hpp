@@ -1,5 +1,6 @@
 // Arithmetic, element by element. Operands broadcast as in NumPy and must have the same dtype; a C++ number takes the
-// dtype of the Var beside it. NaN always propagates. + - * work on i64 too.
+// dtype of the Var beside it. NaN always propagates. + - * /, `abs`, `sign`, `maximum`, `minimum` and `clip` work on
+// i64 too.
 #pragma once
 
 #include <cotan/engine/graph.hpp>
@@ -34,6 +35,7 @@ class Term {
 Var operator+(const Term& a, const Term& b);
 Var operator-(const Term& a, const Term& b);
 Var operator*(const Term& a, const Term& b);
+/// On i64 it rounds towards zero, as in C++, and a divisor of 0 is an error when the program runs.
 Var operator/(const Term& a, const Term& b);
 Var operator-(const Operand& x);
 
@@ -58,15 +60,27 @@ Var softplus(const Operand& x);
 Var abs(const Operand& x);
 /// e^x - 1, without cancelling near 0.
 Var expm1(const Operand& x);
+/// log(1 + x), likewise.
+Var log1p(const Operand& x);
 Var erf(const Operand& x);
 Var sin(const Operand& x);
 Var cos(const Operand& x);
+/// The angle of the point (x, y). Its gradient at the origin is 0.
+Var atan2(const Term& y, const Term& x);
 /// As in C, so 0^0 = 1 and a negative base needs a whole exponent. x^0 and 0^x have the gradient 0.
 Var pow(const Term& base, const Term& exponent);
+
+/// These are flat between their jumps, so their gradient is 0. `round` takes a half to the even neighbour.
+Var sign(const Operand& x);
+Var floor(const Operand& x);
+Var ceil(const Operand& x);
+Var round(const Operand& x);
 
 /// Equal operands share the gradient equally.
 Var maximum(const Term& a, const Term& b);
 Var minimum(const Term& a, const Term& b);
+/// minimum(maximum(x, low), high). So exactly at a bound, x gets half of the gradient and the bound the other half, as
+/// in JAX. PyTorch gives x all of it.
 Var clip(const Operand& x, const Term& low, const Term& high);
 
 }  // namespace cotan

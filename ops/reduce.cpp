@@ -26,7 +26,37 @@ Var reduce(const char* name, const Var& x, const Axes& axes, const ReduceOptions
   return reshape(result, reduced_shape(x.shape(), axes, options.keep_axes));
 }
 
+Var roughly(const Var& x) { return cast(x, DType::f64); }
+Var truncated(const Var& x) { return cast(x, DType::i64); }
+
+// The kernels gather in f64, which holds 53 bits. Digits of 21 bits have exact sums in it.
+Var sum_of_integers(const Var& x, const Axes& axes, const ReduceOptions& options) {
+  Var rest = x;
+  Var total = x.graph().constant(0, DType::i64);
+  for (const Index unit : {Index{1} << 42, Index{1} << 21, Index{1}}) {
+    const Var digit = rest / unit;
+    total += truncated(sum(roughly(digit), axes, options)) * unit;
+    rest -= digit * unit;
+  }
+  return total;
+}
+
+// Those that round to the largest f64 are so close to it that their distances are exact.
+Var max_of_integers(const Var& x, const Axes& axes, const ReduceOptions& options) {
+  const Var rough = max(roughly(x), axes, {.keep_axes = true});
+  const Var excess = where(equal(roughly(x), rough), roughly(x - truncated(rough)), -0x1p62);
+  return reshape(truncated(rough) + truncated(max(excess, axes, {.keep_axes = true})),
+                 reduced_shape(x.shape(), axes, options.keep_axes));
+}
+
+Var largest_along(const char* name, const Var& x, const Axes& axes, const ReduceOptions& options) {
+  return x.dtype() == DType::i64 ? max_of_integers(x, axes, options) : reduce<Max>(name, x, axes, options);
+}
+
 }  // namespace
+
+// The smallest i64 has no negative.
+Var detail::in_reverse_order(const Var& x) { return x.dtype() == DType::i64 ? -1 - x : -x; }
 
 Var sum_to(const Operand& x, const Shape& shape) {
   return x.shape() == shape ? Var(x) : reshape(apply(Sum{padded_to_rank(shape, x.rank())}, x), shape);
@@ -34,7 +64,7 @@ Var sum_to(const Operand& x, const Shape& shape) {
 
 Var sum(const Operand& x) { return sum(x, all_axes(x.rank())); }
 Var sum(const Operand& x, const Axes& axes, const ReduceOptions& options) {
-  return reduce<Sum>("sum", x, axes, options);
+  return x.dtype() == DType::i64 ? sum_of_integers(x, axes, options) : reduce<Sum>("sum", x, axes, options);
 }
 
 Var mean(const Operand& x) { return mean(x, all_axes(x.rank())); }
@@ -47,25 +77,27 @@ Var mean(const Operand& x, const Axes& axes, const ReduceOptions& options) {
 
 Var max(const Operand& x) { return max(x, all_axes(x.rank())); }
 Var max(const Operand& x, const Axes& axes, const ReduceOptions& options) {
-  return reduce<Max>("max", x, axes, options);
+  return largest_along("max", x, axes, options);
 }
 
 Var min(const Operand& x) { return min(x, all_axes(x.rank())); }
 
 Var min(const Operand& x, const Axes& axes, const ReduceOptions& options) {
-  return -reduce<Max>("min", -x, axes, options);
+  return detail::in_reverse_order(largest_along("min", detail::in_reverse_order(x), axes, options));
 }
 
 Var argmax(const Operand& x, const Axes& axes, const ReduceOptions& options) {
-  const Var largest = reduce<Max>("argmax", x, axes, {.keep_axes = true});
+  const Var most = largest_along("argmax", x, axes, {.keep_axes = true});
   Shape along = Shape::filled(x.rank(), 1);
   for (const Index axis : resolve_axes(axes, x.rank())) along[axis] = x.size(axis);
   const Var positions = x.graph().constant(generate({DType::f64, along}, std::identity()));
-  return cast(min(where(equal(x, largest) | not_equal(x, x), positions, static_cast<double>(x.size())), axes, options),
+  return cast(min(where(equal(x, most) | not_equal(x, x), positions, static_cast<double>(x.size())), axes, options),
               DType::i64);
 }
 
-Var argmin(const Operand& x, const Axes& axes, const ReduceOptions& options) { return argmax(-x, axes, options); }
+Var argmin(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+  return argmax(detail::in_reverse_order(x), axes, options);
+}
 
 Var logsumexp(const Operand& x) { return logsumexp(x, all_axes(x.rank())); }
 

@@ -1,5 +1,6 @@
 // Reductions over any set of axes. Negative axes count from the end, and without a list all axes are reduced. An
-// empty list reduces none. Sums are accumulated in f64, so a long one loses nothing.
+// empty list reduces none. Sums are accumulated in f64, so a long one loses nothing. `sum`, `max`, `min`,
+// `argmax` and `argmin` take i64 too, and are exact on it.
 #pragma once
 
 #include <cotan/engine/graph.hpp>

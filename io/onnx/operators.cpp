@@ -38,18 +38,11 @@ OnnxOperator variadic(Function function) {
   }};
 }
 
-Var larger(V a, V b) { return is_floating(a.dtype()) ? maximum(a, b) : where(a > b, a, b); }
-Var smaller(V a, V b) { return is_floating(a.dtype()) ? minimum(a, b) : where(a < b, a, b); }
-
-Var quotient(V a, V b) {
-  return is_integer(a) && is_integer(b) ? integer_quotient(a, b) : cast(as_float(a) / as_float(b), a.dtype());
-}
-
 /// It has the divisor's sign, or with `fmod` the dividend's.
 Vars modulo(N n) {
   const Var& b = n.x(1);
   require(is_integer(n.x()) && is_integer(b), "only integers are supported");
-  const Var rest = n.x() - integer_quotient(n.x(), b) * b;
+  const Var rest = n.x() - n.x() / b * b;
   return {n.integer("fmod", 0) != 0 ? rest : where(not_equal(rest, 0) & not_equal(rest < 0, b < 0), rest + b, rest)};
 }
 
@@ -63,20 +56,24 @@ Vars clipped(N n) {
   const auto limit = [&](const char* name, int input) {
     return n.attribute(name) != nullptr ? n.graph.constant(n.number(name, 0), y.dtype()) : n.optional(input);
   };
-  if (const Var low = limit("min", 1); low.has_value()) y = larger(y, low);
-  if (const Var high = limit("max", 2); high.has_value()) y = smaller(y, high);
+  if (const Var low = limit("min", 1); low.has_value()) y = maximum(y, low);
+  if (const Var high = limit("max", 2); high.has_value()) y = minimum(y, high);
   return {y};
 }
 
+Var mean_of_any(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+  return is_integer(x) ? integer_mean(x, axes, options) : mean(x, axes, options);
+}
+
 /// `of_nothing` is the result for no elements, where the op itself has none.
-OnnxOperator reduction(Reducer function, Reducer of_integers, std::optional<double> of_nothing = {}) {
+OnnxOperator reduction(Var (*function)(const Operand&, const Axes&, const ReduceOptions&),
+                       std::optional<double> of_nothing = {}) {
   const auto build = [=](N n) -> Vars {
     V x = n.x();
     Axes axes = n.dims("axes", 1, Axes());
     if (axes.empty() && n.integer("noop_with_empty_axes", 0) == 0) axes = all_axes(x.rank());
     const bool keep = n.integer("keepdims", 1) != 0;
-    if (x.size() > 0 || !of_nothing)
-      return {is_integer(x) ? of_integers(x, axes, {keep}) : cast(function(as_float(x), axes, {keep}), x.dtype())};
+    if (x.size() > 0 || !of_nothing) return {cast(function(is_integer(x) ? x : as_float(x), axes, {keep}), x.dtype())};
     const double value = x.dtype() == DType::boolean ? std::max(*of_nothing, 0.0) : *of_nothing;
     return {broadcast_to(n.graph.constant(full({}, value, x.dtype())), reduced_shape(x.shape(), axes, keep))};
   };
@@ -219,7 +216,7 @@ Vars padded(N n) {
 OnnxOperators all_operators() {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   OnnxOperators all{
-      {"Abs", {[](N n) { return Vars{is_integer(n.x()) ? larger(n.x(), -n.x()) : abs(n.x())}; }}},
+      {"Abs", {[](N n) { return Vars{abs(n.x())}; }}},
       {"Cos", unary(cos)},
       {"Erf", unary(erf)},
       {"Exp", unary(exp)},
@@ -248,7 +245,7 @@ OnnxOperators all_operators() {
       {"Add", binary([](V a, V b) { return a + b; })},
       {"Sub", binary([](V a, V b) { return a - b; })},
       {"Mul", binary([](V a, V b) { return a * b; })},
-      {"Div", binary(quotient)},
+      {"Div", binary([](V a, V b) { return a / b; })},
       {"Mod", {modulo, {"fmod"}}},
       {"Pow", binary(power)},
       {"PRelu", binary([](V a, V b) { return leaky_relu(a, b); })},
@@ -260,15 +257,15 @@ OnnxOperators all_operators() {
       {"LessOrEqual", binary([](V a, V b) { return a <= b; })},
       {"Greater", binary([](V a, V b) { return a > b; })},
       {"GreaterOrEqual", binary([](V a, V b) { return a >= b; })},
-      {"Max", variadic(larger)},
-      {"Min", variadic(smaller)},
+      {"Max", variadic([](V a, V b) { return maximum(a, b); })},
+      {"Min", variadic([](V a, V b) { return minimum(a, b); })},
       {"Sum", variadic([](V a, V b) { return a + b; })},
       {"Clip", {clipped, {"min", "max"}}},
       {"Where", {[](N n) { return Vars{where(n.x(0), n.x(1), n.x(2))}; }}},
-      {"ReduceSum", reduction(sum, integer_sum)},
-      {"ReduceMean", reduction(mean, integer_mean)},
-      {"ReduceMax", reduction(max, integer_max, -infinity)},
-      {"ReduceMin", reduction(min, integer_min, infinity)},
+      {"ReduceSum", reduction(sum)},
+      {"ReduceMean", reduction(mean_of_any)},
+      {"ReduceMax", reduction(max, -infinity)},
+      {"ReduceMin", reduction(min, infinity)},
       {"Constant", {constant, {"value", "value_int", "value_ints", "value_float", "value_floats"}}},
       {"ConstantOfShape", {constant_of_shape, {"value"}, {0}}},
       {"Range", {range, {}, {0, 1, 2}}},

@@ -28,11 +28,6 @@ bool is_built_in(const OpPtr& op) {
   return full_name(typeid(held)).starts_with("cotan::detail::OpOf<cotan::");
 }
 
-Dims joined(Dims first, const Dims& second) {
-  for (const Index size : second) first.push_back(size);
-  return first;
-}
-
 /// The same from ops that ONNX has. The passes' own lowerings would widen whole tensors to f64.
 std::optional<Vars> simplified(const Node& node, const Graph& graph) {
   const Vars x = graph.inputs_of(node);

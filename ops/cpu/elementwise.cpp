@@ -53,7 +53,7 @@ template <class Functor>
 BlockFunction plain_block_for(DType dtype, DType result) {
   using enum functors::Signature;
   if constexpr (Functor::signature == numbers) {
-    return plain_block<functors::Wrapping<Functor>, Index, Index>;
+    return plain_block<functors::OnIntegers<Functor>, Index, Index>;
   } else if constexpr (Functor::signature == predicate) {
     return on_computed_dtype(dtype, []<class T>(T) -> BlockFunction { return plain_block<Functor, bool, T>; });
   } else if constexpr (Functor::signature == masks) {

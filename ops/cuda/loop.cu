@@ -70,7 +70,7 @@ COTAN_SHARED Number evaluate(const Loop::Instruction& instruction, Number a, Num
     return floating ? call_on<Functor, double>(a, b) : call_on<Functor, Index>(a, b);
   } else {
     if constexpr (Functor::signature == Signature::numbers) {
-      if (!floating) return call_on<functors::Wrapping<Functor>, Index>(a, b);
+      if (!floating) return call_on<functors::OnIntegers<Functor>, Index>(a, b);
     }
     return instruction.dtype == DType::f32 ? call_on<Functor, float>(a, b) : call_on<Functor, double>(a, b);
   }

@@ -11,8 +11,8 @@
 
 namespace cotan::functors {
 
-using std::abs, std::cos, std::erf, std::exp, std::expm1, std::isnan, std::log, std::log1p, std::sin, std::sqrt,
-    std::tanh;
+using std::abs, std::cos, std::erf, std::exp, std::expm1, std::floor, std::isnan, std::log, std::log1p, std::nearbyint,
+    std::sin, std::sqrt, std::tanh;
 
 template <class T>
   requires std::is_arithmetic_v<T>
@@ -41,6 +41,11 @@ template <class V>
 COTAN_SHARED V full_log(V x) {
   const auto tiny = x < V(0x1p-120);
   return log(select(tiny, x * V(0x1p64), x)) - select(tiny, V(64 * std::numbers::ln2), V(0));
+}
+
+template <class V>
+COTAN_SHARED V full_log1p(V x) {
+  return select(abs(x) < V(0x1p-60) || isnan(x), x, log1p(x));
 }
 
 template <class V>
@@ -83,7 +88,7 @@ struct Slow : Takes<Arity> {
 struct Add      : Takes<2, Signature::numbers> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a + b; } };
 struct Subtract : Takes<2, Signature::numbers> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a - b; } };
 struct Multiply : Takes<2, Signature::numbers> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a * b; } };
-struct Divide   : Takes<2>       { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a / b; } };
+struct Divide   : Takes<2, Signature::numbers> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a / b; } };
 struct Negate   : Takes<1, Signature::numbers> { template <class V> COTAN_SHARED V operator()(V x) const { return -x; } };
 struct Exp      : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return full_exp(x); } };
 struct Log      : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return full_log(x); } };
@@ -91,17 +96,26 @@ struct Sqrt     : Takes<1>       { template <class V> COTAN_SHARED V operator()(
 struct Tanh     : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return tanh(x); } };
 struct Sigmoid  : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return sigmoid(x); } };
 
-struct Abs      : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return abs(x); } };
+struct Abs      : Takes<1, Signature::numbers> { template <class V> COTAN_SHARED V operator()(V x) const { return abs(x); } };
 struct Expm1    : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return full_expm1(x); } };
 struct Erf      : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return full_erf(x); } };
 struct Sin      : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return sin(x); } };
 struct Cos      : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return cos(x); } };
 struct Pow      : Slow<2>        { template <class V> COTAN_SHARED V operator()(V a, V b) const { return std::pow(a, b); }
                                    static constexpr bool by_lane = true; };
+struct Atan2    : Slow<2>        { template <class V> COTAN_SHARED V operator()(V y, V x) const { return std::atan2(y, x); }
+                                   static constexpr bool by_lane = true; };
+struct Log1p    : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return full_log1p(x); } };
+struct Floor    : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return floor(x); } };
+struct Nearest  : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return nearbyint(x); } };
+struct Sign     : Takes<1, Signature::numbers> {
+  template <class V> COTAN_SHARED V operator()(V x) const { return select(x > V(0), V(1), select(x < V(0), V(-1), x)); } };
 // These select rather than call max and min, which lose NaN.
 struct Relu    : Takes<1> { template <class V> COTAN_SHARED V operator()(V x) const { return select(x <= V(0), V(0), x); } };
-struct Maximum : Takes<2> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return select(a > b || isnan(a), a, b); } };
-struct Minimum : Takes<2> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return select(a < b || isnan(a), a, b); } };
+struct Maximum : Takes<2, Signature::numbers> {
+  template <class V> COTAN_SHARED V operator()(V a, V b) const { return select(a > b || isnan(a), a, b); } };
+struct Minimum : Takes<2, Signature::numbers> {
+  template <class V> COTAN_SHARED V operator()(V a, V b) const { return select(a < b || isnan(a), a, b); } };
 
 struct Softplus : Slow<1>  { template <class V> COTAN_SHARED V operator()(V x) const { return Relu()(x) + log1p(full_exp(-abs(x))); } };
 /// g where y is positive, which is the gradient of ReLU, and g where it is not.
@@ -127,12 +141,21 @@ struct Select    : Takes<3, Signature::select> {
   template <class T> COTAN_SHARED T operator()(bool m, T a, T b) const { return m ? a : b; } };
 // clang-format on
 
-/// Integers wrap round, which only unsigned arithmetic may do.
+/// A functor on i64. Integers wrap round, which only unsigned arithmetic may do. A guard has refused a divisor of 0.
 template <class Functor>
-struct Wrapping : Takes<Functor::arity> {
-  template <class... T>
-  COTAN_SHARED std::int64_t operator()(T... values) const {
-    return static_cast<std::int64_t>(Functor()(static_cast<std::uint64_t>(values)...));
+struct OnIntegers : Takes<Functor::arity> {
+  COTAN_SHARED std::int64_t operator()(std::int64_t a) const {
+    if constexpr (std::is_same_v<Functor, Sign>) return Sign()(a);
+    return std::is_same_v<Functor, Abs> && a > 0 ? a : static_cast<std::int64_t>(-static_cast<std::uint64_t>(a));
+  }
+
+  COTAN_SHARED std::int64_t operator()(std::int64_t a, std::int64_t b) const {
+    if constexpr (std::is_same_v<Functor, Divide>) return b == 0 || b == -1 ? OnIntegers<Negate>()(a) : a / b;
+    if constexpr (std::is_same_v<Functor, Maximum>) return a > b ? a : b;
+    if constexpr (std::is_same_v<Functor, Minimum>) return a < b ? a : b;
+    if constexpr (std::is_same_v<Functor, Add> || std::is_same_v<Functor, Subtract> ||
+                  std::is_same_v<Functor, Multiply>)
+      return static_cast<std::int64_t>(Functor()(static_cast<std::uint64_t>(a), static_cast<std::uint64_t>(b)));
   }
 };
 
@@ -154,8 +177,8 @@ struct List {
 };
 
 /// Each back end builds a loop for each of these.
-using All =
-    List<Add, Subtract, Multiply, Divide, Negate, Exp, Log, Sqrt, Tanh, Sigmoid, Abs, Expm1, Erf, Sin, Cos, Pow, Relu,
-         Maximum, Minimum, Softplus, Gate, OtherGate, Less, LessEqual, Equal, IsFinite, And, Or, Not, Select, Cast>;
+using All = List<Add, Subtract, Multiply, Divide, Negate, Exp, Log, Sqrt, Tanh, Sigmoid, Abs, Expm1, Erf, Sin, Cos, Pow,
+                 Atan2, Log1p, Floor, Nearest, Sign, Relu, Maximum, Minimum, Softplus, Gate, OtherGate, Less, LessEqual,
+                 Equal, IsFinite, And, Or, Not, Select, Cast>;
 
 }  // namespace cotan::functors

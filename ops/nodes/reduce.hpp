@@ -51,4 +51,7 @@ struct Max {
   bool operator==(const Max&) const = default;
 };
 
+/// Numbers whose order is the reverse of x's. Doing it twice gives x.
+Var in_reverse_order(const Var& x);
+
 }  // namespace cotan::detail
