@@ -114,7 +114,7 @@ struct MultiheadBody {
       graph.update(past, slice(fresh, 1, {steps}));
     }
     const Var ahead = graph.constant(generate({DType::i64, {steps, 1}}, [&](Index i) { return room + i; }));
-    const Var distance = ahead - graph.constant(generate({DType::i64, {room + steps}}, std::identity()));
+    const Var distance = ahead - arange(graph, room + steps);
     return (distance >= 0) & (distance <= room) & (distance <= reshape(positions, {steps, 1}));
   }
 

@@ -6,6 +6,7 @@
 #include <cotan/ops/activation.hpp>
 #include <cotan/ops/attention.hpp>
 #include <cotan/ops/cpu/attention.hpp>
+#include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/matmul.hpp>
 #include <cotan/ops/movement.hpp>
@@ -27,8 +28,7 @@ Var composed_attention(const AttentionSettings& settings, const Vars& inputs) {
   if (settings.masked)
     weights = inputs[3].dtype() == DType::boolean ? where(inputs[3], weights, hidden) : weights + inputs[3];
   if (settings.causal) {
-    const Var distance = graph.constant(generate({DType::i64, {weights.size(2), 1}}, std::identity())) -
-                         graph.constant(generate({DType::i64, {weights.size(3)}}, std::identity()));
+    const Var distance = reshape(arange(graph, weights.size(2)), {weights.size(2), 1}) - arange(graph, weights.size(3));
     weights = where((distance >= 0) & (distance < settings.window), weights, hidden);
   }
   if (weights.size() > 0) {

@@ -117,7 +117,7 @@ Vars Gather::bprop(const Adjoint& g) const {
 std::optional<Vars> Gather::batched(const Stacks& s) const {
   if (!s.varies(1)) {
     const std::optional<Shape> tables = scatter_to ? std::optional(s.stacked(*scatter_to)) : std::nullopt;
-    return Vars{apply(Gather{axis + 1, allow_negative, tables}, s.x(0), s.given(1))};
+    return Vars{apply(Gather{axis + 1, allow_negative, tables, label}, s.x(0), s.given(1))};
   }
   if (scatter_to || s.varies(0)) return std::nullopt;
   return Vars{detail::with_axis_moved(apply(*this, s.given(0), s.x(1)), axis, 0)};

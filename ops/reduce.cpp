@@ -2,6 +2,7 @@
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/shapes.hpp>
+#include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
 #include <cotan/ops/norm/passes.hpp>
@@ -90,7 +91,7 @@ Var argmax(const Operand& x, const Axes& axes, const ReduceOptions& options) {
   const Var most = largest_along("argmax", x, axes, {.keep_axes = true});
   Shape along = Shape::filled(x.rank(), 1);
   for (const Index axis : resolve_axes(axes, x.rank())) along[axis] = x.size(axis);
-  const Var positions = x.graph().constant(generate({DType::f64, along}, std::identity()));
+  const Var positions = reshape(arange(x.graph(), element_count(along), DType::f64), along);
   return cast(min(where(equal(x, most) | not_equal(x, x), positions, static_cast<double>(x.size())), axes, options),
               DType::i64);
 }

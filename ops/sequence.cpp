@@ -9,10 +9,6 @@
 namespace cotan {
 namespace {
 
-Var count_up(const Graph& graph, Index count) {
-  return graph.constant(generate({DType::i64, {count}}, std::identity()));
-}
-
 /// [steps, pairs], in f64: in f32 an angle would be off by 0.06 at the millionth step.
 Var angles_of(const char* name, const Var& positions, Index width, double base) {
   detail::checked(name, {positions}, [&] {
@@ -36,7 +32,7 @@ Var sequence_mask(const Operand& lengths, Index steps) {
   const Var sound = detail::within(lengths, steps, "sequence_mask", [steps](Index length, Index sample) {
     return message("sample ", sample, " has the length ", length, ", but there are ", steps, " steps");
   });
-  return count_up(lengths.graph(), steps) < reshape(sound, {lengths.size(), 1});
+  return arange(lengths.graph(), steps) < reshape(sound, {lengths.size(), 1});
 }
 
 Var zero_padding(const Operand& x, const Operand& lengths) {
@@ -49,7 +45,7 @@ Var zero_padding(const Operand& x, const Operand& lengths) {
 
 Var positions_of(const Operand& x) {
   const Graph& graph = x.graph();
-  Var from_zero = count_up(graph, x.size(1));
+  Var from_zero = arange(graph, x.size(1));
   if (!graph.streams()) return from_zero;
   const Parameter counter = graph.stream_state({DType::i64, {}});
   const Var start = graph.parameter(counter);

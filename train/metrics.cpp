@@ -1,4 +1,5 @@
 #include <cotan/engine/primitives.hpp>
+#include <cotan/ops/indexing.hpp>
 #include <cotan/ops/nodes/loss.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/train/metrics.hpp>
@@ -25,7 +26,7 @@ Var is_right(const Var& scores, const Var& labels, Index top) {
   const Index count = scores.size(-1);
   graph.require(labels.type() == Type{DType::i64, reduced_shape(scores.shape(), {-1}, false)},
                 "accuracy: ", labels.type(), " are not labels for ", scores.type());
-  const Var classes = graph.constant(generate({DType::i64, {count}}, std::identity()));
+  const Var classes = arange(graph, count);
   const Var label = reshape(labels, reduced_shape(scores.shape(), {-1}));
   const Var own = sum(where(equal(classes, label), scores, 0), {-1}, {.keep_axes = true});
   const Var ahead = (scores > own) | (equal(scores, own) & (classes < label));

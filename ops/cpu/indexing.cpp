@@ -7,9 +7,9 @@ namespace {
 
 template <class T>
 void write_run(const T* from, Index count, T* to, Index step, bool add) {
-  if constexpr (std::is_floating_point_v<T>) {
+  if constexpr (std::is_floating_point_v<T> || std::is_same_v<T, Index>) {
     if (add) {
-      for (Index i = 0; i < count; ++i) to[i * step] += from[i];
+      for (Index i = 0; i < count; ++i) to[i * step] = detail::plus(to[i * step], from[i]);
       return;
     }
   }

@@ -1,6 +1,7 @@
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/cuda/range.cuh>
 #include <cotan/ops/cuda/walk.hpp>
+#include <cotan/ops/math/dtypes.hpp>
 
 namespace cotan::cuda {
 namespace {
@@ -31,8 +32,9 @@ struct Scatter : detail::Lookup {
     const Index block = thread / inner / owners;
     for (Index i = 0; i < count; ++i) {
       const Index entry = indices[i] < 0 ? indices[i] + size : indices[i];
-      if ((entry & (owners - 1)) == owner)
-        table[(block * size + entry) * inner + column] += list[(block * count + i) * inner + column];
+      if ((entry & (owners - 1)) != owner) continue;
+      T& total = table[(block * size + entry) * inner + column];
+      total = detail::plus(total, list[(block * count + i) * inner + column]);
     }
   }
 };
@@ -97,7 +99,7 @@ Kernel prepare_gather(Preparation& node, const detail::Lookup& lookup) {
   const Index columns = lookup.outer * lookup.inner;
   Index owners = 1;
   while (owners < lookup.size && owners * std::max<Index>(columns, 1) < busy_threads) owners *= 2;
-  return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
+  return on_computed_dtype(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
     return [=](const Call& call) {
       for_each(*call.queue, size, Fill<T>{call.out<T>(), 0});
       for_each(check(call), columns * owners,

@@ -1,6 +1,7 @@
 // Kernels that read indices or labels: their sizes, and what they say about one that is out of range.
 #pragma once
 
+#include <cotan/config.hpp>
 #include <cotan/engine/error.hpp>
 #include <cotan/engine/shape.hpp>
 
@@ -13,6 +14,13 @@ struct Lookup {
   Index lowest;  // of the indices
   bool scatter;
 };
+
+/// Integers wrap round.
+template <class T>
+COTAN_SHARED T plus(T a, T b) {
+  using Word = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+  return static_cast<T>(static_cast<Word>(a) + static_cast<Word>(b));
+}
 
 inline std::string bad_index(Index index, Index size) {
   return message("index ", index, " is outside the ", size, " entries");

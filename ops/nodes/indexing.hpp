@@ -58,8 +58,12 @@ struct Gather {
   Index axis;
   bool allow_negative;
   std::optional<Shape> scatter_to{};
+  /// The function that the user called, if it is another.
+  const char* label = nullptr;
 
-  std::string name() const { return message(allow_negative ? "gather" : "embedding", scatter_to ? " gradient" : ""); }
+  std::string name() const {
+    return label != nullptr ? label : message(allow_negative ? "gather" : "embedding", scatter_to ? " gradient" : "");
+  }
   Types setup(const Types& inputs) const;
   bool has_kernel(const Types& inputs) const { return !scatter_to || !any_half(inputs); }
   Kernel prepare(Preparation& node) const { return cpu::prepare_gather(node, lookup(node)); }
@@ -70,6 +74,9 @@ struct Gather {
 
   Lookup lookup(const Preparation& node) const;
 };
+
+/// For the function `name`, which works like `take_along_axis`: the row-major number of each element that it means.
+Var flat_positions(const char* name, const Var& x, Index axis, const Var& indices);
 
 /// A table that is zero but for some rows. Each is listed once, in rising order. The list has a fixed length, so it
 /// ends in rows of zeros whose number is the table's size.
