@@ -1,10 +1,14 @@
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
+#include <cotan/ops/activation.hpp>
 #include <cotan/ops/cpu/parallel.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
-#include <cotan/ops/elementwise.hpp>
+#include <cotan/ops/indexing.hpp>
+#include <cotan/ops/logic.hpp>
+#include <cotan/ops/nodes/guard.hpp>
 #include <cotan/ops/nodes/random.hpp>
+#include <cotan/ops/reduce.hpp>
 
 namespace cotan {
 namespace {
@@ -97,6 +101,19 @@ Var Random::uniform(const Graph& graph, const Shape& shape, DType dtype, Line li
 
 Var Random::normal(const Graph& graph, const Shape& shape, DType dtype, Line line) const {
   return draw(*this, graph, {dtype, shape}, detail::Normal{}, line);
+}
+
+// The class is the count of running sums that a uniform draw reaches.
+Var Random::categorical(const Operand& logits) const {
+  detail::checked("categorical", {logits}, [&] {
+    require_floating({logits.type()});
+    require(logits.rank() > 0 && logits.size(-1) > 0, "the logits need a last axis with at least one class");
+  });
+  const Var sums = cumsum(softmax(cast(logits, DType::f64)), -1);
+  const Var total = slice(sums, -1, {-1});
+  const Var point = uniform(logits.graph(), total.shape(), DType::f64) * total;
+  return detail::guarded(cast(sum(cast(sums <= point, DType::f64), {-1}), DType::i64), is_finite(total), "categorical",
+                         "a row of the logits has NaN or infinity, or only -infinity");
 }
 
 Var dropout(const Operand& x, double rate, const Random& random, const Axes& shared) {

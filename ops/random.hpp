@@ -24,6 +24,10 @@ class Random {
   /// With mean 0 and variance 1.
   Var normal(const Graph& graph, const Shape& shape, DType dtype = DType::f32, Line line = Line::current()) const;
 
+  /// i64[...]: a class for each row of logits[..., classes], with the probabilities softmax(logits). One of -infinity
+  /// is never drawn. A row with no other, or with NaN or infinity, is an error when the program runs.
+  Var categorical(const Operand& logits) const;
+
  private:
   Parameter state_{Role::setting};
 };

@@ -54,6 +54,20 @@ Var largest_along(const char* name, const Var& x, const Axes& axes, const Reduce
   return x.dtype() == DType::i64 ? max_of_integers(x, axes, options) : reduce<Max>(name, x, axes, options);
 }
 
+/// In f64.
+Var wide_variance(const char* name, const Var& x, const Axes& axes, const VarianceOptions& options) {
+  const Shape kept = kept_shape(name, x, axes);
+  const double count = detail::count_per_channel(x, kept);
+  const double divisor = options.unbiased ? count - 1 : count;
+  const Var result = detail::moments(x, kept).variance * (divisor > 0 ? count / divisor : std::nan(""));
+  return reshape(result, reduced_shape(x.shape(), axes, options.keep_axes));
+}
+
+Var root_flat_at_zero(const Var& x) {
+  const Var is_zero = equal(x, 0);
+  return where(is_zero, 0, sqrt(where(is_zero, 1, x)));
+}
+
 }  // namespace
 
 // The smallest i64 has no negative.
@@ -116,11 +130,24 @@ Var logsumexp(const Operand& x, const Axes& axes, const ReduceOptions& options) 
 Var variance(const Operand& x) { return variance(x, all_axes(x.rank())); }
 
 Var variance(const Operand& x, const Axes& axes, const VarianceOptions& options) {
-  const Shape kept = kept_shape("variance", x, axes);
-  const double count = detail::count_per_channel(x, kept);
-  const double divisor = options.unbiased ? count - 1 : count;
-  const Var result = detail::moments(x, kept).variance * (divisor > 0 ? count / divisor : std::nan(""));
-  return reshape(cast(result, x.dtype()), reduced_shape(x.shape(), axes, options.keep_axes));
+  return cast(wide_variance("variance", x, axes, options), x.dtype());
+}
+
+Var standard_deviation(const Operand& x) { return standard_deviation(x, all_axes(x.rank())); }
+
+Var standard_deviation(const Operand& x, const Axes& axes, const VarianceOptions& options) {
+  return cast(root_flat_at_zero(wide_variance("standard_deviation", x, axes, options)), x.dtype());
+}
+
+Var vector_norm(const Operand& x) { return vector_norm(x, all_axes(x.rank())); }
+
+Var vector_norm(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+  const Shape kept = kept_shape("vector_norm", x, axes);
+  const Var wide = cast(x, compute_dtype(x.dtype()));
+  const Var largest = x.size() == 0 ? sum_to(wide, kept) : apply(Max{kept}, abs(wide));
+  const Var scale = stop_gradient(where(is_finite(largest) & (largest > 0), largest, 1));  // which cancels
+  const Var y = scale * root_flat_at_zero(sum_to(square(wide / scale), kept));
+  return reshape(cast(y, x.dtype()), reduced_shape(x.shape(), axes, options.keep_axes));
 }
 
 }  // namespace cotan

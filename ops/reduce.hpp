@@ -44,4 +44,35 @@ struct VarianceOptions {
 Var variance(const Operand& x);
 Var variance(const Operand& x, const Axes& axes, const VarianceOptions& options = {});
 
+/// Its root. Where that is 0 so is the gradient, which `sqrt(variance(x))` would make NaN.
+Var standard_deviation(const Operand& x);
+Var standard_deviation(const Operand& x, const Axes& axes, const VarianceOptions& options = {});
+
+/// The Euclidean length, likewise with a gradient of 0 at 0. The squares neither overflow nor vanish.
+Var vector_norm(const Operand& x);
+Var vector_norm(const Operand& x, const Axes& axes, const ReduceOptions& options = {});
+
+struct CumsumOptions {
+  /// From the end of the axis to its start.
+  bool reverse = false;
+};
+
+/// The running sums along an axis, each with its own element. It takes i64 too.
+Var cumsum(const Operand& x, Index axis, const CumsumOptions& options = {});
+
+struct TopKOptions {
+  Index axis = -1;
+  /// Or else the smallest.
+  bool largest = true;
+};
+
+struct TopElements {
+  Var values;
+  Var indices;  ///< i64
+};
+
+/// The k largest floats or i64 along an axis, from the largest down. As for `argmax`, NaN comes first, and of equal
+/// elements the earlier.
+TopElements top_k(const Operand& x, Index k, const TopKOptions& options = {});
+
 }  // namespace cotan

@@ -1,0 +1,21 @@
+// The op behind `cumsum`. It is here so that exporters can recognise it.
+#pragma once
+
+#include <cotan/engine/apply.hpp>
+
+namespace cotan::detail {
+
+struct CumulativeSum {
+  Index axis;
+  bool reverse;
+
+  static std::string name() { return "cumsum"; }
+  static Types setup(const Types& inputs) { return inputs; }
+  Kernel prepare(Preparation& node) const;
+  Vars bprop(const Adjoint& g) const { return {apply(CumulativeSum{axis, !reverse}, g.dy())}; }
+  Vars lower(const Vars& inputs) const;
+  Vars batched(const Stacks& s) const { return {apply(CumulativeSum{axis + 1, reverse}, s.x())}; }
+  bool operator==(const CumulativeSum&) const = default;
+};
+
+}  // namespace cotan::detail

@@ -1,0 +1,20 @@
+// The op behind `top_k`. It is here so that exporters can recognise it.
+#pragma once
+
+#include <cotan/engine/apply.hpp>
+
+namespace cotan::detail {
+
+/// The positions of the k largest elements of the last axis.
+struct TopPositions {
+  Index k;
+
+  static std::string name() { return "top_k"; }
+  Types setup(const Types& inputs) const;
+  Kernel prepare(Preparation& node) const;
+  Vars lower(const Vars& inputs) const;
+  Vars batched(const Stacks& s) const { return {apply(*this, s.x())}; }
+  bool operator==(const TopPositions&) const = default;
+};
+
+}  // namespace cotan::detail
