@@ -20,6 +20,7 @@
 #include <cotan/ops/attention.hpp>
 #include <cotan/ops/convolution.hpp>
 #include <cotan/ops/indexing.hpp>
+#include <cotan/ops/jacobian.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/matmul.hpp>
 #include <cotan/ops/movement.hpp>

@@ -1,0 +1,86 @@
+#include <cotan/engine/detail/checked.hpp>
+#include <cotan/engine/detail/shapes.hpp>
+#include <cotan/ops/indexing.hpp>
+#include <cotan/ops/jacobian.hpp>
+#include <cotan/ops/logic.hpp>
+#include <cotan/ops/movement.hpp>
+#include <cotan/ops/vmap.hpp>
+
+namespace cotan {
+namespace {
+
+Index elements_in(const Vars& vars) {
+  Index count = 0;
+  for (const Var& var : vars) count += var.size();
+  return count;
+}
+
+/// The rows of an identity matrix over the elements of all the Vars: for each Var, a stack of its part of them.
+Vars basis_of(const Vars& vars) {
+  const Graph& graph = vars[0].graph();
+  const Index count = elements_in(vars);
+  Var row = reshape(arange(graph, count), {count, 1});
+  Vars parts;
+  for (const Var& var : vars) {
+    parts.push_back(reshape(cast(equal(row, arange(graph, var.size())), var.dtype()), prepended(count, var.shape())));
+    row -= var.size();
+  }
+  return parts;
+}
+
+Vars by_rows(const Var& y, const Vars& xs, Unreached unreached) {
+  return vmap([&](const Var& dy) { return gradients(y, xs, {{dy}, unreached}); }, basis_of({y}));
+}
+
+Vars by_columns(const Var& y, const Vars& xs, Unreached unreached) {
+  const Var columns =
+      vmap([&](const Vars& tangents) { return jvp(Operands(y), xs, tangents, unreached); }, basis_of(xs))[0];
+  std::vector<Index> sizes;
+  for (const Var& x : xs) sizes.push_back(x.size());
+  return split(transpose(reshape(columns, {columns.size(0), y.size()})), 1, sizes);
+}
+
+Vars by_cheaper_way(const Var& y, const Vars& xs, Unreached unreached) {
+  if (elements_in(xs) >= y.size()) return by_rows(y, xs, unreached);
+  try {
+    return by_columns(y, xs, unreached);
+  } catch (const Error&) {  // a bprop is a kernel. Any other fault comes again.
+    return by_rows(y, xs, unreached);
+  }
+}
+
+}  // namespace
+
+Vars jacobians(const Operand& y, const Wrt& wrt, const JacobianOptions& options) {
+  const Vars xs = wrt.resolve(y.graph());
+  detail::checked("jacobian", {y}, [&] {
+    require(is_floating(y.dtype()), "it has no derivative");
+    require(!xs.empty(), "there is nothing to differentiate with respect to");
+    for (const Var& x : xs) require(y.rank() + x.rank() <= max_rank, "with ", x.type(), " it would have too many axes");
+  });
+  constexpr std::array ways{by_cheaper_way, by_columns, by_rows};
+  Vars results = ways.at(static_cast<std::size_t>(options.mode))(y, xs, options.unreached);
+  for (std::size_t i = 0; i < xs.size(); ++i)
+    results[i] = reshape(cast(results[i], xs[i].dtype()), joined(y.shape(), xs[i].shape()));
+  return results;
+}
+
+Var jacobian(const Operand& y, const Var& x, const JacobianOptions& options) { return jacobians(y, x, options)[0]; }
+
+Var hessian(const Operand& y, const Var& x, const JacobianOptions& options) {
+  return jacobian(jacobian(y, x, options), x, {.unreached = Unreached::zeros});
+}
+
+Var detail::batch_jacobian_of(const Function& function, const Var& x, const JacobianOptions& options) {
+  const auto of_sample = [&](const Var& sample) {
+    const Vars y = function({reshape(sample, prepended(1, sample.shape()))});
+    x.graph().require(
+        y.size() == 1 && y[0].rank() > 0 && y[0].size(0) == 1,
+        "batch_jacobian: the function must give one output with a first axis of samples, but for one sample it gave (",
+        types_of(y), ")");
+    return jacobian(select(y[0], 0, 0), sample, options);
+  };
+  return vmap(of_sample, x)[0];
+}
+
+}  // namespace cotan

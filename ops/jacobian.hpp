@@ -1,0 +1,40 @@
+// Whole derivatives. Each is one backward or forward pass under `vmap`, so its graph does not grow with its size.
+#pragma once
+
+#include <cotan/engine/function.hpp>
+#include <cotan/engine/gradient.hpp>
+
+namespace cotan {
+
+enum class JacobianMode : std::uint8_t {
+  cheaper,  ///< forward if y has more elements than x and all ops allow it, and else reverse
+  forward,  ///< a column at a time, by `jvp`
+  reverse,  ///< a row at a time, by `gradients`
+};
+
+struct JacobianOptions {
+  JacobianMode mode = JacobianMode::cheaper;
+  Unreached unreached = Unreached::error;
+};
+
+/// The derivative of each element of y in each element of x: [y's axes..., x's axes...].
+Var jacobian(const Operand& y, const Var& x, const JacobianOptions& options = {});
+
+/// One for each of `wrt`, which may be parameters.
+Vars jacobians(const Operand& y, const Wrt& wrt, const JacobianOptions& options = {});
+
+/// The second derivatives: [y's axes..., x's axes..., x's axes...]. The options are those of the first.
+Var hessian(const Operand& y, const Var& x, const JacobianOptions& options = {});
+
+namespace detail {
+Var batch_jacobian_of(const Function& function, const Var& x, const JacobianOptions& options);
+}
+
+/// For a function or a layer from x[samples, ...] to y[samples, ...], the Jacobian of each sample's output in its own
+/// input: [samples, y's other axes..., x's other axes...]. The function sees each sample as a batch of one.
+template <FunctionOfVars F>
+Var batch_jacobian(F&& function, const Operand& x, const JacobianOptions& options = {}) {
+  return detail::batch_jacobian_of([&](const Vars& sample) { return detail::call_with(function, sample); }, x, options);
+}
+
+}  // namespace cotan
