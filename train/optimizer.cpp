@@ -3,13 +3,12 @@
 #include <cotan/engine/compile/demands.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
-#include <cotan/ops/cpu/optimizer.hpp>
-#include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/shard.hpp>
 #include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/reduce.hpp>
+#include <cotan/train/detail/finiteness.hpp>
 #include <cotan/train/detail/rule.hpp>
 #include <unordered_map>
 #include <unordered_set>
@@ -17,6 +16,7 @@
 namespace cotan {
 namespace {
 
+using detail::FinitenessCheck;
 using detail::Update;
 
 double checked(const char* name, double value) {
@@ -38,38 +38,6 @@ void change(const std::optional<Parameter>& setting, double value) {
 bool matches(const ParameterGroup& group, const Parameter& parameter) {
   return fnmatch(group.pattern.c_str(), parameter.name().c_str(), 0) == 0;
 }
-
-/// Gathers the values that must be finite for a step to go ahead.
-class FinitenessCheck {
- public:
-  /// It must still be finite after being multiplied by `headroom`.
-  void add(const Var& value, const std::string& what, const Term& headroom = 1) {
-    const DType dtype = compute_dtype(value.dtype());
-    inputs_.insert(inputs_.end(), {cast(value, dtype), cast(headroom.in(value.graph(), dtype), dtype)});
-    names_.push_back(message(value.graph().origin(), what));
-  }
-
-  /// An update that writes nothing.
-  Update update() const {
-    const auto explain = [names = names_](Index value, bool finite) {
-      return names[value] + (finite ? " is too large for the optimizer's arithmetic, so the step changed nothing. Clip "
-                                      "it by value, or scale the loss down"
-                                    : " is not finite, so the step changed nothing. The debug option guard_nan names "
-                                      "the first op that gives NaN");
-    };
-    const auto prepare = [explain](Preparation& node) {
-      if constexpr (has_cuda) {
-        if (node.device.cuda) return cuda::prepare_require_finite(node, explain);
-      }
-      return cpu::prepare_require_finite(node, explain);
-    };
-    return {"check", prepare, inputs_};
-  }
-
- private:
-  Vars inputs_;
-  std::vector<std::string> names_;
-};
 
 double largest_of(DType dtype) {
   return on_float(dtype, []<class T>(T) -> double { return std::numeric_limits<T>::max(); });
