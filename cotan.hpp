@@ -31,6 +31,7 @@
 #include <cotan/ops/upsample.hpp>
 #include <cotan/ops/vmap.hpp>
 #include <cotan/train/checkpoint.hpp>
+#include <cotan/train/custom_optimizer.hpp>
 #include <cotan/train/predictor.hpp>
 #include <cotan/train/scaler.hpp>
 #include <cotan/train/statistics.hpp>

@@ -8,10 +8,10 @@
 #include <cotan/ops/nodes/shard.hpp>
 #include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/reduce.hpp>
+#include <cotan/train/detail/assign.hpp>
 #include <cotan/train/detail/finiteness.hpp>
 #include <cotan/train/detail/rule.hpp>
 #include <unordered_map>
-#include <unordered_set>
 
 namespace cotan {
 namespace {
@@ -110,7 +110,8 @@ class Optimizer::Data {
     Vars rows(trained.size());  // of a table whose gradient stays sparse
     for (std::size_t i = 0; i < trained.size(); ++i) {
       targets.push_back(with_state(graph, trained[i]));
-      if (const auto sparse = accumulated_ || device.cuda ? std::nullopt : detail::sum_rows(gradients[i])) {
+      if (const auto sparse =
+              accumulated_ || device.cuda || rule_.function ? std::nullopt : detail::sum_rows(gradients[i])) {
         gradients[i] = sparse->values;
         rows[i] = sparse->rows;
       }
@@ -130,8 +131,9 @@ class Optimizer::Data {
       }
     }
     clip(gradients, check);
+    const Update step = rule_.function ? update_by_function(trained, targets, gradients, check)
+                                       : update_of_all(trained, targets, gradients, rows);
     updates[0] = check.update();
-    const Update step = update_of_all(trained, targets, gradients, rows);
     updates.push_back(due.has_value() ? only_when(due, step) : step);
     return updates;
   }
@@ -167,18 +169,45 @@ class Optimizer::Data {
       const auto first = static_cast<int>(update.targets.size());
       const auto state = static_cast<int>(targets[i].size()) - 1;
       const bool counts = state > 0 && targets[i].back().name() == "step";
-      const bool decays = trained[i].role() != Role::undecayed_weight;
       operands.push_back({.rate = input(rate_of(gradients[i].graph(), trained[i])),
                           .gradient = input(gradients[i]),
                           .rows = rows[i].has_value() ? std::optional(input(rows[i])) : std::nullopt,
                           .weights = first,
                           .state_tensors = counts ? state - 1 : state,
                           .step_count = counts ? std::optional(first + state) : std::nullopt,
-                          .decay = decays ? group_of(trained[i]).weight_decay.value_or(rule_.weight_decay) : 0});
+                          .decay = decay_of(trained[i])});
       update.targets.insert(update.targets.end(), targets[i].begin(), targets[i].end());
     }
     update.prepare = [this, operands](Preparation& node) { return rule_.prepare(node, operands); };
     return update;
+  }
+
+  /// Nothing is known of such a rule's arithmetic, so all that it gives is checked before any of it is stored.
+  Update update_by_function(const Parameters& trained, const std::vector<Parameters>& slots, const Vars& gradients,
+                            FinitenessCheck& check) const {
+    const Graph& graph = gradients[0].graph();
+    Parameters targets;
+    Vars values;
+    for (std::size_t i = 0; i < trained.size(); ++i) {
+      ParameterStep step(slots[i], gradients[i], rate_of(graph, trained[i]), decay_of(trained[i]));
+      step.parameter = trained[i];
+      rule_.function(step);
+      step.values_[0] = step.weights;
+      for (const auto& [number, value] : step.values_) {
+        const Type& type = targets.emplace_back(slots[i][number]).value().type();
+        const std::string what =
+            message("the new ", number == 0 ? "value" : targets.back().name(), " of '", trained[i].name(), "'");
+        graph.require(value.type() == type, what, " must be ", type, ", but the optimizer's rule gave ", value.type());
+        if (is_floating(type.dtype)) check.add(value, what);
+        values.push_back(value);
+      }
+    }
+    return detail::assignments(targets, values);
+  }
+
+  double decay_of(const Parameter& parameter) const {
+    return parameter.role() == Role::undecayed_weight ? 0
+                                                      : group_of(parameter).weight_decay.value_or(rule_.weight_decay);
   }
 
   ParameterGroup group_of(const Parameter& parameter) const {
@@ -211,14 +240,12 @@ class Optimizer::Data {
     return slots;
   }
 
-  /// The same, all with values. The graph creates them, and so takes them back if it fails to compile.
+  /// The same, with values for all but a function's.
   const Parameters& with_state(const Graph& graph, const Parameter& parameter) {
     const Parameters& slots = slots_of(parameter);
     for (const Parameter& slot : std::span(slots).subspan(1)) {
-      const Type type = slot.name() == "step" ? Type{DType::i64} : parameter.value().type();
-      if (!slot.has_value()) graph.parameter(slot, type, [](const Type& own, std::uint64_t) { return Tensor(own); });
-      require(slot.value().type() == type, "the optimizer's ", slot.name(), " for '", parameter.name(), "' is ",
-              slot.value().type(), ", not ", type);
+      if (rule_.function && slot.name() != "gradient_sum") continue;
+      detail::read_state(graph, slot, slot.name() == "step" ? Type{DType::i64} : parameter.value().type(), parameter);
     }
     return slots;
   }
@@ -266,17 +293,7 @@ Program Optimizer::minimize(const Operands& outputs, const Parameters& parameter
   graph.require(loss.size() == 1 && is_floating(loss.dtype()), "the loss must be a single float, not ", loss.type());
   graph.require(options.wrt.empty(), "minimize differentiates with respect to its parameters, and takes no wrt");
 
-  Parameters trained;
-  std::unordered_set<const void*> seen;
-  for (const Parameter& parameter : parameters) {
-    if (graph.read(parameter.frozen()) || !seen.insert(parameter.identity()).second) continue;
-    const DType dtype = parameter.value().dtype();
-    graph.require(dtype == DType::f32 || dtype == DType::f64, "parameter '", parameter.name(), "' is ", dtype,
-                  ", but optimizers need f32 or f64");
-    trained.push_back(parameter);
-  }
-  graph.require(!trained.empty(), "there is nothing to train: ",
-                parameters.empty() ? "no parameter was given" : "all parameters are frozen");
+  const Parameters trained = detail::trained_among(graph, parameters);
   data_->check_parameters(graph, parameters);
   Vars gradients = cotan::gradients(loss, trained, {.unreached = options.unreached});
   if (const std::optional<Shard>& shard = graph.options().shard) gradients = detail::sum_in_buckets(*shard, gradients);

@@ -148,6 +148,22 @@ Kernel prepare_require_finite(Preparation& node, const functors::ExplainCheck& e
   };
 }
 
+Kernel prepare_copies(const Preparation& node) {
+  std::vector<Index> counts;
+  std::vector<Index> widths;
+  Index work = 0;
+  for (const Type& type : node.outputs) {
+    work += counts.emplace_back(type.size());
+    widths.push_back(size_of(type.dtype));
+  }
+  return [widths, shares = TensorShares(counts, work, node.device)](const Call& call) {
+    shares.run([&](Index i, Index first, Index last) {
+      std::copy_n(call.in<std::byte>(i) + first * widths[i], (last - first) * widths[i],
+                  call.out<std::byte>(i) + first * widths[i]);
+    });
+  };
+}
+
 template <class Step>
 Kernel prepare_update(Preparation& node, const std::vector<UpdateOperands>& operands, const std::vector<Step>& steps) {
   return Updater<Step>(node, operands, steps);

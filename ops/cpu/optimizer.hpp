@@ -1,4 +1,4 @@
-// The two steps of an optimizer, each of which serves all parameters in one go.
+// The steps of an optimizer, each of which serves all parameters in one go.
 #pragma once
 
 #include <cotan/ops/cpu/isa.hpp>
@@ -20,6 +20,9 @@ void take_step_on_rows(const Step& step, functors::Trained<T> tensors, const Ind
 
 /// The inputs are pairs of a tensor and a scalar. It throws unless all their products are finite.
 Kernel prepare_require_finite(Preparation& node, const functors::ExplainCheck& explain);
+
+/// Copies each input to its output.
+Kernel prepare_copies(const Preparation& node);
 
 /// Each parameter has an entry in both lists.
 template <class Step>

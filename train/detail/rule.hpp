@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cotan/ops/math/optimizer.hpp>
-#include <cotan/train/optimizer.hpp>
+#include <cotan/train/custom_optimizer.hpp>
 
 namespace cotan {
 
@@ -16,6 +16,19 @@ struct Optimizer::Rule {
   /// this momentum.
   bool squares = true;
   double momentum = 0;
+  /// Instead of `prepare`. Its state is made when it asks for it.
+  UpdateRule function{};
 };
+
+namespace detail {
+
+/// Those that are not frozen, each once. It is an error if there are none, or if one is not f32 or f64.
+Parameters trained_among(const Graph& graph, const Parameters& parameters);
+
+/// An optimizer's state for `owner`. If it has no value, the graph gives it zeros, and so takes them back if it fails
+/// to compile.
+Var read_state(const Graph& graph, const Parameter& slot, const Type& type, const Parameter& owner);
+
+}  // namespace detail
 
 }  // namespace cotan

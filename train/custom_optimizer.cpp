@@ -1,0 +1,60 @@
+#include <cotan/engine/primitives.hpp>
+#include <cotan/ops/elementwise.hpp>
+#include <cotan/train/detail/rule.hpp>
+
+namespace cotan {
+namespace {
+
+std::vector<std::string> with_step_count(std::vector<std::string> state) {
+  for (const std::string& name : state) {
+    require(!name.empty() && std::ranges::count(state, name) == 1, "the optimizer's state needs distinct names");
+    require(name != "step" && name != "gradient_sum", "the optimizer keeps the state '", name,
+            "' itself: choose another name. For the count of steps there is count()");
+  }
+  state.emplace_back("step");
+  return state;
+}
+
+UpdateRule non_empty(UpdateRule rule) {
+  require(rule != nullptr, "the optimizer's rule is empty");
+  return rule;
+}
+
+}  // namespace
+
+ParameterStep::ParameterStep(Parameters slots, Var mean_gradient, const Var& own_rate, double decay)
+    : parameter(slots[0]),
+      weights(mean_gradient.graph().parameter(parameter)),
+      gradient(std::move(mean_gradient)),
+      rate(cast(own_rate, weights.dtype())),
+      weight_decay(decay),
+      slots_(std::move(slots)) {}
+
+Var& ParameterStep::value_of(const std::string& name, const Type& type) {
+  const auto slot = std::ranges::find(slots_.begin() + 1, slots_.end(), name, &Parameter::name);
+  const Graph& graph = gradient.graph();
+  graph.require(slot != slots_.end(), "the rule asks for the state '", name, "', which its options do not name");
+  const auto [entry, is_new] = values_.try_emplace(slot - slots_.begin());
+  if (!is_new) return entry->second;
+  entry->second = detail::read_state(graph, *slot, type, slots_[0]);
+  return name == "step" ? entry->second += 1 : entry->second;
+}
+
+Var& ParameterStep::state(const std::string& name, const std::optional<Shape>& shape) {
+  const Type& own = slots_[0].value().type();
+  gradient.graph().require(name != "step", "for the count of steps there is count()");
+  return value_of(name, {own.dtype, shape.value_or(own.shape)});
+}
+
+Var ParameterStep::count() { return cast(value_of("step", {DType::i64}), slots_[0].value().dtype()); }
+
+CustomOptimizer::CustomOptimizer(const CustomOptimizerOptions& options, UpdateRule rule, const StepOptions& step)
+    : Optimizer(options.rate,
+                {.state = with_step_count(options.state),
+                 .prepare = {},
+                 .weight_decay = options.weight_decay,
+                 .squares = false,
+                 .function = non_empty(std::move(rule))},
+                step) {}
+
+}  // namespace cotan

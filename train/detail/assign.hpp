@@ -1,0 +1,11 @@
+// Storing new values in many parameters.
+#pragma once
+
+#include <cotan/engine/compile/demands.hpp>
+
+namespace cotan::detail {
+
+/// One step for all of them, frozen or not.
+Update assignments(Parameters targets, Vars values);
+
+}  // namespace cotan::detail
