@@ -32,6 +32,8 @@
 #include <cotan/ops/vmap.hpp>
 #include <cotan/train/checkpoint.hpp>
 #include <cotan/train/custom_optimizer.hpp>
+#include <cotan/train/flat.hpp>
+#include <cotan/train/lbfgs.hpp>
 #include <cotan/train/predictor.hpp>
 #include <cotan/train/scaler.hpp>
 #include <cotan/train/statistics.hpp>
