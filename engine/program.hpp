@@ -126,6 +126,9 @@ class Program {
 
 Program compile(const Operands& outputs, const CompileOptions& options = {});
 
+/// A program without outputs, whose `fprop` only commits the updates that the graph declares. It must have one.
+Program compile(const Graph& graph, const CompileOptions& options = {}, Line line = Line::current());
+
 /// Values for some inputs of a graph.
 using Feed = std::vector<std::pair<Var, Tensor>>;
 

@@ -44,12 +44,13 @@ Index Dataset::size() const { return ragged_ ? ragged_->size() : tensors()[0].si
 
 const std::vector<Tensor>& Dataset::tensors() const { return ragged_ ? ragged_->whole() : *tensors_; }
 
-Index detail::count_samples(std::span<const Tensor> tensors) {
+Index detail::count_samples(std::span<const Tensor> tensors, const char* advice) {
   require(!tensors.empty(), "at least one tensor is needed");
   for (const Tensor& tensor : tensors) {
-    require(tensor.rank() > 0, "the tensors need a first axis that counts the samples, and one is ", tensor.type());
+    require(tensor.rank() > 0, "the tensors need a first axis that counts the samples, and one is ", tensor.type(),
+            advice);
     require(tensor.shape()[0] == tensors[0].shape()[0], "the tensors must have equally many samples, but they are ",
-            tensors[0].type(), " and ", tensor.type());
+            tensors[0].type(), " and ", tensor.type(), advice);
   }
   return tensors[0].shape()[0];
 }

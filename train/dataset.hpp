@@ -80,8 +80,8 @@ inline Tensor select_rows(const Tensor& tensor, std::initializer_list<Index> row
 std::vector<std::vector<Index>> make_batches(Index samples, Index batch_size, const BatchOptions& options = {});
 
 namespace detail {
-/// The size of the first axis, which all of the tensors must share.
-Index count_samples(std::span<const Tensor> tensors);
+/// The size of the first axis, which all of the tensors must share. If they do not, the message ends with `advice`.
+Index count_samples(std::span<const Tensor> tensors, const char* advice = "");
 }  // namespace detail
 
 }  // namespace cotan

@@ -30,10 +30,10 @@ Index count_of(const Type& type) {
 }  // namespace
 
 struct Predictor::Data {
-  Data(Index most, std::optional<StreamState> state, detail::Programs empty)
+  Data(std::optional<Index> most, std::optional<StreamState> state, detail::Programs empty)
       : batch(most), stream(std::move(state)), programs(std::move(empty)) {}
 
-  Index batch;
+  std::optional<Index> batch;  // none, to take the inputs whole
   std::optional<StreamState> stream;
   detail::Programs programs;
   std::atomic<bool> busy = false;
@@ -48,7 +48,8 @@ Predictor::Predictor(Layer model, const PredictorOptions& options) {
   };
   GraphOptions graphs{.seed = options.seed};
   if (options.stream) graphs.stream.emplace(options.longest_stream);
-  data_ = std::make_unique<Data>(options.stream ? std::numeric_limits<Index>::max() : options.batch, graphs.stream,
+  const Index batch = options.stream ? std::numeric_limits<Index>::max() : options.batch;
+  data_ = std::make_unique<Data>(options.whole ? std::nullopt : std::optional(batch), graphs.stream,
                                  detail::Programs(Phase::inference, graphs, build, finish, options.kept_programs));
 }
 
@@ -58,16 +59,22 @@ Predictor::~Predictor() = default;
 
 std::vector<Tensor> Predictor::call(std::span<const Tensor> inputs, Line line) {
   const SoleUser user(data_->busy);
-  const Index samples = detail::count_samples(inputs);
   std::vector<Tensor> all;
-  for (const std::vector<Index>& rows :
-       samples > 0 ? make_batches(samples, data_->batch, {.join_single = false}) : std::vector<std::vector<Index>>(1)) {
+  if (!data_->batch) {
+    require(!inputs.empty(), "at least one input is needed");
+    const detail::Programs::Entry& ran = data_->programs.run(inputs, line);
+    for (const Var& output : ran.outputs) all.push_back(ran.program.value(output));
+    return all;
+  }
+  const Index samples = detail::count_samples(inputs, ". A predictor with the option whole takes any shapes");
+  for (const std::vector<Index>& rows : samples > 0 ? make_batches(samples, *data_->batch, {.join_single = false})
+                                                    : std::vector<std::vector<Index>>(1)) {
     std::vector<Tensor> batch;
     for (const Tensor& input : inputs) batch.push_back(select_rows(input, rows));
     detail::Programs::Entry& ran = data_->programs.load(batch, line);
     for (const Type& type : ran.output_types) {
       require(type.rank() > 0 && type.shape[0] == std::ssize(rows), "the model gave ", type, " for ", rows.size(),
-              " samples");
+              " samples. If its first axis does not count samples, give the predictor the option whole");
     }
     data_->programs.fprop(ran);
     for (std::size_t i = 0; i < ran.outputs.size(); ++i) {

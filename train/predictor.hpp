@@ -24,6 +24,9 @@ struct PredictorOptions {
   bool stream = false;
   /// How many steps attention without a window has room for.
   Index longest_stream = 1024;
+  /// The inputs go to the model as they are, and are not cut into batches: for graphs, and other data whose first axis
+  /// does not count samples. Inputs and outputs may then have any shapes.
+  bool whole = false;
 };
 
 class Predictor {
@@ -33,7 +36,7 @@ class Predictor {
   Predictor& operator=(Predictor&&) noexcept;
   ~Predictor();
 
-  /// The first axis counts the samples, of which there may be any number.
+  /// Unless the inputs are taken `whole`, the first axis counts the samples, of which there may be any number.
   Tensor operator()(const Tensor& input, Line line = Line::current()) { return call({&input, 1}, line).at(0); }
   /// The same for a model with any number of inputs and outputs.
   std::vector<Tensor> call(std::span<const Tensor> inputs, Line line = Line::current());

@@ -172,6 +172,14 @@ Program compile(const Operands& outputs, const CompileOptions& options) {
   return detail::compile_step(outputs, options, {});
 }
 
+Program compile(const Graph& graph, const CompileOptions& options, Line line) {
+  const auto alone = graph.lock();
+  graph.visit(line);
+  graph.require(options.commit && !graph.updates().empty(),
+                "the program would do nothing: it has no output, and no update of a parameter that is not frozen");
+  return compile(graph.constant(Tensor()), options);
+}
+
 Program::Program(std::unique_ptr<Data> data) : data_(std::move(data)) {}
 Program::Program(Program&&) noexcept = default;
 Program& Program::operator=(Program&&) noexcept = default;
