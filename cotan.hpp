@@ -12,6 +12,7 @@
 #include <cotan/layers/basic.hpp>
 #include <cotan/layers/batch_norm_presets.hpp>
 #include <cotan/layers/initializers.hpp>
+#include <cotan/layers/lambda.hpp>
 #include <cotan/layers/recurrent.hpp>
 #include <cotan/layers/sample_norm.hpp>
 #include <cotan/layers/summary.hpp>

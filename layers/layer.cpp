@@ -30,7 +30,8 @@ void require_listed(const Layer& model, const Parameters& used, const Graph& gra
   for (const Parameter& parameter : used) {
     if (listed.contains(parameter.identity())) continue;
     fail(graph.describe(graph.find(parameter).value_or(Var()).node()), ": a layer uses it, but its members() does not ",
-         "list it or the layer that owns it. A lambda has no members, so it cannot capture either");
+         "list it or the layer that owns it. A lambda has no members, so it cannot capture either: LambdaLayer gives "
+         "it some");
   }
 }
 

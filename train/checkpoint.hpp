@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cotan/io/weights.hpp>
+#include <cotan/layers/lambda.hpp>
 #include <cotan/train/optimizer.hpp>
 
 namespace cotan {
@@ -14,5 +15,16 @@ TensorFile make_checkpoint(const Layer& model, const std::vector<Optimizer>& opt
 
 /// Works before the model has its shapes too. A checkpoint that does not fit is an error, and then nothing has changed.
 void restore_checkpoint(const Layer& model, const std::vector<Optimizer>& optimizers, const TensorFile& checkpoint);
+
+/// The same for several models, and parameters and random streams that belong to none:
+/// `make_checkpoint({{"actor", actor}, {"critic", critic}}, {adam, other_adam})`. `load_weights` reads one model from
+/// such a file with the `prefix` "actor.".
+inline TensorFile make_checkpoint(const NamedParts& parts, const std::vector<Optimizer>& optimizers) {
+  return make_checkpoint(detail::holder_of(parts), optimizers);
+}
+inline void restore_checkpoint(const NamedParts& parts, const std::vector<Optimizer>& optimizers,
+                               const TensorFile& checkpoint) {
+  restore_checkpoint(detail::holder_of(parts), optimizers, checkpoint);
+}
 
 }  // namespace cotan

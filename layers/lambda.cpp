@@ -1,0 +1,80 @@
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/layers/lambda.hpp>
+#include <unordered_set>
+
+namespace cotan {
+namespace {
+
+template <class Kind>
+const Kind& part_named(const std::vector<NamedParts::Part>& parts, std::string_view name, const char* kind) {
+  std::string known;
+  for (const NamedParts::Part& part : parts) {
+    const Kind* found = std::get_if<Kind>(&part.value);
+    if (found != nullptr && part.name == name) return *found;
+    if (found != nullptr) known += " " + part.name;
+  }
+  fail("there is no ", kind, " '", name, "' among the parts. They have:", known.empty() ? " none" : known);
+}
+
+struct OnlyParts {
+  NamedParts parts;
+
+  void members(Members& list) { parts.members(list); }
+  static Vars forward(const Vars& inputs) { return inputs; }
+};
+
+struct PartsAndFunction {
+  NamedParts parts;
+  std::function<Vars(const NamedParts&, const Vars&)> function;
+
+  void members(Members& list) { parts.members(list); }
+
+  Vars forward(const Vars& inputs) const {
+    const Id first = inputs[0].graph().node_count();
+    Vars outputs = function(parts, inputs);
+    refuse_captured_weights(inputs, first);
+    return outputs;
+  }
+
+  /// A clone would go on using the original's, without a word if they are in one graph.
+  void refuse_captured_weights(const Vars& inputs, Id first) const {
+    const Graph& graph = inputs[0].graph();
+    std::unordered_set<const void*> own;
+    for (const Parameter& parameter : detail::holder_of(parts).everything()) own.insert(parameter.identity());
+    for (Id id = first; id < graph.node_count(); ++id) {
+      for (Var value : graph.inputs_of(graph.node(id))) {
+        const auto is_input = [&] { return std::ranges::count(inputs, value.id(), &Var::id) > 0; };
+        while (made_by<detail::Identity>(value) != nullptr && !is_input()) value = value.input(0);
+        const auto* read = made_by<detail::Read>(value);
+        if (read == nullptr || is_input() || !read->parameter.trainable() || own.contains(read->parameter.identity()))
+          continue;
+        fail(graph.origin(), "the function uses ", read->name(),
+             ", which is not among its parts. It must take each layer from its first argument, and capture none");
+      }
+    }
+  }
+};
+
+}  // namespace
+
+const Layer& NamedParts::operator[](std::string_view name) const { return part_named<Layer>(parts_, name, "layer"); }
+
+const Parameter& NamedParts::parameter(std::string_view name) const {
+  return part_named<Parameter>(parts_, name, "parameter");
+}
+
+const Random& NamedParts::random(std::string_view name) const {
+  return part_named<Random>(parts_, name, "random stream");
+}
+
+void NamedParts::members(Members& list) {
+  for (Part& part : parts_) std::visit([&](auto& value) { list(part.name, value); }, part.value);
+}
+
+Layer detail::holder_of(NamedParts parts) { return OnlyParts{std::move(parts)}; }
+
+Layer LambdaLayer::make(NamedParts parts, std::function<Vars(const NamedParts&, const Vars&)> function) {
+  return {PartsAndFunction{std::move(parts), std::move(function)}, "LambdaLayer"};
+}
+
+}  // namespace cotan
