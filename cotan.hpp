@@ -31,6 +31,7 @@
 #include <cotan/ops/scan.hpp>
 #include <cotan/ops/upsample.hpp>
 #include <cotan/ops/vmap.hpp>
+#include <cotan/train/average.hpp>
 #include <cotan/train/checkpoint.hpp>
 #include <cotan/train/custom_optimizer.hpp>
 #include <cotan/train/flat.hpp>

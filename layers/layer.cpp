@@ -96,6 +96,11 @@ void Members::operator()(const std::string& name, Switch& setting) {
   switches_.emplace_back(name, &setting);
 }
 
+void detail::list_unnamed(Members& list, Layer& layer) {
+  layer.name_.clear();
+  list.layers_.push_back(&layer);
+}
+
 Var Layer::operator()(const Operand& x, std::optional<Phase> phase) const {
   return only_output(call(x, phase), x.graph());
 }

@@ -18,12 +18,15 @@
 namespace cotan {
 
 class Layer;
+class Members;
 
 namespace detail {
 /// A clone whose dropout does not repeat the draws of the original, or of a clone with another number.
 Layer clone_with_own_draws(const Layer& layer, Index number);
 /// Whether it is or holds a recurrent or an attention layer.
 bool takes_lengths(const Layer& layer);
+/// Lists a layer's members as the owner's own, under their names.
+void list_unnamed(Members& list, Layer& layer);
 }  // namespace detail
 
 /// Collects what a layer owns. Listing a member names it, and lets `parameters`, `freeze` and `clone` find it.
@@ -40,6 +43,7 @@ class Members {
   friend class Layer;
   friend std::string summary(const Layer& model, const Types& inputs, Line line);
   friend Layer detail::clone_with_own_draws(const Layer& layer, Index number);
+  friend void detail::list_unnamed(Members& list, Layer& layer);
 
   void claim(const std::string& name);
 
@@ -108,6 +112,7 @@ class Layer {
   friend std::string summary(const Layer& model, const Types& inputs, Line line);
   friend Layer detail::clone_with_own_draws(const Layer& layer, Index number);
   friend bool detail::takes_lengths(const Layer& layer);
+  friend void detail::list_unnamed(Members& list, Layer& layer);
   class Cloner;
 
   struct Body {
