@@ -86,6 +86,7 @@ class Trainer {
 
  private:
   struct Data;
+  class Fit;
   std::unique_ptr<Data> data_;
 };
 

@@ -1,0 +1,61 @@
+// A trainer's programs and state. trainer.cpp has its steps and evaluations, and fit.cpp its epochs.
+#pragma once
+
+#include <atomic>
+#include <cotan/train/detail/objective.hpp>
+#include <cotan/train/detail/programs.hpp>
+#include <cotan/train/trainer.hpp>
+
+namespace cotan {
+
+struct Trainer::Data {
+  Data(Layer given_model, Loss loss, Optimizer given_optimizer, const TrainerOptions& options);
+
+  /// Finds or compiles one of the programs for this rank's part of a batch, and gives it that part.
+  detail::Programs::Entry& load(detail::Programs& programs, const Dataset& batch, Line line);
+  const detail::Programs::Entry& run(detail::Programs& programs, const Dataset& batch, Line line);
+  /// A program's output number `i`, summed over the ranks.
+  double total(const detail::Programs::Entry& ran, std::size_t i) const;
+
+  /// Tells the weighted means of the evaluation what a sample of `data` weighs on average.
+  void weigh(const Dataset& data, const std::vector<std::vector<Index>>& batches, Line line);
+
+  /// A stream keeps the order of its samples, whatever their lengths.
+  std::vector<std::vector<Index>> batches_of(const Dataset& data, Index size, const BatchOptions& options) const;
+  void require_full_batches(Index samples, Index batch) const;
+
+  Layer model;
+  Optimizer optimizer;
+  Team team;
+  std::uint64_t seed;
+  detail::Objective objective;
+  CompileOptions compiling;
+  Index kept;
+  std::optional<StreamState> training_stream, evaluation_stream;
+  Predictor predictor;
+  detail::Programs training{
+      Phase::train,
+      {.seed = seed, .stream = training_stream},
+      [this](const Vars& batch) { return objective.measure(batch); },
+      [this](const Vars& loss) { return optimizer.minimize(loss, model.parameters(), compiling); },
+      kept};
+  GraphOptions inference{.seed = seed, .divisor = std::ref(objective.divisors), .stream = evaluation_stream};
+  detail::Programs evaluating{Phase::inference, inference,
+                              [this](const Vars& batch) { return objective.measure(batch); },
+                              [this](const Vars& values) { return compile(values, compiling); }, kept};
+  detail::Programs weighing{Phase::inference, inference,
+                            [this](const Vars& batch) {
+                              objective.measure(batch);
+                              return objective.divisors.weights();
+                            },
+                            [this](const Vars& weights) {
+                              return compile(weights,
+                                             {.device = compiling.device, .commit = false, .arena = compiling.arena});
+                            },
+                            kept};
+  Index epochs_done = 0;
+  bool shared = false;  // whether the ranks have been given the same model
+  std::atomic<bool> stopping = false;
+};
+
+}  // namespace cotan
