@@ -120,13 +120,15 @@ std::pair<Var, Var> cross_entropies(const Var& logits, const Var& target, const 
 
 }  // namespace
 
+// As if every process had the same mix.
+Var detail::shard_divisor(const Var& weight) {
+  const std::optional<Shard>& shard = weight.graph().options().shard;
+  return shard ? shard->sum(weight) * (static_cast<double>(shard->count) / static_cast<double>(shard->total)) : weight;
+}
+
 Var detail::weighted_mean(const Var& total, Var weight) {
   const GraphOptions& context = total.graph().options();
-  if (context.divisor) {
-    weight = context.divisor(weight);
-  } else if (const std::optional<Shard>& shard = context.shard) {  // as if every process had the same mix
-    weight = shard->sum(weight) * (static_cast<double>(shard->count) / static_cast<double>(shard->total));
-  }
+  weight = context.divisor ? context.divisor(weight) : shard_divisor(weight);
   return where(weight > 0, total / where(weight > 0, weight, 1), 0);
 }
 

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <cotan/engine/counter.hpp>
 #include <cotan/train/detail/ragged.hpp>
 #include <numeric>
@@ -5,10 +6,19 @@
 namespace cotan {
 namespace {
 
-std::vector<Tensor> list_of(Tensor tensor) {
-  std::vector<Tensor> list;  // an initializer list would copy it
-  list.push_back(std::move(tensor));
-  return list;
+/// Puts the targets and the weights after the inputs.
+template <class Column>
+detail::Roles append(std::vector<Column>& inputs, std::vector<Column> targets, std::optional<Tensor> weights) {
+  require(!inputs.empty() && !targets.empty(), "a dataset needs at least one input and one target");
+  const detail::Roles roles{targets.size(), weights.has_value()};
+  std::ranges::move(targets, std::back_inserter(inputs));
+  if (!weights) return roles;
+  require(weights->rank() == 1 && is_floating(weights->dtype()), "the weights must be a float for each sample, not ",
+          weights->type());
+  for (const double weight : weights->to_vector())
+    require(0 <= weight && std::isfinite(weight), "a sample has the weight ", weight);
+  inputs.emplace_back(*std::move(weights));
+  return roles;
 }
 
 /// Fisher and Yates; std::shuffle differs between standard libraries.
@@ -19,19 +29,32 @@ void shuffle(std::vector<T>& items, const Stream& stream) {
 
 }  // namespace
 
-Dataset::Dataset(Tensor input, Tensor target) : Dataset(list_of(std::move(input)), std::move(target)) {}
+Dataset::Dataset(Tensor input, Tensor target) : Dataset(Tensors(std::move(input)), Tensors(std::move(target))) {}
 
-Dataset::Dataset(std::vector<Tensor> inputs, Tensor target) {
-  require(!inputs.empty(), "a dataset needs at least one input");
-  inputs.push_back(std::move(target));
-  detail::count_samples(inputs);
-  tensors_ = std::make_shared<const std::vector<Tensor>>(std::move(inputs));
+Dataset::Dataset(std::vector<Tensor> inputs, Tensor target)
+    : Dataset(std::move(inputs), std::move(target), std::nullopt) {}
+
+Dataset::Dataset(Tensors inputs, Tensors targets, std::optional<Tensor> weights)
+    : roles_(append<Tensor>(inputs, std::move(targets), std::move(weights))),
+      tensors_(std::make_shared<const std::vector<Tensor>>(std::move(inputs))) {
+  detail::count_samples(*tensors_);
+}
+
+Dataset::Dataset(detail::Roles roles, std::vector<Tensor> all)
+    : roles_(roles), tensors_(std::make_shared<const std::vector<Tensor>>(std::move(all))) {}
+
+Dataset::Dataset(const std::shared_ptr<const Ragged>& ragged) : roles_(ragged->roles), ragged_(ragged) {}
+
+Dataset Dataset::of_sequences(std::vector<Samples> inputs, std::vector<Samples> targets,
+                              std::optional<Tensor> weights) {
+  const detail::Roles roles = append(inputs, std::move(targets), std::move(weights));
+  return Dataset(std::make_shared<const Ragged>(std::move(inputs), roles));
 }
 
 Dataset Dataset::of_sequences(std::vector<Samples> inputs, Samples target) {
-  require(!inputs.empty(), "a dataset needs at least one input");
-  inputs.push_back(std::move(target));
-  return Dataset(std::make_shared<const Ragged>(std::move(inputs)));
+  std::vector<Samples> targets;
+  targets.push_back(std::move(target));
+  return of_sequences(std::move(inputs), std::move(targets), std::nullopt);
 }
 
 Dataset Dataset::of_sequences(std::vector<Tensor> sequences, Samples target) {
@@ -78,9 +101,7 @@ Dataset Dataset::select(std::span<const Index> samples) const {
   } else {
     for (const Tensor& tensor : tensors()) selected.push_back(select_rows(tensor, samples));
   }
-  Tensor last = std::move(selected.back());
-  selected.pop_back();
-  return {std::move(selected), std::move(last)};
+  return {roles_, std::move(selected)};
 }
 
 // The batches keep their sizes, so a batch at the end of a bucket is filled up from the next.

@@ -16,12 +16,34 @@ struct BatchOptions {
 /// What a target of i64 sequences is padded with, for a loss to `ignore`. All else is padded with zeros.
 inline constexpr Index padding_label = -1;
 
-/// A model's inputs and the target of its loss. The first axis of each counts the samples. A batch is one too.
-/// Copies share the tensors.
+namespace detail {
+/// What follows the inputs among a batch's tensors.
+struct Roles {
+  std::size_t targets = 1;
+  bool weighted = false;
+
+  std::size_t after_inputs() const { return targets + (weighted ? 1 : 0); }
+  bool operator==(const Roles&) const = default;
+};
+}  // namespace detail
+
+/// A model's inputs, the targets of its loss, and perhaps a weight for each sample. The first axis of each counts the
+/// samples. A batch is one too. Copies share the tensors.
 class Dataset {
  public:
   Dataset(Tensor input, Tensor target);
   Dataset(std::vector<Tensor> inputs, Tensor target);
+
+  /// One tensor or several.
+  struct Tensors : std::vector<Tensor> {
+    Tensors(Tensor one) { push_back(std::move(one)); }
+    Tensors(std::vector<Tensor> several) : vector(std::move(several)) {}
+    Tensors(std::initializer_list<Tensor> several) : vector(several) {}
+  };
+
+  /// The weights are floats[samples], finite and not negative. In each mean of a trainer, a sample of weight 2 counts
+  /// as two would. The loss and the metrics then see each sample as a batch of one.
+  Dataset(Tensors inputs, Tensors targets, std::optional<Tensor> weights = {});
 
   /// One input of a data set, or its target: a tensor whose first axis counts the samples, or else a sequence for each
   /// sample, whose first axis counts its steps.
@@ -38,12 +60,21 @@ class Dataset {
   /// else as many as the longest of the set, so a handful of programs serves all lengths.
   static Dataset of_sequences(std::vector<Samples> inputs, Samples target);
   static Dataset of_sequences(std::vector<Tensor> sequences, Samples target);
+  static Dataset of_sequences(std::vector<Samples> inputs, std::vector<Samples> targets, std::optional<Tensor> weights);
 
   Index size() const;
-  std::span<const Tensor> inputs() const { return std::span(tensors()).first(tensors().size() - 1); }
-  const Tensor& target() const { return tensors().back(); }
+  std::span<const Tensor> inputs() const {
+    return std::span(tensors()).first(tensors().size() - roles_.after_inputs());
+  }
+  std::span<const Tensor> targets() const {
+    return std::span(tensors()).last(roles_.after_inputs()).first(roles_.targets);
+  }
+  /// The first of them.
+  const Tensor& target() const { return targets()[0]; }
+  /// Null if there are none.
+  const Tensor* weights() const { return roles_.weighted ? &tensors().back() : nullptr; }
 
-  /// The inputs, and then the target. For sequences this pads them all, as one batch.
+  /// The inputs, the targets, and then any weights. For sequences this pads them all, as one batch.
   const std::vector<Tensor>& tensors() const;
 
   /// A copy of these samples, in this order, as one batch.
@@ -57,8 +88,10 @@ class Dataset {
 
  private:
   struct Ragged;
-  explicit Dataset(std::shared_ptr<const Ragged> ragged) : ragged_(std::move(ragged)) {}
+  Dataset(detail::Roles roles, std::vector<Tensor> all);
+  explicit Dataset(const std::shared_ptr<const Ragged>& ragged);
 
+  detail::Roles roles_;
   std::shared_ptr<const std::vector<Tensor>> tensors_;
   std::shared_ptr<const Ragged> ragged_;  // instead
 };

@@ -17,6 +17,16 @@ void check(const FitOptions& options, Index steps) {
   require(!options.validation || options.validation->size() > 0, "the validation data has no samples");
 }
 
+/// A function that knows nothing of weights keeps them.
+Dataset augmented(const Dataset& batch, const FitOptions& options, std::uint64_t seed) {
+  Dataset changed = options.augment ? options.augment(batch, seed) : batch;
+  if (batch.weights() == nullptr || changed.weights() != nullptr) return changed;
+  require(changed.size() == batch.size(),
+          "augment has changed the count of samples, so it must give their weights too");
+  const auto copied = [](std::span<const Tensor> tensors) { return std::vector(tensors.begin(), tensors.end()); };
+  return {copied(changed.inputs()), copied(changed.targets()), *batch.weights()};
+}
+
 /// Says why a fit that ran to its end has done less than it seems to have.
 void warn_if_idle(const detail::Run& run, const Optimizer& optimizer, const FitOptions& options) {
   const auto warn = [](const auto&... parts) { std::cerr << message("warning: ", parts..., '\n'); };
@@ -90,7 +100,7 @@ class Trainer::Fit {
       const Index number = epoch * steps + run.steps;
       if (options.schedule) factor.set(last_factor = options.schedule(number, options.epochs * steps));
       const Dataset batch = data.select(batches[run.steps]);
-      const double loss = trainer.step(options.augment ? options.augment(batch, stream.bits(run.steps)) : batch, line);
+      const double loss = trainer.step(augmented(batch, options, stream.bits(run.steps)), line);
       run.loss_sum += loss * static_cast<double>(batch.size());
       run.samples += batch.size();
       ++run.taken;

@@ -8,6 +8,13 @@ namespace cotan {
 
 using Loss = std::function<Var(const Var& prediction, const Var& target)>;
 
+/// A loss or a metric of all of a model's outputs and all of the data's targets. It goes wherever a Loss does.
+struct JointLoss {
+  std::function<Var(const Vars& outputs, const Vars& targets)> mean;
+
+  Var operator()(const Var& prediction, const Var& target) const { return mean({prediction}, {target}); }
+};
+
 // clang-format off
 struct SoftmaxCrossEntropy : Loss { explicit SoftmaxCrossEntropy(const CrossEntropyOptions& options = {}); };
 struct SigmoidCrossEntropy : Loss { SigmoidCrossEntropy(); };
@@ -33,7 +40,8 @@ struct Metric {
 /// Means over a whole data set.
 struct Metrics {
   double loss = 0;
-  /// NaN unless the target holds i64 class labels for the model's output. It leaves out those that the loss ignores.
+  /// NaN unless the only target holds i64 class labels for the model's only output. It leaves out those that the loss
+  /// ignores.
   double accuracy = 0;
   /// Each of those that applies, "loss" first, and then the trainer's own.
   std::vector<std::pair<std::string, double>> all{};

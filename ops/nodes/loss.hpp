@@ -20,5 +20,7 @@ struct IsIgnored {
 /// total / weight, or 0 without any weight. In a batch that is part of a larger mean, it divides by its share of that
 /// mean's weight.
 Var weighted_mean(const Var& total, Var weight);
+/// What that divides by in a graph without a `divisor`.
+Var shard_divisor(const Var& weight);
 
 }  // namespace cotan::detail

@@ -3,6 +3,7 @@
 
 #include <cotan/engine/function.hpp>
 #include <cotan/engine/program.hpp>
+#include <cotan/train/dataset.hpp>
 #include <cotan/train/predictor.hpp>
 #include <deque>
 #include <list>
@@ -24,6 +25,11 @@ class Programs {
   /// `build` gives the outputs of a graph from its inputs.
   Programs(Phase phase, GraphOptions options, Function build, Compile compile,
            Index kept = PredictorOptions().kept_programs);
+
+  /// Drops the programs if they were built for batches whose tensors have other roles.
+  void expect(const Roles& roles) {
+    if (std::exchange(roles_, roles) != roles) recent_.clear();
+  }
 
   /// The program for inputs of these types. Errors name `line` unless they come from a later one of the user's.
   template <class Inputs, class TypeOf = std::identity>
@@ -67,6 +73,7 @@ class Programs {
   Function build_;
   Compile compile_;
   Index kept_;
+  Roles roles_;
   std::list<Entry> recent_;  // the latest first
 };
 

@@ -56,7 +56,8 @@ std::vector<Tensor> pad_sequences(std::span<const Tensor> sequences, std::option
   return with_padding(sequences, all_up_to(std::ssize(sequences)), steps.value_or(longest), 0);
 }
 
-Dataset::Ragged::Ragged(std::vector<Samples> given) : columns(std::move(given)), steps(count_of(columns[0])) {
+Dataset::Ragged::Ragged(std::vector<Samples> given, detail::Roles given_roles)
+    : roles(given_roles), columns(std::move(given)), steps(count_of(columns[0])) {
   constexpr Index fewest_steps = 8;
   Index longest = 0;
   for (const Samples& column : columns) {
@@ -70,18 +71,21 @@ Dataset::Ragged::Ragged(std::vector<Samples> given) : columns(std::move(given)),
     count = std::min<Index>(std::bit_ceil<std::uint64_t>(std::max(count, fewest_steps)), longest);
 
   // A target with a value for each step must be as long as what the model makes it from.
-  const std::vector<Tensor>& targets = columns.back().sequences;
-  for (Index i = 0; i < std::ssize(targets); ++i) {
-    const auto is_as_long = [&](const Samples& input) {
-      return !input.whole && input.sequences[i].size(0) == targets[i].size(0);
-    };
-    const std::span inputs = std::span(columns).first(columns.size() - 1);
-    require(std::ranges::any_of(inputs, is_as_long) || std::ranges::all_of(inputs, [](auto& x) { return !!x.whole; }),
-            "the target of sample ", i, " has ", targets[i].size(0), " steps, and none of its inputs has as many");
+  const std::span inputs = std::span(columns).first(columns.size() - roles.after_inputs());
+  if (std::ranges::all_of(inputs, [](const Samples& input) { return input.whole.has_value(); })) return;
+  for (const Samples& target : std::span(columns).last(roles.after_inputs())) {
+    for (Index i = 0; i < std::ssize(target.sequences); ++i) {
+      const Index length = target.sequences[i].size(0);
+      const auto is_as_long = [&](const Samples& input) {
+        return !input.whole && input.sequences[i].size(0) == length;
+      };
+      require(std::ranges::any_of(inputs, is_as_long), "the target of sample ", i, " has ", length,
+              " steps, and none of its inputs has as many");
+    }
   }
 }
 
-Dataset::Ragged::Ragged(const Ragged& other, std::span<const Index> samples) {
+Dataset::Ragged::Ragged(const Ragged& other, std::span<const Index> samples) : roles(other.roles) {
   for (const Samples& column : other.columns) {
     std::vector<Tensor> sequences;
     for (const Index sample : samples.first(column.whole ? 0 : samples.size()))
@@ -103,7 +107,7 @@ std::vector<Tensor> Dataset::Ragged::padded(std::span<const Index> samples) cons
       batch.push_back(select_rows(*column.whole, samples));
       continue;
     }
-    const bool is_target = &column == &columns.back();
+    const bool is_target = &column >= &columns[columns.size() - roles.after_inputs()];
     const bool holds_labels = is_target && column.sequences[0].dtype() == DType::i64;
     std::vector<Tensor> both = with_padding(column.sequences, samples, most, holds_labels ? padding_label : 0);
     std::move(both.begin(), both.end() - (is_target ? 1 : 0), std::back_inserter(batch));

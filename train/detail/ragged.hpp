@@ -7,8 +7,7 @@
 namespace cotan {
 
 struct Dataset::Ragged {
-  /// The inputs, and then the target.
-  explicit Ragged(std::vector<Samples> given);
+  Ragged(std::vector<Samples> given, detail::Roles given_roles);
   /// Some samples of another, in the same buckets.
   Ragged(const Ragged& other, std::span<const Index> samples);
 
@@ -17,6 +16,7 @@ struct Dataset::Ragged {
   /// All samples as one batch, which is made when it is first wanted.
   const std::vector<Tensor>& whole() const;
 
+  detail::Roles roles;
   std::vector<Samples> columns;
   std::vector<Index> steps;  // the bucket of each sample
 

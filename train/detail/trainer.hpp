@@ -35,7 +35,7 @@ struct Trainer::Data {
   Predictor predictor;
   detail::Programs training{
       Phase::train,
-      {.seed = seed, .stream = training_stream},
+      {.seed = seed, .divisor = std::ref(objective.divisors), .stream = training_stream},
       [this](const Vars& batch) { return objective.measure(batch); },
       [this](const Vars& loss) { return optimizer.minimize(loss, model.parameters(), compiling); },
       kept};
