@@ -1,7 +1,7 @@
 // A trainer's epochs, with their schedule, validation and checkpoints.
-#include <cotan/engine/counter.hpp>
-#include <cotan/train/checkpoint.hpp>
+#include <cotan/io/weights.hpp>
 #include <cotan/train/detail/progress.hpp>
+#include <cotan/train/detail/reader.hpp>
 #include <cotan/train/detail/resume.hpp>
 #include <cotan/train/detail/trainer.hpp>
 #include <iostream>
@@ -12,7 +12,8 @@ namespace {
 void check(const FitOptions& options, Index steps) {
   require(options.epochs > 0, "there must be at least one epoch, not ", options.epochs);
   require(options.epochs < std::numeric_limits<Index>::max() / steps, options.epochs, " epochs are too many");
-  require(!options.patience || options.validation, "early stopping needs validation data");
+  require(!options.patience || options.validation || options.validation_source, "early stopping needs validation data");
+  require(!options.validation || !options.validation_source, "give validation data or a validation source, not both");
   require(options.patience.value_or(1) > 0, "the patience must be at least one epoch");
   require(!options.validation || options.validation->size() > 0, "the validation data has no samples");
 }
@@ -63,96 +64,140 @@ class detail::ScheduleScope {
 
 class Trainer::Fit {
  public:
+  Fit(Trainer& trainer, const BatchSource& source, const detail::Run::Feed& feed, const FitOptions& options, Line line)
+      : trainer_(trainer),
+        own_(*trainer.data_),
+        source_(source),
+        options_(options),
+        line_(line),
+        run_{feed, own_.epochs_done} {
+    own_.stopping = false;
+    detail::validate(source);
+    check(options, source.batches);
+    validation_ = options.validation
+                      ? own_.source_of(*options.validation, options.batch, /*shuffle=*/false, /*join_single=*/false)
+                      : options.validation_source;
+    if (validation_) detail::validate(*validation_);
+    require(!own_.training_stream || options.checkpoint.empty() || own_.team.ranks() == 1,
+            "a checkpoint cannot hold the streams of several ranks");
+    run_.stream = own_.training_stream;
+    own_.team.require_same(
+        message(feed.samples, " ", feed.batch, " ", options.epochs, feed.shuffle, validation_.has_value()),
+        "data or options");
+    resume();
+    own_.team.require_same(message(run_.history.epochs(), " ", run_.steps), "checkpoints: all must see the same file");
+  }
+
+  History run() {
+    const bool kept_last = std::exchange(run_.keeps_last, !options_.patience);
+    if (run_.finished(options_) && kept_last != run_.keeps_last && !run_.best.tensors.empty())
+      save();  // so that load_weights gives what this fit does
+    const bool only_validates = run_.steps == source_.batches;
+    while (!run_.finished(options_) && !stopped()) {
+      if (take_steps()) end_epoch();
+      save();
+    }
+    own_.epochs_done = std::max(own_.epochs_done, run_.earlier_epochs + run_.history.epochs());
+    if (run_.finished(options_) && own_.team.rank() == 0 && !only_validates)
+      warn_if_idle(run_, own_.optimizer, options_);
+    if (options_.patience && !run_.best.tensors.empty()) load_weights(own_.model, run_.best);
+    return run_.history;
+  }
+
+ private:
   /// Whether any rank was told to stop.
   bool stopped() const {
-    return own.team.ranks() == 1 ? own.stopping.load()
-                                 : own.team.all_sum(Tensor({}, {own.stopping ? 1 : 0})).item() > 0;
+    return own_.team.ranks() == 1 ? own_.stopping.load()
+                                  : own_.team.all_sum(Tensor({}, {own_.stopping ? 1 : 0})).item() > 0;
   }
 
-  void save(const detail::Run& run, const std::filesystem::path& path) const {
-    if (path.empty() || own.team.rank() > 0 || (run.steps == 0 && run.history.epochs() == 0)) return;
-    TensorFile checkpoint = make_checkpoint(own.model, {own.optimizer});
-    run.save(checkpoint);
-    write_safetensors(path, checkpoint);
+  void save() const {
+    if (options_.checkpoint.empty() || own_.team.rank() > 0 || (run_.steps == 0 && run_.history.epochs() == 0)) return;
+    detail::save(run_, {own_.model, own_.optimizer, own_.average}, options_.checkpoint);
   }
 
-  bool shows(const FitOptions& options) const { return options.progress && own.team.rank() == 0; }
-
-  void resume(detail::Run& run, const Dataset& data, const FitOptions& options, Line line) const {
-    if (!detail::resume(run, own.model, own.optimizer, data, options, line) || !shows(options)) return;
-    std::cerr << options.checkpoint.string() << ": resuming with " << run.history.epochs() << " of " << options.epochs
-              << " epochs done, and with its rate of " << own.optimizer.rate() << '\n';
-  }
-
-  /// The rest of the run's current epoch. Returns whether it came to the end.
-  bool run_epoch(detail::Run& run, const Dataset& data, const FitOptions& options, const detail::ScheduleScope& factor,
-                 Line line) {
-    const Index epoch = run.history.epochs();
-    const Stream stream = Stream(own.seed).fork("feed").fork(run.earlier_epochs + epoch);
-    const auto batches = own.batches_of(
-        data, options.batch, {.seed = options.shuffle ? std::optional(stream.fork("order").bits(0)) : std::nullopt});
-    if (own.training_stream && run.steps == 0) own.training_stream->reset();
-    const Index steps = std::ssize(batches);
-    detail::Progress progress(message("epoch ", epoch + 1, "/", options.epochs), steps, run.steps, shows(options));
-    double last_factor = 1;
-    while (run.steps < steps) {
-      if (stopped()) return false;
-      const Index number = epoch * steps + run.steps;
-      if (options.schedule) factor.set(last_factor = options.schedule(number, options.epochs * steps));
-      const Dataset batch = data.select(batches[run.steps]);
-      const double loss = trainer.step(augmented(batch, options, stream.bits(run.steps)), line);
-      run.loss_sum += loss * static_cast<double>(batch.size());
-      run.samples += batch.size();
-      ++run.taken;
-      run.had_rate = run.had_rate || own.optimizer.rate() * last_factor > 0;
-      own.epochs_done = run.earlier_epochs + epoch + 1;
-      progress.update(++run.steps, batch.size(), run.loss_sum / static_cast<double>(run.samples));
-      if (options.after_step) options.after_step(number, loss);
+  /// The steps so far outlast a failure of the data.
+  template <class Action>
+  auto saving_on_failure(const Action& action) const {
+    try {
+      return action();
+    } catch (...) {
+      save();
+      throw;
     }
-    const Metrics validation =
-        options.validation ? trainer.evaluate(*options.validation, options.batch, line) : Metrics();
-    progress.report_validation(validation.all);
-    const bool improved = run.end_epoch(own.optimizer.rate() * last_factor, validation.all);
-    if (improved && (options.patience || !options.checkpoint.empty())) run.best = weights_of(own.model);
+  }
+
+  bool shows() const { return options_.progress && own_.team.rank() == 0; }
+  Stream seeds() const { return Stream(own_.seed).fork("feed").fork(run_.earlier_epochs + run_.history.epochs()); }
+
+  void resume() {
+    const auto any_batch = [&] {
+      const Index number = std::min(run_.steps, source_.batches - 1);
+      return augmented(detail::read_batch(source_, run_.history.epochs(), seeds(), number), options_, 0);
+    };
+    if (!detail::resume(run_, {own_.model, own_.optimizer, own_.average}, any_batch, options_, line_) || !shows())
+      return;
+    std::cerr << options_.checkpoint.string() << ": resuming with " << run_.history.epochs() << " of "
+              << options_.epochs << " epochs done, and with its rate of " << own_.optimizer.rate() << '\n';
+  }
+
+  double rate_factor(Index step) const {
+    return options_.schedule ? options_.schedule(step, options_.epochs * source_.batches) : 1;
+  }
+
+  /// The rest of the current epoch. Returns whether it came to the end.
+  bool take_steps() {
+    const Index epoch = run_.history.epochs();
+    if (own_.training_stream && run_.steps == 0) own_.training_stream->reset();
+    progress_.emplace(message("epoch ", epoch + 1, "/", options_.epochs), source_.batches, run_.steps, shows());
+    detail::Reader reader(source_, epoch, seeds(), run_.steps);
+    if (run_.steps == source_.batches) factor_ = rate_factor((epoch + 1) * source_.batches - 1);
+    while (run_.steps < source_.batches) {
+      if (stopped()) return false;
+      const Index number = epoch * source_.batches + run_.steps;
+      const Dataset batch = saving_on_failure([&] { return reader.next(); });
+      if (options_.schedule) schedule_.set(factor_ = rate_factor(number));
+      const double loss = trainer_.step(augmented(batch, options_, seeds().bits(run_.steps)), line_);
+      run_.loss_sum += loss * static_cast<double>(batch.size());
+      run_.samples += batch.size();
+      ++run_.taken;
+      run_.had_rate = run_.had_rate || own_.optimizer.rate() * factor_ > 0;
+      own_.epochs_done = run_.earlier_epochs + epoch + 1;
+      progress_->update(++run_.steps, batch.size(), run_.loss_sum / static_cast<double>(run_.samples));
+      if (options_.after_step) options_.after_step(number, loss);
+    }
     return true;
   }
 
-  Trainer& trainer;
-  Data& own;
+  void end_epoch() {
+    const Metrics metrics =
+        saving_on_failure([&] { return validation_ ? trainer_.evaluate(*validation_, line_) : Metrics(); });
+    progress_->report_validation(metrics.all);
+    progress_.reset();
+    const bool improved = run_.end_epoch(own_.optimizer.rate() * factor_, metrics.all);
+    if (improved && (options_.patience || !options_.checkpoint.empty())) run_.best = weights_of(own_.model);
+    if (options_.after_epoch) options_.after_epoch(run_.history);
+  }
+
+  Trainer& trainer_;
+  Data& own_;
+  const BatchSource& source_;
+  const FitOptions& options_;
+  Line line_;
+  detail::Run run_;
+  std::optional<BatchSource> validation_;
+  detail::ScheduleScope schedule_{own_.optimizer};
+  double factor_ = 1;  // of the schedule, at the last step
+  std::optional<detail::Progress> progress_;
 };
 
 History Trainer::fit(const Dataset& data, const FitOptions& options, Line line) {
-  Data& own = *data_;
-  Fit fit{*this, own};
-  own.stopping = false;
-  check(options, std::ssize(make_batches(data.size(), options.batch)));
-  if (own.training_stream) {
-    require(!options.shuffle, "a stream's batches must stay in order: set .shuffle = false");
-    require(options.checkpoint.empty() || own.team.ranks() == 1,
-            "a checkpoint cannot hold the streams of several ranks");
-    own.require_full_batches(data.size(), options.batch);
-    own.require_full_batches(options.validation ? options.validation->size() : 0, options.batch);
-  }
-  detail::Run run{{data.size(), options.batch, own.seed, options.shuffle}, own.epochs_done};
-  run.stream = own.training_stream;
-  own.team.require_same(
-      message(data.size(), " ", options.batch, " ", options.epochs, options.shuffle, options.validation.has_value()),
-      "data or options");
-  fit.resume(run, data, options, line);
-  own.team.require_same(message(run.history.epochs(), " ", run.steps), "checkpoints: all must see the same file");
-  const detail::ScheduleScope factor(own.optimizer);
+  const BatchSource source = data_->source_of(data, options.batch, options.shuffle, /*join_single=*/true);
+  return Fit(*this, source, {data.size(), options.batch, data_->seed, options.shuffle}, options, line).run();
+}
 
-  const bool kept_last = std::exchange(run.keeps_last, !options.patience);
-  if (run.finished(options) && kept_last != run.keeps_last && !run.best.tensors.empty())
-    fit.save(run, options.checkpoint);  // so that load_weights gives what this fit does
-  while (!run.finished(options) && !fit.stopped()) {
-    if (fit.run_epoch(run, data, options, factor, line) && options.after_epoch) options.after_epoch(run.history);
-    fit.save(run, options.checkpoint);
-  }
-  own.epochs_done = std::max(own.epochs_done, run.earlier_epochs + run.history.epochs());
-  if (run.finished(options) && own.team.rank() == 0) warn_if_idle(run, own.optimizer, options);
-  if (options.patience && !run.best.tensors.empty()) load_weights(own.model, run.best);
-  return run.history;
+History Trainer::fit(const BatchSource& source, const FitOptions& options, Line line) {
+  return Fit(*this, source, {source.batches, detail::Run::Feed::of_source, data_->seed, false}, options, line).run();
 }
 
 }  // namespace cotan

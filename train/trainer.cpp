@@ -1,6 +1,7 @@
 #include <cmath>
 #include <cotan/engine/run/executable.hpp>
 #include <cotan/layers/summary.hpp>
+#include <cotan/train/detail/reader.hpp>
 #include <cotan/train/detail/trainer.hpp>
 #include <numeric>
 
@@ -22,6 +23,7 @@ Trainer::Data::Data(Layer given_model, Loss loss, Optimizer given_optimizer, con
     : model(std::move(given_model)),
       optimizer(std::move(given_optimizer)),
       team(options.team),
+      average(options.average),
       seed(team.broadcast(Tensor({}, {options.seed})).to_vector<Index>()[0]),
       objective(model, std::move(loss), options.metrics),
       compiling{.unreached = options.unreached,
@@ -50,6 +52,7 @@ detail::Programs::Entry& Trainer::Data::load(detail::Programs& programs, const D
     team.require_same(summary(model, inputs, line), "models or inputs");
     programs.find(part.tensors(), line, &Tensor::type, shard);  // which gives the model its shapes
     team.broadcast(model.everything());
+    if (average) team.broadcast(average->everything());
     shared = true;
   }
   return programs.load(part.tensors(), line, shard);
@@ -61,16 +64,27 @@ const detail::Programs::Entry& Trainer::Data::run(detail::Programs& programs, co
   return entry;
 }
 
-void Trainer::Data::weigh(const Dataset& data, const std::vector<std::vector<Index>>& batches, Line line) {
-  load(evaluating, data.select(batches.at(0)), line);  // building it shows whether there are any
-  std::vector<double> totals(objective.divisors.weights().size());
-  if (totals.empty()) return;
-  for (const std::vector<Index>& samples : batches) {
-    const detail::Programs::Entry& ran = run(weighing, data.select(samples), line);
-    for (std::size_t i = 0; i < totals.size(); ++i) totals[i] += total(ran, i);
+Index Trainer::Data::for_each_batch(const BatchSource& source, Index first,
+                                    const std::function<void(const Dataset&)>& visit) const {
+  detail::Reader reader(source, 0, evaluation_seeds, first);
+  Index samples = 0;
+  for (Index number = first; number < source.batches; ++number) {
+    const Dataset batch = reader.next();
+    visit(batch);
+    samples += batch.size();
   }
+  return samples;
+}
+
+void Trainer::Data::weigh(const BatchSource& source, Line line) {
+  std::vector<double> totals(objective.divisors.weights().size());
+  const Index samples = for_each_batch(source, 0, [&](const Dataset& batch) {
+    const detail::Programs::Entry& ran = run(weighing, batch, line);
+    require(ran.outputs.size() == totals.size(), "the batches of an evaluation must all have weights, or none");
+    for (std::size_t i = 0; i < totals.size(); ++i) totals[i] += total(ran, i);
+  });
   for (std::size_t i = 0; i < totals.size(); ++i)
-    objective.divisors.set_mean(i, totals[i] / static_cast<double>(data.size()));
+    objective.divisors.set_mean(i, totals[i] / static_cast<double>(samples));
 }
 
 double Trainer::Data::total(const detail::Programs::Entry& ran, std::size_t i) const {
@@ -78,14 +92,22 @@ double Trainer::Data::total(const detail::Programs::Entry& ran, std::size_t i) c
                            : team.all_sum(ran.program.value(ran.outputs[i])).item();
 }
 
-std::vector<std::vector<Index>> Trainer::Data::batches_of(const Dataset& data, Index size,
-                                                          const BatchOptions& options) const {
-  return training_stream ? make_batches(data.size(), size, options) : data.batches(size, options);
-}
-
-void Trainer::Data::require_full_batches(Index samples, Index batch) const {
-  require(!training_stream || samples <= batch || samples % batch == 0,
-          "the batches of a stream must be of one size, but ", samples, " samples do not fall into batches of ", batch);
+BatchSource Trainer::Data::source_of(const Dataset& data, Index size, bool shuffle, bool join_single) const {
+  const Index count = std::ssize(make_batches(data.size(), size, {.join_single = join_single}));
+  const bool streams = training_stream.has_value();
+  require(!streams || !shuffle, "a stream's batches must stay in order: set .shuffle = false");
+  require(!streams || data.size() <= size || data.size() % size == 0,
+          "the batches of a stream must be of one size, but ", data.size(), " samples do not fall into batches of ",
+          size);
+  auto make = [=, made_for = BatchOptions(),
+               batches = std::vector<std::vector<Index>>()](const BatchRequest& request) mutable {
+    const BatchOptions options{shuffle ? std::optional(request.epoch_seed) : std::nullopt, join_single};
+    if (batches.empty() || made_for.seed != options.seed)
+      batches = streams ? make_batches(data.size(), size, options) : data.batches(size, options);
+    made_for = options;
+    return data.select(batches[request.number]);
+  };
+  return {count, std::move(make), /*read_ahead=*/0};
 }
 
 Trainer::Trainer(Layer model, Loss loss, Optimizer optimizer, const TrainerOptions& options)
@@ -100,7 +122,9 @@ void Trainer::stop() const { data_->stopping = true; }
 const Program& Trainer::program() const { return data_->training.latest().program; }
 
 double Trainer::step(const Dataset& batch, Line line) {
-  return data_->total(data_->run(data_->training, batch, line), 0);
+  const double loss = data_->total(data_->run(data_->training, batch, line), 0);
+  if (data_->average) data_->average->update();
+  return loss;
 }
 
 void Trainer::reset_stream() {
@@ -109,20 +133,32 @@ void Trainer::reset_stream() {
 }
 
 Metrics Trainer::evaluate(const Dataset& data, Index batch, Line line) {
+  return evaluate(data_->source_of(data, batch, /*shuffle=*/false, /*join_single=*/false), line);
+}
+
+Metrics Trainer::evaluate(const BatchSource& source, Line line) {
+  Data& own = *data_;
+  detail::validate(source);
+  if (own.evaluation_stream) own.evaluation_stream->reset();
+  const Dataset first = detail::read_batch(source, 0, own.evaluation_seeds, 0);
+  own.load(own.evaluating, first, line);  // building it shows whether there are weighted means
+  const detail::Roles roles = own.objective.roles;
+  if (!own.objective.divisors.weights().empty()) own.weigh(source, line);
+
   Metrics result{.accuracy = std::nan("")};
-  const auto batches = data_->batches_of(data, batch, {.join_single = false});
-  data_->require_full_batches(data.size(), batch);
-  if (data_->evaluation_stream) data_->evaluation_stream->reset();
-  data_->weigh(data, batches, line);
-  for (const std::vector<Index>& samples : batches) {
-    const detail::Programs::Entry& ran = data_->run(data_->evaluating, data.select(samples), line);
+  const auto add = [&](const Dataset& batch) {
+    const detail::Programs::Entry& ran = own.run(own.evaluating, batch, line);
+    require(own.objective.roles == roles,
+            "the batches of an evaluation must have equally many targets, and all have weights or none");
     for (std::size_t i = 0; i < ran.outputs.size(); ++i) {
-      if (result.all.size() == i) result.all.emplace_back(data_->objective.name_of(i), 0);
-      result.all[i].second += static_cast<double>(samples.size()) * data_->total(ran, i);
+      if (result.all.size() == i) result.all.emplace_back(own.objective.name_of(i), 0);
+      result.all[i].second += static_cast<double>(batch.size()) * own.total(ran, i);
     }
-  }
+  };
+  add(first);
+  const Index samples = first.size() + own.for_each_batch(source, 1, add);
   for (auto& [name, value] : result.all) {
-    value /= static_cast<double>(data.size());
+    value /= static_cast<double>(samples);
     if (name == "accuracy") result.accuracy = value;
   }
   result.loss = result["loss"];

@@ -2,12 +2,12 @@
 // few batch shapes, so a short last batch just works. Freezing a layer takes effect at its next step.
 #pragma once
 
-#include <cotan/layers/layer.hpp>
-#include <cotan/train/dataset.hpp>
+#include <cotan/train/average.hpp>
 #include <cotan/train/history.hpp>
 #include <cotan/train/metrics.hpp>
 #include <cotan/train/optimizer.hpp>
 #include <cotan/train/schedule.hpp>
+#include <cotan/train/source.hpp>
 #include <cotan/train/team.hpp>
 
 namespace cotan {
@@ -33,6 +33,8 @@ struct TrainerOptions {
   /// stream, and `predict` takes whole sequences. The batches must be in order and of one size.
   bool stream = false;
   Index longest_stream = 1024;
+  /// An average of this model, which is then updated after each step, and is part of a fit's checkpoint.
+  std::optional<WeightAverage> average{};
 };
 
 struct FitOptions {
@@ -55,6 +57,8 @@ struct FitOptions {
   std::filesystem::path checkpoint{};
   /// Whether progress goes to standard error.
   bool progress = true;
+  /// Instead of `validation`.
+  std::optional<BatchSource> validation_source{};
 };
 
 class Trainer {
@@ -66,6 +70,8 @@ class Trainer {
 
   /// After an error the model is as the last good step left it. A fit that moves no weight says why on standard error.
   History fit(const Dataset& data, const FitOptions& options = {}, Line line = Line::current());
+  /// A source decides its batches' sizes and order itself, whatever `batch` and `shuffle` say.
+  History fit(const BatchSource& source, const FitOptions& options = {}, Line line = Line::current());
   /// Ends the running fit after its current step. It may be called from a callback, another thread or a signal handler.
   void stop() const;
 
@@ -77,6 +83,8 @@ class Trainer {
   /// In the inference phase, `batch` samples at a time. A mean with class weights or ignored labels is that of the
   /// whole set.
   Metrics evaluate(const Dataset& data, Index batch = 256, Line line = Line::current());
+  /// For such a mean, or with weights, the source is read twice.
+  Metrics evaluate(const BatchSource& source, Line line = Line::current());
   /// For several inputs or outputs, or a real-time loop, there is Predictor.
   Tensor predict(const Tensor& input, Line line = Line::current());
 

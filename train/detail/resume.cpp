@@ -5,12 +5,13 @@
 namespace cotan::detail {
 namespace {
 
+constexpr const char* average_prefix = "average.";
+
 /// A model without shapes would take any from a checkpoint, so a copy of it tries them on a batch.
-void require_fitting(const TensorFile& checkpoint, const Layer& model, const Dataset& data, const FitOptions& options,
-                     Line line) {
+void require_fitting(const TensorFile& checkpoint, const Layer& model, const std::function<Dataset()>& any_batch,
+                     const FitOptions& options, Line line) {
   if (std::ranges::all_of(model.everything(), &Parameter::has_value)) return;
-  Dataset batch = data.select(data.batches(options.batch)[0]);
-  if (options.augment) batch = options.augment(batch, 0);
+  const Dataset batch = any_batch();
   const Graph graph(Phase::inference);
   Vars inputs;
   for (const Tensor& input : batch.inputs()) inputs.push_back(graph.input("x", input.shape(), input.dtype(), line));
@@ -25,8 +26,18 @@ void require_fitting(const TensorFile& checkpoint, const Layer& model, const Dat
 
 }  // namespace
 
-bool resume(Run& run, const Layer& model, const Optimizer& optimizer, const Dataset& data, const FitOptions& options,
+void save(const Run& run, const Trained& trained, const std::filesystem::path& path) {
+  TensorFile checkpoint = make_checkpoint(trained.model, {trained.optimizer});
+  run.save(checkpoint);
+  for (const Parameter& parameter : trained.average ? trained.average->everything() : Parameters()) {
+    if (parameter.has_value()) checkpoint.tensors.emplace(average_prefix + parameter.name(), parameter.value());
+  }
+  write_safetensors(path, checkpoint);
+}
+
+bool resume(Run& run, const Trained& trained, const std::function<Dataset()>& any_batch, const FitOptions& options,
             Line line) {
+  const Layer& model = trained.model;
   const std::filesystem::path& path = options.checkpoint;
   if (path.empty()) return false;
   if (!about_file(path, [&] { return std::filesystem::exists(path); })) {
@@ -39,10 +50,12 @@ bool resume(Run& run, const Layer& model, const Optimizer& optimizer, const Data
   const bool at_best = run.history.best == run.history.epochs() - 1 && run.steps == 0;
   require(!lacks_best || at_best || !options.patience, path.string(),
           ": it does not hold the weights of its best epoch, so early stopping cannot be added to its run");
-  require_fitting(checkpoint, model, data, options, line);
+  require_fitting(checkpoint, model, any_batch, options, line);
   if (!run.finished(options)) prepare_to_write(path);
 
-  about_file(path, [&] { restore_checkpoint(model, {optimizer}, checkpoint); });
+  about_file(path, [&] { restore_checkpoint(model, {trained.optimizer}, checkpoint); });
+  if (trained.average)
+    load_parameters(trained.average->everything(), checkpoint, {.partial = true, .prefix = average_prefix});
   if (at_best) run.best = weights_of(model);
   return true;
 }

@@ -55,19 +55,23 @@ void Run::save(TensorFile& checkpoint) const {
 
 void Run::load(const TensorFile& checkpoint) {
   require(checkpoint["run.feed"] == stored(feed),
-          "its run had other settings: the count of samples, the batch size, the seed and the shuffling were ",
+          "its run had other settings: the count of samples, the batch size (or a source's batches, and 0), the seed "
+          "and the shuffling were ",
           checkpoint["run.feed"], ", and are now ", stored(feed));
+  constexpr const char* nonsense = "its position in the run makes no sense";
   const std::vector<Index> position = checkpoint["run.position"].to_vector<Index>();
   const Tensor& table = checkpoint["run.history"];
-  const bool sound = position.size() == 4 && table.rank() == 2 &&
-                     (table.shape()[0] == 0 || table.shape()[1] >= (position[3] < 0 ? 2 : 3)) && 0 <= position[0] &&
-                     position[0] < Index{1} << 62 && 0 <= position[1] && position[1] <= position[2] &&
-                     position[2] < feed.samples && position[3] < table.shape()[0];
-  require(sound, "its position in the run makes no sense");
+  require(position.size() == 4 && table.rank() == 2, nonsense);
   earlier_epochs = position[0];
   steps = position[1];
   samples = position[2];
-  if (position[3] >= 0) history.best = position[3];
+  const Index best_epoch = position[3];
+  const Index least_columns = best_epoch < 0 ? 2 : 3;  // a best epoch has a validation loss
+  const Index done = feed.batch == Feed::of_source ? steps : samples;
+  require(0 <= earlier_epochs && earlier_epochs < Index{1} << 62, nonsense);
+  require(0 <= steps && steps <= samples && done <= feed.samples, nonsense);
+  require(best_epoch < table.size(0) && (table.size(0) == 0 || table.size(1) >= least_columns), nonsense);
+  if (best_epoch >= 0) history.best = best_epoch;
   loss_sum = checkpoint["run.loss_sum"].item();
   keeps_last = checkpoint.metadata.contains("run.result") && checkpoint.metadata.at("run.result") == "last";
   const Index width = table.shape()[1];

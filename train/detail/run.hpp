@@ -9,6 +9,9 @@ namespace cotan::detail {
 struct Run {
   /// What decides the batches. A run that resumes must agree on it.
   struct Feed {
+    /// In the place of the batch size. `samples` then counts the batches.
+    static constexpr Index of_source = 0;
+
     Index samples, batch;
     std::uint64_t seed;
     bool shuffle;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cotan/engine/counter.hpp>
 #include <cotan/train/detail/objective.hpp>
 #include <cotan/train/detail/programs.hpp>
 #include <cotan/train/trainer.hpp>
@@ -17,17 +18,20 @@ struct Trainer::Data {
   /// A program's output number `i`, summed over the ranks.
   double total(const detail::Programs::Entry& ran, std::size_t i) const;
 
-  /// Tells the weighted means of the evaluation what a sample of `data` weighs on average.
-  void weigh(const Dataset& data, const std::vector<std::vector<Index>>& batches, Line line);
+  /// Calls `visit` on the batches of an evaluation, from number `first`. Returns the count of their samples.
+  Index for_each_batch(const BatchSource& source, Index first, const std::function<void(const Dataset&)>& visit) const;
+  /// Tells the weighted means of the evaluation what a sample of the source weighs on average.
+  void weigh(const BatchSource& source, Line line);
 
-  /// A stream keeps the order of its samples, whatever their lengths.
-  std::vector<std::vector<Index>> batches_of(const Dataset& data, Index size, const BatchOptions& options) const;
-  void require_full_batches(Index samples, Index batch) const;
+  /// A data set's batches. A stream keeps the order of its samples, whatever their lengths.
+  BatchSource source_of(const Dataset& data, Index size, bool shuffle, bool join_single) const;
 
   Layer model;
   Optimizer optimizer;
   Team team;
+  std::optional<WeightAverage> average;
   std::uint64_t seed;
+  Stream evaluation_seeds = Stream(seed).fork("evaluation");
   detail::Objective objective;
   CompileOptions compiling;
   Index kept;
