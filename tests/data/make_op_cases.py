@@ -171,6 +171,29 @@ case(
 case("huber loss", lambda a, b: f.huber_loss(a, b, "none", 0.75), (3, 4), (3, 4))
 case("gaussian kl", lambda m, v: kl_divergence(Normal(m, (v / 2).exp()), Normal(0, 1)).sum(1).mean(), (3, 4), (3, 4))
 
+case("sign and rounding", lambda x: x * (x.sign() + 3 * x.floor() + x.ceil() / 2 + x.round() / 4), (3, 7))
+case("log1p", torch.log1p, ("+", 2, 9))
+case("atan2", torch.atan2, (3, 4), (4,))
+case("cumsum", lambda x: x.cumsum(1), (2, 5, 3))
+case("cumsum in reverse", lambda x: x.flip(-1).cumsum(-1).flip(-1), (3, 7))
+case("top k", lambda x: x.topk(3).values, (2, 7))
+case("smallest k along an axis", lambda x: x.topk(2, 0, largest=False).values, (5, 3))
+picks = torch.tensor([[0, 2, 2], [3, 0, 1]])
+case("take along an axis", lambda x, i: x.take_along_dim(i, 1), (2, 4), picks)
+case("take along an axis and broadcast", lambda x, i: x.take_along_dim(i[:, :, None], 0), (4, 1, 2), picks)
+case("scatter add", lambda x, i, values: x.scatter_add(1, i, values), (2, 4), picks, (2, 3))
+case("segment sum", lambda x, i: x.new_zeros(5, 2).index_add(0, i.flatten(), x.flatten(0, 1)), (2, 3, 2), picks)
+case("arange", lambda x: x * torch.arange(4) + torch.arange(2, 0, -0.5), (3, 4))
+case("triangles", lambda x: x.tril(-1) + 2 * x.triu(1) + x.tril() / 2, (2, 3, 4))
+case("tile", lambda x: x.tile(2, 1, 3), (2, 3, 2))
+case("reflect padding", lambda x: f.pad(x, (2, 1, 1, 2), "reflect"), (2, 3, 4))
+case("edge padding", lambda x: f.pad(x, (5, 0, -1, 2), "replicate"), (2, 3, 4))
+case("wrap padding", lambda x: f.pad(x, (2, 1, 1, 3), "circular"), (2, 3, 4))
+case("vector norm", lambda x: torch.linalg.vector_norm(x, dim=(0, 2)), (2, 3, 4))
+case("standard deviation", lambda x: x.std(1), (3, 5))
+case("integers", lambda x, i: x * (i.sum(0) - (7 - 5 * i).div(3, rounding_mode="trunc").amax(0)).clamp(min=2), (3,), picks)
+case("categorical draws", lambda x, i: x.take_along_dim(i[:, :1], 1), (2, 4), picks)
+
 
 def trajectory(make, accumulate=1, clip_value=None, clip_norm=None):
     """The weights after each of 12 steps, on the problem of tests/train/optimizer_test.cpp."""
@@ -191,6 +214,21 @@ def trajectory(make, accumulate=1, clip_value=None, clip_norm=None):
     return path
 
 
+class Lion(optim.Optimizer):
+    """Chen et al. 2023, algorithm 2."""
+
+    def __init__(self, groups, lr, weight_decay):
+        super().__init__(groups, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            for w in group["params"]:
+                m = self.state[w].setdefault("m", torch.zeros_like(w))
+                w -= group["lr"] * (w.grad.lerp(m, 0.9).sign() + group["weight_decay"] * w)
+                m.lerp_(w.grad, 0.01)
+
+
 trajectories = {
     "sgd": trajectory(lambda *w: optim.SGD(w, 0.05)),
     "nesterov": trajectory(lambda *w: optim.SGD(w, 0.01, 0.9, weight_decay=0.1, nesterov=True)),
@@ -201,6 +239,8 @@ trajectories = {
     "groups": trajectory(lambda a, b: optim.AdamW([{"params": a}, {"params": b, "lr": 0.1, "weight_decay": 0}], 0.05)),
     "clipped": trajectory(lambda *w: optim.SGD(w, 0.05, 0.5), clip_value=1.5, clip_norm=2),
     "accumulated": trajectory(lambda *w: optim.Adam(w, 0.05), accumulate=3, clip_norm=1),
+    "lion": trajectory(lambda a, b: Lion([{"params": a}, {"params": b, "lr": 0.1, "weight_decay": 0}], 0.05, 0.5)),
+    "adam as a rule": trajectory(lambda *w: optim.Adam(w, 0.05), accumulate=3, clip_value=1.5, clip_norm=1),
 }
 
 for file, table in {"op_cases.json": cases, "trajectories.json": trajectories}.items():

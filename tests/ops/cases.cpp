@@ -233,6 +233,52 @@ std::vector<OpCase> table() {
       row("absolute error for each sample", [](V a, V b) { return absolute_error(a, b, {Reduction::per_sample}); }),
       row("huber loss", [](V a, V b) { return huber_loss(a, b, {.reduction = Reduction::none, .delta = 0.75}); }),
       row("gaussian kl", [](V m, V v) { return gaussian_kl(m, v); }),
+
+      row("sign and rounding", [](V x) { return x * (sign(x) + 3 * floor(x) + ceil(x) / 2 + round(x) / 4); }),
+      row("log1p", [](V x) { return log1p(x); }),
+      row("atan2", [](V y, V x) { return atan2(y, x); }),
+      row("cumsum", [](V x) { return cumsum(x, 1); }),
+      row("cumsum in reverse", [](V x) { return cumsum(x, -1, {.reverse = true}); }),
+      row("top k", [](V x) { return top_k(x, 3).values; }),
+      row("smallest k along an axis", [](V x) { return top_k(x, 2, {.axis = 0, .largest = false}).values; }),
+      row("take along an axis", [](V x, V i) { return take_along_axis(x, 1, i); }),
+      row("take along an axis and broadcast",
+          [](V x, V i) {
+            return take_along_axis(x, 0, reshape(i, {2, 3, 1}));
+          }),
+      row("scatter add", [](V x, V i, V values) { return scatter_add(x, 1, i, values); }),
+      row("segment sum", [](V x, V i) { return segment_sum(x, i, 5); }),
+      row("arange", [](V x) { return x * arange(x.graph(), 4, x.dtype()) + arange(x.graph(), 2, 0, -0.5, x.dtype()); }),
+      row("triangles",
+          [](V x) { return tril(x, -1) + 2 * triu(x, 1) + where(triangular_mask(x.graph(), 3, 4), x / 2, 0); }),
+      row("tile",
+          [](V x) {
+            return tile(x, {2, 1, 3});
+          }),
+      row("reflect padding",
+          [](V x) {
+            return pad(x, {0, 1, 2}, {0, 2, 1}, PadMode::reflect);
+          }),
+      row("edge padding",
+          [](V x) {
+            return pad(x, {0, -1, 5}, {0, 2, 0}, PadMode::edge);
+          }),
+      row("wrap padding",
+          [](V x) {
+            return pad(x, {0, 1, 2}, {0, 3, 1}, PadMode::wrap);
+          }),
+      row("vector norm",
+          [](V x) {
+            return vector_norm(x, {0, 2});
+          }),
+      row("standard deviation", [](V x) { return standard_deviation(x, {1}, {.unbiased = true}); }),
+      row("integers",
+          [](V x, V i) { return x * cast(maximum(sum(i, {0}) - max((7 - 5 * i) / 3, {0}), 2), x.dtype()); }),
+      row("categorical draws",
+          [](V x, V i) {
+            const Var only_one = where(one_hot(select(i, 1, 0), 4), x, -inf);
+            return take_along_axis(x, 1, reshape(Random(1).categorical(only_one), {2, 1}));
+          }),
   };
 }
 
