@@ -118,3 +118,27 @@ TEST_CASE("loops and attention allocate nothing, in training or in a stream") {
           predictor.reset();
         }) == 0);
 }
+
+TEST_CASE("nor do a solver's Jacobian and Hessian, a rule of the user's, or an average") {
+  const Layer net = Sequential{Linear(64), Tanh(), Linear(64), Tanh(), Linear(12)};
+  const Var x = Graph().input("x", {12}, DType::f64);
+  const Var y = net(x);
+  const Vars outputs{jacobian(y, x), hessian(y, x), cumsum(top_k(y, 3).values, 0)};
+  Program derivatives = compile(outputs);
+  const CustomOptimizer rule({.state = {"m"}},
+                             [](ParameterStep& p) { p.weights -= p.rate * sign(p.state("m") += p.gradient); });
+  Program step = rule.minimize(sum(y), net.parameters());
+  const WeightAverage average(net);
+  const Parameters parameters = net.parameters();
+  const std::vector<double> flat = parameters_to_vector(parameters);
+  std::array<double, 12> point{};
+  CHECK(allocations_when_warm([&] {
+          vector_to_parameters(flat, parameters);
+          for (Program* program : {&derivatives, &step}) {
+            program->set(x, std::span(point));
+            program->fprop();
+          }
+          point[0] = derivatives.borrow<double>(outputs[1])[0];
+          average.update();
+        }) == 0);
+}

@@ -3,6 +3,73 @@
 
 #include "support.hpp"
 
+namespace {
+
+void lion_rule(ParameterStep& p) {
+  Var& average = p.state("exp_avg");
+  p.weights -= p.rate * (sign(0.9 * average + 0.1 * p.gradient) + p.weight_decay * p.weights);
+  average = 0.99 * average + 0.01 * p.gradient;
+}
+
+void adam_rule(ParameterStep& p) {
+  const Var m = p.state("m") = 0.9 * p.state("m") + 0.1 * p.gradient;
+  const Var v = p.state("v") = 0.999 * p.state("v") + 0.001 * square(p.gradient);
+  p.weights -= p.rate * m / (1 - pow(0.9, p.count())) / (sqrt(v / (1 - pow(0.999, p.count()))) + 1e-8);
+}
+
+}  // namespace
+
+TEST_CASE("a rule's step changes nothing unless all that it gives is finite") {
+  for (const Device& device : all_devices()) {
+    const Parameter w = Parameter(ones({2})).named("w");
+    const Var x = Graph().input("x", {2});
+    const CustomOptimizer adam({.rate = 0.5, .state = {"m", "v"}}, adam_rule);
+    Program program = adam.minimize(sum(tanh(x * x.graph().parameter(w) - x)), {w}, {.device = device});
+    const auto step = [&](double value) {
+      program.set(x, full({2}, value));
+      program.fprop();
+      program.wait();
+    };
+    CHECK_FAILS("the loss is not finite", step(not_a_number));
+    CHECK_FAILS("the new v of 'w' is not finite", step(1e30));
+    CHECK(near(w.value(), {1, 1}));
+    step(3);
+    CHECK(near(w.value(), {0.5, 0.5}, 1e-5));
+  }
+}
+
+TEST_CASE("a rule's state may have any shape, and its mistakes are named") {
+  const Parameter w = Parameter(ones({2, 3})).named("w");
+  const auto step_with = [&](const UpdateRule& rule) {
+    const CustomOptimizer optimizer({.state = {"rows", "unused"}}, rule);
+    optimizer.minimize(sum(Graph().parameter(w)), {w}).fprop();
+    return optimizer.state({w});
+  };
+  const Parameters state = step_with([](ParameterStep& p) { p.state("rows", Shape{2}) += sum(p.gradient, {1}); });
+  CHECK(state.at(1).name() == "w.rows");
+  CHECK(near(state[1].value(), {3, 3}));
+  CHECK(!state.at(2).has_value());
+  CHECK_FAILS("the state 'row', which its options do not name", step_with([](ParameterStep& p) { p.state("row"); }));
+  CHECK_FAILS("the new value of 'w' must be f32[2,3], but the optimizer's rule gave f32[]",
+              step_with([](ParameterStep& p) { p.weights = p.rate; }));
+  CHECK_FAILS("keeps the state 'step' itself", CustomOptimizer({.state = {"step"}}, lion_rule));
+}
+
+TEST_CASE("a fit with a rule resumes bit for bit") {
+  const ScratchFolder folder;
+  const auto fit = [&](Index epochs, const char* file) {
+    const Layer net = Sequential{Linear(4), Tanh(), Linear(1)};
+    Trainer(net, SquaredError(), CustomOptimizer({.rate = 0.01, .state = {"m", "v"}}, adam_rule),
+            {.device = all_devices().back()})
+        .fit({randn({20, 3}, 1), randn({20, 1}, 2)},
+             {.epochs = epochs, .batch = 8, .checkpoint = folder.path() / file, .progress = false});
+    return values_of(net);
+  };
+  const std::vector<Tensor> halfway = fit(2, "broken");
+  CHECK(fit(4, "unbroken") != halfway);
+  CHECK(fit(4, "broken") == fit(4, "again"));
+}
+
 TEST_CASE("each optimizer takes PyTorch's path") {
   const nlohmann::json paths = nlohmann::json::parse(std::ifstream(TEST_DATA "/trajectories.json"));
   for (const Device& device : all_devices()) {
@@ -15,6 +82,10 @@ TEST_CASE("each optimizer takes PyTorch's path") {
         {"adamw", AdamW({.rate = 0.05})},
         {"groups", AdamW({.rate = 0.05}, {.groups = {{"head.*", 2, 0}}})},
         {"clipped", Sgd({.rate = 0.05, .momentum = 0.5}, {.clip_value = 1.5, .clip_norm = 2})},
+        {"lion", CustomOptimizer({.rate = 0.05, .state = {"exp_avg"}, .weight_decay = 0.5}, lion_rule,
+                                 {.groups = {{"head.*", 2, 0}}})},
+        {"adam as a rule", CustomOptimizer({.rate = 0.05, .state = {"m", "v"}}, adam_rule,
+                                           {.accumulate = 3, .clip_value = 1.5, .clip_norm = 1})},
         {"accumulated", Adam({.rate = 0.05}, {.accumulate = 3, .clip_norm = 1})}};
     for (const auto& entry : paths.items()) {
       INFO(entry.key(), " on ", describe(device));
