@@ -16,7 +16,7 @@ if(NOT TARGET cotan::onnx)
   list(FILTER test_sources EXCLUDE REGEX ^onnx/)
 endif()
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize=thread")  # those that start threads
-  list(FILTER test_sources INCLUDE REGEX "/(threads|properties|fusion|scan|attention|onednn|kernels|edge_cases|program|trainer|resume)_test")
+  list(FILTER test_sources INCLUDE REGEX "/(threads|properties|fusion|scan|attention|onednn|kernels|edge_cases|program|trainer|resume|source)_test")
 endif()
 add_executable(cotan_tests ${test_sources} engine/random_graphs.cpp ops/cases.cpp)
 target_link_libraries(cotan_tests PRIVATE test_support)

@@ -56,6 +56,35 @@ void check_equals_one_process(const Outcomes& found) {
 
 }  // namespace
 
+TEST_CASE("the ranks share a weighted source under a rule of the user's, and L-BFGS") {
+  const auto values_with = [](const Team& with) {
+    const Layer net = network();
+    const CustomOptimizer rule({.rate = 0.05, .state = {"velocity"}}, [](ParameterStep& p) {
+      p.weights -= p.rate * (p.state("velocity") += tanh(p.gradient));
+    });
+    const BatchSource source{3, [](const BatchRequest& request) {
+                               const Dataset batch = pictures(8 - 3 * request.number, request.seed);
+                               return Dataset(batch.inputs()[0], batch.target(),
+                                              rand_uniform({batch.size()}, 0, 2, request.seed));
+                             }};
+    Trainer trainer(net, SoftmaxCrossEntropy({.class_weights = {1, 2, 3}}), rule, {.team = with});
+    const History history = trainer.fit(source, {.epochs = 2, .progress = false, .validation_source = source});
+
+    const Parameter centre(zeros({}, DType::f64));
+    const Shard shard = with.shard(5);
+    const Graph graph(Phase::train, {.shard = shard});
+    minimize_lbfgs(sum(square(arange(graph, shard.count, DType::f64) + shard.first - graph.parameter(centre))),
+                   {centre});
+    CHECK(near(centre.value(), {2}));
+    std::vector<Tensor> values = values_of(net);
+    values.emplace_back(Shape{2}, history["validation loss"]);
+    return values;
+  };
+  const std::vector<Tensor> found = values_with(team);
+  const std::vector<Tensor> expected = values_with(Team());
+  for (std::size_t i = 0; i < expected.size(); ++i) CHECK(near(found[i], expected[i], 1e-10));
+}
+
 TEST_CASE("the ranks share sequences, with dropout inside loops and attention, and ignored labels") {
   struct Cell {
     Layer inner = Sequential{Linear(4), Dropout(0.2), Tanh()};

@@ -1,6 +1,7 @@
 # The suite on a GPU. With COTAN_TEST_DEVICE=cuda, the tests that try every device try the GPU instead.
 set(on_every_device op_cases kernels edge_cases indexing batch_norm_ops batch_norm batch_norm_numerics
-                    batch_norm_reference batch_norm_variants optimizer extremes properties fusion scan attention recurrent transformer stream)
+                    batch_norm_reference batch_norm_variants optimizer extremes properties fusion scan attention recurrent transformer stream
+                    selection transforms targets average lbfgs)
 target_sources(cotan_tests PRIVATE gpu_test.cpp)
 foreach(name IN LISTS on_every_device ITEMS gpu)
   add_test(NAME cuda_${name} COMMAND cotan_tests --source-file=*/${name}_test.cpp)
