@@ -20,6 +20,8 @@ add_program(gan)
 add_program(gru)
 add_program(language_model)
 add_program(pinn)
+add_program(sac)
+add_program(large_data)
 
 if(TARGET cotan::onnx)
   add_program(run_onnx cotan::onnx)

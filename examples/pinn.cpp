@@ -1,5 +1,6 @@
 // A physics-informed network. With no data, it solves the heat equation u_t = u_xx / 10 on the unit square, from
 // u(x, 0) = sin(pi x) with both ends held at 0. The loss holds a second derivative, so training takes a third.
+// Adam finds the valley, and L-BFGS in f64 goes to its bottom.
 #include <cotan/cotan.hpp>
 #include <iostream>
 
@@ -10,21 +11,31 @@ using std::numbers::pi;
 
 namespace {
 
-void solve(Index steps) {
+void solve(Index steps, Index iterations) {
   const Sequential net{Linear(24), Tanh(), Linear(24), Tanh(), Linear(1)};
   // This form meets the initial and the boundary conditions, whatever the network gives.
   const auto temperature = [&](const Var& x, const Var& t) {
     return sin(pi * x) + t * x * (1 - x) * net(concatenate({x, t}, 1));
   };
 
-  // Each step draws new points. They do not depend on each other, so the gradient of the sum is each one's derivative.
-  const Graph graph(Phase::train);
+  // The points do not depend on each other, so the gradient of the sum is each one's derivative.
   const Random random(/*seed=*/0);
-  const Var x = random.uniform(graph, {128, 1});
-  const Var t = random.uniform(graph, {128, 1});
-  const Vars slopes = gradients(temperature(x, t), {x, t});
-  const Var loss = squared_error(slopes[1], gradient(slopes[0], x) / 10);
+  const auto loss_at_random_points = [&](Index count) {
+    const Graph graph(Phase::train);
+    const Var x = random.uniform(graph, {count, 1}, DType::f64);
+    const Var t = random.uniform(graph, {count, 1}, DType::f64);
+    const Vars slopes = gradients(temperature(x, t), {x, t});
+    return squared_error(slopes[1], gradient(slopes[0], x) / 10);
+  };
 
+  const auto largest_error = [&] {
+    const Graph test(Phase::inference);
+    const Var x = test.constant(rand_uniform({10000, 1}, 0, 1, /*seed=*/1, DType::f64));
+    const Var t = test.constant(rand_uniform({10000, 1}, 0, 1, /*seed=*/2, DType::f64));
+    return evaluate(max(abs(temperature(x, t) - sin(pi * x) * exp(-pi * pi / 10 * t)))).item();
+  };
+
+  const Var loss = loss_at_random_points(128);  // each step draws new ones
   const Adam adam({.rate = 1e-2});
   Program program = adam.minimize(loss, net.parameters());
   for (Index step = 0; step < steps; ++step) {
@@ -32,19 +43,23 @@ void solve(Index steps) {
     program.fprop();
     if (step % 1000 == 0) std::cerr << "step " << step << ", loss " << program.value(loss).item() << '\n';
   }
+  std::cout << "largest error after Adam " << largest_error() << '\n';
 
-  const Graph test(Phase::inference);
-  const Var places = test.constant(rand_uniform({10000, 1}, 0, 1, /*seed=*/1));
-  const Var times = test.constant(rand_uniform({10000, 1}, 0, 1, /*seed=*/2));
-  const Var exact = sin(pi * places) * exp(-pi * pi / 10 * times);
-  std::cout << "largest error against the exact solution "
-            << evaluate(max(abs(temperature(places, times) - exact))).item() << '\n';
+  const auto report = [](Index iteration, double now) {
+    if (iteration % 500 == 0) std::cerr << "iteration " << iteration << ", loss " << now << '\n';
+    return true;
+  };
+  minimize_lbfgs(loss_at_random_points(512), net.parameters(), {},
+                 {.iterations = iterations, .history = 100, .after_iteration = report});  // the points stay
+  std::cout << "largest error against the exact solution " << largest_error() << '\n';
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
   Index steps = 5000;
+  Index iterations = 2000;
   return run(argc, argv, "Solves the heat equation with a network, and prints its error.",
-             {{"--steps", &steps, "Training steps"}}, [&] { solve(steps); });
+             {{"--steps", &steps, "Steps of Adam"}, {"--iterations", &iterations, "Iterations of L-BFGS"}},
+             [&] { solve(steps, iterations); });
 }

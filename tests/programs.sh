@@ -38,7 +38,7 @@ labels | gzip >"$data/t10k-labels-idx1-ubyte.gz"
 
 set -x
 for program in fashion_mnist compare_norms spirals check_custom_op cotan_bench train_csv resnet resnet18 vae gan gru pinn \
-  language_model; do
+  language_model sac large_data; do
   "$bin/$program" --help | grep -F '[OPTIONS]'
   refuses "--no-such-flag" "$program" --no-such-flag
 done
@@ -61,7 +61,10 @@ grep -q 'validation accuracy' "$data/curves.svg"
 head -c 4 "$data/samples.png" | grep -aq PNG
 "$bin/gan" --steps 2500 2>/dev/null | grep -E '^radius (1\.[89]|2\.[01])'
 "$bin/gru" --steps 300 2>/dev/null | grep -E 'carried over (1|0\.99)'
-"$bin/pinn" --steps 1000 2>/dev/null | grep -E 'solution 0\.00'
+"$bin/pinn" 2>/dev/null | awk '{ print; error[NR] = $NF } END { exit !(error[1] < 1e-3 && 10 * error[2] < error[1]) }'
+"$bin/sac" --seed 1 2>/dev/null | awk '{ print } END { exit !($1 $2 == "meanreturn" && $3 > -250) }'
+(ulimit -d 65536 && OMP_NUM_THREADS=2 "$bin/large_data" --file "$data/large" 2>/dev/null) | grep -E '^validation loss 0\.00'
+refuses "exists already" large_data --file "$data"
 
 for _ in {1..60}; do echo "the quick brown fox jumps over the lazy dog"; done >"$data/text"
 for model in lstm gru transformer; do
