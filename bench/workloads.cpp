@@ -1,5 +1,7 @@
 #include "workloads.hpp"
 
+#include "sac_agent.hpp"
+
 using namespace cotan;
 
 namespace {
@@ -36,12 +38,23 @@ Layer resnet20() {
   return Sequential(layers);
 }
 
-/// A batch copied in, fprop, bprop, and Adam or else SGD with momentum.
-Workload training(const std::string& name, const Layer& model, const Shape& shape, bool adam = false) {
+Optimizer with_momentum() { return Sgd({.rate = 1e-3, .momentum = 0.9}); }
+Optimizer adam() { return Adam(); }
+
+Optimizer lion() {
+  return CustomOptimizer({.rate = 1e-4, .state = {"exp_avg"}}, [](ParameterStep& p) {
+    Var& average = p.state("exp_avg");
+    p.weights -= p.rate * (sign(0.9 * average + 0.1 * p.gradient) + p.weight_decay * p.weights);
+    average = 0.99 * average + 0.01 * p.gradient;
+  });
+}
+
+/// A batch copied in, fprop, bprop, and the optimizer.
+Workload training(const std::string& name, const Layer& model, const Shape& shape,
+                  Optimizer (*optimizer)() = with_momentum) {
   return {name, [=](const Setting& setting, Layout) -> Step {
-            const Optimizer optimizer = adam ? Optimizer(Adam()) : Sgd({.rate = 1e-3, .momentum = 0.9});
             const auto trainer = std::make_shared<Trainer>(
-                model.clone(), SoftmaxCrossEntropy(), optimizer,
+                model.clone(), SoftmaxCrossEntropy(), optimizer(),
                 TrainerOptions{.device = setting.device, .debug = setting.debug, .team = setting.team});
             return {
                 [trainer, batch = Dataset(randn(shape, 1), rand_integers({shape[0]}, 10, 2))] { trainer->step(batch); },
@@ -121,6 +134,28 @@ Workload norm(const std::string& name, const Shape& channels_first, const Varian
   return {name, prepare, channels_first.size() == 4};
 }
 
+/// An MLP's Jacobian or Hessian at one point, as a solver asks for it: doubles in, and doubles out.
+Workload derivative(const std::string& name, decltype(&jacobian) of) {
+  const auto prepare = [=](const Setting& setting, Layout) -> Step {
+    const Var x = Graph(Phase::inference).input("x", {12}, DType::f64);
+    const Var result = of(Sequential{Linear(64), Tanh(), Linear(64), Tanh(), Linear(12)}(x), x, {});
+    const auto program = std::make_shared<Program>(compile(result, {.device = setting.device, .debug = setting.debug}));
+    const auto call = [=, point = randn({12}, 1).to_vector(), out = std::vector<double>(result.size())]() mutable {
+      program->set(x, std::span(point));
+      program->fprop();
+      std::ranges::copy(program->borrow<double>(result), out.begin());
+    };
+    return {call, [program]() -> const Program& { return *program; }};
+  };
+  return {name, prepare};
+}
+
+/// The critics' step, the actor's step and the targets' update.
+Step sac_update(const Setting& setting, Layout /*layout*/) {
+  const auto agent = std::make_shared<SacAgent>(3, 1, 0, setting.device);
+  return {[agent, transitions = randn({SacAgent::batch, 8}, 1)] { agent->learn(transitions); }};
+}
+
 std::vector<Workload> list_workloads() {
   std::vector<Workload> all{
       training("tiny", mlp({32, 32}), {32, 16}),
@@ -133,14 +168,19 @@ std::vector<Workload> list_workloads() {
       extra(norm("renorm_cache", {32, 32, 14, 14}, Renorm{.rmax = 3, .dmax = 5})),
       extra(norm("cudnn_cache", {32, 32, 14, 14}, Plain{}, /*cudnn=*/true)),
       extra(norm("cudnn_large", {64, 64, 56, 56}, Plain{}, /*cudnn=*/true)),
-      extra(training("odd_tiny", mlp({17, 17}), {19, 13}, /*adam=*/true)),
-      extra(training("odd_mlp", mlp({100, 50}), {101, 300}, /*adam=*/true)),
-      extra(training("odd_cnn", cnn(17, 50, 100), {37, 3, 28, 28}, /*adam=*/true)),
+      extra(training("odd_tiny", mlp({17, 17}), {19, 13}, adam)),
+      extra(training("odd_mlp", mlp({100, 50}), {101, 300}, adam)),
+      extra(training("odd_cnn", cnn(17, 50, 100), {37, 3, 28, 28}, adam)),
       extra(training("mlp_x10", mlp({256, 128}), {1280, 784})),
       extra(training("cnn_x10", cnn(32, 64, 128), {640, 1, 28, 28})),
       extra(inference("infer_tiny", mlp({32, 32}), {1, 16})),
       extra(inference("infer_mlp", mlp({256, 128}), {1, 784})),
       extra(inference("infer_cnn", cnn(32, 64, 128), {1, 1, 28, 28})),
+      extra(training("lion_tiny", mlp({17, 17}), {19, 13}, lion)),
+      extra(training("lion_mlp", mlp({100, 50}), {101, 300}, lion)),
+      extra(derivative("jacobian", jacobian)),
+      extra(derivative("hessian", hessian)),
+      extra({"sac", sac_update}),
       extra({"stream_gru", stream_gru}),
       extra({"compile_scan", compile_scan}),
       extra(compiling("compile_10k", 10'000)),

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <iostream>
 #include <map>
+#include <numbers>
 
 namespace nn = torch::nn;
 
@@ -51,6 +52,70 @@ void report(const std::string& name, const std::function<void()>& step) {
             << times[times.size() * 99 / 100] << "}\n";
 }
 
+/// The update of examples/sac_agent.hpp.
+class SoftActorCritic {
+ public:
+  void learn(const torch::Tensor& rows) {
+    const std::vector<torch::Tensor> column = rows.split({3, 1, 1, 3}, 1);
+    torch::Tensor goal;
+    {
+      const torch::NoGradGuard fixed;
+      const auto [action, log_probability] = choose(column[3]);
+      goal = column[2] + 0.98 * (lower_value(targets_, column[3], action) - log_temperature_.exp() * log_probability);
+    }
+    const torch::Tensor both = torch::cat({column[0], column[1]}, 1);
+    critic_adam_.zero_grad();
+    (torch::mse_loss(critics_[0]->forward(both), goal) + torch::mse_loss(critics_[1]->forward(both), goal)).backward();
+    critic_adam_.step();
+
+    const auto [action, log_probability] = choose(column[0]);
+    const torch::Tensor losses = log_temperature_.exp().detach() * log_probability -
+                                 lower_value(critics_, column[0], action) -
+                                 log_temperature_ * (log_probability - 1).detach();
+    actor_adam_.zero_grad();
+    losses.mean().backward({}, {}, false, of_policy_);
+    actor_adam_.step();
+
+    const torch::NoGradGuard fixed;
+    torch::_foreach_lerp_(of_targets_, of_critics_, 0.02);
+  }
+
+ private:
+  using Twins = std::array<nn::Sequential, 2>;
+  using Tensors = std::vector<torch::Tensor>;
+
+  static nn::Sequential mlp(std::int64_t inputs, std::int64_t outputs) {
+    return nn::Sequential(nn::Linear(inputs, 64), nn::ReLU(), nn::Linear(64, 64), nn::ReLU(), nn::Linear(64, outputs));
+  }
+
+  static Tensors joined(Tensors first, const Tensors& second) {
+    first.insert(first.end(), second.begin(), second.end());
+    return first;
+  }
+
+  static torch::Tensor lower_value(Twins& twins, const torch::Tensor& state, const torch::Tensor& action) {
+    const torch::Tensor both = torch::cat({state, action}, 1);
+    return torch::minimum(twins[0]->forward(both), twins[1]->forward(both));
+  }
+
+  std::pair<torch::Tensor, torch::Tensor> choose(const torch::Tensor& state) {
+    const Tensors halves = actor_->forward(state).chunk(2, 1);
+    const torch::Tensor log_deviation = halves[1].clamp(-5, 2);
+    const torch::Tensor noise = torch::randn_like(log_deviation);
+    const torch::Tensor u = halves[0] + log_deviation.exp() * noise;
+    const torch::Tensor gaussian = -0.5 * noise.square() - log_deviation - 0.5 * std::log(2 * std::numbers::pi);
+    return {u.tanh(), (gaussian - 2 * (std::numbers::ln2 - u - torch::softplus(-2 * u))).sum(1, true)};
+  }
+
+  nn::Sequential actor_ = mlp(3, 2);
+  Twins critics_{mlp(4, 1), mlp(4, 1)}, targets_{mlp(4, 1), mlp(4, 1)};
+  torch::Tensor log_temperature_ = torch::zeros({}, torch::requires_grad());
+  Tensors of_policy_ = joined(actor_->parameters(), {log_temperature_});
+  Tensors of_critics_ = joined(critics_[0]->parameters(), critics_[1]->parameters());
+  Tensors of_targets_ = joined(targets_[0]->parameters(), targets_[1]->parameters());
+  torch::optim::Adam critic_adam_{of_critics_}, actor_adam_{of_policy_};
+};
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -61,10 +126,16 @@ int main(int argc, char** argv) {
                                                   {"infer_tiny", {{1, 16}, {}, {32, 32}}},
                                                   {"infer_mlp", {{1, 784}, {}, {256, 128}}},
                                                   {"infer_cnn", {{1, 1, 28, 28}, {32, 64}, {128}}}};
-  if (argc != 3 || !workloads.contains(argv[1])) return 2;
+  if (argc != 3) return 2;
   const std::string name = argv[1];
-  const Workload& workload = workloads.at(name);
   torch::set_num_threads(std::stoi(argv[2]));
+  if (name == "sac") {
+    SoftActorCritic agent;
+    report(name, [&, rows = torch::randn({128, 8})] { agent.learn(rows); });
+    return 0;
+  }
+  if (!workloads.contains(name)) return 2;
+  const Workload& workload = workloads.at(name);
   nn::Sequential net = network(workload, name.starts_with("infer_"));
   const torch::Tensor x = torch::randn(workload.shape);
   if (name.starts_with("infer_")) {
