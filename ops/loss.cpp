@@ -21,22 +21,6 @@ void require_labels(const Type& labels) {
   require(labels.dtype == DType::i64, "labels must be i64, not ", labels.dtype);
 }
 
-struct OneHot {
-  Index classes;
-
-  static std::string name() { return "one_hot"; }
-
-  Types setup(const Types& inputs) const {
-    require_labels(inputs[0]);
-    return {{DType::boolean, with_last_axis(inputs[0].shape, classes)}};
-  }
-
-  static Kernel prepare(Preparation& node) { return cpu::prepare_one_hot(node); }
-  static Kernel prepare_cuda(Preparation& node) { return cuda::prepare_one_hot(node); }
-  Vars batched(const Stacks& s) const { return {apply(*this, s.x())}; }
-  bool operator==(const OneHot&) const = default;
-};
-
 /// Gives each sample's loss and, since that is nearly free, the gradient of the loss in the logits.
 struct SoftmaxLoss {
   static std::string name() { return "softmax_cross_entropy"; }
@@ -120,6 +104,14 @@ std::pair<Var, Var> cross_entropies(const Var& logits, const Var& target, const 
 
 }  // namespace
 
+Types detail::OneHot::setup(const Types& inputs) const {
+  require_labels(inputs[0]);
+  return {{DType::boolean, with_last_axis(inputs[0].shape, classes)}};
+}
+
+Kernel detail::OneHot::prepare(Preparation& node) { return cpu::prepare_one_hot(node); }
+Kernel detail::OneHot::prepare_cuda(Preparation& node) { return cuda::prepare_one_hot(node); }
+
 // As if every process had the same mix.
 Var detail::shard_divisor(const Var& weight) {
   const std::optional<Shard>& shard = weight.graph().options().shard;
@@ -184,6 +176,6 @@ Var gaussian_kl(const Operand& mean, const Operand& log_variance, const LossOpti
   return reduced(0.5 * sum(square(mean) + expm1(log_variance) - log_variance, {-1}), options.reduction);
 }
 
-Var one_hot(const Operand& labels, Index classes) { return apply(OneHot{classes}, labels); }
+Var one_hot(const Operand& labels, Index classes) { return apply(detail::OneHot{classes}, labels); }
 
 }  // namespace cotan

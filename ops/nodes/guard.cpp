@@ -1,53 +1,30 @@
-#include <cotan/engine/apply.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/nodes/guard.hpp>
 
 namespace cotan::detail {
-namespace {
 
-struct Guard {
-  std::string label;
-  std::string complaint;
+Kernel Guard::prepare(Preparation& node) const {
+  return [this, bytes = node.inputs[0].bytes(), count = node.inputs[1].size()](const Call& call) {
+    require(std::count(call.in<bool>(1), call.in<bool>(1) + count, false) == 0, complaint);
+    std::copy_n(call.in<std::byte>(0), bytes, call.out<std::byte>());
+  };
+}
 
-  std::string name() const { return label; }
-  static Types setup(const Types& inputs) { return {inputs[0]}; }
+Kernel Guard::prepare_cuda(Preparation& node) const { return cuda::prepare_guard(node, complaint); }
 
-  Kernel prepare(Preparation& node) const {
-    return [this, bytes = node.inputs[0].bytes(), count = node.inputs[1].size()](const Call& call) {
-      require(std::count(call.in<bool>(1), call.in<bool>(1) + count, false) == 0, complaint);
-      std::copy_n(call.in<std::byte>(0), bytes, call.out<std::byte>());
-    };
-  }
+Kernel Within::prepare(Preparation& node) const {
+  return [this, count = node.inputs[0].size()](const Call& call) {
+    for (Index i = 0; i < count; ++i) {
+      const Index value = call.out<Index>()[i] = call.in<Index>(0)[i];
+      if (value < 0 || value > last) fail(explain(value, i));
+    }
+  };
+}
 
-  Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_guard(node, complaint); }
-  static Vars bprop(const Adjoint& g) { return {g.dy(), {}}; }
-  Vars batched(const Stacks& s) const { return {apply(*this, s.given(0), s.given(1))}; }
-};
-
-struct Within {
-  Index last;
-  std::string label;
-  std::function<std::string(Index, Index)> explain;
-
-  std::string name() const { return label; }
-  static Types setup(const Types& inputs) { return inputs; }
-
-  Kernel prepare(Preparation& node) const {
-    return [this, count = node.inputs[0].size()](const Call& call) {
-      for (Index i = 0; i < count; ++i) {
-        const Index value = call.out<Index>()[i] = call.in<Index>(0)[i];
-        if (value < 0 || value > last) fail(explain(value, i));
-      }
-    };
-  }
-
-  Kernel prepare_cuda(Preparation& node) const {
-    node.explain = explain;
-    return cuda::prepare_within(node, last);
-  }
-};
-
-}  // namespace
+Kernel Within::prepare_cuda(Preparation& node) const {
+  node.explain = explain;
+  return cuda::prepare_within(node, last);
+}
 
 Var within(const Var& values, Index last, std::string name, std::function<std::string(Index, Index)> explain) {
   return apply(Within{last, std::move(name), std::move(explain)}, values);

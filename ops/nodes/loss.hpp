@@ -1,10 +1,21 @@
-// What the losses share with the trainer's metrics.
+// What the losses share with the trainer's metrics and with exporters.
 #pragma once
 
 #include <cotan/engine/apply.hpp>
 #include <cotan/ops/logic.hpp>
 
 namespace cotan::detail {
+
+struct OneHot {
+  Index classes;
+
+  static std::string name() { return "one_hot"; }
+  Types setup(const Types& inputs) const;
+  static Kernel prepare(Preparation& node);
+  static Kernel prepare_cuda(Preparation& node);
+  Vars batched(const Stacks& s) const { return {apply(*this, s.x())}; }
+  bool operator==(const OneHot&) const = default;
+};
 
 /// True at the labels that a loss ignores. It is an op so that a trainer can find it, and have its accuracy do the
 /// same.

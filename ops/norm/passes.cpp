@@ -169,6 +169,7 @@ Var combine(const Var& g, const Var& g_scale, const Var& x, const Var& scale, co
   return apply(Combine{}, g, x, g_scale, scale, centre, shift);
 }
 
+bool is_moments(const OpPtr& op) { return op_cast<Moments>(op) != nullptr; }
 bool is_sums(const OpPtr& op) { return op_cast<Sums>(op) != nullptr; }
 bool is_combine(const OpPtr& op) { return op_cast<Combine>(op) != nullptr; }
 

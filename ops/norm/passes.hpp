@@ -32,6 +32,7 @@ Var combine(const Var& g, const Var& g_scale, const Var& x, const Var& scale, co
 double count_per_channel(const Var& x, const Shape& channels);
 
 bool is_pass(const OpPtr& op);
+bool is_moments(const OpPtr& op);
 bool is_sums(const OpPtr& op);
 bool is_combine(const OpPtr& op);
 
