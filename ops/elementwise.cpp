@@ -161,6 +161,12 @@ Var atan2(const Term& y, const Term& x) {
   });
 }
 
+Var detail::float_remainder(const Var& a, const Var& b) {
+  return map<f::Fmod>("fmod", {a, b}, [](const Adjoint& g) -> Vars {
+    return {g.dy(), g.wants(1) ? g.dy() * round((g.y() - g.x(0)) / g.x(1)) : Var()};
+  });
+}
+
 Var sign(const Operand& x) { return map<f::Sign>("sign", {x}, flat_gradient); }
 Var floor(const Operand& x) { return map<f::Floor>("floor", {x}, flat_gradient); }
 Var ceil(const Operand& x) { return -floor(-x); }

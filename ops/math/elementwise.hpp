@@ -105,6 +105,8 @@ struct Pow      : Slow<2>        { template <class V> COTAN_SHARED V operator()(
                                    static constexpr bool by_lane = true; };
 struct Atan2    : Slow<2>        { template <class V> COTAN_SHARED V operator()(V y, V x) const { return std::atan2(y, x); }
                                    static constexpr bool by_lane = true; };
+struct Fmod     : Slow<2>        { template <class V> COTAN_SHARED V operator()(V a, V b) const { return std::fmod(a, b); }
+                                   static constexpr bool by_lane = true; };
 struct Log1p    : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return full_log1p(x); } };
 struct Floor    : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return floor(x); } };
 struct Nearest  : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return nearbyint(x); } };
@@ -178,7 +180,7 @@ struct List {
 
 /// Each back end builds a loop for each of these.
 using All = List<Add, Subtract, Multiply, Divide, Negate, Exp, Log, Sqrt, Tanh, Sigmoid, Abs, Expm1, Erf, Sin, Cos, Pow,
-                 Atan2, Log1p, Floor, Nearest, Sign, Relu, Maximum, Minimum, Softplus, Gate, OtherGate, Less, LessEqual,
-                 Equal, IsFinite, And, Or, Not, Select, Cast>;
+                 Atan2, Fmod, Log1p, Floor, Nearest, Sign, Relu, Maximum, Minimum, Softplus, Gate, OtherGate, Less,
+                 LessEqual, Equal, IsFinite, And, Or, Not, Select, Cast>;
 
 }  // namespace cotan::functors

@@ -43,4 +43,7 @@ bool is_map(const OpPtr& op) {
 /// x - relu(x). Its gradient at 0 is 1.
 Var negative_part(const Var& x);
 
+/// As in C: exact, and with the sign of a.
+Var float_remainder(const Var& a, const Var& b);
+
 }  // namespace cotan::detail
