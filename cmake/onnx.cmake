@@ -12,7 +12,7 @@ if(NOT ONNX_FOUND)
   return()
 endif()
 
-file(GLOB onnx_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/io/onnx/*.cpp)
+file(GLOB_RECURSE onnx_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/io/onnx/*.cpp)
 add_library(cotan_onnx ${onnx_sources})
 add_library(cotan::onnx ALIAS cotan_onnx)
 if(TARGET ONNX::onnx_proto)

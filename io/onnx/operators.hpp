@@ -48,7 +48,5 @@ struct OnnxOperator {
 using OnnxOperators = std::map<std::string, OnnxOperator, std::less<>>;
 
 const OnnxOperators& onnx_operators();
-/// Those of them that make up layers: convolutions, pooling, norms and the like.
-OnnxOperators onnx_layer_operators();
 
 }  // namespace cotan::detail

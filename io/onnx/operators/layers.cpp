@@ -1,18 +1,14 @@
 // The operators that make up layers.
-#include <cotan/io/onnx/operators.hpp>
+#include <cotan/io/onnx/operators/families.hpp>
 #include <cotan/ops/batch_norm.hpp>
 #include <cotan/ops/convolution.hpp>
-#include <cotan/ops/logic.hpp>
 #include <cotan/ops/math/window.hpp>
 #include <cotan/ops/matmul.hpp>
-#include <cotan/ops/movement.hpp>
 #include <cotan/ops/pooling.hpp>
 #include <cotan/ops/sample_norm.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail::operators {
 namespace {
-
-using N = const OnnxNode&;
 
 Sizes as_sizes(const Dims& dims) { return Sizes{std::span(dims.begin(), dims.end())}; }
 
@@ -166,7 +162,7 @@ Vars dropped_out(N n) {
 
 }  // namespace
 
-OnnxOperators onnx_layer_operators() {
+OnnxOperators layers() {
   return {
       {"Conv", {conv, {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"}}},
       {"ConvTranspose",
@@ -176,6 +172,7 @@ OnnxOperators onnx_layer_operators() {
       {"AveragePool", pooling(average_pool)},
       {"GlobalMaxPool", global_pooling(global_max_pool)},
       {"GlobalAveragePool", global_pooling(global_average_pool)},
+      {"MatMul", {[](N n) { return Vars{matmul(n.x(0), n.x(1))}; }}},
       {"Gemm", {gemm, {"alpha", "beta", "transA", "transB"}}},
       {"BatchNormalization", {batch_normalization, {"epsilon", "momentum", "spatial", "training_mode"}, {}, 3}},
       {"LayerNormalization", {layer_normalization, {"axis", "epsilon", "stash_type"}, {}, 3}},
@@ -189,4 +186,4 @@ OnnxOperators onnx_layer_operators() {
   };
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail::operators

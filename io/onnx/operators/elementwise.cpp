@@ -1,0 +1,100 @@
+// The operators that make each element from one element of each operand.
+#include <cotan/io/onnx/integers.hpp>
+#include <cotan/io/onnx/operators/families.hpp>
+#include <cotan/ops/activation.hpp>
+
+namespace cotan::detail::operators {
+namespace {
+
+OnnxOperator unary(Var (*function)(const Operand&)) {
+  return {[=](N n) { return Vars{cast(function(as_float(n.x())), n.x().dtype())}; }};
+}
+
+template <class Function>
+OnnxOperator binary(Function function) {
+  return {[=](N n) { return Vars{function(n.x(0), n.x(1))}; }};
+}
+
+template <class Function>
+OnnxOperator variadic(Function function) {
+  return {[=](N n) {
+    Var result = n.x();
+    for (int i = 1; i < std::ssize(n.inputs); ++i) result = function(result, n.x(i));
+    return Vars{result};
+  }};
+}
+
+/// It has the divisor's sign, or with `fmod` the dividend's.
+Vars modulo(N n) {
+  const Var& b = n.x(1);
+  require(is_integer(n.x()) && is_integer(b), "only integers are supported");
+  const Var rest = n.x() - n.x() / b * b;
+  return {n.integer("fmod", 0) != 0 ? rest : where(not_equal(rest, 0) & not_equal(rest < 0, b < 0), rest + b, rest)};
+}
+
+Var power(V a, V b) {
+  if (is_integer(a) && is_integer(b)) return integer_power(a, b);
+  return cast(pow(as_float(a), cast(b, as_float(a).dtype())), a.dtype());
+}
+
+Vars clipped(N n) {
+  Var y = n.x();
+  const auto limit = [&](const char* name, int input) {
+    return n.attribute(name) != nullptr ? n.graph.constant(n.number(name, 0), y.dtype()) : n.optional(input);
+  };
+  if (const Var low = limit("min", 1); low.has_value()) y = maximum(y, low);
+  if (const Var high = limit("max", 2); high.has_value()) y = minimum(y, high);
+  return {y};
+}
+
+}  // namespace
+
+OnnxOperators elementwise() {
+  return {
+      {"Abs", {[](N n) { return Vars{abs(n.x())}; }}},
+      {"Cos", unary(cos)},
+      {"Erf", unary(erf)},
+      {"Exp", unary(exp)},
+      {"Log", unary(log)},
+      {"Relu", {[](N n) { return Vars{is_integer(n.x()) ? where(n.x() > 0, n.x(), 0) : relu(n.x())}; }}},
+      {"Sigmoid", unary(sigmoid)},
+      {"Sin", unary(sin)},
+      {"Softplus", unary(softplus)},
+      {"Sqrt", unary(sqrt)},
+      {"Tanh", unary(tanh)},
+      {"Identity", {[](N n) { return Vars{n.x()}; }}},
+      {"Neg", {[](N n) { return Vars{-n.x()}; }}},
+      {"Not", {[](N n) { return Vars{~n.x()}; }}},
+      {"Reciprocal", {[](N n) { return Vars{1 / n.x()}; }}},
+      {"Elu", {[](N n) { return Vars{elu(n.x(), n.number("alpha", 1))}; }, {"alpha"}}},
+      {"LeakyRelu", {[](N n) { return Vars{leaky_relu(n.x(), n.number("alpha", 0.01))}; }, {"alpha"}}},
+      {"Gelu",
+       {[](N n) { return Vars{gelu(n.x(), n.text("approximate", "none") == "tanh" ? Gelu::tanh : Gelu::exact)}; },
+        {"approximate"}}},
+      {"Cast",
+       {[](N n) { return Vars{cast(n.x(), dtype_from_onnx(n.integer("to")).value())}; },
+        {"to", "saturate", "round_mode"}}},
+      {"CastLike", {[](N n) { return Vars{cast(n.x(), n.x(1).dtype())}; }, {"saturate", "round_mode"}}},
+      {"Add", binary([](V a, V b) { return a + b; })},
+      {"Sub", binary([](V a, V b) { return a - b; })},
+      {"Mul", binary([](V a, V b) { return a * b; })},
+      {"Div", binary([](V a, V b) { return a / b; })},
+      {"Mod", {modulo, {"fmod"}}},
+      {"Pow", binary(power)},
+      {"PRelu", binary([](V a, V b) { return leaky_relu(a, b); })},
+      {"And", binary([](V a, V b) { return a & b; })},
+      {"Or", binary([](V a, V b) { return a | b; })},
+      {"Equal", binary([](V a, V b) { return equal(a, b); })},
+      {"Less", binary([](V a, V b) { return a < b; })},
+      {"LessOrEqual", binary([](V a, V b) { return a <= b; })},
+      {"Greater", binary([](V a, V b) { return a > b; })},
+      {"GreaterOrEqual", binary([](V a, V b) { return a >= b; })},
+      {"Max", variadic([](V a, V b) { return maximum(a, b); })},
+      {"Min", variadic([](V a, V b) { return minimum(a, b); })},
+      {"Sum", variadic([](V a, V b) { return a + b; })},
+      {"Clip", {clipped, {"min", "max"}}},
+      {"Where", {[](N n) { return Vars{where(n.x(0), n.x(1), n.x(2))}; }}},
+  };
+}
+
+}  // namespace cotan::detail::operators
