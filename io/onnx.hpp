@@ -27,7 +27,7 @@ struct ImportOptions {
   bool train_norms = false;
 };
 
-/// A model from a file of opset 7 to 25, as a trainable layer. Its parameters and state have the initializers' names.
+/// A model from a file of opset 7 to 29, as a trainable layer. Its parameters and state have the initializers' names.
 /// Buffers and masks are state; docs/files.md says how they are told from weights.
 /// In the training phase each node does what the file says; in inference, dropout and batch statistics are off.
 class OnnxModel : public Layer {

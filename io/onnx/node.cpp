@@ -28,6 +28,11 @@ std::optional<Tensor> OnnxNode::known(int i) const {
   return constant->value;
 }
 
+Index OnnxNode::whole_number(int i) const {
+  require(x(i).size() == 1, "its input ", i, " must be a single number, not ", x(i).type());
+  return known(i).value_or(Tensor()).to_vector<Index>()[0];
+}
+
 const Attribute* OnnxNode::attribute(std::string_view name) const {
   const auto found = std::ranges::find(proto.attribute(), name, &Attribute::name);
   return found == proto.attribute().end() ? nullptr : &*found;

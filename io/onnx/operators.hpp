@@ -25,6 +25,8 @@ struct OnnxNode {
   Var optional(int i) const { return i < std::ssize(inputs) ? inputs[i] : Var(); }
   /// The value of an input that decides a shape or an attribute.
   std::optional<Tensor> known(int i) const;
+  /// The same for one that must be there, and be a single number.
+  Index whole_number(int i) const;
 
   const onnx::AttributeProto* attribute(std::string_view name) const;
   Index integer(std::string_view name, std::optional<Index> fallback = {}) const;
@@ -36,10 +38,18 @@ struct OnnxNode {
   Dims dims(std::string_view name, int input = -1, const std::optional<Dims>& fallback = {}) const;
 };
 
+struct OnnxAttribute {
+  OnnxAttribute(const char* given, std::initializer_list<std::string_view> texts = {}) : name(given), choices(texts) {}
+
+  std::string_view name;
+  /// For text, all that it may be.
+  std::vector<std::string_view> choices;
+};
+
 struct OnnxOperator {
   std::function<Vars(const OnnxNode&)> build;
   /// The attributes that `build` knows.
-  std::vector<std::string_view> attributes{};
+  std::vector<OnnxAttribute> attributes{};
   /// The inputs whose values must be known when the graph is built.
   std::vector<int> deciding{};
   int most_outputs = 1;

@@ -7,6 +7,9 @@ namespace {
 
 using NameSet = std::set<std::string>;
 
+/// The last whose changes the operators know of.
+constexpr Index newest_opset = 29;
+
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
 void note_dtype(Index code, NameSet& unsupported) {
@@ -21,11 +24,17 @@ void note_node(const onnx::NodeProto& node, const NameSet& used, NameSet& unsupp
   }
   for (const onnx::AttributeProto& attribute : node.attribute()) {
     const std::string& name = attribute.name();
-    if (std::ranges::count(found->second.attributes, name) == 0)
+    const auto known = std::ranges::find(found->second.attributes, name, &OnnxAttribute::name);
+    if (known == found->second.attributes.end()) {
       unsupported.insert(node.op_type() + "'s attribute " + name);
-    const bool odd_choice = (name == "mode" && attribute.s() != "constant") ||
-                            (name == "approximate" && attribute.s() != "none" && attribute.s() != "tanh");
-    if (odd_choice) unsupported.insert(message(node.op_type(), " with ", name, " ", attribute.s()));
+    } else if (!known->choices.empty()) {
+      const auto note_text = [&](const std::string& text) {
+        if (std::ranges::count(known->choices, text) == 0)
+          unsupported.insert(message(node.op_type(), " with ", name, " ", text));
+      };
+      if (attribute.has_s()) note_text(attribute.s());
+      std::ranges::for_each(attribute.strings(), note_text);
+    }
     if (name == "to") note_dtype(attribute.i(), unsupported);
     if (attribute.has_t()) note_dtype(attribute.t().data_type(), unsupported);
   }
@@ -41,7 +50,7 @@ void check_support(const onnx::GraphProto& graph, Index opset) {
   used.erase("");
 
   NameSet unsupported;
-  if (opset < 7 || opset > 25) unsupported.insert(message("opset ", opset));
+  if (opset < 7 || opset > newest_opset) unsupported.insert(message("opset ", opset));
   if (graph.sparse_initializer_size() > 0) unsupported.insert("sparse initializers");
   for (const onnx::TensorProto& initializer : graph.initializer()) note_dtype(initializer.data_type(), unsupported);
   for (const onnx::ValueInfoProto& input : graph.input()) {

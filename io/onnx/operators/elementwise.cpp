@@ -2,6 +2,7 @@
 #include <cotan/io/onnx/integers.hpp>
 #include <cotan/io/onnx/operators/families.hpp>
 #include <cotan/ops/activation.hpp>
+#include <cotan/ops/nodes/elementwise.hpp>
 
 namespace cotan::detail::operators {
 namespace {
@@ -16,19 +17,36 @@ OnnxOperator binary(Function function) {
 }
 
 template <class Function>
+Var combined(N n, Function function) {
+  Var result = n.x();
+  for (int i = 1; i < std::ssize(n.inputs); ++i) result = function(result, n.x(i));
+  return result;
+}
+
+template <class Function>
 OnnxOperator variadic(Function function) {
-  return {[=](N n) {
-    Var result = n.x();
-    for (int i = 1; i < std::ssize(n.inputs); ++i) result = function(result, n.x(i));
-    return Vars{result};
-  }};
+  return {[=](N n) { return Vars{combined(n, function)}; }};
+}
+
+/// With the attribute alpha.
+OnnxOperator tuned(Var (*function)(V x, double alpha), double fallback) {
+  return {[=](N n) { return Vars{function(n.x(), n.number("alpha", fallback))}; }, {"alpha"}};
+}
+
+Vars selu(N n) { return {n.number("gamma", 1.0507009873554805) * elu(n.x(), n.number("alpha", 1.6732632423543772))}; }
+
+Vars is_infinite(N n) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const auto sought = [&](const char* flag, double value) {
+    return equal(n.x(), n.integer(flag, 1) != 0 ? value : std::numeric_limits<double>::quiet_NaN());
+  };
+  return {sought("detect_positive", infinity) | sought("detect_negative", -infinity)};
 }
 
 /// It has the divisor's sign, or with `fmod` the dividend's.
 Vars modulo(N n) {
   const Var& b = n.x(1);
-  require(is_integer(n.x()) && is_integer(b), "only integers are supported");
-  const Var rest = n.x() - n.x() / b * b;
+  const Var rest = is_integer(b) ? n.x() - n.x() / b * b : float_remainder(n.x(), b);
   return {n.integer("fmod", 0) != 0 ? rest : where(not_equal(rest, 0) & not_equal(rest < 0, b < 0), rest + b, rest)};
 }
 
@@ -66,11 +84,29 @@ OnnxOperators elementwise() {
       {"Neg", {[](N n) { return Vars{-n.x()}; }}},
       {"Not", {[](N n) { return Vars{~n.x()}; }}},
       {"Reciprocal", {[](N n) { return Vars{1 / n.x()}; }}},
-      {"Elu", {[](N n) { return Vars{elu(n.x(), n.number("alpha", 1))}; }, {"alpha"}}},
-      {"LeakyRelu", {[](N n) { return Vars{leaky_relu(n.x(), n.number("alpha", 0.01))}; }, {"alpha"}}},
+      {"Floor", unary(floor)},
+      {"Ceil", unary(ceil)},
+      {"Round", unary(round)},
+      {"Sign", {[](N n) { return Vars{sign(n.x())}; }}},
+      {"Tan", {[](N n) { return Vars{sin(n.x()) / cos(n.x())}; }}},
+      {"Atan", {[](N n) { return Vars{atan2(n.x(), 1)}; }}},
+      {"IsNaN", {[](N n) { return Vars{not_equal(n.x(), n.x())}; }}},
+      {"IsInf", {is_infinite, {"detect_negative", "detect_positive"}}},
+      {"Elu", tuned([](V x, double alpha) { return elu(x, alpha); }, 1)},
+      {"Celu", tuned([](V x, double alpha) { return relu(x) + alpha * expm1(negative_part(x) / alpha); }, 1)},
+      {"LeakyRelu", tuned([](V x, double alpha) { return leaky_relu(x, alpha); }, 0.01)},
+      {"ThresholdedRelu", tuned([](V x, double alpha) { return where(x <= alpha, 0, x); }, 1)},
+      {"Swish", tuned([](V x, double alpha) { return x * sigmoid(alpha * x); }, 1)},
+      {"Selu", {selu, {"alpha", "gamma"}}},
+      {"Mish", {[](N n) { return Vars{n.x() * tanh(softplus(n.x()))}; }}},
+      {"Softsign", {[](N n) { return Vars{softsign(n.x())}; }}},
+      {"HardSwish", {[](N n) { return Vars{n.x() * saturated((n.x() + 3) / 6)}; }}},
+      {"HardSigmoid",
+       {[](N n) { return Vars{saturated(n.number("alpha", 0.2) * n.x() + n.number("beta", 0.5))}; },
+        {"alpha", "beta"}}},
       {"Gelu",
        {[](N n) { return Vars{gelu(n.x(), n.text("approximate", "none") == "tanh" ? Gelu::tanh : Gelu::exact)}; },
-        {"approximate"}}},
+        {{"approximate", {"none", "tanh"}}}}},
       {"Cast",
        {[](N n) { return Vars{cast(n.x(), dtype_from_onnx(n.integer("to")).value())}; },
         {"to", "saturate", "round_mode"}}},
@@ -84,6 +120,7 @@ OnnxOperators elementwise() {
       {"PRelu", binary([](V a, V b) { return leaky_relu(a, b); })},
       {"And", binary([](V a, V b) { return a & b; })},
       {"Or", binary([](V a, V b) { return a | b; })},
+      {"Xor", binary([](V a, V b) { return not_equal(a, b); })},
       {"Equal", binary([](V a, V b) { return equal(a, b); })},
       {"Less", binary([](V a, V b) { return a < b; })},
       {"LessOrEqual", binary([](V a, V b) { return a <= b; })},
@@ -92,6 +129,7 @@ OnnxOperators elementwise() {
       {"Max", variadic([](V a, V b) { return maximum(a, b); })},
       {"Min", variadic([](V a, V b) { return minimum(a, b); })},
       {"Sum", variadic([](V a, V b) { return a + b; })},
+      {"Mean", {[](N n) { return Vars{combined(n, [](V a, V b) { return a + b; }) / std::ssize(n.inputs)}; }}},
       {"Clip", {clipped, {"min", "max"}}},
       {"Where", {[](N n) { return Vars{where(n.x(0), n.x(1), n.x(2))}; }}},
   };

@@ -52,7 +52,7 @@ OnnxOperators indexing() {
       {"Concat", {[](N n) { return Vars{concatenate(n.inputs, n.integer("axis"))}; }, {"axis"}}},
       {"Slice", {sliced, {"starts", "ends", "axes"}, {1, 2, 3, 4}}},
       {"Split", {pieces, {"axis", "split", "num_outputs"}, {1}, std::numeric_limits<int>::max()}},
-      {"Pad", {padded, {"mode", "pads", "value"}, {1, 2, 3}}},
+      {"Pad", {padded, {{"mode", {"constant"}}, "pads", "value"}, {1, 2, 3}}},
       {"Gather", {[](N n) { return Vars{gather(n.x(), n.integer("axis", 0), n.x(1))}; }, {"axis"}}},
   };
 }

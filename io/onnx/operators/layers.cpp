@@ -100,13 +100,14 @@ OnnxOperator global_pooling(decltype(global_max_pool)* pool) {
 }
 
 Vars gemm(N n) {
-  require(n.x(0).rank() == 2 && n.x(1).rank() == 2, "it needs two matrices");
+  require((n.x(0).rank() == 2 || (n.opset >= 29 && n.x(0).rank() > 0)) && n.x(1).rank() == 2, "it needs two matrices");
   const auto operand = [&](int i, const char* flag) { return n.integer(flag, 0) != 0 ? transpose(n.x(i)) : n.x(i); };
   const auto scaled = [&](const Var& x, const char* factor) {
     return n.number(factor, 1) == 1 ? x : n.number(factor, 1) * x;
   };
   const Var product = scaled(matmul(operand(0, "transA"), operand(1, "transB")), "alpha");
-  return {n.optional(2).has_value() ? product + scaled(n.x(2), "beta") : product};
+  const bool adds = n.optional(2).has_value() && (n.opset < 29 || n.number("beta", 1) != 0);
+  return {adds ? product + scaled(n.x(2), "beta") : product};
 }
 
 Vars batch_normalization(N n) {
@@ -130,8 +131,7 @@ Vars batch_normalization(N n) {
 
 Vars layer_normalization(N n) {
   const Var& x = n.x();
-  const Axes axes =
-      all_axes(x.rank()).slice(static_cast<int>(resolve_axes({n.integer("axis", -1)}, x.rank())[0]), x.rank());
+  const Axes axes = all_axes(x.rank()).slice(axis_of(n, -1), x.rank());
   const Normalized out =
       batch_norm(x, {.axes = NormAxes::only(axes), .epsilon = n.number("epsilon", 1e-5), .allow_single = true});
   const auto statistic = [&](const Var& value) {
@@ -140,6 +140,11 @@ Vars layer_normalization(N n) {
   };
   return {n.optional(2).has_value() ? out.y * n.x(1) + n.x(2) : out.y * n.x(1), statistic(out.mean),
           statistic(out.inverse_std)};
+}
+
+Vars rms_normalization(N n) {
+  const Var y = rms_norm(n.x(), n.x().rank() - axis_of(n, -1), {.epsilon = n.number("epsilon", 1e-5)});
+  return {cast(y, n.x(1).dtype()) * n.x(1)};
 }
 
 Vars group_normalization(N n) {
@@ -176,6 +181,7 @@ OnnxOperators layers() {
       {"Gemm", {gemm, {"alpha", "beta", "transA", "transB"}}},
       {"BatchNormalization", {batch_normalization, {"epsilon", "momentum", "spatial", "training_mode"}, {}, 3}},
       {"LayerNormalization", {layer_normalization, {"axis", "epsilon", "stash_type"}, {}, 3}},
+      {"RMSNormalization", {rms_normalization, {"axis", "epsilon", "stash_type"}}},
       {"GroupNormalization", {group_normalization, {"epsilon", "num_groups", "stash_type"}}},
       {"InstanceNormalization",
        {[](N n) {

@@ -9,6 +9,39 @@ Var mean_of_any(const Operand& x, const Axes& axes, const ReduceOptions& options
   return is_integer(x) ? integer_mean(x, axes, options) : mean(x, axes, options);
 }
 
+Var sum_of_sizes(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+  return sum(abs(x), axes, options);
+}
+
+Var sum_of_squares(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+  return sum(square(x), axes, options);
+}
+
+Var length_of_any(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+  return vector_norm(as_float(x), axes, options);
+}
+
+Var log_of_sum(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+  return log(sum(as_float(x), axes, options));
+}
+
+Var logsumexp_of_any(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+  return logsumexp(as_float(x), axes, options);
+}
+
+// One half times the other, again and again. No gradient divides, so zeros need no care.
+Var product_of(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+  Var y = cast(x, compute_dtype(x.dtype()));
+  for (const Index axis : resolve_axes(axes, x.rank())) {
+    while (y.size(axis) > 1) {
+      const Index half = y.size(axis) / 2;
+      const Var pairs = slice(y, axis, {0, half}) * slice(y, axis, {half, 2 * half});
+      y = y.size(axis) % 2 == 0 ? pairs : concatenate({pairs, slice(y, axis, {2 * half})}, axis);
+    }
+  }
+  return reshape(y, reduced_shape(x.shape(), axes, options.keep_axes));
+}
+
 /// `of_nothing` is the result for no elements, where the op itself has none.
 OnnxOperator reduction(Var (*function)(const Operand&, const Axes&, const ReduceOptions&),
                        std::optional<double> of_nothing = {}) {
@@ -24,6 +57,43 @@ OnnxOperator reduction(Var (*function)(const Operand&, const Axes&, const Reduce
   return {build, {"axes", "keepdims", "noop_with_empty_axes"}, {1}};
 }
 
+OnnxOperator extreme_position(decltype(argmax)* first) {
+  const auto build = [=](N n) -> Vars {
+    const int axis = axis_of(n, 0);
+    const Index size = listable(n.x().size(axis));
+    const ReduceOptions options{n.integer("keepdims", 1) != 0};
+    if (n.integer("select_last_index", 0) == 0) return {first(n.x(), {axis}, options)};
+    return {size - 1 - first(slice(n.x(), axis, {.step = -1}), {axis}, options)};
+  };
+  return {build, {"axis", "keepdims", "select_last_index"}};
+}
+
+Vars top_elements(N n) {
+  check_listable(n.x().shape());
+  const Index k = n.opset < 10 ? n.integer("k") : n.whole_number(1);
+  const TopElements top = top_k(n.x(), k, {n.integer("axis", -1), n.integer("largest", 1) != 0});
+  return {top.values, top.indices};
+}
+
+Vars running_sums(N n) {
+  const Index axis = resolve_axes({n.whole_number(1)}, n.x().rank())[0];
+  const bool reverse = n.integer("reverse", 0) != 0;
+  Dims before = Dims::filled(n.x().rank(), 0);
+  Dims after = before;
+  if (n.integer("exclusive", 0) != 0 && n.x().size() > 0) {
+    before[axis] = reverse ? -1 : 1;
+    after[axis] = -before[axis];
+  }
+  return {cumsum(pad(n.x(), before, after), axis, {reverse})};
+}
+
+Vars unit_length(N n) {
+  const Index p = n.integer("p", 2);
+  require(p == 1 || p == 2, "its p must be 1 or 2, not ", p);
+  const Var length = (p == 1 ? sum_of_sizes : length_of_any)(n.x(), {axis_of(n, -1)}, {.keep_axes = true});
+  return {n.x() / length};
+}
+
 }  // namespace
 
 OnnxOperators reductions() {
@@ -33,6 +103,17 @@ OnnxOperators reductions() {
       {"ReduceMean", reduction(mean_of_any)},
       {"ReduceMax", reduction(max, -infinity)},
       {"ReduceMin", reduction(min, infinity)},
+      {"ReduceProd", reduction(product_of, 1)},
+      {"ReduceL1", reduction(sum_of_sizes)},
+      {"ReduceL2", reduction(length_of_any)},
+      {"ReduceSumSquare", reduction(sum_of_squares)},
+      {"ReduceLogSum", reduction(log_of_sum)},
+      {"ReduceLogSumExp", reduction(logsumexp_of_any)},
+      {"ArgMax", extreme_position(argmax)},
+      {"ArgMin", extreme_position(argmin)},
+      {"TopK", {top_elements, {"axis", "k", "largest", "sorted"}, {1}, 2}},
+      {"CumSum", {running_sums, {"exclusive", "reverse"}, {1}}},
+      {"LpNormalization", {unit_length, {"axis", "p"}}},
   };
 }
 

@@ -106,7 +106,7 @@ OnnxOperators shapes() {
       {"LogSoftmax", normalized(log_softmax)},
       {"Constant", {constant, {"value", "value_int", "value_ints", "value_float", "value_floats"}}},
       {"ConstantOfShape", {constant_of_shape, {"value"}, {0}}},
-      {"Range", {range, {}, {0, 1, 2}}},
+      {"Range", {range, {"stash_type"}, {0, 1, 2}}},
       {"Shape", {shape_of, {"start", "end"}}},
       {"Reshape", {reshaped, {"allowzero"}, {1}}},
       {"Flatten", {[](N n) { return Vars{reshape(n.x(), as_matrix(n.x(), n.integer("axis", 1)))}; }, {"axis"}}},
