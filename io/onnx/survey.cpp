@@ -139,7 +139,7 @@ void Survey::note_uses(const onnx::NodeProto& node) {
   };
   for (int i = 0; i < node.input_size(); ++i) {
     const std::string& input = node.input(i);
-    const bool type_only = op == "Shape" || (op == "CastLike" && i == 1);
+    const bool type_only = op == "Shape" || op == "Size" || (op == "CastLike" && i == 1);
     if ((feeds(deciding) && !type_only) || std::ranges::count(onnx_operators().at(op).deciding, i) > 0)
       deciding.insert(input);
     if ((op == "BatchNormalization" && i >= 3) || (op == "Identity" && feeds(statistics))) statistics.insert(input);

@@ -162,10 +162,10 @@ TEST_CASE("inputs that decide a shape are bound at import") {
 
 TEST_CASE("bad models get one clear error") {
   CHECK_FAILS(
-      "not supported: Foo, Pad with mode reflect, Relu's attribute leak, com.x.Relu, opset 30, the dtype UINT8",
+      "not supported: Foo, Pad with mode mirror, Relu's attribute leak, com.x.Relu, opset 30, the dtype UINT8",
       imported("node { op_type: 'Foo' } node { op_type: 'Relu' domain: 'com.x' } node { op_type: 'Relu' attribute { "
                "name: 'leak' } }"
-               "node { op_type: 'Pad' attribute { name: 'mode' s: 'reflect' } } initializer { name: 'w' data_type: 2 }",
+               "node { op_type: 'Pad' attribute { name: 'mode' s: 'mirror' } } initializer { name: 'w' data_type: 2 }",
                {}, 30));
   CHECK_FAILS(
       "cyclic",

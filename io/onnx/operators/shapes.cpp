@@ -98,6 +98,33 @@ Vars transposed(N n) {
   return {transpose(n.x(), n.dims("perm", -1, reversed))};
 }
 
+// Both see the channels as [row in a block, column in a block, channel], or in the mode CRD with the channel first.
+
+Index block_size(N n) {
+  const Index block = n.integer("blocksize");
+  require(n.x().rank() == 4 && block > 0, "it needs images with two spatial axes, and a positive blocksize");
+  return block;
+}
+
+Vars depth_to_space(N n) {
+  const Index block = block_size(n);
+  const Shape& in = n.x().shape();
+  const Index channels = in[1] / element_count({block, block});
+  const Var blocks = n.text("mode", "DCR") == "DCR"
+                         ? transpose(reshape(n.x(), {in[0], block, block, channels, in[2], in[3]}), {0, 3, 4, 1, 5, 2})
+                         : transpose(reshape(n.x(), {in[0], channels, block, block, in[2], in[3]}), {0, 1, 4, 2, 5, 3});
+  return {reshape(blocks, {in[0], channels, element_count({in[2], block}), element_count({in[3], block})})};
+}
+
+Vars space_to_depth(N n) {
+  const Index block = block_size(n);
+  const Shape& in = n.x().shape();
+  const Var blocks = reshape(n.x(), {in[0], in[1], in[2] / block, block, in[3] / block, block});
+  const Axes order = n.text("mode", "DCR") == "DCR" ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4};
+  return {
+      reshape(transpose(blocks, order), {in[0], element_count({in[1], block, block}), in[2] / block, in[3] / block})};
+}
+
 }  // namespace
 
 OnnxOperators shapes() {
@@ -108,6 +135,7 @@ OnnxOperators shapes() {
       {"ConstantOfShape", {constant_of_shape, {"value"}, {0}}},
       {"Range", {range, {"stash_type"}, {0, 1, 2}}},
       {"Shape", {shape_of, {"start", "end"}}},
+      {"Size", {[](N n) { return Vars{n.graph.constant(Tensor({}, {n.x().size()}))}; }}},
       {"Reshape", {reshaped, {"allowzero"}, {1}}},
       {"Flatten", {[](N n) { return Vars{reshape(n.x(), as_matrix(n.x(), n.integer("axis", 1)))}; }, {"axis"}}},
       {"Squeeze", {squeezed, {"axes"}, {1}}},
@@ -115,6 +143,9 @@ OnnxOperators shapes() {
       {"Expand",
        {[](N n) { return Vars{broadcast_to(n.x(), broadcast_shapes(n.x().shape(), n.dims("sizes", 1)))}; }, {}, {1}}},
       {"Transpose", {transposed, {"perm"}}},
+      {"DepthToSpace", {depth_to_space, {"blocksize", {"mode", {"DCR", "CRD"}}}}},
+      {"SpaceToDepth", {space_to_depth, {"blocksize", {"mode", {"DCR", "CRD"}}}}},
+      {"Tile", {[](N n) { return Vars{tile(n.x(), n.dims("repeats", 1))}; }, {}, {1}}},
   };
 }
 
