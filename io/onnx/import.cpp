@@ -55,11 +55,12 @@ std::optional<Vars> folded(const OnnxNode& node, const detail::OnnxOperator& op,
 }  // namespace
 
 struct OnnxModel::Definition {
-  Definition(const std::filesystem::path& path, const ImportOptions& options) : train_norms(options.train_norms) {
+  Definition(const std::filesystem::path& path, const ImportOptions& options) : settings{options.train_norms} {
     const auto file = std::make_shared<onnx::ModelProto>();
     detail::read_message(path, *file, "an ONNX model");
     const detail::Survey survey(*file);
     opset = survey.opset;
+    settings.from_pytorch = file->producer_name() == "pytorch";
     const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
     detail::Initializers initializers(*file->mutable_graph(), survey, folder, options);
     constants = std::move(initializers.constants);
@@ -92,7 +93,7 @@ struct OnnxModel::Definition {
 
   void members(Members& list) {
     for (auto& [name, parameter] : weights) list(name, parameter);
-    list("<dropout>", random);
+    list("<dropout>", settings.random);
   }
 
   /// A model without inputs takes one Var of any type, to give the graph.
@@ -127,7 +128,7 @@ struct OnnxModel::Definition {
 
   void add_node(const onnx::NodeProto& proto, const Vars& arguments, std::map<std::string, Var>& values) const {
     const Graph& graph = arguments[0].graph();
-    OnnxNode node{proto, opset, graph, {}, random, train_norms};
+    OnnxNode node{proto, opset, graph, {}, settings};
     for (const std::string& name : proto.input()) node.inputs.push_back(values.at(name));
     if (proto.op_type() == "BatchNormalization" && proto.input_size() > 3 && weights.contains(proto.input(3)))
       node.frozen = graph.read(weights.at(proto.input(3)).frozen());
@@ -146,12 +147,11 @@ struct OnnxModel::Definition {
 
   std::shared_ptr<const onnx::ModelProto> model;
   Index opset = 0;
-  bool train_norms;
+  detail::OnnxSettings settings;
   std::vector<Input> inputs;
   std::vector<std::string> outputs;
   std::map<std::string, Tensor> constants;
   std::map<std::string, Parameter> weights;
-  Random random;
 };
 
 OnnxModel::OnnxModel(const std::filesystem::path& path, const ImportOptions& options)

@@ -7,6 +7,14 @@
 
 namespace cotan::detail {
 
+/// What holds for all the nodes of a file.
+struct OnnxSettings {
+  /// See ImportOptions.
+  bool train_norms = false;
+  bool from_pytorch = false;
+  Random random{};
+};
+
 /// A node of the file, with its inputs as Vars.
 struct OnnxNode {
   const onnx::NodeProto& proto;
@@ -14,9 +22,7 @@ struct OnnxNode {
   Graph graph;
   /// One that is left out is empty.
   Vars inputs;
-  const Random& random;
-  /// See ImportOptions.
-  bool train_norms;
+  const OnnxSettings& model;
   /// For a batch norm, whether its running statistics are frozen.
   bool frozen = false;
 

@@ -44,5 +44,7 @@ OnnxOperators reductions();
 OnnxOperators shapes();
 OnnxOperators indexing();
 OnnxOperators layers();
+OnnxOperators einsum();
+OnnxOperators resize();
 
 }  // namespace cotan::detail::operators

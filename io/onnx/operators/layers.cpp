@@ -121,7 +121,7 @@ Vars batch_normalization(N n) {
   const Running running{
       .mean = operand(3), .variance = operand(4), .batch_weight = 1 - n.number("momentum", 0.9), .biased = true};
   const bool training =
-      n.train_norms || (n.opset >= 14 ? n.integer("training_mode", 0) != 0 : n.proto.output_size() > 1);
+      n.model.train_norms || (n.opset >= 14 ? n.integer("training_mode", 0) != 0 : n.proto.output_size() > 1);
   if (!training || n.frozen || n.graph.phase() == Phase::inference)
     return {reshape(batch_norm_inference(x, options, running), n.x().shape()), n.x(3), n.x(4)};
   const Normalized out = batch_norm(x, options, running);
@@ -161,7 +161,7 @@ Vars dropped_out(N n) {
   const double rate = n.known(1).value_or(full({}, 0.5)).item();
   if (n.known(2).value_or(zeros({})).item() == 0)
     return {x, cast(full_like(x, 1), n.opset >= 10 ? DType::boolean : x.dtype())};
-  const Var factors = dropout(full_like(x, 1), rate, n.random);
+  const Var factors = dropout(full_like(x, 1), rate, n.model.random);
   return {x * factors, factors > 0};
 }
 
