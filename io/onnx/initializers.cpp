@@ -15,11 +15,18 @@ bool is_mask(const Tensor& tensor) {
          std::ranges::any_of(values, [](double value) { return value <= -1e4; });
 }
 
+/// It has no more than two values, which no learned tensor does.
+bool is_plain(const Tensor& tensor) {
+  std::vector<double> values = tensor.to_vector();
+  return std::unique(values.begin(), values.end()) - values.begin() <= 2;
+}
+
 /// For a float that the graph computes with, where the file does not say.
 bool looks_trainable(const std::string& name, const Tensor& value, const Survey& survey, const Provenance& provenance,
                      const ImportOptions& options) {
   if (survey.layer_weights.contains(name) && value.rank() > 0) return true;
   if (provenance.complete()) return false;  // the exporter made it up
+  if (survey.backgrounds.contains(name) && is_plain(value)) return false;
   return value.size() == 1 ? options.train_scalars : !is_mask(value);
 }
 

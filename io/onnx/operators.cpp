@@ -6,7 +6,8 @@ const OnnxOperators& onnx_operators() {
   static const OnnxOperators all = [] {
     using namespace operators;
     OnnxOperators table;
-    for (const auto family : {elementwise, reductions, shapes, indexing, layers, einsum, resize}) table.merge(family());
+    for (const auto family : {elementwise, reductions, shapes, indexing, layers, einsum, resize, recurrent})
+      table.merge(family());
     return table;
   }();
   return all;

@@ -12,6 +12,10 @@ constexpr Index newest_opset = 29;
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
+bool is_recurrent(const onnx::NodeProto& node) {
+  return node.op_type() == "RNN" || node.op_type() == "GRU" || node.op_type() == "LSTM";
+}
+
 void note_dtype(Index code, NameSet& unsupported) {
   if (!dtype_from_onnx(code)) unsupported.insert("the dtype " + onnx_dtype_name(code));
 }
@@ -100,7 +104,8 @@ NameSet find_layer_weights(const onnx::GraphProto& graph) {
                               "BatchNormalization",
                               "GroupNormalization",
                               "InstanceNormalization",
-                              "LayerNormalization"};
+                              "LayerNormalization",
+                              "RMSNormalization"};
   NameSet stored;
   for (const onnx::TensorProto& initializer : graph.initializer()) stored.insert(initializer.name());
   NameSet weights;
@@ -108,6 +113,9 @@ NameSet find_layer_weights(const onnx::GraphProto& graph) {
   for (const onnx::NodeProto& node : graph.node()) {
     if (node.input_size() < 2 || node.output_size() < 1) continue;
     if (layers.contains(node.op_type())) weights.insert(node.input().begin() + 1, node.input().end());
+    for (int i = 1; is_recurrent(node) && i < node.input_size(); ++i) {
+      if (i <= 3 || i == 7) weights.insert(node.input(i));
+    }
     if (node.op_type() == "MatMul" && stored.contains(node.input(1))) products.insert(node.output(0));
     for (int i = 0; i < 2 && node.op_type() == "Add"; ++i) {
       if (products.contains(node.input(i))) weights.insert(node.input(1 - i));
@@ -143,6 +151,9 @@ void Survey::note_uses(const onnx::NodeProto& node) {
     if ((feeds(deciding) && !type_only) || std::ranges::count(onnx_operators().at(op).deciding, i) > 0)
       deciding.insert(input);
     if ((op == "BatchNormalization" && i >= 3) || (op == "Identity" && feeds(statistics))) statistics.insert(input);
+    const bool passes_on = i == 0 && (op == "Identity" || op == "Expand" || op == "Slice" || op == "Tile");
+    const bool starts = (is_recurrent(node) && (i == 5 || i == 6)) || (op.starts_with("Scatter") && i == 0);
+    if (starts || (op == "OneHot" && i == 2) || (passes_on && feeds(backgrounds))) backgrounds.insert(input);
     if (!type_only) ((op == "Clip" || op == "Pow") && i >= 1 ? settings : operands).insert(input);
   }
 }

@@ -17,6 +17,8 @@ struct Survey {
   std::set<std::string> statistics, settings, operands;
   /// The operands that their operator calls a weight or a bias, and what is added to a product with a weight.
   std::set<std::string> layer_weights;
+  /// What a recurrence or a scatter starts from, and what OneHot fills in.
+  std::set<std::string> backgrounds;
   std::set<std::string> outputs;
 
  private:

@@ -46,5 +46,6 @@ OnnxOperators indexing();
 OnnxOperators layers();
 OnnxOperators einsum();
 OnnxOperators resize();
+OnnxOperators recurrent();
 
 }  // namespace cotan::detail::operators
