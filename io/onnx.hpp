@@ -19,7 +19,8 @@ void export_onnx(const Layer& model, const Types& inputs, const std::filesystem:
                  const ExportOptions& options = {}, Line line = Line::current());
 
 struct ImportOptions {
-  /// Values for inputs. Those that decide a shape or an attribute are bound for good, and the others are not used.
+  /// Values for inputs. Those that decide a shape or an attribute are bound for good. So are the integers, bools and
+  /// single numbers that decide an If. The others are not used.
   std::map<std::string, Tensor> values{};
   /// Whether single numbers are trained, where the file does not say what they are. Exporters store 0.5 that way.
   bool train_scalars = false;

@@ -30,12 +30,6 @@ bool looks_trainable(const std::string& name, const Tensor& value, const Survey&
   return value.size() == 1 ? options.train_scalars : !is_mask(value);
 }
 
-std::string joined(const std::set<std::string>& names) {
-  std::string list;
-  for (const std::string& name : names) list += (list.empty() ? "" : ", ") + name;
-  return list;
-}
-
 /// Exporters store equal tensors once. The older one leaves an Identity for each of the others. The newer one leaves
 /// only that a tensor serves in several places, and that others are gone.
 std::set<std::string> merged_among(const std::map<std::string, Parameter>& parameters, const onnx::GraphProto& graph,
@@ -55,7 +49,7 @@ std::set<std::string> merged_among(const std::map<std::string, Parameter>& param
   for (const auto& [name, parameter] : parameters) {
     if (!parameter.trainable() && !survey.statistics.contains(name)) continue;
     if (copies.contains(name)) {
-      merged.insert(name + " (also " + joined(copies[name]) + ")");
+      merged.insert(name + " (also " + comma_separated(copies[name]) + ")");
     } else if (places[name].size() > 1) {
       merged.insert(name);
     }
@@ -99,12 +93,13 @@ Initializers::Initializers(onnx::GraphProto& graph, const Survey& survey, const 
   }
 
   if (const std::set<std::string> merged = merged_among(parameters, graph, survey, provenance); !merged.empty()) {
-    warnings.push_back("the exporter seems to have merged equal tensors, which cannot be trained apart: " +
-                       joined(merged) + ". To train this model, export it with dynamo=True and optimize=False");
+    warnings.push_back(
+        "the exporter seems to have merged equal tensors, which cannot be trained apart: " + comma_separated(merged) +
+        ". To train this model, export it with dynamo=True and optimize=False");
   }
   if (!mixtures.empty()) {
     warnings.push_back("the exporter has folded parameters together with buffers, so these are not trained: " +
-                       joined(mixtures) + ". To train them, export with optimize=False");
+                       comma_separated(mixtures) + ". To train them, export with optimize=False");
   }
 }
 

@@ -6,7 +6,7 @@ const OnnxOperators& onnx_operators() {
   static const OnnxOperators all = [] {
     using namespace operators;
     OnnxOperators table;
-    for (const auto family : {elementwise, reductions, shapes, indexing, layers, einsum, resize, recurrent})
+    for (const auto family : {elementwise, reductions, shapes, indexing, layers, einsum, resize, recurrent, control})
       table.merge(family());
     return table;
   }();

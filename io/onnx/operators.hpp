@@ -7,6 +7,8 @@
 
 namespace cotan::detail {
 
+class OnnxBuilder;
+
 /// What holds for all the nodes of a file.
 struct OnnxSettings {
   /// See ImportOptions.
@@ -23,6 +25,7 @@ struct OnnxNode {
   /// One that is left out is empty.
   Vars inputs;
   const OnnxSettings& model;
+  const OnnxBuilder& builder;
   /// For a batch norm, whether its running statistics are frozen.
   bool frozen = false;
 

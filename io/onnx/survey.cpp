@@ -10,6 +10,20 @@ using NameSet = std::set<std::string>;
 /// The last whose changes the operators know of.
 constexpr Index newest_opset = 29;
 
+constexpr int deepest_nesting = 16;
+
+using Graphs = std::vector<const onnx::GraphProto*>;
+
+Graphs all_graphs(const onnx::GraphProto& graph, int depth = 0) {
+  require(depth <= deepest_nesting, "its subgraphs are nested more than ", deepest_nesting, " deep");
+  Graphs all{&graph};
+  for (const onnx::NodeProto& node : graph.node()) {
+    for (const onnx::GraphProto* inner : subgraphs_of(node))
+      std::ranges::copy(all_graphs(*inner, depth + 1), std::back_inserter(all));
+  }
+  return all;
+}
+
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
 bool is_recurrent(const onnx::NodeProto& node) {
@@ -47,32 +61,35 @@ void note_node(const onnx::NodeProto& node, const NameSet& used, NameSet& unsupp
   }
 }
 
-void check_support(const onnx::GraphProto& graph, Index opset) {
+void check_support(const Graphs& graphs, Index opset) {
   NameSet used;
-  for (const onnx::NodeProto& node : graph.node()) used.insert(node.input().begin(), node.input().end());
-  for (const onnx::ValueInfoProto& output : graph.output()) used.insert(output.name());
+  for (const onnx::GraphProto* graph : graphs) {
+    for (const onnx::NodeProto& node : graph->node()) used.insert(node.input().begin(), node.input().end());
+    for (const onnx::ValueInfoProto& output : graph->output()) used.insert(output.name());
+  }
   used.erase("");
 
   NameSet unsupported;
   if (opset < 7 || opset > newest_opset) unsupported.insert(message("opset ", opset));
-  if (graph.sparse_initializer_size() > 0) unsupported.insert("sparse initializers");
-  for (const onnx::TensorProto& initializer : graph.initializer()) note_dtype(initializer.data_type(), unsupported);
-  for (const onnx::ValueInfoProto& input : graph.input()) {
+  for (const onnx::ValueInfoProto& input : graphs[0]->input()) {
     if (input.type().has_tensor_type()) {
       note_dtype(input.type().tensor_type().elem_type(), unsupported);
     } else {
       unsupported.insert("the input '" + input.name() + "', which is not a tensor");
     }
   }
-  for (const onnx::NodeProto& node : graph.node()) note_node(node, used, unsupported);
-  std::string list;
-  for (const std::string& part : unsupported) list += (list.empty() ? "" : ", ") + part;
-  require(list.empty(), "these are not supported: ", list);
+  for (const onnx::GraphProto* graph : graphs) {
+    if (graph->sparse_initializer_size() > 0) unsupported.insert("sparse initializers");
+    for (const onnx::TensorProto& initializer : graph->initializer()) note_dtype(initializer.data_type(), unsupported);
+    for (const onnx::NodeProto& node : graph->node()) note_node(node, used, unsupported);
+  }
+  require(unsupported.empty(), "these are not supported: ", comma_separated(unsupported));
 }
 
 /// Each value must be made once, before it is used. That rules cycles out.
-void check_order(const onnx::GraphProto& graph) {
+void check_order(const onnx::GraphProto& graph, const std::function<bool(const std::string&)>& is_outside) {
   NameSet made;
+  const auto is_made = [&](const std::string& name) { return made.contains(name) || is_outside(name); };
   const auto make = [&](const std::string& name) {
     require(!name.empty() && made.insert(name).second, "two values are named '", name, "', or one has no name");
   };
@@ -83,19 +100,21 @@ void check_order(const onnx::GraphProto& graph) {
   }
   for (const onnx::NodeProto& node : graph.node()) {
     for (const std::string& input : node.input()) {
-      require(input.empty() || made.contains(input), node.op_type(), " uses '", input,
+      require(input.empty() || is_made(input), node.op_type(), " uses '", input,
               "', which nothing before it makes: the graph is cyclic, unsorted or incomplete");
     }
+    for (const onnx::GraphProto* inner : subgraphs_of(node)) check_order(*inner, is_made);
     for (const std::string& output : node.output()) {
       if (!output.empty()) make(output);
     }
   }
   require(graph.output_size() > 0, "it has no outputs");
   for (const onnx::ValueInfoProto& output : graph.output())
-    require(made.contains(output.name()), "nothing makes the output '", output.name(), "'");
+    require(is_made(output.name()), "nothing makes the output '", output.name(), "'");
 }
 
-NameSet find_layer_weights(const onnx::GraphProto& graph) {
+/// `stored` are the model's initializers.
+NameSet find_layer_weights(const onnx::GraphProto& graph, const NameSet& stored) {
   static const NameSet layers{"Conv",
                               "ConvTranspose",
                               "Gemm",
@@ -106,8 +125,6 @@ NameSet find_layer_weights(const onnx::GraphProto& graph) {
                               "InstanceNormalization",
                               "LayerNormalization",
                               "RMSNormalization"};
-  NameSet stored;
-  for (const onnx::TensorProto& initializer : graph.initializer()) stored.insert(initializer.name());
   NameSet weights;
   NameSet products;
   for (const onnx::NodeProto& node : graph.node()) {
@@ -126,36 +143,58 @@ NameSet find_layer_weights(const onnx::GraphProto& graph) {
 
 }  // namespace
 
+std::vector<const onnx::GraphProto*> subgraphs_of(const onnx::NodeProto& node) {
+  Graphs graphs;
+  for (const onnx::AttributeProto& attribute : node.attribute()) {
+    if (attribute.has_g()) graphs.push_back(&attribute.g());
+  }
+  return graphs;
+}
+
 Survey::Survey(const onnx::ModelProto& model) {
   require(model.has_graph(), "it is not an ONNX model: it has no graph");
   for (const onnx::OperatorSetIdProto& set : model.opset_import())
     opset = is_standard(set.domain()) ? set.version() : opset;
-  check_support(model.graph(), opset);
-  check_order(model.graph());
+  const Graphs graphs = all_graphs(model.graph());
+  check_support(graphs, opset);
+  check_order(model.graph(), [](const std::string&) { return false; });
 
-  const auto& nodes = model.graph().node();
-  std::for_each(nodes.rbegin(), nodes.rend(), [&](const onnx::NodeProto& node) { note_uses(node); });
+  note_uses(model.graph());
   for (const onnx::ValueInfoProto& output : model.graph().output()) outputs.insert(output.name());
-  layer_weights = find_layer_weights(model.graph());
+  NameSet stored;
+  for (const onnx::TensorProto& initializer : model.graph().initializer()) stored.insert(initializer.name());
+  for (const onnx::GraphProto* graph : graphs) layer_weights.merge(find_layer_weights(*graph, stored));
 }
 
-void Survey::note_uses(const onnx::NodeProto& node) {
-  const std::string& op = node.op_type();
-  const auto feeds = [&](const NameSet& names) {
-    return std::ranges::any_of(node.output(),
-                               [&](const std::string& name) { return !name.empty() && names.contains(name); });
-  };
-  for (int i = 0; i < node.input_size(); ++i) {
-    const std::string& input = node.input(i);
-    const bool type_only = op == "Shape" || op == "Size" || (op == "CastLike" && i == 1);
-    if ((feeds(deciding) && !type_only) || std::ranges::count(onnx_operators().at(op).deciding, i) > 0)
-      deciding.insert(input);
-    if ((op == "BatchNormalization" && i >= 3) || (op == "Identity" && feeds(statistics))) statistics.insert(input);
-    const bool passes_on = i == 0 && (op == "Identity" || op == "Expand" || op == "Slice" || op == "Tile");
-    const bool starts = (is_recurrent(node) && (i == 5 || i == 6)) || (op.starts_with("Scatter") && i == 0);
-    if (starts || (op == "OneHot" && i == 2) || (passes_on && feeds(backgrounds))) backgrounds.insert(input);
-    if (!type_only) ((op == "Clip" || op == "Pow") && i >= 1 ? settings : operands).insert(input);
+void Survey::note_uses(const onnx::GraphProto& graph) {
+  for (int place = graph.node_size() - 1; place >= 0; --place) {
+    const onnx::NodeProto& node = graph.node(place);
+    for (const onnx::GraphProto* inner : subgraphs_of(node)) {
+      for (int i = 0; i < std::min(inner->output_size(), node.output_size()); ++i) {
+        for (NameSet* names : {&deciding, &conditions, &operands}) {
+          if (names->contains(node.output(i))) names->insert(inner->output(i).name());
+        }
+      }
+      note_uses(*inner);
+    }
+    for (int i = 0; i < node.input_size(); ++i) note_operand(node, i);
   }
+}
+
+void Survey::note_operand(const onnx::NodeProto& node, int i) {
+  const std::string& op = node.op_type();
+  const std::string& input = node.input(i);
+  if (input.empty() || op == "Shape" || op == "Size" || (op == "CastLike" && i == 1)) return;  // its type is enough
+  const auto feeds = [&](const NameSet& names) {
+    return std::ranges::any_of(node.output(), [&](const std::string& name) { return names.contains(name); });
+  };
+  if (feeds(deciding) || std::ranges::count(onnx_operators().at(op).deciding, i) > 0) deciding.insert(input);
+  if (op == "If" || feeds(conditions)) conditions.insert(input);
+  if ((op == "BatchNormalization" && i >= 3) || (op == "Identity" && feeds(statistics))) statistics.insert(input);
+  const bool passes_on = i == 0 && (op == "Identity" || op == "Expand" || op == "Slice" || op == "Tile");
+  const bool starts = (is_recurrent(node) && (i == 5 || i == 6)) || (op.starts_with("Scatter") && i == 0);
+  if (starts || (op == "OneHot" && i == 2) || (passes_on && feeds(backgrounds))) backgrounds.insert(input);
+  ((op == "Clip" || op == "Pow") && i >= 1 ? settings : operands).insert(input);
 }
 
 }  // namespace cotan::detail

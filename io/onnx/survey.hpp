@@ -6,6 +6,9 @@
 
 namespace cotan::detail {
 
+std::vector<const onnx::GraphProto*> subgraphs_of(const onnx::NodeProto& node);
+
+/// Its sets hold the names of all subgraphs too.
 struct Survey {
   /// An inconsistent model is an error, and so is one with unsupported parts, which it lists.
   explicit Survey(const onnx::ModelProto& model);
@@ -13,6 +16,8 @@ struct Survey {
   Index opset = 0;
   /// The values that decide a shape or an attribute.
   std::set<std::string> deciding;
+  /// Those that the condition of an If comes from.
+  std::set<std::string> conditions;
   /// Those that serve as running statistics, as limits or exponents, and as ordinary operands.
   std::set<std::string> statistics, settings, operands;
   /// The operands that their operator calls a weight or a bias, and what is added to a product with a weight.
@@ -23,7 +28,8 @@ struct Survey {
 
  private:
   /// After the nodes that read its outputs.
-  void note_uses(const onnx::NodeProto& node);
+  void note_uses(const onnx::GraphProto& graph);
+  void note_operand(const onnx::NodeProto& node, int i);
 };
 
 }  // namespace cotan::detail

@@ -47,5 +47,6 @@ OnnxOperators layers();
 OnnxOperators einsum();
 OnnxOperators resize();
 OnnxOperators recurrent();
+OnnxOperators control();
 
 }  // namespace cotan::detail::operators

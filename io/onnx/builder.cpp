@@ -1,0 +1,107 @@
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/program.hpp>
+#include <cotan/io/onnx/builder.hpp>
+#include <cotan/io/onnx/survey.hpp>
+#include <cotan/ops/logic.hpp>
+
+namespace cotan::detail {
+namespace {
+
+/// The model's `arguments` never count as constants, since the caller may want their gradients.
+bool is_fixed(const Var& var, const Vars& arguments) {
+  return made_by<Constant>(var) != nullptr && std::ranges::count(arguments, var.id(), &Var::id) == 0;
+}
+
+/// Small results of constants are worked out now, in a graph of their own, because shapes are computed that way.
+std::optional<Vars> folded(const OnnxNode& node, const OnnxOperator& op, const Vars& arguments) {
+  constexpr Index small = 1 << 12;
+  const auto is_small = [](const Var& var) { return !var.has_value() || var.size() <= small; };
+  const auto is_constant = [&](const Var& var) { return !var.has_value() || is_fixed(var, arguments); };
+  if (node.inputs.empty() || !std::ranges::all_of(node.inputs, is_constant) ||
+      !std::ranges::all_of(node.inputs, is_small) || node.proto.op_type() == "Dropout" ||
+      !subgraphs_of(node.proto).empty())
+    return std::nullopt;
+  OnnxNode apart = node;
+  apart.graph = Graph(node.graph.phase());
+  for (Var& input : apart.inputs)
+    input = input.has_value() ? apart.graph.constant(made_by<Constant>(input)->value) : Var();
+  const Vars outputs = op.build(apart);
+  if (outputs.empty() || !std::ranges::all_of(outputs, is_small)) return std::nullopt;
+  Vars constants;
+  for (Tensor& value : evaluate_all(outputs, {}, {.device = {.threads = 1}}))
+    constants.push_back(node.graph.constant(std::move(value)));
+  return constants;
+}
+
+}  // namespace
+
+Vars OnnxBuilder::build(const onnx::GraphProto& graph) {
+  for (const onnx::NodeProto& proto : graph.node()) {
+    try {
+      add_node(proto);
+    } catch (const std::exception& error) {
+      const std::string place = message(call_.arguments[0].graph().origin());
+      const std::string_view said = error.what();
+      fail(place, proto.op_type(), " '",
+           proto.name().empty() && proto.output_size() > 0 ? proto.output(0) : proto.name(),
+           "': ", said.substr(said.starts_with(place) ? place.size() : 0));
+    }
+  }
+  Vars results;
+  for (const onnx::ValueInfoProto& output : graph.output()) results.push_back(get(output.name()));
+  return results;
+}
+
+Vars OnnxBuilder::build_inside(const onnx::GraphProto& graph, const Vars& inputs, const Var& taken) const {
+  require(graph.input_size() == std::ssize(inputs), "its subgraph takes ", graph.input_size(), " inputs, not ",
+          inputs.size());
+  OnnxBuilder inner(call_);
+  inner.outer_ = this;
+  inner.taken_ = taken;
+  for (const onnx::TensorProto& stored : graph.initializer())
+    inner.set(stored.name(), call_.arguments[0].graph().constant(from_onnx(stored)));
+  for (int i = 0; i < graph.input_size(); ++i) inner.set(graph.input(i).name(), inputs[i]);
+  return inner.build(graph);
+}
+
+Var OnnxBuilder::get(const std::string& name) const {
+  if (const auto own = values_.find(name); own != values_.end()) return own->second;
+  require(outer_ != nullptr, "nothing makes '", name, "'");
+  const Var value = outer_->get(name);
+  const bool leaks = taken_.has_value() && is_floating(value.dtype()) && !is_fixed(value, call_.arguments);
+  return leaks ? where(taken_, value, stop_gradient(value)) : value;
+}
+
+void OnnxBuilder::add_node(const onnx::NodeProto& proto) {
+  const Graph& graph = call_.arguments[0].graph();
+  OnnxNode node{proto, call_.opset, graph, {}, call_.settings, *this};
+  for (const std::string& name : proto.input()) node.inputs.push_back(get(name));
+  std::map<int, Parameter> statistics;  // by their place among the inputs
+  for (int i = 3; proto.op_type() == "BatchNormalization" && i < std::min(proto.input_size(), 5); ++i) {
+    const auto state = call_.weights.find(proto.input(i));
+    if (state == call_.weights.end()) continue;
+    statistics.emplace(i, state->second);
+    node.inputs[i] = graph.parameter(state->second);  // after the updates so far, and a loop's earlier steps
+    if (i == 3) node.frozen = graph.read(state->second.frozen());
+  }
+  const OnnxOperator& op = onnx_operators().at(proto.op_type());
+  std::optional<Vars> made = folded(node, op, call_.arguments);
+  if (!made) made = op.build(node);
+  require(std::ssize(*made) >= std::min(proto.output_size(), op.most_outputs), "it has more outputs than it makes");
+  for (int i = 0; i < std::min<Index>(proto.output_size(), std::ssize(*made)); ++i) {
+    if (!proto.output(i).empty()) set(proto.output(i), (*made)[i]);
+  }
+  for (const auto& [i, state] : statistics) {
+    if (!(*made)[i - 2].is(node.x(i))) update(state, (*made)[i - 2]);
+  }
+}
+
+void OnnxBuilder::update(const Parameter& state, Var value) const {
+  const Graph graph = value.graph();
+  for (const OnnxBuilder* scope = this; scope != nullptr; scope = scope->outer_) {
+    if (scope->taken_.has_value()) value = where(scope->taken_, value, graph.parameter(state));
+  }
+  graph.update(state, value);
+}
+
+}  // namespace cotan::detail
