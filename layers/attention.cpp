@@ -17,7 +17,9 @@ void require_sequences(const Var& x) {
 /// The positions of x, which must be less than `count`.
 Var positions_below(const Var& x, Index count, const char* name, const char* remedy) {
   if (!x.graph().streams()) {
-    x.graph().require(x.size(1) <= count, "there is room for ", count, " steps, but the input is ", x.type());
+    const bool is_trial = x.graph().options().labels;  // an exporter tries lengths of its own
+    x.graph().require(x.size(1) <= count || is_trial, "there is room for ", count, " steps, but the input is ",
+                      x.type());
     return positions_of(x);
   }
   return detail::within(positions_of(x), count - 1, name, [=](Index, Index) {

@@ -78,7 +78,7 @@ Var operator*(const Term& a, const Term& b) {
 Var operator/(const Term& a, const Term& b) {
   Vars both = Term::resolve({a, b});
   const bool may_be_zero = b.var().has_value() || b.number() == 0;
-  if (both[1].dtype() == DType::i64 && may_be_zero && !both[1].graph().options().labels)
+  if (both[1].dtype() == DType::i64 && may_be_zero)
     both[1] = detail::guarded(both[1], not_equal(both[1], 0), "divide", "an integer is divided by zero");
   return map<f::Divide>("divide", {both[0], both[1]}, [](const Adjoint& g) -> Vars {
     const Var da = g.dy() / g.x(1);

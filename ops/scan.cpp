@@ -68,7 +68,8 @@ Scanned along_first_axis(const Graph& graph, const ScanBody& body, const Vars& c
       nothing.outputs.push_back(graph.constant(Tensor(detail::stacked(output.type(), 0))));
     return nothing;
   }
-  Scanned result = length == 1 ? inlined(traced) : (options.recompute ? in_chunks(traced, inputs) : traced.close());
+  const bool recomputes = options.recompute && !graph.options().labels;  // an export has no backward pass
+  Scanned result = length == 1 ? inlined(traced) : (recomputes ? in_chunks(traced, inputs) : traced.close());
   for (std::size_t i = 0; i < traced.states.size(); ++i)
     graph.update(traced.states[i], result.carried[carried.size() + i]);
   result.carried.resize(carried.size());

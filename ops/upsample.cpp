@@ -1,5 +1,5 @@
-#include <cmath>
 #include <cotan/engine/detail/checked.hpp>
+#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/math/window.hpp>
@@ -11,19 +11,14 @@ namespace {
 Var stretch(const Var& x, Index axis, Index factor, Interpolation interpolation) {
   const Index size = x.size(axis);
   const Index count = element_count({size, factor});
-  const auto read = [&](const auto& source) {
-    return gather(x, axis, x.graph().constant(generate({DType::i64, {count}}, source)));
-  };
-  if (interpolation == Interpolation::nearest) return read([&](Index i) { return i / factor; });
+  if (interpolation == Interpolation::nearest) return gather(x, axis, arange(x.graph(), count) / factor);
 
-  const auto place = [&](Index i) {
-    return std::max((static_cast<double>(i) + 0.5) / static_cast<double>(factor) - 0.5, 0.0);
-  };
+  const Var places = maximum((arange(x.graph(), count, DType::f64) + 0.5) / factor - 0.5, 0);
+  const Var before = cast(places, DType::i64);
   Shape along = Shape::filled(x.rank(), 1);
   along[axis] = count;
-  const Var share = x.graph().constant(generate({x.dtype(), along}, [&](Index i) { return std::fmod(place(i), 1); }));
-  return read(place) * (1 - share) +
-         read([&](Index i) { return std::min(static_cast<Index>(place(i)) + 1, size - 1); }) * share;
+  const Var share = reshape(cast(places - cast(before, DType::f64), x.dtype()), along);
+  return gather(x, axis, before) * (1 - share) + gather(x, axis, minimum(before + 1, size - 1)) * share;
 }
 
 }  // namespace
