@@ -4,6 +4,7 @@
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/matmul.hpp>
+#include <cotan/ops/nodes/label.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/ops/scan.hpp>
 #include <cotan/ops/sequence.hpp>
@@ -12,7 +13,7 @@ namespace cotan {
 namespace {
 
 struct BuiltInCell {
-  enum Gates : std::uint8_t { rnn = 1, gru = 3, lstm = 4 };
+  using Gates = detail::RecurrentFunction::Gates;
 
   Gates gates;
   Index width;
@@ -39,7 +40,7 @@ struct BuiltInCell {
     const Var from_state = value(weight_hh, {rows, h.size(1)});
     const Var first_bias = options.bias ? value(bias_ih, {rows}) : Var();
     const Var second_bias = options.bias ? value(bias_hh, {rows}) : Var();
-    if (gates == gru) {
+    if (gates == Gates::gru) {
       const Vars a = split_evenly(linear(x, from_input, first_bias), 1, 3);
       const Vars b = split_evenly(linear(h, from_state, second_bias), 1, 3);
       const Var fresh = tanh(a[2] + sigmoid(a[0] + b[0]) * b[2]);
@@ -47,11 +48,26 @@ struct BuiltInCell {
     }
     const Var driven = linear(x, from_input, options.bias ? first_bias + second_bias : Var());
     const Var both = driven + linear(h, from_state);
-    if (gates == rnn) return {options.relu ? relu(both) : tanh(both)};
+    if (gates == Gates::rnn) return {options.relu ? relu(both) : tanh(both)};
     const Vars parts = split_evenly(both, 1, 4);
     const Var c = sigmoid(parts[1]) * state[1] + sigmoid(parts[0]) * tanh(parts[2]);
     const Var full = sigmoid(parts[3]) * tanh(c);
     return {options.projection ? linear(full, value(weight_hr, {*options.projection, width})) : full, c};
+  }
+
+  /// Other libraries' kernels take f32 and have no projection.
+  Scanned labelled(const Scanned& run, bool reverse, const Var& x, const Vars& initial, const Var& lengths) const {
+    const Graph& graph = x.graph();
+    if (!graph.options().labels || options.projection || x.dtype() != DType::f32 || x.size() == 0) return run;
+    Vars operands{x, graph.parameter(weight_ih), graph.parameter(weight_hh)};
+    for (const Parameter& bias : {bias_ih, bias_hh})
+      operands.push_back(options.bias ? graph.parameter(bias) : graph.constant(zeros({gates * width})));
+    operands.insert(operands.end(), initial.begin(), initial.end());
+    if (lengths.has_value()) operands.push_back(lengths);
+    Vars results = run.outputs;
+    results.insert(results.end(), run.carried.begin(), run.carried.end());
+    results = detail::labelled(results, detail::RecurrentFunction{gates, options.relu, reverse}, operands);
+    return {{results.begin() + 1, results.end()}, {results[0]}};
   }
 };
 
@@ -81,13 +97,16 @@ struct Sequence {
                   ", not ", types_of(initial));
     x = transpose(has_lengths ? zero_padding(given, inputs[1]) : given, {1, 0, 2});
     if (!has_lengths || x.size() == 0) return;
+    lengths = inputs[1];
     is_real = reshape(transpose(sequence_mask(inputs[1], x.size(0)), {1, 0}), {x.size(0), x.size(1), 1});
+    if (graph.options().labels) return;  // what follows is for the gradients
     // A cell still runs on the padding, and must stay finite there. So it gets the longest sample's first step.
     x = where(is_real, x, stop_gradient(embedding(select(x, 0, 0), argmax(cast(inputs[1], DType::f32), {0}))));
   }
 
   Var x;
-  Var is_real;  // [steps, samples, 1], if there are lengths
+  Var lengths;  // if there are any
+  Var is_real;  // with them, [steps, samples, 1]
   Types state_types;
   Vars initial;
 };
@@ -134,7 +153,11 @@ struct RecurrentBody {
       return Scanned{next, {next[0]}};
     };
     const Vars inputs = sequence.is_real.has_value() ? Vars{x, sequence.is_real} : Vars{x};
-    return scan(body, initial, inputs, {.reverse = number % directions() == 1, .recompute = options.recompute});
+    const bool reverse = number % directions() == 1;
+    Scanned result = scan(body, initial, inputs, {.reverse = reverse, .recompute = options.recompute});
+    if constexpr (std::is_same_v<Cell, BuiltInCell>)
+      result = cells[number].labelled(result, reverse, x, initial, sequence.lengths);
+    return result;
   }
 
   /// In a stream, the initial state is for its first block alone.
@@ -191,13 +214,13 @@ struct RecurrentBody {
 }  // namespace
 
 RNN::RNN(Index width, const RecurrentOptions& options)
-    : Layer(RecurrentBody("RNN", BuiltInCell{BuiltInCell::rnn, width, options}, {width}, options), "RNN") {}
+    : Layer(RecurrentBody("RNN", BuiltInCell{BuiltInCell::Gates::rnn, width, options}, {width}, options), "RNN") {}
 
 GRU::GRU(Index width, const RecurrentOptions& options)
-    : Layer(RecurrentBody("GRU", BuiltInCell{BuiltInCell::gru, width, options}, {width}, options), "GRU") {}
+    : Layer(RecurrentBody("GRU", BuiltInCell{BuiltInCell::Gates::gru, width, options}, {width}, options), "GRU") {}
 
 LSTM::LSTM(Index width, const RecurrentOptions& options)
-    : Layer(RecurrentBody("LSTM", BuiltInCell{BuiltInCell::lstm, width, options},
+    : Layer(RecurrentBody("LSTM", BuiltInCell{BuiltInCell::Gates::lstm, width, options},
                           {options.projection.value_or(width), width}, options),
             "LSTM") {}
 

@@ -88,12 +88,10 @@ Var batch_norm_inference(const Operand& x, const NormOptions& options, const Run
   Var y = batch.transformed(batch.scale * (running.variance.has_value() ? 1 / sqrt(spread + batch.epsilon) : spread),
                             mean, batch.shift)[0];
   if (options.mask.has_value() || options.epsilon.var().has_value()) return y;
+  const double epsilon = running.variance.has_value() ? options.epsilon.number() : 0;
   return detail::labelled(
-      y,
-      {"batch_norm_inference",
-       batch.axes(),
-       {running.variance.has_value() ? options.epsilon.number() : 0, running.batch_weight.number()}},
-      {x, batch.scale, batch.shift, mean, running.variance.has_value() ? spread : 1 / square(spread)});
+      {y}, detail::BatchNormFunction{batch.axes(), epsilon, running.batch_weight.number()},
+      {x, batch.scale, batch.shift, mean, running.variance.has_value() ? spread : 1 / square(spread)})[0];
 }
 
 NormGradients batch_norm_gradient(const Operand& dy, const Operand& x, const Var& mean, const Var& inverse_std,

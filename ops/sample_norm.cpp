@@ -39,8 +39,8 @@ Var layer_norm(const Operand& x, int last_axes, const SampleNormOptions& options
                ? cast(given, x.dtype())
                : x.graph().constant(full(x.shape().slice(x.rank() - last_axes, x.rank()), fallback, x.dtype()));
   };
-  return detail::labelled(y, {"layer_norm", batch.axes(), {options.epsilon.number()}},
-                          {x, operand(options.scale, 1), operand(options.shift, 0)});
+  return detail::labelled({y}, detail::LayerNormFunction{x.rank() - last_axes, options.epsilon.number()},
+                          {x, operand(options.scale, 1), operand(options.shift, 0)})[0];
 }
 
 // The statistic is in f64, where no square of an f32 overflows or vanishes.

@@ -7,6 +7,7 @@
 namespace cotan {
 namespace {
 
+using detail::add_node;
 using detail::Written;
 
 constexpr Index first_batch = 1009;  // a prime, which no other size is likely to equal
@@ -38,15 +39,6 @@ Written write_for(const Layer& model, const Types& inputs, std::optional<Index> 
   for (const auto& [state, value] : graph.updates())
     fail("the model changes '", state.name(), "' as it runs, which ONNX cannot: make it an input and an output");
   return written;
-}
-
-onnx::NodeProto& add_node(onnx::GraphProto& graph, const char* op, const std::vector<std::string>& inputs,
-                          const std::string& output) {
-  onnx::NodeProto& node = *graph.add_node();
-  node.set_op_type(op);
-  node.mutable_input()->Add(inputs.begin(), inputs.end());
-  node.add_output(output);
-  return node;
 }
 
 /// Adds a copy of a Constant node with another name and value.
@@ -89,11 +81,11 @@ void add_varying(onnx::GraphProto& graph, const std::array<Written, 3>& versions
   if (std::ranges::none_of(graph.node(), [](const onnx::NodeProto& made) { return made.output(0) == batch_value; })) {
     const auto batched = std::ranges::find_if(
         graph.input(), [](const auto& input) { return input.type().tensor_type().shape().dim_size() > 0; });
-    add_node(graph, "Shape", {batched->name()}, "<shape>");
-    add_node(graph, "Gather", {"<shape>", add_list(graph, node, "<first>", {0})}, batch_value);
+    add_node(graph, "Shape", {batched->name()}, {"<shape>"});
+    add_node(graph, "Gather", {"<shape>", add_list(graph, node, "<first>", {0})}, {batch_value});
   }
-  add_node(graph, "Mul", {batch_value, add_list(graph, node, name + "<slopes>", slopes)}, name + "<scaled>");
-  add_node(graph, "Add", {name + "<scaled>", add_list(graph, node, name + "<offsets>", offsets)}, name);
+  add_node(graph, "Mul", {batch_value, add_list(graph, node, name + "<slopes>", slopes)}, {name + "<scaled>"});
+  add_node(graph, "Add", {name + "<scaled>", add_list(graph, node, name + "<offsets>", offsets)}, {name});
 }
 
 void open_sizes(onnx::ValueInfoProto& info, const onnx::ValueInfoProto& other) {

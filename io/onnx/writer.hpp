@@ -1,8 +1,9 @@
-// Writing the nodes of a graph as ONNX's, for one fixed batch size.
+// Writing the nodes of a graph as ONNX's, for fixed sizes.
 #pragma once
 
 #include <cotan/engine/graph.hpp>
 #include <cotan/io/onnx/tensors.hpp>
+#include <cotan/io/onnx/translate.hpp>
 #include <map>
 
 namespace cotan::detail {
@@ -11,11 +12,15 @@ struct Written {
   /// With its nodes, inputs and outputs, but no initializers yet.
   onnx::GraphProto graph;
   std::map<std::string, Parameter> initializers;
+  /// Of every value, in loops too.
+  std::map<std::string, Shape> shapes;
 };
 
 using NamedVars = std::vector<std::pair<std::string, Var>>;
 
-/// Every shape that an operator takes is an i64 Constant node of its own, just before that operator.
 Written write_graph(const NamedVars& inputs, const NamedVars& outputs);
+
+onnx::NodeProto& add_node(onnx::GraphProto& graph, const std::string& type, const std::vector<std::string>& inputs,
+                          const std::vector<std::string>& outputs, const Attributes& attributes = {});
 
 }  // namespace cotan::detail

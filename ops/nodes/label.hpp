@@ -6,21 +6,46 @@
 
 namespace cotan::detail {
 
-/// Inputs: the result, and then the function's operands.
+/// Inputs: the results, and then the function's operands.
+template <class Function>
 struct Label {
-  std::string function;
-  Axes axes{};
-  std::vector<double> numbers{};
+  Function function;
+  int results;
 
-  std::string name() const { return function; }
-  static Types setup(const Types& inputs) { return {inputs[0]}; }
-  static Vars lower(const Vars& inputs) { return {inputs[0]}; }
+  static std::string name() { return Function::name; }
+  Types setup(const Types& inputs) const { return {inputs.begin(), inputs.begin() + results}; }
+  Vars lower(const Vars& inputs) const { return {inputs.begin(), inputs.begin() + results}; }
 };
 
-inline Var labelled(const Var& result, Label label, Vars operands) {
-  if (!result.graph().options().labels) return result;
-  operands.insert(operands.begin(), result);
-  return apply(std::move(label), operands);
+template <class Function>
+Vars labelled(const Vars& results, Function function, Vars operands) {
+  if (!results[0].graph().options().labels) return results;
+  operands.insert(operands.begin(), results.begin(), results.end());
+  return apply_all(Label<Function>{std::move(function), static_cast<int>(results.size())}, operands);
 }
+
+/// Operands: x, the scale and the shift.
+struct LayerNormFunction {
+  static constexpr const char* name = "layer_norm";
+  Index first_axis;
+  double epsilon;
+};
+
+/// Operands: x, and for each channel the scale, the shift, the mean and the variance.
+struct BatchNormFunction {
+  static constexpr const char* name = "batch_norm_inference";
+  Axes reduced;
+  double epsilon, batch_weight;
+};
+
+/// One layer and direction of a recurrent layer. Results: the outputs [steps, samples, width] and the final states.
+/// Operands: x, the two weights, the two biases, the initial states, and perhaps the lengths.
+struct RecurrentFunction {
+  enum Gates : std::uint8_t { rnn = 1, gru = 3, lstm = 4 };
+
+  static constexpr const char* name = "recurrence";
+  Gates gates;
+  bool relu, reverse;
+};
 
 }  // namespace cotan::detail

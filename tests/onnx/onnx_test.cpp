@@ -48,11 +48,9 @@ void check_round_trip(const std::string& name, const Layer& model, const std::ve
 
 }  // namespace
 
-TEST_CASE("every op but those on labels survives the round trip") {
+TEST_CASE("every op survives the round trip") {
   for (const OpCase& op : op_cases()) {
-    if (op.name == "sign and rounding") break;
-    const bool reads_labels = op.name.starts_with("cross-entropy") && op.inputs[1].dtype() == DType::i64;
-    if (!reads_labels) check_round_trip(op.name, op.function, op.inputs_as(DType::f32), 1e-5, /*any_batch=*/false);
+    check_round_trip(op.name, op.function, op.inputs_as(DType::f32), 1e-5, /*any_batch=*/false);
   }
 }
 
@@ -122,8 +120,7 @@ TEST_CASE("what cannot be exported is named") {
   };
   const ScratchFile file("old");
   const auto write = [&](const Layer& model) { export_onnx(model, {{DType::f32, {2, 3}}}, file.path()); };
-  CHECK_FAILS(": exp, ",
-              write([](const Var& x) { return apply(Mystery{}, x) + cast(one_hot(argmax(x, {1}), 3), DType::f32); }));
+  CHECK_FAILS(": exp", write([](const Var& x) { return apply(Mystery{}, x); }));
   CHECK_FAILS("depends on the batch size", write([](const Var& x) { return mean(x); }));
   CHECK_FAILS("no shape yet", write(Linear(1)));
   CHECK(file.contents() == "old");

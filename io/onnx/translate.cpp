@@ -1,0 +1,209 @@
+#include <cotan/engine/detail/shapes.hpp>
+#include <cotan/io/onnx/tensors.hpp>
+#include <cotan/io/onnx/translate.hpp>
+#include <cotan/ops/indexing.hpp>
+#include <cotan/ops/movement.hpp>
+#include <cotan/ops/nodes/activation.hpp>
+#include <cotan/ops/nodes/cumsum.hpp>
+#include <cotan/ops/nodes/elementwise.hpp>
+#include <cotan/ops/nodes/guard.hpp>
+#include <cotan/ops/nodes/indexing.hpp>
+#include <cotan/ops/nodes/loss.hpp>
+#include <cotan/ops/nodes/matmul.hpp>
+#include <cotan/ops/nodes/movement.hpp>
+#include <cotan/ops/nodes/print.hpp>
+#include <cotan/ops/nodes/reduce.hpp>
+#include <cotan/ops/nodes/top_k.hpp>
+#include <cotan/ops/scan/node.hpp>
+
+namespace cotan::detail {
+namespace {
+
+namespace f = functors;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+/// One overload for each functor, so that a new one does not compile until it has a translation.
+struct MapTranslation {
+  const Vars& x;
+  const Type& y;
+
+  Var as(const char* type) const { return written(type, x, y); }
+
+  Var ordered(const char* type) const {
+    if (x[0].dtype() != DType::boolean) return as(type);
+    return written(type, {cast(x[0], DType::i64), cast(x[1], DType::i64)}, y);
+  }
+
+  Var operator()(f::Add) const { return as("Add"); }
+  Var operator()(f::Subtract) const { return as("Sub"); }
+  Var operator()(f::Multiply) const { return as("Mul"); }
+  Var operator()(f::Divide) const { return as("Div"); }
+  Var operator()(f::Negate) const { return as("Neg"); }
+  Var operator()(f::Exp) const { return as("Exp"); }
+  Var operator()(f::Log) const { return as("Log"); }
+  Var operator()(f::Sqrt) const { return as("Sqrt"); }
+  Var operator()(f::Tanh) const { return as("Tanh"); }
+  Var operator()(f::Sigmoid) const { return as("Sigmoid"); }
+  Var operator()(f::Abs) const { return as("Abs"); }
+  Var operator()(f::Erf) const { return as("Erf"); }
+  Var operator()(f::Sin) const { return as("Sin"); }
+  Var operator()(f::Cos) const { return as("Cos"); }
+  Var operator()(f::Pow) const { return as("Pow"); }
+  Var operator()(f::Floor) const { return as("Floor"); }
+  Var operator()(f::Nearest) const { return as("Round"); }
+  Var operator()(f::Sign) const { return as("Sign"); }
+  Var operator()(f::Relu) const { return as("Relu"); }
+  Var operator()(f::Maximum) const { return as("Max"); }
+  Var operator()(f::Minimum) const { return as("Min"); }
+  Var operator()(f::Softplus) const { return as("Softplus"); }
+  Var operator()(f::Equal) const { return as("Equal"); }
+  Var operator()(f::And) const { return as("And"); }
+  Var operator()(f::Or) const { return as("Or"); }
+  Var operator()(f::Not) const { return as("Not"); }
+  Var operator()(f::Less) const { return ordered("Less"); }
+  Var operator()(f::LessEqual) const { return ordered("LessOrEqual"); }
+  Var operator()(f::Fmod) const { return written("Mod", x, y, {{"fmod", Index{1}}}); }
+  Var operator()(f::Cast) const { return written("Cast", x, y, {{"to", Index{dtype_to_onnx(y.dtype)}}}); }
+  Var operator()(f::Expm1) const { return exp(x[0]) - 1; }
+  Var operator()(f::Gate) const { return where(x[1] <= 0, 0, x[0]); }
+  Var operator()(f::OtherGate) const { return where(x[1] > 0, 0, x[0]); }
+  Var operator()(f::IsFinite) const {
+    return abs(cast(x[0], is_floating(x[0].dtype()) ? x[0].dtype() : DType::f32)) < infinity;
+  }
+  Var operator()(f::Select) const { return y.dtype == DType::boolean ? (x[0] & x[1]) | (~x[0] & x[2]) : as("Where"); }
+
+  // The quotient undoes the rounding of 1 + x.
+  Var operator()(f::Log1p) const {
+    const Var sum = 1 + x[0];
+    const Var is_plain = equal(sum, 1) | equal(sum, infinity);
+    const Var other = where(is_plain, 2, sum);
+    return where(is_plain, x[0], log(other) * (x[0] / (other - 1)));
+  }
+
+  Var operator()(f::Atan2) const {
+    const auto has_minus = [](const Var& v) { return (v < 0) | (1 / v < 0); };  // as -0 does
+    const Var has_no_ratio = equal(abs(x[0]), abs(x[1])) & (equal(x[1], 0) | ~is_finite(x[1]));
+    const Var angle = written("Atan", {where(has_no_ratio, sign(x[0]) * sign(x[1]), x[0] / x[1])}, y);
+    return where(has_minus(x[1]), where(has_minus(x[0]), angle - std::numbers::pi, angle + std::numbers::pi), angle);
+  }
+};
+
+Var reduction(const char* type, const Var& x, const Type& y) {
+  Axes axes;
+  for (const Index axis : all_axes(y.rank())) {
+    if (y.shape[axis] != x.size(axis)) axes.push_back(axis);
+  }
+  return axes.empty() ? x : written(type, {x, listed(x.graph(), axes)}, y);
+}
+
+Var product(const MatMul& op, const Vars& x, const Type& y) {
+  if (y.rank() == 2)
+    return written("Gemm", x, y,
+                   {{"transA", Index{op.transpose_a ? 1 : 0}}, {"transB", Index{op.transpose_b ? 1 : 0}}});
+  return written("MatMul", {op.transpose_a ? transpose(x[0]) : x[0], op.transpose_b ? transpose(x[1]) : x[1]}, y);
+}
+
+// One that goes to either end of an axis says so, and then fits any size.
+Var sliced(const Region& region, const Var& x, const Type& y) {
+  Dims ends = region.start;
+  for (int axis = 0; axis < y.rank(); ++axis) {
+    ends[axis] += y.shape[axis] * region.step[axis];
+    if (ends[axis] < 0 && y.shape[axis] > 0) ends[axis] = std::numeric_limits<int>::min();
+    if (ends[axis] >= x.size(axis) && y.shape[axis] > 0) ends[axis] = std::numeric_limits<Index>::max();
+  }
+  const auto list = [&](const Dims& dims) { return listed(x.graph(), dims); };
+  return written("Slice", {x, list(region.start), list(ends), list(all_axes(y.rank())), list(region.step)}, y);
+}
+
+Var spread_out(Var piece, const Region& region, const Shape& whole) {
+  for (int axis = 0; axis < whole.size(); ++axis) {
+    if (piece.size(axis) == whole[axis] && region.step[axis] == 1) continue;
+    Shape shape = piece.shape();
+    shape[axis] = whole[axis];
+    const Var places = region.start[axis] + region.step[axis] * arange(piece.graph(), piece.size(axis));
+    piece = apply(Gather{axis, /*allow_negative=*/false, shape}, piece, places);
+  }
+  return piece;
+}
+
+Var inserted(const InsertSlices& op, const Vars& x, const Type& y) {
+  const Shape& first = x[0].shape();
+  if (op.kind == InsertSlices::Kind::concatenate) {
+    const Index axis = std::ranges::mismatch(first, y.shape).in1 - first.begin();
+    return axis == y.rank() ? x[0] : written("Concat", x, y, {{"axis", axis}});
+  }
+  if (op.kind == InsertSlices::Kind::sum) {
+    Var total = spread_out(x[0], op.regions[0], y.shape);
+    for (std::size_t i = 1; i < x.size(); ++i) total += spread_out(x[i], op.regions[i], y.shape);
+    return total;
+  }
+  std::vector pads(op.regions[0].start.begin(), op.regions[0].start.end());
+  for (int axis = 0; axis < y.rank(); ++axis) pads.push_back(y.shape[axis] - first[axis] - pads[axis]);
+  const Graph& graph = x[0].graph();
+  return written("Pad", {x[0], listed(graph, pads), graph.constant(full({}, op.fill, y.dtype))}, y);
+}
+
+Var gathered(const Gather& op, const Vars& x, const Type& y) {
+  if (!op.scatter_to) return written("Gather", x, y, {{"axis", op.axis}});
+  const auto axis = static_cast<int>(op.axis);
+  Shape updates = y.shape;
+  updates[axis] = x[1].size();
+  const Var places = reshape(x[1], prepended(x[1].size(), Shape::filled(y.rank() - axis - 1, 1)));
+  return written(
+      "ScatterElements",
+      {broadcast_to(x[0].graph().constant(0, y.dtype), y.shape), broadcast_to(places, updates), reshape(x[0], updates)},
+      y, {{"axis", op.axis}, {"reduction", "add"}});
+}
+
+Var movement(const OpPtr& op, const Vars& x, const Type& y) {
+  const auto shape = [&] { return listed(x[0].graph(), y.shape); };
+  if (op_cast<Reshaping>(op) != nullptr)
+    return written("Reshape", {x[0], shape()}, y, {{"allowzero", Index{y.shape.contains(0) ? 1 : 0}}});
+  if (op_cast<Broadcast>(op) != nullptr) return written("Expand", {x[0], shape()}, y);
+  if (const auto* own = op_cast<Transpose>(op)) return written("Transpose", x, y, {{"perm", own->order}});
+  if (const auto* own = op_cast<Slice>(op)) return sliced(own->region, x[0], y);
+  if (const auto* own = op_cast<InsertSlices>(op)) return inserted(*own, x, y);
+  if (const auto* own = op_cast<Gather>(op)) return gathered(*own, x, y);
+  const bool only_looks = op_cast<StopGradient>(op) != nullptr || op_cast<Print>(op) != nullptr ||
+                          op_cast<Guard>(op) != nullptr || op_cast<Within>(op) != nullptr;
+  return only_looks ? x[0] : Var();
+}
+
+Var arithmetic(const OpPtr& op, const Vars& x, const Type& y) {
+  const Graph& graph = x[0].graph();
+  if (const auto* own = op_cast<Map>(op)) {
+    Var result;
+    f::All::visit(own->functor, [&](auto functor) { result = MapTranslation{x, y}(functor); });
+    return result;
+  }
+  if (op_cast<Sum>(op) != nullptr) return reduction("ReduceSum", x[0], y);
+  if (op_cast<Max>(op) != nullptr) return reduction("ReduceMax", x[0], y);
+  if (const auto* own = op_cast<MatMul>(op)) return product(*own, x, y);
+  if (const auto* own = op_cast<SoftmaxOp>(op))
+    return written(own->logarithm ? "LogSoftmax" : "Softmax", x, y, {{"axis", own->axis}});
+  if (const auto* own = op_cast<CumulativeSum>(op))
+    return written("CumSum", {x[0], graph.constant(Tensor({}, {own->axis}))}, y,
+                   {{"reverse", Index{own->reverse ? 1 : 0}}});
+  if (const auto* own = op_cast<TopPositions>(op))
+    return apply_all(WrittenOperator{{}, "TopK", {}, {{x[0].dtype(), y.shape}, y}},
+                     {x[0], listed(graph, Dims{own->k})})[1];
+  if (const auto* own = op_cast<OneHot>(op))
+    return equal(reshape(x[0], joined(x[0].shape(), {1})), arange(graph, own->classes));
+  return {};
+}
+
+}  // namespace
+
+std::optional<Vars> translated(const Node& node, const Graph& graph) {
+  if (node.inputs.empty() || op_cast<WrittenOperator>(node.op) != nullptr || op_cast<Scan>(node.op) != nullptr)
+    return std::nullopt;
+  const Vars x = graph.inputs_of(node);
+  for (const auto family : {movement, arithmetic}) {
+    if (const Var y = family(node.op, x, graph.type(node.first_output)); y.has_value()) return Vars{y};
+  }
+  if (std::optional<Vars> layer = translated_layer(node, graph)) return layer;
+  return node.op->lower(x);
+}
+
+}  // namespace cotan::detail
