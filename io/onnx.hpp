@@ -12,6 +12,14 @@ struct ExportOptions {
   std::vector<std::string> input_names{}, output_names{};
   /// Whether the first axis of every input is the symbolic "batch", whatever its size in the given types.
   bool any_batch = true;
+
+  struct OpenAxis {
+    Index input, axis;
+    /// Axes of one name have one size. An input that has its "batch" here does not have it on axis 0 too.
+    std::string name;
+  };
+  /// More axes that may have any size, such as {0, 1, "steps"}.
+  std::vector<OpenAxis> open_axes{};
 };
 
 /// Writes the model's inference graph, in opset 19. Ops that ONNX cannot express are listed in one error.

@@ -1,17 +1,13 @@
-// A graph has fixed shapes. To free the batch axis, the model is written for three batch sizes, and the results are
-// compared: they may differ only in shapes, and there each size must be a + b * batch.
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/onnx.hpp>
-#include <cotan/io/onnx/writer.hpp>
+#include <cotan/io/onnx/open_sizes.hpp>
 
 namespace cotan {
 namespace {
 
-using detail::add_node;
+using detail::Trials;
 using detail::Written;
-
-constexpr Index first_batch = 1009;  // a prime, which no other size is likely to equal
-constexpr const char* batch_value = "<batch>";
+using OpenAxes = std::vector<ExportOptions::OpenAxis>;
 
 detail::NamedVars with_names(const Vars& vars, const std::vector<std::string>& names, const std::string& kind) {
   require(names.empty() || names.size() == vars.size(), "there are ", names.size(), " names for ", vars.size(), " ",
@@ -25,14 +21,11 @@ detail::NamedVars with_names(const Vars& vars, const std::vector<std::string>& n
   return named;
 }
 
-Written write_for(const Layer& model, const Types& inputs, std::optional<Index> batch, const ExportOptions& options,
-                  Line line) {
+Written write_for(const Layer& model, const Types& inputs, const ExportOptions& options, Line line) {
   const Graph graph(Phase::inference, {.labels = true});
   Vars vars;
-  for (Type type : inputs) {
-    if (batch && type.rank() > 0) type.shape[0] = *batch;
+  for (const Type& type : inputs)
     vars.push_back(graph.input(std::to_string(vars.size()), type.shape, type.dtype, line));
-  }
   const Vars outputs = model.call(Operands(vars, line));
   Written written = detail::write_graph(with_names(vars, options.input_names, "input"),
                                         with_names(outputs, options.output_names, "output"));
@@ -41,82 +34,87 @@ Written write_for(const Layer& model, const Types& inputs, std::optional<Index> 
   return written;
 }
 
-/// Adds a copy of a Constant node with another name and value.
-std::string add_list(onnx::GraphProto& graph, const onnx::NodeProto& pattern, const std::string& name,
-                     const std::vector<Index>& values) {
-  onnx::NodeProto& node = *graph.add_node() = pattern;
-  node.set_output(0, name);
-  *node.mutable_attribute(0)->mutable_t() = detail::to_onnx(Tensor({std::ssize(values)}, values));
-  return name;
+OpenAxes open_axes_of(const Types& inputs, const ExportOptions& options) {
+  OpenAxes axes;
+  for (Index i = 0; i < std::ssize(inputs); ++i) {
+    const auto is_named = [&](const ExportOptions::OpenAxis& open) { return open.input == i && open.name == "batch"; };
+    if (options.any_batch && inputs[i].rank() > 0 && std::ranges::none_of(options.open_axes, is_named))
+      axes.push_back({i, 0, "batch"});
+  }
+  for (ExportOptions::OpenAxis open : options.open_axes) {
+    require(0 <= open.input && open.input < std::ssize(inputs) && !open.name.empty(),
+            "an open axis needs a name and one of the ", inputs.size(), " inputs, not '", open.name, "' and number ",
+            open.input);
+    open.axis = resolve_axes({open.axis}, inputs[open.input].rank())[0];
+    std::erase_if(axes, [&](const auto& other) { return other.input == open.input && other.axis == open.axis; });
+    axes.push_back(open);
+  }
+  return axes;
 }
 
-[[noreturn]] void refuse(const std::string& what) {
-  fail(what, " depends on the batch size in a way that cannot be exported. Set any_batch to false");
-}
+/// The size in trial k of the open axis with this number.
+using Schedule = Index (*)(Index given, Index number, int k);
 
-/// Adds the nodes that compute node number `i`, which is a list of sizes that differs between the versions.
-void add_varying(onnx::GraphProto& graph, const std::array<Written, 3>& versions, int i) {
-  const onnx::NodeProto& node = versions[0].graph.node(i);
-  const std::string& name = node.output(0);
-  std::array<std::vector<Index>, 3> lists;
-  for (std::size_t k = 0; k < lists.size(); ++k) {
-    const onnx::NodeProto& own = versions.at(k).graph.node(i);
-    const Tensor value = own.op_type() == "Constant" ? detail::from_onnx(own.attribute(0).t()) : Tensor();
-    lists.at(k) = value.to_vector<Index>();
-    if (value.type() != Type{DType::i64, {std::ssize(lists[0])}}) refuse(name);
-  }
-  std::vector<Index> slopes;
-  std::vector<Index> offsets;
-  for (std::size_t k = 0; k < lists[0].size(); ++k) {
-    slopes.push_back(lists[1][k] - lists[0][k]);
-    offsets.push_back(lists[0][k] - slopes[k] * first_batch);
-    if (lists[2][k] - lists[1][k] != slopes[k]) refuse(name);
-  }
-  const bool one_open_size = std::ranges::count(slopes, 0) + 1 == std::ssize(slopes) && std::ranges::min(lists[0]) > 0;
-  if (one_open_size && versions[0].graph.node(i + 1).op_type() == "Reshape") {
-    for (std::size_t k = 0; k < slopes.size(); ++k) offsets[k] = slopes[k] != 0 ? -1 : offsets[k];
-    add_list(graph, node, name, offsets);
-    return;
-  }
-  if (std::ranges::none_of(graph.node(), [](const onnx::NodeProto& made) { return made.output(0) == batch_value; })) {
-    const auto batched = std::ranges::find_if(
-        graph.input(), [](const auto& input) { return input.type().tensor_type().shape().dim_size() > 0; });
-    add_node(graph, "Shape", {batched->name()}, {"<shape>"});
-    add_node(graph, "Gather", {"<shape>", add_list(graph, node, "<first>", {0})}, {batch_value});
-  }
-  add_node(graph, "Mul", {batch_value, add_list(graph, node, name + "<slopes>", slopes)}, {name + "<scaled>"});
-  add_node(graph, "Add", {name + "<scaled>", add_list(graph, node, name + "<offsets>", offsets)}, {name});
-}
+/// They are odd and even, and no axis keeps in step with another. A model that refuses the first may take the next.
+constexpr std::array<Schedule, 3> schedules{
+    [](Index given, Index number, int k) {
+      constexpr std::array<Index, 11> gaps{3, 17, 8, 22, 0, 13, 20, 5, 15, 1, 10};
+      const Index odd = (k + (k / 2) * number) % 2;
+      return given + 64 + Index{48} * k + 2 * gaps.at((3 * number + k * (number + 1)) % gaps.size()) + odd;
+    },
+    [](Index given, Index number, int k) { return given * (2 + number + k * (k + number + 1) / 2 + k); },
+    [](Index given, Index number, int k) { return std::max<Index>(given - (k + number) % detail::trial_count, 2); }};
 
-void open_sizes(onnx::ValueInfoProto& info, const onnx::ValueInfoProto& other) {
-  auto& sizes = *info.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim();
-  for (int axis = 0; axis < sizes.size(); ++axis) {
-    const Index size = sizes[axis].dim_value();
-    if (size != other.type().tensor_type().shape().dim(axis).dim_value())
-      sizes[axis].set_dim_param(size == first_batch ? "batch" : message(info.name(), "_", axis));
+Written with_open_axes(const Layer& model, const Types& inputs, const OpenAxes& axes, Schedule schedule,
+                       const ExportOptions& options, Line line) {
+  Trials trials;
+  std::map<std::string, std::vector<Index>> sizes;
+  for (int k = 0; k < detail::trial_count; ++k) {
+    Types types = inputs;
+    for (const auto& [input, axis, name] : axes) {
+      const auto first = std::ranges::find(axes, name, &ExportOptions::OpenAxis::name);
+      const Index given = inputs[first->input].shape[first->axis];
+      // A batch costs nothing to trace, so it is larger than any fixed size that it might be compared with.
+      const Index size =
+          name == "batch" ? schedules[0](1000, first - axes.begin(), k) : schedule(given, first - axes.begin(), k);
+      sizes[name].resize(detail::trial_count);
+      types[input].shape[axis] = sizes[name][k] = size;
+    }
+    trials.at(k) = write_for(model, types, options, line);
   }
-}
+  for (const auto& [name, tried] : sizes)
+    require(std::set(tried.begin(), tried.end()).size() == tried.size(), "the axis '", name,
+            "' is too short to try other sizes");
 
-Written for_any_batch(const std::array<Written, 3>& versions) {
-  Written result = versions[0];
-  onnx::GraphProto& graph = result.graph;
-  for (const Written& version : versions) {
-    if (version.graph.node_size() != graph.node_size()) refuse("the model's graph");
-  }
-  graph.clear_node();
-  for (int i = 0; i < versions[0].graph.node_size(); ++i) {
-    const onnx::NodeProto& node = versions[0].graph.node(i);
-    if (std::ranges::all_of(versions, [&](const Written& other) {
-          return other.graph.node(i).SerializeAsString() == node.SerializeAsString();
-        })) {
-      *graph.add_node() = node;
-    } else {
-      add_varying(graph, versions, i);
+  Written result{detail::for_any_size(trials), trials[0].initializers, {}};
+  for (auto* list : {result.graph.mutable_input(), result.graph.mutable_output()}) {
+    for (onnx::ValueInfoProto& info : *list) {
+      auto& shape = *info.mutable_type()->mutable_tensor_type()->mutable_shape();
+      for (int axis = 0; axis < shape.dim_size(); ++axis) {
+        std::vector<Index> found;
+        for (const Written& trial : trials) found.push_back(trial.shapes.at(info.name())[axis]);
+        if (std::ranges::count(found, found[0]) == detail::trial_count) continue;
+        const auto named = std::ranges::find_if(sizes, [&](const auto& entry) { return entry.second == found; });
+        shape.mutable_dim(axis)->set_dim_param(named != sizes.end() ? named->first : message(info.name(), "_", axis));
+      }
     }
   }
-  for (int i = 0; i < graph.input_size(); ++i) open_sizes(*graph.mutable_input(i), versions[1].graph.input(i));
-  for (int i = 0; i < graph.output_size(); ++i) open_sizes(*graph.mutable_output(i), versions[1].graph.output(i));
   return result;
+}
+
+Written written_model(const Layer& model, const Types& inputs, const ExportOptions& options, Line line) {
+  const OpenAxes axes = open_axes_of(inputs, options);
+  if (axes.empty()) return write_for(model, inputs, options, line);
+  std::exception_ptr first_error;
+  for (const Schedule schedule : schedules) {
+    try {
+      return with_open_axes(model, inputs, axes, schedule, options, line);
+    } catch (const Error&) {
+      if (options.open_axes.empty()) throw;
+      if (!first_error) first_error = std::current_exception();
+    }
+  }
+  std::rethrow_exception(first_error);
 }
 
 }  // namespace
@@ -124,10 +122,7 @@ Written for_any_batch(const std::array<Written, 3>& versions) {
 void export_onnx(const Layer& model, const Types& inputs, const std::filesystem::path& path,
                  const ExportOptions& options, Line line) {
   model.parameters();  // an error unless the model has its shapes
-  const auto write = [&](std::optional<Index> batch) { return write_for(model, inputs, batch, options, line); };
-  Written written = options.any_batch
-                        ? for_any_batch({write(first_batch), write(first_batch + 1), write(first_batch + 2)})
-                        : write({});
+  Written written = written_model(model, inputs, options, line);
   for (const auto& [name, parameter] : written.initializers) {
     (*written.graph.add_initializer() = detail::to_onnx(parameter.value())).set_name(name);
   }

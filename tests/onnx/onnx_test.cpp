@@ -121,7 +121,7 @@ TEST_CASE("what cannot be exported is named") {
   const ScratchFile file("old");
   const auto write = [&](const Layer& model) { export_onnx(model, {{DType::f32, {2, 3}}}, file.path()); };
   CHECK_FAILS(": exp", write([](const Var& x) { return apply(Mystery{}, x); }));
-  CHECK_FAILS("depends on the batch size", write([](const Var& x) { return mean(x); }));
+  CHECK_FAILS("depends on the batch size", write([](const Var& x) { return x / std::sqrt(x.size(0)); }));
   CHECK_FAILS("no shape yet", write(Linear(1)));
   CHECK(file.contents() == "old");
 }

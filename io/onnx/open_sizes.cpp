@@ -1,0 +1,190 @@
+#include <cotan/io/onnx/open_sizes.hpp>
+
+namespace cotan::detail {
+namespace {
+
+template <class T>
+using PerTrial = std::array<T, trial_count>;
+using Series = PerTrial<Index>;
+
+template <class Function>
+auto in_each(const Function& function) {
+  PerTrial<decltype(function(0))> results;
+  for (int k = 0; k < trial_count; ++k) results[k] = function(k);
+  return results;
+}
+
+bool in_all(const auto& holds) { return std::ranges::count(in_each(holds), false) == 0; }
+bool is_steady(const Series& sizes) { return std::ranges::count(sizes, sizes[0]) == trial_count; }
+
+[[noreturn]] void refuse(const std::string& what) {
+  fail(what,
+       " depends on the batch size, or on another open size, in a way that cannot be exported. "
+       "Set any_batch to false, or open fewer axes");
+}
+
+/// factor * size + offset, or size / divisor rounded down.
+struct Formula {
+  Index factor = 1, offset = 0, divisor = 1;
+
+  static std::optional<Formula> between(const Series& size, const Series& wanted) {
+    const auto other = std::ranges::find_if(size, [&](Index value) { return value != size[0]; }) - size.begin();
+    if (other == trial_count) return std::nullopt;
+    const Index factor = (wanted[other] - wanted[0]) / (size[other] - size[0]);
+    const Index offset = wanted[0] - factor * size[0];
+    if (in_all([&](int k) { return factor * size[k] + offset == wanted[k]; })) return Formula{factor, offset};
+    const Index divisor = wanted[0] > 0 ? size[0] / wanted[0] : 0;
+    if (divisor > 1 && in_all([&](int k) { return size[k] / divisor == wanted[k]; })) return Formula{1, 0, divisor};
+    return std::nullopt;
+  }
+};
+
+/// Merges one graph, or one loop's body.
+class Merger {
+ public:
+  /// `visible` are the values round it, from the oldest.
+  Merger(const Trials& trials, const PerTrial<const onnx::GraphProto*>& graphs, std::vector<std::string> visible)
+      : merged(*graphs[0]), trials_(trials), visible_(std::move(visible)) {
+    if (!in_all([&](int k) { return graphs[k]->node_size() == merged.node_size(); })) refuse("the model's graph");
+    merged.clear_node();
+    for (const onnx::ValueInfoProto& input : merged.input()) visible_.push_back(input.name());
+    for (int i = 0; i < graphs[0]->node_size(); ++i) {
+      const onnx::NodeProto& node = graphs[0]->node(i);
+      const onnx::NodeProto& next = graphs[0]->node(std::min(i + 1, graphs[0]->node_size() - 1));
+      merge(in_each([&](int k) { return &graphs[k]->node(i); }),
+            next.op_type() == "Reshape" && next.input(1) == node.output(0));
+      visible_.insert(visible_.end(), node.output().begin(), node.output().end());
+    }
+  }
+
+  onnx::GraphProto merged;
+
+ private:
+  void merge(const PerTrial<const onnx::NodeProto*>& nodes, bool is_new_shape) {
+    PerTrial<onnx::NodeProto> copies = in_each([&](int k) { return *nodes[k]; });
+    const onnx::NodeProto& node = copies[0];
+    name_ = node.output(0);
+    if (!in_all([&](int k) {
+          return copies[k].op_type() == node.op_type() && copies[k].attribute_size() == node.attribute_size();
+        }))
+      refuse("the model's graph");
+    for (int i = 0; i < node.attribute_size(); ++i) {
+      if (!node.attribute(i).has_g()) continue;
+      const Merger body(trials_, in_each([&](int k) { return &nodes[k]->attribute(i).g(); }), visible_);
+      for (onnx::NodeProto& copy : copies) *copy.mutable_attribute(i)->mutable_g() = body.merged;
+    }
+    const std::string bytes = node.SerializeAsString();
+    if (in_all([&](int k) { return copies[k].SerializeAsString() == bytes; })) {
+      *merged.add_node() = node;
+      return;
+    }
+    if (node.op_type() != "Constant") refuse(name_);
+    computed(in_each([&](int k) { return from_onnx(copies[k].attribute(0).t()); }), is_new_shape);
+    merged.mutable_node()->rbegin()->set_output(0, name_);
+  }
+
+  std::string add(const char* type, const std::vector<std::string>& inputs, const Attributes& attributes = {}) {
+    return add_node(merged, type, inputs, {message(name_, "<", merged.node_size(), ">")}, attributes).output(0);
+  }
+  std::string constant(const Tensor& value) { return add("Constant", {}, {{"value", value}}); }
+  std::string list(const std::vector<Index>& values) { return constant(Tensor({std::ssize(values)}, values)); }
+
+  /// A list of numbers, or a tensor that is one number everywhere or counts from 0. It is the last node.
+  std::string computed(const PerTrial<Tensor>& values, bool is_new_shape) {
+    const Tensor& first = values[0];
+    const auto typed = [&](const std::string& integers) {
+      return first.dtype() == DType::i64 ? integers
+                                         : add("Cast", {integers}, {{"to", Index{dtype_to_onnx(first.dtype())}}});
+    };
+    const auto holds = [&](const auto& element) {
+      return in_all(
+          [&](int k) { return values[k].rank() == first.rank() && values[k] == generate(values[k].type(), element); });
+    };
+    if (in_all([&](int k) { return values[k].type() == first.type(); })) {
+      if (first.size() > Index{2} * max_rank) refuse(name_);
+      const std::string flat = computed(in_each([&](int k) { return whole_numbers(values[k]); }), is_new_shape);
+      return typed(first.rank() == 1 ? flat
+                                     : add("Reshape", {flat, list({first.shape().begin(), first.shape().end()})}));
+    }
+    const auto shapes = in_each([&](int k) { return std::vector(values[k].shape().begin(), values[k].shape().end()); });
+    if (first.size() > 0 && holds([&](Index) { return first.at(0); }))
+      return add("Expand", {constant(full({}, first.at(0), first.dtype())), computed(shapes, false)});
+    if (first.rank() != 1 || !holds(std::identity())) refuse(name_);
+    const std::string count = add("Reshape", {computed(shapes, false), list({})});
+    return typed(add("Range", {constant(zeros({}, DType::i64)), count, constant(ones({}, DType::i64))}));
+  }
+
+  std::vector<Index> whole_numbers(const Tensor& value) const {
+    if (value.to(DType::i64).to(value.dtype()) != value) refuse(name_);
+    return value.to_vector<Index>();
+  }
+
+  std::string computed(const PerTrial<std::vector<Index>>& lists, bool is_new_shape) {
+    std::vector<Series> entries;
+    for (std::size_t i = 0; i < lists[0].size(); ++i) entries.push_back(in_each([&](int k) { return lists[k].at(i); }));
+    if (is_new_shape && std::ranges::count_if(entries, std::not_fn(is_steady)) == 1 && std::ranges::min(lists[0]) > 0) {
+      std::vector<Index> shape;
+      for (const Series& entry : entries) shape.push_back(is_steady(entry) ? entry[0] : -1);
+      return list(shape);
+    }
+    std::vector<std::string> parts;
+    for (const Series& entry : entries) parts.push_back(is_steady(entry) ? list({entry[0]}) : computed(entry));
+    return add("Concat", parts, {{"axis", Index{0}}});
+  }
+
+  /// As a list of one number. The inputs come first, and then the values that were made last.
+  std::string computed(const Series& wanted) {
+    if (const auto known = sizes_.find(wanted); known != sizes_.end()) return known->second;
+    std::vector<std::string> sources;
+    for (const onnx::ValueInfoProto& input : trials_[0].graph.input()) sources.push_back(input.name());
+    sources.insert(sources.end(), visible_.rbegin(), visible_.rend());
+    for (const std::string& source : sources) {
+      if (const auto size = from_shape_of(source, wanted)) return sizes_[wanted] = *size;
+    }
+    refuse(name_);
+  }
+
+  /// By a formula of the product of some of its open sizes.
+  std::optional<std::string> from_shape_of(const std::string& source, const Series& wanted) {
+    const auto shapes = in_each([&](int k) { return trials_[k].shapes.at(source); });
+    Axes open;
+    for (const Index axis : all_axes(shapes[0].size())) {
+      if (!is_steady(in_each([&](int k) { return shapes[k][axis]; }))) open.push_back(axis);
+    }
+    for (int subset = 1; subset < 1 << open.size(); ++subset) {
+      Axes axes;
+      for (int i = 0; i < open.size(); ++i) {
+        if ((subset >> i & 1) != 0) axes.push_back(open[i]);
+      }
+      const Series product = in_each([&](int k) {
+        return element_count(shapes[k]) / std::max<Index>(element_count(reduced_shape(shapes[k], axes)), 1);
+      });
+      if (const auto formula = Formula::between(product, wanted)) return applied(*formula, source, axes);
+    }
+    return std::nullopt;
+  }
+
+  std::string applied(const Formula& formula, const std::string& source, const Axes& axes) {
+    std::string size;
+    for (const Index axis : axes) {
+      const std::string own = add("Shape", {source}, {{"start", axis}, {"end", axis + 1}});
+      size = size.empty() ? own : add("Mul", {size, own});
+    }
+    if (formula.divisor != 1) size = add("Div", {size, list({formula.divisor})});
+    if (formula.factor != 1) size = add("Mul", {size, list({formula.factor})});
+    return formula.offset != 0 ? add("Add", {size, list({formula.offset})}) : size;
+  }
+
+  const Trials& trials_;
+  std::vector<std::string> visible_;
+  std::map<Series, std::string> sizes_;
+  std::string name_;  // of the node at hand
+};
+
+}  // namespace
+
+onnx::GraphProto for_any_size(const Trials& trials) {
+  return Merger(trials, in_each([&](int k) { return &trials[k].graph; }), {}).merged;
+}
+
+}  // namespace cotan::detail
