@@ -84,12 +84,13 @@ struct Slow : Takes<Arity> {
   static constexpr int cost = 8;
 };
 
+// Negate multiplies, because the vector library's AVX-512 minus takes x from 0, which never gives -0.
 // clang-format off
 struct Add      : Takes<2, Signature::numbers> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a + b; } };
 struct Subtract : Takes<2, Signature::numbers> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a - b; } };
 struct Multiply : Takes<2, Signature::numbers> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a * b; } };
 struct Divide   : Takes<2, Signature::numbers> { template <class V> COTAN_SHARED V operator()(V a, V b) const { return a / b; } };
-struct Negate   : Takes<1, Signature::numbers> { template <class V> COTAN_SHARED V operator()(V x) const { return -x; } };
+struct Negate   : Takes<1, Signature::numbers> { template <class V> COTAN_SHARED V operator()(V x) const { return x * V(-1); } };
 struct Exp      : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return full_exp(x); } };
 struct Log      : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return full_log(x); } };
 struct Sqrt     : Takes<1>       { template <class V> COTAN_SHARED V operator()(V x) const { return sqrt(x); } };
