@@ -24,6 +24,11 @@ std::string_view take_digits(std::string_view& text) {
   return digits;
 }
 
+bool is_among(std::string_view text, std::initializer_list<std::string_view> words) {
+  const bool may_be = text.size() <= 8 && (text.empty() || text.back() > '9' || text.back() < '0');  // which is quick
+  return may_be && std::ranges::count(words, folded(text)) > 0;
+}
+
 }  // namespace
 
 std::string_view trimmed(std::string_view text) {
@@ -75,5 +80,14 @@ std::optional<double> parse_number(std::string_view text, char decimal_mark) {
 }
 
 bool is_number(std::string_view text) { return parse_number(text, '.') || parse_number(text, ','); }
+
+bool is_missing(std::string_view text) {
+  return is_among(text, {"", "na", "n/a", "#n/a", "<na>", "?", "null", "nan", "nat"});
+}
+
+bool is_gap(std::string_view text) {
+  return is_missing(text) || is_among(text, {"-", "--", "\u2013", "\u2014", ".", "..", "none", "unknown", "missing",
+                                             "n.a.", "\\n", "#div/0!", "#value!"});
+}
 
 }  // namespace cotan::detail

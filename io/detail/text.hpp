@@ -19,4 +19,10 @@ std::optional<double> parse_number(std::string_view text, char decimal_mark);
 /// Whether it is a number with either mark.
 bool is_number(std::string_view text);
 
+/// Empty, NA, N/A, #N/A, <NA>, ?, null, nan or NaT, in any letter case.
+bool is_missing(std::string_view text);
+
+/// The same among numbers or dates, where a dash, a point, "none" and the like cannot be categories.
+bool is_gap(std::string_view text);
+
 }  // namespace cotan::detail
