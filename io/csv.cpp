@@ -1,12 +1,25 @@
+#include <cmath>
 #include <cotan/io/csv.hpp>
 #include <cotan/io/detail/file.hpp>
-#include <cotan/io/detail/records.hpp>
+#include <cotan/io/detail/header.hpp>
+#include <cotan/io/detail/problems.hpp>
 #include <cotan/io/detail/text.hpp>
 #include <locale>
 #include <map>
 
 namespace cotan {
 
+namespace detail {
+
+/// What a column's first number that can be read in one way only shows.
+struct MarkClue {
+  std::optional<char> mark;
+  bool has_decimals = false;  // or else it only groups its digits, as the address 10.200.100.250 seems to
+};
+
+}  // namespace detail
+
+using Clue = detail::MarkClue;
 using detail::parse_number;
 using detail::Record;
 
@@ -32,22 +45,35 @@ std::string name_key(std::string_view name) {
   return key;
 }
 
-Record find_header(detail::Records& records, std::optional<Index> given_line) {
-  const Index fill = detail::usual_fill(records);
-  Record header;
-  for (bool first = true; records.next(header); first = false) {
-    if (given_line) {
-      if (header.line < *given_line) continue;
-      require(header.line == *given_line, "no record starts on line ", *given_line, ", which was given as the header");
-      return header;
-    }
-    if (std::ssize(header.fields) - std::count(header.fields.begin() + 1, header.fields.end(), "") < fill) continue;
-    const Index numbers = std::ranges::count_if(header.fields, detail::is_number);
-    require(numbers == 0 || (first && 2 * numbers < header.width), "line ", header.line,
-            " holds numbers, and no line before it names all columns. Add a header, or say which line it is");
-    return header;
+void add_mark(std::string& marks, char mark) {
+  if (marks.find(mark) == std::string::npos) marks += mark;
+}
+
+template <class Cell>
+Clue find_clue(Index rows, const Cell& cell) {
+  for (Index row = 0; row < rows; ++row) {
+    const auto text = cell(row);
+    if (text.find_first_of(".,") == std::string_view::npos) continue;
+    const bool by_point = parse_number(text, '.').has_value();
+    if (by_point == parse_number(text, ',').has_value()) continue;
+    const char mark = by_point ? '.' : ',';
+    return {mark, text.find(mark) != std::string_view::npos};
   }
-  fail("it has no header");
+  return {};
+}
+
+/// Without a `known` mark, the text must mean the same with either.
+double number_at(const Table& table, Index row, Index column, std::string_view text, std::optional<char> known) {
+  const char mark = known.value_or('.');
+  const std::optional<double> value = parse_number(text, mark);
+  if (text.empty()) fail(table.place(row, column), ": the cell is empty");
+  if (!value)
+    fail(table.place(row, column), ": '", table.cell(row, column), "' is not a finite number",
+         detail::is_number(text) ? message(" with the decimal mark '", mark, "'") : "");
+  if (!known && value != parse_number(text, ','))
+    fail(table.place(row, column), ": '", table.cell(row, column),
+         "' could have a decimal mark or a thousands separator. Say which decimal mark the file uses");
+  return *value;
 }
 
 }  // namespace
@@ -62,14 +88,24 @@ struct Table::Data {
       delimiter = delimiter.value_or(text[4]);
       text.erase(0, 5);
     }
-    if (!delimiter) delimiter = detail::find_delimiter(text, options.max_field_bytes);
+    if (!delimiter) delimiter = detail::find_delimiter(text, options.max_field_bytes, options.spaces_may_delimit);
     detail::Records records(text, *delimiter, options.max_field_bytes);
-    const Record header = find_header(records, options.header_line);
+    const Record header = detail::find_header(records, options);
+    has_header = header.line > 0;
     take_names(header);
-    for (Record record; records.next(record);) take_row(record, header);
+    detail::Problems broken;
+    try {
+      for (Record record; records.next(record);) broken.note([&] { take_row(record, header); });
+    } catch (const Error& error) {  // after an open quote, no record can be told from the next
+      broken.add(error.what());
+      broken.raise();
+    }
+    if (options.broken_rows == nullptr || lines.empty()) broken.raise();
+    for (const std::string& problem : broken.list()) options.broken_rows->push_back(source + ": " + problem);
     require(!lines.empty(), "it has no rows below its header on line ", header.line);
     commas_delimit = delimiter == ',';
-    for (std::size_t column = 0; column < names.size() && !decimal_mark; ++column) clues.push_back(find_clue(column));
+    for (std::size_t column = 0; column < names.size() && !decimal_mark; ++column)
+      clues.push_back(find_clue(std::ssize(lines), [&](Index row) { return cell(row * names.size() + column); }));
   }
 
   void take_names(const Record& header) {
@@ -85,11 +121,14 @@ struct Table::Data {
   }
 
   void take_row(const Record& record, const Record& header) {
-    require(record.width >= std::ssize(header.fields), "line ", record.line, ", column ", record.width + 1,
-            ": the row ends here, but the header on line ", header.line, " has ", header.fields.size(), " columns");
+    const auto model = [&] { return has_header ? message("the header on line ", header.line) : "the usual row"; };
+    if (record.width < std::ssize(header.fields))
+      fail("line ", record.line, ", column ", record.width + 1, ": the row ends here, but ", model(), " has ",
+           header.fields.size(), " columns");
     for (std::size_t i = 1; i < record.fields.size(); ++i) {
-      require(record.fields[i].empty() || (i < header.fields.size() && !header.fields[i].empty()), "line ", record.line,
-              ", column ", i + 1, ": the header on line ", header.line, " has no name for '", record.fields[i], "'");
+      if (!record.fields[i].empty() && (i >= header.fields.size() || header.fields[i].empty()))
+        fail("line ", record.line, ", column ", i + 1, ": ", model(), " has no ", has_header ? "name" : "place",
+             " for '", record.fields[i], "'");
     }
     for (const Index position : positions) {
       if (position < std::ssize(record.fields)) cells += record.fields[position];
@@ -102,25 +141,9 @@ struct Table::Data {
     return std::string_view(cells).substr(ends[number], ends[number + 1] - ends[number]);
   }
 
-  /// What a column's first number that can be read in one way only shows.
-  struct Clue {
-    std::optional<char> mark;
-    bool has_decimals = false;  // or else it only groups its digits, as the address 10.200.100.250 seems to
-  };
-
-  Clue find_clue(std::size_t column) const {
-    for (std::size_t number = column; number + 1 < ends.size(); number += names.size()) {
-      if (cell(number).find_first_of(".,") == std::string_view::npos) continue;
-      const bool by_point = parse_number(cell(number), '.').has_value();
-      if (by_point == parse_number(cell(number), ',').has_value()) continue;
-      const char mark = by_point ? '.' : ',';
-      return {mark, cell(number).find(mark) != std::string_view::npos};
-    }
-    return {};
-  }
-
   std::string source;
   std::optional<char> decimal_mark;  // if it was given
+  bool has_header = true;
   bool commas_delimit = false;
   std::vector<Clue> clues;  // otherwise, one for each column
   std::vector<std::string> names;
@@ -137,22 +160,41 @@ Table read_csv(const std::filesystem::path& path, const CsvOptions& options) {
 }
 
 Table::Table(std::shared_ptr<const Data> data) : data_(std::move(data)) {
-  for (const Data::Clue& clue : data_->clues) {
-    if (clue.has_decimals && marks_.find(*clue.mark) == std::string::npos) marks_ += *clue.mark;
+  for (const Clue& clue : data_->clues) {
+    if (clue.has_decimals) add_mark(sure_marks_, *clue.mark);
   }
-  if (data_->commas_delimit && marks_ == ",") marks_ = ".,";  // a quoted "7,5" may well be a list
+  marks_ = data_->commas_delimit && sure_marks_ == "," ? ".," : sure_marks_;  // a quoted "7,5" may well be a list
 }
 
 Table Table::with_numbers_in(std::span<const Index> columns) const {
   Table table = *this;
-  table.marks_.clear();
+  table.marks_ = table.sure_marks_ = "";
   for (const Index column : columns) {
     cell(0, column);
-    const std::optional<char> mark = data_->decimal_mark ? data_->decimal_mark : data_->clues[column].mark;
-    if (mark && table.marks_.find(*mark) == std::string::npos) table.marks_ += *mark;
+    const Clue clue = data_->decimal_mark ? Clue{data_->decimal_mark} : data_->clues[column];
+    if (clue.mark) add_mark(table.marks_, *clue.mark);
+    if (clue.has_decimals) add_mark(table.sure_marks_, *clue.mark);
   }
   return table;
 }
+
+Table Table::with_rows(std::span<const Index> rows) const {
+  require(!rows.empty(), data_->source, ": no row is left");
+  auto part = std::make_shared<Data>(*data_);
+  part->cells.clear();
+  part->ends = {0};
+  part->lines.clear();
+  for (const Index row : rows) {
+    for (Index column = 0; column < std::ssize(names()); ++column)
+      part->ends.push_back((part->cells += cell(row, column)).size());
+    part->lines.push_back(data_->lines.at(row));
+  }
+  Table table = *this;
+  table.data_ = std::move(part);
+  return table;
+}
+
+bool Table::has_header() const { return data_->has_header; }
 
 Index Table::rows() const { return std::ssize(data_->lines); }
 
@@ -176,8 +218,8 @@ std::string_view Table::cell(Index row, Index column) const {
 
 std::string Table::place(Index row, Index column) const {
   cell(row, column);
-  return message(data_->source, ": line ", data_->lines[row], ", column ", data_->positions[column] + 1, " (",
-                 names()[column], ")");
+  return message(data_->source, ": line ", data_->lines[row], ", column ", data_->positions[column] + 1,
+                 has_header() ? " (" + names()[column] + ")" : "");
 }
 
 bool Table::has_numbers(Index column) const {
@@ -191,21 +233,25 @@ std::vector<double> Table::numbers(Index column) const {
   cell(0, column);
   std::optional<char> known = data_->decimal_mark ? data_->decimal_mark : data_->clues[column].mark;
   if (!known && marks_.size() == 1) known = marks_[0];
-  const char mark = known.value_or('.');
   const bool points_are_usual = marks_.empty() && data_->commas_delimit;
   std::vector<double> values(rows());
   for (Index row = 0; row < rows(); ++row) {
     const std::string_view text = cell(row, column);
-    const std::optional<double> value = parse_number(text, mark);
-    if (text.empty()) fail(place(row, column), ": the cell is empty");
-    if (!value)
-      fail(place(row, column), ": '", text, "' is not a finite number",
-           detail::is_number(text) ? message(" with the decimal mark '", mark, "'") : "");
-    const bool settled = known || (points_are_usual && text.find(',') == std::string_view::npos);
-    if (!settled && value != parse_number(text, ','))
-      fail(place(row, column), ": '", text,
-           "' could have a decimal mark or a thousands separator. Say which decimal mark the file uses");
-    values[row] = *value;
+    const bool has_usual_points = !known && points_are_usual && text.find(',') == std::string_view::npos;
+    values[row] = number_at(*this, row, column, text, has_usual_points ? '.' : known);
+  }
+  return values;
+}
+
+std::vector<double> Table::numbers_by(Index column, const std::function<std::string(std::string_view)>& extract) const {
+  const auto text_at = [&](Index row) { return extract(cell(row, column)); };
+  const std::optional<char> own = data_->decimal_mark ? data_->decimal_mark : find_clue(rows(), text_at).mark;
+  const std::optional<char> known = !own && sure_marks_.size() == 1 ? sure_marks_[0] : own;
+  std::vector<double> values(rows(), std::nan(""));
+  for (Index row = 0; row < rows(); ++row) {
+    const std::string text = text_at(row);
+    const bool has_usual_points = !own && data_->commas_delimit && text.find(',') == std::string::npos;
+    if (!text.empty()) values[row] = number_at(*this, row, column, text, has_usual_points ? '.' : known);
   }
   return values;
 }

@@ -4,6 +4,7 @@
 
 #include <cotan/engine/shape.hpp>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -20,6 +21,12 @@ struct CsvOptions {
   std::optional<Index> header_line{};
   Index max_file_bytes = Index{1} << 31;
   Index max_field_bytes = Index{1} << 16;
+  /// Without a header the columns are named 1, 2 and so on. With std::nullopt, the rows below the first decide.
+  std::optional<bool> has_header = true;
+  /// Whether the delimiter may be found to be runs of spaces and tabs.
+  bool spaces_may_delimit = false;
+  /// With this, rows that do not fit the header are left out and described here, rather than an error.
+  std::vector<std::string>* broken_rows = nullptr;
 };
 
 /// Named columns of text, which can be read as numbers. Copies share the cells.
@@ -28,6 +35,7 @@ class Table {
   Index rows() const;
   /// A first column without a name, as pandas and R write for their row labels, is left out.
   const std::vector<std::string>& names() const;
+  bool has_header() const;
   /// The column with this name, or else the one whose name differs only in letter case, spaces, '_' and '-'.
   Index find(std::string_view name) const;
 
@@ -43,13 +51,20 @@ class Table {
   std::vector<double> numbers(Index column) const;
   /// The same table, in which only these columns have a say in that.
   Table with_numbers_in(std::span<const Index> columns) const;
+  /// The numbers that `extract` finds in the cells, and NaN where it finds nothing. Other columns count only as a last
+  /// resort: never by their grouping alone, and never against the points of a file with commas.
+  std::vector<double> numbers_by(Index column, const std::function<std::string(std::string_view)>& extract) const;
+
+  /// Those rows alone, of which there must be one.
+  Table with_rows(std::span<const Index> rows) const;
 
  private:
   friend Table read_csv(const std::filesystem::path& path, const CsvOptions& options);
   struct Data;
   explicit Table(std::shared_ptr<const Data> data);
   std::shared_ptr<const Data> data_;
-  std::string marks_;  // the decimal marks that the columns with a say show
+  std::string marks_;       // the decimal marks that the columns with a say show
+  std::string sure_marks_;  // those that they show as such
 };
 
 Table read_csv(const std::filesystem::path& path, const CsvOptions& options = {});
