@@ -130,7 +130,7 @@ std::optional<Moment> parse_moment(std::string_view text, bool day_first) {
   const std::optional<double> days = has_date ? parse_date({tokens.begin(), time}, day_first) : 0;
   const std::optional<double> seconds = has_time ? parse_time({time, tokens.end()}) : 0;
   if (!days || !seconds) return std::nullopt;
-  return Moment{*days + *seconds / 86400, has_date, has_time};
+  return Moment{*days + *seconds / 86400, has_time};
 }
 
 }  // namespace cotan::detail

@@ -9,7 +9,7 @@ namespace cotan::detail {
 struct Moment {
   /// Since the start of 1970, in UTC where a zone is given. A time without a date is on that first day.
   double days;
-  bool has_date, has_time;
+  bool has_time;
 };
 
 /// Takes 2024-03-05, 2024-03, 20240305T1430, 5.3.2024, 3/5/24, 5 Mar 2024, March 5, 2024 and Mar-2024, with or without

@@ -1,0 +1,146 @@
+#include <charconv>
+#include <cmath>
+#include <cotan/io/detail/dates.hpp>
+#include <cotan/io/detail/problems.hpp>
+#include <cotan/io/detail/text.hpp>
+#include <cotan/train/detail/table_column.hpp>
+#include <numbers>
+#include <unordered_map>
+
+namespace cotan::detail {
+namespace {
+
+std::string shortest(double number) {
+  std::array<char, 32> text{};
+  return {text.data(),
+          std::to_chars(text.data(), text.data() + text.size(), number + 0.0).ptr};  // adding 0 turns -0 into 0
+}
+
+std::vector<double> days_in(const Table& table, Index column, bool day_first) {
+  Problems problems(5);
+  std::vector<double> days(table.rows(), std::nan(""));
+  for (Index row = 0; row < table.rows(); ++row) {
+    const std::string_view cell = table.cell(row, column);
+    if (const std::optional<Moment> moment = parse_moment(cell, day_first)) {
+      days[row] = moment->days;
+    } else if (!is_gap(cell)) {
+      problems.add(
+          message(table.place(row, column), ": '", cell, "' is not a date or a time like the column's others"));
+    }
+  }
+  problems.raise();
+  return days;
+}
+
+}  // namespace
+
+Amount::Amount(std::string_view cell) {
+  if (is_number(cell)) {
+    number = cell;
+    return;
+  }
+  const bool owed = cell.starts_with('(') && cell.ends_with(')');  // as accountants write a minus
+  if (owed) cell = trimmed(cell.substr(1, cell.size() - 2));
+  std::string rest(cell);
+  for (const std::string_view currency : {"$", "€", "£", "¥", "₹"}) {
+    const std::size_t place = rest.find(currency);
+    if (place != 0 && (place != 1 || rest[0] != '-')) continue;
+    unit = currency;
+    rest.erase(place, rest.find_first_not_of(' ', place + currency.size()) - place);
+  }
+  const std::size_t end = std::min(rest.find_first_not_of("0123456789.,'+- "), rest.size());
+  const std::string after = folded(std::string_view(rest).substr(end));
+  number = (owed ? "-" : "") + std::string(trimmed(std::string_view(rest).substr(0, end)));
+  unit += after;
+  if (!is_number(number) || after.size() > 12 || after.find_first_of("0123456789") != std::string::npos)
+    number = unit = "";
+}
+
+Index TableColumn::width() const {
+  return categories.empty() ? 1 + 2 * std::ssize(periods) + (indicator ? 1 : 0) : std::ssize(categories);
+}
+
+std::vector<double> TableColumn::values(const Table& table, Index column, bool picky) const {
+  if (holds_dates()) return days_in(table, column, reading == Reading::dates_day_first);
+  bool has_gaps = false;
+  for (Index row = 0; row < table.rows() && !has_gaps; ++row) has_gaps = is_gap(table.cell(row, column));
+  if (reading == Reading::strict && (picky || !has_gaps)) return table.numbers(column);
+  return table.numbers_by(column, [&](std::string_view cell) {
+    if (is_gap(cell)) return std::string();
+    const Amount amount(cell);
+    return !amount.number.empty() && (amount.unit.empty() || amount.unit == unit) ? amount.number : std::string(cell);
+  });
+}
+
+std::vector<std::string> TableColumn::texts(const Table& table, Index column, bool picky) const {
+  std::vector<std::string> all;
+  if (numbered) {
+    for (const double value : values(table, column, picky)) all.push_back(std::isnan(value) ? "" : shortest(value));
+    return all;
+  }
+  for (Index row = 0; row < table.rows(); ++row) {
+    const std::string_view cell = table.cell(row, column);
+    if (cell.empty() && reading == Reading::strict && picky) fail(table.place(row, column), ": the cell is empty");
+    all.emplace_back(reading == Reading::lenient && is_missing(cell) ? "" : cell);
+  }
+  return all;
+}
+
+std::vector<double> TableColumn::encode(const Table& table, Index column, std::vector<std::string>* warnings) const {
+  std::vector<double> codes;
+  if (categories.empty()) {
+    codes = values(table, column, warnings == nullptr);
+    for (double& value : codes) value = (value - mean) / deviation;
+    if (const auto far = std::ranges::find_if(codes, [](double code) { return std::abs(code) > 1e30; });
+        far != codes.end())
+      fail(table.place(far - codes.begin(), column), ": '", table.cell(far - codes.begin(), column),
+           "' is too far from the training data");
+  } else {
+    std::unordered_map<std::string, double> numbers;
+    for (std::size_t i = 0; i < categories.size(); ++i) numbers.emplace(folded(categories[i]), static_cast<double>(i));
+    for (const std::string& text : texts(table, column, warnings == nullptr)) {
+      const auto found = numbers.find(folded(text));
+      codes.push_back(found != numbers.end() ? found->second : -1);
+    }
+  }
+
+  const auto is_unforeseen = [&](double code) {
+    return categories.empty() ? std::isnan(code) && !indicator : code < 0;
+  };
+  const Index count = std::ranges::count_if(codes, is_unforeseen);
+  if (count == 0) return codes;
+  const Index row = std::ranges::find_if(codes, is_unforeseen) - codes.begin();
+  const std::string problem =
+      categories.empty() ? table.place(row, column) + ": the cell is missing, as none was in the training table"
+                         : message(table.place(row, column), ": the category '", table.cell(row, column),
+                                   "' was not in the training table");
+  if (warnings == nullptr) fail(problem);
+  warnings->push_back(message(problem,
+                              count == 1 ? ". It counts" : message(". This and ", count - 1, " more like it count"),
+                              categories.empty() ? " as the training rows' mean" : " as no category"));
+  return codes;
+}
+
+void TableColumn::write_inputs(const Table& table, Index column, Tensor& inputs, Index first,
+                               std::vector<std::string>* warnings) const {
+  const std::vector<double> codes = encode(table, column, warnings);
+  const View<float> cells = inputs.view<float>();
+  for (Index row = 0; row < table.rows(); ++row) {
+    Index next = row * inputs.shape()[1] + first;
+    const double code = codes[row];
+    if (!categories.empty()) {
+      if (code >= 0) cells[next + static_cast<Index>(code)] = 1;
+    } else if (std::isnan(code)) {
+      if (indicator) cells[next + width() - 1] = 1;
+    } else {
+      cells[next++] = static_cast<float>(code);
+      for (const double period : periods) {
+        const double angle = 2 * std::numbers::pi * (code * deviation + mean) / period;
+        cells[next++] = static_cast<float>(std::sin(angle));
+        cells[next++] = static_cast<float>(std::cos(angle));
+      }
+    }
+  }
+}
+
+}  // namespace cotan::detail

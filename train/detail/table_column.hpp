@@ -1,0 +1,59 @@
+// How one column of a table becomes inputs.
+#pragma once
+
+#include <cotan/engine/tensor.hpp>
+#include <cotan/io/csv.hpp>
+
+namespace cotan::detail {
+
+/// A cell such as "$1,200", "(3.5)" or "18 km", taken apart. One without a number has neither part.
+struct Amount {
+  explicit Amount(std::string_view cell);
+
+  std::string number, unit;
+};
+
+struct TableColumn {
+  enum class Reading : std::uint8_t {
+    strict,  ///< a missing cell is an error in training
+    text,    ///< an empty cell is missing, and nothing else
+    lenient,
+    dates_month_first,
+    dates_day_first,
+  };
+
+  std::string name;
+  /// None for numbers and dates. The empty one is for missing cells.
+  std::vector<std::string> categories{};
+  /// Whether the categories are numbers, so that 1 and 1.0 are the same.
+  bool numbered = false;
+  double mean = 0;
+  double deviation = 1;
+  Reading reading = Reading::strict;
+  /// What may stand beside its numbers.
+  std::string unit{};
+  /// Whether the last input tells that the cell is missing.
+  bool indicator = false;
+  /// For dates, in days. Each gets a sine and a cosine.
+  std::vector<double> periods{};
+
+  bool holds_dates() const { return reading >= Reading::dates_month_first; }
+  bool holds_numbers() const { return (categories.empty() || numbered) && !holds_dates(); }
+  Index width() const;
+
+  /// The numbers or the days, and NaN for a missing cell. Only a strict column refuses those, and only if it is
+  /// `picky`.
+  std::vector<double> values(const Table& table, Index column, bool picky = true) const;
+  /// For each row, what tells its category from the others.
+  std::vector<std::string> texts(const Table& table, Index column, bool picky = true) const;
+
+  // What training did not prepare for is an error without `warnings`.
+
+  /// The number of each row's category or -1, or its standardized value or NaN.
+  std::vector<double> encode(const Table& table, Index column, std::vector<std::string>* warnings) const;
+  /// Into the matrix of zeros, from its column `first`.
+  void write_inputs(const Table& table, Index column, Tensor& inputs, Index first,
+                    std::vector<std::string>* warnings) const;
+};
+
+}  // namespace cotan::detail

@@ -1,0 +1,210 @@
+#include <cotan/io/detail/dates.hpp>
+#include <cotan/io/detail/problems.hpp>
+#include <cotan/io/detail/text.hpp>
+#include <cotan/train/detail/table_survey.hpp>
+#include <map>
+#include <set>
+#include <unordered_set>
+
+namespace cotan::detail {
+namespace {
+
+using Reading = TableColumn::Reading;
+
+/// As in "id", "PassengerId", "customer_id", "Serial No." and "Unnamed: 0".
+bool names_an_identifier(const std::string& name) {
+  static const std::set<std::string> whole{"id",  "index",    "idx",       "no",         "no.",     "nr",        "#",
+                                           "row", "rownames", "rownumber", "row number", "instant", "unnamed: 0"};
+  const std::string plain = folded(name);
+  const auto ends_in = [&](const char* end) { return plain.ends_with(end); };
+  return whole.contains(plain) || name.ends_with("Id") || plain.starts_with("id_") || plain.starts_with("serial") ||
+         (name.ends_with("ID") &&
+          std::ranges::any_of(name, [](char letter) { return 'a' <= letter && letter <= 'z'; })) ||
+         std::ranges::any_of(std::array{"_id", " id", "-id", ".id"}, ends_in);
+}
+
+class Examination {
+ public:
+  Examination(const Table& table, Index column, const ColumnRole& role, const EncoderOptions& options)
+      : table_(table), column_(column), role_(role), options_(options) {
+    for (Index row = 0; row < table.rows(); ++row) {
+      if (!is_gap(cell(row))) rows_.push_back(row);
+    }
+  }
+
+  Finding finding() const {
+    if (role_.is_text) return found(Content::categories);
+    if (rows_.empty() && !role_.is_target && distinct(1) <= 1)
+      return found(Content::nothing_useful, "left out, since it is empty");
+    if (const std::optional<Finding> numbers = as_numbers()) return *numbers;
+    if (const std::optional<Finding> dates = role_.is_target ? std::nullopt : as_dates()) return *dates;
+    if (role_.is_target || role_.is_kept) return found(Content::categories);
+    const Index most = std::min(options_.max_categories, std::max<Index>(std::ssize(rows_) / 2, few_values));
+    const Index count = distinct(most);
+    if (count > most || (count >= 10 && count >= table_.rows()))
+      return found(Content::nothing_useful, "left out as an identifier or free text, since its values hardly repeat");
+    const bool has_numbers = std::ranges::any_of(rows_, [&](Index row) { return is_number(cell(row)); });
+    return found(Content::categories, has_numbers ? "read as categories, since it mixes numbers and text" : "");
+  }
+
+ private:
+  std::string_view cell(Index row) const { return table_.cell(row, column_); }
+
+  Finding found(Content content, std::string remark = "") const {
+    return {content,
+            {.name = table_.names()[column_], .reading = role_.is_text ? Reading::text : Reading::lenient},
+            std::move(remark)};
+  }
+
+  /// It stops counting past the limit.
+  Index distinct(Index limit) const {
+    std::unordered_set<std::string> seen;
+    for (Index row = 0; row < table_.rows() && std::ssize(seen) <= limit; ++row) {
+      if (!is_missing(cell(row))) seen.insert(folded(cell(row)));
+    }
+    return std::ssize(seen);
+  }
+
+  /// The rows that do not fit, unless they are more than one in ten.
+  std::optional<std::vector<Index>> misfits(const auto& fits) const {
+    std::vector<Index> found;
+    for (const Index row : rows_) {
+      if (!fits(cell(row))) found.push_back(row);
+      if (10 * found.size() > rows_.size()) return std::nullopt;
+    }
+    return rows_.empty() ? std::nullopt : std::optional(found);
+  }
+
+  /// A few values, such as 2, 4 and "more", are categories. Among many, a misfit is a mistake.
+  bool accepts(const std::vector<Index>& strays, const char* kind) const {
+    if (!strays.empty() && distinct(few_values) <= Index{few_values} &&
+        (strays.size() > 1 || rows_.size() < 2 * few_values))
+      return false;
+    Problems problems(5);
+    for (const Index row : strays)
+      problems.add(message(table_.place(row, column_), ": '", cell(row), "' is not ", kind,
+                           ", as most of the column's cells are"));
+    problems.raise();
+    return true;
+  }
+
+  std::string commonest_unit() const {
+    std::map<std::string, Index> counts;
+    for (const Index row : std::span(rows_).first(std::min<std::size_t>(rows_.size(), 200)))
+      ++counts[Amount(cell(row)).unit];
+    return counts.empty() ? ""
+                          : std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
+  }
+
+  std::optional<Finding> as_numbers() const {
+    const std::string unit = commonest_unit();
+    const auto strays = misfits([&](std::string_view text) {
+      if (is_number(text)) return true;
+      const Amount amount(text);
+      return !amount.number.empty() && (amount.unit.empty() || amount.unit == unit);
+    });
+    const bool is_word = std::ranges::any_of(unit, [](char letter) { return 'a' <= letter && letter <= 'z'; });
+    if (!strays || (is_word && distinct(few_values) <= Index{few_values}) || !accepts(*strays, "a finite number"))
+      return std::nullopt;
+    if (!role_.is_target && !role_.is_kept && identifies_rows())
+      return found(Content::nothing_useful, "left out as an identifier");
+    Finding result = found(Content::numbers, unit.empty() ? "" : "read as numbers, without the unit " + unit);
+    result.column.unit = unit;
+    return result;
+  }
+
+  bool identifies_rows() const {
+    if (std::ranges::any_of(rows_,
+                            [&](Index row) { return cell(row).find_first_not_of("0123456789") != std::string::npos; }))
+      return false;
+    if (table_.has_header()) {
+      const Index many = std::min<Index>(few_values, table_.rows() - 1);
+      return names_an_identifier(table_.names()[column_]) && distinct(many) > many;
+    }
+    const auto is_own_number = [&](Index row) { return cell(row) == std::to_string(row + 1); };
+    return column_ == 0 && table_.names().size() > 2 && rows_.size() > few_values &&
+           std::ranges::all_of(rows_, is_own_number);
+  }
+
+  std::optional<Finding> as_dates() const {
+    const auto strays_if = [&](bool day_first) {
+      return misfits([=](std::string_view text) { return parse_moment(text, day_first).has_value(); });
+    };
+    const auto by_month = strays_if(false);
+    const auto by_day = strays_if(true);
+    if (!by_month && !by_day) return std::nullopt;
+    const auto differs = [&](Index row) {
+      return parse_moment(cell(row), false).value_or(Moment{}).days !=
+             parse_moment(cell(row), true).value_or(Moment{}).days;
+    };
+    const bool is_tie = by_month && by_day && by_month->size() == by_day->size();
+    const bool day_first =
+        is_tie ? options_.day_first.value_or(false) : !by_month || (by_day && by_day->size() < by_month->size());
+    if (!accepts(day_first ? *by_day : *by_month, "a date or a time")) return std::nullopt;
+    if (const auto row = std::ranges::find_if(rows_, differs); is_tie && !options_.day_first && row != rows_.end())
+      return found(Content::nothing_useful,
+                   message("left out, since '", cell(*row), "' could have its day or its month first. Say which"));
+
+    Finding result = found(Content::dates, "dates or times, read as numbers");
+    result.column.reading = day_first ? Reading::dates_day_first : Reading::dates_month_first;
+    result.column.periods = periods(day_first);
+    return result;
+  }
+
+  /// The day, the week and the year, as far as the column goes round them.
+  std::vector<double> periods(bool day_first) const {
+    double first = std::numeric_limits<double>::infinity();
+    double last = -first;
+    bool has_time = false;
+    for (const Index row : rows_) {
+      const Moment moment = parse_moment(cell(row), day_first).value_or(Moment{});
+      first = std::min(first, moment.days);
+      last = std::max(last, moment.days);
+      has_time = has_time || moment.has_time;
+    }
+    std::vector<double> all;
+    for (const double period : {1.0, 7.0, 365.2425}) {
+      if (period == 1 ? has_time : last - first > period) all.push_back(period);
+    }
+    return all;
+  }
+
+  const Table& table_;
+  Index column_;
+  const ColumnRole& role_;
+  const EncoderOptions& options_;
+  std::vector<Index> rows_;  // that are not gaps
+};
+
+}  // namespace
+
+Finding examine_column(const Table& table, Index column, const ColumnRole& role, const EncoderOptions& options) {
+  return Examination(table, column, role, options).finding();
+}
+
+void refuse_disguised(const Table& table, Index column, const std::vector<std::string>& categories) {
+  const auto has = [](std::string_view text, std::string_view part) {
+    return text.find(part) != std::string_view::npos;
+  };
+  const auto has_digit = [](std::string_view text) {
+    return text.find_first_of("0123456789") != std::string_view::npos;
+  };
+  const auto is_amount = [&](std::string_view text) {
+    return has_digit(text) &&
+           (text.starts_with('(') || std::ranges::any_of(std::array{"%", "$", "€", "£", "¥"},
+                                                         [&](const char* sign) { return has(text, sign); }));
+  };
+  if (std::ranges::all_of(categories, is_amount) ||
+      (categories.size() > few_values && std::ranges::all_of(categories, has_digit))) {
+    fail(table.place(0, column), ": '", table.cell(0, column),
+         "' is not a plain number. Remove its unit, ignore the column, or declare it text");
+  }
+  static const std::set<std::string> missing{"nan", "inf", "-inf", "infinity", "-infinity", "null", "#n/a"};
+  if (std::ranges::none_of(categories, [](const std::string& text) { return missing.contains(folded(text)); })) return;
+  Index row = 0;
+  while (!missing.contains(folded(table.cell(row, column)))) ++row;
+  fail(table.place(row, column), ": '", table.cell(row, column),
+       "' marks a missing value. If it is a category, declare the column text");
+}
+
+}  // namespace cotan::detail

@@ -1,0 +1,34 @@
+// Deciding from its cells what a column of a table holds.
+#pragma once
+
+#include <cotan/train/detail/table_column.hpp>
+#include <cotan/train/table_encoder.hpp>
+
+namespace cotan::detail {
+
+/// What the user has said of a column.
+struct ColumnRole {
+  bool is_target, is_text, is_kept;
+};
+
+enum class Content : std::uint8_t { numbers, dates, categories, nothing_useful };
+
+struct Finding {
+  Content content;
+  /// With its name and its way of reading, but no statistics or categories yet.
+  TableColumn column;
+  /// What is odd about it, if anything.
+  std::string remark{};
+};
+
+/// For a table as it was published. A few cells that do not fit the rest are an error.
+Finding examine_column(const Table& table, Index column, const ColumnRole& role, const EncoderOptions& options);
+
+/// For a table that is not: refuses text that would do harm as categories, which is missing values, and amounts or
+/// dates that were not read as numbers.
+void refuse_disguised(const Table& table, Index column, const std::vector<std::string>& categories);
+
+/// Up to this many values may be labels or categories, whatever they look like.
+constexpr std::size_t few_values = 20;
+
+}  // namespace cotan::detail
