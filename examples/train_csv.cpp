@@ -1,7 +1,9 @@
 // Trains a classifier or a regressor on a table, saves it, and predicts with it.
 #include <cotan/cotan.hpp>
+#include <cstring>
 #include <iomanip>
 #include <iostream>
+#include <numeric>
 
 #include "command_line.hpp"
 
@@ -10,14 +12,15 @@ using namespace cotan;
 namespace {
 
 struct Settings {
-  std::string file, target, task, delimiter, decimal, save, predict, history, curves;
-  std::vector<std::string> ignore, text;
+  std::string file, target, task, delimiter, decimal, dates, save, predict, history, curves;
+  std::vector<std::string> ignore, text, keep;
+  bool no_header = false;
   Index header = 0;
   Index seed = 0;
   Index epochs = 0;
 };
 
-Table read_table(const Settings& settings) {
+Table read_table(const Settings& settings, std::optional<bool> has_header, std::vector<std::string>* broken_rows) {
   const auto one_letter = [](const char* flag, const std::string& given) -> std::optional<char> {
     if (given == "tab") return '\t';
     require(given.size() <= 1, flag, " takes one character, not ", given);
@@ -25,7 +28,10 @@ Table read_table(const Settings& settings) {
   };
   return read_csv(settings.file, {.delimiter = one_letter("--delimiter", settings.delimiter),
                                   .decimal_mark = one_letter("--decimal", settings.decimal),
-                                  .header_line = settings.header != 0 ? std::optional(settings.header) : std::nullopt});
+                                  .header_line = settings.header != 0 ? std::optional(settings.header) : std::nullopt,
+                                  .has_header = settings.no_header ? false : (settings.header != 0 ? true : has_header),
+                                  .spaces_may_delimit = true,
+                                  .broken_rows = broken_rows});
 }
 
 std::optional<Task> task_named(const std::string& name) {
@@ -38,22 +44,67 @@ Layer network(const TableEncoder& encoder) {
   return Sequential{Linear(64), SiLU(), Linear(64), SiLU(), Linear(std::max<Index>(std::ssize(encoder.classes()), 1))};
 }
 
-void train(const Settings& settings) {
-  require(!settings.target.empty(), "--target must name the column to predict");
-  const Table table = read_table(settings);
-  require(table.rows() >= 10, settings.file, ": ", table.rows(),
-          " rows are too few to train and test on: 10 are needed");
-  const auto seed = static_cast<std::uint64_t>(settings.seed);
+/// The library does not know this program's flags, so they are added to its questions.
+std::string with_flags(std::string text) {
+  for (const auto& [question, flags] : {std::pair("Say whether the file has a header", "--no-header, or --header LINE"),
+                                        std::pair("say which line it is", "--header LINE"),
+                                        std::pair("Say which decimal mark the file uses", "--decimal"),
+                                        std::pair("month first. Say which", "--dates dmy or mdy")}) {
+    if (const std::size_t place = text.find(question); place != std::string::npos)
+      text.insert(place + std::strlen(question), message(" (", flags, ")"));
+  }
+  return text;
+}
 
-  // A fifth of the rows is for the test alone: not even the scaling sees it.
-  const auto [known_rows, test_rows] = split_rows(table.rows(), 0.2, seed);
-  const TableEncoder encoder(table, known_rows,
-                             {settings.target, task_named(settings.task), settings.ignore, settings.text});
+struct Encoded {
+  TableEncoder encoder;
+  Dataset known, test;
+};
+
+/// One error names the broken rows and the problems of all columns.
+Encoded read_and_encode(const Settings& settings) {
+  require(!settings.target.empty(), "--target must name the column to predict");
+  require(settings.dates.empty() || settings.dates == "dmy" || settings.dates == "mdy", "--dates is dmy or mdy, not ",
+          settings.dates);
+  const EncoderOptions options{
+      .target = settings.target,
+      .task = task_named(settings.task),
+      .ignore = settings.ignore,
+      .text = settings.text,
+      .as_published = true,
+      .keep = settings.keep,
+      .day_first = settings.dates.empty() ? std::nullopt : std::optional(settings.dates == "dmy")};
+  std::vector<std::string> problems;
+  try {
+    const Table whole = read_table(settings, std::nullopt, &problems);
+    const Table table = rows_with_target(whole, options);
+    require(table.rows() >= 10, settings.file, ": ", table.rows(),
+            " rows are too few to train and test on: 10 are needed");
+    // A fifth of the rows is for the test alone: not even the scaling sees it.
+    const auto [known_rows, test_rows] = split_rows(table.rows(), 0.2, static_cast<std::uint64_t>(settings.seed));
+    const TableEncoder encoder(table, known_rows, options);
+    const Dataset all = encoder.encode(table);
+    if (problems.empty()) {
+      if (!table.has_header()) std::cerr << "the file has no header, so its columns are numbered from 1\n";
+      if (const Index count = whole.rows() - table.rows(); count > 0)
+        std::cerr << "left out " << count << (count == 1 ? " row" : " rows") << " with no target\n";
+      return {encoder, all.select(known_rows), all.select(test_rows)};
+    }
+  } catch (const Error& error) {
+    problems.emplace_back(error.what());
+  }
+  fail(std::accumulate(problems.begin() + 1, problems.end(), problems[0],
+                       [](const std::string& a, const std::string& b) { return a + "; " + b; }));
+}
+
+void train(const Settings& settings) {
+  const auto [encoder, known_set, test_set] = read_and_encode(settings);
+  for (const std::string& note : encoder.notes()) std::cerr << with_flags(note) << '\n';
   for (const std::string& warning : encoder.warnings()) std::cerr << "warning: " << warning << '\n';
-  const Dataset all = encoder.encode(table);
-  const auto [train_set, validation_set] = all.select(known_rows).split(0.15, seed);
+  const auto seed = static_cast<std::uint64_t>(settings.seed);
+  const auto [train_set, validation_set] = known_set.split(0.15, seed);
   const bool classifies = encoder.task() == Task::classification;
-  std::cout << "rows " << table.rows() << ", features " << encoder.features().size()
+  std::cout << "rows " << known_set.size() + test_set.size() << ", features " << encoder.features().size()
             << (classifies ? message(", classes ", encoder.classes().size()) : ", regression") << '\n'
             << std::flush;
 
@@ -79,7 +130,7 @@ void train(const Settings& settings) {
     encoder.save(file);
     write_safetensors(settings.save, file);
   }
-  const Metrics test = trainer.evaluate(all.select(test_rows));
+  const Metrics test = trainer.evaluate(test_set);
   if (classifies) {
     std::cout << "test accuracy " << std::fixed << std::setprecision(4) << test.accuracy << '\n';
   } else {
@@ -94,7 +145,9 @@ void predict(const Settings& settings) {
   const TableEncoder encoder(file);
   const Layer net = network(encoder);
   load_weights(net, file);
-  const Tensor inputs = encoder.inputs(read_table(settings));
+  std::vector<std::string> warnings;
+  const Tensor inputs = encoder.inputs(read_table(settings, encoder.had_header(), nullptr), warnings);
+  for (const std::string& warning : warnings) std::cerr << "warning: " << warning << '\n';
   if (encoder.task() == Task::regression) {
     std::cout << csv_field(encoder.target()) << '\n' << std::setprecision(12);
     for (const double value : Predictor(net)(inputs).to_vector()) std::cout << encoder.decode(value) << '\n';
@@ -117,7 +170,11 @@ void train_or_predict(const Settings& settings) {
     require(output.empty() || std::filesystem::is_directory(std::filesystem::absolute(output).parent_path()), output,
             ": its folder does not exist");
   }
-  settings.predict.empty() ? train(settings) : predict(settings);
+  try {
+    settings.predict.empty() ? train(settings) : predict(settings);
+  } catch (const Error& error) {
+    fail(with_flags(error.what()));
+  }
 }
 
 }  // namespace
@@ -125,16 +182,19 @@ void train_or_predict(const Settings& settings) {
 int main(int argc, char** argv) {
   Settings settings;
   return run(argc, argv, "Trains a small network on a table, and prints its score on a fifth of the rows.",
-             {{"file", &settings.file, "The table, as CSV or TSV"},
-              {"--target", &settings.target, "The column to predict"},
+             {{"file", &settings.file, "The table, as CSV, TSV or columns between spaces"},
+              {"--target", &settings.target, "The column to predict: its name, or without a header its number from 1"},
               {"--task", &settings.task, "classification or regression; found from the target otherwise"},
               {"--ignore", &settings.ignore, "Columns to leave out"},
               {"--text", &settings.text, "Columns that hold categories, whatever they look like"},
+              {"--keep", &settings.keep, "Columns to learn from, though they look like identifiers"},
               {"--seed", &settings.seed, "Decides the split, the initial weights and the shuffling"},
               {"--epochs", &settings.epochs, "The most passes over the rows; 0 chooses by their count"},
               {"--delimiter", &settings.delimiter, "One character, or tab; found from the file otherwise"},
               {"--decimal", &settings.decimal, "The decimal mark, . or ,; found from the file otherwise"},
               {"--header", &settings.header, "The line that names the columns; 0 finds it"},
+              {"--no-header", &settings.no_header, "The first row is data; found from the file otherwise"},
+              {"--dates", &settings.dates, "dmy or mdy, for dates such as 3/5/2024; found from each column otherwise"},
               {"--history", &settings.history, "A CSV file to write each epoch's losses to"},
               {"--curves", &settings.curves, "An SVG file to draw them in"},
               {"--save", &settings.save, "A safetensors file to write the model to"},

@@ -1,8 +1,8 @@
-#include <charconv>
 #include <cmath>
+#include <cotan/io/detail/problems.hpp>
 #include <cotan/io/detail/text.hpp>
+#include <cotan/train/detail/table_survey.hpp>
 #include <cotan/train/scaler.hpp>
-#include <cotan/train/table_encoder.hpp>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <unordered_map>
@@ -11,219 +11,290 @@ namespace cotan {
 namespace {
 
 using Json = nlohmann::json;
+using detail::Content;
+using detail::Finding;
+using detail::TableColumn;
 
 constexpr const char* table_key = "cotan.table";
-constexpr std::size_t few = 20;
+constexpr std::size_t most_columns_named = 100;
+constexpr std::array reading_names{"strict", "text", "lenient", "dates, month first", "dates, day first"};
 
-std::string shortest(double number) {
-  std::array<char, 32> text{};
-  return {text.data(), std::to_chars(text.begin(), text.end(), number + 0.0).ptr};  // adding 0 turns -0 into 0
+Json stored_column(const TableColumn& own, int version) {
+  Json stored{{"name", own.name},
+              {"categories", own.categories},
+              {"numbered", own.numbered},
+              {"mean", own.mean},
+              {"deviation", own.deviation}};
+  if (version >= 2)
+    stored.update(Json{{"reading", reading_names.at(static_cast<std::size_t>(own.reading))},
+                       {"unit", own.unit},
+                       {"indicator", own.indicator},
+                       {"periods", own.periods}});
+  return stored;
 }
 
-std::string_view category_in(const Table& table, Index row, Index column) {
-  const std::string_view text = table.cell(row, column);
-  if (text.empty()) fail(table.place(row, column), ": the cell is empty");
-  return text;
-}
-
-/// Text that would do harm as categories: missing values, and amounts or dates that were not read as numbers.
-void refuse_disguised(const Table& table, Index column, const std::vector<std::string>& categories) {
-  const auto has = [](std::string_view text, std::string_view part) {
-    return text.find(part) != std::string_view::npos;
-  };
-  const auto has_digit = [](std::string_view text) {
-    return text.find_first_of("0123456789") != std::string_view::npos;
-  };
-  const auto is_amount = [&](std::string_view text) {
-    return has_digit(text) &&
-           (text.starts_with('(') || std::ranges::any_of(std::array{"%", "$", "€", "£", "¥"},
-                                                         [&](const char* sign) { return has(text, sign); }));
-  };
-  if (std::ranges::all_of(categories, is_amount) ||
-      (categories.size() > few && std::ranges::all_of(categories, has_digit))) {
-    fail(table.place(0, column), ": '", table.cell(0, column),
-         "' is not a plain number. Remove its unit, ignore the column, or declare it text");
-  }
-  static const std::set<std::string> missing{"nan", "inf", "-inf", "infinity", "-infinity", "null", "#n/a"};
-  if (std::ranges::none_of(categories, [](const std::string& text) { return missing.contains(detail::folded(text)); }))
-    return;
-  Index row = 0;
-  while (!missing.contains(detail::folded(table.cell(row, column)))) ++row;
-  fail(table.place(row, column), ": '", table.cell(row, column),
-       "' marks a missing value. If it is a category, declare the column text");
+TableColumn restored_column(const Json& stored) {
+  const auto* reading = std::ranges::find(reading_names, stored.value("reading", "strict"));
+  require(reading != reading_names.end(), "a column is read in an unknown way");
+  TableColumn own{stored.at("name"),
+                  stored.at("categories"),
+                  stored.at("numbered"),
+                  stored.at("mean"),
+                  stored.at("deviation"),
+                  static_cast<TableColumn::Reading>(reading - reading_names.begin()),
+                  stored.value("unit", ""),
+                  stored.value("indicator", false),
+                  stored.value("periods", std::vector<double>())};
+  require(own.deviation > 0 && std::ranges::all_of(own.periods, [](double period) { return period > 0; }),
+          "a deviation or a period is not positive");
+  return own;
 }
 
 bool looks_like_labels(const std::vector<double>& values) {
   std::set<double> distinct;
   return std::ranges::all_of(values, [&](double value) {
-    distinct.insert(value);
-    return value == std::round(value) && distinct.size() <= few;
+    return value == std::round(value) && (distinct.insert(value), distinct.size() <= detail::few_values);
   });
 }
 
+std::set<Index> columns_named(const Table& table, const std::vector<std::string>& names, detail::Problems& problems) {
+  std::set<Index> columns;
+  for (const std::string& name : names) problems.note([&] { columns.insert(table.find(name)); });
+  return columns;
+}
+
+/// Gives a column its categories or its statistics.
+struct ColumnFit {
+  const Table& table;
+  Index column;
+  TableColumn& own;
+
+  /// Returns the count of missing cells.
+  Index find_categories(Index limit, std::vector<std::string>& warnings) const {
+    const std::vector<std::string> texts = own.texts(table, column);
+    std::unordered_map<std::string, Index> counts;
+    std::vector<Index> first_rows;
+    for (Index row = 0; row < table.rows(); ++row) {
+      if (++counts[detail::folded(texts[row])] > 1) continue;
+      if (std::ssize(counts) > limit)
+        fail(table.place(row, column), ": the column has more than ", limit,
+             " categories. If it holds names or free text, ignore it");
+      own.categories.push_back(texts[row]);
+      first_rows.push_back(row);
+    }
+    const auto lone = [&](const std::string& text) { return !text.empty() && counts.at(detail::folded(text)) == 1; };
+    if (std::ranges::all_of(own.categories, lone)) {
+      warnings.push_back(table.place(0, column) + ": no value occurs twice. If it holds names, ignore the column");
+    } else if (const auto first = std::ranges::find_if(own.categories, lone); first != own.categories.end()) {
+      warnings.push_back(message(table.place(first_rows[first - own.categories.begin()], column), ": '", *first,
+                                 "' occurs only once, and counts as a category of its own"));
+    }
+    return counts[""];
+  }
+
+  /// Likewise.
+  Index standardize(std::span<const Index> rows) const {
+    const std::vector<double> values = own.values(table, column);
+    const auto is_nan = [](double value) { return std::isnan(value); };
+    std::vector<double> known = select_rows(Tensor({table.rows()}, values), rows).to_vector();
+    std::erase_if(known, is_nan);
+    if (known.empty()) std::ranges::remove_copy_if(values, std::back_inserter(known), is_nan);  // for a scale at all
+    try {
+      const Scaler scaler = Scaler::fit(Tensor({std::ssize(known)}, known));
+      own.mean = scaler.mean[0];
+      own.deviation = scaler.deviation[0];
+    } catch (const Error&) {
+      fail("the numbers in the column '", own.name, "' are too large to standardize");
+    }
+    own.indicator = std::ranges::any_of(values, is_nan);
+    return std::ranges::count_if(values, is_nan);
+  }
+};
+
 }  // namespace
 
-void TableEncoder::Column::find_categories(const Table& table, Index limit, std::vector<std::string>& warnings) {
-  const Index column = table.find(name);
-  const std::vector<double> values = numbered ? table.numbers(column) : std::vector<double>();
-  std::unordered_map<std::string, Index> counts;
-  std::vector<Index> first_rows;
-  for (Index row = 0; row < table.rows(); ++row) {
-    const std::string text = numbered ? shortest(values[row]) : std::string(category_in(table, row, column));
-    if (++counts[detail::folded(text)] > 1) continue;
-    if (std::ssize(counts) > limit)
-      fail(table.place(row, column), ": the column has more than ", limit,
-           " categories. If it holds names or free text, ignore it");
-    categories.push_back(text);
-    first_rows.push_back(row);
-  }
-  const auto lone = [&](const std::string& text) { return counts.at(detail::folded(text)) == 1; };
-  if (std::ranges::all_of(categories, lone)) {
-    warnings.push_back(table.place(0, column) + ": no value occurs twice. If it holds names, ignore the column");
-  } else if (const auto first = std::ranges::find_if(categories, lone); first != categories.end()) {
-    warnings.push_back(message(table.place(first_rows[first - categories.begin()], column), ": '", *first,
-                               "' occurs only once, and counts as a category of its own"));
-  }
-}
+struct TableEncoder::Data {
+  Data(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options)
+      : version(options.as_published || !table.has_header() ? 2 : 1),
+        unnamed_columns(table.has_header() ? 0 : std::ssize(table.names())) {
+    require(!training_rows.empty(), "there are no training rows");
+    detail::Problems problems(most_columns_named);
+    const std::set<Index> ignored = columns_named(table, options.ignore, problems);
+    const std::set<Index> text = columns_named(table, options.text, problems);
+    const std::set<Index> kept = columns_named(table, options.keep, problems);
+    const Index target_column = table.find(options.target);
+    require(!ignored.contains(target_column), "the target '", options.target, "' cannot be ignored");
 
-void TableEncoder::Column::standardize(const Table& table, std::span<const Index> rows) {
-  const Tensor values = select_rows(Tensor({table.rows()}, table.numbers(table.find(name))), rows);
+    std::map<Index, Finding> findings;
+    std::vector<Index> numeric;
+    for (Index column = 0; column < std::ssize(table.names()); ++column) {
+      if (ignored.contains(column)) continue;
+      const detail::ColumnRole role{column == target_column, text.contains(column), kept.contains(column)};
+      problems.note([&] {
+        const bool has_numbers = !options.as_published && !role.is_text && table.has_numbers(column);
+        const Finding finding = options.as_published ? examine_column(table, column, role, options)
+                                                     : Finding{has_numbers ? Content::numbers : Content::categories,
+                                                               {table.names()[column]}};
+        if (findings.emplace(column, finding).first->second.content == Content::numbers) numeric.push_back(column);
+      });
+    }
+    const Table typed = table.with_numbers_in(numeric);
+    for (auto& entry : findings) {
+      const detail::ColumnRole role{entry.first == target_column, text.contains(entry.first), false};
+      problems.note([&] {
+        take({typed, entry.first, entry.second.column}, entry.second, role, training_rows, options);
+      });
+    }
+    problems.raise();
+    require(!features.empty(), "the table has no column to learn from, beside the target",
+            notes.empty() ? "" : ": " + notes[0]);
+    require(target.categories.size() != 1, "the target '", target.name, "' has the same value in every row");
+  }
+
+  void take(const ColumnFit& fit, const Finding& finding, const detail::ColumnRole& role, std::span<const Index> rows,
+            const EncoderOptions& options) {
+    TableColumn& own = fit.own;
+    const auto note = [&](const auto&... parts) { notes.push_back(message("column '", own.name, "': ", parts...)); };
+    if (!finding.remark.empty()) note(finding.remark);
+    if (finding.content == Content::nothing_useful) return;
+    const bool numeric = finding.content != Content::categories;
+    const bool amounts = !role.is_target ? numeric
+                         : options.task  ? options.task == Task::regression
+                                         : numeric && !looks_like_labels(own.values(fit.table, fit.column));
+    own.numbered = numeric && !amounts;
+    const Index missing = amounts ? fit.standardize(rows) : fit.find_categories(options.max_categories, warnings);
+    if (!options.as_published && !amounts && !numeric && !role.is_text)
+      detail::refuse_disguised(fit.table, fit.column, own.categories);
+    require(missing == 0 || !role.is_target, "the target '", own.name, "' is missing in ", missing,
+            " rows: leave them out with rows_with_target");
+    if (missing > 0)
+      note(missing, missing == 1 ? " cell is" : " cells are", " missing, and ",
+           amounts ? "filled with the training rows' mean, beside an input that says so"
+                   : "that is a category of its own");
+    (role.is_target ? target : features.emplace_back()) = own;
+  }
+
+  explicit Data(const Json& stored)
+      : version(stored.at("version")), unnamed_columns(stored.value("unnamed_columns", Index{0})) {
+    require(version == 1 || version == 2, "it has the format version ", version, ", and this cotan reads 1 and 2");
+    for (const Json& feature : stored.at("features")) features.push_back(restored_column(feature));
+    target = restored_column(stored.at("target"));
+  }
+
+  Index find(const Table& table, const TableColumn& own) const {
+    const Index count = std::ssize(table.names());
+    if (unnamed_columns == 0 || table.has_header() || count == unnamed_columns) return table.find(own.name);
+    const auto place = [](const TableColumn& column) {
+      return static_cast<Index>(detail::parse_number(column.name, '.').value_or(0)) - 1;
+    };
+    return place(own) - (place(own) > place(target) ? 1 : 0);
+  }
+
+  /// The table, with no say in the decimal mark for the columns that are not read as numbers.
+  Table used_part(const Table& table) const {
+    const Index count = std::ssize(table.names());
+    const bool by_place = unnamed_columns > 0 && !table.has_header();
+    require(!by_place || count == unnamed_columns || count == unnamed_columns - 1, "the table has ", count,
+            " columns and no header. The training table had ", unnamed_columns,
+            ", of which only the target may be left out");
+    detail::Problems problems(most_columns_named);
+    std::vector<Index> columns;
+    for (const TableColumn& feature : features) {
+      problems.note([&] {
+        if (const Index column = find(table, feature); feature.holds_numbers()) columns.push_back(column);
+      });
+    }
+    problems.raise();
+    const bool has_target = by_place ? count == unnamed_columns : std::ranges::count(table.names(), target.name) > 0;
+    if (target.holds_numbers() && has_target) columns.push_back(table.find(target.name));  // as in training
+    return table.with_numbers_in(columns);
+  }
+
+  Tensor inputs(const Table& table, std::vector<std::string>* remarks) const {
+    const Table used = used_part(table);
+    Index width = 0;
+    for (const TableColumn& feature : features) width += feature.width();
+    Tensor all = zeros({used.rows(), width});
+    detail::Problems problems(most_columns_named);
+    Index first = 0;
+    for (const TableColumn& feature : features) {
+      problems.note([&] { feature.write_inputs(used, find(used, feature), all, first, remarks); });
+      first += feature.width();
+    }
+    problems.raise();
+    return all;
+  }
+
+  int version;
+  Index unnamed_columns;  // how many the training table had, if it had no header
+  std::vector<TableColumn> features;
+  TableColumn target;
+  std::vector<std::string> warnings, notes;
+};
+
+Table rows_with_target(const Table& table, const EncoderOptions& options) {
+  const Index column = table.find(options.target);
+  const bool is_text =
+      std::ranges::any_of(options.text, [&](const std::string& name) { return table.find(name) == column; });
+  bool is_numeric = true;  // where it is in doubt, for the encoder to report
   try {
-    const Scaler scaler = Scaler::fit(values);
-    mean = scaler.mean[0];
-    deviation = scaler.deviation[0];
+    is_numeric = detail::examine_column(table, column, {true, is_text, false}, options).content == Content::numbers;
   } catch (const Error&) {
-    fail("the numbers in the column '", name, "' are too large to standardize");
   }
-}
-
-std::vector<double> TableEncoder::Column::encode(const Table& table) const {
-  const Index column = table.find(name);
-  std::vector<double> values = numeric() ? table.numbers(column) : std::vector<double>(table.rows());
-  std::unordered_map<std::string, std::size_t> numbers;
-  for (std::size_t i = 0; i < categories.size(); ++i) numbers.emplace(detail::folded(categories[i]), i);
+  std::vector<Index> rows;
   for (Index row = 0; row < table.rows(); ++row) {
-    if (categories.empty()) {
-      values[row] = (values[row] - mean) / deviation;
-      if (std::abs(values[row]) > 1e30)
-        fail(table.place(row, column), ": '", table.cell(row, column), "' is too far from the training data");
-      continue;
-    }
-    const auto found = numbers.find(numbered ? shortest(values[row]) : detail::folded(category_in(table, row, column)));
-    if (found == numbers.end())
-      fail(table.place(row, column), ": the category '", table.cell(row, column), "' was not in the training table");
-    values[row] = static_cast<double>(found->second);
+    const std::string_view cell = table.cell(row, column);
+    if (!(is_text ? cell.empty() : (is_numeric ? detail::is_gap : detail::is_missing)(cell))) rows.push_back(row);
   }
-  return values;
+  require(!rows.empty(), table.place(0, column), ": the target is missing in every row");
+  return std::ssize(rows) == table.rows() ? table : table.with_rows(rows);
 }
 
-TableEncoder::TableEncoder(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options) {
-  require(!training_rows.empty(), "there are no training rows");
-  const auto columns_named = [&](const std::vector<std::string>& names) {
-    std::set<Index> columns;
-    for (const std::string& name : names) columns.insert(table.find(name));
-    return columns;
-  };
-  const std::set<Index> ignored = columns_named(options.ignore);
-  const std::set<Index> text = columns_named(options.text);
-  const Index target = table.find(options.target);
-  require(!ignored.contains(target), "the target '", options.target, "' cannot be ignored");
-  std::vector<Index> numeric_columns;
-  for (Index column = 0; column < std::ssize(table.names()); ++column) {
-    if (!ignored.contains(column) && !text.contains(column) && table.has_numbers(column))
-      numeric_columns.push_back(column);
-  }
-  const Table typed = table.with_numbers_in(numeric_columns);
-
-  for (Index column = 0; column < std::ssize(typed.names()); ++column) {
-    if (ignored.contains(column)) continue;
-    Column own{typed.names()[column]};
-    const bool numeric = std::ranges::binary_search(numeric_columns, column);
-    const bool amounts = column != target ? numeric
-                         : options.task   ? options.task == Task::regression
-                                          : numeric && !looks_like_labels(typed.numbers(column));
-    if (amounts) {
-      own.standardize(typed, training_rows);
-    } else {
-      own.numbered = numeric;
-      own.find_categories(typed, options.max_categories, warnings_);
-      if (!numeric && !text.contains(column)) refuse_disguised(typed, column, own.categories);
-    }
-    (column == target ? target_ : features_.emplace_back()) = std::move(own);
-  }
-  require(!features_.empty(), "the table has no column to learn from, beside the target");
-  require(classes().size() != 1, "the target '", target_.name, "' has the same value in every row");
-}
+TableEncoder::TableEncoder(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options)
+    : data_(std::make_shared<const Data>(table, training_rows, options)) {}
 
 TableEncoder::TableEncoder(const TensorFile& file) {
   require(file.metadata.contains(table_key), "the file holds no table model");
-  const auto column = [](const Json& stored) {
-    Column own{stored.at("name"), stored.at("categories"), stored.at("numbered"), stored.at("mean"),
-               stored.at("deviation")};
-    require(own.deviation > 0, "a deviation is not positive");
-    return own;
-  };
   try {
-    const Json stored = Json::parse(file.metadata.at(table_key),
-                                    [](int depth, Json::parse_event_t, const Json&) { return depth <= 4; });
-    require(stored.at("version") == 1, "it has the format version ", stored.at("version"), ", and this cotan reads 1");
-    for (const Json& feature : stored.at("features")) features_.push_back(column(feature));
-    target_ = column(stored.at("target"));
+    data_ = std::make_shared<const Data>(Json::parse(
+        file.metadata.at(table_key), [](int depth, Json::parse_event_t, const Json&) { return depth <= 4; }));
   } catch (const std::exception& error) {
     fail("the file's description of its table cannot be read: ", error.what());
   }
 }
 
+// What version 1 can hold is saved as that, so that the first release opens it.
 void TableEncoder::save(TensorFile& file) const {
-  const auto stored = [](const Column& own) {
-    return Json{{"name", own.name},
-                {"categories", own.categories},
-                {"numbered", own.numbered},
-                {"mean", own.mean},
-                {"deviation", own.deviation}};
-  };
-  Json all{{"version", 1}, {"target", stored(target_)}};
-  for (const Column& feature : features_) all["features"].push_back(stored(feature));
+  Json all{{"version", data_->version}, {"target", stored_column(data_->target, data_->version)}};
+  for (const TableColumn& feature : data_->features) all["features"].push_back(stored_column(feature, data_->version));
+  if (!had_header()) all["unnamed_columns"] = data_->unnamed_columns;
   file.metadata[table_key] = all.dump();
 }
 
+const std::string& TableEncoder::target() const { return data_->target.name; }
+const std::vector<std::string>& TableEncoder::classes() const { return data_->target.categories; }
+const std::vector<std::string>& TableEncoder::warnings() const { return data_->warnings; }
+const std::vector<std::string>& TableEncoder::notes() const { return data_->notes; }
+bool TableEncoder::had_header() const { return data_->unnamed_columns == 0; }
+double TableEncoder::decode(double prediction) const {
+  return prediction * data_->target.deviation + data_->target.mean;
+}
+
 std::vector<std::string> TableEncoder::features() const {
-  std::vector<std::string> names(features_.size());
-  std::ranges::transform(features_, names.begin(), &Column::name);
+  std::vector<std::string> names(data_->features.size());
+  std::ranges::transform(data_->features, names.begin(), &TableColumn::name);
   return names;
 }
 
-Table TableEncoder::used_part(const Table& table) const {
-  std::vector<Index> columns;
-  for (const Column& feature : features_) {
-    if (feature.numeric()) columns.push_back(table.find(feature.name));
-  }
-  if (target_.numeric() && std::ranges::count(table.names(), target_.name) > 0)  // as in training
-    columns.push_back(table.find(target_.name));
-  return table.with_numbers_in(columns);
-}
-
-Tensor TableEncoder::inputs(const Table& table) const {
-  const Table used = used_part(table);
-  Index width = 0;
-  for (const Column& feature : features_) width += feature.width();
-  Tensor inputs = zeros({used.rows(), width});
-  const View<float> cells = inputs.view<float>();
-  Index first = 0;
-  for (const Column& feature : features_) {
-    const std::vector<double> values = feature.encode(used);
-    const bool one_hot = !feature.categories.empty();
-    for (Index row = 0; row < used.rows(); ++row) {
-      cells[row * width + first + (one_hot ? static_cast<Index>(values[row]) : 0)] =
-          one_hot ? 1 : static_cast<float>(values[row]);
-    }
-    first += feature.width();
-  }
-  return inputs;
+Tensor TableEncoder::inputs(const Table& table) const { return data_->inputs(table, nullptr); }
+Tensor TableEncoder::inputs(const Table& table, std::vector<std::string>& warnings) const {
+  return data_->inputs(table, &warnings);
 }
 
 Dataset TableEncoder::encode(const Table& table) const {
-  const Tensor targets({table.rows()}, target_.encode(used_part(table)));
+  require(had_header() || table.has_header() || std::ssize(table.names()) == data_->unnamed_columns,
+          "the table lacks the target's column");
+  const Tensor targets({table.rows()}, data_->target.encode(data_->used_part(table), table.find(target()), nullptr));
   return {inputs(table),
           task() == Task::classification ? targets.to(DType::i64) : targets.to(DType::f32).reshaped({table.rows(), 1})};
 }

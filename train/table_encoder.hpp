@@ -19,56 +19,54 @@ struct EncoderOptions {
   /// Columns that hold categories, whatever they look like.
   std::vector<std::string> text{};
   Index max_categories = 1000;
+  /// Takes a table as people publish them: missing cells are filled, dates and amounts become numbers, and identifiers
+  /// and free text are left out. Otherwise each of those is an error. docs/files.md has the rules.
+  bool as_published = false;
+  /// With that, columns that stay even if they look like identifiers.
+  std::vector<std::string> keep{};
+  /// And the meaning of 3/5/2024, in a column where no date settles it. Such a column is left out otherwise.
+  std::optional<bool> day_first{};
 };
+
+/// The rows whose target is not missing.
+Table rows_with_target(const Table& table, const EncoderOptions& options);
 
 class TableEncoder {
  public:
-  /// Finds the categories in the whole table, but the means and deviations in the training rows alone.
+  /// Finds the categories in the whole table, but the means and deviations in the training rows alone. One error
+  /// lists the problems of all columns.
   TableEncoder(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options);
   /// From what `save` stored.
   explicit TableEncoder(const TensorFile& file);
   /// Adds itself to the file's metadata, so that one file holds the whole model.
   void save(TensorFile& file) const;
 
-  Task task() const { return target_.categories.empty() ? Task::regression : Task::classification; }
-  const std::string& target() const { return target_.name; }
+  Task task() const { return classes().empty() ? Task::regression : Task::classification; }
+  const std::string& target() const;
   /// In the order of their labels, which is that of their first rows. There are none for a regression.
-  const std::vector<std::string>& classes() const { return target_.categories; }
+  const std::vector<std::string>& classes() const;
   /// The names of the columns that go in.
   std::vector<std::string> features() const;
   /// Categories that may be misspellings.
-  const std::vector<std::string>& warnings() const { return warnings_; }
+  const std::vector<std::string>& warnings() const;
+  /// What was done with each odd column.
+  const std::vector<std::string>& notes() const;
+  /// Whether the training table had one.
+  bool had_header() const;
 
-  /// f32[rows, width]. Columns are found by name, and others are left out. A new category is an error.
+  /// f32[rows, width]. Columns are found by name, and others are left out. Without a header they are found by place,
+  /// with or without the target's. A new category is an error, and so is a missing cell in a column that had none.
   Tensor inputs(const Table& table) const;
+  /// The same, but those two add a warning, and count as no category and as the mean.
+  Tensor inputs(const Table& table, std::vector<std::string>& warnings) const;
   /// With the i64[rows] labels, or the standardized f32[rows, 1] values.
   Dataset encode(const Table& table) const;
   /// A regression's prediction in the units of the table.
-  double decode(double prediction) const { return prediction * target_.deviation + target_.mean; }
+  double decode(double prediction) const;
 
  private:
-  struct Column {
-    std::string name;
-    std::vector<std::string> categories{};  // none for numbers
-    /// Whether the categories are numbers, so that 1 and 1.0 are the same.
-    bool numbered = false;
-    double mean = 0;
-    double deviation = 1;
-
-    Index width() const { return std::max<Index>(std::ssize(categories), 1); }
-    bool numeric() const { return categories.empty() || numbered; }
-    void find_categories(const Table& table, Index limit, std::vector<std::string>& warnings);
-    void standardize(const Table& table, std::span<const Index> rows);
-    /// For each row, the number of its category or its standardized value.
-    std::vector<double> encode(const Table& table) const;
-  };
-
-  /// The table, with no say in the decimal mark for the columns that are not read as numbers.
-  Table used_part(const Table& table) const;
-
-  std::vector<Column> features_;
-  Column target_;
-  std::vector<std::string> warnings_;
+  struct Data;
+  std::shared_ptr<const Data> data_;
 };
 
 }  // namespace cotan
