@@ -9,6 +9,7 @@ dependencies:
   - xtensor >=0.26
   - onednn
   - zlib
+  - libzip
   - openmpi
   - libpng
   - libonnx

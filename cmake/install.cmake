@@ -4,7 +4,7 @@ include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/cotan)
 
 # Each component has an export of its own, so that a program needs the dependencies of only those that it asks for.
-foreach(target IN ITEMS cotan cotan_mpi cotan_onnx)
+foreach(target IN ITEMS cotan cotan_mpi cotan_npz cotan_onnx)
   if(TARGET ${target})
     string(REPLACE cotan_ "" component ${target})
     set_target_properties(${target} PROPERTIES EXPORT_NAME ${component} INSTALL_RPATH $ORIGIN
@@ -37,5 +37,5 @@ set(CPACK_DEBIAN_PACKAGE_DEPENDS "zlib1g-dev")
 if(cotan_has_onednn)
   string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libdnnl-dev")
 endif()
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libxtensor-dev, libonnx-dev, libprotobuf-dev, libopenmpi-dev")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libxtensor-dev, libonnx-dev, libprotobuf-dev, libopenmpi-dev, libzip-dev")
 include(CPack)

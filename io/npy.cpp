@@ -64,25 +64,26 @@ Dims reversed(Dims dims) {
 
 }  // namespace
 
-Tensor read_npy(const std::filesystem::path& path) {
-  return detail::about_file(path, [&] {
-    detail::InputFile file(path);
-    const std::string start = file.read(std::min<Index>(file.left(), 8), "its start");
-    require(!start.starts_with("PK"), "it is a .npz archive: unzip it, and read one of its arrays");
-    require(start.size() == 8 && start.starts_with(magic), "it is not an NPY file");
-    require(1 <= start[6] && start[6] <= 3, "it has the unknown NPY version ", int{start[6]});
-    const Index width = start[6] == 1 ? 2 : 4;
-    const auto length = static_cast<Index>(detail::decode(file.read(width, "its header"), {}, {'u', width}).item());
-    const Header header(file.read(length, "its header"));
-    const Shape shape = header.fortran_order() ? reversed(header.shape()) : header.shape();
-    Tensor stored = detail::decode(file.read(file.left(), "its data"), shape, header.encoding());
-    if (!header.fortran_order()) return stored;
-    return evaluate(transpose(Graph().constant(std::move(stored)), reversed(all_axes(shape.size()))));
-  });
+Tensor detail::parse_npy(std::string_view bytes) {
+  const auto take = [&](Index count) {
+    require(count <= std::ssize(bytes), "it is cut short: its header needs ", count, " bytes, and ", bytes.size(),
+            " are left");
+    const std::string_view part = bytes.substr(0, count);
+    bytes.remove_prefix(count);
+    return part;
+  };
+  require(bytes.size() >= 8 && bytes.starts_with(magic), "it is not an NPY file");
+  const char version = take(8)[6];
+  require(1 <= version && version <= 3, "it has the unknown NPY version ", int{version});
+  const Index width = version == 1 ? 2 : 4;
+  const Header header{std::string(take(static_cast<Index>(decode(take(width), {}, {'u', width}).item())))};
+  const Shape shape = header.fortran_order() ? reversed(header.shape()) : header.shape();
+  Tensor stored = decode(bytes, shape, header.encoding());
+  if (!header.fortran_order()) return stored;
+  return evaluate(transpose(Graph().constant(std::move(stored)), reversed(all_axes(shape.size()))));
 }
 
-void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
-  if (tensor.dtype() == DType::bf16) return write_npy(path, tensor.to(DType::f32));
+std::string detail::npy_header(const Tensor& tensor) {
   const auto encoding = detail::Encoding::of(tensor.dtype());
   std::string header = message("{'descr': '", encoding.width == 1 ? '|' : '<', encoding.kind, encoding.width,
                                "', 'fortran_order': False, 'shape': (");
@@ -93,7 +94,22 @@ void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
   header.back() = '\n';
   const std::string version_and_length{1, 0, static_cast<char>(header.size() % 256),
                                        static_cast<char>(header.size() / 256)};
-  detail::write_file(path, {magic, version_and_length, header, detail::bytes_of(tensor)});
+  return std::string(magic) + version_and_length + header;
+}
+
+Tensor read_npy(const std::filesystem::path& path) {
+  return detail::about_file(path, [&] {
+    detail::InputFile file(path);
+    const std::string start = file.read(std::min<Index>(file.left(), std::ssize(magic)), "its start");
+    require(!start.starts_with("PK"), "it is a .npz archive: read it with read_npz, or unzip it");
+    require(start == magic, "it is not an NPY file");
+    return detail::parse_npy(detail::InputFile(path).read(file.left() + std::ssize(magic), "its data"));
+  });
+}
+
+void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
+  if (tensor.dtype() == DType::bf16) return write_npy(path, tensor.to(DType::f32));
+  detail::write_file(path, {detail::npy_header(tensor), detail::bytes_of(tensor)});
 }
 
 }  // namespace cotan

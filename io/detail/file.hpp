@@ -56,4 +56,8 @@ struct Encoding {
 /// sizes.
 Tensor decode(std::string_view bytes, const Shape& shape, const Encoding& encoding, std::optional<DType> dtype = {});
 
+/// An NPY file's tensor, and what comes before the elements in one.
+Tensor parse_npy(std::string_view bytes);
+std::string npy_header(const Tensor& tensor);
+
 }  // namespace cotan::detail

@@ -22,7 +22,7 @@ endif()
 
 if(COMPONENTS)
   add_executable(components components.cpp)
-  target_link_libraries(components PRIVATE cotan::mpi cotan::onnx)
+  target_link_libraries(components PRIVATE cotan::mpi cotan::npz cotan::onnx)
 endif()
 
 add_executable(train train.cpp)

@@ -1,5 +1,5 @@
 # One libFuzzer program for each parser. Without COTAN_FUZZ they are compiled but not linked, so that they cannot rot.
-foreach(format IN ITEMS csv idx npy onnx safetensors)
+foreach(format IN ITEMS csv idx npy npz onnx safetensors)
   if(COTAN_FUZZ)
     add_executable(fuzz_${format} target.cpp)
     target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
@@ -9,5 +9,5 @@ foreach(format IN ITEMS csv idx npy onnx safetensors)
     continue()
   endif()
   target_compile_definitions(fuzz_${format} PRIVATE FORMAT=${format})
-  target_link_libraries(fuzz_${format} PRIVATE cotan::onnx)
+  target_link_libraries(fuzz_${format} PRIVATE cotan::npz cotan::onnx)
 endforeach()

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <cotan/cotan.hpp>
+#include <cotan/io/npz.hpp>
 #include <cotan/io/onnx.hpp>
 #include <fstream>
 
@@ -11,6 +12,7 @@ namespace {
 
 [[maybe_unused]] void idx(const std::filesystem::path& path) { read_idx(path); }
 [[maybe_unused]] void npy(const std::filesystem::path& path) { read_npy(path); }
+[[maybe_unused]] void npz(const std::filesystem::path& path) { read_npz(path, {.max_bytes = 1 << 24}); }
 
 [[maybe_unused]] void safetensors(const std::filesystem::path& path) {
   const TensorFile file = read_safetensors(path);
@@ -18,8 +20,10 @@ namespace {
 }
 
 [[maybe_unused]] void csv(const std::filesystem::path& path) {
-  const Table table = read_csv(path);
-  TableEncoder(table, std::vector<Index>{0}, {table.names().back()}).encode(table);
+  const bool published = std::filesystem::file_size(path) % 2 == 0;
+  const Table table =
+      read_csv(path, {.has_header = published ? std::nullopt : std::optional(true), .spaces_may_delimit = published});
+  TableEncoder(table, std::vector<Index>{0}, {.target = table.names().back(), .as_published = published}).encode(table);
 }
 
 [[maybe_unused]] void onnx(const std::filesystem::path& path) {
