@@ -130,7 +130,7 @@ class Interop(unittest.TestCase):
         assert_close(net.eval()(values["x"]), values["y"])
 
     def test_onnx_runtime_gives_our_numbers(self):
-        run("cotan_tests", "--source-file=*/onnx_test.cpp", COTAN_EXPORTS=str(self.folder))
+        run("cotan_tests", "--source-file=*/export_test.cpp", COTAN_EXPORTS=str(self.folder))
         models = sorted(self.folder.glob("*.onnx"))
         self.assertGreater(len(models), 100)
         for path in models:
