@@ -57,6 +57,19 @@ std::set<std::string> merged_among(const std::map<std::string, Parameter>& param
   return merged;
 }
 
+/// Those that the exporter has computed from a weight that the file holds too, such as a tied weight's transpose.
+std::set<std::string> copies_among(const std::map<std::string, Parameter>& parameters, const Provenance& provenance) {
+  std::set<std::string> copies;
+  for (const auto& [name, parameter] : parameters) {
+    for (const std::string& source : provenance.sources_of(name)) {
+      const auto original = parameters.find(source);
+      if (parameter.trainable() && source != name && original != parameters.end() && original->second.trainable())
+        copies.insert(message(name, " (from ", source, ")"));
+    }
+  }
+  return copies;
+}
+
 }  // namespace
 
 Initializers::Initializers(onnx::GraphProto& graph, const Survey& survey, const std::filesystem::path& folder,
@@ -96,6 +109,10 @@ Initializers::Initializers(onnx::GraphProto& graph, const Survey& survey, const 
     warnings.push_back(
         "the exporter seems to have merged equal tensors, which cannot be trained apart: " + comma_separated(merged) +
         ". To train this model, export it with dynamo=True and optimize=False");
+  }
+  if (const std::set<std::string> copies = copies_among(parameters, provenance); !copies.empty()) {
+    warnings.push_back("the exporter has folded copies of some weights, which would train apart from them: " +
+                       comma_separated(copies) + ". To train this model, export it with optimize=False");
   }
   if (!mixtures.empty()) {
     warnings.push_back("the exporter has folded parameters together with buffers, so these are not trained: " +

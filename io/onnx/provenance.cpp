@@ -76,6 +76,11 @@ Provenance::Kind Provenance::kind_of(const std::string& initializer) const {
   return complete_ || has(Kind::other) ? Kind::other : Kind::unknown;
 }
 
+std::vector<std::string> Provenance::sources_of(const std::string& initializer) const {
+  const auto folded = folded_from_.find(initializer);
+  return folded == folded_from_.end() ? std::vector<std::string>() : folded->second;
+}
+
 std::string Provenance::module_of(const onnx::NodeProto& node) {
   constexpr int of_node = 9;
   const std::vector<std::string> scopes = quoted_names(property(node, of_node, "name_scopes"));

@@ -20,6 +20,9 @@ class Provenance {
 
   Kind kind_of(const std::string& initializer) const;
 
+  /// What the exporter computed it from, if it did.
+  std::vector<std::string> sources_of(const std::string& initializer) const;
+
   /// Whether the file lists all of the module's parameters.
   bool complete() const { return complete_; }
 
