@@ -88,6 +88,9 @@ detail::Draws detail::next_draws(const Random& random, const Graph& graph, const
   return {state, placement};
 }
 
+bool detail::is_uniform_draw(const OpPtr& op) { return op_cast<Draw<Uniform>>(op) != nullptr; }
+bool detail::is_normal_draw(const OpPtr& op) { return op_cast<Draw<Normal>>(op) != nullptr; }
+
 Var detail::dropout_mask(const Draws& draws, const Type& type, double rate) {
   return apply(Draw<Keep>{type, {rate}, draws.placement}, draws.state);
 }

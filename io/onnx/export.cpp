@@ -29,8 +29,11 @@ Written write_for(const Layer& model, const Types& inputs, const ExportOptions& 
   const Vars outputs = model.call(Operands(vars, line));
   Written written = detail::write_graph(with_names(vars, options.input_names, "input"),
                                         with_names(outputs, options.output_names, "output"));
-  for (const auto& [state, value] : graph.updates())
-    fail("the model changes '", state.name(), "' as it runs, which ONNX cannot: make it an input and an output");
+  for (const auto& [state, value] : graph.updates()) {
+    const bool counts_draws = state.role() == Role::setting && value.type() == Type{DType::i64, {2}};
+    require(counts_draws, "the model changes '", state.name(),
+            "' as it runs, which ONNX cannot: make it an input and an output");
+  }
   return written;
 }
 

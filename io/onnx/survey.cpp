@@ -53,7 +53,7 @@ void note_node(const onnx::NodeProto& node, const NameSet& used, NameSet& unsupp
       if (attribute.has_s()) note_text(attribute.s());
       std::ranges::for_each(attribute.strings(), note_text);
     }
-    if (name == "to") note_dtype(attribute.i(), unsupported);
+    if (name == "to" || name == "dtype") note_dtype(attribute.i(), unsupported);
     if (attribute.has_t()) note_dtype(attribute.t().data_type(), unsupported);
   }
   for (int i = found->second.most_outputs; i < node.output_size(); ++i) {
@@ -184,7 +184,8 @@ void Survey::note_uses(const onnx::GraphProto& graph) {
 void Survey::note_operand(const onnx::NodeProto& node, int i) {
   const std::string& op = node.op_type();
   const std::string& input = node.input(i);
-  if (input.empty() || op == "Shape" || op == "Size" || (op == "CastLike" && i == 1)) return;  // its type is enough
+  if (input.empty() || op == "Shape" || op == "Size" || op.starts_with("Random") || (op == "CastLike" && i == 1))
+    return;  // its type is enough
   const auto feeds = [&](const NameSet& names) {
     return std::ranges::any_of(node.output(), [&](const std::string& name) { return names.contains(name); });
   };

@@ -12,6 +12,7 @@
 #include <cotan/ops/nodes/matmul.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/nodes/print.hpp>
+#include <cotan/ops/nodes/random.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
 #include <cotan/ops/nodes/top_k.hpp>
 #include <cotan/ops/scan/node.hpp>
@@ -190,7 +191,10 @@ Var arithmetic(const OpPtr& op, const Vars& x, const Type& y) {
                      {x[0], listed(graph, Dims{own->k})})[1];
   if (const auto* own = op_cast<OneHot>(op))
     return equal(reshape(x[0], joined(x[0].shape(), {1})), arange(graph, own->classes));
-  return {};
+  if (!is_uniform_draw(op) && !is_normal_draw(op)) return {};
+  const Var pattern = broadcast_to(graph.constant(0, DType::f32), y.shape);
+  return cast(written(is_uniform_draw(op) ? "RandomUniformLike" : "RandomNormalLike", {pattern}, pattern.type()),
+              y.dtype);
 }
 
 }  // namespace

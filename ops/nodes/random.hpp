@@ -15,6 +15,9 @@ struct Draws {
 Draws next_draws(const Random& random, const Graph& graph, const Shape& shape, const Line& line = Line::current(),
                  const Axes& shared = {});
 
+bool is_uniform_draw(const OpPtr& op);
+bool is_normal_draw(const OpPtr& op);
+
 /// What dropout multiplies by.
 Var dropout_mask(const Draws& draws, const Type& type, double rate);
 

@@ -165,6 +165,23 @@ Vars dropped_out(N n) {
   return {x * factors, factors > 0};
 }
 
+/// It has its input's type, or the one that its attributes give.
+Type type_of_draw(N n) {
+  const Type given = n.inputs.empty() ? Type{DType::f32, n.dims("shape")} : n.x().type();
+  return {dtype_from_onnx(n.integer("dtype", dtype_to_onnx(given.dtype))).value(), given.shape};
+}
+
+Vars uniform_draw(N n) {
+  const Type type = type_of_draw(n);
+  const double low = n.number("low", 0);
+  return {low + (n.number("high", 1) - low) * n.model.random.uniform(n.graph, type.shape, type.dtype)};
+}
+
+Vars normal_draw(N n) {
+  const Type type = type_of_draw(n);
+  return {n.number("mean", 0) + n.number("scale", 1) * n.model.random.normal(n.graph, type.shape, type.dtype)};
+}
+
 }  // namespace
 
 OnnxOperators layers() {
@@ -188,6 +205,10 @@ OnnxOperators layers() {
           return Vars{instance_norm(n.x(), {n.x(1), n.x(2), n.number("epsilon", 1e-5)})};
         },
         {"epsilon"}}},
+      {"RandomUniform", {uniform_draw, {"dtype", "high", "low", "seed", "shape"}}},
+      {"RandomUniformLike", {uniform_draw, {"dtype", "high", "low", "seed"}}},
+      {"RandomNormal", {normal_draw, {"dtype", "mean", "scale", "seed", "shape"}}},
+      {"RandomNormalLike", {normal_draw, {"dtype", "mean", "scale", "seed"}}},
       {"Dropout", {dropped_out, {"ratio", "seed"}, {1, 2}, 2}},
   };
 }
