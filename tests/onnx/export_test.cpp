@@ -5,25 +5,62 @@
 
 namespace {
 
-/// With COTAN_EXPORTS, the model and what it gives are also left in that folder, for ONNX Runtime to run.
-void check_round_trip(const std::string& name, const Layer& model, const std::vector<Tensor>& inputs, double tolerance,
-                      bool any_batch = true) {
+using Tensors = std::vector<Tensor>;
+
+/// Exports for the first inputs, and runs the file on each. With COTAN_EXPORTS, the model and what it gives are also
+/// left in that folder, for ONNX Runtime to run. Returns the operators of its main graph.
+std::multiset<std::string> check_round_trips(const std::string& name, const Layer& model,
+                                             const std::vector<Tensors>& runs, double tolerance,
+                                             const ExportOptions& options = {}) {
   INFO(name);
-  const char* kept = std::getenv("COTAN_EXPORTS");
-  const ScratchFile scratch;
-  const std::filesystem::path path = kept != nullptr ? std::filesystem::path(kept) / (name + ".onnx") : scratch.path();
-  const Graph graph(Phase::inference);
-  Vars vars;
-  for (const Tensor& input : inputs) vars.push_back(graph.constant(input));
-  const Tensor expected = evaluate(model.call(vars)[0]);
-  export_onnx(model, types_of(vars), path, {.any_batch = any_batch});
-  const OnnxModel back(path);
-  const Tensor found = evaluate(back.call(vars)[0]);
-  CHECK(found.dtype() == expected.dtype());
-  CHECK(near(found, expected, tolerance));
-  TensorFile values{{{"output", expected}}};
-  for (std::size_t i = 0; i < inputs.size(); ++i) values.tensors[back.inputs()[i].name] = inputs[i];
-  if (kept != nullptr) write_safetensors(std::filesystem::path(kept) / (name + ".safetensors"), values);
+  const ScratchFile file;
+  std::optional<OnnxModel> back;
+  for (std::size_t run = 0; run < runs.size(); ++run) {
+    INFO(run);
+    const Graph graph(Phase::inference);
+    Vars vars;
+    for (const Tensor& input : runs[run]) vars.push_back(graph.constant(input));
+    const Tensors expected = evaluate_all(model.call(vars));
+    if (!back) export_onnx(model, types_of(vars), file.path(), options);
+    if (!back) back.emplace(file.path());
+    const Tensors found = evaluate_all(back->call(vars));
+    TensorFile values;
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      CHECK(found.at(i).dtype() == expected[i].dtype());
+      CHECK(near(found[i], expected[i], tolerance));
+      values.tensors[back->outputs()[i]] = expected[i];
+    }
+    for (std::size_t i = 0; i < vars.size(); ++i) values.tensors[back->inputs()[i].name] = runs[run][i];
+    if (const char* kept = std::getenv("COTAN_EXPORTS")) {
+      std::filesystem::copy_file(file.path(), message(kept, "/", name, " ", run, ".onnx"));
+      write_safetensors(message(kept, "/", name, " ", run, ".safetensors"), values);
+    }
+  }
+  onnx::ModelProto proto;
+  REQUIRE(proto.ParseFromString(file.contents()));
+  std::multiset<std::string> operators;
+  for (const onnx::NodeProto& node : proto.graph().node()) operators.insert(node.op_type());
+  return operators;
+}
+
+void check_round_trip(const std::string& name, const Layer& model, const Tensors& inputs, double tolerance,
+                      bool any_batch = true) {
+  check_round_trips(name, model, {inputs}, tolerance, {.any_batch = any_batch});
+}
+
+/// On [samples, steps, 4] of several sizes, and with `more` inputs for them.
+std::multiset<std::string> check_any_length(const std::string& name, const Layer& model,
+                                            const std::function<Tensors(Index samples, Index steps)>& more = {}) {
+  std::vector<Tensors> runs;
+  for (const auto& [samples, steps] : std::vector<std::pair<Index, Index>>{{2, 8}, {1, 3}, {5, 11}, {3, 6}}) {
+    Tensors& inputs = runs.emplace_back(more ? more(samples, steps) : Tensors());
+    inputs.insert(inputs.begin(), randn({samples, steps, 4}, steps));
+  }
+  return check_round_trips(name, model, runs, 1e-5, {.open_axes = {{0, 1, "steps"}}});
+}
+
+Tensors some_lengths(Index samples, Index steps) {
+  return {generate({DType::i64, {samples}}, [=](Index i) { return i == 2 ? 0 : steps - i % 3; })};
 }
 
 }  // namespace
@@ -71,6 +108,126 @@ TEST_CASE("whole models take any batch size") {
     check_round_trip(message("text ", batch), text, {rand_integers({batch, 5}, 9, 1)}, 1e-5);
     check_round_trip(message("images ", batch), images, {randn({batch, 2, 5, 5}, 1)}, 1e-5);
   }
+}
+
+TEST_CASE("recurrent layers are ONNX's own operators, at any length") {
+  for (const bool both : {false, true}) {
+    const RecurrentOptions options{
+        .layers = 2, .bidirectional = both, .output = RecurrentOutput::all, .bias = both, .recompute = true};
+    const std::map<std::string, Layer> layers{
+        {"RNN", RNN(3, options)}, {"GRU", GRU(3, options)}, {"LSTM", LSTM(3, options)}};
+    for (const auto& [name, layer] : layers) {
+      const auto operators = check_any_length(message(name, both), layer);
+      CHECK(operators.count(name) == (both ? 4 : 2));
+      CHECK(!operators.contains("Scan"));
+      CHECK(check_any_length(message(name, both, " lengths"), layer, some_lengths).contains(name));
+    }
+  }
+  CHECK(check_any_length("relu", RNN(3, {.output = RecurrentOutput::last, .relu = true})).contains("RNN"));
+  CHECK(check_any_length("projected", LSTM(5, {.bidirectional = true, .projection = 2}), some_lengths).count("Scan") ==
+        2);
+
+  const Layer gru = GRU(3, {.output = RecurrentOutput::all});
+  const auto with_state = [](Index samples, Index steps) {
+    return Tensors{randn({samples, steps, 4}, 1), some_lengths(samples, steps)[0], randn({1, samples, 3}, 2)};
+  };
+  check_round_trips("state", gru, {with_state(2, 5), with_state(4, 1)}, 1e-5,
+                    {.open_axes = {{0, 1, "steps"}, {2, 1, "batch"}}});
+}
+
+TEST_CASE("loops are Scan, at any length") {
+  const auto nested = [](const NamedParts& my, const Var& x) {
+    const auto step = [&](const Vars& carried, const Vars& slices) -> Scanned {
+      const auto settle = [&](const Vars& h, const Vars&) { return Scanned{{tanh(my["mix"](h[0]) + slices[0])}}; };
+      const Var h = scan(settle, carried, {}, {.length = 3}).carried[0];
+      return {{h}, {h - mean(h, {0}, {.keep_axes = true})}};
+    };
+    const Var start = x.graph().constant(zeros({x.size(0), 4}));
+    const Scanned result = scan(step, {start}, {x}, {.axis = 1, .reverse = true, .recompute = true});
+    return Vars{result.outputs[0], result.carried[0]};
+  };
+  CHECK(check_any_length("nested", LambdaLayer({{"mix", Linear(4)}}, nested)).count("Scan") == 1);
+  const auto rollout = [](const Var& x) {
+    const auto step = [](const Vars& h, const Vars&) { return Scanned{{sin(h[0])}, {h[0]}}; };
+    return scan(step, {select(x, 1, -1)}, {}, {.length = x.size(1) + 2}).outputs[0];
+  };
+  check_any_length("rollout", rollout);
+}
+
+TEST_CASE("attention, and whatever counts or indexes the open axes") {
+  const TransformerOptions options{.causal = true, .rotary = RotaryOptions{}, .norm = RMSNorm()};
+  check_any_length("encoder", TransformerStack(TransformerEncoderLayer(2, 8, options), 2), some_lengths);
+  check_any_length("positions", Sequential{LearnedPositions(12), SinusoidalPositions(),
+                                           MultiheadAttention(2, {.causal = true, .window = 3})});
+  const Layer decoder = TransformerDecoderLayer(2, 8, {.causal = true});
+  check_round_trips("decoder", decoder,
+                    {{randn({2, 3, 4}, 1), randn({2, 5, 4}, 2)}, {randn({1, 7, 4}, 3), randn({1, 2, 4}, 4)}}, 1e-5,
+                    {.open_axes = {{0, 1, "steps"}, {1, 1, "memory"}}});
+  check_any_length("counting", [](const Var& x) {
+    const Var steps = slice(x, 1, {.step = 2});
+    return Vars{argmax(x, {0, 1}),
+                argmax(x, {2}),
+                mean(x),
+                mean(steps, {1}),
+                cumsum(x, 1),
+                top_k(x, 2, {.axis = 1}).values,
+                tril(x),
+                flatten(x),
+                tile(x, {2, 3, 1}),
+                pad(x, {0, 2, 0}, {0, 1, 0}, PadMode::reflect),
+                slice(x, 1, {1, -1}),
+                scatter_add(x, 2, argmin(x, {2}, {.keep_axes = true}), max(x, {2}, {.keep_axes = true}))};
+  });
+  check_any_length("a short table", [](const Var& x) {
+    return x + slice(x.graph().constant(randn({11, 4}, 1)), 0, {0, x.size(1)});
+  });
+  check_any_length("derivative",
+                   [](const Var& x) { return gradient(sum(square(slice(tanh(x), 2, {.step = -2}))), x); });
+}
+
+TEST_CASE("images of any size") {
+  const Layer down =
+      Sequential{Conv2d(3, {.stride = 2, .padding = 1}), ReLU(), Upsample(2, {.interpolation = Interpolation::linear})};
+  const ExportOptions open{.open_axes = {{0, 2, "height"}, {0, 3, "width"}}};
+  check_round_trips("pooled", Sequential{down, MaxPool2d(2), InstanceNorm(), GlobalAveragePool()},
+                    {{randn({2, 2, 8, 8}, 1)}, {randn({1, 2, 7, 13}, 2)}}, 1e-5, open);
+  check_round_trips("skip",
+                    LambdaLayer({{"down", down}},
+                                [](const NamedParts& my, Var x) {
+                                  return concatenate({x, my["down"](x)}, 1);
+                                }),
+                    {{randn({2, 2, 8, 8}, 1)}, {randn({1, 2, 6, 14}, 2)}}, 1e-5, open);
+}
+
+TEST_CASE("pooling that rounds up has the same size for every reader") {
+  const Tensor x = randn({2, 1, 5, 5}, 1);
+  const auto pooled = [](const Var& v) {
+    return max_pool(v, 2, {.padding = 1, .round_up = true}) * v.graph().constant(ones({3, 3}));
+  };
+  check_round_trip("rounded up", pooled, {x}, 1e-6);
+  Dice dice(1);
+  for (int i = 0; i < 24; ++i) {
+    const Index kernel = 2 + dice.roll(2);
+    const Index dilation = 1 + dice.roll(2);
+    const PoolOptions options{1 + dice.roll(3), dice.roll(kernel), dilation, i % 4 != 0, dice.roll(2) == 0};
+    check_round_trip(
+        message("pool ", i),
+        [=](const Var& v) {
+          return Vars{max_pool(v, kernel, options), average_pool(v, kernel, options)};
+        },
+        {x}, 1e-6);
+  }
+}
+
+TEST_CASE("random draws stay random") {
+  const LambdaLayer noisy({{"noise", Random(1)}}, [](const NamedParts& my, Var x) {
+    return x + my.random("noise").normal(x.graph(), x.shape());
+  });
+  const ScratchFile file;
+  export_onnx(noisy, {{DType::f32, {1, 2}}}, file.path());
+  const OnnxModel back(file.path());
+  const Var x = Graph(Phase::inference).constant(zeros({5000, 2}));
+  CHECK(near(evaluate(variance(back(x) - back(x))), {2}, 0.05));
 }
 
 TEST_CASE("an export has the batch axis, the parameters' names and ONNX's momentum") {
