@@ -1,5 +1,6 @@
 // Counts every heap allocation of the process, by standing in front of glibc's.
 #include <atomic>
+#include <cotan/io/onnx.hpp>
 
 #include "support.hpp"
 
@@ -142,3 +143,32 @@ TEST_CASE("nor do a solver's Jacobian and Hessian, a rule of the user's, or an a
           average.update();
         }) == 0);
 }
+
+#ifdef COTAN_WITH_ONNX
+TEST_CASE("nor does an imported model whose last outputs are the state for its next frame") {
+  const auto check_stream = [](const std::filesystem::path& path) {
+    const OnnxModel model(path);
+    const Graph graph(Phase::inference);
+    Vars inputs;
+    for (const OnnxModel::Input& input : model.inputs()) inputs.push_back(graph.input(input.name, input.shape.value()));
+    const Vars outputs = model.call(inputs);
+    Program program = compile(outputs);
+    std::vector<std::vector<float>> values;
+    for (const Var& input : inputs) values.emplace_back(input.size(), 0.5F);
+    CHECK(allocations_when_warm([&] {
+            for (std::size_t i = 0; i < inputs.size(); ++i) program.set(inputs[i], std::span(values[i]));
+            program.fprop();
+            for (std::size_t i = 1; i < inputs.size(); ++i)
+              std::ranges::copy(program.borrow<float>(outputs[i]), values[i].begin());
+          }) == 0);
+  };
+  const Layer lstm = LSTM(32, {.layers = 2, .output = RecurrentOutput::all});
+  run_layer(lstm, {zeros({1, 1, 9})});
+  const ScratchFile file;
+  const Type state{DType::f32, {2, 1, 32}};
+  export_onnx(lstm, {{DType::f32, {1, 1, 9}}, state, state}, file.path(), {.any_batch = false});
+  check_stream(file.path());
+  if (const char* samples = std::getenv("COTAN_SAMPLES"))
+    check_stream(std::filesystem::path(samples) / "dtln_stage_1.onnx");
+}
+#endif

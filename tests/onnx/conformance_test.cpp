@@ -1,4 +1,4 @@
-// Runs a folder of ONNX's backend tests, which COTAN_ONNX_CASES names.
+// Runs folders of ONNX's backend tests, which COTAN_ONNX_CASES names between colons.
 #include <cotan/io/onnx.hpp>
 #include <cotan/io/onnx/tensors.hpp>
 
@@ -40,18 +40,21 @@ void replay(const std::filesystem::path& folder) {
 }  // namespace
 
 TEST_CASE("ONNX's own cases") {
-  const char* folder = std::getenv("COTAN_ONNX_CASES");
-  if (folder == nullptr) {
+  const char* named = std::getenv("COTAN_ONNX_CASES");
+  if (named == nullptr) {
     MESSAGE("skipped: COTAN_ONNX_CASES is not set");
     return;
   }
-  Index count = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    if (!entry.is_directory()) continue;
-    INFO(entry.path().filename().string());
-    CHECK_NOTHROW(replay(entry.path()));
-    ++count;
+  std::istringstream folders(named);
+  for (std::string folder; getline(folders, folder, ':');) {
+    Index count = 0;
+    for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+      if (!entry.is_directory()) continue;
+      INFO(entry.path().filename().string());
+      CHECK_NOTHROW(replay(entry.path()));
+      ++count;
+    }
+    CHECK(count > 0);
+    MESSAGE(count, " cases");
   }
-  CHECK(count > 0);
-  MESSAGE(count, " cases");
 }

@@ -207,3 +207,72 @@ TEST_CASE("tensors that an exporter has merged are named") {
             .find("a (also b)") != std::string::npos);
   CHECK(said(floats("a", "2", "1, 1") + "node { op_type: 'Sum' input: ['x', 'a', 'a'] output: 'y' }").empty());
 }
+
+namespace {
+
+std::string branch(const char* name, const std::string& nodes) {
+  return message("attribute { name: '", name, "' type: GRAPH g { ", nodes, " output { name: 'r' } } }");
+}
+
+std::string if_node(const std::string& yes, const std::string& no, const char* output = "y") {
+  return message("node { op_type: 'If' input: 'c' output: '", output, "' ", branch("then_branch", yes),
+                 branch("else_branch", no), "}");
+}
+
+const std::string flag = "input { name: 'c' type { tensor_type { elem_type: 9 } } }";
+const std::string root_of_x = "node { op_type: 'Sqrt' input: 'x' output: 'r' }";
+
+}  // namespace
+
+TEST_CASE("the branch of an If that is not taken passes no gradient, and changes no state") {
+  const std::string scaled = "node { op_type: 'Mul' input: ['x', 'w'] output: 'r' }";
+  const OnnxModel model = imported(flag + floats("w", "2", "2, 3") + if_node(root_of_x, scaled));
+  const auto results = [&](double taken, const std::vector<double>& x) {
+    return run_layer(model, {tensor({2}, x), full({}, taken, DType::boolean)}, ones({2}));
+  };
+  CHECK(near(results(0, {-1, 0}), {tensor({2}, {-2, 0}), {tensor({2}, {2, 3}), tensor({2}, {-1, 0})}}, 1e-6));
+  CHECK(near(results(1, {4, 1}), {tensor({2}, {2, 1}), {tensor({2}, {0.25, 0.5}), zeros({2})}}, 1e-6));
+
+  const std::string norm = "node { op_type: 'BatchNormalization' input: ['x', 'g', 'b', 'm', 'v'] output: 'r' }";
+  const OnnxModel tracking = imported(flag + floats("g", "1", "2") + floats("b", "1", "3") + floats("m", "1", "0") +
+                                          floats("v", "1", "1") + if_node(norm, root_of_x),
+                                      {.train_norms = true});
+  for (const double taken : {0, 1}) {
+    run_layer(tracking, {tensor({2, 1}, {9, 11}), full({}, taken, DType::boolean)});
+    CHECK(near(tracking.parameter("m").value(), {taken}));
+  }
+}
+
+TEST_CASE("branches of different shapes need a known condition") {
+  const std::string graph = flag + if_node(root_of_x, "node { op_type: 'ReduceSum' input: 'x' output: 'r' }");
+  CHECK_FAILS("its branches give (f32[2]) and (f32[1])",
+              run_layer(imported(graph), {ones({2}), ones({}, DType::boolean)}));
+  CHECK(near(run_layer(imported(graph, {.values = {{"c", zeros({}, DType::boolean)}}}), {ones({2})}).y, {2}));
+}
+
+TEST_CASE("subgraphs are checked like the model, and nest 16 deep") {
+  CHECK_FAILS("not supported: Foo, Loop",
+              imported(flag + if_node("node { op_type: 'Foo' output: 'r' }", "node { op_type: 'Loop' }")));
+  CHECK_FAILS("uses 'y', which nothing before it makes",
+              imported(flag + if_node(root_of_x, "node { op_type: 'Neg' input: 'y' output: 'r' }")));
+  std::string inner = root_of_x;
+  for (int depth = 1; depth < 16; ++depth) inner = if_node(inner, root_of_x, "r");
+  CHECK(near(run_layer(imported(flag + if_node(inner, root_of_x)), {full({1}, 9), ones({}, DType::boolean)}).y, {3}));
+  CHECK_FAILS("nested more than 16 deep", imported(flag + if_node(if_node(inner, root_of_x, "r"), root_of_x)));
+}
+
+TEST_CASE("a few bytes cannot ask for a huge list of positions") {
+  const std::string huge = floats("s", "1", "1e12");
+  CHECK_FAILS("cannot go from 2 to",
+              run_layer(imported(huge + "node { op_type: 'Resize' input: ['x', '', 's'] output: 'y' }"), {ones({2})}));
+  CHECK_FAILS("the limit is 2^26",
+              run_layer(imported(huge + "node { op_type: 'OneHot' input: ['x', 's', 'x'] output: 'y' }"), {ones({2})}));
+}
+
+TEST_CASE("the remainder of floats is exact, and has both gradients") {
+  const OnnxModel model =
+      imported(floats("d", "3", "3, -0.75, 2") +
+               "node { op_type: 'Mod' input: ['x', 'd'] output: 'y' attribute { name: 'fmod' type: INT i: 1 } }");
+  CHECK(near(run_layer(model, {tensor({3}, {0x1p100, 2, -5})}).y, {1, 0.5, -1}));
+  CHECK(check_gradients(model, {tensor({3}, {7.5, 2, -5})}));
+}
