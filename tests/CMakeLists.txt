@@ -51,6 +51,10 @@ endforeach()
 add_executable(sequence_layers interop/sequence_layers.cpp)  # for scripts/interop
 target_compile_options(sequence_layers PRIVATE -O0)
 target_link_libraries(sequence_layers PRIVATE cotan::cotan nlohmann_json::nlohmann_json)
+if(TARGET cotan::onnx)
+  add_executable(fine_tune interop/fine_tune.cpp)
+  target_link_libraries(fine_tune PRIVATE cotan::onnx)
+endif()
 
 # The same again, with a variable of the environment set.
 function(repeat_test name setting)
@@ -75,6 +79,10 @@ endif()
 if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize")
   add_executable(allocation_test allocation_test.cpp)
   target_link_libraries(allocation_test PRIVATE test_support)
+  if(TARGET cotan::onnx)
+    target_compile_definitions(allocation_test PRIVATE COTAN_WITH_ONNX)
+    target_link_libraries(allocation_test PRIVATE cotan::onnx)
+  endif()
   add_test(NAME allocation COMMAND allocation_test)
 
   foreach(isa IN LISTS cotan_isas)

@@ -129,6 +129,15 @@ class Interop(unittest.TestCase):
         self.assertEqual(net[1].num_batches_tracked, 3)
         assert_close(net.eval()(values["x"]), values["y"])
 
+    def test_numpy_reads_our_archives_and_we_read_its(self):
+        arrays = {"x": np.asfortranarray(np.random.rand(3, 4)), "größe": np.arange(5, dtype=">i2"), "on": np.array(True)}
+        np.savez(self.folder / "plain.npz", **arrays)
+        np.savez_compressed(self.folder / "compressed.npz", **arrays)
+        run("cotan_tests", "--test-case=NumPy's archives*", COTAN_EXPORTS=str(self.folder))
+        for name in ("plain", "compressed"):
+            with np.load(self.folder / f"{name}.copy.npz") as copy:
+                np.testing.assert_equal(dict(copy), arrays)
+
     def test_onnx_runtime_gives_our_numbers(self):
         run("cotan_tests", "--source-file=*/export_test.cpp", COTAN_EXPORTS=str(self.folder))
         models = sorted(self.folder.glob("*.onnx"))
@@ -137,10 +146,11 @@ class Interop(unittest.TestCase):
             with self.subTest(path.stem):
                 onnx.checker.check_model(path, full_check=True)
                 values = load_arrays(path.with_suffix(".safetensors"))
-                expected = values.pop("output")
-                (found,) = onnxruntime.InferenceSession(path).run(None, values)
-                tolerance = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-9}[expected.dtype.name]
-                np.testing.assert_allclose(found, expected, tolerance, tolerance, strict=True)
+                session = onnxruntime.InferenceSession(path)
+                outputs = [values.pop(output.name) for output in session.get_outputs()]
+                for found, expected in zip(session.run(None, values), outputs, strict=True):
+                    tolerance = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-9}.get(expected.dtype.name, 0)
+                    np.testing.assert_allclose(found, expected, tolerance, tolerance, strict=True)
 
     def test_both_exporters_files_run_and_differentiate(self):
         net = Mixed()
@@ -203,6 +213,11 @@ class Interop(unittest.TestCase):
         found, said = self.gradients_of_export(net, x, dynamo=True, optimize=False)  # as the warning advises
         self.assertEqual(said, "")
         assert_close(found, {name: parameter.grad for name, parameter in net.named_parameters()})
+
+    def test_folded_copies_are_named(self):
+        net = nn.Linear(4, 4, bias=False)
+        net.register_forward_hook(lambda tied, _, y: y.tanh() @ tied.weight)
+        self.assertIn("(from weight)", self.gradients_of_export(net, torch.randn(2, 3, 4), dynamo=True)[1])
 
     def test_where_the_peers_lose_digits(self):
         """In f32, on a constant channel and on a long reduction far from zero."""
