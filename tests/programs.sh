@@ -102,9 +102,27 @@ printf 'colour,size\nred,1.5\nblue,40\n' >"$data/new.csv"
 "$bin/train_csv" "$data/new.csv" --predict "$(dirname "$0")/data/table_model_v1.safetensors" | paste -s |
   grep -xF $'Kind,probability\t"\'=small",1.0000\tlarge,0.9933'
 echo green,3 >>"$data/new.csv"
-refuses "line 4, column 1 (colour): the category 'green'" train_csv "$data/new.csv" --predict "$data/model"
+"$bin/train_csv" "$data/new.csv" --predict "$data/model" 2>&1 >/dev/null | grep -F "warning: $data/new.csv: line 4, column 1 (colour)"
 refuses "There are: Size, Colour" train_csv "$data/table.csv" --target cost
 refuses "the table itself" train_csv "$data/table.csv" --target kind --history "$data/table.csv"
+
+# As published: no header, runs of spaces, a name, a date, and gaps. The model of version 2 was saved from this table.
+awk 'BEGIN {
+  for (i = 0; i < 200; i++) printf "%5s  %-6s \"item %d\"  2024-03-%02d  %s\n", i % 9 ? i % 50 : "?", i % 40 == 7 ? "NA" : i % 50 < 10 ? "small" : "large", i, 1 + i % 28, i % 3 ? "red" : "NA"
+}' >"$data/published"
+"$bin/train_csv" "$data/published" --target 2 --save "$data/published.model" 2>"$data/said" | grep -x 'rows 195, features 3, classes 2'
+for said in "no header" "left out 5 rows" "'1': 23 cells are missing" "'3': left out" "'4': dates"; do grep -F "$said" "$data/said"; done
+printf '2 "a" 2024-04-01 red\n45 "b" 2024-03-09 ?\n' >"$data/new"
+"$bin/train_csv" "$data/new" --predict "$(dirname "$0")/data/table_model_v2.safetensors" | paste -s | grep -xF $'2,probability\tsmall,1.0000\tlarge,0.9901'
+(echo 2019,2020 && seq 20 | sed 's/$/,0.5/') >"$data/years.csv"
+refuses "(--no-header, or --header LINE)" train_csv "$data/years.csv" --target 2020
+(echo a,y && seq 40 | sed 's/$/,0.5/; 3s/.*/3/; 9s/^/x/') >"$data/broken.csv"
+refuses "has 2 columns; $data/broken.csv: line 10, column 1 (a): 'x9'" train_csv "$data/broken.csv" --target y
+if [ -n "${COTAN_SAMPLES:-}" ]; then
+  while read -r name target rows; do
+    "$bin/train_csv" "$COTAN_SAMPLES/$name.csv" --target "$target" --epochs 2 | grep "^rows $rows,"
+  done <<<$'abalone 9 4177\nmpg mpg 398\npenguins sex 333\ntelco Churn 7043'
+fi
 
 "$bin/cotan_bench" tiny --threads 1 --json | grep -E '^\{"workload": "tiny", "step_us": [0-9.]+, .*\}$'
 refuses "no workload 'huge'" cotan_bench huge

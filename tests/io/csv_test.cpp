@@ -1,3 +1,5 @@
+#include <cotan/io/detail/dates.hpp>
+
 #include "support.hpp"
 
 namespace {
@@ -67,4 +69,68 @@ TEST_CASE("written fields stay text") {
   CHECK(csv_field("-1.5") == "-1.5");
   CHECK(csv_field("a,\"b\"") == "\"a,\"\"b\"\"\"");
   CHECK(csv_field("@SUM(A1)") == "\"'@SUM(A1)\"");
+}
+
+TEST_CASE("the rows below the first tell whether it is a header") {
+  const CsvOptions open{.has_header = std::nullopt, .spaces_may_delimit = true};
+  const auto repeated = [](const std::string& rows) { return rows + rows + rows + rows + rows; };
+  const std::string adults = repeated("50,Private,83311,a,b,c\n38,State-gov,215646,a,b,c\n");
+  for (const std::string& text :
+       {"39,State-gov,77516,a,b,c\n" + adults, "Census,,,,,\n\n39,,?,a,b,c\n" + adults,
+        "p,x,s\n" + repeated("e,x,y\np,b,s\n"), "2024-01-31,1\n" + repeated("2024-02-01,5\n2024-02-02,0\n")}) {
+    INFO(text);
+    const Table table = table_of(text, open);
+    CHECK(!table.has_header());
+    CHECK(table.rows() == 11);
+    CHECK(table.names()[1] == "2");
+  }
+  CHECK_FAILS("line 1 holds numbers", table_of("39,State-gov,77516,a,b,c\n" + adults));
+  for (const std::string& text : {"age,work,2019,x,y,z\n" + adults, "kind,cap,gill\n" + repeated("e,x,y\np,b,s\n")})
+    CHECK(table_of(text, open).rows() == 10);
+  for (const char* first : {"0,1,2\n", "2019,2020,2021\n"}) {
+    const std::string text = first + repeated("0.5,1.5,0.1\n2.5,0.25,7\n");
+    CHECK_FAILS("line 1 could name the columns, or be the first row of data", table_of(text, open));
+    CHECK(table_of(text, {.has_header = false}).rows() == 11);
+  }
+}
+
+TEST_CASE("runs of spaces set off columns, where nothing else does") {
+  const CsvOptions open{.has_header = std::nullopt, .spaces_may_delimit = true};
+  for (const char* text :
+       {"size  n   kind\n 1.5  7   \"a b\"\n-2    8   c  \r\n3 9 c\n", "1.5  7\t\"a b\"\n-2   8\t\"c\"\n3 9\tc\n",
+        "# size n kind\n1,5 7,0 \"a b\"\n-2,0 8,0 c\n3,0 9,0 c\n", "size\tn\tkind\n1.5\t7\ta b\n-2\t8\tc\n3\t9\tc\n",
+        "size, n, kind\n1.5, 7, a b\n-2, 8, c\n3, 9, c\n", "1.5\t\t7\t\"a b\"\n-2\t8\tc\n3\t9\tc\n",
+        "\"size\" \"n\" \"kind\"\n\"1\" 1.5 7 \"a b\"\n\"2\" -2 8 \"c\"\n\"3\" 3 9 \"c\"\n"}) {
+    INFO(std::string(text));
+    const Table table = table_of(text, open);
+    CHECK(table.numbers(0) == std::vector{1.5, -2.0, 3.0});
+    CHECK(table.cell(0, 2) == "a b");
+  }
+}
+
+TEST_CASE("all broken rows are named at once") {
+  const std::string text = "a,b\n1,2\n3\n4,5\n6,7,8\n9,10\n";
+  CHECK_FAILS("has 2 columns; line 5, column 3", table_of(text));
+  std::vector<std::string> broken;
+  CHECK(table_of(text, {.broken_rows = &broken}).rows() == 3);
+  CHECK(broken.size() == 2);
+}
+
+TEST_CASE("dates and times") {
+  const auto days = [](const char* text, bool day_first = false) {
+    return detail::parse_moment(text, day_first).value_or(detail::Moment{-1, false}).days;
+  };
+  constexpr double fifth_of_march = 19787;  // of 2024
+  for (const char* text : {"2024-03-05", "2024/3/5", "5.3.2024", "3/5/24", "5 Mar 2024", "05-Mar-24",
+                           "Tue, March 5th, 2024", "20240305T000000"})
+    CHECK(days(text) == fifth_of_march);
+  CHECK(days("5/3/2024", true) == fifth_of_march);
+  for (const char* text :
+       {"2024-03-05T18:00:00Z", "2024-03-05 20:30:00.0+02:30", "3/5/2024 6:00 PM", "2024-03-05 13:00 -0500"})
+    CHECK(days(text) == fifth_of_march + 0.75);
+  CHECK(days("2024-03") == fifth_of_march - 4);
+  CHECK(days("12:00 am") == 0);
+  for (const char* text :
+       {"2023-02-29", "13/13/2024", "1.2.3", "10.200.100.250", "7590-VHVEG", "3:2", "May", "20-30", "2024.5", "12:61"})
+    CHECK(days(text) == -1);
 }

@@ -78,3 +78,105 @@ TEST_CASE("a column that is not used has no say in the decimal mark") {
   CHECK(table_of("a,c\n1.250,10.200.100.250\n").numbers(0) == std::vector{1.25});
   CHECK_FAILS("could have a decimal mark", table_of("a,c\n1.250,\"7,5\"\n").numbers(0));
 }
+
+namespace {
+
+const EncoderOptions published{.target = "y", .as_published = true};
+
+/// Forty rows, with the columns x, a and y. `cell` gives x.
+std::string with_column(const std::function<std::string(Index)>& cell, const std::string& name = "x") {
+  std::string text = name + ",a,y\n";
+  for (Index i = 0; i < 40; ++i) text += message(cell(i), ",", i % 7, ",", i % 2, "\n");
+  return text;
+}
+
+TableEncoder saved_and_opened(const TableEncoder& encoder) {
+  TensorFile file;
+  encoder.save(file);
+  return TableEncoder(file);
+}
+
+}  // namespace
+
+TEST_CASE("missing cells are filled from the training rows, or are a category") {
+  const Table whole = table_of("n,c,y\n1,a,yes\n3,NA,no\n9,a,N/A\n ,b,no\n?,,yes\n8,null,no\n7,b,\n");
+  const Table table = rows_with_target(whole, published);
+  const TableEncoder encoder(table, std::vector<Index>{0, 1, 2}, published);
+  CHECK(encoder.classes() == std::vector<std::string>{"yes", "no"});
+  CHECK(near(saved_and_opened(encoder).inputs(table),
+             {-1, 0, 1, 0, 0, /**/ 1, 0, 0, 1, 0, /**/ 0, 1, 0, 0, 1, /**/ 0, 1, 0, 1, 0, /**/ 6, 0, 0, 1, 0}));
+  CHECK(encoder.notes().at(0).starts_with("column 'n': 2 cells are missing"));
+  CHECK(table.place(2, 0).ends_with("line 5, column 1 (n)"));
+  CHECK_FAILS("is missing in 2 rows", TableEncoder(whole, std::vector<Index>{0}, published));
+}
+
+TEST_CASE("with warnings, what training never saw is no refusal") {
+  std::vector<std::string> warnings;
+  const Table table = table_of("time,fixed,city\n1700000003,NA,Bern\n1700000001,0.1,Graz\n");
+  CHECK(near(encoder_for(people).inputs(table, warnings), {1, 0, 0, 0, -1, 0, 0, 0}));
+  REQUIRE(warnings.size() == 2);
+  CHECK(warnings[1].ends_with("'Bern' was not in the training table. This and 1 more like it count as no category"));
+}
+
+TEST_CASE("identifiers and free text are left out by name") {
+  const auto number = [](Index i) { return message(100 + i); };
+  for (const std::string& text :
+       {with_column([](Index i) { return message("K-", i); }), with_column(number, "PassengerId"),
+        with_column([](Index i) { return i % 4 > 0 ? message(i * 977) : message("PC ", i); }),
+        with_column([](Index) { return ""; })}) {
+    const TableEncoder encoder = encoder_for(text, published);
+    CHECK(encoder.features() == std::vector<std::string>{"a"});
+    CHECK(encoder.notes().at(0).find("': left out") != std::string::npos);
+  }
+  CHECK(encoder_for(with_column(number, "humid"), published).features().size() == 2);
+  CHECK(
+      encoder_for(with_column(number, "id"), {.target = "y", .as_published = true, .keep = {"id"}}).features().size() ==
+      2);
+  CHECK(encoder_for(with_column([](Index i) { return i % 4 == 0 ? "more" : message(i % 4); }), published)
+            .notes()
+            .at(0)
+            .ends_with("numbers and text"));
+}
+
+TEST_CASE("amounts and dates become numbers") {
+  const auto first_input = [](const std::string& text, const std::string& cell,
+                              const EncoderOptions& options = published) {
+    return saved_and_opened(encoder_for(text, options)).inputs(table_of("x,a\n" + cell + ",0\n")).at(0);
+  };
+  CHECK(first_input(with_column([](Index i) { return message("\"$1,00", i % 10, ".50\""); }), "($2.00)") == -2006);
+  CHECK(first_input(with_column([](Index i) { return message(i, " km"); }), "3 KM") == 5);
+  CHECK_FAILS("'3 mi' is not a finite number",
+              first_input(with_column([](Index i) { return message(i, " km"); }), "3 mi"));
+  CHECK(first_input(with_column([](Index i) { return message(1 + i % 28, "/2/2024"); }), "1/3/2024") == 57);
+
+  const std::string unclear = with_column([](Index i) { return message("2/", 1 + i % 12, "/2024"); });
+  CHECK(encoder_for(unclear, published).notes().at(0).find("could have its day or its month first") !=
+        std::string::npos);
+  CHECK(first_input(unclear, "2/3/2024", {.target = "y", .as_published = true, .day_first = false}) == 3);
+  const Table hours = table_of(with_column([](Index i) { return message(i % 24, ":00"); }));
+  CHECK(near(TableEncoder(hours, std::vector<Index>{0, 2}, published).inputs(table_of("x,a\n6:00,1\n")), {5, 1, 0, 0}));
+}
+
+TEST_CASE("each column's own cells decide its decimal mark") {
+  for (const std::string other : {"\"7,5\"", "10.200.100.250"}) {
+    const Table table = table_of(message("a,b,y\n1.500,", other, ",u\n2.500,", other, ",v\n"));
+    CHECK(near(TableEncoder(table, std::vector<Index>{0, 1}, published).inputs(table_of("a,b\n3," + other + "\n")),
+               {2, 0}));
+  }
+}
+
+TEST_CASE("one error has the problems of all columns") {
+  std::string text = "u,v,y\n";
+  for (Index i = 0; i < 40; ++i)
+    text += message(i == 3 ? "1.2.3" : message(i), ",", i == 5 || i == 6 ? "x" : message(i), ",", i % 2, "\n");
+  for (const char* part : {"line 5, column 1 (u): '1.2.3'", "line 7, column 2 (v)", "line 8, column 2 (v)"})
+    CHECK_FAILS(part, encoder_for(text, published));
+}
+
+TEST_CASE("without a header, new rows may lack the target") {
+  const auto bare = [](const char* text) { return table_of(text, {.has_header = false}); };
+  const TableEncoder encoder = saved_and_opened({bare("1,u,10\n3,v,30\n"), std::vector<Index>{0, 1}, {.target = "2"}});
+  CHECK(near(encoder.inputs(bare("4,?,0\n")), {2, -2}));
+  CHECK(near(encoder.inputs(bare("4,0\n")), {2, -2}));
+  CHECK_FAILS("has 4 columns and no header", encoder.inputs(bare("0,4,u,0\n")));
+}
