@@ -123,7 +123,7 @@ TEST_CASE("recurrent layers are ONNX's own operators, at any length") {
       CHECK(check_any_length(message(name, both, " lengths"), layer, some_lengths).contains(name));
     }
   }
-  CHECK(check_any_length("relu", RNN(3, {.output = RecurrentOutput::last, .relu = true})).contains("RNN"));
+  CHECK(check_any_length("RNN with relu", RNN(3, {.output = RecurrentOutput::last, .relu = true})).contains("RNN"));
   CHECK(check_any_length("projected", LSTM(5, {.bidirectional = true, .projection = 2}), some_lengths).count("Scan") ==
         2);
 
