@@ -13,10 +13,11 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Joins anything that can be printed.
+/// Joins anything that can be printed. Numbers look the same in every locale.
 template <class... Parts>
 std::string message(const Parts&... parts) {
   std::ostringstream stream;
+  stream.imbue(std::locale::classic());
   (stream << ... << parts);
   return stream.str();
 }
