@@ -75,6 +75,21 @@ std::string InsertSlices::name() const {
   return names.at(static_cast<std::size_t>(kind));
 }
 
+bool InsertSlices::is_disjoint(const Types& pieces) const {
+  if (kind != Kind::sum || regions.size() == 1) return true;
+  const Dims& first = regions[0].start;
+  const Index axis = std::ranges::mismatch(first, regions[1].start).in1 - first.begin();
+  if (axis == first.size()) return false;
+  std::vector<std::pair<Index, Index>> spans;
+  for (const Region& region : regions) {
+    const Index last = region.start[axis] + (pieces[spans.size()].shape[axis] - 1) * region.step[axis];
+    spans.emplace_back(std::minmax(region.start[axis], last));
+  }
+  std::ranges::sort(spans);
+  return std::ranges::adjacent_find(spans, [](const auto& a, const auto& b) { return a.second >= b.first; }) ==
+         spans.end();
+}
+
 Vars InsertSlices::bprop(const Adjoint& g) const {
   Vars gradients;
   for (const Var& piece : g.inputs())

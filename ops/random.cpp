@@ -3,7 +3,6 @@
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/ops/activation.hpp>
 #include <cotan/ops/cpu/parallel.hpp>
-#include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/nodes/guard.hpp>
@@ -12,32 +11,6 @@
 
 namespace cotan {
 namespace {
-
-/// Turns a Random's state into a tensor of `Distribution()(stream, index)`.
-template <class Distribution>
-struct Draw {
-  Type type;
-  Distribution distribution;
-  detail::Placement placement;
-
-  static std::string name() { return Distribution::name; }
-
-  Types setup(const Types&) const { return {{require_floating({type}), type.shape}}; }
-
-  Kernel prepare(Preparation& node) const {
-    const cpu::Split split(type.size(), type.size() / cpu::elements_per_thread, node.device);
-    return on_dtype(type.dtype, [&]<class T>(T) -> Kernel {
-      return [split, draw = distribution, place = placement](const Call& call) {
-        const Stream stream = Stream(call.in<Index>(0)[0]).fork(call.in<Index>(0)[1]);
-        split.run([&, out = call.out<T>()](Index first, Index last, Index) {
-          for (Index i = first; i < last; ++i) out[i] = convert<T>(draw(stream, place(i)));
-        });
-      };
-    });
-  }
-
-  Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_draw(node, distribution, placement); }
-};
 
 Tensor first_state(std::uint64_t seed) { return {{2}, {static_cast<Index>(seed), Index{0}}}; }
 
@@ -72,7 +45,7 @@ Var draw(const Random& random, const Graph& graph, const Type& type, Distributio
          const Axes& shared = {}) {
   Graph::Transaction transaction(graph);
   const detail::Draws draws = detail::next_draws(random, graph, type.shape, line, shared);
-  Var values = apply(Draw<Distribution>{type, distribution, draws.placement}, draws.state);
+  Var values = apply(detail::Draw<Distribution>{type, distribution, draws.placement}, draws.state);
   transaction.commit();
   return values;
 }
@@ -88,8 +61,22 @@ detail::Draws detail::next_draws(const Random& random, const Graph& graph, const
   return {state, placement};
 }
 
-bool detail::is_uniform_draw(const OpPtr& op) { return op_cast<Draw<Uniform>>(op) != nullptr; }
-bool detail::is_normal_draw(const OpPtr& op) { return op_cast<Draw<Normal>>(op) != nullptr; }
+template <class Distribution>
+Kernel detail::Draw<Distribution>::prepare(Preparation& node) const {
+  const cpu::Split split(type.size(), type.size() / cpu::elements_per_thread, node.device);
+  return on_dtype(type.dtype, [&]<class T>(T) -> Kernel {
+    return [split, draw = distribution, place = placement](const Call& call) {
+      const Stream stream = Stream(call.in<Index>(0)[0]).fork(call.in<Index>(0)[1]);
+      split.run([&, out = call.out<T>()](Index first, Index last, Index) {
+        for (Index i = first; i < last; ++i) out[i] = convert<T>(draw(stream, place(i)));
+      });
+    };
+  });
+}
+
+template Kernel detail::Draw<detail::Uniform>::prepare(Preparation&) const;
+template Kernel detail::Draw<detail::Normal>::prepare(Preparation&) const;
+template Kernel detail::Draw<detail::Keep>::prepare(Preparation&) const;
 
 Var detail::dropout_mask(const Draws& draws, const Type& type, double rate) {
   return apply(Draw<Keep>{type, {rate}, draws.placement}, draws.state);

@@ -191,10 +191,10 @@ Var arithmetic(const OpPtr& op, const Vars& x, const Type& y) {
                      {x[0], listed(graph, Dims{own->k})})[1];
   if (const auto* own = op_cast<OneHot>(op))
     return equal(reshape(x[0], joined(x[0].shape(), {1})), arange(graph, own->classes));
-  if (!is_uniform_draw(op) && !is_normal_draw(op)) return {};
+  const bool is_uniform = op_cast<Draw<Uniform>>(op) != nullptr;
+  if (!is_uniform && op_cast<Draw<Normal>>(op) == nullptr) return {};
   const Var pattern = broadcast_to(graph.constant(0, DType::f32), y.shape);
-  return cast(written(is_uniform_draw(op) ? "RandomUniformLike" : "RandomNormalLike", {pattern}, pattern.type()),
-              y.dtype);
+  return cast(written(is_uniform ? "RandomUniformLike" : "RandomNormalLike", {pattern}, pattern.type()), y.dtype);
 }
 
 }  // namespace

@@ -7,22 +7,6 @@
 namespace cotan::detail {
 namespace {
 
-/// Whether the pieces lie one after another along some axis, in any order.
-bool are_disjoint(const InsertSlices& op, const Graph& graph, const Node& node) {
-  if (op.kind != InsertSlices::Kind::sum || op.regions.size() == 1) return true;
-  const Dims& first = op.regions[0].start;
-  const Index axis = std::ranges::mismatch(first, op.regions[1].start).in1 - first.begin();
-  if (axis == first.size()) return false;
-  std::vector<std::pair<Index, Index>> spans;
-  for (const Region& region : op.regions) {
-    const Index last = region.start[axis] + (graph.type(node.inputs[spans.size()]).shape[axis] - 1) * region.step[axis];
-    spans.emplace_back(std::minmax(region.start[axis], last));
-  }
-  std::ranges::sort(spans);
-  return std::ranges::adjacent_find(spans, [](const auto& a, const auto& b) { return a.second >= b.first; }) ==
-         spans.end();
-}
-
 NodeKind kind_of(const Graph& graph, const Node& node, const Device& device) {
   if (node.inputs.empty()) return NodeKind::leaf;
   const auto is_empty = [&](Id value) { return graph.type(value).shape.contains(0); };
@@ -35,7 +19,8 @@ NodeKind kind_of(const Graph& graph, const Node& node, const Device& device) {
   if (op_cast<Sum>(op) != nullptr || op_cast<Max>(op) != nullptr)
     return device.cuda ? NodeKind::other : NodeKind::reduction;
   const auto* insertion = op_cast<InsertSlices>(op);
-  return insertion != nullptr && are_disjoint(*insertion, graph, node) ? NodeKind::insertion : NodeKind::other;
+  return insertion != nullptr && insertion->is_disjoint(graph.input_types(node)) ? NodeKind::insertion
+                                                                                 : NodeKind::other;
 }
 
 /// The strides of a tensor of shape `from`, when it is broadcast to `to`.

@@ -50,6 +50,8 @@ struct InsertSlices {
   InsertSlices permuted(const Axes& order) const;
   bool operator==(const InsertSlices&) const = default;
 
+  /// Whether the pieces lie one after another along some axis, in any order.
+  bool is_disjoint(const Types& pieces) const;
   std::optional<double> background() const { return kind == Kind::concatenate ? std::nullopt : std::optional(fill); }
 };
 

@@ -1,10 +1,25 @@
-// For an op that makes its own random draws, and so never holds them all.
+// The op behind random draws, for exporters, and the draws of an op that makes its own and so never holds them all.
 #pragma once
 
+#include <cotan/engine/apply.hpp>
+#include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/math/random.hpp>
 #include <cotan/ops/random.hpp>
 
 namespace cotan::detail {
+
+/// Turns a Random's state into a tensor of `Distribution()(stream, index)`.
+template <class Distribution>
+struct Draw {
+  Type type;
+  Distribution distribution;
+  Placement placement;
+
+  static std::string name() { return Distribution::name; }
+  Types setup(const Types&) const { return {{require_floating({type}), type.shape}}; }
+  Kernel prepare(Preparation& node) const;
+  Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_draw(node, distribution, placement); }
+};
 
 struct Draws {
   Var state;  ///< i64[2]: the key and the counter
@@ -14,9 +29,6 @@ struct Draws {
 /// Takes the next draws of `random` for a tensor of this shape. The samples are not along a `shared` axis.
 Draws next_draws(const Random& random, const Graph& graph, const Shape& shape, const Line& line = Line::current(),
                  const Axes& shared = {});
-
-bool is_uniform_draw(const OpPtr& op);
-bool is_normal_draw(const OpPtr& op);
 
 /// What dropout multiplies by.
 Var dropout_mask(const Draws& draws, const Type& type, double rate);

@@ -2,25 +2,13 @@
 #include <cotan/engine/compile/fuse.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
-#include <cotan/ops/cpu/scan.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
 #include <cotan/ops/scan/node.hpp>
+#include <cotan/ops/scan/planned.hpp>
 #include <map>
 
 namespace cotan::detail {
 namespace {
-
-struct PlannedScan {
-  cpu::Repetition loop;
-  Types outputs;
-  bool is_pure;
-
-  static std::string name() { return "scan"; }
-  Types setup(const Types&) const { return outputs; }
-  static bool has_kernel(const Types&) { return true; }
-  Kernel prepare(Preparation& node) const { return cpu::prepare_scan(node, loop); }
-  bool operator==(const PlannedScan& other) const { return is_pure && loop.plan == other.loop.plan; }
-};
 
 /// The part of a scan that some of its outputs need.
 struct ScanPart {
