@@ -21,7 +21,7 @@ class Memory {
 
  private:
   struct Free {
-    void operator()(std::byte* block) const { std::free(block); }
+    void operator()(std::byte* block) const;
   };
   std::unique_ptr<std::byte, Free> block_;
 };

@@ -8,10 +8,16 @@
 namespace cotan {
 namespace {
 
+#ifdef _WIN32
+const auto open_gzip = gzopen_w;
+#else
+const auto open_gzip = gzopen;
+#endif
+
 /// zlib reads plain files as they are.
 class File {
  public:
-  explicit File(const std::filesystem::path& path) : file_(gzopen(path.c_str(), "rb"), gzclose) {
+  explicit File(const std::filesystem::path& path) : file_(open_gzip(path.c_str(), "rb"), gzclose) {
     if (!file_) fail("cannot open it: ", std::generic_category().message(errno));
   }
 

@@ -1,8 +1,7 @@
-#include <fnmatch.h>
-
 #include <cotan/engine/compile/demands.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
+#include <cotan/engine/detail/system.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/shard.hpp>
@@ -36,7 +35,7 @@ void change(const std::optional<Parameter>& setting, double value) {
 }
 
 bool matches(const ParameterGroup& group, const Parameter& parameter) {
-  return fnmatch(group.pattern.c_str(), parameter.name().c_str(), 0) == 0;
+  return detail::system::matches_pattern(group.pattern, parameter.name());
 }
 
 double largest_of(DType dtype) {

@@ -6,6 +6,8 @@
 
 #ifdef COTAN_WITH_THREADS
 #include <omp.h>
+#endif
+#ifdef __linux__
 #include <sched.h>
 #include <unistd.h>
 #endif

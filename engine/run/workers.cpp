@@ -1,14 +1,11 @@
-#include <pthread.h>
-
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <cotan/engine/detail/system.hpp>
 #include <cotan/engine/memory.hpp>
 #include <cotan/engine/run/cores.hpp>
 #include <cotan/engine/run/denormals.hpp>
 #include <cotan/engine/run/workers.hpp>
-#include <csignal>
-#include <system_error>
 #include <thread>
 
 namespace cotan::detail {
@@ -87,15 +84,10 @@ class alignas(cache_line) Worker {
 
   /// If the system has no thread to give, every offer is simply withdrawn.
   void start(int number) {
-    sigset_t all{};
-    sigset_t outer{};
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &outer);  // the thread inherits this, and so leaves signals to the program's own
     try {
-      thread_ = std::thread([this, number] { serve(number); });
+      thread_ = system::start_thread([this, number] { serve(number); });
     } catch (const std::exception&) {
     }
-    pthread_sigmask(SIG_SETMASK, &outer, nullptr);
   }
 
   void stop() {
@@ -139,7 +131,7 @@ std::atomic<Worker*> first_worker = nullptr;
 /// A forked child has none of the threads, so it starts a new list. And no thread may outlast a plug-in's code.
 struct WorkersLifetime {
   WorkersLifetime() {
-    pthread_atfork(nullptr, nullptr, [] { first_worker = nullptr; });
+    system::in_forked_children([] { first_worker = nullptr; });
   }
   ~WorkersLifetime() {
     for (Worker* worker = first_worker; worker != nullptr; worker = worker->next) worker->stop();

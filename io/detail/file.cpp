@@ -1,10 +1,5 @@
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
+#include <cotan/engine/detail/system.hpp>
 #include <cotan/io/detail/file.hpp>
-#include <csignal>
 #include <cstring>
 
 namespace cotan::detail {
@@ -16,7 +11,7 @@ void require_system(bool succeeded, const char* action) {
   if (!succeeded) fail("cannot ", action, " it: ", std::generic_category().message(errno));
 }
 
-using OpenFile = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+using system::OpenFile;
 
 void write_parts(const OpenFile& file, const std::vector<std::string_view>& parts) {
   require_system(file != nullptr, "write");
@@ -32,49 +27,35 @@ class Draft {
   explicit Draft(const std::filesystem::path& target)
       : target_(std::filesystem::weakly_canonical(std::filesystem::absolute(target))) {
     require(std::filesystem::is_directory(target_.parent_path()), "its folder does not exist");
-    struct stat old {};
-    if (stat(target_.c_str(), &old) == 0) {
-      require(!S_ISDIR(old.st_mode), "it is a folder");
-      require((old.st_mode & 0222) != 0, "it is write-protected");  // renaming would not care, and nor would root
-      require_system(access(target_.c_str(), W_OK) == 0, "write");
-      mode_ = old.st_mode;
+    using std::filesystem::perms;
+    if (const std::filesystem::file_status old = std::filesystem::status(target_); exists(old)) {
+      require(!is_directory(old), "it is a folder");
+      mode_ = old.permissions();
+      const perms writers = *mode_ & (perms::owner_write | perms::group_write | perms::others_write);
+      require(writers != perms::none, "it is write-protected");  // renaming would not care, and nor would root
+      require_system(system::may_write(target_), "write");
     }
-    for (int number = 0; !claim(number);) ++number;
+    for (int number = 0; !file_; ++number) file_ = system::claim((path_ = target_) += message(".", number, ".part"));
   }
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
   ~Draft() {
-    if (!path_.empty()) std::remove(path_.c_str());
+    std::error_code ignored;
+    if (!path_.empty()) std::filesystem::remove(path_, ignored);
   }
 
   void publish(const std::vector<std::string_view>& parts) {
-    const int descriptor = fileno(file_.get());
-    require_system(ftruncate(descriptor, 0) == 0 && (!mode_ || fchmod(descriptor, *mode_) == 0), "write");
+    if (mode_) std::filesystem::permissions(path_, *mode_);
     write_parts(file_, parts);
-    require_system(fsync(descriptor) == 0, "sync");
-    require_system(std::rename(path_.c_str(), target_.c_str()) == 0, "replace");
+    require_system(system::sync(file_.get()), "sync");
+    const std::error_code error = system::replace(path_, target_);
+    require(!error, "cannot replace it: ", error.message());
     path_.clear();
-    const OpenFile folder(std::fopen(target_.parent_path().c_str(), "r"), std::fclose);
-    if (folder) fsync(fileno(folder.get()));  // some file systems cannot, and the file is whole either way
   }
 
  private:
-  bool claim(int number) {
-    path_ = message(target_.string(), ".", std::to_string(number), ".part");
-    struct stat named {};
-    const int descriptor = open(path_.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
-    if (const int cause = errno; descriptor < 0 && lstat(path_.c_str(), &named) != 0)
-      fail("cannot write in its folder: ", std::generic_category().message(cause));
-    if (descriptor < 0) return false;  // it is someone else's
-    file_.reset(fdopen(descriptor, "wb"));
-    require_system(file_ != nullptr, "write");
-    if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return false;
-    struct stat opened {};  // its last writer may have renamed it since
-    return fstat(descriptor, &opened) == 0 && lstat(path_.c_str(), &named) == 0 && opened.st_ino == named.st_ino;
-  }
-
   std::filesystem::path target_, path_;
-  std::optional<mode_t> mode_;
+  std::optional<std::filesystem::perms> mode_;
   OpenFile file_{nullptr, std::fclose};
 };
 
@@ -87,7 +68,7 @@ void remove_old_drafts(const std::filesystem::path& target) {
     int process = 0;
     int end = 0;
     if (name.starts_with(start)) std::sscanf(&name[start.size()], "%9d-%*9d.part%n", &process, &end);
-    if (end > 0 && start.size() + end == name.size() && kill(process, 0) != 0 && errno == ESRCH)
+    if (end > 0 && start.size() + end == name.size() && system::process_is_gone(process))
       std::filesystem::remove(entry, ignored);
   }
 }
@@ -134,7 +115,7 @@ void InputFile::skip(Index bytes) {
 void write_file(const std::filesystem::path& path, const std::vector<std::string_view>& parts) {
   about_file(path, [&] {
     if (std::filesystem::is_other(path)) {  // a pipe or a device, which must not be replaced
-      write_parts(OpenFile(std::fopen(path.c_str(), "wb"), std::fclose), parts);
+      write_parts(system::open_to_write(path), parts);
     } else {
       Draft(path).publish(parts);
     }

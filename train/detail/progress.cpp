@@ -1,5 +1,4 @@
-#include <unistd.h>
-
+#include <cotan/engine/detail/system.hpp>
 #include <cotan/engine/error.hpp>
 #include <cotan/train/detail/progress.hpp>
 #include <iomanip>
@@ -9,7 +8,11 @@
 namespace cotan::detail {
 
 Progress::Progress(std::string label, Index steps, Index first, bool shown)
-    : label_(std::move(label)), steps_(steps), first_(first), shown_(shown), on_terminal_(isatty(STDERR_FILENO) != 0) {}
+    : label_(std::move(label)),
+      steps_(steps),
+      first_(first),
+      shown_(shown),
+      on_terminal_(system::stderr_is_terminal()) {}
 
 void Progress::end_line() {
   if (std::exchange(line_open_, false)) std::cerr << '\n';

@@ -1,0 +1,41 @@
+// All that cotan asks of the operating system beyond standard C++, for POSIX and for Windows. Only the count of usable
+// cores is elsewhere, in engine/run/cores.hpp.
+#pragma once
+
+#include <cotan/engine/shape.hpp>
+#include <cstdio>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <thread>
+
+namespace cotan::detail::system {
+
+/// Null if there is no room. Large blocks ask for huge pages.
+std::byte* allocate(Index bytes);
+void release(std::byte* block);
+
+/// It leaves signals to the program's own threads.
+std::thread start_thread(const std::function<void()>& work);
+void in_forked_children(void (*action)());
+bool process_is_gone(int id);
+
+bool stderr_is_terminal();
+
+/// As a shell would, with *, ? and [...].
+bool matches_pattern(const std::string& pattern, const std::string& text);
+
+/// If these fail, errno says why.
+using OpenFile = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+OpenFile open_to_write(const std::filesystem::path& path);
+bool may_write(const std::filesystem::path& path);
+/// Waits until the bytes are on the disk.
+bool sync(std::FILE* file);
+
+/// Creates or empties a file, and keeps other writers off it while it is open. It is null if one of those has it.
+OpenFile claim(const std::filesystem::path& path);
+
+/// Renames a file over another, at once and for good.
+std::error_code replace(const std::filesystem::path& from, const std::filesystem::path& to);
+
+}  // namespace cotan::detail::system
