@@ -61,7 +61,9 @@ struct WeightAverage::Data {
       targets.push_back(average);
       values.push_back(is_floating(now.dtype()) ? towards(now, goal, cast(graph.parameter(share), now.dtype())) : goal);
     }
-    return detail::compile_step({graph.constant(Tensor())}, {.device = device}, {detail::assignments(targets, values)});
+    return detail::compile_step(
+        {graph.constant(Tensor())}, {.device = device},
+        [update = detail::assignments(targets, values)](bool /*plain*/) { return std::vector{update}; });
   }
 
   /// Exact where both are equal, as the infinities of a mask are, and for a share of 1.

@@ -51,10 +51,10 @@ Var ParameterStep::count() { return cast(value_of("step", {DType::i64}), slots_[
 CustomOptimizer::CustomOptimizer(const CustomOptimizerOptions& options, UpdateRule rule, const StepOptions& step)
     : Optimizer(options.rate,
                 {.state = with_step_count(options.state),
+                 .function = non_empty(std::move(rule)),
                  .prepare = {},
                  .weight_decay = options.weight_decay,
-                 .squares = false,
-                 .function = non_empty(std::move(rule))},
+                 .squares = false},
                 step) {}
 
 }  // namespace cotan

@@ -56,6 +56,13 @@ Update only_when(const Var& due, Update update) {
   return update;
 }
 
+/// The same for a plain update.
+Update chosen_by(const Var& due, Update update) {
+  for (std::size_t i = 0; i < update.targets.size(); ++i)
+    update.inputs[i] = where(due, update.inputs[i], due.graph().parameter(update.targets[i]));
+  return update;
+}
+
 /// In f64, in which no square of an f32 overflows.
 Var length_of(const Vars& gradients) {
   Var total = gradients[0].graph().constant(0, DType::f64);
@@ -101,16 +108,16 @@ class Optimizer::Data {
   }
 
   /// The updates that move `trained` along `gradients`, once those and the loss have been checked.
-  std::vector<Update> updates_for(const Var& loss, const Parameters& trained, Vars gradients, const Device& device) {
+  std::vector<Update> updates_for(const Var& loss, const Parameters& trained, Vars gradients, bool on_gpu, bool plain) {
     const Graph& graph = loss.graph();
+    const bool stays_dense = accumulated_ || on_gpu || plain || !rule_.prepare;
     FinitenessCheck check;
     check.add(loss, "the loss");
     std::vector<Parameters> targets;
     Vars rows(trained.size());  // of a table whose gradient stays sparse
     for (std::size_t i = 0; i < trained.size(); ++i) {
       targets.push_back(with_state(graph, trained[i]));
-      if (const auto sparse =
-              accumulated_ || device.cuda || rule_.function ? std::nullopt : detail::sum_rows(gradients[i])) {
+      if (const auto sparse = stays_dense ? std::nullopt : detail::sum_rows(gradients[i])) {
         gradients[i] = sparse->values;
         rows[i] = sparse->rows;
       }
@@ -130,10 +137,12 @@ class Optimizer::Data {
       }
     }
     clip(gradients, check);
-    const Update step = rule_.function ? update_by_function(trained, targets, gradients, check)
-                                       : update_of_all(trained, targets, gradients, rows);
-    updates[0] = check.update();
-    updates.push_back(due.has_value() ? only_when(due, step) : step);
+    // With the check first among the nodes too, an exporter can store a built-in rule's results as it computes them.
+    if (rule_.prepare) updates[0] = plain ? check.guards() : check.update();
+    const Update step = rule_.prepare && !plain ? update_of_all(trained, targets, gradients, rows)
+                                                : update_by_function(trained, targets, gradients, check);
+    if (!rule_.prepare) updates[0] = plain ? check.guards() : check.update();
+    updates.push_back(due.has_value() ? (plain ? chosen_by : only_when)(due, step) : step);
     return updates;
   }
 
@@ -181,7 +190,7 @@ class Optimizer::Data {
     return update;
   }
 
-  /// Nothing is known of such a rule's arithmetic, so all that it gives is checked before any of it is stored.
+  /// Nothing is known of a user's rule's arithmetic, so all that it gives is checked before any of it is stored.
   Update update_by_function(const Parameters& trained, const std::vector<Parameters>& slots, const Vars& gradients,
                             FinitenessCheck& check) const {
     const Graph& graph = gradients[0].graph();
@@ -239,11 +248,11 @@ class Optimizer::Data {
     return slots;
   }
 
-  /// The same, with values for all but a function's.
+  /// The same, with values for all but a user's rule's.
   const Parameters& with_state(const Graph& graph, const Parameter& parameter) {
     const Parameters& slots = slots_of(parameter);
     for (const Parameter& slot : std::span(slots).subspan(1)) {
-      if (rule_.function && slot.name() != "gradient_sum") continue;
+      if (!rule_.prepare && slot.name() != "gradient_sum") continue;
       detail::read_state(graph, slot, slot.name() == "step" ? Type{DType::i64} : parameter.value().type(), parameter);
     }
     return slots;
@@ -298,8 +307,9 @@ Program Optimizer::minimize(const Operands& outputs, const Parameters& parameter
   if (const std::optional<Shard>& shard = graph.options().shard) gradients = detail::sum_in_buckets(*shard, gradients);
 
   Graph::Transaction transaction(graph);
-  Program program =
-      detail::compile_step(outputs, options, data_->updates_for(loss, trained, gradients, options.device));
+  Program program = detail::compile_step(outputs, options, [=, data = data_, on_gpu = options.device.cuda](bool plain) {
+    return data->updates_for(loss, trained, gradients, on_gpu, plain);
+  });
   transaction.commit();
   data_->attach(parameters);
   return program;

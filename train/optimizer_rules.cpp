@@ -1,6 +1,8 @@
-// Each kind of optimizer: its options, and the kernel that updates one parameter.
+// Each kind of optimizer: its options, its rule in Vars, and the kernel that does the same.
+#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/cpu/optimizer.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
+#include <cotan/ops/logic.hpp>
 #include <cotan/train/detail/rule.hpp>
 
 namespace cotan {
@@ -54,6 +56,49 @@ auto rms_prop_kernel(const RmsPropOptions& options) {
   });
 }
 
+/// `x` plus so much of the weights, of which the infinite ones count as 0.
+Var plus_decay(const Var& x, const ParameterStep& p, const Term& factor) {
+  return p.weight_decay == 0 ? x : x + factor * where(is_finite(p.weights), p.weights, 0);
+}
+
+Var velocity(ParameterStep& p, double momentum, const Var& push) {
+  if (momentum == 0) return push;
+  Var& buffer = p.state("momentum_buffer");
+  return buffer = momentum * buffer + push;
+}
+
+UpdateRule sgd_rule(const SgdOptions& options) {
+  return [=](ParameterStep& p) {
+    const Var g = plus_decay(p.gradient, p, p.weight_decay);
+    const Var moving = velocity(p, options.momentum, g);
+    p.weights -= p.rate * (options.nesterov ? options.momentum * moving + g : moving);
+  };
+}
+
+UpdateRule rms_prop_rule(const RmsPropOptions& options) {
+  return [=](ParameterStep& p) {
+    const Var g = plus_decay(p.gradient, p, p.weight_decay);
+    Var& mean_square = p.state("square_avg");
+    mean_square = (1 - options.alpha) * g * g + options.alpha * mean_square;
+    p.weights -= p.rate * velocity(p, options.momentum, g / (sqrt(mean_square) + usable_epsilon(options.epsilon)));
+  };
+}
+
+UpdateRule adam_rule(const AdamOptions& options, bool decoupled) {
+  return [=](ParameterStep& p) {
+    const auto reached = [&](double beta) { return cast(1 - pow(beta, cast(p.count(), DType::f64)), p.rate.dtype()); };
+    const Var rate = p.rate / reached(options.beta1);
+    const Var correction = 1 / sqrt(reached(options.beta2));
+    const Var g = decoupled ? p.gradient : plus_decay(p.gradient, p, p.weight_decay);
+    if (decoupled) p.weights = plus_decay(p.weights, p, -p.weight_decay * p.rate);
+    Var& mean = p.state("exp_avg");
+    Var& mean_square = p.state("exp_avg_sq");
+    mean += (1 - options.beta1) * (g - mean);
+    mean_square = (1 - options.beta2) * g * g + options.beta2 * mean_square;
+    p.weights -= rate * (mean / (sqrt(mean_square) * correction + usable_epsilon(options.epsilon)));
+  };
+}
+
 std::vector<std::string> with_momentum(std::vector<std::string> state, double momentum) {
   if (momentum > 0) state.emplace_back("momentum_buffer");
   return state;
@@ -63,18 +108,20 @@ std::vector<std::string> with_momentum(std::vector<std::string> state, double mo
 
 Sgd::Sgd(const SgdOptions& options, const StepOptions& step)
     : Optimizer(options.rate,
-                {with_momentum({}, options.momentum), sgd_kernel(options), options.weight_decay, /*squares=*/false,
-                 options.momentum},
+                {with_momentum({}, options.momentum), sgd_rule(options), sgd_kernel(options), options.weight_decay,
+                 /*squares=*/false, options.momentum},
                 step) {}
 
 RmsProp::RmsProp(const RmsPropOptions& options, const StepOptions& step)
     : Optimizer(options.rate,
-                {with_momentum({"square_avg"}, options.momentum), rms_prop_kernel(options), options.weight_decay},
+                {with_momentum({"square_avg"}, options.momentum), rms_prop_rule(options), rms_prop_kernel(options),
+                 options.weight_decay},
                 step) {}
 
 Adam::Adam(const AdamOptions& options, const StepOptions& step)
     : Optimizer(options.rate,
                 {{"exp_avg", "exp_avg_sq", "step"},
+                 adam_rule(options, /*decoupled=*/false),
                  adam_kernel(options, /*decoupled=*/false),
                  options.weight_decay.value_or(0)},
                 step) {}
@@ -82,6 +129,7 @@ Adam::Adam(const AdamOptions& options, const StepOptions& step)
 AdamW::AdamW(const AdamOptions& options, const StepOptions& step)
     : Optimizer(options.rate,
                 {{"exp_avg", "exp_avg_sq", "step"},
+                 adam_rule(options, /*decoupled=*/true),
                  adam_kernel(options, /*decoupled=*/true),
                  options.weight_decay.value_or(0.01)},
                 step) {}

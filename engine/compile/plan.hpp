@@ -88,6 +88,12 @@ struct Plan {
   bool waits = false;
 };
 
+/// What a program was compiled from, with plain updates.
+struct PlainProgram {
+  Demands demands;
+  RewriteOptions rewrites;
+};
+
 /// The last pass. Every node of the graph must have a kernel.
 Plan make_plan(const Demands& demands, const CompileOptions& options);
 

@@ -30,7 +30,7 @@ using detail::Positions;
 
 /// What the caller asks for, in the caller's graph.
 struct Request {
-  Request(const Vars& outputs, const CompileOptions& options, std::vector<detail::Update> updates)
+  Request(const Vars& outputs, const CompileOptions& options)
       : graph(outputs[0].graph()), wrt(options.wrt.resolve(graph)) {
     detail::validate(options.device);
     demands.outputs = outputs;
@@ -44,7 +44,6 @@ struct Request {
     }
     demands.inputs = inputs;
     demands.inputs.insert(demands.inputs.end(), seeds.begin(), seeds.end());
-    demands.updates = std::move(updates);
     if (!options.commit) return;
     for (const auto& [state, value] : graph.updates()) demands.updates.push_back(detail::assignment(state, value));
   }
@@ -66,6 +65,11 @@ struct Request {
   detail::Demands demands;
 };
 
+detail::Demands with_updates_first(detail::Demands demands, const std::vector<detail::Update>& updates) {
+  demands.updates.insert(demands.updates.begin(), updates.begin(), updates.end());
+  return demands;
+}
+
 Tensor copy_of(const std::byte* elements, const Type& type) {
   Tensor tensor(type);
   std::copy_n(elements, type.bytes(), tensor.data());
@@ -75,14 +79,14 @@ Tensor copy_of(const std::byte* elements, const Type& type) {
 }  // namespace
 
 struct Program::Data {
-  Data(const Request& request, const CompileOptions& options)
+  Data(const Request& request, const CompileOptions& options, const std::vector<detail::Update>& updates)
       : graph(request.graph),
+        source{request.demands, options.rewrites},
         inputs(request.inputs),
-        output_list(request.demands.outputs),
         input_positions(inputs),
-        output_positions(output_list),
+        output_positions(request.demands.outputs),
         wrt_positions(request.wrt),
-        executable(detail::plan_program(request.demands, options), options),
+        executable(detail::plan_program(with_updates_first(request.demands, updates), options), options),
         is_set(inputs.size()) {}
 
   /// Changes whenever one of the parameters that the program uses is written.
@@ -131,8 +135,9 @@ struct Program::Data {
   }
 
   Graph graph;
+  detail::PlainProgram source;  // without these:
+  detail::MakeUpdates make_updates;
   Vars inputs;
-  Vars output_list;
   Positions input_positions, output_positions, wrt_positions;
   detail::Executable executable;
   const detail::Plan& plan = executable.plan();
@@ -144,16 +149,26 @@ struct Program::Data {
   std::optional<std::uint64_t> seen_version;         // when the last fprop ended
 };
 
-Program detail::compile_step(const Vars& outputs, const CompileOptions& options, std::vector<Update> updates) {
+Program detail::compile_step(const Vars& outputs, const CompileOptions& options, MakeUpdates updates) {
   auto alone = outputs[0].graph().lock();
-  const Request request(outputs, options, std::move(updates));
+  const std::vector<Update> first = updates ? updates(/*plain=*/false) : std::vector<Update>();
+  const Request request(outputs, options);
   alone.unlock();
-  auto data = std::make_unique<Program::Data>(request, options);
+  auto data = std::make_unique<Program::Data>(request, options, first);
+  data->make_updates = std::move(updates);
   for (std::size_t i = 0; i < request.seeds.size(); ++i) {
     const Tensor seed = ones(outputs[i].shape(), outputs[i].dtype());
     data->write(data->plan.inputs[data->inputs.size() + i], seed.data());
   }
   return Program(std::move(data));
+}
+
+detail::PlainProgram detail::plain_form(const Program& program) {
+  const Program::Data& data = *program.data_;
+  require(!program.stale(), "a layer was frozen or switched after this graph was built, so build and compile it again");
+  if (!data.make_updates) return data.source;
+  const auto alone = data.graph.lock();
+  return {with_updates_first(data.source.demands, data.make_updates(/*plain=*/true)), data.source.rewrites};
 }
 
 void detail::set_unchecked(Program& program, std::size_t input, const void* elements) {

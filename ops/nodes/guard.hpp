@@ -16,6 +16,8 @@ Var within(const Var& values, Index last, std::string name, std::function<std::s
 struct Guard {
   std::string label;
   std::string complaint;
+  /// Whether it stands for an optimizer's check.
+  bool is_of_finiteness = false;
 
   std::string name() const { return label; }
   static Types setup(const Types& inputs) { return {inputs[0]}; }

@@ -1,6 +1,8 @@
 #include <cotan/engine/primitives.hpp>
 #include <cotan/ops/cpu/optimizer.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
+#include <cotan/ops/logic.hpp>
+#include <cotan/ops/nodes/guard.hpp>
 #include <cotan/train/detail/finiteness.hpp>
 
 namespace cotan::detail {
@@ -25,6 +27,16 @@ Update FinitenessCheck::update() const {
     return cpu::prepare_require_finite(node, explain);
   };
   return {"check", prepare, inputs_};
+}
+
+Update FinitenessCheck::guards() const {
+  Update check{"check", {}, {}};
+  for (std::size_t i = 0; i < names_.size(); ++i) {
+    const Var finite = is_finite(inputs_[2 * i] * inputs_[2 * i + 1]);
+    const Guard guard{"a check", names_[i] + " is not finite", /*is_of_finiteness=*/true};
+    check.inputs.push_back(apply(guard, finite.graph().constant(Tensor()), finite));
+  }
+  return check;
 }
 
 }  // namespace cotan::detail

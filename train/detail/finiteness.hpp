@@ -13,6 +13,8 @@ class FinitenessCheck {
 
   /// An update that writes nothing.
   Update update() const;
+  /// A plain one, whose inputs do the checking.
+  Update guards() const;
 
  private:
   Vars inputs_;

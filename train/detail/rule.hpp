@@ -9,15 +9,15 @@ namespace cotan {
 struct Optimizer::Rule {
   /// Its state, which starts as zeros: "step" is an i64 scalar, and the others have the parameter's type.
   std::vector<std::string> state;
-  /// The kernel that updates them all, on either device.
+  /// The rule in Vars. Without a kernel, its state is made when it asks for it.
+  UpdateRule function;
+  /// The same as a kernel that updates all parameters, on either device. A user's rule has none.
   std::function<Kernel(Preparation& node, const std::vector<functors::UpdateOperands>& operands)> prepare;
   double weight_decay;
   /// What limits the size of a gradient: the rule either squares it, or steps in proportion to a sum of gradients with
   /// this momentum.
   bool squares = true;
   double momentum = 0;
-  /// Instead of `prepare`. Its state is made when it asks for it.
-  UpdateRule function{};
 };
 
 namespace detail {
