@@ -18,6 +18,7 @@
 //   Vars lower(const Vars& inputs)          the same from simpler ops: used where there is no kernel or no `bprop`
 //   Self permuted(const Axes& order)        see Op::permuted; lets the op run in whichever layout its input has
 //   Vars batched(const Stacks& stacks)      see Op::batched; spares `vmap` a loop over the samples
+//   std::string c_code(const Types& inputs) see Op::c_code; lets `export_c` print an op that has no lowering
 //   std::vector<Rewrite> rewrites()         see Op::rewrites
 //
 // Where f16 or bf16 inputs have no kernel, they are widened to f32, and the outputs are rounded back.
@@ -186,6 +187,11 @@ class OpOf final : public Op {
     if constexpr (requires { op_.batched(stacks); }) return op_.batched(stacks);
     // A lowering may have another gradient than the op's own, as that of a straight-through estimator does.
     if constexpr (!BuildsGradient<D> && !Bprops<D, float> && !Bprops<D, double>) return stacks.lowered();
+    return std::nullopt;
+  }
+
+  std::optional<std::string> c_code(const Types& inputs) const override {
+    if constexpr (requires { op_.c_code(inputs); }) return op_.c_code(inputs);
     return std::nullopt;
   }
 

@@ -116,6 +116,9 @@ class Op {
   /// The stack of each output, or its plain value if all samples share it. Without a result, `vmap` loops.
   virtual std::optional<Vars> batched(const Stacks& stacks) const = 0;
 
+  /// The body of a C function that does what the kernel does. See docs/c.md.
+  virtual std::optional<std::string> c_code(const Types& inputs) const = 0;
+
   /// Rules that are worth trying on a graph in which this op occurs.
   virtual std::vector<Rewrite> rewrites() const = 0;
 
