@@ -1,0 +1,169 @@
+// Convolution and pooling, as strides over a padded image.
+#include <cotan/engine/primitives.hpp>
+#include <cotan/io/c/lowering.hpp>
+#include <cotan/io/c/ops.hpp>
+#include <cotan/ops/indexing.hpp>
+#include <cotan/ops/logic.hpp>
+#include <cotan/ops/nodes/convolution.hpp>
+#include <cotan/ops/nodes/pooling.hpp>
+#include <cotan/ops/reduce.hpp>
+
+namespace cotan::c {
+namespace {
+
+using detail::Access;
+using detail::Loop;
+using detail::Unknown;
+
+constexpr double no_maximum = -std::numeric_limits<double>::infinity();
+
+/// The windows over a batch of images.
+class Windows {
+ public:
+  Windows(const detail::Window& window, Index batch, Index channels)
+      : window_(window),
+        before_(around(0, window.before, 0)),
+        after_(around(0, window.after, 0)),
+        padded_(around(batch, window.input, channels)) {
+    for (int axis = 0; axis < window.input.size(); ++axis) {
+      const Index reach =
+          (window.output[axis] - 1) * window.stride[axis] + (window.kernel[axis] - 1) * window.dilation[axis] + 1;
+      after_[axis + 1] = std::max(window.after[axis], reach - window.before[axis] - window.input[axis]);
+      padded_[axis + 1] += before_[axis + 1] + after_[axis + 1];
+    }
+  }
+
+  static Dims around(Index first, const Dims& middle, Index last) { return joined(prepended(first, middle), {last}); }
+
+  const Shape& padded_shape() const { return padded_; }
+  Var padded(const Var& x, double value = 0) const { return x.shape() == padded_ ? x : pad(x, before_, after_, value); }
+
+  Var unpadded(Var x) const {
+    for (int axis = 1; axis + 1 < x.rank(); ++axis)
+      x = slice(x, axis, {before_[axis], before_[axis] + window_.input[axis - 1]});
+    return x;
+  }
+
+  /// The axes are the image, the window's place, the pixel in the window, and the channel.
+  Shape shape() const { return around(padded_[0], joined(window_.output, window_.kernel), padded_.back()); }
+
+  /// Along those axes, in the padded images.
+  Dims strides() const {
+    const Dims dense = strides_of(padded_);
+    Dims all{dense[0]};
+    for (const Dims& steps : {window_.stride, window_.dilation}) {
+      for (int axis = 0; axis < steps.size(); ++axis) all.push_back(steps[axis] * dense[axis + 1]);
+    }
+    return joined(all, {1});
+  }
+
+  /// A copy of each window: [images and places, pixels, channels].
+  Var copied(const Var& padded) const {
+    const Index pixels = element_count(window_.kernel);
+    const Shape flat{padded_[0] * element_count(window_.output), pixels, padded_.back()};
+    return walk(padded, {shape(), strides()}, flat, Access::dense(element_count(flat)), Loop::Combine::assign);
+  }
+
+  /// The other way, adding.
+  Var spread(const Var& copies) const {
+    return unpadded(walk(copies, Access::dense(copies.size()), padded_, {shape(), strides()}, Loop::Combine::sum));
+  }
+
+  Var reduced(const Var& padded, Loop::Combine combine) const {
+    const Shape kept =
+        around(padded_[0], joined(window_.output, Shape::filled(window_.kernel.size(), 1)), padded_.back());
+    return walk(padded, {shape(), strides()}, around(padded_[0], window_.output, padded_.back()),
+                Access::broadcast(kept, shape()), combine);
+  }
+
+ private:
+  static Var walk(const Var& x, const Access& from, const Shape& result, const Access& to, Loop::Combine combine) {
+    return apply(Walk{{"pooling", {x.dtype(), result}}, Loop::copy(x.dtype(), from, to, combine)}, x);
+  }
+
+  detail::Window window_;
+  Dims before_, after_;
+  Shape padded_;
+};
+
+/// For each place of the window, one over the count of the pixels that its average counts.
+Tensor average_weights(const detail::Window& window, bool with_padding, DType dtype) {
+  return generate({dtype, Windows::around(1, window.output, 1)}, [&](Index place) {
+    const Dims position = unravel(place, window.output);
+    double count = 1;
+    for (int axis = 0; axis < position.size(); ++axis) {
+      const Index end = window.input[axis] + (with_padding ? window.after[axis] : 0);
+      double along = 0;
+      for (Index tap = 0; tap < window.kernel[axis]; ++tap) {
+        const Index pixel = position[axis] * window.stride[axis] + tap * window.dilation[axis] - window.before[axis];
+        along += (with_padding || pixel >= 0) && pixel < end ? 1 : 0;
+      }
+      count *= along;
+    }
+    return 1 / count;
+  });
+}
+
+}  // namespace
+
+Var lower_convolution(const detail::Convolution& op, const Vars& inputs, const Type& result) {
+  const detail::ConvolutionSizes sizes = op.sizes(types_of(inputs));
+  const detail::Window& window = sizes.window;
+  const Windows windows(window, sizes.batch, sizes.inputs);
+  const Index group_inputs = sizes.inputs / sizes.groups;
+  const Index group_outputs = sizes.outputs / sizes.groups;
+  const Dims x = windows.strides();
+  const Dims w = strides_of(Windows::around(sizes.outputs, window.kernel, group_inputs));
+  const Dims y = strides_of(Windows::around(sizes.batch, window.output, sizes.outputs));
+
+  const int places = window.output.size() + 1;
+  std::vector<Contraction::Axis> axes;  // with the strides in x, w and y
+  for (int axis = 0; axis < places; ++axis) axes.push_back({windows.shape()[axis], {x[axis], 0, y[axis]}});
+  const Contraction::Axis groups{sizes.groups, {group_inputs, group_outputs * w[0], group_outputs}};
+  const Contraction::Axis outputs{group_outputs, {0, w[0], 1}};
+  if (op.unknown != Unknown::x) axes.insert(axes.end(), {groups, outputs});
+  for (int axis = 1; axis < places; ++axis)
+    axes.push_back({window.kernel[axis - 1], {x[places - 1 + axis], w[axis], 0}});
+  if (op.unknown == Unknown::x) axes.insert(axes.end(), {groups, outputs});
+  axes.push_back({group_inputs, {1, 1, 0}});
+  for (auto& [size, strides] : axes) {
+    const auto unknown = static_cast<std::size_t>(op.unknown);
+    std::ranges::rotate(std::span(strides).subspan(unknown), std::span(strides).subspan(unknown).begin() + 1);
+  }
+
+  if (op.unknown != Unknown::x)
+    return apply(Contraction{{op.name(), result}, axes}, windows.padded(inputs[0]), inputs[1]);
+  return windows.unpadded(
+      apply(Contraction{{op.name(), {result.dtype, windows.padded_shape()}}, axes, /*overlaps=*/true}, inputs));
+}
+
+Var lower_pooling(const detail::Pooling& op, const Vars& inputs) {
+  const detail::Window window = op.window(types_of(inputs));
+  const Var& x = inputs.front();
+  const Var& values = inputs.back();
+  const Graph& graph = x.graph();
+  const Index channels = x.size(-1);
+  const Windows windows(window, x.size(0), channels);
+  const Index pixels = element_count(window.kernel);
+  const auto of_each_window = [&](const Var& pooled) { return reshape(pooled, {-1, 1, channels}); };
+
+  if (!op.is_max) {
+    const Var weights = graph.constant(average_weights(window, op.options.count_padding, x.dtype()));
+    if (!op.scatter_to) return windows.reduced(windows.padded(x), Loop::Combine::sum) * weights;
+    const Var shares = of_each_window(x * weights);
+    return windows.spread(broadcast_to(shares, {shares.size(0), pixels, channels}));
+  }
+  if (inputs.size() == 1) return windows.reduced(windows.padded(x, no_maximum), Loop::Combine::max);
+
+  // Of a window's maxima the first wins, NaN beats every number, and the padding loses even to minus infinity.
+  const Var copies = windows.copied(windows.padded(x, no_maximum));
+  const Var is_real = windows.copied(windows.padded(broadcast_to(graph.constant(1, DType::boolean), x.shape())));
+  const Var is_largest = is_real & (equal(copies, max(copies, {1}, {.keep_axes = true})) | not_equal(copies, copies));
+  const Var countdown = reshape(arange(graph, static_cast<double>(pixels), 0, -1, DType::f32), {pixels, 1});
+  const Var wins = equal(countdown, max(where(is_largest, countdown, 0), {1}, {.keep_axes = true}));
+  if (op.scatter_to) return windows.spread(where(wins, of_each_window(values), 0));
+  return reshape(sum(where(wins, windows.copied(windows.padded(values)), 0), {1}),
+                 Windows::around(x.size(0), window.output, channels));
+}
+
+}  // namespace cotan::c
