@@ -1,0 +1,117 @@
+// Where a schedule's buffers go.
+#include <cotan/engine/compile/arena.hpp>
+#include <cotan/io/c/schedule.hpp>
+
+namespace cotan::c {
+namespace {
+
+/// The statements that use a buffer.
+struct Uses {
+  Index first = -1;
+  Index last = -1;
+  Index last_read = -1;
+  Index writers = 0;
+};
+
+std::vector<Uses> uses_of(const Schedule& schedule) {
+  std::vector<Uses> all(schedule.buffers.size());
+  for (Index time = 0; time < std::ssize(schedule.statements); ++time) {
+    const auto use = [&](const Slot& slot) -> Uses& {
+      Uses& uses = all[slot.buffer];
+      if (uses.first < 0) uses.first = time;
+      uses.last = time;
+      return uses;
+    };
+    for (const Slot& input : schedule.statements[time].inputs) use(input).last_read = time;
+    for (const Slot& output : schedule.statements[time].outputs) ++use(output).writers;
+  }
+  return all;
+}
+
+/// Whether two of a statement's buffers can be one. A printed loop does all of an element's loads before its stores.
+bool may_overwrite(const Schedule& schedule, const Statement& statement, std::size_t input, std::size_t output) {
+  const detail::Loop* loop = statement.kind == Statement::Kind::step ? loop_of(statement.node->op) : nullptr;
+  const Buffer& from = schedule.buffers[input];
+  const Buffer& to = schedule.buffers[output];
+  if (loop == nullptr || from.dtype != to.dtype || from.size != to.size || to.size != loop->size()) return false;
+  const auto loads_in_order = [&](const detail::Loop::Load& load) {
+    return statement.inputs[load.buffer].buffer != input || load.access.is_all_of(to.size);
+  };
+  const auto writes_it = [&](const detail::Loop::Store& store) {
+    return statement.outputs[store.output].buffer == output;
+  };
+  const auto store = std::ranges::find_if(loop->stores, writes_it);
+  return std::ranges::all_of(loop->loads, loads_in_order) && store != loop->stores.end() &&
+         store->combine == detail::Loop::Combine::assign && store->access.is_all_of(to.size) &&
+         std::ranges::count(statement.outputs, input, &Slot::buffer) == 0;
+}
+
+/// New state needs no room of its own, if nothing can fail or read the old state once it is written.
+void write_state_in_place(Schedule& schedule) {
+  const std::vector<Uses> uses = uses_of(schedule);
+  Index last_check = -1;
+  for (Index time = 0; time < std::ssize(schedule.statements); ++time) {
+    const Statement& statement = schedule.statements[time];
+    if (statement.kind == Statement::Kind::step &&
+        statement.node->op->c_code(statement.graph->input_types(*statement.node)))
+      last_check = time;
+  }
+  std::erase_if(schedule.statements, [&, all = schedule.statements](const Statement& copy) {
+    if (copy.kind != Statement::Kind::copy) return false;
+    const std::size_t value = copy.inputs[0].buffer;
+    const std::size_t state = copy.outputs[0].buffer;
+    if (schedule.buffers[state].place != Buffer::Place::state || schedule.buffers[value].place != Buffer::Place::arena)
+      return false;
+    const Index time = uses[value].first;
+    const bool is_free = uses[state].last_read < time ||
+                         (uses[state].last_read == time && may_overwrite(schedule, all[time], state, value));
+    if (time <= last_check || uses[value].writers > 1 || !is_free) return false;
+    schedule.buffers[value] = schedule.buffers[state];
+    return true;
+  });
+}
+
+/// The buffers of one dtype's arena, with those of any other place or dtype empty.
+std::vector<detail::Lifetime> lifetimes_of(const Schedule& schedule, const std::vector<Uses>& uses, DType dtype) {
+  std::vector<detail::Lifetime> lives(uses.size());
+  for (std::size_t i = 0; i < lives.size(); ++i) {
+    const Buffer& buffer = schedule.buffers[i];
+    if (buffer.place == Buffer::Place::arena && buffer.dtype == dtype && uses[i].first >= 0)
+      lives[i] = {buffer.size * size_of(dtype), uses[i].first, uses[i].last};
+  }
+  std::vector<bool> overwritten(lives.size());
+  for (std::size_t output = 0; output < lives.size(); ++output) {
+    if (lives[output].bytes == 0) continue;
+    const Statement& statement = schedule.statements[lives[output].first];
+    for (const Slot& slot : statement.inputs) {
+      const std::size_t input = slot.buffer;
+      if (input >= output || lives[input].bytes == 0 || lives[input].last != lives[output].first ||
+          overwritten[input] || lives[output].alias_of >= 0 || !may_overwrite(schedule, statement, input, output))
+        continue;
+      lives[output].alias_of = static_cast<Index>(input);
+      overwritten[input] = true;
+    }
+  }
+  return lives;
+}
+
+}  // namespace
+
+void place_buffers(Schedule& schedule) {
+  write_state_in_place(schedule);
+  const std::vector<Uses> uses = uses_of(schedule);
+  for (const Buffer& buffer : schedule.buffers) {
+    if (buffer.place == Buffer::Place::arena && buffer.size > 0) schedule.arenas[buffer.dtype] = 0;
+  }
+  for (auto& [dtype, size] : schedule.arenas) {
+    const Index scale = size_of(dtype);
+    const std::vector<detail::Lifetime> lives = lifetimes_of(schedule, uses, dtype);
+    const detail::ArenaLayout layout = detail::lay_out_arena(lives);
+    size = layout.bytes / scale;
+    for (std::size_t i = 0; i < lives.size(); ++i) {
+      if (lives[i].bytes > 0) schedule.buffers[i].number = layout.offsets[i] / scale;
+    }
+  }
+}
+
+}  // namespace cotan::c
