@@ -4,7 +4,7 @@ include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/cotan)
 
 # Each component has an export of its own, so that a program needs the dependencies of only those that it asks for.
-foreach(target IN ITEMS cotan cotan_mpi cotan_npz cotan_onnx)
+foreach(target IN ITEMS cotan cotan_c cotan_mpi cotan_npz cotan_onnx)
   if(TARGET ${target})
     string(REPLACE cotan_ "" component ${target})
     set_target_properties(${target} PROPERTIES EXPORT_NAME ${component} INSTALL_RPATH $ORIGIN
@@ -25,7 +25,7 @@ install(DIRECTORY docs TYPE DOC)
 
 configure_file(cmake/cotan-config.cmake.in cotan-config.cmake @ONLY)
 write_basic_package_version_file(cotan-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES ${PROJECT_BINARY_DIR}/cotan-config.cmake ${PROJECT_BINARY_DIR}/cotan-config-version.cmake
+install(FILES cmake/generate_c.cmake ${PROJECT_BINARY_DIR}/cotan-config.cmake ${PROJECT_BINARY_DIR}/cotan-config-version.cmake
         DESTINATION ${package_folder})
 
 set(CPACK_GENERATOR DEB TGZ)

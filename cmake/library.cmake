@@ -17,7 +17,7 @@ list(TRANSFORM cotan_folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 set(simd_sources ${sources})
 list(FILTER simd_sources INCLUDE REGEX "/ops/cpu/simd/[^/]*$")
-list(FILTER sources EXCLUDE REGEX "/(engine/cuda|ops/cuda|io/npz|io/onnx|io/onnx/operators|train/mpi)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/(engine/cuda|ops/cuda|io/c|io/npz|io/onnx|io/onnx/operators|train/mpi)/[^/]*$")
 list(REMOVE_ITEM sources ${simd_sources} ${PROJECT_SOURCE_DIR}/engine/run/gpu.cpp ${PROJECT_SOURCE_DIR}/ops/cpu/onednn.cpp)
 
 add_library(cotan ${sources})

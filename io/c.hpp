@@ -1,0 +1,42 @@
+// Any program as one C file with no heap and a stated size. It is an optional part: link cotan::c. docs/c.md takes a
+// trained model to a C program.
+//
+// Each function writes `path`, which ends in .c, and a header beside it. Whatever cannot be exported is listed in one
+// error. Parameters that no exported program writes become constants, with the values that they have now. The others
+// start from those values, and live in the memory that the C program owns.
+#pragma once
+
+#include <cotan/engine/program.hpp>
+#include <cotan/layers/layer.hpp>
+#include <filesystem>
+
+namespace cotan {
+
+struct COptions {
+  /// What the C names start with, as in model_memory, model_init and model_run.
+  std::string name = "model";
+  /// For the header's comments.
+  std::vector<std::string> input_names{}, output_names{};
+  /// For a layer, as for a Predictor: each call is the next block of a stream, which model_init starts.
+  bool stream = false;
+  Index longest_stream = 1024;
+};
+
+/// A model's inference, for inputs of just these types.
+void export_c(const Layer& model, const Types& inputs, const std::filesystem::path& path, const COptions& options = {},
+              Line line = Line::current());
+
+/// What `fprop` does, an optimizer's step included. It takes all inputs of the graph, in the order of their creation.
+/// A program with `wrt` also takes the gradient of each output, and gives the gradients after the outputs.
+void export_c(const Program& program, const std::filesystem::path& path, const COptions& options = {});
+
+struct CFunction {
+  /// In the place of "run".
+  std::string name;
+  std::reference_wrapper<const Program> program;
+};
+
+/// Several programs on one memory, such as one that predicts and one that learns.
+void export_c(const std::vector<CFunction>& functions, const std::filesystem::path& path, const COptions& options = {});
+
+}  // namespace cotan

@@ -1,0 +1,238 @@
+// What a C program sees: the memory, the functions, and the two files.
+#include <cotan/engine/detail/scope.hpp>
+#include <cotan/io/c.hpp>
+#include <cotan/io/c/source.hpp>
+#include <cotan/io/detail/file.hpp>
+
+namespace cotan {
+namespace c {
+namespace {
+
+constexpr const char* preamble = R"(
+#include <math.h>
+#include <string.h>
+
+#ifdef __cplusplus
+#define COTAN_RESTRICT __restrict
+#else
+#define COTAN_RESTRICT restrict
+#endif
+
+/* Compilers leave the wide vectors of AVX-512 alone unless they are asked. */
+#if defined(__AVX512F__) && defined(__GNUC__)
+#define COTAN_LANES 32
+#define COTAN_ALIGNED __attribute__((aligned(64)))
+#ifdef __clang__
+#define COTAN_WIDE __attribute__((min_vector_width(512)))
+#else
+#define COTAN_WIDE __attribute__((target("prefer-vector-width=512")))
+#endif
+#else
+#define COTAN_LANES 16
+#define COTAN_ALIGNED
+#define COTAN_WIDE
+#endif
+
+)";
+
+std::string capitals(std::string name) {
+  for (char& letter : name) letter = 'a' <= letter && letter <= 'z' ? static_cast<char>(letter - 'a' + 'A') : letter;
+  return name;
+}
+
+std::string without_comments(const std::string& body) {
+  std::istringstream lines(body);
+  std::string rest;
+  for (std::string line; std::getline(lines, line);) rest += line.substr(0, line.find("/*")) + '\n';
+  return rest;
+}
+
+/// An arena has room to start at a cache line, wherever the memory is.
+std::string start_of_arena(DType dtype) {
+  const std::string member = "memory->" + arena_name(dtype);
+  return message("  ", type_name(dtype), "* const ", arena_name(dtype), " = ", member, " + (0 - (uintptr_t)", member,
+                 ") % ", detail::cache_line, " / ", size_of(dtype), ";\n");
+}
+
+/// Only an optimizer's settings keep their names, so that no other name is ever code.
+std::vector<std::string> member_names(const Parameters& state) {
+  std::set<std::string> unused{"rate", "clip_value", "clip_norm"};
+  std::vector<std::string> names;
+  for (const Parameter& parameter : state) {
+    const bool is_named = parameter.role() == Role::setting && unused.erase(parameter.name()) > 0;
+    names.push_back(is_named ? parameter.name() : message("state", names.size()));
+  }
+  return names;
+}
+
+class Files {
+ public:
+  Files(const std::vector<CFunction>& functions, const COptions& options)
+      : options_(options),
+        name_(options.name),
+        programs_(plain(functions)),
+        state_(state_of(programs_)),
+        members_(member_names(state_)),
+        source_(members_) {
+    add_init();
+    for (std::size_t i = 0; i < functions.size(); ++i) add_function(functions[i].name, make_pure(programs_[i], state_));
+  }
+
+  std::string header() const {
+    const std::string macro = capitals(name_);
+    const auto [members, bytes] = memory();
+    return message(
+        "/* Written by cotan's export_c. */\n#ifndef COTAN_", macro, "_H\n#define COTAN_", macro, "_H\n\n",
+        "#include <stddef.h>\n#include <stdint.h>\n\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n", "#define ", macro,
+        "_MEMORY_BYTES ", bytes, " /* sizeof(", name_, "_memory) */\n", "#define ", macro, "_CONSTANT_BYTES ",
+        source_.constant_bytes(), " /* fixed weights, and first values */\n\n",
+        "/* A call that does not return 0 has changed no state and no output. */\n", "#define ", macro, "_BAD_DATA ",
+        int{bad_data}, " /* such as a label or an index that is out of range */\n", "#define ", macro, "_NOT_FINITE ",
+        int{not_finite}, " /* a loss or a gradient */\n\n",
+        "/* All state and working memory of one instance. It holds no pointer, so it can be copied and saved. */\n",
+        "typedef struct ", name_, "_memory {\n", members, "} ", name_, "_memory;\n\n",
+        "/* Its size, for other languages. */\nsize_t ", name_, "_memory_bytes(void);\n\n",
+        "/* Call this first, and to start again. */\nvoid ", name_, "_init(", name_, "_memory* memory);\n\n",
+        declarations_, "#ifdef __cplusplus\n}\n#endif\n\n#endif\n");
+  }
+
+  /// It repeats the header, and so stands alone, whatever the files are called.
+  std::string source() const {
+    const std::string prefix = "cotan_" + name_ + "_";
+    return header() + preamble + source_.definitions(prefix) +
+           message("size_t ", name_, "_memory_bytes(void) { return sizeof(", name_, "_memory); }\n") +
+           replaced(functions_, '$', prefix);
+  }
+
+ private:
+  static std::vector<detail::PlainProgram> plain(const std::vector<CFunction>& functions) {
+    std::vector<detail::PlainProgram> programs;
+    for (const CFunction& function : functions) programs.push_back(detail::plain_form(function.program));
+    return programs;
+  }
+
+  /// The struct's members and its size. The widest come first and the last fills up, so no compiler pads it.
+  std::pair<std::string, Index> memory() const {
+    std::multimap<Index, std::string, std::greater<>> lines;
+    Index bytes = 0;
+    const auto add = [&](const Type& type, const std::string& name, const std::string& comment) {
+      if (type.size() == 0) return;
+      lines.emplace(size_of(type.dtype),
+                    message("  ", type_name(type.dtype), " ", name, "[", type.size(), "];", comment, "\n"));
+      bytes += type.bytes();
+    };
+    for (const auto& [dtype, size] : arenas_)
+      add({dtype, {size + detail::cache_line / size_of(dtype)}}, arena_name(dtype), "");
+    for (std::size_t i = 0; i < state_.size(); ++i) {
+      const Type& type = state_[i].value().type();
+      add(type, members_[i], message(" /* ", type, " ", comment_text(state_[i].name()), " */"));
+    }
+    add({DType::boolean, {detail::round_up(std::max<Index>(bytes, 1), 8) - bytes}}, "unused", "");
+    std::string text;
+    for (const auto& line : lines) text += line.second;
+    return {text, bytes};
+  }
+
+  void add_init() {
+    Code code;
+    code.line("memset(memory, 0, sizeof *memory);");
+    for (std::size_t i = 0; i < state_.size(); ++i) {
+      const Tensor& value = state_[i].value();
+      if (value != Tensor(value.type()))
+        code.line("memcpy(memory->", members_[i], ", ", source_.constant(value), ", sizeof memory->", members_[i],
+                  ");");
+    }
+    functions_ += message("\nvoid ", name_, "_init(", name_, "_memory* memory) {\n", code.text(), "}\n");
+  }
+
+  void add_function(const std::string& name, const PureFunction& function) {
+    const Schedule schedule(function);
+    for (const auto& [dtype, size] : schedule.arenas) arenas_[dtype] = std::max(arenas_[dtype], size);
+    const std::string body = source_.body_of(schedule);
+    std::vector<std::string> parameters{name_ + "_memory* memory"};
+    const std::string statements = without_comments(body);
+    std::string start;
+    for (const auto& arena : schedule.arenas) {
+      if (mentions(statements, arena_name(arena.first))) start += start_of_arena(arena.first);
+    }
+    if (start.empty() && !mentions(statements, "memory")) start = "  (void)memory;\n";
+    declarations_ += "/* Each array is dense and row-major. An output may be an input's own memory.\n";
+    const auto add_arrays = [&](const std::string& kind, const Types& types, const std::vector<std::string>& names) {
+      require(names.empty() || names.size() == types.size(), "there are ", names.size(), " names for ", types.size(),
+              " ", kind, "s");
+      for (std::size_t i = 0; i < types.size(); ++i) {
+        const std::string array = message(kind, i);
+        parameters.push_back((kind == "input" ? "const " : "") + type_name(types[i].dtype) + "* " + array);
+        declarations_ += message(" *   ", array, ": ", types[i],
+                                 names.empty() || names[i].empty() ? "" : " " + comment_text(names[i]), "\n");
+        if (!mentions(statements, array)) start += "  (void)" + array + ";\n";
+      }
+    };
+    add_arrays("input", function.arguments,
+               options_.input_names.empty() ? function.argument_names : options_.input_names);
+    add_arrays("output", function.results, options_.output_names);
+    const std::string signature = message("int ", name_, "_", name, "(", comma_list(parameters), ")");
+    declarations_ += " */\n" + signature + ";\n\n";
+    functions_ += "\nCOTAN_WIDE " + signature + " {\n  int status = 0;\n" + start + body + "  return status;\n}\n";
+  }
+
+  const COptions& options_;
+  const std::string& name_;
+  std::vector<detail::PlainProgram> programs_;
+  Parameters state_;
+  std::vector<std::string> members_;
+  Source source_;
+  std::map<DType, Index> arenas_;
+  std::string declarations_, functions_;
+};
+
+void check_names(const std::vector<CFunction>& functions, const COptions& options) {
+  const auto check = [](const std::string& name) {
+    require(is_identifier(name), "a C name is a letter and then letters, digits or underscores, and not '",
+            comment_text(name), "'");
+  };
+  check(options.name);
+  require(!functions.empty(), "there is no function to export");
+  std::set<std::string> taken{"memory", "memory_bytes", "init"};
+  for (const CFunction& function : functions) {
+    check(function.name);
+    require(taken.insert(function.name).second, "the name ", options.name, "_", function.name, " is taken");
+  }
+}
+
+}  // namespace
+}  // namespace c
+
+void export_c(const std::vector<CFunction>& functions, const std::filesystem::path& path, const COptions& options) {
+  const std::filesystem::path header = std::filesystem::path(path).replace_extension(".h");
+  const auto [declarations, definitions] = detail::about_file(path, [&] {
+    require(path.extension() == ".c", "the name of a C file must end in .c");
+    require(!options.stream, "the option stream is for a layer. A program streams if its graph has a StreamState");
+    c::check_names(functions, options);
+    const c::Files files(functions, options);
+    return std::pair(files.header(), files.source());
+  });
+  detail::prepare_to_write(header);
+  detail::write_file(path, {definitions});
+  detail::write_file(header, {declarations});
+}
+
+void export_c(const Program& program, const std::filesystem::path& path, const COptions& options) {
+  export_c({{"run", program}}, path, options);
+}
+
+void export_c(const Layer& model, const Types& inputs, const std::filesystem::path& path, const COptions& options,
+              Line line) {
+  require(!inputs.empty(), "export_c: at least one input is needed");
+  GraphOptions context;
+  if (options.stream) context.stream.emplace(options.longest_stream);
+  const Graph graph(Phase::inference, context);
+  Graph::Transaction transaction(graph);
+  Vars vars;
+  for (const Type& type : inputs) vars.push_back(graph.input("", type.shape, type.dtype, line));
+  const Program program = compile({model.call({vars, line}), line}, {.device = {.threads = 1, .onednn = false}});
+  export_c(program, path, {options.name, options.input_names, options.output_names});
+  transaction.commit();
+}
+
+}  // namespace cotan

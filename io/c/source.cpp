@@ -1,0 +1,146 @@
+#include <cotan/engine/compile/fuse.hpp>
+#include <cotan/io/c/source.hpp>
+#include <cotan/io/detail/file.hpp>
+
+namespace cotan::c {
+namespace {
+
+using Place = Buffer::Place;
+
+/// As in "main.cpp:12: layer 0: add+relu", with the other layers that a fused step has ops of.
+std::string comment_on(const Node& node) {
+  std::string text = message(node.origin, node.op->name());
+  std::set<std::string> layers{"", node.origin.path ? *node.origin.path : ""};
+  for (const detail::FusedPart& part : detail::parts_of(node.op)) {
+    if (part.origin.path && layers.insert(*part.origin.path).second) text += ", with layer " + *part.origin.path;
+  }
+  return "/* " + comment_text(text) + " */";
+}
+
+/// Each output is called y0, y1..., and each input x0, x1... unless an output is in its place.
+std::vector<Array> arrays_of(const Schedule& schedule, const std::vector<Slot>& slots, char letter) {
+  std::vector<Array> arrays;
+  for (const Slot& slot : slots) {
+    const Buffer& buffer = schedule.buffers[slot.buffer];
+    Array& array = arrays.emplace_back(Array{message(letter, arrays.size()), buffer.dtype, buffer.size});
+    if (buffer.constant != nullptr && slot.position.is_zero())
+      array.constant = {std::shared_ptr<void>(), buffer.constant};
+  }
+  return arrays;
+}
+
+}  // namespace
+
+std::string Source::constant(const Tensor& value) {
+  constexpr Index most_bytes = Index{1} << 28;
+  constexpr Index in_a_line = 8;
+  const auto [entry, is_new] = constant_names_.try_emplace({value.dtype(), std::string(detail::bytes_of(value))},
+                                                           message("$constant", constant_names_.size()));
+  if (!is_new) return entry->second;
+  constant_bytes_ += value.type().bytes();
+  require(constant_bytes_ <= most_bytes, "the constants take more than ", most_bytes,
+          " bytes, which is too much for a C compiler");
+  constants_ +=
+      message("static const ", type_name(value.dtype()), " ", entry->second, "[", value.size(), "] COTAN_ALIGNED = {");
+  for (Index i = 0; i < value.size(); ++i) (constants_ += i % in_a_line == 0 ? "\n  " : " ") += literal(value, i) + ',';
+  constants_ += "\n};\n\n";
+  return entry->second;
+}
+
+std::string Source::address(const Buffer& buffer, const Position& position) {
+  if (buffer.size == 0) return "NULL";
+  const Position offset = position.plus(buffer.place == Place::arena ? buffer.number : 0);
+  const auto in = [&](const std::string& array) { return offset.is_zero() ? array : message(array, " + ", offset); };
+  switch (buffer.place) {
+    case Place::arena: return in(arena_name(buffer.dtype));
+    case Place::constant: return in(constant(*buffer.constant));
+    case Place::input: return in(message("input", buffer.number));
+    case Place::output: return in(message("output", buffer.number));
+    default: return in("memory->" + state_[buffer.number]);
+  }
+}
+
+std::string Source::function(const std::string& result, const std::vector<std::string>& parameters,
+                             const std::string& body) {
+  const std::string rest = "(" + (parameters.empty() ? "void" : comma_list(parameters)) + ") {\n" + body + "}\n\n";
+  const auto [entry, is_new] = function_names_.try_emplace(rest, message("$step", function_names_.size()));
+  if (is_new) functions_ += "static COTAN_WIDE " + result + " " + entry->second + rest;
+  return entry->second;
+}
+
+void Source::add_step(const Schedule& schedule, const Statement& step, Code& code) {
+  const OpPtr& op = step.node->op;
+  std::vector<Array> inputs = arrays_of(schedule, step.inputs, 'x');
+  std::vector<Array> outputs = arrays_of(schedule, step.outputs, 'y');
+  for (Id i = 0; i < step.node->output_count; ++i)
+    outputs[i].size = step.graph->type(step.node->first_output + i).size();
+  const auto address_of = [&](const Slot& slot) { return address(schedule.buffers[slot.buffer], slot.position); };
+  std::vector<std::string> places;
+  std::ranges::transform(step.outputs, std::back_inserter(places), address_of);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].constant || inputs[i].size == 0) continue;
+    if (const auto same = std::ranges::find(places, address_of(step.inputs[i])); same != places.end())
+      inputs[i].name = outputs[same - places.begin()].name;
+  }
+
+  const std::optional<std::string> own = op->c_code(step.graph->input_types(*step.node));
+  std::string body;
+  if (own) {
+    body = *own + (own->ends_with('\n') ? "" : "\n") + "  return 0;\n";
+  } else if (const detail::Loop* loop = loop_of(op)) {
+    body = print_loop(*loop, inputs, outputs);
+  } else if (const auto* contraction = op_cast<Contraction>(op)) {
+    body = print_contraction(*contraction, inputs, outputs[0]);
+  } else {
+    problems_.insert(message(step.node->origin, op->name()));
+    return;
+  }
+
+  std::vector<std::string> parameters;
+  std::vector<std::string> arguments;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Array& input = inputs[i];
+    if (input.name[0] != 'x' || !mentions(body, input.name)) continue;
+    parameters.push_back("const " + type_name(input.dtype) + "* COTAN_RESTRICT " + input.name);
+    arguments.push_back(input.constant && input.size > 0 ? constant(*input.constant) : address_of(step.inputs[i]));
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!mentions(body, outputs[i].name)) continue;
+    parameters.push_back(type_name(outputs[i].dtype) + "* COTAN_RESTRICT " + outputs[i].name);
+    arguments.push_back(places[i]);
+  }
+  const std::string call = function(own ? "int" : "void", parameters, body) + "(" + comma_list(arguments) + ")";
+  code.line(comment_on(*step.node));
+  own ? code.line("if ((status = ", call, ") != 0) return status;") : code.line(call, ";");
+}
+
+std::string Source::body_of(const Schedule& schedule) {
+  Code code;
+  const auto address_of = [&](const Slot& slot) { return address(schedule.buffers[slot.buffer], slot.position); };
+  for (const Statement& statement : schedule.statements) {
+    const std::string& time = statement.counter;
+    switch (statement.kind) {
+      case Statement::Kind::step: add_step(schedule, statement, code); break;
+      case Statement::Kind::copy:
+        code.line("memcpy(", address_of(statement.outputs[0]), ", ", address_of(statement.inputs[0]), ", ",
+                  statement.count, " * sizeof(", type_name(schedule.buffers[statement.inputs[0].buffer].dtype), "));");
+        break;
+      case Statement::Kind::begin_loop:
+        code.line(comment_on(*statement.node));
+        statement.reverse ? code.open("for (int ", time, " = ", statement.count - 1, "; ", time, " >= 0; --", time, ")")
+                          : code.open_loop(time, statement.count);
+        break;
+      case Statement::Kind::end_loop: code.close();
+    }
+  }
+  return code.text();
+}
+
+std::string Source::definitions(const std::string& prefix) const {
+  std::string list;
+  for (const std::string& problem : problems_) list += "\n  " + problem;
+  require(list.empty(), "these ops have neither a lowering nor a member c_code, so they cannot be exported:", list);
+  return replaced(constants_ + helpers_for(functions_) + functions_, '$', prefix);
+}
+
+}  // namespace cotan::c
