@@ -46,6 +46,7 @@ elseif(NOT PROJECT_IS_TOP_LEVEL AND NOT COTAN_PROGRAMS AND NOT COTAN_TESTS)
 endif()
 
 if(COTAN_PROGRAMS)
+  enable_language(C)
   add_subdirectory(examples)
   add_subdirectory(bench)
 endif()

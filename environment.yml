@@ -2,6 +2,7 @@
 name: cotan
 channels: [conda-forge, nodefaults]
 dependencies:
+  - c-compiler
   - cxx-compiler
   - cmake >=3.25
   - ninja
