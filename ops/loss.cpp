@@ -110,7 +110,11 @@ Types detail::OneHot::setup(const Types& inputs) const {
 }
 
 Kernel detail::OneHot::prepare(Preparation& node) { return cpu::prepare_one_hot(node); }
-Kernel detail::OneHot::prepare_cuda(Preparation& node) { return cuda::prepare_one_hot(node); }
+
+Kernel detail::OneHot::prepare_cuda(Preparation& node) {
+  if constexpr (has_cuda) return cuda::prepare_one_hot(node);
+  return {};
+}
 
 // As if every process had the same mix.
 Var detail::shard_divisor(const Var& weight) {

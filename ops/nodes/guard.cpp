@@ -10,7 +10,10 @@ Kernel Guard::prepare(Preparation& node) const {
   };
 }
 
-Kernel Guard::prepare_cuda(Preparation& node) const { return cuda::prepare_guard(node, complaint); }
+Kernel Guard::prepare_cuda(Preparation& node) const {
+  if constexpr (has_cuda) return cuda::prepare_guard(node, complaint);
+  return {};
+}
 
 Kernel Within::prepare(Preparation& node) const {
   return [this, count = node.inputs[0].size()](const Call& call) {
@@ -23,7 +26,8 @@ Kernel Within::prepare(Preparation& node) const {
 
 Kernel Within::prepare_cuda(Preparation& node) const {
   node.explain = explain;
-  return cuda::prepare_within(node, last);
+  if constexpr (has_cuda) return cuda::prepare_within(node, last);
+  return {};
 }
 
 Var within(const Var& values, Index last, std::string name, std::function<std::string(Index, Index)> explain) {
