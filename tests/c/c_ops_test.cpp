@@ -1,0 +1,227 @@
+// Exported ops against the library's.
+#include "../engine/random_graphs.hpp"
+#include "../ops/cases.hpp"
+#include "harness.hpp"
+
+namespace {
+
+/// Functions, each with one call.
+struct Suite {
+  /// With `gradients`, those of a weighted sum of the first output follow the outputs.
+  void add(const Function& function, const std::vector<Tensor>& inputs, bool with_gradients = true,
+           Phase phase = Phase::train) {
+    const Graph graph(phase);
+    Vars all;
+    Vars floats;
+    for (const Tensor& input : inputs) {
+      all.push_back(graph.input("x", input.shape(), input.dtype()));
+      if (is_floating(input.dtype())) floats.push_back(all.back());
+    }
+    Vars outputs = function(all);
+    if (with_gradients && !floats.empty() && is_floating(outputs[0].dtype())) {
+      const Var weights = graph.constant(randn(outputs[0].shape(), 7, outputs[0].dtype()));
+      std::ranges::copy(gradients(outputs[0], floats, {.output_gradients = {weights}, .unreached = Unreached::zeros}),
+                        std::back_inserter(outputs));
+    }
+    calls.push_back({functions.size(), inputs});
+    functions.emplace_back(outputs,
+                           CompileOptions{.device = {.threads = 1, .onednn = false, .flush_denormals = false}});
+  }
+
+  void check(double tolerance, const std::vector<std::string>& compilers = {c_compilers()[1]}) {
+    check_against_library(functions, calls, tolerance, compilers);
+  }
+
+  std::vector<Exported> functions;
+  std::vector<CCall> calls;
+};
+
+}  // namespace
+
+TEST_CASE("the op table in C, with its gradients") {
+  Suite narrow;
+  Suite wide;
+  for (const OpCase& op : op_cases()) {
+    narrow.add(op.function, op.inputs_as(DType::f32));
+    wide.add(op.function, op.inputs_as(DType::f64));
+  }
+  narrow.check(1e-5, c_compilers());
+  wide.check(1e-12);
+}
+
+TEST_CASE("random graphs in C") {
+  std::set<std::string> made;
+  Suite suite;
+  for (std::uint64_t seed = 0; seed < std::max(seed_count(0), 2 * move_names().size()); seed += 2) {
+    suite.add(random_graph(seed, &made), random_inputs(seed, {3, 3, 3}, DType::f64), seed % 4 == 0,
+              seed % 3 == 0 ? Phase::inference : Phase::train);
+  }
+  suite.check(1e-9, {c_compilers()[1], c_compilers().back()});
+  for (const std::string& name : move_names()) CHECK_MESSAGE(made.contains(name), name);
+}
+
+TEST_CASE("products in C, of sizes round the tiles, with fixed operands and not") {
+  Suite suite;
+  Dice dice(1);
+  for (std::uint64_t seed = 0; seed < 60; ++seed) {
+    const std::vector<Index> sizes{1, 1, 2, 3, 5, 8, 10, 17, 32, 37, 64, 70, 128};
+    const Index inner = dice.pick(sizes);
+    const std::array shapes{Shape{dice.pick(sizes), inner}, Shape{inner, dice.pick(sizes)}};
+    const std::array turned{dice.roll(2) == 0, dice.roll(2) == 0};
+    const auto value = [&](std::size_t i) {
+      return randn(turned.at(i) ? permute(shapes.at(i), {1, 0}) : shapes.at(i), seed + i);
+    };
+    const std::size_t fixed = seed % 3;
+    const auto product = [&](Vars x) {
+      if (fixed < 2) x[fixed] = x[0].graph().constant(value(fixed));
+      return Vars{matmul(turned[0] ? transpose(x[0]) : x[0], turned[1] ? transpose(x[1]) : x[1])};
+    };
+    suite.add(product, {value(0), value(1)}, /*with_gradients=*/false);
+  }
+  suite.check(1e-5, c_compilers());
+}
+
+TEST_CASE("convolutions and pooling in C, of any geometry") {
+  Suite suite;
+  Dice dice(2);
+  for (std::uint64_t seed = 0; seed < 24; ++seed) {
+    const Index groups = dice.pick<Index>({1, 1, 2, 9});
+    const Index kernel = 1 + dice.roll(3);
+    const ConvolutionOptions options{
+        .stride = 1 + dice.roll(2), .padding = dice.roll(kernel), .dilation = 1 + dice.roll(2), .groups = groups};
+    Shape images{1 + dice.roll(2), groups * dice.pick<Index>({1, 1, 3, 8})};
+    Shape weights{groups * dice.pick<Index>({1, 2, 5, 33}), images[1] / groups};
+    for (std::uint64_t axis = 0; axis <= seed % 3; ++axis) {
+      images.push_back(5 + dice.roll(3));
+      weights.push_back(kernel);
+    }
+    const auto convolve = [&](const Vars& x) {
+      return Vars{convolution(x[0], seed % 2 == 0 ? x[1] : x[0].graph().constant(randn(weights, 3)), {}, options)};
+    };
+    suite.add(convolve, {randn(images, seed), randn(weights, 3)});
+
+    const PoolOptions window{.stride = options.stride,
+                             .padding = options.padding,
+                             .round_up = dice.roll(2) == 0,
+                             .count_padding = dice.roll(2) == 0};
+    const Tensor ties = generate({DType::f32, images}, [&](Index) {
+      return dice.pick<double>({-inf, -inf, 0, 1, 1, 2});
+    });
+    suite.add([&](const Vars& x) { return Vars{(seed % 2 == 0 ? max_pool : average_pool)(x[0], kernel, window)}; },
+              {seed % 2 == 0 ? ties : randn(images, seed)});
+  }
+  suite.check(1e-5);
+}
+
+TEST_CASE("infinities, NaN and the ends of i64 in C") {
+  const std::vector<double> edges{0, -0.0, 1, -1, 2.5, 88.7, -103, 1e-30, 65520, 1e30, -1e30, inf, -inf, not_a_number};
+  constexpr Index most = std::numeric_limits<Index>::max();
+  const Tensor integers({7}, std::array<Index, 7>{0, 1, -1, 7, -9, most, -most - 1});
+  Suite suite;
+  Suite exact;
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const auto functions = [](const Vars& in) {
+      const Var& x = in[0];
+      const Var y = reshape(x, {-1, 1});
+      const Var fixed = x.graph().constant(tensor({3}, {inf, -inf, not_a_number}, x.dtype()));
+      return Vars{tanh(x),
+                  sigmoid(x),
+                  relu(x),
+                  sign(x),
+                  is_finite(x),
+                  maximum(x, y),
+                  minimum(x, y),
+                  x < y,
+                  y + fixed,
+                  cast(x, DType::i64),
+                  cast(x, DType::boolean),
+                  cast(cast(x, DType::f16), DType::f32),
+                  cast(x, DType::bf16),
+                  max(x),
+                  argmax(x, {0}),
+                  log(exp(x)),
+                  top_k(x, 3).indices,
+                  max_pool(reshape(x, {1, 1, -1}), 2)};
+    };
+    suite.add(functions, {tensor({std::ssize(edges)}, edges, dtype)}, /*with_gradients=*/false);
+  }
+  const auto on_integers = [](const Vars& in) {
+    const Var& x = in[0];
+    const Var y = reshape(x, {-1, 1});
+    return Vars{x + y,
+                x - y,
+                x * y,
+                x / where(equal(y, 0), 1, y),
+                -x,
+                abs(x),
+                maximum(x, y),
+                equal(x, x),
+                sum(x),
+                cumsum(x, 0),
+                x.graph().constant(Tensor({1}, {-most - 1})) * x};
+  };
+  exact.add(on_integers, {integers});
+  exact.check(0, c_compilers());
+
+  // Each element by itself, since a huge one would hide the others' errors.
+  const std::vector<CResult> found = CFiles(suite.functions).run(suite.calls, c_compilers()[0]);
+  const std::vector<CResult> expected = run_in_library(suite.functions, suite.calls);
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    for (std::size_t k = 0; k < found[i].outputs.size(); ++k)
+      CHECK(near(found[i].outputs[k], expected[i].outputs[k], 1e-6));
+  }
+}
+
+TEST_CASE("halves and empty tensors in C") {
+  Suite halves;
+  Suite empty;
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    const Sequential net{Conv1d(3), ReLU(), MaxPool1d(2), Dropout(0.5), Linear(4)};
+    halves.add(
+        [&](const Vars& x) {
+          return Vars{softmax(pad(net(x[0]), {0, 1, 0}, {0, 0, 1}))};
+        },
+        {randn({2, 2, 9}, 1, dtype)});
+  }
+  halves.check(0x1p-7);
+  const auto functions = [](const Vars& x) {
+    return Vars{matmul(x[0], transpose(x[0])) + sum(x[0]),
+                concatenate({x[0], x[1]}, 1),
+                pad(x[0], {0, 1}, {0, 1}, 5),
+                tanh(x[0]),
+                gather(x[1], 0, x[2]),
+                segment_sum(transpose(x[0]), x[2], 2)};
+  };
+  empty.add(functions, {zeros({3, 0}), randn({3, 2}, 1), zeros({0}, DType::i64)});
+  empty.check(0, c_compilers());
+}
+
+TEST_CASE("exp, tanh and sigmoid in C are within 3 ulp") {
+  constexpr Index count = 1 << 18;
+  const Tensor x = generate({DType::f32, {count}}, [](Index i) {
+    const auto share = static_cast<double>(i >> 1) / (count >> 1);
+    return (i % 2 == 0 ? 1 : -1) * (i % 4 < 2 ? 87 * share : std::exp2(-40 + 44 * share));
+  });
+  Suite suite;
+  suite.add(
+      [](const Vars& in) {
+        return Vars{exp(in[0]), tanh(in[0]), sigmoid(in[0])};
+      },
+      {x}, /*with_gradients=*/false);
+  const CFiles files(suite.functions);
+  for (const std::string& compiler : c_compilers()) {
+    const std::vector<Tensor> found = files.run(suite.calls, compiler)[0].outputs;
+    double worst = 0;
+    for (Index i = 0; i < count; ++i) {
+      const std::array exact{std::exp(x.at(i)), std::tanh(x.at(i)), 1 / (1 + std::exp(-x.at(i)))};
+      for (std::size_t k = 0; k < exact.size(); ++k) {
+        const double ulp = std::ldexp(1, std::max(std::ilogb(exact.at(k)), -126) - 23);
+        const double error = std::abs(found[k].at(i) - exact.at(k)) / ulp;
+        worst = error <= worst ? worst : (std::isnan(error) ? inf : error);
+      }
+    }
+    CHECK_MESSAGE(worst <= 3, compiler);
+  }
+  const Tensor loose = files.run(suite.calls, TEST_GCC " -O3 -ffast-math ")[0].outputs[1];
+  CHECK(near(loose, generate(x.type(), [&](Index i) { return std::tanh(x.at(i)); }), 1e-6));
+}

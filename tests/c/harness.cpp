@@ -1,0 +1,154 @@
+#include "harness.hpp"
+
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/io/c/text.hpp>
+#include <cotan/io/detail/file.hpp>
+#include <fstream>
+
+Exported::Exported(Vars results, Program compiled) : outputs(std::move(results)), program(std::move(compiled)) {
+  const Graph& graph = outputs[0].graph();
+  for (Id id = 0; id < graph.value_count(); ++id) {
+    if (made_by<detail::Input>(graph.var(id)) != nullptr) inputs.push_back(graph.var(id));
+  }
+}
+
+std::vector<std::string> c_compilers() {
+  const std::string strict = " -Wall -Wextra -Wpedantic -Wshadow -Werror ";
+  std::vector<std::string> all{
+      TEST_GCC " -std=c99 -O3 -march=native" + strict,
+      TEST_GCC " -x c++ -std=c++11 -fsanitize=address,undefined -fno-sanitize-recover=all" + strict};
+#ifdef TEST_CLANG
+  all.push_back(TEST_CLANG " -std=c99 -O2" + strict);
+#endif
+  return all;
+}
+
+CFiles::CFiles(const std::vector<Exported>& functions) {
+  std::vector<CFunction> named;
+  for (const Exported& function : functions) {
+    named.push_back({message("f", named.size()), function.program});
+    signatures_.push_back({named.back().name, types_of(function.inputs), types_of(function.outputs)});
+  }
+  export_c(named, folder_.path() / "model.c");
+}
+
+CFiles::CFiles(const Layer& model, const Types& inputs, const Types& outputs, const COptions& options)
+    : signatures_{{"run", inputs, outputs}} {
+  export_c(model, inputs, folder_.path() / "model.c", options);
+}
+
+std::string CFiles::text(const std::string& file) const {
+  std::ifstream stream(folder_.path() / file);
+  return {std::istreambuf_iterator(stream), {}};
+}
+
+// Each array is a block of its own, so that ASan sees a step past its end.
+std::string CFiles::driver() const {
+  std::string cases;
+  for (std::size_t i = 0; i < signatures_.size(); ++i) {
+    std::string arguments;
+    cases += message("case ", i, ":\n");
+    Index count = 0;
+    for (const Types* list : {&signatures_[i].inputs, &signatures_[i].outputs}) {
+      for (const Type& type : *list) {
+        cases += message("  add(", type.bytes(), list == &signatures_[i].inputs ? ", 1);\n" : ", 0);\n");
+        arguments += message(", (", c::type_name(type.dtype), "*)arrays[", count++, "]");
+      }
+    }
+    cases += message("  finish(model_", signatures_[i].name, "(memory", arguments, "), ", signatures_[i].inputs.size(),
+                     ");\n  break;\n");
+  }
+  return R"(#include <stdio.h>
+#include <stdlib.h>
+#include "model.h"
+static void* arrays[256];
+static size_t sizes[256], count;
+static void add(size_t bytes, int is_input) {
+  arrays[count] = calloc(bytes + (bytes == 0), 1);
+  if (is_input && fread(arrays[count], 1, bytes, stdin) != bytes) exit(2);
+  sizes[count++] = bytes;
+}
+static void finish(int status, size_t inputs) {
+  putchar(status);
+  for (size_t i = inputs; i < count; ++i) fwrite(arrays[i], 1, sizes[i], stdout);
+  while (count > 0) free(arrays[--count]);
+}
+int main(void) {
+  model_memory* memory = (model_memory*)malloc(model_memory_bytes());
+  if (sizeof *memory != MODEL_MEMORY_BYTES) exit(3);
+  model_init(memory);
+  for (size_t function = 0; fread(&function, sizeof function, 1, stdin) == 1;) switch (function) {
+)" + cases +
+         "  }\n  free(memory);\n  return 0;\n}\n";
+}
+
+std::vector<CResult> CFiles::run(const std::vector<CCall>& calls, const std::string& compiler) const {
+  std::ofstream(folder_.path() / "driver.c") << driver();
+  std::string given;
+  for (const CCall& call : calls) {
+    require(call.inputs.size() == signatures_.at(call.function).inputs.size(),
+            "the call has the wrong count of inputs");
+    given.append(reinterpret_cast<const char*>(&call.function), sizeof call.function);
+    for (const Tensor& input : call.inputs) given += detail::bytes_of(input);
+  }
+  std::ofstream(folder_.path() / "given") << given;
+  const std::string command =
+      message("cd ", folder_.path(), " && ", compiler, "model.c driver.c -lm -o run && ./run <given >found");
+  require(std::system(command.c_str()) == 0, "this failed: ", command);  // NOLINT(cert-env33-c)
+
+  std::ifstream found(folder_.path() / "found");
+  std::vector<CResult> results;
+  for (const CCall& call : calls) {
+    CResult& result = results.emplace_back(CResult{found.get(), {}});
+    for (const Type& type : signatures_[call.function].outputs)
+      found.read(reinterpret_cast<char*>(result.outputs.emplace_back(type).data()), type.bytes());
+  }
+  require(found.good(), "the driver wrote too little");
+  return results;
+}
+
+std::vector<CResult> run_in_library(std::vector<Exported>& functions, const std::vector<CCall>& calls) {
+  std::vector<CResult> results;
+  for (const CCall& call : calls) {
+    Exported& function = functions[call.function];
+    CResult& result = results.emplace_back(CResult{0, {}});
+    for (std::size_t i = 0; i < call.inputs.size(); ++i) function.program.set(function.inputs[i], call.inputs[i]);
+    try {
+      function.program.fprop();
+    } catch (const Error& error) {
+      result.status = std::string_view(error.what()).find("the step changed nothing") != std::string_view::npos ? 2 : 1;
+    }
+    for (const Var& output : function.outputs)
+      result.outputs.push_back(result.status == 0 ? function.program.value(output) : Tensor(output.type()));
+  }
+  return results;
+}
+
+Outcome agree(const CResult& found, const CResult& expected, double tolerance) {
+  if (found.status != expected.status) return {message("the status is ", found.status, ", not ", expected.status)};
+  for (std::size_t i = 0; i < expected.outputs.size(); ++i) {
+    const Tensor& exact = expected.outputs[i];
+    if (!is_floating(exact.dtype()) && found.outputs[i] != exact)
+      return {message("found ", found.outputs[i], ", not ", exact)};
+    double scale = 1;
+    for (const double value : exact.to_vector())
+      scale = std::isfinite(value) ? std::max(scale, std::abs(value)) : scale;
+    if (const Outcome outcome = near(found.outputs[i], exact, tolerance * scale); !outcome)
+      return {message("output ", i, ": ", outcome)};
+  }
+  return {};
+}
+
+std::vector<CResult> check_against_library(std::vector<Exported>& functions, const std::vector<CCall>& calls,
+                                           double tolerance, const std::vector<std::string>& compilers) {
+  const CFiles files(functions);
+  std::vector<CResult> expected = run_in_library(functions, calls);
+  for (const std::string& compiler : compilers) {
+    const std::vector<CResult> found = files.run(calls, compiler);
+    for (std::size_t i = 0; i < calls.size(); ++i) {
+      const Outcome outcome = agree(found[i], expected[i], tolerance);
+      CHECK_MESSAGE(outcome, "call ", i, " under ", compiler, ": ", outcome);
+    }
+  }
+  return expected;
+}

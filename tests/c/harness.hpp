@@ -1,0 +1,64 @@
+// Compiles an exported file with a driver, and calls its functions one after another on one memory.
+#pragma once
+
+#include <cotan/io/c.hpp>
+
+#include "support.hpp"
+
+/// A program, with what it takes and gives.
+struct Exported {
+  explicit Exported(const Vars& results, const CompileOptions& options = {})
+      : Exported(results, compile(results, options)) {}
+  Exported(Vars results, Program compiled);
+
+  Vars inputs, outputs;
+  Program program;
+};
+
+struct CCall {
+  std::size_t function;
+  std::vector<Tensor> inputs;
+};
+
+/// After a failed call the outputs are zeros, as they were before it.
+struct CResult {
+  int status;
+  std::vector<Tensor> outputs;
+};
+
+/// Commands, with warnings as errors. The first is gcc for speed, the second has the sanitizers and reads the file as
+/// C++, and Clang's is last if there is one.
+std::vector<std::string> c_compilers();
+
+/// A folder with model.c, whose functions are model_f0, model_f1 and so on.
+class CFiles {
+ public:
+  explicit CFiles(const std::vector<Exported>& functions);
+  /// Or else just model_run.
+  CFiles(const Layer& model, const Types& inputs, const Types& outputs, const COptions& options = {});
+
+  std::vector<CResult> run(const std::vector<CCall>& calls, const std::string& compiler = c_compilers()[1]) const;
+  std::string text(const std::string& file = "model.c") const;
+
+ private:
+  struct Signature {
+    std::string name;
+    Types inputs, outputs;
+  };
+
+  std::string driver() const;
+
+  ScratchFolder folder_;
+  std::vector<Signature> signatures_;
+};
+
+/// Where the library throws, the status is 2 for what is not finite, and else 1.
+std::vector<CResult> run_in_library(std::vector<Exported>& functions, const std::vector<CCall>& calls);
+
+/// Floats within a tolerance relative to their tensor's largest, and all else exactly.
+Outcome agree(const CResult& found, const CResult& expected, double tolerance);
+
+/// Exports the functions, and checks each call under each compiler against the library, whose results it returns.
+std::vector<CResult> check_against_library(std::vector<Exported>& functions, const std::vector<CCall>& calls,
+                                           double tolerance,
+                                           const std::vector<std::string>& compilers = {c_compilers()[1]});
