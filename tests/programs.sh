@@ -38,7 +38,7 @@ labels | gzip >"$data/t10k-labels-idx1-ubyte.gz"
 
 set -x
 for program in fashion_mnist compare_norms spirals check_custom_op cotan_bench train_csv resnet resnet18 vae gan gru pinn \
-  language_model sac large_data; do
+  language_model sac large_data export_sensor onnx_to_c; do
   "$bin/$program" --help | grep -F '[OPTIONS]'
   refuses "--no-such-flag" "$program" --no-such-flag
 done
@@ -122,6 +122,16 @@ if [ -n "${COTAN_SAMPLES:-}" ]; then
   while read -r name target rows; do
     "$bin/train_csv" "$COTAN_SAMPLES/$name.csv" --target "$target" --epochs 2 | grep "^rows $rows,"
   done <<<$'abalone 9 4177\nmpg mpg 398\npenguins sex 333\ntelco Churn 7043'
+fi
+
+refuses "No such file" onnx_to_c "$data/missing.onnx" "$data/model.c"
+if [ -n "${COTAN_SAMPLES:-}" ]; then
+  "$bin/onnx_to_c" "$COTAN_SAMPLES/dtln_stage_1.onnx" "$data/denoise.c" --name denoise
+  grep -F 'int denoise_run(denoise_memory* memory, const float* input0, const float* input1, float* output0, float* output1);' "$data/denoise.h"
+  gcc -std=c99 -Wall -Wextra -Werror -c "$data/denoise.c" -o "$data/denoise.o"
+  refuses "an input's name" onnx_to_c "$COTAN_SAMPLES/ball_chase.onnx" "$data/model.c" --shape nothing=1
+  refuses "and cannot be" onnx_to_c "$COTAN_SAMPLES/ball_chase.onnx" "$data/model.c" --shape obs=1,2,3
+  refuses "must end in .c" onnx_to_c "$COTAN_SAMPLES/ball_chase.onnx" "$COTAN_SAMPLES/ball_chase.onnx"
 fi
 
 "$bin/cotan_bench" tiny --threads 1 --json | grep -E '^\{"workload": "tiny", "step_us": [0-9.]+, .*\}$'

@@ -1,6 +1,6 @@
 # A project of someone else's, which scripts/consumers builds by each route.
 cmake_minimum_required(VERSION 3.25)
-project(consumer CXX)
+project(consumer C CXX)
 
 if(COTAN_URL)
   set(flags_before "${CMAKE_CXX_FLAGS};${CMAKE_BUILD_TYPE};${CMAKE_CXX_STANDARD}")
@@ -23,6 +23,12 @@ endif()
 if(COMPONENTS)
   add_executable(components components.cpp)
   target_link_libraries(components PRIVATE cotan::mpi cotan::npz cotan::onnx)
+
+  add_executable(export export.cpp)
+  target_link_libraries(export PRIVATE cotan::c)
+  cotan_generate_c(model COMMAND export)
+  add_executable(from_c from_c.c)
+  target_link_libraries(from_c PRIVATE model)
 endif()
 
 add_executable(train train.cpp)

@@ -30,7 +30,7 @@ if(NOT BUILD_SHARED_LIBS)
   endfunction()
 
   add_simulated(cotan_tests $<TARGET_OBJECTS:cotan_tests> counts_test.cpp)
-  target_link_libraries(simulated_cotan_tests PRIVATE $<TARGET_PROPERTY:cotan_tests,LINK_LIBRARIES> test_support)
+  target_link_libraries(simulated_cotan_tests PRIVATE $<TARGET_PROPERTY:cotan_tests,LINK_LIBRARIES> test_support test_cases)
   foreach(name IN LISTS on_every_device ITEMS gpu counts)
     add_test(NAME simulated_${name} COMMAND simulated_cotan_tests --source-file=*/${name}_test.cpp)
   endforeach()

@@ -1,9 +1,11 @@
 """Ordinary PyTorch models through both of its exporters, and single ONNX operators beside ONNX Runtime."""
 
 import copy
+import ctypes
 import itertools
 import logging
 import os
+import subprocess
 import tempfile
 import unittest
 import warnings
@@ -127,6 +129,8 @@ class OnnxModels(unittest.TestCase):
                 run("run_onnx", self.model, "--inputs", self.given, "--outputs", self.found, "--grad")
                 found = load_file(self.found)
                 assert_close(found.pop("y"), y)
+                if dynamo:
+                    assert_close(self.in_c(x, torch.empty_like(y, memory_format=torch.contiguous_format)), y)
                 assert_close(found.pop("x.grad"), x.grad, atol=1e-4, rtol=1e-4)
                 expected = [parameter.grad for parameter in net.parameters()]
                 ours, theirs = (torch.cat([g.flatten() for g in all]).sort()[0] for all in (found.values(), expected))
@@ -139,6 +143,18 @@ class OnnxModels(unittest.TestCase):
                     optimizer.step()
                 run("fine_tune", self.model, self.given, self.found)
                 assert_close(load_file(self.found)["y"], net(x), atol=1e-4, rtol=1e-4)
+
+    def in_c(self, x, y):
+        """Fills y through onnx_to_c and gcc."""
+        source = Path(tempfile.mkdtemp(dir=self.model.parent)) / "model.c"
+        run("onnx_to_c", self.model, source)
+        flags = ["-std=c99", "-O1", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
+        subprocess.run(["gcc", *flags, source, "-lm", "-o", source.with_suffix(".so")], check=True)
+        library = ctypes.CDLL(source.with_suffix(".so"))
+        memory = ctypes.create_string_buffer(library.model_memory_bytes())
+        library.model_init(memory)
+        self.assertEqual(library.model_run(memory, ctypes.c_void_p(x.data_ptr()), ctypes.c_void_p(y.data_ptr())), 0)
+        return y
 
     def compare(self, path, inputs):
         """Gives ONNX Runtime's outputs."""

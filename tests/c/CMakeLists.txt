@@ -1,0 +1,21 @@
+# These tests run C compilers. Without Clang they use gcc alone.
+find_program(COTAN_TEST_GCC gcc)
+find_program(COTAN_TEST_CLANG NAMES clang-16 clang)
+if(NOT COTAN_TEST_GCC)
+  return()
+endif()
+
+add_executable(c_tests harness.cpp c_export_test.cpp c_ops_test.cpp)
+target_link_libraries(c_tests PRIVATE test_support test_cases cotan::c)
+target_compile_definitions(c_tests PRIVATE TEST_GCC="${COTAN_TEST_GCC}" $<$<BOOL:${COTAN_TEST_CLANG}>:TEST_CLANG="${COTAN_TEST_CLANG}">)
+foreach(name IN ITEMS c_export c_ops)
+  add_test(NAME ${name} COMMAND c_tests --source-file=*/${name}_test.cpp)
+  set_tests_properties(${name} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 " TIMEOUT 1800)
+endforeach()
+
+if(COTAN_PROGRAMS)
+  foreach(target IN ITEMS cortex-m4 wasm fortran)
+    add_test(NAME c_on_${target} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/targets.sh ${target} $<TARGET_FILE_DIR:adapt_sensor>)
+    set_tests_properties(c_on_${target} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
+  endforeach()
+endif()
