@@ -1,5 +1,7 @@
 // The same bits and no hang, whoever calls and whatever else is going on. CTest runs this again under OpenMP's limits.
+#ifndef _WIN32
 #include <sys/wait.h>
+#endif
 #include <unistd.h>
 
 #include <cfenv>
@@ -141,6 +143,7 @@ TEST_CASE("inside a caller's OpenMP region") {
   CHECK(faults == 0);
 }
 
+#ifndef _WIN32
 TEST_CASE("in a forked child") {
   Predictor predictor(make_cnn(), {.device = {.threads = 2}});
   const Tensor images = randn({8, 1, 28, 28}, 1);
@@ -155,6 +158,7 @@ TEST_CASE("in a forked child") {
   waitpid(child, &status, 0);
   CHECK(status == 0);
 }
+#endif
 #endif
 
 TEST_CASE("the default count follows OpenMP's, which a step leaves alone") {

@@ -61,7 +61,9 @@ TEST_CASE("what is ambiguous or broken is an error with its line and column") {
 TEST_CASE("limits") {
   CHECK_FAILS("past the limit of 5", table_of("a,b\n1,2\n", {.max_file_bytes = 5}));
   CHECK_FAILS("line 3, column 2: the field is longer", table_of("a,b\n1,2\n1," + std::string(70000, 'x')));
+#ifndef _WIN32
   CHECK_FAILS("not a regular file", read_csv("/dev/zero"));
+#endif
 }
 
 TEST_CASE("written fields stay text") {

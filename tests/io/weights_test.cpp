@@ -1,4 +1,6 @@
+#ifndef _WIN32
 #include <sys/resource.h>
+#endif
 
 #include <csignal>
 
@@ -84,6 +86,7 @@ TEST_CASE("a shared parameter needs only one of its names, and they must agree")
               load_weights(net, TensorFile{{{"0.weight", zeros({1, 1})}, {"1.weight", ones({1, 1})}}}));
 }
 
+#ifndef _WIN32
 TEST_CASE("a save that runs out of room leaves the old file, and nothing else") {
   const ScratchFile file("old");
   rlimit usual{};
@@ -100,6 +103,7 @@ TEST_CASE("a save that runs out of room leaves the old file, and nothing else") 
   for (const auto& entry : std::filesystem::directory_iterator(file.path().parent_path()))
     CHECK(!entry.path().string().starts_with(file.path().string() + "."));
 }
+#endif
 
 TEST_CASE("a trained model and its predictions survive saving") {
   const auto make = [] {

@@ -1,5 +1,7 @@
 // Checkpoints that do not fit, are damaged or cannot be written, and fits that do less than they seem to.
+#ifndef _WIN32
 #include <sys/wait.h>
+#endif
 #include <unistd.h>
 
 #include <csignal>
@@ -91,6 +93,7 @@ TEST_CASE("a damaged tensor is named") {
   CHECK_FAILS("'model.2.weight' is damaged", weights_from(damaged.path()));
 }
 
+#ifndef _WIN32
 TEST_CASE("killed writers leave nothing behind for long") {
   const ScratchFolder folder;
   const fs::path path = folder.path() / "run";
@@ -114,6 +117,7 @@ TEST_CASE("killed writers leave nothing behind for long") {
   CHECK(files_in(folder) == 2);
   CHECK(read_safetensors(path).tensors.contains("model.0.weight"));
 }
+#endif
 
 TEST_CASE("writers of one path do not share a draft") {
   const ScratchFolder folder;
@@ -140,6 +144,7 @@ TEST_CASE("a checkpoint that cannot be written is refused before the first step"
   CHECK_FAILS("write-protected", write_npy(path, zeros({1})));
   warnings_of([&] { CHECK(Job().fit({.checkpoint = path}).epochs() == 1); });  // a finished run only reads
   CHECK_FAILS("folder does not exist", fit(folder.path() / "missing/run"));
+#ifndef _WIN32
   CHECK_FAILS("too long", fit(folder.path() / std::string(300, 'x')));
   fs::create_symlink("loop", folder.path() / "loop");
   CHECK_FAILS("symbolic links", fit(folder.path() / "loop"));
@@ -149,6 +154,8 @@ TEST_CASE("a checkpoint that cannot be written is refused before the first step"
   if (!is_root || seteuid(65534) == 0) CHECK_FAILS("cannot write in its folder", fit(folder.path() / "other"));
   if (is_root) REQUIRE(seteuid(0) == 0);
   fs::permissions(folder.path(), fs::perms::owner_all);
+#endif
+  fs::permissions(path, fs::perms::owner_all);
 }
 
 TEST_CASE("a fit that moves no weight says why") {

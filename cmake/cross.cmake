@@ -1,0 +1,22 @@
+# The toolchains of scripts/cross.
+
+if(CMAKE_SYSTEM_NAME STREQUAL Windows)
+  set(CMAKE_SYSTEM_PROCESSOR AMD64)
+  set(CMAKE_C_COMPILER x86_64-w64-mingw32-gcc-posix)
+  set(CMAKE_CXX_COMPILER x86_64-w64-mingw32-g++-posix)
+  set(CMAKE_CROSSCOMPILING_EMULATOR wine)
+  set(CMAKE_FIND_ROOT_PATH /usr/x86_64-w64-mingw32)
+else()
+  set(CMAKE_SYSTEM_PROCESSOR aarch64)
+  set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
+  set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
+  set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L /usr/aarch64-linux-gnu)
+  set(CMAKE_FIND_ROOT_PATH /usr/aarch64-linux-gnu)
+endif()
+set(ZLIB_USE_STATIC_LIBS ON)
+
+list(APPEND CMAKE_FIND_ROOT_PATH ${CMAKE_BINARY_DIR}/prefix/usr)
+set(CMAKE_PREFIX_PATH / /lib/x86_64-linux-gnu/cmake)
+foreach(kind IN ITEMS INCLUDE LIBRARY PACKAGE)
+  set(CMAKE_FIND_ROOT_PATH_MODE_${kind} ONLY)
+endforeach()
