@@ -63,6 +63,11 @@ Update chosen_by(const Var& due, Update update) {
   return update;
 }
 
+/// A step's updates, as they run and as an exporter gets them.
+struct BothForms {
+  std::vector<Update> kernels, plain;
+};
+
 /// In f64, in which no square of an f32 overflows.
 Var length_of(const Vars& gradients) {
   Var total = gradients[0].graph().constant(0, DType::f64);
@@ -108,9 +113,17 @@ class Optimizer::Data {
   }
 
   /// The updates that move `trained` along `gradients`, once those and the loss have been checked.
-  std::vector<Update> updates_for(const Var& loss, const Parameters& trained, Vars gradients, bool on_gpu, bool plain) {
+  /// A user's rule is called only once.
+  BothForms updates_for(const Var& loss, const Parameters& trained, const Vars& gradients, const Device& device) {
+    BothForms both = updates_by(/*kernel=*/false, loss, trained, gradients, device);
+    if (rule_.prepare) both.kernels = updates_by(/*kernel=*/true, loss, trained, gradients, device).kernels;
+    return both;
+  }
+
+  /// By the rule's kernel, which has no plain form, or by its function.
+  BothForms updates_by(bool kernel, const Var& loss, const Parameters& trained, Vars gradients, const Device& device) {
     const Graph& graph = loss.graph();
-    const bool stays_dense = accumulated_ || on_gpu || plain || !rule_.prepare;
+    const bool stays_dense = accumulated_ || device.cuda || !kernel;
     FinitenessCheck check;
     check.add(loss, "the loss");
     std::vector<Parameters> targets;
@@ -137,13 +150,16 @@ class Optimizer::Data {
       }
     }
     clip(gradients, check);
-    // With the check first among the nodes too, an exporter can store a built-in rule's results as it computes them.
-    if (rule_.prepare) updates[0] = plain ? check.guards() : check.update();
-    const Update step = rule_.prepare && !plain ? update_of_all(trained, targets, gradients, rows)
-                                                : update_by_function(trained, targets, gradients, check);
-    if (!rule_.prepare) updates[0] = plain ? check.guards() : check.update();
-    updates.push_back(due.has_value() ? (plain ? chosen_by : only_when)(due, step) : step);
-    return updates;
+    // With its check first among the nodes too, an exporter can store a built-in rule's results as it computes them.
+    std::vector<Update> plain = updates;
+    if (rule_.prepare && !kernel) plain[0] = check.guards();
+    const Update step = kernel ? update_of_all(trained, targets, gradients, rows)
+                               : update_by_function(trained, targets, gradients, check);
+    if (!rule_.prepare) plain[0] = check.guards();
+    if (!kernel) plain.push_back(due.has_value() ? chosen_by(due, step) : step);
+    updates[0] = check.update();
+    updates.push_back(due.has_value() ? only_when(due, step) : step);
+    return {updates, plain};
   }
 
   Parameters state(const Parameters& parameters) {
@@ -307,9 +323,9 @@ Program Optimizer::minimize(const Operands& outputs, const Parameters& parameter
   if (const std::optional<Shard>& shard = graph.options().shard) gradients = detail::sum_in_buckets(*shard, gradients);
 
   Graph::Transaction transaction(graph);
-  Program program = detail::compile_step(outputs, options, [=, data = data_, on_gpu = options.device.cuda](bool plain) {
-    return data->updates_for(loss, trained, gradients, on_gpu, plain);
-  });
+  const BothForms both = data_->updates_for(loss, trained, gradients, options.device);
+  Program program =
+      detail::compile_step(outputs, options, [&](bool plain) { return plain ? both.plain : both.kernels; });
   transaction.commit();
   data_->attach(parameters);
   return program;

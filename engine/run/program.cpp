@@ -48,6 +48,14 @@ struct Request {
     for (const auto& [state, value] : graph.updates()) demands.updates.push_back(detail::assignment(state, value));
   }
 
+  detail::Demands with(const detail::MakeUpdates& updates, bool plain) const {
+    if (!updates) return demands;
+    detail::Demands all = demands;
+    all.updates = updates(plain);
+    all.updates.insert(all.updates.end(), demands.updates.begin(), demands.updates.end());
+    return all;
+  }
+
   /// The gradient of an output: an input that belongs to this program alone.
   struct Seed : detail::Leaf {
     explicit Seed(const Type& given) : type(given) {}
@@ -65,11 +73,6 @@ struct Request {
   detail::Demands demands;
 };
 
-detail::Demands with_updates_first(detail::Demands demands, const std::vector<detail::Update>& updates) {
-  demands.updates.insert(demands.updates.begin(), updates.begin(), updates.end());
-  return demands;
-}
-
 Tensor copy_of(const std::byte* elements, const Type& type) {
   Tensor tensor(type);
   std::copy_n(elements, type.bytes(), tensor.data());
@@ -79,14 +82,14 @@ Tensor copy_of(const std::byte* elements, const Type& type) {
 }  // namespace
 
 struct Program::Data {
-  Data(const Request& request, const CompileOptions& options, const std::vector<detail::Update>& updates)
+  Data(const Request& request, const CompileOptions& options, const detail::MakeUpdates& updates)
       : graph(request.graph),
-        source{request.demands, options.rewrites},
+        source{request.with(updates, /*plain=*/true), options.rewrites},
         inputs(request.inputs),
         input_positions(inputs),
         output_positions(request.demands.outputs),
         wrt_positions(request.wrt),
-        executable(detail::plan_program(with_updates_first(request.demands, updates), options), options),
+        executable(detail::plan_program(request.with(updates, /*plain=*/false), options), options),
         is_set(inputs.size()) {}
 
   /// Changes whenever one of the parameters that the program uses is written.
@@ -135,8 +138,7 @@ struct Program::Data {
   }
 
   Graph graph;
-  detail::PlainProgram source;  // without these:
-  detail::MakeUpdates make_updates;
+  detail::PlainProgram source;
   Vars inputs;
   Positions input_positions, output_positions, wrt_positions;
   detail::Executable executable;
@@ -149,13 +151,12 @@ struct Program::Data {
   std::optional<std::uint64_t> seen_version;         // when the last fprop ended
 };
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): callers pass lambdas
 Program detail::compile_step(const Vars& outputs, const CompileOptions& options, MakeUpdates updates) {
   auto alone = outputs[0].graph().lock();
-  const std::vector<Update> first = updates ? updates(/*plain=*/false) : std::vector<Update>();
   const Request request(outputs, options);
   alone.unlock();
-  auto data = std::make_unique<Program::Data>(request, options, first);
-  data->make_updates = std::move(updates);
+  auto data = std::make_unique<Program::Data>(request, options, updates);
   for (std::size_t i = 0; i < request.seeds.size(); ++i) {
     const Tensor seed = ones(outputs[i].shape(), outputs[i].dtype());
     data->write(data->plan.inputs[data->inputs.size() + i], seed.data());
@@ -164,11 +165,8 @@ Program detail::compile_step(const Vars& outputs, const CompileOptions& options,
 }
 
 detail::PlainProgram detail::plain_form(const Program& program) {
-  const Program::Data& data = *program.data_;
   require(!program.stale(), "a layer was frozen or switched after this graph was built, so build and compile it again");
-  if (!data.make_updates) return data.source;
-  const auto alone = data.graph.lock();
-  return {with_updates_first(data.source.demands, data.make_updates(/*plain=*/true)), data.source.rewrites};
+  return program.data_->source;
 }
 
 void detail::set_unchecked(Program& program, std::size_t input, const void* elements) {

@@ -75,6 +75,39 @@ TEST_CASE("an exported training step follows the library's for 100 steps, and a 
   }
 }
 
+TEST_CASE("an export is the step as it was compiled, and leaves the graph alone") {
+  double push = 0.1;
+  const Random noise(1);
+  const CustomOptimizer noisy({}, [&](ParameterStep& p) {
+    p.weights -= push * (p.gradient + noise.normal(p.weights.graph(), p.weights.shape()));
+  });
+  std::vector<Exported> functions;
+  for (const Optimizer& optimizer : std::vector<Optimizer>{noisy, Sgd()}) {
+    const Linear net(3);
+    const Graph& graph = functions.emplace_back(training_step(net, optimizer, {DType::f32, {2, 4}})).inputs[0].graph();
+    graph.update(net.parameter("bias"), graph.constant(ones({3})));
+  }
+  push = 5;
+  const Id nodes = functions[1].inputs[0].graph().node_count();
+  const std::vector batch{randn({2, 4}, 1), rand_integers({2}, 3, 1)};
+  check_against_library(functions, {{0, batch}, {0, batch}, {0, batch}, {1, batch}, {1, batch}}, 1e-5);
+  CHECK(functions[1].inputs[0].graph().node_count() == nodes);
+}
+
+TEST_CASE("a trainer's step, and a program with wrt") {
+  Trainer trainer(Linear(2), SquaredError(), Adam());
+  const std::vector batch{randn({3, 4}, 1), randn({3, 2}, 2)};
+  trainer.step({batch[0], batch[1]});
+  const CFiles step(trainer.program(), {batch[0].type(), batch[1].type()}, {{DType::f64, {}}});
+  for (const CResult& found : step.run({{0, batch}, {0, batch}}))
+    CHECK(near(found.outputs[0], {trainer.step({batch[0], batch[1]})}));
+
+  const Var x = Graph().input("x", {2});
+  const CFiles both(compile(x * x, {.wrt = x}), {x.type(), x.type()}, {x.type(), x.type()});
+  CHECK(both.run({{0, {tensor({2}, {2, 3}), tensor({2}, {1, 10})}}})[0].outputs ==
+        std::vector{tensor({2}, {4, 9}), tensor({2}, {4, 60})});
+}
+
 TEST_CASE("networks of each kind train in C") {
   const auto last = [](const Var& x) { return select(x, 1, -1); };
   const std::vector<std::pair<Layer, Type>> networks{
@@ -155,9 +188,13 @@ TEST_CASE("the file is small, with a loop for a scan and no state for fixed weig
   CHECK(number_after(plain.text("model.h"), "MODEL_CONSTANT_BYTES") == (17 + 33) * 32 * 4);
   CHECK(plain.text().find("layer 3: matmul */") != std::string::npos);
 
+  CHECK(number_after(CFiles(AveragePool2d(2), {{DType::f32, {1, 1, 64, 64}}}, {}).text(), "MODEL_CONSTANT_BYTES") == 0);
+
   std::vector<Exported> step;  // the weights, their gradients and Adam's two averages, and little else
   step.push_back(training_step(Linear(100), Adam(), {DType::f32, {1, 100}}));
   CHECK(number_after(CFiles(step).text("model.h"), "MODEL_MEMORY_BYTES") < 4.5 * 100 * 100 * 4);
+  step.push_back(training_step(Linear(2), Sgd(), {DType::f32, {1, 2}}));
+  CHECK(CFiles(step).text("model.h").find("double rate2[1];") != std::string::npos);
 }
 
 TEST_CASE("names are never code") {
@@ -180,6 +217,7 @@ TEST_CASE("names are never code") {
   CHECK_FAILS("2 names for 1 input", export_c(ReLU(), {type}, folder.path() / "a.c", {.input_names = {"a", "b"}}));
   const Program program = compile(Graph().input("x", {1}));
   CHECK_FAILS("model_init is taken", export_c({{"init", program}}, folder.path() / "a.c"));
+  CHECK_FAILS("size_t is taken", export_c({{"t", program}}, folder.path() / "a.c", {.name = "size"}));
   CHECK(!std::filesystem::exists(folder.path() / "a.c"));
 }
 

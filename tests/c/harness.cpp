@@ -32,6 +32,11 @@ CFiles::CFiles(const std::vector<Exported>& functions) {
   export_c(named, folder_.path() / "model.c");
 }
 
+CFiles::CFiles(const Program& program, const Types& inputs, const Types& outputs)
+    : signatures_{{"run", inputs, outputs}} {
+  export_c(program, folder_.path() / "model.c");
+}
+
 CFiles::CFiles(const Layer& model, const Types& inputs, const Types& outputs, const COptions& options)
     : signatures_{{"run", inputs, outputs}} {
   export_c(model, inputs, folder_.path() / "model.c", options);

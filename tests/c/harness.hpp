@@ -35,6 +35,7 @@ class CFiles {
  public:
   explicit CFiles(const std::vector<Exported>& functions);
   /// Or else just model_run.
+  CFiles(const Program& program, const Types& inputs, const Types& outputs);
   CFiles(const Layer& model, const Types& inputs, const Types& outputs, const COptions& options = {});
 
   std::vector<CResult> run(const std::vector<CCall>& calls, const std::string& compiler = c_compilers()[1]) const;
