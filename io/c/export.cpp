@@ -56,11 +56,12 @@ std::string start_of_arena(DType dtype) {
 
 /// Only an optimizer's settings keep their names, so that no other name is ever code.
 std::vector<std::string> member_names(const Parameters& state) {
-  std::set<std::string> unused{"rate", "clip_value", "clip_norm"};
+  std::map<std::string, int> seen{{"rate", 0}, {"clip_value", 0}, {"clip_norm", 0}};
   std::vector<std::string> names;
   for (const Parameter& parameter : state) {
-    const bool is_named = parameter.role() == Role::setting && unused.erase(parameter.name()) > 0;
-    names.push_back(is_named ? parameter.name() : message("state", names.size()));
+    const auto known = parameter.role() == Role::setting ? seen.find(parameter.name()) : seen.end();
+    const int number = known != seen.end() ? ++known->second : 0;
+    names.push_back(number == 0 ? message("state", names.size()) : known->first + (number > 1 ? message(number) : ""));
   }
   return names;
 }
@@ -196,7 +197,9 @@ void check_names(const std::vector<CFunction>& functions, const COptions& option
   std::set<std::string> taken{"memory", "memory_bytes", "init"};
   for (const CFunction& function : functions) {
     check(function.name);
-    require(taken.insert(function.name).second, "the name ", options.name, "_", function.name, " is taken");
+    const std::string whole = options.name + "_" + function.name;
+    require(taken.insert(function.name).second && !whole.ends_with("_t"), "the name ", whole,
+            " is taken");  // by C's types
   }
 }
 

@@ -86,7 +86,11 @@ void Source::add_step(const Schedule& schedule, const Statement& step, Code& cod
   const std::optional<std::string> own = op->c_code(step.graph->input_types(*step.node));
   std::string body;
   if (own) {
-    body = *own + (own->ends_with('\n') ? "" : "\n") + "  return 0;\n";
+    const bool is_users = op_cast<Verbatim>(op) == nullptr;  // whose comments may name an array that it does not use
+    for (const std::vector<Array>* arrays : {&inputs, &outputs}) {
+      for (const Array& array : *arrays) body += is_users ? "  (void)" + array.name + ";\n" : "";
+    }
+    body += *own + (own->ends_with('\n') ? "" : "\n") + "  return 0;\n";
   } else if (const detail::Loop* loop = loop_of(op)) {
     body = print_loop(*loop, inputs, outputs);
   } else if (const auto* contraction = op_cast<Contraction>(op)) {

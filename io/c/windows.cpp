@@ -148,7 +148,9 @@ Var lower_pooling(const detail::Pooling& op, const Vars& inputs) {
   const auto of_each_window = [&](const Var& pooled) { return reshape(pooled, {-1, 1, channels}); };
 
   if (!op.is_max) {
-    const Var weights = graph.constant(average_weights(window, op.options.count_padding, x.dtype()));
+    const Tensor table = average_weights(window, op.options.count_padding, x.dtype());
+    const bool are_equal = table == full(table.shape(), table.at(0), table.dtype());
+    const Var weights = are_equal ? graph.constant(table.at(0), table.dtype()) : graph.constant(table);
     if (!op.scatter_to) return windows.reduced(windows.padded(x), Loop::Combine::sum) * weights;
     const Var shares = of_each_window(x * weights);
     return windows.spread(broadcast_to(shares, {shares.size(0), pixels, channels}));
