@@ -1,3 +1,4 @@
+#include <cmath>
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/math/dtypes.hpp>
@@ -24,7 +25,7 @@ Kernel detail::TopPositions::prepare(Preparation& node) const {
       auto* order = call.scratch<Index>(scratch);
       for (Index row = 0; row < rows; ++row) {
         const T* x = call.in<T>(0) + row * size;
-        const auto rank = [x](Index i) { return std::tuple(x[i] != x[i], x[i] != x[i] ? T{} : x[i], -i); };
+        const auto rank = [x](Index i) { return std::tuple(std::isnan(x[i]), std::isnan(x[i]) ? T{} : x[i], -i); };
         std::iota(order, order + size, 0);
         std::ranges::partial_sort(order, order + count, order + size, std::greater(), rank);
         std::copy_n(order, count, call.out<Index>() + row * count);
