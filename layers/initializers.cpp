@@ -79,6 +79,7 @@ Initializer orthogonal(double gain) {
 }
 
 Initializer copy(Tensor values) {
+  // NOLINTNEXTLINE(bugprone-exception-escape): as for the move of a Tensor
   return [values = std::move(values)](const Type& type, std::uint64_t) { return values.to(type.dtype); };
 }
 

@@ -4,6 +4,7 @@
 namespace cotan {
 
 Kernel detail::Print::prepare(Preparation& node) const {
+  // NOLINTNEXTLINE(bugprone-exception-escape): as for the move of a Tensor
   return [this, value = Tensor(node.inputs[0])](const Call& call) mutable {
     std::copy_n(call.in<std::byte>(0), value.type().bytes(), value.data());
     std::copy_n(call.in<std::byte>(0), value.type().bytes(), call.out<std::byte>());

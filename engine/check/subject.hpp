@@ -7,7 +7,7 @@ namespace cotan::detail {
 
 /// A function at one point: some outputs of a graph, and values for the inputs and parameters that they depend on.
 struct Subject {
-  struct Source {
+  struct Source {  // NOLINT(bugprone-exception-escape): as for the move of a Tensor
     std::string name;
     Var var;
     Tensor value;

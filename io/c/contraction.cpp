@@ -86,7 +86,7 @@ class ContractionPrinter {
 
   /// The innermost axis of c, or else that of the sum.
   void choose_lanes() {
-    if (levels_.empty() || is_summed(levels_.front())) levels_.insert(levels_.begin(), {{1, {0, 0, 1}}});
+    if (levels_.empty() || is_summed(levels_.front())) levels_.insert(levels_.begin(), Level{{1, {0, 0, 1}}});
     Level& kept = *std::prev(std::ranges::find_if(levels_, is_summed));
     Level& last = levels_.back();
     const bool is_good = is_contiguous(kept) && kept.size >= vector_lanes / 2;
@@ -137,6 +137,7 @@ class ContractionPrinter {
     Index size = in_panels ? wide.tile : wide.size;
     if (!is_summed(wide) && size > vector_lanes / 2) size = detail::round_up(size, vector_lanes);
     wide.strides.at(input) = 1;
+    // NOLINTNEXTLINE(modernize-loop-convert): Clang 16 cannot compile the views of libstdc++ 12
     for (auto level = levels_.rbegin(); level != levels_.rend(); ++level) {
       if (level->role == lanes || level->strides.at(input) == 0) continue;
       // The rows of a long sum each get a stretch of their own, since memory serves several streams faster than one.

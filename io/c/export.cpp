@@ -108,6 +108,7 @@ class Files {
  private:
   static std::vector<detail::PlainProgram> plain(const std::vector<CFunction>& functions) {
     std::vector<detail::PlainProgram> programs;
+    programs.reserve(functions.size());
     for (const CFunction& function : functions) programs.push_back(detail::plain_form(function.program));
     return programs;
   }

@@ -115,6 +115,7 @@ static inline uint64_t $bits(uint64_t key, uint64_t index) {
 
 std::string helpers_for(const std::string& code) {
   std::string text;
+  // NOLINTNEXTLINE(modernize-loop-convert): Clang 16 cannot compile the views of libstdc++ 12
   for (auto helper = helpers.rbegin(); helper != helpers.rend(); ++helper) {
     const std::string_view from_name = std::string_view(*helper).substr(std::string_view(*helper).find('$'));
     const std::string name(from_name.substr(0, from_name.find('(')));

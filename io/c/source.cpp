@@ -29,6 +29,17 @@ std::vector<Array> arrays_of(const Schedule& schedule, const std::vector<Slot>& 
   return arrays;
 }
 
+/// The body of a step whose op brings its own `code`, and returns a status.
+std::string own_body(const OpPtr& op, const std::string& code, const std::vector<Array>& inputs,
+                     const std::vector<Array>& outputs) {
+  std::string body;
+  if (op_cast<Verbatim>(op) == nullptr) {  // a user's comments may name an array that the code does not use
+    for (const Array& array : inputs) body += "  (void)" + array.name + ";\n";
+    for (const Array& array : outputs) body += "  (void)" + array.name + ";\n";
+  }
+  return body + code + (code.ends_with('\n') ? "" : "\n") + "  return 0;\n";
+}
+
 }  // namespace
 
 std::string Source::constant(const Tensor& value) {
@@ -86,11 +97,7 @@ void Source::add_step(const Schedule& schedule, const Statement& step, Code& cod
   const std::optional<std::string> own = op->c_code(step.graph->input_types(*step.node));
   std::string body;
   if (own) {
-    const bool is_users = op_cast<Verbatim>(op) == nullptr;  // whose comments may name an array that it does not use
-    for (const std::vector<Array>* arrays : {&inputs, &outputs}) {
-      for (const Array& array : *arrays) body += is_users ? "  (void)" + array.name + ";\n" : "";
-    }
-    body += *own + (own->ends_with('\n') ? "" : "\n") + "  return 0;\n";
+    body = own_body(op, *own, inputs, outputs);
   } else if (const detail::Loop* loop = loop_of(op)) {
     body = print_loop(*loop, inputs, outputs);
   } else if (const auto* contraction = op_cast<Contraction>(op)) {

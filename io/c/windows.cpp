@@ -117,8 +117,8 @@ Var lower_convolution(const detail::Convolution& op, const Vars& inputs, const T
   const Dims y = strides_of(Windows::around(sizes.batch, window.output, sizes.outputs));
 
   const int places = window.output.size() + 1;
-  std::vector<Contraction::Axis> axes;  // with the strides in x, w and y
-  for (int axis = 0; axis < places; ++axis) axes.push_back({windows.shape()[axis], {x[axis], 0, y[axis]}});
+  std::vector<Contraction::Axis> axes(places);  // with the strides in x, w and y
+  for (int axis = 0; axis < places; ++axis) axes[axis] = {windows.shape()[axis], {x[axis], 0, y[axis]}};
   const Contraction::Axis groups{sizes.groups, {group_inputs, group_outputs * w[0], group_outputs}};
   const Contraction::Axis outputs{group_outputs, {0, w[0], 1}};
   if (op.unknown != Unknown::x) axes.insert(axes.end(), {groups, outputs});
