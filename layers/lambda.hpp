@@ -39,6 +39,18 @@ class NamedParts {
 namespace detail {
 /// A layer that only has these members.
 Layer holder_of(NamedParts parts);
+
+/// `function` with its first argument given. Clang 16 crashes on a lambda that does the same.
+template <class F>
+struct WithParts {
+  const F& function;
+  const NamedParts& parts;
+
+  template <class... Inputs>
+  std::invoke_result_t<const F&, const NamedParts&, const Inputs&...> operator()(const Inputs&... inputs) const {
+    return function(parts, inputs...);
+  }
+};
 }  // namespace detail
 
 class LambdaLayer : public Layer {
@@ -47,12 +59,10 @@ class LambdaLayer : public Layer {
   template <class F>
   LambdaLayer(NamedParts parts, F function)
       : Layer(make(std::move(parts), [function = std::move(function)](const NamedParts& own, const Vars& inputs) {
-          const auto bound = [&](const auto&... vars) -> decltype(function(own, vars...)) {
-            return function(own, vars...);
-          };
-          static_assert(FunctionOfVars<decltype(bound)>, "the function must take const NamedParts&, and then Vars");
-          return detail::call_with(bound, inputs);
-        })) {}
+          return detail::call_with(detail::WithParts<F>{function, own}, inputs);
+        })) {
+    static_assert(FunctionOfVars<detail::WithParts<F>>, "the function must take const NamedParts&, and then Vars");
+  }
 
  private:
   static Layer make(NamedParts parts, std::function<Vars(const NamedParts&, const Vars&)> function);
