@@ -123,11 +123,13 @@ class Merger {
     std::vector<Series> entries;
     for (std::size_t i = 0; i < lists[0].size(); ++i) entries.push_back(in_each([&](int k) { return lists[k].at(i); }));
     if (is_new_shape && std::ranges::count_if(entries, std::not_fn(is_steady)) == 1 && std::ranges::min(lists[0]) > 0) {
-      std::vector<Index> shape;
-      for (const Series& entry : entries) shape.push_back(is_steady(entry) ? entry[0] : -1);
+      std::vector<Index> shape(entries.size());
+      std::ranges::transform(entries, shape.begin(),
+                             [](const Series& entry) { return is_steady(entry) ? entry[0] : -1; });
       return list(shape);
     }
     std::vector<std::string> parts;
+    parts.reserve(entries.size());
     for (const Series& entry : entries) parts.push_back(is_steady(entry) ? list({entry[0]}) : computed(entry));
     return add("Concat", parts, {{"axis", Index{0}}});
   }

@@ -198,6 +198,7 @@ TEST_CASE("the file is small, with a loop for a scan and no state for fixed weig
 }
 
 TEST_CASE("names are never code") {
+  // NOLINTNEXTLINE(misc-misleading-bidirectional): that is one of the things tried
   const std::string hostile = "*/ #error /* \\\n#error ?\?/\n\"$ \xe2\x80\xae %s memory";
   const Parameter count = Parameter(zeros({}), Role::setting).named(hostile);
   const Layer counter = [&](const Var& x) {

@@ -85,7 +85,7 @@ TEST_CASE("convolutions and pooling in C, of any geometry") {
   Suite suite;
   Dice dice(2);
   for (std::uint64_t seed = 0; seed < 24; ++seed) {
-    const Index groups = dice.pick<Index>({1, 1, 2, 9});
+    const auto groups = dice.pick<Index>({1, 1, 2, 9});
     const Index kernel = 1 + dice.roll(3);
     const ConvolutionOptions options{
         .stride = 1 + dice.roll(2), .padding = dice.roll(kernel), .dilation = 1 + dice.roll(2), .groups = groups};

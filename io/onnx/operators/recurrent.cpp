@@ -39,6 +39,7 @@ std::vector<Activation> activations_of(N n, const std::vector<std::string_view>&
   const Index count = std::ssize(usual) * directions;
   require(names == nullptr || names->strings_size() >= count, "it needs ", count, " activations");
   std::vector<Activation> all;
+  all.reserve(count);
   for (int i = 0; i < count; ++i)
     all.push_back(named_activations().at(names != nullptr ? names->strings(i) : usual[i % usual.size()]));
   for (const auto& [name, member] :

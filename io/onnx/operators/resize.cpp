@@ -26,16 +26,23 @@ std::vector<double> scales_of(N n) {
   return numbers_in(n, n.opset < 11 ? 1 : 2);
 }
 
+/// The scales that give these sizes, or that come closest while they keep the aspect ratio.
+std::vector<double> scales_for(N n, const Axes& axes, std::vector<double> sizes) {
+  for (int i = 0; i < axes.size(); ++i) sizes[i] /= static_cast<double>(n.x().size(axes[i]));
+  const std::string policy = n.text("keep_aspect_ratio_policy", "stretch");
+  if (policy == "stretch") return sizes;
+  const double common = policy == "not_larger" ? std::ranges::min(sizes) : std::ranges::max(sizes);
+  std::ranges::fill(sizes, common);
+  return sizes;
+}
+
 std::vector<Stretch> stretches_of(N n) {
   const Axes axes = resolve_axes(n.dims("axes", -1, all_axes(n.x().rank())), n.x().rank());
-  const std::vector<double> scales = scales_of(n);
+  std::vector<double> scales = scales_of(n);
   const std::vector<double> sizes = numbers_in(n, 3);
   require(std::ssize(sizes.empty() ? scales : sizes) == axes.size(), "it needs a scale or a size for each of its ",
           axes.size(), " axes");
-  const auto scale_of = [&](int i) {
-    return sizes.empty() ? scales[i] : sizes[i] / static_cast<double>(n.x().size(axes[i]));
-  };
-  const std::string policy = sizes.empty() ? "stretch" : n.text("keep_aspect_ratio_policy", "stretch");
+  if (!sizes.empty()) scales = scales_for(n, axes, sizes);
   const bool crops = n.text("coordinate_transformation_mode", "") == "tf_crop_and_resize";
   const std::vector<double> region = crops ? numbers_in(n, 1) : std::vector<double>();
   require(!crops || std::ssize(region) == Index{2} * axes.size(), "its roi needs a start and an end for each axis");
@@ -43,9 +50,7 @@ std::vector<Stretch> stretches_of(N n) {
   std::vector<Stretch> all;
   for (int i = 0; i < axes.size(); ++i) {
     const Index from = n.x().size(axes[i]);
-    double scale = scale_of(i);
-    for (int k = 0; k < axes.size() && policy != "stretch"; ++k)
-      scale = policy == "not_larger" ? std::min(scale, scale_of(k)) : std::max(scale, scale_of(k));
+    const double scale = scales[i];
     const double exact = static_cast<double>(from) * scale;
     // A scale is an f32, so 0.7 times 10 is 7 only in f32.
     const double to =
