@@ -8,6 +8,7 @@ int run(int argc, char** argv, const std::string& description, const std::vector
         const std::function<void()>& program) noexcept {
   try {
     CLI::App app(description);
+    app.allow_windows_style_options(false);  // an argument that starts with a slash is a path
     for (const Flag& flag : flags) {
       if (bool* const* on = std::get_if<bool*>(&flag.value)) {
         app.add_flag(flag.name, **on, flag.help);
