@@ -32,7 +32,7 @@ struct CpuOnly {
 };
 
 /// Multiplies by 2, or on the GPU by another factor.
-struct Doubling {
+struct DeviceDoubling {
   double on_gpu;
 
   static Types setup(const Types& inputs) { return {inputs[0]}; }
@@ -222,7 +222,7 @@ TEST_CASE("host nodes and the debugging aids run in every step") {
 TEST_CASE("the checker takes a model on the GPU, and finds a GPU kernel that computes something else") {
   CHECK(check_gradients(residual_net(), {randn({4, 2, 6, 6}, 1)}, {.device = gpu}));
   const auto check = [](double factor) {
-    return check_gradients([=](V v) { return apply(Doubling{factor}, v); }, {randn({3}, 1)}, {.device = gpu});
+    return check_gradients([=](V v) { return apply(DeviceDoubling{factor}, v); }, {randn({3}, 1)}, {.device = gpu});
   };
   CHECK(check(2));
   CHECK(check(2.01).verdict == Verdict::bad_kernel);

@@ -81,20 +81,22 @@ Var recurrence(const Var& steps, const Var& weights, bool recompute) {
   return scan(step, {full_like(select(steps, 0, 0), 0.5)}, {steps}, {.recompute = recompute}).outputs[0];
 }
 
+/// The gradients of an op, and then its result, as one vector.
+Var with_gradients(const OpCase& op, const Vars& inputs) {
+  const Var y = op.function(inputs)[0];
+  Vars floats;
+  std::ranges::copy_if(inputs, std::back_inserter(floats), is_floating, &Var::dtype);
+  Vars all = gradients(sin(y), floats, {.unreached = Unreached::zeros});
+  all.push_back(y);
+  for (Var& part : all) part = reshape(part, {part.size()});
+  return concatenate(all, 0);
+}
+
 }  // namespace
 
 TEST_CASE("vmap of each op and of its gradients is the op on each sample, whichever inputs vary") {
   for (const OpCase& op : op_cases()) {
     if (op.name == "rank 8") continue;
-    const auto with_gradients = [&](const Vars& inputs) {
-      const Var y = op.function(inputs)[0];
-      Vars floats;
-      std::ranges::copy_if(inputs, std::back_inserter(floats), is_floating, &Var::dtype);
-      Vars all = gradients(sin(y), floats, {.unreached = Unreached::zeros});
-      all.push_back(y);
-      for (Var& part : all) part = reshape(part, {part.size()});
-      return concatenate(all, 0);
-    };
     const Index count = std::ssize(op.inputs);
     for (Index only = count > 1 ? 0 : count; only <= count; ++only) {  // at last, all of them
       INFO(op.name, ", input ", only);
@@ -109,7 +111,7 @@ TEST_CASE("vmap of each op and of its gradients is the op on each sample, whiche
       const Function of_sample = [&](const Vars& sample) {
         Vars all = only == count ? sample : inputs;
         if (only < count) all[only] = sample[0];
-        return Vars{with_gradients(all)};
+        return Vars{with_gradients(op, all)};
       };
       CHECK(same(vmap(of_sample, stacks)[0], one_by_one(of_sample, stacks), 1e-9));
     }
@@ -216,7 +218,7 @@ TEST_CASE("vmap nests, takes any axis and any count, and goes into and round a s
   };
   CHECK(same(vmap(with_columns, a)[0], matmul(a, b)));
   CHECK(same(vmap([](Var column) { return softmax(column); }, a, {.axis = 1})[0], softmax(a, 0)));
-  CHECK(same(vmap([&](Var) { return b; }, a)[0], stack({b, b, b}, 0)));
+  CHECK(same(vmap([&](Var) -> const Var& { return b; }, a)[0], stack({b, b, b}, 0)));
   const Var of_none = vmap([&](Var row) { return apply(GraphCube{}, with_columns(row)[0]); }, slice(a, 0, {0, 0}))[0];
   CHECK(of_none.shape() == Shape{0, 2});
   CHECK(same(gradient(of_none, b), b * 0));
