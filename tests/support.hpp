@@ -22,6 +22,8 @@ struct Outcome {
   friend std::ostream& operator<<(std::ostream& stream, const Outcome& outcome) { return stream << outcome.problem; }
 };
 
+#undef near  // a macro of windows.h
+
 /// Each element must be within tolerance * max(1, |expected|). NaN matches NaN, and an infinity itself.
 Outcome near(const Tensor& found, const Tensor& expected, double tolerance);
 Outcome near(const Tensor& found, const std::vector<double>& expected, double tolerance = 1e-6);

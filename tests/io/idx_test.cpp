@@ -10,7 +10,7 @@ const std::string labels = "\0\0\x08\x01\0\0\0\x03\x07\0\xff"s;
 
 std::string gzipped(const std::string& bytes) {
   const ScratchFile file("");
-  gzFile stream = gzopen(file.path().c_str(), "wb");
+  gzFile stream = gzopen(file.path().string().c_str(), "wb");
   gzwrite(stream, bytes.data(), bytes.size());
   gzclose(stream);
   return file.contents();
