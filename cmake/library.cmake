@@ -56,7 +56,7 @@ endforeach()
 
 # cotan opens no OpenMP region. It asks OpenMP for the default thread count, and tells it to keep oneDNN on one thread.
 find_package(Threads REQUIRED)
-target_link_libraries(cotan PRIVATE Threads::Threads)
+target_link_libraries(cotan PRIVATE Threads::Threads $<$<PLATFORM_ID:Windows>:synchronization>)
 list(APPEND cotan_needs Threads)
 if(COTAN_OPENMP OR COTAN_ONEDNN)
   find_package(OpenMP COMPONENTS CXX)

@@ -31,6 +31,9 @@ std::thread start_thread(const std::function<void()>& work) { return std::thread
 void in_forked_children(void (*)()) {}
 bool process_is_gone(int) { return false; }  // only release 1.0 named files after processes, and it did not run here
 
+void wait(std::atomic<int>& value, int seen) { WaitOnAddress(&value, &seen, sizeof seen, INFINITE); }
+void notify_all(std::atomic<int>& value) { WakeByAddressAll(&value); }
+
 bool stderr_is_terminal() { return _isatty(_fileno(stderr)) != 0; }
 
 bool matches_pattern(const std::string& pattern, const std::string& text) {
@@ -94,6 +97,9 @@ std::thread start_thread(const std::function<void()>& work) {
 
 void in_forked_children(void (*action)()) { pthread_atfork(nullptr, nullptr, action); }
 bool process_is_gone(int id) { return kill(id, 0) != 0 && errno == ESRCH; }
+
+void wait(std::atomic<int>& value, int seen) { value.wait(seen); }
+void notify_all(std::atomic<int>& value) { value.notify_all(); }
 
 bool stderr_is_terminal() { return isatty(STDERR_FILENO) != 0; }
 

@@ -2,6 +2,7 @@
 // cores is elsewhere, in engine/run/cores.hpp.
 #pragma once
 
+#include <atomic>
 #include <cotan/engine/shape.hpp>
 #include <cstdio>
 #include <filesystem>
@@ -19,6 +20,10 @@ void release(std::byte* block);
 std::thread start_thread(const std::function<void()>& work);
 void in_forked_children(void (*action)());
 bool process_is_gone(int id);
+
+/// As std::atomic's, which lose wake-ups in MinGW's GCC 12. A wait can end early.
+void wait(std::atomic<int>& value, int seen);
+void notify_all(std::atomic<int>& value);
 
 bool stderr_is_terminal();
 

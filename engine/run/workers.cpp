@@ -51,14 +51,14 @@ class Bell {
       std::this_thread::yield();
     }
     ++sleepers_;
-    for (int seen = rings_; !ready(); seen = rings_) rings_.wait(seen);
+    for (int seen = rings_; !ready(); seen = rings_) system::wait(rings_, seen);
     --sleepers_;
   }
 
   void ring() {
     if (sleepers_ == 0) return;
     ++rings_;
-    rings_.notify_all();
+    system::notify_all(rings_);
   }
 
  private:

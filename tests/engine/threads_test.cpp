@@ -1,5 +1,7 @@
 // The same bits and no hang, whoever calls and whatever else is going on. CTest runs this again under OpenMP's limits.
-#ifndef _WIN32
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <sys/wait.h>
 #endif
 #include <unistd.h>
@@ -44,9 +46,21 @@ std::vector<Tensor> threaded_steps() {
   detail::run_parts(2, [&](int part) {
     threads.at(part) = std::this_thread::get_id();
     ++started;
-    for (int i = 0; i < 20'000 && started < 2; ++i) std::this_thread::sleep_for(1ms);
+    for (const auto end = std::chrono::steady_clock::now() + 20s;
+         started < 2 && std::chrono::steady_clock::now() < end;)
+      std::this_thread::yield();
   });
   return threads[0] != threads[1];
+}
+
+[[maybe_unused]] double processor_seconds() {
+#ifdef _WIN32  // where clock() is the wall's
+  std::array<FILETIME, 4> times{};
+  GetProcessTimes(GetCurrentProcess(), &times[0], &times[1], &times[2], &times[3]);
+  return 1e-7 * static_cast<double>(std::bit_cast<Index>(times[2]) + std::bit_cast<Index>(times[3]));
+#else
+  return static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
+#endif
 }
 
 }  // namespace
@@ -113,10 +127,18 @@ TEST_CASE("oneDNN and several threads give what one plain thread gives") {
 TEST_CASE("workers help, and then use no processor") {
   CHECK(a_worker_helps());
   std::this_thread::sleep_for(100ms);
-  const std::clock_t before = std::clock();
+  const double before = processor_seconds();
   std::this_thread::sleep_for(300ms);
-  CHECK(std::clock() - before < CLOCKS_PER_SEC / 50);
+  CHECK(processor_seconds() - before < 0.02);
   CHECK(a_worker_helps());
+}
+
+TEST_CASE("a worker that is just falling asleep still wakes") {
+  for (int job = 0; job < 1000; ++job) {
+    const auto end = std::chrono::steady_clock::now() + 990us + job * 50ns;  // it spins for a millisecond
+    while (std::chrono::steady_clock::now() < end) std::this_thread::yield();
+    REQUIRE(a_worker_helps());
+  }
 }
 
 TEST_CASE("workers round as their caller does") {
