@@ -80,8 +80,10 @@ TEST_CASE("elementwise kernels over their whole domains") {
       {sqrt, std::sqrt},
       {tanh, std::tanh},
       {erf, std::erf},
+#ifndef __MINGW32__  // whose own are wrong for large angles; see the next test
       {sin, std::sin},
       {cos, std::cos},
+#endif
       {sigmoid, [](Wide x) { return 1 / (1 + std::exp(-x)); }},
       {softplus, [](Wide x) { return std::max<Wide>(x, 0) + std::log1p(std::exp(-std::abs(x))); }},
       {relu, [](Wide x) { return x <= 0 ? 0 : x; }}};
@@ -109,6 +111,15 @@ TEST_CASE("elementwise kernels over their whole domains") {
   const Var b = graph.constant(tensor({2}, {1, not_a_number}));
   for (const Var& result : {maximum(a, b), minimum(a, b), max(a), max(b)})
     CHECK(near(evaluate(result), full(result.shape(), not_a_number), 0));
+}
+
+TEST_CASE("sine and cosine of large angles") {
+  const Var x = Graph().constant(tensor({3}, {355, 0x1p48, 1e22}, DType::f64));
+  for (const Device& device : all_devices()) {
+    const std::vector<Tensor> y = evaluate_all({sin(x), cos(x)}, {}, {.device = device});
+    CHECK(near(y[0], {-3.014435335948845e-05, 0.12949601773888192, -0.8522008497671888}, 1e-14));
+    CHECK(near(y[1], {-0.999999999545659, 0.9915799420065793, 0.523214785395139}, 1e-14));
+  }
 }
 
 TEST_CASE("broadcasting") {
