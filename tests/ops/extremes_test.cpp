@@ -16,6 +16,24 @@ TEST_CASE("logsumexp has no gradient where all is -infinity") {
   CHECK(near(run(slope, {x}, {}, tensor({4}, {1, 1, 1, 0})).gradients[0], {0, 0, 0.104994, -0.104994}));
 }
 
+TEST_CASE("f32 quotients and roots are rounded correctly") {
+  if (testing_gpu()) return;
+  const auto spread = [](Index step) {
+    return generate({DType::f32, {1000}},
+                    [=](Index i) { return std::exp2(static_cast<double>(i * step % 1000) * 0.2539 - 126); });
+  };
+  const Graph graph;
+  const Var a = graph.constant(spread(1));
+  const Var b = graph.constant(spread(37));
+  const Var wide = cast(a, DType::f64);
+  for (const Isa isa : available_isas()) {
+    const std::vector<Tensor> y = evaluate_all({a / b, wide / cast(b, DType::f64), sqrt(a), sqrt(wide)}, {},
+                                               {.device = {.isa = isa, .flush_denormals = false}});
+    CHECK(y[0] == y[1].to(DType::f32));
+    CHECK(y[2] == y[3].to(DType::f32));
+  }
+}
+
 TEST_CASE("the hand-written f32 functions are within 3 ulp") {
   if (testing_gpu()) return;
   const Tensor x = generate({DType::f32, {400'000}}, [](Index i) {

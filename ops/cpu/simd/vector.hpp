@@ -16,6 +16,21 @@
 
 #include <xsimd/xsimd.hpp>
 
+// For f32, xsimd refines an estimate of the reciprocal, as 32-bit Arm must. That is a few ulp off, and wrong at the
+// ends of the range.
+#ifdef __aarch64__
+namespace xsimd::kernel {
+template <>
+inline batch<float> div<default_arch>(const batch<float>& a, const batch<float>& b, requires_arch<neon>) noexcept {
+  return vdivq_f32(a, b);
+}
+template <>
+inline batch<float> sqrt<default_arch>(const batch<float>& x, requires_arch<neon>) noexcept {
+  return vsqrtq_f32(x);
+}
+}  // namespace xsimd::kernel
+#endif
+
 namespace cotan::cpu {
 namespace {  // NOLINT(cert-dcl59-cpp): see above
 
