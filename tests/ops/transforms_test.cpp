@@ -81,6 +81,11 @@ Var recurrence(const Var& steps, const Var& weights, bool recompute) {
   return scan(step, {full_like(select(steps, 0, 0), 0.5)}, {steps}, {.recompute = recompute}).outputs[0];
 }
 
+/// Another value that the op accepts in place of `x`, its input number `i`.
+Var another_input(const OpCase& op, Index i, const Var& x) {
+  return is_floating(x.dtype()) ? x.graph().constant(op.redrawn(1, f64)[i]) : slice(x, 0, {.step = -1});
+}
+
 /// The gradients of an op, and then its result, as one vector.
 Var with_gradients(const OpCase& op, const Vars& inputs) {
   const Var y = op.function(inputs)[0];
@@ -105,7 +110,7 @@ TEST_CASE("vmap of each op and of its gradients is the op on each sample, whiche
       Vars stacks;
       for (Index i = 0; i < count; ++i) {
         const Var x = inputs.emplace_back(graph.constant(op.inputs[i]));
-        const Var other = is_floating(x.dtype()) ? graph.constant(op.redrawn(1, f64)[i]) : slice(x, 0, {.step = -1});
+        const Var other = another_input(op, i, x);
         if (i == only || only == count) stacks.push_back(stack({x, other, other}, 0));
       }
       const Function of_sample = [&](const Vars& sample) {
