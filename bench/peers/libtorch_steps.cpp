@@ -85,7 +85,8 @@ class SoftActorCritic {
   using Tensors = std::vector<torch::Tensor>;
 
   static nn::Sequential mlp(std::int64_t inputs, std::int64_t outputs) {
-    return nn::Sequential(nn::Linear(inputs, 64), nn::ReLU(), nn::Linear(64, 64), nn::ReLU(), nn::Linear(64, outputs));
+    nn::Sequential net(nn::Linear(inputs, 64), nn::ReLU(), nn::Linear(64, 64), nn::ReLU(), nn::Linear(64, outputs));
+    return net;
   }
 
   static Tensors joined(Tensors first, const Tensors& second) {
