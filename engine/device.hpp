@@ -36,6 +36,9 @@ struct Device {
   bool tf32 = false;
   /// Records a program's launches as a CUDA graph in its second run, and replays that from then on.
   bool capture = true;
+
+  /// Lets the CPU compute large f32 3x3 convolutions by Winograd's method, which is faster and rounds a little worse.
+  bool winograd = true;
 };
 
 /// "cpu" or "cuda", as on a command line. It is an error if this machine cannot run it.
