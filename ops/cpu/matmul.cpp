@@ -1,7 +1,6 @@
 #include <cotan/ops/cpu/loop.hpp>
 #include <cotan/ops/cpu/matmul.hpp>
 #include <cotan/ops/cpu/onednn.hpp>
-#include <cotan/ops/math/strides.hpp>
 
 namespace cotan::cpu {
 namespace {
@@ -18,20 +17,18 @@ Strided<T> matrix(const Type& type, bool transposed) {
 class BatchOffsets {
  public:
   BatchOffsets(const Type& stack, const Shape& batch)
-      : batch_(batch), strides_(detail::broadcast_strides(batch_of(stack), batch)) {
-    for (Index& stride : strides_) stride *= stack.shape[stack.rank() - 2] * stack.shape.back();
-  }
+      : walk_(detail::Access::broadcast(batch_of(stack), batch)), size_(stack.shape[-2] * stack.shape[-1]) {}
 
   Index operator[](Index matrix) const {
-    Index offset = 0;
-    for (int axis = batch_.size() - 1; axis >= 0; matrix /= batch_[axis--])
-      offset += matrix % batch_[axis] * strides_[axis];
-    return offset;
+    Index number = 0;
+    for (int axis = walk_.shape.size() - 1; axis > 0; matrix /= walk_.shape[axis--])
+      number += matrix % walk_.shape[axis] * walk_.strides[axis];
+    return (walk_.shape.empty() ? 0 : number + matrix * walk_.strides[0]) * size_;
   }
 
  private:
-  Shape batch_;
-  Dims strides_;
+  detail::Access walk_;
+  Index size_;
 };
 
 /// A product, shared out between threads.
@@ -67,7 +64,7 @@ class SplitProduct {
 
     if constexpr (std::is_same_v<T, float>) {
       // Below this our own is as fast: oneDNN has a cost for each call, and its blocking pays once the cache is full.
-      const double large = node.device.isa == Isa::avx2 ? 1 << 27 : 1 << 21;
+      constexpr double large = 1 << 27;
       const bool is_wide = sizes.columns > panel_columns_ / 2;
       const Gemm<T> theirs =
           products >= large && is_wide && matrices == 1 && !sizes.packed ? onednn::gemm(node.device, sizes) : nullptr;
@@ -115,7 +112,7 @@ class SplitProduct {
       case Cut::rows: return run_rows(call, p, first, last, part, panel);
       case Cut::columns:
         p.columns = std::min(last * panel_columns_, sizes_.columns) - first * panel_columns_;
-        p.b.data += first * panel_columns_ * (p.packed ? p.depth : p.b.column_step);
+        p.b.data += first * panel_columns_ * p.b.column_step;
         p.c += first * panel_columns_;
         return gemm_(p, panel);
       case Cut::depth:
@@ -124,14 +121,20 @@ class SplitProduct {
         p.b.data += first * p.b.row_step;
         if (part > 0) p.c = term(call, part);
         return gemm_(p, panel);
-      case Cut::matrices:
-        for (Index i = first; i < last; ++i) {
-          p.a.data = call.in<T>(0) + a_offsets_[i];
-          p.b.data = call.in<T>(1) + b_offsets_[i];
-          p.c = call.out<T>() + i * size_;
-          gemm_(p, panel);
-          run_epilogue(call, i * size_, (i + 1) * size_, part);
-        }
+      case Cut::matrices: return run_matrices(call, p, first, last, part, panel);
+    }
+  }
+
+  /// The epilogue takes small matrices many at a time.
+  void run_matrices(const Call& call, Product<T> p, Index first, Index last, Index part, T* panel) const {
+    constexpr Index worth_a_call = 2048;  // elements
+    for (Index i = first; i < last; ++i) {
+      p.a.data = call.in<T>(0) + a_offsets_[i];
+      p.b.data = call.in<T>(1) + b_offsets_[i];
+      p.c = call.out<T>() + i * size_;
+      gemm_(p, panel);
+      if (i + 1 == last || (i + 1 - first) * size_ >= worth_a_call)
+        run_epilogue(call, std::exchange(first, i + 1) * size_, (i + 1) * size_, part);
     }
   }
 
@@ -173,11 +176,12 @@ Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b, boo
   const Type& a = node.inputs[0];
   const Type& c = node.outputs[0];
   return on_float(c.dtype, [&]<class T>(T) -> Kernel {
+    const Shape& b = node.inputs[1].shape;
     const Product<T> sizes{.rows = c.shape[c.rank() - 2],
                            .columns = c.shape.back(),
                            .depth = a.shape[a.rank() - (transpose_a ? 2 : 1)],
                            .a = matrix<T>(a, transpose_a),
-                           .b = matrix<T>(node.inputs[1], transpose_b),
+                           .b = packed ? Strided<T>{nullptr, b[2], b[1]} : matrix<T>(node.inputs[1], transpose_b),
                            .c = nullptr,
                            .c_row_step = c.shape.back(),
                            .packed = packed};
@@ -198,8 +202,8 @@ bool gains_from_packing(const Types& inputs, const Type& output) {
 }
 
 Type packed_type(const Type& b, bool transposed, Isa isa) {
-  const Index across = panel_columns(isa, size_of(b.dtype));
-  return {b.dtype, {(b.shape[transposed ? 0 : 1] + across - 1) / across, b.shape[transposed ? 1 : 0], across}};
+  const Panels panels(b.shape[transposed ? 0 : 1], isa, size_of(b.dtype));
+  return {b.dtype, {panels.count, b.shape[transposed ? 1 : 0], panels.across}};
 }
 
 Kernel prepare_pack(const Preparation& node, bool transposed) {
@@ -208,9 +212,12 @@ Kernel prepare_pack(const Preparation& node, bool transposed) {
   return on_float(b.dtype, [&]<class T>(T) -> Kernel {
     return [=, function = on_isa(node.device.isa, [](auto isa) { return &pack<isa, T>; }),
             steps = matrix<T>(b, transposed), depth = b.shape[transposed ? 1 : 0],
-            columns = b.shape[transposed ? 0 : 1]](const Call& call) {
+            columns = b.shape[transposed ? 0 : 1], across = node.outputs[0].shape[2]](const Call& call) {
       panels.run([&](Index first, Index last, Index) {
-        function({call.in<T>(0), steps.row_step, steps.column_step}, depth, columns, first, last, call.out<T>());
+        for (Index column = first * across; column < last * across; column += across) {
+          function({call.in<T>(0) + column * steps.column_step, steps.row_step, steps.column_step}, depth,
+                   std::min(across, columns - column), call.out<T>() + column * depth, across);
+        }
       });
     };
   });

@@ -15,6 +15,14 @@ struct Strided {
   Index column_step;
 };
 
+/// Where a convolution finds its windows without copying them. Element (i, k) of a is at `a_rows[i] + a_columns[k]`,
+/// and row i of c at `c_rows[i]`, if there is such a table.
+struct Offsets {
+  const Index* a_rows;
+  const Index* a_columns;
+  const Index* c_rows;
+};
+
 /// c[rows, columns] = a[rows, depth] * b[depth, columns], or += with `accumulate`. No size is 0.
 template <class T>
 struct Product {
@@ -26,8 +34,9 @@ struct Product {
   T* c;
   Index c_row_step;
   bool accumulate = false;
-  /// Whether b is the result of `pack`.
+  /// Whether b is in panels with rows of whole vectors, as after `pack`. Each starts where its first column would.
   bool packed = false;
+  Offsets offsets{};
 };
 
 /// b is packed in panels of at most this many rows and bytes across.
@@ -44,19 +53,35 @@ using Gemm = void (*)(const Product<T>& product, T* panel);
 template <Isa, class T>
 Gemm<T> gemm();
 
-/// Copies the panels of b from `first` to `last` into `packed`, which is [panels, depth, `panel_columns`].
+/// The same with `offsets`. If it is `lanewise`, each column of c has an a of its own, one element further on. Up to a
+/// vector past the last of those is read.
 template <Isa, class T>
-void pack(Strided<T> b, Index depth, Index columns, Index first, Index last, T* packed);
+Gemm<T> gathering_gemm(bool lanewise);
+
+/// Copies up to a panel's columns of b into rows that are `across` apart, and pads those to whole vectors with zeros.
+template <Isa, class T>
+void pack(Strided<T> b, Index depth, Index columns, T* panel, Index across);
 
 /// c[columns] = a[depth] * b, where b is packed.
 template <Isa, class T>
 void multiply_row(const T* a, const T* packed, Index depth, Index columns, T* c);
 
+constexpr Index vector_bytes(Isa isa) { return Index{16} << static_cast<int>(isa); }
+
 /// Two vectors, or four of AVX-512's.
 constexpr Index panel_columns(Isa isa, Index element_bytes) {
-  if (isa == Isa::avx512) return 256 / element_bytes;
-  return (isa == Isa::avx2 ? 64 : 32) / element_bytes;
+  return (isa == Isa::avx512 ? 4 : 2) * vector_bytes(isa) / element_bytes;
 }
+
+/// A packed matrix is [count, depth, across]. A lone panel is no wider than it must be.
+struct Panels {
+  Panels(Index columns, Isa isa, Index element_bytes)
+      : across(
+            std::min(panel_columns(isa, element_bytes), detail::round_up(columns, vector_bytes(isa) / element_bytes))),
+        count((columns + across - 1) / across) {}
+
+  Index across, count;
+};
 
 template <class T>
 Gemm<T> gemm_for(const Device& device) {

@@ -172,6 +172,13 @@ struct Partial {
 #endif
 };
 
+/// Keeps the compiler from splitting an address into a base and an index, or from working out many in advance.
+template <class T>
+T* in_a_register(T* address) {
+  asm("" : "+r"(address));
+  return address;
+}
+
 /// Calls `body(i, lanes)` for vectors of T that cover the elements from `first` to `last`.
 template <class T, class Lanes = Whole<T>, class Body>
 void sweep(Index first, Index last, const Body& body) {
@@ -191,6 +198,21 @@ void transpose_square(Vector<T>* rows, std::index_sequence<Lane...> /*lanes*/) {
       rows[2 * i] = __builtin_shufflevector(old[i], old[i + size / 2], (Lane / 2 + Lane % 2 * size)...);
       rows[2 * i + 1] = __builtin_shufflevector(old[i], old[i + size / 2], (size / 2 + Lane / 2 + Lane % 2 * size)...);
     }
+  }
+}
+
+/// Calls `store(column, row, vector)` with the elements of a column from that row on, and zeros after the last.
+template <class T>
+void read_columns(const T* from, Index row_step, Index rows, Index columns, const auto& store) {
+  for (Index row = 0; row < rows; row += width<T>) {
+    sweep<T>(0, columns, [&](Index column, auto lanes) {
+      Vector<T> square[width<T>];
+#pragma GCC unroll 16
+      for (Index i = 0; i < width<T>; ++i)
+        square[i] = row + i < rows ? lanes.load(from + (row + i) * row_step + column) : Vector<T>(0);
+      transpose_square<T>(square, std::make_index_sequence<width<T>>());
+      for (Index i = 0; i < lanes.count; ++i) store(column + i, row, square[i]);
+    });
   }
 }
 
