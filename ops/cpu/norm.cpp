@@ -11,58 +11,63 @@ NormPasses<T>::NormPasses(Preparation& node, const Shape& shape, const Shape& ch
       channels_(element_count(channels)),
       pitch_(detail::round_up(channels_, detail::cache_line / Index{sizeof(float)})),
       count_(static_cast<double>(element_count(shape)) / static_cast<double>(std::max<Index>(channels_, 1))),
-      scratch_(node.reserve<double>(pitch_ * std::max<Index>(5, 3 * tiling_.parts()))) {  // coefficients, or totals
+      copies_(detail::Access::broadcast(channels, shape).strides == Dims{1, 0} ? 1 : tiling_.parts()),
+      each_channel_(channels_, 3 * channels_ * copies_ / elements_per_thread, node.device),
+      scratch_(node.reserve<double>(pitch_ * std::max<Index>(5, 3 * copies_))) {  // coefficients, or totals
   node.epilogue_parts = tiling_.parts();
 }
 
 template <class T>
-Totals NormPasses<T>::totals(const Call& call, Index part) const {
-  double* start = call.scratch<double>(scratch_) + 3 * part * pitch_;
+Totals NormPasses<T>::totals(const Call& call, Index copy) const {
+  double* start = call.scratch<double>(scratch_) + 3 * copy * pitch_;
   return {start, start + pitch_, start + 2 * pitch_};
 }
 
 template <class T>
-template <class Work>
-Totals NormPasses<T>::reduce(const Call& call, const Work& work) const {
-  std::fill_n(call.scratch<double>(scratch_), 3 * tiling_.parts() * pitch_, 0.0);
-  tiling_.run([&](const Tile& tile, Index part) { work(tile, totals(call, part)); });
-  return totals(call, 0);
-}
-
-template <class T>
-void NormPasses<T>::add_up(const Call& call, double* Totals::*member) const {
-  double* all = totals(call, 0).*member;
-  for (Index part = 1; part < tiling_.parts(); ++part) {
-    std::transform(all, all + channels_, totals(call, part).*member, all, std::plus());
-  }
+template <class Work, class Merge>
+void NormPasses<T>::reduce(const Call& call, const Work& work, const Merge& merge) const {
+  each_channel_.run([&](Index first, Index last, Index) {
+    for (Index row = 0; row < 3 * copies_; ++row)
+      std::fill_n(call.scratch<double>(scratch_) + row * pitch_ + first, last - first, 0.0);
+  });
+  tiling_.run([&](const Tile& tile, Index part) { work(tile, totals(call, copies_ > 1 ? part : 0)); });
+  each_channel_.run([&](Index first, Index last, Index) { merge(first, last); });
 }
 
 template <class T>
 void NormPasses<T>::moments(const Call& call, const T* x, double* mean, double* variance) const {
-  const Totals all = reduce(call, [&](const Tile& tile, Totals own) { tiles_.moments(tile, x, own); });
-  for (Index part = 1; part < tiling_.parts(); ++part) {
-    const Totals other = totals(call, part);
-    for (Index c = 0; c < channels_; ++c) {  // Chan's rule for merging two sets
-      const double gap = other.first[c] - all.first[c];
-      const double share = other.count[c] / std::max(all.count[c] + other.count[c], 1.0);
-      all.first[c] += gap * share;
-      all.second[c] += other.second[c] + (gap * share) * (gap * all.count[c]);
-      all.count[c] += other.count[c];
+  const auto merge = [&](Index first, Index last) {
+    const Totals all = totals(call, 0);
+    for (Index copy = 1; copy < copies_; ++copy) {
+      const Totals other = totals(call, copy);
+      for (Index c = first; c < last; ++c) {  // Chan's rule for merging two sets
+        const double gap = other.first[c] - all.first[c];
+        const double share = other.count[c] / std::max(all.count[c] + other.count[c], 1.0);
+        all.first[c] += gap * share;
+        all.second[c] += other.second[c] + (gap * share) * (gap * all.count[c]);
+        all.count[c] += other.count[c];
+      }
     }
-  }
-  const double per_element = 1 / std::max(count_, 1.0);
-  std::copy_n(all.first, channels_, mean);
-  for (Index c = 0; c < channels_; ++c) variance[c] = std::max(all.second[c] * per_element, 0.0);  // keeps NaN
+    const double per_element = 1 / std::max(count_, 1.0);
+    std::copy(all.first + first, all.first + last, mean + first);
+    for (Index c = first; c < last; ++c) variance[c] = std::max(all.second[c] * per_element, 0.0);  // keeps NaN
+  };
+  reduce(
+      call, [&](const Tile& tile, Totals own) { tiles_.moments(tile, x, own); }, merge);
 }
 
 template <class T>
 void NormPasses<T>::sums(const Call& call, const T* g, const T* x, const double* centre, double* g_sum,
                          double* gx_sum) const {
-  const Totals all = reduce(call, [&](const Tile& tile, Totals own) { tiles_.sums(tile, g, x, centre, own); });
-  add_up(call, &Totals::first);
-  add_up(call, &Totals::second);
-  std::copy_n(all.first, channels_, g_sum);
-  std::copy_n(all.second, channels_, gx_sum);
+  const auto merge = [&](Index first, Index last) {
+    for (const auto& [member, sum] : {std::pair(&Totals::first, g_sum), std::pair(&Totals::second, gx_sum)}) {
+      std::copy(totals(call, 0).*member + first, totals(call, 0).*member + last, sum + first);
+      for (Index copy = 1; copy < copies_; ++copy)
+        std::transform(sum + first, sum + last, totals(call, copy).*member + first, sum + first, std::plus());
+    }
+  };
+  reduce(
+      call, [&](const Tile& tile, Totals own) { tiles_.sums(tile, g, x, centre, own); }, merge);
 }
 
 template <class T>

@@ -72,17 +72,16 @@ class NormPasses {
   void combine(const Call& call, const T* g, const T* x, const Coefficients& coefficients, T* dx) const;
 
  private:
-  Totals totals(const Call& call, Index part) const;
+  Totals totals(const Call& call, Index copy) const;
 
-  /// Runs `work(tile, totals)` with each part's totals starting from zero. Returns those of part 0.
-  template <class Work>
-  Totals reduce(const Call& call, const Work& work) const;
+  /// Runs `work(tile, totals)` with totals that start from zero, and then `merge(first, last)` on ranges of channels.
+  template <class Work, class Merge>
+  void reduce(const Call& call, const Work& work, const Merge& merge) const;
 
   /// Runs `work(tile)`, which writes the first output, and the epilogue.
   template <class Work>
   void write(const Call& call, const Work& work) const;
 
-  void add_up(const Call& call, double* Totals::*member) const;
   Rounded<T> rounded(const Call& call, const Coefficients& exact) const;
 
   Tiling tiling_;
@@ -90,6 +89,8 @@ class NormPasses {
   Index channels_;
   Index pitch_;  // the channels, padded so that threads share no cache line
   double count_;
+  Index copies_;  // of the totals: one for each part, unless each channel lies in one part
+  Split each_channel_;
   Index scratch_;
 };
 

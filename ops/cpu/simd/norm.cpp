@@ -126,6 +126,9 @@ void reduce_run(const auto& pass, Index start, Index channel, Index count) {
     for (; i + strip * width<double> <= columns; i += strip * width<double>) {
       reduce_strip<strip>(pass, Whole<double>(), start + i, walk.start + i, rows, columns);
     }
+    for (; i + 2 * width<double> <= columns; i += 2 * width<double>) {
+      reduce_strip<2>(pass, Whole<double>(), start + i, walk.start + i, rows, columns);
+    }
     sweep<double>(i, columns, [&](Index at, auto lanes) {
       reduce_strip<1>(pass, lanes, start + at, walk.start + at, rows, columns);
     });
