@@ -25,6 +25,10 @@ BlockFunction vector_function(std::size_t functor);
 template <Isa, class T>
 BlockFunction reduce_function(detail::Loop::Combine combine);
 
+/// Copies an `a` whose rows are one element apart.
+template <Isa, class T>
+BlockFunction transpose_function();
+
 /// For the instructions that have no vector function.
 BlockFunction plain_function(const detail::Loop::Instruction& instruction);
 

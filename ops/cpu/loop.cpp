@@ -86,13 +86,26 @@ class LoopKernel::Builder {
     ++cost;
   }
 
+  void add_copy(DType dtype, int to, int from) {
+    const Operand& source = kernel_.operands_[from];
+    const bool transposes = source.row_step == source.element_bytes && source.column_step > 1 &&
+                            kernel_.operands_[to].column_step == 1 && std::min(kernel_.rows_, kernel_.columns_) >= 8;
+    BlockFunction function = copy_function(dtype);
+    if (transposes && (dtype == DType::f32 || dtype == DType::f64)) {
+      function = on_float(dtype, [&]<class T>(T) {
+        return on_isa(device_.isa, [](auto isa) { return transpose_function<isa, T>(); });
+      });
+    }
+    add_operation(function, to, {&from, 1});
+  }
+
   /// An operand for the value with a column step of 1, or if that is allowed of 0.
   int readable(Loop::Value value, bool may_broadcast) {
     const int operand = operand_of_[value];
     const Index step = kernel_.operands_[operand].column_step;
     if (step == 1 || (step == 0 && may_broadcast)) return operand;
     operand_of_[value] = add_array(loop_.dtype_of(value));
-    add_operation(copy_function(loop_.dtype_of(value)), operand_of_[value], {&operand, 1});
+    add_copy(loop_.dtype_of(value), operand_of_[value], operand);
     return operand_of_[value];
   }
 
@@ -136,8 +149,7 @@ class LoopKernel::Builder {
   void add_store(const Preparation& node, const Loop::Store& store) {
     const DType dtype = loop_.dtype_of(store.value);
     if (store.combine == Loop::Combine::assign) {
-      add_operation(copy_function(dtype), add_operand(Base::output, store.output, dtype, store.access),
-                    {&operand_of_[store.value], 1});
+      add_copy(dtype, add_operand(Base::output, store.output, dtype, store.access), operand_of_[store.value]);
     } else {
       const Index count = node.outputs[store.output].size();
       cost += 2;
@@ -147,8 +159,9 @@ class LoopKernel::Builder {
       });
       add_operation(function, add_operand(Base::totals, 0, DType::f64, store.access, kernel_.totals_pitch_),
                     {&source, 1});
-      kernel_.reductions_.push_back(
-          {store.output, dtype, store.combine == Loop::Combine::max, count, kernel_.totals_pitch_});
+      kernel_.reductions_.push_back({store.output, node.outputs[store.output].dtype,
+                                     store.combine == Loop::Combine::max, count, kernel_.totals_pitch_,
+                                     Split(0, 0, device_)});
       kernel_.totals_pitch_ += detail::round_up(count * Index{sizeof(double)}, detail::cache_line);
     }
     was_read(store.value);
@@ -195,46 +208,74 @@ class LoopKernel::Builder {
 LoopKernel::LoopKernel(Preparation& node, const Loop& loop, std::optional<Index> parts)
     : size_(loop.size()), split_(0, 0, node.device) {
   const Builder builder(*this, node, loop);
-  // Threads take whole rows where there are enough, as in a product or a norm, and so find them in their caches.
-  unit_ = columns_ > 0 && size_ / columns_ >= 4 * Index{node.device.threads} ? columns_ : detail::cache_line;
-  split_ = Split((size_ + unit_ - 1) / unit_, size_ / (2 * elements_per_thread / builder.cost), node.device);
-  parts_ = parts.value_or(split_.parts());
+  share_out(loop, builder.cost, node.device);
+  copies_ = parts.value_or(copies_);
   is_one_block_ = size_ > 0 && outer_.empty() && rows_ <= block_rows_ && columns_ <= block_columns_;
 
-  const Index scratch = node.reserve<std::byte>(parts_ * totals_pitch_);
+  const Index scratch = node.reserve<std::byte>(copies_ * totals_pitch_);
   for (Operand& operand : operands_) operand.offset += operand.base == Base::totals ? scratch : 0;
-  for (Reduction& reduction : reductions_) reduction.scratch += scratch;
-  if (parts_ == 1 && !reduces() && size_ > 1) node.row_wise = row_wise(node, loop, size_ * builder.cost);
+  for (Reduction& reduction : reductions_) {
+    reduction.scratch += scratch;
+    reduction.split = Split(reduction.count, reduction.count * copies_ / elements_per_thread, node.device);
+  }
+  if (copies_ == 1) totals_pitch_ = 0;
+  if (parts.value_or(split_.parts()) == 1 && !reduces() && size_ > 1)
+    node.row_wise = row_wise(node, loop, size_ * builder.cost);
+}
+
+void LoopKernel::share_out(const Loop& loop, Index cost, const Device& device) {
+  const Index worth = size_ / (2 * elements_per_thread / cost);
+  const Index parts = std::min<Index>(worth, device.threads);
+  const Shape shape = loop.shape();
+  const auto all_keep = [&](int axis) {
+    return reduces() && parts > 1 && std::ranges::all_of(loop.stores, [&](const Loop::Store& store) {
+             return store.access.strides_over(shape).value()[axis] != 0;
+           });
+  };
+  // Threads take whole rows where there are enough, as in a product or a norm, and so find them in their caches.
+  unit_ = columns_ > 0 && size_ / columns_ >= 4 * Index{device.threads} ? columns_ : detail::cache_line;
+  const bool by_slices = all_keep(0) && shape[0] >= 4 * parts;
+  if (by_slices) unit_ = size_ / shape[0];
+  by_columns_ = !by_slices && all_keep(-1) && outer_.empty() && columns_ >= 8 * parts * std::max<Index>(rows_, 32);
+  if (by_columns_) unit_ = detail::cache_line;
+  split_ = Split(((by_columns_ ? columns_ : size_) + unit_ - 1) / unit_, worth, device);
+  copies_ = by_slices || by_columns_ ? 1 : split_.parts();
 }
 
 void LoopKernel::operator()(const Call& call) const {
   if (call.shares > 1)
     return run(call, size_ / call.shares * call.first_share, size_ / call.shares * call.last_share, 0);
   start(call);
-  split_.run(
-      [&](Index first, Index last, Index part) { run(call, first * unit_, std::min(last * unit_, size_), part); });
+  split_.run([&](Index first, Index last, Index part) {
+    if (!by_columns_) return run(call, first * unit_, std::min(last * unit_, size_), part);
+    alignas(detail::cache_line) std::array<std::byte, stack_bytes> stack;
+    run_tile(call, stack.data(), part, {0, 0, first * unit_, rows_, std::min(last * unit_, columns_) - first * unit_});
+  });
   finish(call);
 }
 
 void LoopKernel::start(const Call& call) const {
   for (const Reduction& reduction : reductions_) {
-    for (Index part = 0; part < parts_; ++part) {
-      std::fill_n(call.scratch<double>(reduction.scratch + part * totals_pitch_), reduction.count,
-                  reduction.is_max ? -std::numeric_limits<double>::infinity() : 0);
-    }
+    const double nothing = reduction.is_max ? -std::numeric_limits<double>::infinity() : 0;
+    reduction.split.run([&](Index first, Index last, Index) {
+      for (Index copy = 0; copy < copies_; ++copy)
+        std::fill_n(call.scratch<double>(reduction.scratch + copy * totals_pitch_) + first, last - first, nothing);
+    });
   }
 }
 
 void LoopKernel::finish(const Call& call) const {
   for (const Reduction& reduction : reductions_) {
-    auto* all = call.scratch<double>(reduction.scratch);
-    double* end = all + reduction.count;
-    for (Index part = 1; part < parts_; ++part) {
-      const auto* more = call.scratch<double>(reduction.scratch + part * totals_pitch_);
-      reduction.is_max ? std::transform(all, end, more, all, functors::Maximum())
-                       : std::transform(all, end, more, all, std::plus());
-    }
-    on_float(reduction.dtype, [&]<class T>(T) { std::copy(all, end, call.out<T>(reduction.output)); });
+    reduction.split.run([&](Index first, Index last, Index) {
+      double* all = call.scratch<double>(reduction.scratch) + first;
+      double* end = all + (last - first);
+      for (Index copy = 1; copy < copies_; ++copy) {
+        const double* more = call.scratch<double>(reduction.scratch + copy * totals_pitch_) + first;
+        reduction.is_max ? std::transform(all, end, more, all, functors::Maximum())
+                         : std::transform(all, end, more, all, std::plus());
+      }
+      on_float(reduction.dtype, [&]<class T>(T) { std::copy(all, end, call.out<T>(reduction.output) + first); });
+    });
   }
 }
 
@@ -259,17 +300,21 @@ void LoopKernel::run(const Call& call, Index first, Index last, Index part) cons
     });
     return run_block(blocks.data(), rows_, columns_);
   }
-  while (first < last) {
-    const Index columns = std::min(columns_ - first % columns_, last - first);
-    const Index rows = columns < columns_ ? 1 : std::min(rows_ - first / columns_ % rows_, (last - first) / columns_);
-    run_tile(call, stack.data(), part, first, rows, columns);
+  if (first >= last) return;
+  Index line = first / columns_;
+  for (Index column = first % columns_; first < last; column = 0) {
+    const Index outer = line < rows_ ? 0 : line / rows_;
+    const Index row = line - outer * rows_;
+    const Index columns = std::min(columns_ - column, last - first);
+    const Index rows = columns < columns_ ? 1 : std::min(rows_ - row, (last - first) / columns_);
+    run_tile(call, stack.data(), part, {outer, row, column, rows, columns});
     first += rows * columns;
+    line += rows;
   }
 }
 
-/// A tile is some rows within the last two axes, or a part of one row.
-void LoopKernel::run_tile(const Call& call, std::byte* stack, Index part, Index first, Index rows,
-                          Index columns) const {
+void LoopKernel::run_tile(const Call& call, std::byte* stack, Index part, Rectangle tile) const {
+  auto [outer, first_row, first_column, rows, columns] = tile;
   std::array<std::byte*, most_operands> corners;
   std::array<Block, most_operands> blocks;
   const std::size_t count = operands_.size();
@@ -277,10 +322,7 @@ void LoopKernel::run_tile(const Call& call, std::byte* stack, Index part, Index 
     corners[i] = address(operands_[i], call, stack, part);
     blocks[i] = {corners[i], operands_[i].row_step, operands_[i].column_step};
   }
-  const Index first_row = first / columns_ % rows_;
-  const Index first_column = first % columns_;
-  Index outer = first / columns_ / rows_;
-  for (std::size_t axis = 0; axis < outer_.size(); outer /= outer_[axis++]) {
+  for (std::size_t axis = 0; outer > 0; outer /= outer_[axis++]) {
     const Index position = outer % outer_[axis];
     for (std::size_t i = 0; i < count; ++i) corners[i] += position * outer_steps_[i * outer_.size() + axis];
   }

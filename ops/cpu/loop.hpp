@@ -43,21 +43,30 @@ class LoopKernel {
     bool flat;                             // whether all rows of a block can be taken as one
   };
 
-  /// The totals of part p are at `scratch` + p * `totals_pitch_`.
+  /// There are `copies_` of the totals, `totals_pitch_` apart from `scratch`: one for each part, unless the parts each
+  /// gather other totals. Threads share the clearing and the merging, so neither takes longer with more of them.
   struct Reduction {
     int output;
     DType dtype;
     bool is_max;
     Index count;
     Index scratch;
+    Split split;
+  };
+
+  /// Some rows within the last two axes, or a part of one row. `outer` counts along the other axes.
+  struct Rectangle {
+    Index outer, row, column;
+    Index rows, columns;
   };
 
   static constexpr Index stack_bytes = 16 << 10;
   static constexpr std::size_t most_operands = 256;
 
+  void share_out(const detail::Loop& loop, Index cost, const Device& device);
   std::byte* address(const Operand& operand, const Call& call, std::byte* stack, Index part) const;
   void run_block(const Block* blocks, Index rows, Index columns) const;
-  void run_tile(const Call& call, std::byte* stack, Index part, Index first, Index rows, Index columns) const;
+  void run_tile(const Call& call, std::byte* stack, Index part, Rectangle tile) const;
 
   std::vector<Operand> operands_;
   std::vector<Operation> operations_;
@@ -69,9 +78,10 @@ class LoopKernel {
   std::vector<Index> outer_;        // the other axes, from the innermost
   std::vector<Index> outer_steps_;  // [operands, outer], in bytes
   Index totals_pitch_ = 0;
-  Index unit_ = 1;  // the elements are split between threads at multiples of this
+  Index unit_ = 1;           // the elements are split between threads at multiples of this
+  bool by_columns_ = false;  // or else the columns are
   Split split_;
-  Index parts_;
+  Index copies_ = 1;
 };
 
 /// For a kernel that has finished these elements of its first output.

@@ -26,21 +26,21 @@ void map_rows(Index rows, Index columns, const Block out, const Block a, const B
     T* y = row_of<T>(out, row);
     const Row<T, BroadcastA> first(row_of<T>(a, row));
     const Row<T, BroadcastB> second(row_of<T>(b, row));
-    const auto body = [&](Index i, auto lanes) {
+    const auto result = [&](Index i, auto lanes) {
       if constexpr (Functor::arity == 1) {
-        lanes.store(y + i, compute(Functor(), first.load(i, lanes)));
+        return compute(Functor(), first.load(i, lanes));
       } else {
-        lanes.store(y + i, compute(Functor(), first.load(i, lanes), second.load(i, lanes)));
+        return compute(Functor(), first.load(i, lanes), second.load(i, lanes));
       }
     };
     Index i = 0;
-    if constexpr (Functor::arity == 2) {  // these are so cheap that counting would cost as much
+    if constexpr (Functor::cost == 1) {  // these are so cheap that counting would cost as much
       for (; i + 4 * width<T> <= columns; i += 4 * width<T>) {
 #pragma GCC unroll 4
-        for (Index k = 0; k < 4; ++k) body(i + k * width<T>, Whole<T>());
+        for (Index k = 0; k < 4; ++k) Whole<T>::store(y + i + k * width<T>, result(i + k * width<T>, Whole<T>()));
       }
     }
-    sweep<T>(i, columns, body);
+    sweep<T>(i, columns, [&](Index at, auto lanes) { lanes.store(y + at, result(at, lanes)); });
   }
 }
 
@@ -59,6 +59,15 @@ template <class T, class Functor>
     }
     map_rows<T, Functor, false, false>(rows, columns, out, a, b);
   }
+}
+
+template <class T>
+[[gnu::flatten]] void transpose_block(Index rows, Index columns, const Block& out, const Block& in, const Block& /*b*/,
+                                      const Block& /*c*/) {
+  read_columns(row_of<T>(in, 0), in.column_step, columns, rows, [=](Index row, Index column, Vector<T> value) {
+    T* to = row_of<T>(out, row) + column;
+    columns - column >= width<T> ? Whole<T>::store(to, value) : Partial<T>{columns - column}.store(to, value);
+  });
 }
 
 using Wide = Vector<double>;
@@ -127,6 +136,13 @@ BlockFunction reduce_function(detail::Loop::Combine combine) {
   return combine == detail::Loop::Combine::sum ? reduce_block<T, functors::Add> : reduce_block<T, functors::Maximum>;
 }
 
+template <Isa, class T>
+BlockFunction transpose_function() {
+  return transpose_block<T>;
+}
+
+template BlockFunction transpose_function<this_isa, float>();
+template BlockFunction transpose_function<this_isa, double>();
 template BlockFunction vector_function<this_isa, float>(std::size_t);
 template BlockFunction vector_function<this_isa, double>(std::size_t);
 template BlockFunction reduce_function<this_isa, float>(detail::Loop::Combine);
