@@ -11,9 +11,14 @@ namespace {  // NOLINT(cert-dcl59-cpp): see vector.hpp
 using Floats = Vector<float>;
 using Integers = Vector<std::int32_t>;
 
-/// These keep NaN, and are one instruction each.
+// These keep NaN.
+#ifdef __AVX512F__
+inline Floats at_most(Floats x, float limit) { return _mm512_min_ps(Floats(limit), x); }
+inline Floats at_least(Floats x, float limit) { return _mm512_max_ps(Floats(limit), x); }
+#else
 inline Floats at_most(Floats::register_type x, float limit) { return limit < x ? Floats(limit).data : x; }
 inline Floats at_least(Floats::register_type x, float limit) { return limit > x ? Floats(limit).data : x; }
+#endif
 
 inline Floats power_of_two(Integers n) { return __builtin_bit_cast(Floats, (n + Integers(127)) << 23); }
 
@@ -22,7 +27,7 @@ struct Exponential {
   explicit Exponential(Floats x) {
     const Floats whole(0x1.8p23F);  // adding it rounds to an integer, which is then in the low bits
     const Floats rounded = fma(x, Floats(std::numbers::log2e_v<float>), whole);
-    const Floats count = rounded - whole;
+    count = rounded - whole;
     constexpr double ln2_high = 0x1.63p-1;  // so short that its product with the count is exact
     const Floats r = fma(count, Floats(ln2_high - std::numbers::ln2), fma(count, Floats(-ln2_high), x));
     const Floats square = r * r;
@@ -34,14 +39,19 @@ struct Exponential {
   }
 
   Integers n;
+  Floats count;  // the same
   Floats rest;
 };
 
 /// For x from -104, where it is 0, to 89, where it overflows. 2^n may not be a float, so it comes in two factors.
 inline Floats exp_in_range(Floats x) {
   const Exponential e(x);
+#ifdef __AVX512F__
+  return _mm512_scalef_ps(Floats(1) + e.rest, e.count);
+#else
   const Floats first = power_of_two(e.n >> 1);
   return fma(first, e.rest, first) * power_of_two(e.n - (e.n >> 1));
+#endif
 }
 
 template <class Functor, class... V>
@@ -52,7 +62,7 @@ auto compute(Functor functor, V... operands) {
 inline Floats compute(functors::Exp /*exp*/, Floats x) { return exp_in_range(at_most(at_least(x, -104), 89)); }
 
 inline Floats compute(functors::Sigmoid /*sigmoid*/, Floats x) {
-  const Floats small = exp_in_range(at_least(-abs(x), -104));
+  const Floats small = exp_in_range(at_least(x | Floats(-0.0F), -104));
   return select(x < Floats(0), small, Floats(1)) / (Floats(1) + small);
 }
 
