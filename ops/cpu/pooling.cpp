@@ -18,6 +18,15 @@ std::vector<T> average_weights(const detail::Taps& taps, Index window_size, Pool
   return weights;
 }
 
+bool is_partition_of_image(const detail::Window& window) {
+  for (int axis = 0; axis < window.input.size(); ++axis) {
+    if (window.stride[axis] != window.kernel[axis] || window.dilation[axis] != 1 || window.before[axis] != 0 ||
+        window.output[axis] * window.stride[axis] != window.input[axis])
+      return false;
+  }
+  return true;
+}
+
 template <class T>
 auto pool_function(Isa isa, Pool pool, bool scatter) {
   const PoolKernels<T> kernels = on_isa(isa, [](auto known) { return pool_kernels<known, T>(); });
@@ -38,21 +47,24 @@ Kernel prepare_pooling(Preparation& node, const detail::Window& window, Pool poo
   const Index x_size = pool == Pool::max ? large : 0;
   const detail::Taps taps(window);
   const Split split(batch, batch * large / elements_per_thread, node.device);
-  // The gradient of the maximum can take the place of x, if each image is set aside first.
-  node.in_place = pool == Pool::max && scatter && batch >= 4 * split.parts() ? 1 : 0;
+  const bool is_partition = is_partition_of_image(window);
+  // The gradient of the maximum can take the place of x. Where windows overlap, each image is set aside first.
+  node.in_place = pool == Pool::max && scatter && (is_partition || batch >= 4 * split.parts()) ? 1 : 0;
 
   return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
     return [=, weights = average_weights<T>(taps, window_size, pool),
             function = pool_function<T>(node.device.isa, pool, scatter), from = std::ssize(node.inputs) - 1,
-            aside = node.reserve<T>(node.in_place * split.parts() * large)](const Call& call) {
+            aside = node.reserve<T>(is_partition ? 0 : node.in_place * split.parts() * large)](const Call& call) {
       split.run([&](Index first, Index last, Index part) {
         for (Index image = first; image < last; ++image) {
           T* to = call.out<T>() + image * to_size;
           const T* x = call.in<T>(0) + image * x_size;
-          if (x == to && x_size > 0) x = std::copy_n(x, large, call.scratch<T>(aside) + part * large) - large;
-          if (scatter) std::fill_n(to, to_size, T{0});
-          function({channels, outputs, window_size, taps.places.data(), taps.patterns.data(), weights.data(), x,
-                    call.in<T>(from) + image * from_size, to});
+          if (scatter && !is_partition) {
+            if (x == to && x_size > 0) x = std::copy_n(x, large, call.scratch<T>(aside) + part * large) - large;
+            std::fill_n(to, to_size, T{0});
+          }
+          function({channels, outputs, window_size, is_partition, taps.places.data(), taps.patterns.data(),
+                    weights.data(), x, call.in<T>(from) + image * from_size, to});
         }
       });
     };

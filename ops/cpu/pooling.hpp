@@ -15,6 +15,7 @@ struct PoolImage {
   Index channels;
   Index outputs;  // pixels
   Index window_size;
+  bool is_partition;  // each pixel is in exactly one window, and no window has padding
   const detail::Taps::Place* places;
   const std::int32_t* patterns;
   const T* weights;  // for averages: one over each window's count
@@ -23,7 +24,7 @@ struct PoolImage {
   T* to;
 };
 
-/// `gather` pools `from` into `to`. `scatter` is its transpose, and adds to `to`.
+/// `gather` pools `from` into `to`. `scatter` is its transpose, and adds to `to` unless the windows are a partition.
 template <class T>
 struct PoolKernels {
   using Function = void (*)(PoolImage<T>);

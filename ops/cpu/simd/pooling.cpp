@@ -9,6 +9,20 @@ namespace {
 /// `visit(element)` for the same channels at each real pixel of the window.
 template <class T>
 void for_each_window(const PoolImage<T>& image, const auto& body) {
+  if (image.is_partition && image.window_size == 4) {  // as nearly always
+    const Index offsets[]{0, image.patterns[1] * image.channels, image.patterns[2] * image.channels,
+                          image.patterns[3] * image.channels};
+    for (Index pixel = 0; pixel < image.outputs; ++pixel) {
+      const Index origin = image.places[pixel].origin * image.channels;
+      sweep<T>(0, image.channels, [&](Index channel, auto lanes) {
+        body(pixel, pixel * image.channels + channel, lanes, [&](const auto& visit) {
+#pragma GCC unroll 4
+          for (const Index offset : offsets) visit(origin + offset + channel);
+        });
+      });
+    }
+    return;
+  }
   for (Index pixel = 0; pixel < image.outputs; ++pixel) {
     const std::int32_t* taps = image.patterns + image.places[pixel].pattern;
     const Index origin = image.places[pixel].origin;
@@ -20,6 +34,11 @@ void for_each_window(const PoolImage<T>& image, const auto& body) {
       });
     });
   }
+}
+
+template <class T>
+void scatter_to(const PoolImage<T>& image, Index element, auto lanes, Vector<T> term) {
+  lanes.store(image.to + element, (image.is_partition ? Vector<T>(0) : lanes.load(image.to + element)) + term);
 }
 
 /// Of a window's maxima the first wins, and NaN beats every number. Returns `payload(element)` of the winner.
@@ -64,7 +83,7 @@ template <class T>
     position = V(0);
     each_tap([&](Index element) {
       position += V(1);
-      lanes.store(image.to + element, lanes.load(image.to + element) + select(position == winner, value, V(0)));
+      scatter_to(image, element, lanes, select(position == winner, value, V(0)));
     });
   });
 }
@@ -82,7 +101,7 @@ template <class T>
 [[gnu::flatten]] void scatter_average(const PoolImage<T> image) {
   for_each_window(image, [&](Index pixel, Index out, auto lanes, const auto& each_tap) {
     const Vector<T> share = lanes.load(image.from + out) * Vector<T>(image.weights[pixel]);
-    each_tap([&](Index element) { lanes.store(image.to + element, lanes.load(image.to + element) + share); });
+    each_tap([&](Index element) { scatter_to(image, element, lanes, share); });
   });
 }
 
