@@ -1,0 +1,152 @@
+// The points are 0, ±a, ±b and infinity. With these a and b no coefficient is far from 1, which keeps the rounding
+// error small, and all but G's are exact.
+#include <cotan/ops/cpu/convolution/winograd.hpp>
+#include <cotan/ops/cpu/simd/vector.hpp>
+
+namespace cotan::cpu {
+namespace {
+
+using V = Vector<float>;
+
+constexpr float a = 0.625F;
+constexpr float b = 1.5F;
+constexpr float aa = a * a;
+constexpr float bb = b * b;
+// One over the product of a point's distances to the other finite ones.
+constexpr float weight_0 = 1 / (aa * bb);
+constexpr float weight_a = 1 / (2 * aa * (aa - bb));
+constexpr float weight_b = 1 / (2 * bb * (bb - aa));
+
+/// x + factor * y
+inline V plus(V x, float factor, V y) { return xsimd::fma(V(factor), y, x); }
+
+/// The values of an even and an odd part at a point and at its negative.
+inline void at_both_signs(V even, float point, V odd, V* values) {
+  values[0] = plus(even, point, odd);
+  values[1] = plus(even, -point, odd);
+}
+
+// Each matrix, on one line of a square.
+
+struct BTransposed {
+  static constexpr int from = 6, to = 6;
+  static void apply(const V* d, V* v) {
+    v[0] = plus(plus(d[4], -aa - bb, d[2]), aa * bb, d[0]);
+    at_both_signs(plus(d[4], -bb, d[2]), a, plus(d[3], -bb, d[1]), v + 1);
+    at_both_signs(plus(d[4], -aa, d[2]), b, plus(d[3], -aa, d[1]), v + 3);
+    v[5] = plus(plus(d[5], -aa - bb, d[3]), aa * bb, d[1]);
+  }
+};
+
+struct G {
+  static constexpr int from = 3, to = 6;
+  static void apply(const V* g, V* v) {
+    v[0] = weight_0 * g[0];
+    at_both_signs(weight_a * plus(g[0], aa, g[2]), weight_a * a, g[1], v + 1);
+    at_both_signs(weight_b * plus(g[0], bb, g[2]), weight_b * b, g[1], v + 3);
+    v[5] = g[2];
+  }
+};
+
+struct A {
+  static constexpr int from = 4, to = 6;
+  static void apply(const V* y, V* v) {
+    v[0] = y[0];
+    at_both_signs(plus(y[0], aa, y[2]), a, plus(y[1], aa, y[3]), v + 1);
+    at_both_signs(plus(y[0], bb, y[2]), b, plus(y[1], bb, y[3]), v + 3);
+    v[5] = y[3];
+  }
+};
+
+struct ATransposed {
+  static constexpr int from = 6, to = 4;
+  static void apply(const V* v, V* y) {
+    y[0] = v[0] + (v[1] + v[2]) + (v[3] + v[4]);
+    y[1] = plus(a * (v[1] - v[2]), b, v[3] - v[4]);
+    y[2] = plus(aa * (v[1] + v[2]), bb, v[3] + v[4]);
+    y[3] = plus(plus(v[5], aa * a, v[1] - v[2]), bb * b, v[3] - v[4]);
+  }
+};
+
+struct GTransposed {
+  static constexpr int from = 6, to = 3;
+  static void apply(const V* v, V* g) {
+    g[0] = plus(plus(weight_0 * v[0], weight_a, v[1] + v[2]), weight_b, v[3] + v[4]);
+    g[1] = plus(weight_a * a * (v[1] - v[2]), weight_b * b, v[3] - v[4]);
+    g[2] = plus(plus(v[5], weight_a * aa, v[1] + v[2]), weight_b * bb, v[3] + v[4]);
+  }
+};
+
+/// Reads a square row by row, applies the matrix along both axes, and writes the result column by column.
+template <class Matrix>
+void on_both_axes(const auto& load, const auto& store) {
+  V half[Matrix::from][Matrix::to];
+  V line[Matrix::from];
+#pragma GCC unroll 6
+  for (int i = 0; i < Matrix::from; ++i) {
+#pragma GCC unroll 6
+    for (int j = 0; j < Matrix::from; ++j) line[j] = load(i, j);
+    Matrix::apply(line, half[i]);
+  }
+#pragma GCC unroll 6
+  for (int i = 0; i < Matrix::to; ++i) {
+    V done[Matrix::to];
+#pragma GCC unroll 6
+    for (int j = 0; j < Matrix::from; ++j) line[j] = half[j][i];
+    Matrix::apply(line, done);
+#pragma GCC unroll 6
+    for (int j = 0; j < Matrix::to; ++j) store(i, j, done[j]);
+  }
+}
+
+/// Returns the address, and moves it on.
+template <class T>
+T* advance(T*& address, Index step) {
+  T* before = address;
+  address = in_a_register(address + step);
+  return before;
+}
+
+template <class Matrix>
+[[gnu::flatten]] void transform_squares(const Squares& given, Points points, const float* from, float* to) {
+  constexpr bool to_points = Matrix::to == 6;
+  constexpr int side = to_points ? Matrix::from : Matrix::to;
+  const Squares squares = given;  // which no store can change
+  const Index to_next_row = squares.row_step - (side - 1) * squares.column_step;
+  const auto pixel_step = [&](int column) { return column < side - 1 ? squares.column_step : to_next_row; };
+  for (Index i = 0; i < squares.count; ++i) {
+    const Squares::Corner corner = squares.corners[i];
+    const auto is_inside = [rows = squares.height - corner.row, columns = squares.width - corner.column](
+                               int row, int column) { return side != 4 || (row < rows && column < columns); };
+    sweep<float>(0, squares.channels, [&](Index channel, auto lanes) {
+      const float* source = from + (to_points ? corner.offset : i * points.row_step) + channel;
+      float* result = to + (to_points ? i * points.row_step : corner.offset) + channel;
+      if constexpr (to_points) {
+        on_both_axes<Matrix>(
+            [&](int row, int column) {
+              const float* pixel = advance(source, pixel_step(column));
+              return is_inside(row, column) ? lanes.load(pixel) : V(0);
+            },
+            [&](int, int, V value) { Whole<float>::store(advance(result, points.point_step), value); });
+      } else {
+        on_both_axes<Matrix>([&](int, int) { return Whole<float>::load(advance(source, points.point_step)); },
+                             [&](int row, int column, V value) {
+                               float* pixel = advance(result, pixel_step(column));
+                               if (is_inside(row, column)) lanes.store(pixel, value);
+                             });
+      }
+    });
+  }
+}
+
+}  // namespace
+
+template <Isa>
+WinogradTransforms winograd_transforms() {
+  return {transform_squares<BTransposed>, transform_squares<G>, transform_squares<A>, transform_squares<ATransposed>,
+          transform_squares<GTransposed>};
+}
+
+template WinogradTransforms winograd_transforms<this_isa>();
+
+}  // namespace cotan::cpu
