@@ -25,12 +25,12 @@ struct Device {
   /// The most threads that a kernel may use. The same count gives the same bits.
   int threads = default_threads();
   Isa isa = available_isas().back();
-  /// Use oneDNN for f32 convolutions and large products, if it was found when cotan was built.
+  /// Use oneDNN for large f32 products, if it was found when cotan was built.
   bool onednn = true;
   /// Results below 1.2e-38 in f32, or 2.3e-308 in f64, become zero. The caller's own mode does not change.
   bool flush_denormals = true;
 
-  /// Run on the first visible GPU rather than the CPU. docs/gpu.md explains what follows from it.
+  /// Run on a GPU rather than the CPU. docs/gpu.md explains which, and what follows from it.
   bool cuda = false;
   /// Lets cuBLAS and cuDNN round f32 operands to 11 significant bits.
   bool tf32 = false;

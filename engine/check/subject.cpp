@@ -110,8 +110,9 @@ Subject Subject::differentiated(const std::vector<Tensor>& output_gradients, con
 }
 
 CompileOptions plain_options(const Device& device) {
-  return {
-      .device = {.threads = 1, .isa = device.isa, .onednn = false}, .rewrites = {.built_in = false}, .commit = false};
+  return {.device = {.threads = 1, .isa = device.isa, .onednn = false, .winograd = false},
+          .rewrites = {.built_in = false},
+          .commit = false};
 }
 
 bool has_scan(const Subject& subject) {

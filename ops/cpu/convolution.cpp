@@ -1,136 +1,161 @@
-// A convolution is cut into pieces, each a smaller convolution that one thread computes: some of the images or, where
-// those are too few, a band of one image's rows.
-#include <cotan/ops/cpu/convolution.hpp>
+// Chooses an algorithm, and shares its bands out between threads.
+#include <cotan/ops/cpu/convolution/convolver.hpp>
 #include <cotan/ops/cpu/loop.hpp>
-#include <cotan/ops/cpu/matmul.hpp>
-#include <cotan/ops/cpu/onednn.hpp>
 
 namespace cotan::cpu {
 namespace {
-
-/// Consecutive elements of an operand.
-struct Extent {
-  Index first;
-  Index last;
-};
-
-struct Piece {
-  ConvolutionSizes sizes;
-  std::array<Extent, 3> extents;  // in x, w and y
-  Kernel kernel{};
-  Index term = 0;  // where its result goes in scratch memory, if the pieces' results are added up
-
-  const Extent& result() const { return extents.at(static_cast<std::size_t>(sizes.unknown)); }
-};
 
 Index weight_count(const ConvolutionSizes& sizes) {
   return sizes.outputs * element_count(sizes.window.kernel) * (sizes.inputs / sizes.groups);
 }
 
-/// How many rows of x a window spans.
-Index span_of(const detail::Window& window) { return (window.kernel[0] - 1) * window.dilation[0] + 1; }
-
-Piece some_images(ConvolutionSizes sizes, Index first, Index last) {
-  const Index x = element_count(sizes.window.input) * sizes.inputs;
-  const Index y = element_count(sizes.window.output) * sizes.outputs;
-  sizes.batch = last - first;
-  return {sizes, {{{first * x, last * x}, {0, weight_count(sizes)}, {first * y, last * y}}}};
-}
-
-/// Of a single image, the rows of y from `first` to `last`, and the rows of x under them.
-Piece some_rows(Piece piece, Index first, Index last) {
-  detail::Window& window = piece.sizes.window;
-  const Index top = first * window.stride[0] - window.before[0];
-  const Index bottom = (last - 1) * window.stride[0] - window.before[0] + span_of(window);
-  const auto narrow = [](Extent& extent, Index& rows, Index from, Index to) {
-    const Index row = (extent.last - extent.first) / rows;
-    extent = {extent.first + from * row, extent.first + to * row};
-    rows = to - from;
-  };
-  window.before[0] = std::max<Index>(-top, 0);
-  window.after[0] = std::max<Index>(bottom - window.input[0], 0);
-  narrow(piece.extents[0], window.input[0], top + window.before[0], bottom - window.after[0]);
-  narrow(piece.extents[2], window.output[0], first, last);
-  return piece;
-}
-
-std::vector<Piece> cut(const ConvolutionSizes& sizes, const Device& device) {
-  constexpr Index least_pixels = 16;  // of a piece, or handling all the weights would be most of its work
-  const detail::Window& window = sizes.window;
-  const Index worth =
-      sizes.batch * element_count(window.output) / std::max(least_pixels, products_per_thread / weight_count(sizes));
-  const Split images(sizes.batch, worth, device);
-  const bool only_padding = std::max(window.before[0], window.after[0]) >= span_of(window);  // under some row of y
-  const Split bands(window.output[0], only_padding ? 1 : std::min<Index>(worth, device.threads) / sizes.batch, device);
-
-  std::vector<Piece> pieces;
-  for (Index i = 0; i < images.parts(); ++i) {
-    const Piece whole = some_images(sizes, images.start(i), images.start(i + 1));
-    for (Index k = 0; k < bands.parts(); ++k)
-      pieces.push_back(bands.parts() == 1 ? whole : some_rows(whole, bands.start(k), bands.start(k + 1)));
-  }
-  return pieces;
+Index threads_for(const ConvolutionSizes& sizes, const Device& device) {
+  constexpr Index least_pixels = 16;  // of a thread, or reading all the weights would be most of its work
+  const Index pixels = sizes.batch * element_count(sizes.window.output);
+  const Index enough = std::min(products_per_thread / weight_count(sizes), elements_per_thread / sizes.outputs);
+  return std::clamp<Index>(pixels / std::max(least_pixels, enough), 1, device.threads);
 }
 
 template <class T>
-class PiecewiseConvolution {
+using SharedConvolver = std::shared_ptr<const Convolver<T>>;
+
+template <class T>
+SharedConvolver<T> convolver_for(const ConvolutionSizes& sizes, Algorithm algorithm, Isa isa, Index parts) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (algorithm == Algorithm::winograd) return winograd_convolver(sizes, isa, parts);
+  }
+  return direct_convolver<T>(sizes, isa, parts);
+}
+
+/// So many elements of scratch memory for each part, on cache lines of its own.
+template <class T>
+class Rooms {
  public:
-  PiecewiseConvolution(Preparation& node, const ConvolutionSizes& sizes)
-      : pieces_(cut(sizes, node.device)),
-        // All pieces share the weights, and bands share rows of x.
-        sums_(std::ssize(pieces_) > (sizes.unknown == Unknown::w ? 1 : sizes.batch) && sizes.unknown != Unknown::y),
-        each_piece_(std::ssize(pieces_), std::ssize(pieces_), node.device),
-        each_sum_(node.outputs[0].size(), node.outputs[0].size() * std::ssize(pieces_) / elements_per_thread,
-                  node.device) {
-    node.epilogue_parts = (sums_ ? each_sum_ : each_piece_).parts();
-    for (Piece& piece : pieces_) {
-      if (sums_) piece.term = node.reserve<T>(piece.result().last - piece.result().first);
-      const auto theirs = std::is_same_v<T, float> ? onednn::prepare_convolution(node, piece.sizes) : std::nullopt;
-      piece.kernel = theirs ? *theirs : prepare_patch_convolution(node, piece.sizes);
-    }
+  Rooms(Preparation& node, Index parts, Index size)
+      : pitch_(detail::round_up(size, detail::cache_line)), first_(node.reserve<T>(parts * pitch_)) {}
+
+  T* in(const Call& call, Index part) const { return call.scratch<T>(first_) + part * pitch_; }
+
+ private:
+  Index pitch_, first_;
+};
+
+template <class T>
+auto filter_packer(Preparation& node, const SharedConvolver<T>& convolver) {
+  const Split panels(convolver->panels, convolver->packed_size / elements_per_thread, node.device);
+  return [=, scratch = Rooms<T>(node, panels.parts(), convolver->pack_scratch_size)](const Call& call, const T* w,
+                                                                                     T* packed) {
+    panels.run([&](Index first, Index last, Index part) {
+      for (Index panel = first; panel < last; ++panel) convolver->pack(panel, w, packed, scratch.in(call, part));
+    });
+  };
+}
+
+template <class T>
+class BandedKernel {
+ public:
+  BandedKernel(Preparation& node, const SharedConvolver<T>& convolver, Index parts)
+      : convolver_(convolver),
+        split_(convolver->bands.count(), parts, node.device),
+        padded_(node, split_.parts(), convolver->bands.size() + vector_bytes(node.device.isa) / Index{sizeof(T)}),
+        scratch_(node, split_.parts(), convolver->scratch_size) {}
+
+  Index parts() const { return split_.parts(); }
+
+  void convolve(const Call& call, const T* source, const T* packed) const {
+    split_.run([&](Index first, Index last, Index part) {
+      for (Index number = first; number < last; ++number) {
+        const Bands::Band band = convolver_->bands[number];
+        convolver_->bands.copy(band, source, padded_.in(call, part));
+        convolver_->convolve(band, padded_.in(call, part), packed, call.out<T>() + band.first, scratch_.in(call, part));
+        run_epilogue(call, band.first, band.last, part);
+      }
+    });
   }
 
-  void operator()(const Call& call) const {
-    each_piece_.run([&](Index, Index, Index part) {
-      run(pieces_[part], call);
-      if (!sums_) run_epilogue(call, pieces_[part].result().first, pieces_[part].result().last, part);
-    });
-    if (!sums_) return;
-    each_sum_.run([&](Index first, Index last, Index part) {
-      add_up(call, first, last);
-      run_epilogue(call, first, last, part);
+  /// Each part's term of the weights' gradient. The first goes to the output.
+  void gather(const Call& call, const Rooms<T>& terms) const {
+    split_.run([&](Index first, Index last, Index part) {
+      for (Index number = first; number < last; ++number) {
+        const Bands::Band band = convolver_->bands[number];
+        convolver_->bands.copy(band, call.in<T>(0), padded_.in(call, part));
+        convolver_->gather(band, padded_.in(call, part), call.in<T>(1) + band.first, number == first,
+                           scratch_.in(call, part));
+      }
+      convolver_->finish(scratch_.in(call, part), part == 0 ? call.out<T>() : terms.in(call, part - 1));
     });
   }
 
  private:
-  void run(const Piece& piece, const Call& call) const {
-    const Unknown unknown = piece.sizes.unknown;
-    const std::array<const void*, 2> inputs{call.in<T>(0) + piece.extents[unknown == Unknown::x ? 1 : 0].first,
-                                            call.in<T>(1) + piece.extents[unknown == Unknown::y ? 1 : 2].first};
-    void* output = sums_ ? call.scratch<T>(piece.term) : call.out<T>() + piece.result().first;
-    piece.kernel({inputs.data(), &output, call.scratch_memory});
-  }
-
-  void add_up(const Call& call, Index first, Index last) const {
-    T* total = call.out<T>();
-    std::fill(total + first, total + last, T{0});
-    for (const Piece& piece : pieces_) {
-      const auto [start, end] = piece.result();
-      const T* term = call.scratch<T>(piece.term);
-      for (Index i = std::max(first, start); i < std::min(last, end); ++i) total[i] += term[i - start];
-    }
-  }
-
-  std::vector<Piece> pieces_;
-  bool sums_;
-  Split each_piece_, each_sum_;
+  SharedConvolver<T> convolver_;
+  Split split_;
+  Rooms<T> padded_, scratch_;
 };
+
+template <class T>
+Kernel weight_gradient_kernel(Preparation& node, const BandedKernel<T>& banded) {
+  const Index size = node.outputs[0].size();
+  const Split sums(size, size * banded.parts() / elements_per_thread, node.device);
+  node.epilogue_parts = sums.parts();
+  return [=, terms = Rooms<T>(node, banded.parts() - 1, size)](const Call& call) {
+    banded.gather(call, terms);
+    sums.run([&](Index first, Index last, Index part) {
+      T* total = call.out<T>();
+      for (Index other = 1; other < banded.parts(); ++other)
+        std::transform(total + first, total + last, terms.in(call, other - 1) + first, total + first, std::plus());
+      run_epilogue(call, first, last, part);
+    });
+  };
+}
 
 }  // namespace
 
-Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes) {
+Algorithm algorithm_for(const ConvolutionSizes& sizes, DType dtype, const Device& device) {
+  const detail::Window& window = sizes.window;
+  const Dims ones{1, 1};
+  if (!device.winograd || dtype != DType::f32 || sizes.groups > 1 || window.kernel != Dims{3, 3} ||
+      window.stride != ones || window.dilation != ones)
+    return Algorithm::direct;
+  // The transforms of the images need enough channels to pay for them, and that of the filters enough squares, which
+  // are at least half full. Transformed filters take four times the memory, which bounds their count.
+  const Shape& pixels = sizes.unknown == Unknown::x ? window.input : window.output;
+  const Index squares = (pixels[0] + 3) / 4 * ((pixels[1] + 3) / 4);
+  const Index filters = sizes.inputs * sizes.outputs;
+  const bool pays = std::min(sizes.inputs, sizes.outputs) >= 8 && filters <= 1 << 16 &&
+                    sizes.batch * squares >= std::clamp<Index>(filters / 1024, 8, 48) &&
+                    element_count(pixels) >= 8 * squares;
+  return pays ? Algorithm::winograd : Algorithm::direct;
+}
+
+Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes, Algorithm algorithm, bool packed) {
   if (std::optional<Kernel> kernel = prepare_empty_product(node)) return *std::move(kernel);
-  return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel { return PiecewiseConvolution<T>(node, sizes); });
+  return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
+    const Index parts = threads_for(sizes, node.device);
+    const SharedConvolver<T> convolver = convolver_for<T>(sizes, algorithm, node.device.isa, parts);
+    const BandedKernel<T> banded(node, convolver, parts);
+    if (sizes.unknown == Unknown::w) return weight_gradient_kernel(node, banded);
+    node.epilogue_parts = banded.parts();
+    const Index w = sizes.unknown == Unknown::x ? 0 : 1;
+    if (packed) return [=](const Call& call) { banded.convolve(call, call.in<T>(1 - w), call.in<T>(w)); };
+    return
+        [=, pack = filter_packer(node, convolver), room = node.reserve<T>(convolver->packed_size)](const Call& call) {
+          pack(call, call.in<T>(w), call.scratch<T>(room));
+          banded.convolve(call, call.in<T>(1 - w), call.scratch<T>(room));
+        };
+  });
+}
+
+Type packed_filters_type(const ConvolutionSizes& sizes, Algorithm algorithm, DType dtype, Isa isa) {
+  return {dtype,
+          {on_float(dtype, [&]<class T>(T) { return convolver_for<T>(sizes, algorithm, isa, 1)->packed_size; })}};
+}
+
+Kernel prepare_pack_filters(Preparation& node, const ConvolutionSizes& sizes, Algorithm algorithm) {
+  return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
+    return [pack = filter_packer(node, convolver_for<T>(sizes, algorithm, node.device.isa, 1))](const Call& call) {
+      pack(call, call.in<T>(0), call.out<T>());
+    };
+  });
 }
 
 }  // namespace cotan::cpu

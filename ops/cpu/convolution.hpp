@@ -9,9 +9,16 @@ namespace cotan::cpu {
 using detail::ConvolutionSizes;
 using detail::Unknown;
 
-Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes);
+enum class Algorithm : std::uint8_t { direct, winograd };
 
-/// On one thread, as matrix products. No operand is empty.
-Kernel prepare_patch_convolution(Preparation& node, const ConvolutionSizes& sizes);
+/// It depends on the sizes and the device's settings alone, so runs repeat.
+Algorithm algorithm_for(const ConvolutionSizes& sizes, DType dtype, const Device& device);
+
+/// If the weights are an input, they may be `packed` already.
+Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes, Algorithm algorithm, bool packed);
+
+/// The weights as an algorithm reads them, which is the same for any batch. No operand is empty.
+Type packed_filters_type(const ConvolutionSizes& sizes, Algorithm algorithm, DType dtype, Isa isa);
+Kernel prepare_pack_filters(Preparation& node, const ConvolutionSizes& sizes, Algorithm algorithm);
 
 }  // namespace cotan::cpu

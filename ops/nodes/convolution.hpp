@@ -14,10 +14,18 @@ struct Convolution {
   Unknown unknown = Unknown::y;
   Shape shape{};  // of a gradient, which its inputs do not determine
 
+  /// What the compiler has settled for the CPU. Weights that are an input are then packed, and had this shape.
+  struct Choice {
+    cpu::Algorithm algorithm;
+    Shape weights;
+    bool operator==(const Choice&) const = default;
+  };
+  std::optional<Choice> chosen{};
+
   std::string name() const;
   Types setup(const Types& inputs) const;
   bool has_kernel(const Types& inputs) const { return options.layout == Layout::channels_last && !any_half(inputs); }
-  Kernel prepare(Preparation& node) const { return cpu::prepare_convolution(node, sizes(node.inputs)); }
+  Kernel prepare(Preparation& node) const;
   Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_convolution(node, sizes(node.inputs)); }
   Vars bprop(const Adjoint& g) const;
   std::optional<Vars> lower(const Vars& inputs) const;

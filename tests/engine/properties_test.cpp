@@ -7,7 +7,7 @@
 namespace {
 
 constexpr GraphSize small{3, 3, 3};
-constexpr GraphSize large{7, 19, 18};  // which starts threads, and has products that are large enough for oneDNN
+constexpr GraphSize large{7, 19, 18};  // which starts threads
 
 /// Fewer would not reach every path.
 std::uint64_t at_least(std::uint64_t seeds) { return std::max(seed_count(seeds), seeds); }
@@ -100,7 +100,6 @@ TEST_CASE("large random graphs give one thread's f64 result on any device, and t
   if (testing_gpu()) return;
   const std::vector<Isa> isas = available_isas();
   Index by_threads = 0;
-  Index by_onednn = 0;
   std::set<std::string> made;
   for (std::uint64_t seed = 0; seed < at_least(110); ++seed) {
     Dice dice(seed);
@@ -122,15 +121,9 @@ TEST_CASE("large random graphs give one thread's f64 result on any device, and t
 
     // Another order of summing shows in the last bits.
     if (!f32) by_threads += near(found, exact, 0) ? 0 : 1;
-    if (f32) by_onednn += near(found, results(dtype, {device.threads, device.isa, /*onednn=*/false}), 0) ? 0 : 1;
   }
   check_all_moves_were_made(made);
   CHECK(by_threads >= 5);
-#ifdef COTAN_WITH_ONEDNN
-  CHECK(by_onednn >= 3);
-#else
-  CHECK(by_onednn == 0);
-#endif
 }
 
 TEST_CASE("live buffers never overlap, and dead ones are reused") {

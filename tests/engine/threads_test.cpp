@@ -115,7 +115,7 @@ TEST_CASE("many threads compile one graph, while others run its programs") {
   for (auto& caller : callers) CHECK(caller.get() == expected);
 }
 
-TEST_CASE("oneDNN and several threads give what one plain thread gives") {
+TEST_CASE("several threads give what one plain thread gives") {
   const auto results = [](const Device& device) {
     return run([](const Var& x, const Var& w) { return convolution(x, w, {}, {.padding = 1}) / 100; },
                {randn({4, 256, 7, 7}, 1), randn({32, 256, 3, 3}, 2)}, {.device = device});
