@@ -8,6 +8,17 @@
 
 namespace cotan::detail {
 
+template <class Definition>
+bool has_op(const Graph& graph) {
+  for (Id id = 0; id < graph.node_count(); ++id) {
+    if (op_cast<Definition>(graph.node(id).op) != nullptr) return true;
+  }
+  return false;
+}
+
+/// On the CPU, settles each convolution's algorithm, and makes the packing of its weights a step of its own.
+Demands choose_convolutions(const Demands& demands, const CompileOptions& options);
+
 /// Gives the body of each scan a plan, without the stacks and the carried values that nothing reads.
 Demands plan_scans(const Demands& demands, const CompileOptions& options);
 /// The plan that an op repeats, as text. Most have none.

@@ -89,8 +89,12 @@ TEST_CASE("a loop rides on a product, a convolution or a norm, and ends in a red
   const Var w = x.graph().input("w", {3, 3});
   CHECK(compile(sum(tanh(matmul(x, w) + 1), {1})).ops() == Names{"matmul+add+tanh+sum"});
   CHECK(compile(tanh(matmul(x, w) + 1), {.rewrites = {.skip = {"epilogue"}}}).ops() == Names{"matmul", "add+tanh"});
-  const Var convolved = convolution(x, reshape(w, {3, 3, 1}), {}, {.layout = Layout::channels_last});
-  CHECK(compile(relu(convolved) + x).ops() == Names{"convolution+relu+add"});
+  const auto block = [&](Index kernel) {
+    const Var filters = x.graph().constant(randn({3, 3, kernel}, 1));
+    return compile(relu(convolution(x, filters, {}, {.padding = kernel / 2, .layout = Layout::channels_last})) + x);
+  };
+  CHECK(count_ops(block(3), "convolution+relu+add") == 1);
+  CHECK(count_ops(block(1), "matmul+relu+add") == 1);
   const Var normalized = relu(BatchNorm()(x));
   CHECK(count_ops(compile(normalized), "batch_norm+relu") == 1);
   CHECK(count_ops(compile(normalized, {.rewrites = {.skip = {"absorb"}}}), "relu") == 1);
@@ -177,4 +181,37 @@ TEST_CASE("a cheap value is computed again rather than stored") {
   CHECK(compile(y, {.device = storing.device}).live_bytes() < compile(y, storing).live_bytes());
   const Feed feed{{x, randn(x.shape(), 1)}, {w, randn(w.shape(), 2)}};
   CHECK(near(evaluate_all(y, feed, {.device = storing.device})[0], evaluate_all(y, feed, storing)[0], 0));
+}
+
+TEST_CASE("a reduction gives the same on any count of threads, and needs no more memory on many") {
+  for (const auto& [shape, axes] : std::vector<std::pair<Shape, Axes>>{
+           {{70'001, 3}, {1}}, {{3, 70'001}, {0}}, {{300, 7, 100}, {1}}, {{601, 600}, {0}}, {{5, 9000, 7}, {0, 2}}}) {
+    const Var x = Graph().input("x", shape);
+    const Feed feed{{x, generate(x.type(), [](Index i) { return i * i % 101; })}};
+    const Vars outputs{sum(x * 2, axes), max(x, axes)};
+    const std::vector<Tensor> expected = evaluate_all(outputs, feed, {.device = {.threads = 1}});
+    for (const int threads : {2, 5, 32})
+      CHECK(evaluate_all(outputs, feed, {.device = {.threads = threads}}) == expected);
+  }
+  const auto bytes = [](const Var& y, int threads) {
+    return compile(y, {.device = {.threads = threads}}).arena_bytes();
+  };
+  const Var x = Graph().input("x", {200'000, 4});
+  for (const Var& y : {sum(x, {1}), sum(reshape(x, {4, 200'000}), {0}), layer_norm(x, 1)})
+    CHECK(bytes(y, 32) == bytes(y, 1));
+}
+
+TEST_CASE("a transposing copy of any size") {
+  for (const Device& device : all_devices()) {
+    for (const Shape& shape : {Shape{2, 8, 8}, Shape{3, 49, 64}, Shape{1, 131, 77}, Shape{2, 9, 300}}) {
+      const Var x = Graph().input("x", shape, shape[0] == 2 ? DType::f64 : DType::f32);
+      const Tensor numbers = generate(x.type(), [](Index i) { return i; });
+      const Tensor expected = generate({x.dtype(), {shape[0], shape[2], shape[1]}}, [&](Index i) {
+        const Index within = i % (shape[1] * shape[2]);
+        return i - within + within % shape[1] * shape[2] + within / shape[1];
+      });
+      CHECK(evaluate_all(transpose(x), {{x, numbers}}, {.device = device})[0] == expected);
+      CHECK(evaluate_all(abs(transpose(x)), {{x, numbers}}, {.device = device})[0] == expected);
+    }
+  }
 }

@@ -1,0 +1,70 @@
+#include <cotan/engine/compile/fuse.hpp>
+#include <cotan/engine/detail/transform.hpp>
+#include <cotan/engine/primitives.hpp>
+#include <cotan/ops/nodes/convolution.hpp>
+#include <cotan/ops/nodes/matmul.hpp>
+
+namespace cotan::detail {
+namespace {
+
+struct PackFilters {
+  Convolution reader;
+  Types operands;  // of the reader, without packing
+  Isa isa;
+
+  static std::string name() { return "pack"; }
+  cpu::Algorithm algorithm() const { return reader.chosen.value().algorithm; }
+  Types setup(const Types& inputs) const {
+    return {cpu::packed_filters_type(reader.sizes(operands), algorithm(), inputs[0].dtype, isa)};
+  }
+  Kernel prepare(Preparation& node) const {
+    return cpu::prepare_pack_filters(node, reader.sizes(operands), algorithm());
+  }
+  bool operator==(const PackFilters&) const = default;
+};
+
+bool is_pointwise(const ConvolutionSizes& sizes) {
+  const Window& window = sizes.window;
+  return sizes.groups == 1 && element_count(window.kernel) == 1 && window.output == window.input &&
+         std::ranges::count(window.stride, 1) == window.stride.size();
+}
+
+/// With a row for each pixel, y = x w'.
+Var as_product(const ConvolutionSizes& sizes, const Vars& inputs) {
+  const auto matrix = [&](int i) {
+    return reshape(inputs[i], {inputs[i].size() / inputs[i].size(-1), inputs[i].size(-1)});
+  };
+  if (sizes.unknown == Unknown::y) return apply(MatMul{.transpose_b = true}, matrix(0), matrix(1));
+  return apply(MatMul{.transpose_a = sizes.unknown == Unknown::w}, matrix(1), matrix(0));
+}
+
+Var with_choice(Convolution op, Vars inputs, const Device& device) {
+  const Types operands = types_of(inputs);
+  Var& weights = inputs[op.unknown == Unknown::x ? 0 : 1];
+  op.chosen = {cpu::algorithm_for(op.sizes(operands), weights.dtype(), device),
+               op.unknown == Unknown::w ? op.shape : weights.shape()};
+  if (op.unknown != Unknown::w) weights = apply(PackFilters{op, operands, device.isa}, weights);
+  return apply(op, inputs);
+}
+
+}  // namespace
+
+Demands choose_convolutions(const Demands& demands, const CompileOptions& options) {
+  const Graph& graph = demands.graph();
+  if (options.device.cuda || !has_op<Convolution>(graph)) return demands;
+  const Graph target = empty_like(graph);
+  return demands.with_roots(transform(demands.roots(), target, [&](const Node& node, const Vars& inputs) -> Vars {
+    const auto* op = op_cast<Convolution>(node.op);
+    const Type& type = graph.type(node.first_output);
+    if (op == nullptr || op->chosen || std::min({inputs[0].size(), inputs[1].size(), type.size()}) == 0)
+      return target.add(node.op, inputs);
+    const ConvolutionSizes sizes = op->sizes(types_of(inputs));
+    if (is_pointwise(sizes) && is_enabled(options.rewrites, "pointwise"))
+      return {reshape(as_product(sizes, inputs), type.shape)};
+    // guard_nan would look at the gaps in packed weights.
+    if (!is_enabled(options.rewrites, "pack") || options.debug.guard_nan) return target.add(node.op, inputs);
+    return {with_choice(*op, inputs, options.device)};
+  }));
+}
+
+}  // namespace cotan::detail
