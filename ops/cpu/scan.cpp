@@ -15,7 +15,8 @@ class ScanKernel {
  public:
   ScanKernel(Preparation& node, Repetition loop)
       : loop_(std::move(loop)),
-        split_(loop_.rows, loop_.parts, node.device),
+        split_(loop_.over_tiles ? Split(loop_.length, loop_.length, node.device)
+                                : Split(loop_.rows, loop_.parts, node.device)),
         inputs_(std::ssize(node.inputs)),
         stacks_(std::ssize(node.outputs) - loop_.carried) {
     const Plan& plan = *loop_.plan;
@@ -29,7 +30,8 @@ class ScanKernel {
       results_.push_back({buffer.offset, buffer.bytes, part.reserve<std::byte>(2 * room), room});
     }
     pitch_ = part.scratch_bytes;
-    node.reserve<std::byte>(pitch_ * loop_.parts);
+    node.reserve<std::byte>(pitch_ * split_.parts());
+    if (loop_.over_tiles) allow_overwriting(node);
 
     for (Index i = 0; i < std::ssize(plan.operands); ++i) {
       const Plan::Buffer& buffer = plan.buffers[plan.operands[i]];
@@ -62,6 +64,26 @@ class ScanKernel {
     Index operand, place;
   };
 
+  /// A stack can take the place of a sliced input that the plan has done with. That is still in the cache.
+  void allow_overwriting(Preparation& node) const {
+    const Plan& plan = *loop_.plan;
+    std::vector<Index> first_use(plan.buffers.size(), -1);  // each is the `first` of a step
+    std::vector<Index> last_use = first_use;
+    for (const Plan::Step& step : plan.steps(Stage::forward)) {
+      for (const Id buffer : std::span(plan.operands).subspan(step.first, step.inputs + step.outputs)) {
+        if (first_use[buffer] < 0) first_use[buffer] = step.first;
+        last_use[buffer] = step.first;
+      }
+    }
+    for (int stack = 0; stack < stacks_; ++stack) {
+      for (int input = 0; input < loop_.sliced && results_[stack].place == inputs_ + stack; ++input) {
+        const bool is_free = last_use[plan.inputs[input]] < first_use[plan.outputs[stack]];
+        if (is_free && node.inputs[input].bytes() == node.outputs[stack].bytes())
+          node.aliases.push_back({stack, input});
+      }
+    }
+  }
+
   void bind(const Call& call, std::byte* memory, void** operands) const {
     const Plan& plan = *loop_.plan;
     std::ranges::transform(plan.operands, operands, [&](Id number) -> void* {
@@ -90,8 +112,10 @@ class ScanKernel {
     auto* operands = reinterpret_cast<void**>(memory + operands_);
     auto* places = reinterpret_cast<std::byte**>(memory + places_);
     bind(call, memory, operands);
-    Call inner{.queue = call.queue, .shares = loop_.rows, .first_share = first, .last_share = last};
-    for (Index count = 0; count < loop_.length; ++count) {
+    const auto [first_step, last_step] = loop_.over_tiles ? std::pair(first, last) : std::pair(Index{0}, loop_.length);
+    Call inner = loop_.over_tiles ? Call() : Call{.shares = loop_.rows, .first_share = first, .last_share = last};
+    inner.queue = call.queue;
+    for (Index count = first_step; count < last_step; ++count) {
       const Index time = loop_.reverse ? loop_.length - 1 - count : count;
       advance(call, count, time, memory, places);
       for (const auto [operand, place] : moving_) operands[operand] = places[place];

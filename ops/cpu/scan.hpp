@@ -16,6 +16,8 @@ struct Repetition {
   /// Each of `parts` threads takes its own share of `rows` rows through all steps.
   Index rows = 1;
   Index parts = 1;
+  /// Or else, without carried values, each thread takes its own steps.
+  bool over_tiles = false;
 };
 
 /// Sets `rows` and `parts`, if no step of the plan mixes the rows, and if that is the best use of the threads.

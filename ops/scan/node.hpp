@@ -22,6 +22,8 @@ struct Scan {
   bool reverse;
   /// Whether the gradient reads only the stacks of the carried values, and computes the rest again.
   bool recompute;
+  /// Whether the compiler has made it of tiles of a batch. Its steps may then run at the same time.
+  bool over_tiles = false;
 
   Id carried() const { return static_cast<Id>(next.size()); }
   /// The number of the output that stacks a value of the body.

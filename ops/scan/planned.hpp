@@ -10,7 +10,7 @@ struct PlannedScan {
   Types outputs;
   bool is_pure;
 
-  static std::string name() { return "scan"; }
+  std::string name() const { return loop.over_tiles ? "tiles" : "scan"; }
   Types setup(const Types&) const { return outputs; }
   static bool has_kernel(const Types&) { return true; }
   Kernel prepare(Preparation& node) const { return cpu::prepare_scan(node, loop); }

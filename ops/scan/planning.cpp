@@ -82,9 +82,11 @@ PlannedScan planned(const Scan& scan, const ScanPart& part, const Demands& body,
   options.device.threads = 1;
   cpu::Repetition loop{std::make_shared<Plan>(plan_program(body, options)), part.carried, part.sliced, scan.length,
                        scan.reverse};
-  cpu::split_rows(loop, device);
+  loop.over_tiles = scan.over_tiles;
+  if (!scan.over_tiles) cpu::split_rows(loop, device);
   options.device = device;
-  if (loop.parts == 1 && device.threads > 1) loop.plan = std::make_shared<Plan>(plan_program(body, options));
+  if (!scan.over_tiles && loop.parts == 1 && device.threads > 1)
+    loop.plan = std::make_shared<Plan>(plan_program(body, options));
   Types outputs = types_of(body.outputs);
   for (Type& type : std::span(outputs).first(outputs.size() - part.carried)) type = stacked(type, scan.length);
   return {loop, outputs, scan == scan};  // NOLINT(misc-redundant-expression): it is not, with an impure op inside
@@ -114,9 +116,7 @@ Kernel Scan::prepare(Preparation&) const { fail("its body gets a plan only when 
 
 Demands plan_scans(const Demands& demands, const CompileOptions& options) {
   const Graph& graph = demands.graph();
-  bool any = false;
-  for (Id id = 0; id < graph.node_count(); ++id) any = any || op_cast<Scan>(graph.node(id).op) != nullptr;
-  if (!any) return demands;
+  if (!has_op<Scan>(graph)) return demands;
 
   const std::vector<bool> read = values_read(demands.roots());
   const Graph target = empty_like(graph);
@@ -141,6 +141,7 @@ std::string body_text(const OpPtr& op) {
   const auto* scan = op_cast<PlannedScan>(op);
   if (scan == nullptr) return "";
   const cpu::Repetition& loop = scan->loop;
+  if (loop.over_tiles) return message(loop.length, " tiles: ", *loop.plan);
   return message(loop.length, " steps", loop.reverse ? " in reverse" : "",
                  loop.parts > 1 ? message(", and ", loop.parts, " threads take their own rows through the loop") : "",
                  ": ", *loop.plan);
