@@ -12,19 +12,22 @@ namespace cotan::detail {
 
 struct Sum {
   Shape shape;
+  /// Whether the result stays in f64. Only the CPU's compiler asks for that.
+  bool wide = false;
 
   static std::string name() { return "sum"; }
 
   Types setup(const Types& inputs) const {
     require(broadcasts_to(shape, inputs[0].shape), "cannot sum to the shape ", shape);
-    return {{require_floating(inputs), shape}};
+    const DType dtype = require_floating(inputs);
+    return {{wide ? DType::f64 : dtype, shape}};
   }
 
   static Kernel prepare(Preparation& node) { return prepare_reduction(node, Loop::Combine::sum); }
   static Kernel prepare_cuda(Preparation& node) { return cuda::prepare_sum(node); }
   static Vars bprop(const Adjoint& g) { return {broadcast_to(g.dy(), g.x().shape())}; }
   Vars batched(const Stacks& s) const { return {apply(Sum{s.stacked(shape)}, s.x())}; }
-  Sum permuted(const Axes& order) const { return {permute(shape, order)}; }
+  Sum permuted(const Axes& order) const { return {permute(shape, order), wide}; }
   bool operator==(const Sum&) const = default;
 };
 
