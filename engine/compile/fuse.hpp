@@ -19,6 +19,9 @@ bool has_op(const Graph& graph) {
 /// On the CPU, settles each convolution's algorithm, and makes the packing of its weights a step of its own.
 Demands choose_convolutions(const Demands& demands, const CompileOptions& options);
 
+/// On the CPU, has each thread take a few samples at a time through many steps, while they are in its cache.
+Demands tile(const Demands& demands, const CompileOptions& options);
+
 /// Gives the body of each scan a plan, without the stacks and the carried values that nothing reads.
 Demands plan_scans(const Demands& demands, const CompileOptions& options);
 /// The plan that an op repeats, as text. Most have none.

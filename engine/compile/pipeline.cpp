@@ -26,6 +26,7 @@ detail::Plan detail::plan_program(const Demands& demands, const CompileOptions& 
   if (options.debug.guard_nan) rewrites.rules.push_back(unroll_scans);  // it must see the result of each op
   Demands current = demands.with_roots(rewrite(demands.roots(), rewrites, options.device));
   current = choose_convolutions(current, options);
+  current = tile(current, options);
   current = plan_scans(current, options);
   current = pack_weights(current, options);
   current = recompute(current, options);

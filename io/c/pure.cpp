@@ -90,7 +90,7 @@ PureFunction make_pure(const detail::PlainProgram& program, const Parameters& st
   Demands demands = with_state_as_values(program.demands, state);
   demands = demands.with_roots(rewrite(demands.roots(), program.rewrites, options.device));
   demands = with_prologue_as_constants(demands, options);
-  options.rewrites = {.skip = {"pack", "epilogue", "absorb"}, .rules = program.rewrites.rules};
+  options.rewrites = {.skip = {"tile", "pack", "epilogue", "absorb"}, .rules = program.rewrites.rules};
   options.rewrites.rules.push_back(lower_for_c);
 
   PureFunction pure{

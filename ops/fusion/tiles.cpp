@@ -1,0 +1,189 @@
+// A large batch does not fit in the cache, so each step would fetch it from memory. But most steps do not mix the
+// samples. This pass finds *chains* of such steps, and turns each into a scan over tiles of the batch: a thread takes a
+// tile through the whole chain while it is in its cache, and what only the chain reads never reaches memory.
+#include <cotan/engine/compile/fuse.hpp>
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/transform.hpp>
+#include <cotan/ops/fusion/tiled_graph.hpp>
+#include <cotan/ops/nodes/movement.hpp>
+#include <cotan/ops/norm/batch_norm.hpp>
+#include <numeric>
+
+namespace cotan::detail {
+namespace {
+
+/// Tensors below this start no chain.
+constexpr Index large_bytes = 32 << 10;
+
+/// What a chain's kernels read and write.
+struct Traffic {
+  void add(const Graph& graph, const Node& node, const Tileable& how) {
+    if (!is_a_kernel(node.op)) return;
+    ++kernels;
+    const auto count = [&](Id value, bool is_split, Index& otherwise) {
+      const Index bytes = graph.type(value).bytes();
+      (is_split ? split : otherwise) += bytes;
+      if (is_split) largest = std::max(largest, bytes);
+    };
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) count(node.inputs[i], how.split_inputs[i], shared);
+    count(node.first_output, how.join == Tileable::Join::concatenate, summed);
+  }
+
+  /// Enough for a tile to stay in the second-level cache, but not so many that the work for each outweighs that: it
+  /// reads all the weights, and gives a term of their gradients. 1 if no count pays.
+  Index tiles(Index rows, Index threads) const {
+    if (kernels < 2) return 1;
+    constexpr Index most_in_a_tensor = 256 << 10;  // bytes of a tile
+    constexpr Index most_in_all = 2 << 20;
+    constexpr Index least_for_a_kernel = 16 << 10;
+    const Index wanted = std::max({threads, largest / most_in_a_tensor, split / most_in_all});
+    const Index most =
+        std::min({rows, split / kernels / least_for_a_kernel, split / (shared / 2 + 1), split / 16 / (summed + 1)});
+    Index best = 1;
+    for (Index count = 2; count <= most && best < wanted; ++count) {
+      const bool is_balanced = 8 * count >= 7 * round_up(count, threads);
+      if (rows % count == 0 && is_balanced) best = count;
+    }
+    return best;
+  }
+
+  Index kernels = 0;
+  Index split = 0, largest = 0, shared = 0, summed = 0;  // bytes
+};
+
+/// Sees the nodes in order. One that cannot join the open chain goes before it if it can, and else after it.
+class ChainFinder {
+ public:
+  ChainFinder(const Graph& graph, Index threads)
+      : result(graph),
+        graph_(graph),
+        threads_(threads),
+        places_(graph.value_count(), Place::before),
+        is_data_(graph.value_count()) {}
+
+  void add(Id id, Stage stage) {
+    const Node& node = graph_.node(id);
+    const std::optional<Tileable> how = worth_tiling(node);
+    const bool continues = std::ranges::any_of(node.inputs, [&](Id input) { return places_[input] != Place::before; });
+    const bool is_large = how && largest_split(node, *how) >= large_bytes && op_cast<Reshaping>(node.op) == nullptr;
+    if (how && (is_large || (continues && fits(node, *how, stage)))) {
+      if (!fits(node, *how, stage)) close();
+      stage_ = stage;
+      rows_ = std::gcd(rows_, how->rows);
+      traffic_.add(graph_, node, *how);
+      chain_.push_back(id);
+      return place(node, how->join == Tileable::Join::concatenate ? Place::inside : Place::after);
+    }
+    // Ops with effects keep their order. Processes that exchange data rely on that.
+    const bool waits = continues || (!node.inputs.empty() && !node.op->equals(*node.op));
+    (waits ? after_ : before_).push_back(id);
+    place(node, waits ? Place::after : Place::before);
+  }
+
+  void close() {
+    const Index tiles = traffic_.tiles(rows_, threads_);
+    std::vector<Id> all = before_;
+    for (const std::vector<Id>* list : {&chain_, &after_}) all.insert(all.end(), list->begin(), list->end());
+    std::ranges::sort(all);
+    for (const Id id : tiles > 1 ? before_ : all) result.add_node(id);
+    if (tiles > 1) {
+      result.add_chain(chain_, tiles);
+      for (const Id id : after_) result.add_node(id);
+    }
+    for (const Id id : all) place(graph_.node(id), Place::before);
+    before_ = chain_ = after_ = {};
+    traffic_ = {};
+    rows_ = 0;
+  }
+
+  TiledGraph result;
+
+ private:
+  /// When a value is there, with regard to the open chain.
+  enum class Place : std::uint8_t { before, inside, after };
+
+  void place(const Node& node, Place place) {
+    std::fill_n(places_.begin() + node.first_output, node.output_count, place);
+  }
+
+  /// Only data is tiled: not weights, nor their gradients, nor a product whose weights outweigh its data.
+  std::optional<Tileable> worth_tiling(const Node& node) {
+    const std::optional<Tileable> how = tileable(graph_, node);
+    bool reads_data = op_cast<Input>(node.op) != nullptr;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i)
+      reads_data = reads_data || (is_data_[node.inputs[i]] && (!how || how->split_inputs[i]));
+    std::fill_n(is_data_.begin() + node.first_output, node.output_count,
+                reads_data && (!how || how->join == Tileable::Join::concatenate));
+    if (!how || !reads_data) return std::nullopt;
+    Traffic own;
+    own.add(graph_, node, *how);
+    return own.shared + own.summed <= own.split ? how : std::nullopt;
+  }
+
+  Index largest_split(const Node& node, const Tileable& how) const {
+    Index bytes = how.join == Tileable::Join::concatenate ? graph_.type(node.first_output).bytes() : 0;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i)
+      bytes = std::max(bytes, how.split_inputs[i] ? graph_.type(node.inputs[i]).bytes() : 0);
+    return bytes;
+  }
+
+  bool fits(const Node& node, const Tileable& how, Stage stage) const {
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (places_[node.inputs[i]] > (how.split_inputs[i] ? Place::inside : Place::before)) return false;
+    }
+    return chain_.empty() || (stage == stage_ && std::gcd(rows_, how.rows) >= std::min(rows_, 4 * threads_));
+  }
+
+  const Graph& graph_;
+  Index threads_;
+  std::vector<Place> places_;  // of each value
+  std::vector<bool> is_data_;
+  std::vector<Id> before_, chain_, after_;
+  Stage stage_ = Stage::forward;
+  Index rows_ = 0;
+  Traffic traffic_;
+};
+
+/// A batch norm needs all its samples halfway through. As two passes, it can end one chain and start the next.
+Demands with_norms_as_passes(const Demands& demands) {
+  const Graph& graph = demands.graph();
+  const Graph target = empty_like(graph);
+  return demands.with_roots(transform(demands.roots(), target, [&](const Node& node, const Vars& inputs) {
+    const bool splits =
+        is_fused_batch_norm(node.op) && inputs[0].type().bytes() >= 16 * large_bytes && !tileable(graph, node);
+    return splits ? node.op->lower(inputs).value() : target.add(node.op, inputs);
+  }));
+}
+
+bool has_large_kernels(const Graph& graph) {
+  Index count = 0;
+  for (Id id = 0; id < graph.node_count(); ++id) {
+    const Node& node = graph.node(id);
+    if (is_a_kernel(node.op) &&
+        std::max(graph.type(node.inputs[0]).bytes(), graph.type(node.first_output).bytes()) >= large_bytes)
+      ++count;
+  }
+  return count > 1;
+}
+
+}  // namespace
+
+Demands tile(const Demands& given, const CompileOptions& options) {
+  // A profile is to show each step.
+  if (options.device.cuda || given.is_body || options.debug.profile || !fuses(options) ||
+      !is_enabled(options.rewrites, "tile") || !has_large_kernels(given.graph()))
+    return given;
+  const Demands demands = with_norms_as_passes(given);
+  const std::vector<std::optional<Stage>> stages = demands.stages();
+  ChainFinder finder(demands.graph(), options.device.threads);
+  Vars roots = demands.roots();
+  const std::vector<bool> live = live_nodes(demands.graph(), roots);  // with the inputs that no stage reads
+  for (Id id = 0; id < std::ssize(live); ++id) {
+    if (live[id]) finder.add(id, stages[id].value_or(Stage::forward));
+  }
+  finder.close();
+  for (Var& root : roots) root = finder.result[root.id()];
+  return demands.with_roots(roots);
+}
+
+}  // namespace cotan::detail
