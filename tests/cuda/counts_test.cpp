@@ -14,7 +14,55 @@ Results convolve_and_multiply(const Device& device) {
                    {.device = device});
 }
 
+using Counts = std::vector<double>;
+
+/// What one more step adds to an epoch, once the trainer is warm: our own launches, calls of cuBLAS and cuDNN, replays,
+/// copies and waits. `samples(count)` makes the data.
+Counts counts_of_step(const Layer& model, const std::function<Dataset(Index)>& samples, bool capture) {
+  const auto so_far = [] {
+    return std::array{state.launches, state.products + state.convolutions, state.replays, state.copies, state.waits};
+  };
+  Trainer trainer(model, SoftmaxCrossEntropy(), Adam(), {.device = {.cuda = true, .capture = capture}});
+  const auto epoch = [&](Index steps) {
+    trainer.fit(samples(4 * steps), {.batch = 4, .progress = false});
+    return so_far();
+  };
+  epoch(3);
+  const auto start = epoch(3);
+  const auto middle = epoch(3);
+  const auto end = epoch(3 + 4);
+  Counts counts(start.size());
+  for (std::size_t i = 0; i < counts.size(); ++i)
+    counts[i] = static_cast<double>((end[i] - middle[i]) - (middle[i] - start[i])) / 4;
+  return counts;
+}
+
+void check_step(const Layer& model, const std::function<Dataset(Index)>& samples, double launches, double calls) {
+  const Counts launched = counts_of_step(model, samples, /*capture=*/false);
+  const Counts replayed = counts_of_step(model, samples, /*capture=*/true);
+  INFO(Tensor({5}, launched), " and replayed ", Tensor({5}, replayed));
+  CHECK(launched == Counts{launches, calls, 0, 3, 1});
+  CHECK(replayed == Counts{0, 0, 1, 3, 1});
+}
+
 }  // namespace
+
+TEST_CASE("the launches and waits of a step of a fit") {
+  const auto labelled = [](const Shape& sample) {
+    return [sample](Index count) { return Dataset(randn(prepended(count, sample), 1), rand_integers({count}, 10, 2)); };
+  };
+  const auto text = [](Index count) {
+    return Dataset(rand_integers({count, 16}, 10, 1), rand_integers({count, 16}, 10, 2));
+  };
+  SUBCASE("MLP") { check_step(Sequential{Linear(8), ReLU(), Linear(8), ReLU(), Linear(10)}, labelled({6}), 33, 8); }
+  SUBCASE("CNN") { check_step(make_cnn(), labelled({1, 4, 4}), 98, 11); }
+  SUBCASE("GRU") { check_step(Sequential{Embedding(10, 8), GRU(8), Linear(10)}, text, 145, 38); }
+  SUBCASE("transformer") {
+    const Layer block = TransformerEncoderLayer(2, 16, {.causal = true});
+    check_step(Sequential{Embedding(10, 8), LearnedPositions(16), TransformerStack(block, 2), Linear(10)}, text, 277,
+               51);
+  }
+}
 
 TEST_CASE("after two steps a training step is one replay with no wait, whatever the rate") {
   const Sequential net{Conv2d(2), SpatialBatchNorm(), ReLU(), Flatten(), Dropout(0.5), Linear(3)};

@@ -84,6 +84,7 @@ cudaError_t release(void* address) {
 cudaError_t run_until(cudaStream_t stream, std::int64_t position) {
   if (simulator::is_capturing()) return break_capture();
   if (stream->finished >= position) return cudaSuccess;
+  if (position == stream->finished + std::ssize(stream->pending)) ++state.waits;
   const auto protect = [](int access) {
     for (const auto& [start, block] : blocks) {
       if (!block.pinned) mprotect(block.pages, block.mapped, access);
@@ -170,13 +171,13 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
   const bool up = kind == cudaMemcpyHostToDevice;
   if (simulator::on_device(to, bytes) != up || simulator::on_device(from, bytes) == up)
     return failed(cudaErrorInvalidValue);
+  ++state.copies;
   return submit(stream, [=] { std::memcpy(to, from, bytes); });
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) { return create(stream); }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  ++state.waits;
   return run_until(stream, stream->finished + std::ssize(stream->pending));
 }
 

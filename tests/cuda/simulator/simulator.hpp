@@ -23,6 +23,8 @@ struct State {
   std::int64_t launches = 0;
   std::int64_t captures = 0;
   std::int64_t replays = 0;
+  std::int64_t copies = 0;
+  /// The times that the host has waited for all that it had queued, which leaves the GPU idle.
   std::int64_t waits = 0;
   std::int64_t products = 0;
   std::int64_t convolutions = 0;
