@@ -17,8 +17,9 @@ endif()
 
 set(COTAN_WITH_CUDA ON)
 list(APPEND cotan_needs CUDAToolkit)
+set(cotan_default_architectures 75-real 80-real 90)  # with the PTX of the last, every GPU that CUDA 13 supports
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
-  set(CMAKE_CUDA_ARCHITECTURES "80-real;90")
+  set(CMAKE_CUDA_ARCHITECTURES ${cotan_default_architectures})
 endif()
 set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "")
 enable_language(CUDA)
@@ -28,6 +29,19 @@ file(GLOB cotan_kernels CONFIGURE_DEPENDS engine/cuda/*.cu ops/cuda/*.cu)
 file(GLOB callers CONFIGURE_DEPENDS engine/cuda/*.cpp engine/run/gpu.cpp ops/cuda/*.cpp)
 target_sources(cotan PRIVATE ${cotan_kernels} ${callers})
 set_source_files_properties(${cotan_kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# Tells cuda_obstacle which GPUs have code, in a list like "75-real 90".
+function(cotan_declare_architectures)
+  set(architectures "${ARGN}")
+  if(architectures STREQUAL "native")
+    set(architectures "${CMAKE_CUDA_ARCHITECTURES_NATIVE}")
+  endif()
+  list(JOIN architectures " " architectures)
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/engine/cuda/choice.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                              COMPILE_DEFINITIONS "COTAN_CUDA_ARCHITECTURES=\"${architectures}\"")
+endfunction()
+cotan_declare_architectures(${CMAKE_CUDA_ARCHITECTURES})
+
 target_include_directories(cotan SYSTEM PRIVATE ${COTAN_CUDNN_INCLUDE})
 # CMake 3.25 does not know that nvcc has C++20. Kernels use std::array and other constexpr parts of the standard library.
 target_compile_options(cotan PUBLIC "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr>")

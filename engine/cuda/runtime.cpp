@@ -16,19 +16,6 @@ void start_upload(void* to, const void* from, Index bytes) {
 
 }  // namespace
 
-const std::string& obstacle() {
-  static const std::string reason = []() -> std::string {
-    int driver = 0;
-    if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
-      return "CUDA needs an NVIDIA driver, and there is none";
-    int count = 0;
-    const cudaError_t status = cudaGetDeviceCount(&count);
-    if (status == cudaSuccess && count > 0) return "";
-    return message("CUDA finds no GPU to use: ", cudaGetErrorString(status));
-  }();
-  return reason;
-}
-
 CUstream_st* create_stream() {
   cudaStream_t created = nullptr;
   check(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking), "creating a stream");

@@ -8,9 +8,6 @@ struct CUevent_st;
 
 namespace cotan::cuda {
 
-/// Why there is no GPU to use, or nothing.
-const std::string& obstacle();
-
 /// Streams are never destroyed, since static objects and the libraries' handles may refer to them until the end.
 CUstream_st* create_stream();
 CUstream_st* shared_stream();

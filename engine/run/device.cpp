@@ -1,5 +1,5 @@
 #include <array>
-#include <cotan/engine/cuda/runtime.hpp>
+#include <cotan/engine/cuda/choice.hpp>
 #include <cotan/engine/device.hpp>
 #include <cotan/engine/error.hpp>
 #include <cotan/engine/run/cores.hpp>

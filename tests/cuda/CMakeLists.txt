@@ -16,7 +16,9 @@ endif()
 if(NOT BUILD_SHARED_LIBS)
   set(example ${PROJECT_SOURCE_DIR}/examples/custom_cuda_op.cu)
   set_source_files_properties(${cotan_kernels} ${example} PROPERTIES LANGUAGE CXX SKIP_UNITY_BUILD_INCLUSION ON)
-  add_library(simulator OBJECT simulator/runtime.cpp simulator/cublas.cpp simulator/cudnn.cpp ${cotan_kernels})
+  add_library(simulator OBJECT simulator/runtime.cpp simulator/cublas.cpp simulator/cudnn.cpp ${cotan_kernels}
+                               ${PROJECT_SOURCE_DIR}/engine/cuda/choice.cpp)
+  cotan_declare_architectures(${cotan_default_architectures})  # whichever GPUs this build is for
   target_compile_options(simulator PRIVATE -O2)
   target_compile_definitions(simulator PUBLIC COTAN_SIMULATED_GPU)
   target_include_directories(simulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${COTAN_CUDNN_INCLUDE})
@@ -29,9 +31,9 @@ if(NOT BUILD_SHARED_LIBS)
     target_link_libraries(simulated_${name} PRIVATE simulator)
   endfunction()
 
-  add_simulated(cotan_tests $<TARGET_OBJECTS:cotan_tests> counts_test.cpp)
+  add_simulated(cotan_tests $<TARGET_OBJECTS:cotan_tests> counts_test.cpp libraries_test.cpp)
   target_link_libraries(simulated_cotan_tests PRIVATE $<TARGET_PROPERTY:cotan_tests,LINK_LIBRARIES> test_support test_cases)
-  foreach(name IN LISTS on_every_device ITEMS gpu counts)
+  foreach(name IN LISTS on_every_device ITEMS gpu counts libraries)
     add_test(NAME simulated_${name} COMMAND simulated_cotan_tests --source-file=*/${name}_test.cpp)
   endforeach()
 

@@ -9,11 +9,6 @@ using simulator::state;
 
 namespace {
 
-Results convolve_and_multiply(const Device& device) {
-  return run_layer(Sequential{Conv2d(3), Flatten(), Linear(2)}, {randn({2, 2, 5, 5}, 1)}, {}, Phase::train,
-                   {.device = device});
-}
-
 using Counts = std::vector<double>;
 
 /// What one more step adds to an epoch, once the trainer is warm: our own launches, calls of cuBLAS and cuDNN, replays,
@@ -84,40 +79,6 @@ TEST_CASE("after two steps a training step is one replay with no wait, whatever 
   CHECK(state.captures == before.captures);
   CHECK(state.waits == before.waits);
   CHECK(state.free_bytes == before.free_bytes);
-}
-
-TEST_CASE("cuBLAS and cuDNN do their part, in TF32 only on request") {
-  state = {.free_bytes = state.free_bytes};
-  convolve_and_multiply({});
-  CHECK(state.products == 3);
-  CHECK(state.convolutions == 3);
-  CHECK(state.allowed_tf32 == 0);
-  convolve_and_multiply({.tf32 = true});
-  CHECK(state.allowed_tf32 == 6);
-  run_layer(BatchNorm(), {randn({4, 3}, 1)});
-  CHECK(state.batch_norms == 0);
-  run_layer(BatchNorm({.cudnn = true}), {randn({4, 3}, 1)});
-  CHECK(state.batch_norms == 2);
-}
-
-TEST_CASE("our own convolution stands in where cuDNN has no deterministic one") {
-  const Results expected = convolve_and_multiply({});
-  state = {.free_bytes = state.free_bytes, .has_deterministic_convolution = false};
-  CHECK(near(convolve_and_multiply({}), expected, 1e-6));
-  CHECK(state.convolutions == 0);
-  state.has_deterministic_convolution = true;
-}
-
-TEST_CASE("all memory comes back, also after running out of it") {
-  const std::size_t free_bytes = state.free_bytes;
-  for (const std::size_t room : {0, 100, 1000, 100'000}) {
-    state.free_bytes = room;
-    CHECK_FAILS("out of memory", convolve_and_multiply({}));
-    CHECK(state.free_bytes == room);
-  }
-  state.free_bytes = free_bytes;
-  convolve_and_multiply({});
-  CHECK(state.free_bytes == free_bytes);
 }
 
 TEST_CASE("indices hold past 2^32 elements") {

@@ -5,7 +5,7 @@ bin=$1
 
 if ! said=$("$bin/custom_cuda_op" 2>&1); then
   echo "$said"
-  grep -E '^error: CUDA (needs an NVIDIA driver|finds no GPU)' <<<"$said" && exit 77
+  grep -E '^error: CUDA (needs an NVIDIA driver|finds no GPU|has no code)' <<<"$said" && exit 77
   exit 1
 fi
 grep -E '^loss after 300 steps 0\.00' <<<"$said"

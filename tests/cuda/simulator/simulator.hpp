@@ -18,6 +18,7 @@ namespace simulator {
 /// Tests change the limits and read the counts.
 struct State {
   std::size_t free_bytes = std::size_t{8} << 30;
+  int architecture = 90;
   bool has_deterministic_convolution = true;
 
   std::int64_t launches = 0;

@@ -1,0 +1,72 @@
+// How cotan meets other GPUs, and cuBLAS and cuDNN in the moods that only the simulator can put them in.
+#include <cotan/engine/cuda/choice.hpp>
+
+#include "simulator/simulator.hpp"
+#include "support.hpp"
+
+using simulator::state;
+
+namespace {
+
+Results convolve_and_multiply(const Device& device) {
+  return run_layer(Sequential{Conv2d(3), Flatten(), Linear(2)}, {randn({2, 2, 5, 5}, 1)}, {}, Phase::train,
+                   {.device = device});
+}
+
+}  // namespace
+
+TEST_CASE("a GPU is usable only if the build has code for it") {
+  for (const int architecture : {75, 80, 86, 89, 90, 100, 121}) {
+    state.architecture = architecture;
+    CHECK(cuda_obstacle().empty());
+  }
+  state.architecture = 70;
+  CHECK_FAILS("is sm_70: it needs sm_75 or later", device_named("cuda"));
+  state.architecture = 90;
+
+  const auto served = [](const std::string& architectures) {
+    std::string gpus;
+    for (const int gpu : {75, 80, 86, 90, 100, 103, 120})
+      gpus += cuda::has_code_for(architectures, gpu) ? message(gpu, " ") : "";
+    return gpus;
+  };
+  CHECK(served("80-real 90") == "80 86 90 100 103 120 ");
+  CHECK(served("86-real 103-virtual") == "86 103 120 ");
+  CHECK(served("75-real 100a") == "75 100 ");
+  CHECK(served("90a-real 100f") == "90 100 103 ");
+  CHECK(served("OFF") == "75 80 86 90 100 103 120 ");
+}
+
+TEST_CASE("cuBLAS and cuDNN do their part, in TF32 only on request") {
+  state = {.free_bytes = state.free_bytes};
+  convolve_and_multiply({});
+  CHECK(state.products == 3);
+  CHECK(state.convolutions == 3);
+  CHECK(state.allowed_tf32 == 0);
+  convolve_and_multiply({.tf32 = true});
+  CHECK(state.allowed_tf32 == 6);
+  run_layer(BatchNorm(), {randn({4, 3}, 1)});
+  CHECK(state.batch_norms == 0);
+  run_layer(BatchNorm({.cudnn = true}), {randn({4, 3}, 1)});
+  CHECK(state.batch_norms == 2);
+}
+
+TEST_CASE("our own convolution stands in where cuDNN has no deterministic one") {
+  const Results expected = convolve_and_multiply({});
+  state = {.free_bytes = state.free_bytes, .has_deterministic_convolution = false};
+  CHECK(near(convolve_and_multiply({}), expected, 1e-6));
+  CHECK(state.convolutions == 0);
+  state.has_deterministic_convolution = true;
+}
+
+TEST_CASE("all memory comes back, also after running out of it") {
+  const std::size_t free_bytes = state.free_bytes;
+  for (const std::size_t room : {0, 100, 1000, 100'000}) {
+    state.free_bytes = room;
+    CHECK_FAILS("out of memory", convolve_and_multiply({}));
+    CHECK(state.free_bytes == room);
+  }
+  state.free_bytes = free_bytes;
+  convolve_and_multiply({});
+  CHECK(state.free_bytes == free_bytes);
+}
