@@ -1,3 +1,4 @@
+#include <atomic>
 #include <cotan/engine/cuda/check.hpp>
 #include <cotan/engine/cuda/choice.hpp>
 #include <sstream>
@@ -5,10 +6,16 @@
 namespace cotan::cuda {
 namespace {
 
+std::atomic<int> rank_on_host = 0;
+std::atomic<int> gpu_in_use = -1;
+
 int gpu_number() {
+  if (gpu_in_use >= 0) return gpu_in_use;
   int current = 0;
+  int count = 0;
   check(cudaGetDevice(&current), "looking for a GPU");
-  return current;
+  check(cudaGetDeviceCount(&count), "looking for a GPU");
+  return current != 0 ? current : rank_on_host % count;  // a program that has called cudaSetDevice keeps its choice
 }
 
 /// 86 for sm_86.
@@ -21,6 +28,17 @@ int architecture_of(int gpu) {
 }
 
 }  // namespace
+
+void set_rank_on_host(int rank) { rank_on_host = rank; }
+
+void use_gpu() {
+  static const int number = [] {
+    const int chosen = gpu_number();
+    check(cudaSetDevice(chosen), message("opening GPU ", chosen).c_str());
+    return gpu_in_use = chosen;
+  }();
+  cudaSetDevice(number);  // destructors get here too. If it fails, so does the call that follows
+}
 
 // Machine code runs on later GPUs of its major version, and PTX on all later ones. The suffix "f" ties both to that
 // version, and "a" to the one architecture.

@@ -5,6 +5,13 @@
 
 namespace cotan::cuda {
 
+/// The processes of one host take its visible GPUs in turn. This has no effect once a GPU is in use.
+void set_rank_on_host(int rank);
+
+/// Makes the process's GPU the calling thread's, since CUDA starts every thread on GPU 0. The first call settles which
+/// it is, and only that one can throw.
+void use_gpu();
+
 /// Why there is no GPU to use, or nothing. It takes none of any GPU's memory.
 std::string obstacle();
 

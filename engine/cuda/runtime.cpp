@@ -1,4 +1,5 @@
 #include <cotan/engine/cuda/check.hpp>
+#include <cotan/engine/cuda/choice.hpp>
 #include <cotan/engine/cuda/runtime.hpp>
 
 namespace cotan::cuda {
@@ -17,12 +18,14 @@ void start_upload(void* to, const void* from, Index bytes) {
 }  // namespace
 
 CUstream_st* create_stream() {
+  use_gpu();
   cudaStream_t created = nullptr;
   check(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking), "creating a stream");
   return created;
 }
 
 CUstream_st* shared_stream() {
+  use_gpu();
   static CUstream_st* const stream = create_stream();
   return stream;
 }
@@ -30,12 +33,14 @@ CUstream_st* shared_stream() {
 void synchronize() { check(cudaStreamSynchronize(shared_stream()), "running kernels"); }
 
 std::shared_ptr<std::byte> allocate(Index bytes) {
+  use_gpu();
   void* block = nullptr;
   check(cudaMalloc(&block, std::max<Index>(bytes, 1)), message("allocating ", bytes, " bytes of the GPU").c_str());
   return owned(static_cast<std::byte*>(block), free_when_idle<cudaFree>);
 }
 
 std::shared_ptr<std::byte> allocate_pinned(Index bytes) {
+  use_gpu();
   void* block = nullptr;
   check(cudaMallocHost(&block, std::max<Index>(bytes, 1)), message("pinning ", bytes, " bytes").c_str());
   return owned(static_cast<std::byte*>(block), free_when_idle<cudaFreeHost>);

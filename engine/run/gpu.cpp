@@ -1,5 +1,6 @@
 // One program's share of the GPU: its memory, its staging buffers, its status word and its CUDA graphs.
 #include <cotan/engine/cuda/check.hpp>
+#include <cotan/engine/cuda/choice.hpp>
 #include <cotan/engine/cuda/runtime.hpp>
 #include <cotan/engine/run/machine.hpp>
 #include <map>
@@ -61,6 +62,7 @@ class Gpu final : public detail::Machine {
 
   // The first run of a stage is never captured, because the libraries load kernels and allocate in it.
   void run(const Steps& steps, std::optional<Routine> routine) override {
+    use_gpu();
     if (!capture_ || !routine || warm_stages_.insert(routine->first).second) return steps(queue_);
     std::shared_ptr<CUgraphExec_st>& graph = graphs_[*routine];
     if (!graph) graph = capture(steps, queue_);

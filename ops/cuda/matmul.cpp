@@ -2,6 +2,7 @@
 #include <cublas_v2.h>
 
 #include <cotan/engine/cuda/check.hpp>
+#include <cotan/engine/cuda/choice.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/cuda/library.hpp>
 #include <cotan/ops/cuda/walk.hpp>
@@ -17,6 +18,7 @@ void check_cublas(cublasStatus_t status) {
 
 cublasHandle_t handle() {
   static cublasContext* const only = [] {
+    use_gpu();
     cublasHandle_t created = nullptr;
     check_cublas(CUBLAS(cublasCreate)(&created));
     return created;

@@ -37,6 +37,12 @@ if(NOT BUILD_SHARED_LIBS)
     add_test(NAME simulated_${name} COMMAND simulated_cotan_tests --source-file=*/${name}_test.cpp)
   endforeach()
 
+  if(cotan_has_mpi)
+    add_simulated(ranks_test ranks_test.cpp)
+    target_link_libraries(simulated_ranks_test PRIVATE test_support cotan::mpi)
+    add_test(NAME simulated_ranks COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/ranks.sh ${MPIEXEC_EXECUTABLE} $<TARGET_FILE:simulated_ranks_test>)
+  endif()
+
   if(COTAN_PROGRAMS)
     add_simulated(custom_cuda_op ${example})
     add_simulated(cotan_bench $<TARGET_OBJECTS:cotan_bench>)

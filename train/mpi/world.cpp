@@ -1,3 +1,4 @@
+#include <cotan/engine/cuda/choice.hpp>
 #include <cotan/train/mpi.hpp>
 #include <cstdlib>
 
@@ -47,7 +48,14 @@ class World {
   Team::Link link() {
     int ranks = 1;
     MPI_Comm_size(all_, &ranks);
-    return {rank_, ranks, share_of_cores(), [this](void* elements, const Type& type) { sum(elements, type); }};
+    MPI_Comm host = MPI_COMM_NULL;
+    MPI_Comm_split_type(all_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    int rank_on_host = 0;
+    MPI_Comm_rank(host, &rank_on_host);
+    if constexpr (has_cuda) cuda::set_rank_on_host(rank_on_host);
+    const int cores = share_of_cores(host);
+    MPI_Comm_free(&host);
+    return {rank_, ranks, cores, [this](void* elements, const Type& type) { sum(elements, type); }};
   }
 
  private:
@@ -85,9 +93,7 @@ class World {
   }
 
   /// The cores that the ranks of this host may use between them, over the count of those ranks.
-  int share_of_cores() const {
-    MPI_Comm host = MPI_COMM_NULL;
-    MPI_Comm_split_type(all_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+  static int share_of_cores(MPI_Comm host) {
     int neighbours = 1;
     MPI_Comm_size(host, &neighbours);
 #ifdef __linux__
@@ -98,7 +104,6 @@ class World {
 #else
     const int cores = static_cast<int>(std::thread::hardware_concurrency());
 #endif
-    MPI_Comm_free(&host);
     return std::max(cores / neighbours, 1);
   }
 

@@ -1,4 +1,5 @@
-// The CUDA runtime of the simulated GPU, for one thread. SIMULATED_GPUS=0 leaves a driver with no device.
+// The CUDA runtime of the simulated GPU, for one thread at a time. SIMULATED_GPUS counts the devices, and with 0 leaves
+// a driver with none.
 #include <sys/mman.h>
 
 #include <cotan/engine/launch.cuh>
@@ -43,8 +44,15 @@ auto& blocks = *new std::map<const std::byte*, Block, std::greater<>>();
 cudaError_t last_error = cudaSuccess;
 cudaStream_t captured_stream = nullptr;
 cudaGraph_t recording = nullptr;
+thread_local int current_device = 0;
 
 cudaError_t failed(cudaError_t error) { return last_error = error; }
+
+/// A process is to use one GPU, so work for any other is an error.
+bool on_other_gpu() {
+  if (state.gpu < 0) state.gpu = current_device;
+  return state.gpu != current_device;
+}
 
 cudaError_t break_capture() {
   recording->broken = true;
@@ -59,6 +67,7 @@ const Block* block_of(const void* start, std::size_t bytes) {
 
 cudaError_t allocate(void** address, std::size_t bytes, bool pinned) {
   if (simulator::is_capturing()) return break_capture();
+  if (on_other_gpu()) return failed(cudaErrorInvalidDevice);
   if (bytes > state.free_bytes) return failed(cudaErrorMemoryAllocation);
   state.free_bytes -= bytes;
   const std::size_t aligned = (bytes + 255) / 256 * 256;
@@ -97,6 +106,7 @@ cudaError_t run_until(cudaStream_t stream, std::int64_t position) {
 }
 
 cudaError_t submit(cudaStream_t stream, Work work) {
+  if (on_other_gpu()) return failed(cudaErrorInvalidDevice);
   if (stream == nullptr) return failed(cudaErrorInvalidResourceHandle);  // the default stream would not be ordered
   if (simulator::is_capturing() && stream != captured_stream) return break_capture();
   if (simulator::is_capturing()) {
@@ -150,7 +160,14 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDevice(int* device) {
-  *device = 0;
+  *device = current_device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) != cudaSuccess || device >= count) return failed(cudaErrorInvalidDevice);
+  current_device = device;
   return cudaSuccess;
 }
 
@@ -187,7 +204,9 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
   return submit(stream, [=] { std::memcpy(to, from, bytes); });
 }
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) { return create(stream); }
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+  return on_other_gpu() ? failed(cudaErrorInvalidDevice) : create(stream);
+}
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return run_until(stream, stream->finished + std::ssize(stream->pending));

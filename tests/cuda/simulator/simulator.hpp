@@ -21,6 +21,7 @@ struct State {
   int architecture = 90;
   bool has_deterministic_convolution = true;
 
+  int gpu = -1;  ///< the one that has been used
   std::int64_t launches = 0;
   std::int64_t captures = 0;
   std::int64_t replays = 0;
