@@ -105,7 +105,7 @@ endif()
 
 if(cotan_has_mpi)
   add_executable(mpi_test mpi_test.cpp)
-  target_link_libraries(mpi_test PRIVATE test_support cotan::mpi)
+  target_link_libraries(mpi_test PRIVATE test_support cotan::mpi MPI::MPI_CXX)
   add_test(NAME mpi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mpi.sh ${MPIEXEC_EXECUTABLE} $<TARGET_FILE:mpi_test>)
 endif()
 

@@ -1,12 +1,22 @@
 // Runs on every rank of a job that mpi.sh starts. The cases that end a job are skipped unless they are named.
+#include <mpi.h>
+
 #include <cotan/train/mpi.hpp>
 #include <csignal>
+#include <future>
 
 #include "support.hpp"
 
 namespace {
 
-const Team team = mpi_world();
+const Team team = [] {
+  if (std::getenv("PLAIN_MPI_INIT") != nullptr) MPI_Init(nullptr, nullptr);
+  return mpi_world();
+}();
+
+double ranks_counted_by_another_thread() {
+  return std::async(std::launch::async, [] { return team.all_sum(ones({})).item(); }).get();
+}
 
 Dataset pictures(Index count, std::uint64_t seed) {
   return {randn({count, 2, 4, 4}, seed, DType::f64), rand_integers({count}, 3, seed + 1)};
@@ -211,6 +221,14 @@ TEST_CASE("the first weights are rank 0's, and different models or data are refu
   CHECK_FAILS("ranks 0 and 1 have different models", trainer(Linear(3 + team.rank())).step(data));
   CHECK_FAILS("different models", trainer(Sequential{Linear(3), team.rank() == 0 ? Layer(ReLU()) : Tanh()}).step(data));
   CHECK_FAILS("different data or options", trainer(Linear(3)).fit(data, {.batch = 2 + team.rank()}));
+}
+
+TEST_CASE("any thread may use the team") { CHECK(ranks_counted_by_another_thread() == team.ranks()); }
+
+TEST_CASE("job: MPI is for one thread" * doctest::skip()) {
+  CHECK_FAILS("MPI_THREAD_SERIALIZED", ranks_counted_by_another_thread());
+  CHECK(team.all_sum(ones({})).item() == team.ranks());
+  MPI_Finalize();
 }
 
 TEST_CASE("job: a rank is killed" * doctest::skip()) {

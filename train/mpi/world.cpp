@@ -24,8 +24,12 @@ bool launched() {
 class World {
  public:
   explicit World(bool running) : started_here_(!running) {
-    int provided = 0;
-    if (started_here_) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+    if (started_here_) {
+      MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &thread_level_);
+    } else {
+      MPI_Query_thread(&thread_level_);
+    }
+    require_allowed_thread();
     MPI_Comm_dup(MPI_COMM_WORLD, &all_);
     MPI_Comm_rank(all_, &rank_);
     // MPI_Finalize deletes the attributes of MPI_COMM_SELF first, whoever calls it.
@@ -61,6 +65,15 @@ class World {
  private:
   static constexpr Index leaving = -1;
 
+  /// MPI may grant less than it is asked for, and a program that starts it may ask for less. cotan's workers never call
+  /// MPI, so the level that a plain MPI_Init gives is taken as MPI_THREAD_FUNNELED.
+  void require_allowed_thread() const {
+    int is_main = 0;
+    MPI_Is_thread_main(&is_main);
+    require(is_main != 0 || thread_level_ >= MPI_THREAD_SERIALIZED,
+            "only the thread that started MPI may use a team, since MPI has not granted MPI_THREAD_SERIALIZED");
+  }
+
   /// Before each exchange the ranks say how much they bring, and at their exit that they leave. So none ever waits for
   /// one that has failed. Returns the lowest and the highest answer.
   std::pair<Index, Index> roll_call(Index answer) {
@@ -71,6 +84,7 @@ class World {
   }
 
   void sum(void* elements, const Type& type) {
+    require_allowed_thread();
     require(!broken_, "the job has failed");
     const auto [lowest, highest] = roll_call(type.size() * 8 + static_cast<Index>(type.dtype));
     require(lowest != leaving, "another rank has left the job");
@@ -108,6 +122,7 @@ class World {
   }
 
   bool started_here_;
+  int thread_level_ = MPI_THREAD_SINGLE;
   MPI_Comm all_ = MPI_COMM_NULL;
   int rank_ = 0;
   bool broken_ = false;
