@@ -21,7 +21,7 @@ inline void* find_function(const std::string& library, const char* name) {
 
 void load_cublas();
 
-/// The libraries want their workspace on a multiple of 256 bytes.
+/// Scratch memory for a call of cuDNN, which wants it on a multiple of 256 bytes.
 class Workspace {
  public:
   Workspace(Preparation& node, std::size_t size)

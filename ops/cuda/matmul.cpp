@@ -3,6 +3,7 @@
 
 #include <cotan/engine/cuda/check.hpp>
 #include <cotan/engine/cuda/choice.hpp>
+#include <cotan/engine/cuda/runtime.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/cuda/library.hpp>
 #include <cotan/ops/cuda/walk.hpp>
@@ -23,6 +24,16 @@ cublasHandle_t handle() {
     check_cublas(CUBLAS(cublasCreate)(&created));
     return created;
   }();
+  return only;
+}
+
+/// What NVIDIA recommends from Hopper on, and more than earlier GPUs need.
+constexpr Index cublas_workspace_bytes = 32 << 20;
+
+/// Without one, cuBLAS would allocate inside a CUDA graph. All products run in the order of one stream, so they share
+/// it.
+std::shared_ptr<std::byte> cublas_workspace() {
+  static const std::shared_ptr<std::byte> only = allocate(cublas_workspace_bytes);
   return only;
 }
 
@@ -59,17 +70,16 @@ Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b) {
   const cublasComputeType_t in_f32 = node.device.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   const cublasComputeType_t compute = c.dtype == DType::f64 ? CUBLAS_COMPUTE_64F : in_f32;
   const cudaDataType type = c.dtype == DType::f64 ? CUDA_R_64F : CUDA_R_32F;
-  const Workspace workspace(node, 4 << 20);  // without one, cuBLAS would allocate inside the CUDA graph
 
   return on_float(c.dtype, [&]<class T>(T) -> Kernel {
-    return [=, cublas = handle(), set_stream = CUBLAS(cublasSetStream), set_workspace = CUBLAS(cublasSetWorkspace),
-            gemm = CUBLAS(cublasGemmStridedBatchedEx_64), rows = c.shape[c.rank() - 2],
-            columns = c.shape.back()](const Call& call) {
+    return [=, cublas = handle(), workspace = cublas_workspace(), set_stream = CUBLAS(cublasSetStream),
+            set_workspace = CUBLAS(cublasSetWorkspace), gemm = CUBLAS(cublasGemmStridedBatchedEx_64),
+            rows = c.shape[c.rank() - 2], columns = c.shape.back()](const Call& call) {
       const T one = 1;
       const T zero = 0;
       const std::lock_guard lock(handle_mutex);
       check_cublas(set_stream(cublas, call.queue->stream));  // first, since it resets the workspace
-      check_cublas(set_workspace(cublas, workspace.in(call), workspace.bytes));
+      check_cublas(set_workspace(cublas, workspace.get(), cublas_workspace_bytes));
       for (Index first = 0; first < element_count(batch); first += run) {
         check_cublas(gemm(cublas, b.operation, a.operation, columns, rows, depth, &one,
                           call.in<T>(1) + b.matrices(first) * b.size, type, b.pitch, b.matrices.run_stride() * b.size,

@@ -51,6 +51,12 @@ TEST_CASE("cuBLAS and cuDNN do their part, in TF32 only on request") {
   CHECK(state.batch_norms == 2);
 }
 
+TEST_CASE("cuBLAS has the workspace that Hopper wants, outside any program's arena") {
+  const Var x = Graph().input("x", {4, 4});
+  evaluate_all(matmul(x, x), {{x, ones({4, 4})}}, {.device = {.cuda = true}, .max_arena_bytes = 1000});
+  CHECK(state.cublas_workspace_bytes == 32 << 20);
+}
+
 TEST_CASE("our own convolution stands in where cuDNN has no deterministic one") {
   const Results expected = convolve_and_multiply({});
   state = {.free_bytes = state.free_bytes, .has_deterministic_convolution = false};
@@ -60,6 +66,7 @@ TEST_CASE("our own convolution stands in where cuDNN has no deterministic one") 
 }
 
 TEST_CASE("all memory comes back, also after running out of it") {
+  convolve_and_multiply({});  // cuBLAS's workspace stays
   const std::size_t free_bytes = state.free_bytes;
   for (const std::size_t room : {0, 100, 1000, 100'000}) {
     state.free_bytes = room;

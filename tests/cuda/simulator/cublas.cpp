@@ -44,8 +44,10 @@ cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
 }
 
 cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, std::size_t bytes) {
+  simulator::state.cublas_workspace_bytes = bytes;
   handle->has_workspace =
       reinterpret_cast<std::uintptr_t>(workspace) % 256 == 0 && simulator::on_device(workspace, bytes);
+  if (handle->has_workspace) simulator::seal(workspace);  // it belongs to cuBLAS, and ours needs none
   return handle->has_workspace ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
 }
 

@@ -37,6 +37,7 @@ struct Block {
   std::byte* pages;
   std::size_t mapped;
   bool pinned;
+  mutable bool sealed = false;
 };
 
 // Never destroyed, since static objects free their memory late.
@@ -96,7 +97,7 @@ cudaError_t run_until(cudaStream_t stream, std::int64_t position) {
   if (position == stream->finished + std::ssize(stream->pending)) ++state.waits;
   const auto protect = [](int access) {
     for (const auto& [start, block] : blocks) {
-      if (!block.pinned) mprotect(block.pages, block.mapped, access);
+      if (!block.pinned && !block.sealed) mprotect(block.pages, block.mapped, access);
     }
   };
   protect(PROT_READ | PROT_WRITE);
@@ -138,6 +139,8 @@ bool simulator::on_device(const void* start, std::size_t bytes) {
   const Block* block = block_of(start, bytes);
   return block != nullptr && !block->pinned;
 }
+
+void simulator::seal(const void* start) { block_of(start, 1)->sealed = true; }
 
 void cotan::detail::simulate(cudaStream_t stream, int blocks, std::function<void(int block)> run_block) {
   ++state.launches;

@@ -22,6 +22,7 @@ struct State {
   bool has_deterministic_convolution = true;
 
   int gpu = -1;  ///< the one that has been used
+  std::size_t cublas_workspace_bytes = 0;
   std::int64_t launches = 0;
   std::int64_t captures = 0;
   std::int64_t replays = 0;
@@ -40,5 +41,7 @@ bool enqueue(cudaStream_t stream, std::function<void()> work);
 bool is_capturing();
 /// Whether the bytes lie in one allocation of device memory.
 bool on_device(const void* start, std::size_t bytes);
+/// Keeps an allocation out of reach of kernels too, which saves opening and closing a large one at every wait.
+void seal(const void* start);
 
 }  // namespace simulator
