@@ -1,5 +1,9 @@
 // Plain batch norm through cuDNN. Our per-channel values are f64 and cuDNN's have the dtype that it computes in, so a
 // launch before it and one after convert them, in rows of scratch memory.
+//
+// This is the baseline that our own batch norm is timed against, so it makes the calls that PyTorch makes, although
+// cuDNN has deprecated them.
+#include <cotan/engine/cuda/runtime.hpp>
 #include <cotan/engine/launch.cuh>
 #include <cotan/ops/cuda/cudnn.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
@@ -30,10 +34,26 @@ struct Images {
     x = cudnn::describe(data.dtype, channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW,
                         {before, channels, elements / before, 1});
     per_channel = cudnn::describe(compute_dtype(data.dtype), CUDNN_TENSOR_NCHW, {1, channels, 1, 1});
+    // On channels-first data the persistent mode can overflow, and with one pixel or one channel the layouts coincide.
+    if (channels_last && elements > before && channels > 1) mode = CUDNN_BATCHNORM_SPATIAL_PERSISTENT;
+  }
+
+  /// The fastest kernels need a workspace, which `measure(handle, bytes)` sizes. They may also want a reserve that
+  /// lasts from fprop to bprop. We have none, and without a workspace cuDNN takes kernels that need neither.
+  template <class Measure>
+  Workspace workspace(Preparation& node, const Measure& measure) const {
+    const cudnn::Handle handle(shared_stream());
+    std::size_t reserve = 0;
+    std::size_t bytes = 0;
+    cudnn::check(CUDNN(cudnnGetBatchNormalizationTrainingExReserveSpaceSize)(handle, mode, CUDNN_BATCHNORM_OPS_BN,
+                                                                             nullptr, x.get(), &reserve));
+    if (reserve == 0) cudnn::check(measure(handle, &bytes));
+    return {node, bytes};
   }
 
   Index channels, pitch, elements;
   std::shared_ptr<cudnnTensorStruct> x, per_channel;
+  cudnnBatchNormMode_t mode = CUDNN_BATCHNORM_SPATIAL;
 };
 
 /// Scales each row that has a source, and zeroes those that have none.
@@ -53,8 +73,13 @@ struct Convert {
 
 Kernel prepare_cudnn_batch_norm(Preparation& node, double epsilon) {
   const Images images(node.inputs[0], node.inputs[1].shape);
+  cudnnTensorStruct* const x = images.x.get();
+  const Workspace workspace = images.workspace(node, [&](cudnnHandle_t handle, std::size_t* bytes) {
+    return CUDNN(cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize)(
+        handle, images.mode, CUDNN_BATCHNORM_OPS_BN, x, x, x, images.per_channel.get(), nullptr, bytes);
+  });
   return on_float(compute_dtype(node.inputs[0].dtype), [&]<class T>(T) -> Kernel {
-    return [=, run = CUDNN(cudnnBatchNormalizationForwardTraining),
+    return [=, run = CUDNN(cudnnBatchNormalizationForwardTrainingEx),
             scratch = node.reserve<T>(6 * images.pitch)](const Call& call) {
       const auto row = [&](Index i) { return call.scratch<T>(scratch) + i * images.pitch; };
       const T one = 1;
@@ -62,9 +87,10 @@ Kernel prepare_cudnn_batch_norm(Preparation& node, double epsilon) {
       for_each(*call.queue, images.channels,
                Convert<double, T, 4>{{call.in<double>(1), call.in<double>(2)}, {row(0), row(1), row(2), row(3)}});
       // With the factor 1, the running variance in row 3 becomes this batch's unbiased one.
-      cudnn::check(run(cudnn::Handle(call.queue->stream), CUDNN_BATCHNORM_SPATIAL, &one, &zero, images.x.get(),
-                       call.inputs[0], images.x.get(), call.outputs[0], images.per_channel.get(), row(0), row(1), 1,
-                       row(2), row(3), epsilon, row(4), row(5)));
+      cudnn::check(run(cudnn::Handle(call.queue->stream), images.mode, CUDNN_BATCHNORM_OPS_BN, &one, &zero, x,
+                       call.inputs[0], nullptr, nullptr, x, call.outputs[0], images.per_channel.get(), row(0), row(1),
+                       1, row(2), row(3), epsilon, row(4), row(5), nullptr, workspace.in(call), workspace.bytes,
+                       nullptr, 0));
       for_each(*call.queue, images.channels,
                Convert<T, double, 3>{{row(4), row(5), row(3)},
                                      {call.out<double>(1), call.out<double>(3), call.out<double>(2)},
@@ -75,8 +101,13 @@ Kernel prepare_cudnn_batch_norm(Preparation& node, double epsilon) {
 
 Kernel prepare_cudnn_batch_norm_gradient(Preparation& node, double epsilon) {
   const Images images(node.inputs[0], node.inputs[2].shape);
+  cudnnTensorStruct* const x = images.x.get();
+  const Workspace workspace = images.workspace(node, [&](cudnnHandle_t handle, std::size_t* bytes) {
+    return CUDNN(cudnnGetBatchNormalizationBackwardExWorkspaceSize)(
+        handle, images.mode, CUDNN_BATCHNORM_OPS_BN, x, x, x, nullptr, x, images.per_channel.get(), nullptr, bytes);
+  });
   return on_float(compute_dtype(node.inputs[0].dtype), [&]<class T>(T) -> Kernel {
-    return [=, run = CUDNN(cudnnBatchNormalizationBackward),
+    return [=, run = CUDNN(cudnnBatchNormalizationBackwardEx),
             scratch = node.reserve<T>(5 * images.pitch)](const Call& call) {
       const auto row = [&](Index i) { return call.scratch<T>(scratch) + i * images.pitch; };
       const T one = 1;
@@ -84,9 +115,10 @@ Kernel prepare_cudnn_batch_norm_gradient(Preparation& node, double epsilon) {
       for_each(*call.queue, images.channels,
                Convert<double, T, 3>{{call.in<double>(2), call.in<double>(3), call.in<double>(4)},
                                      {row(0), row(1), row(2)}});
-      cudnn::check(run(cudnn::Handle(call.queue->stream), CUDNN_BATCHNORM_SPATIAL, &one, &zero, &one, &zero,
-                       images.x.get(), call.inputs[1], images.x.get(), call.inputs[0], images.x.get(), call.outputs[0],
-                       images.per_channel.get(), row(0), row(3), row(4), epsilon, row(1), row(2)));
+      cudnn::check(run(cudnn::Handle(call.queue->stream), images.mode, CUDNN_BATCHNORM_OPS_BN, &one, &zero, &one, &zero,
+                       x, call.inputs[1], nullptr, nullptr, x, call.inputs[0], nullptr, nullptr, x, call.outputs[0],
+                       images.per_channel.get(), row(0), nullptr, row(3), row(4), epsilon, row(1), row(2), nullptr,
+                       workspace.in(call), workspace.bytes, nullptr, 0));
       for_each(*call.queue, images.channels,
                Convert<T, double, 2>{{row(3), row(4)}, {call.out<double>(1), call.out<double>(2)}});
     };

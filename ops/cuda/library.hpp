@@ -28,6 +28,7 @@ class Workspace {
       : bytes(size), offset_(node.reserve<std::byte>(static_cast<Index>(size) + alignment)) {}
 
   void* in(const Call& call) const {
+    if (bytes == 0) return nullptr;
     auto* start = call.scratch<std::byte>(offset_);
     return start + -reinterpret_cast<std::uintptr_t>(start) % alignment;
   }

@@ -57,6 +57,20 @@ TEST_CASE("cuBLAS has the workspace that Hopper wants, outside any program's are
   CHECK(state.cublas_workspace_bytes == 32 << 20);
 }
 
+TEST_CASE("cuDNN's batch norm is persistent on channels-last images, and on nothing else") {
+  const auto persistent_calls = [](const Shape& shape, Index channels, std::size_t reserve = 0) {
+    state = {.free_bytes = state.free_bytes, .batch_norm_reserve_bytes = reserve};
+    run_layer(BatchNorm({.axes = NormAxes::all_but(channels), .cudnn = true}), {randn(shape, 1)});
+    CHECK(state.batch_norm_workspaces == (reserve == 0 ? 2 : 0));
+    return state.persistent_batch_norms;
+  };
+  CHECK(persistent_calls({2, 3, 3, 4}, 3, /*reserve=*/100) == 2);
+  CHECK(persistent_calls({2, 3, 3, 4}, 3) == 2);
+  CHECK(persistent_calls({2, 4, 3, 3}, 1) == 0);
+  CHECK(persistent_calls({2, 3, 3, 1}, 3) == 0);
+  CHECK(persistent_calls({5, 4}, 1) == 0);
+}
+
 TEST_CASE("our own convolution stands in where cuDNN has no deterministic one") {
   const Results expected = convolve_and_multiply({});
   state = {.free_bytes = state.free_bytes, .has_deterministic_convolution = false};

@@ -133,20 +133,39 @@ cudnnStatus_t measure(std::size_t* bytes) {
   return CUDNN_STATUS_SUCCESS;
 }
 
+/// What the extended calls take beyond the plain ones. Without a workspace, they are the plain ones.
+struct Extras {
+  cudnnBatchNormOps_t ops;
+  void* workspace;
+  std::size_t workspace_size, reserve_size;
+
+  bool are_valid() const {
+    if (ops != CUDNN_BATCHNORM_OPS_BN) return false;
+    if (workspace == nullptr) return workspace_size == 0;
+    return workspace_size >= workspace_bytes && simulator::on_device(workspace, workspace_size) &&
+           reserve_size >= state.batch_norm_reserve_bytes;
+  }
+};
+
 /// Launches `work(data element, parameter element, channel, offsets of its elements)` for each channel.
 cudnnStatus_t normalize(cudnnHandle_t handle, cudnnBatchNormMode_t mode, cudnnTensorDescriptor_t data,
-                        cudnnTensorDescriptor_t parameters, const void* alpha, const void* beta, const auto& work) {
+                        cudnnTensorDescriptor_t parameters, const void* alpha, const void* beta, const Extras& extras,
+                        const auto& work) {
   cudnnTensorDescriptor_t derived = nullptr;
   cudnnCreateTensorDescriptor(&derived);
   cudnnDeriveBNTensorDescriptor(derived, data, mode);
   const Layout expected(derived);
   cudnnDestroyTensorDescriptor(derived);
   const Layout x(data);
-  if (mode != CUDNN_BATCHNORM_SPATIAL || Layout(parameters) != expected) return CUDNN_STATUS_BAD_PARAM;
+  if (mode == CUDNN_BATCHNORM_PER_ACTIVATION || Layout(parameters) != expected || !extras.are_valid())
+    return CUDNN_STATUS_BAD_PARAM;
   ++state.batch_norms;
+  if (mode == CUDNN_BATCHNORM_SPATIAL_PERSISTENT) ++state.persistent_batch_norms;
+  if (extras.workspace != nullptr) ++state.batch_norm_workspaces;
   const auto run = [&]<class T, class P>(T, P) {
     if (!overwrites<P>(alpha, beta)) return CUDNN_STATUS_BAD_PARAM;
     return launch(handle, [=] {
+      std::fill_n(static_cast<std::byte*>(extras.workspace), extras.workspace_size, std::byte{0xff});
       std::vector<std::vector<int>> channels(x.sizes[1]);
       for (int i = 0; i < x.size(); ++i) channels[x.place(i)[1]].push_back(x(x.place(i)));
       for (int c = 0; c < x.sizes[1]; ++c) work(T(), P(), c, channels[c]);
@@ -167,6 +186,7 @@ void put(void* elements, int i, double value) {
 }
 
 using Images = cudnnTensorDescriptor_t;
+using Activation = cudnnActivationDescriptor_t;
 using Filter = cudnnFilterDescriptor_t;
 using Window = cudnnConvolutionDescriptor_t;
 
@@ -237,36 +257,57 @@ cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t handle, const void* a
                      {static_cast<std::byte*>(workspace), bytes}, x, dy, dw);
 }
 
-cudnnStatus_t cudnnBatchNormalizationForwardTraining(cudnnHandle_t handle, cudnnBatchNormMode_t mode, const void* alpha,
-                                                     const void* beta, Images x_shape, const void* x,
-                                                     Images /*y_shape*/, void* y, Images parameters, const void* scale,
-                                                     const void* shift, double factor, void* running_mean,
-                                                     void* running_variance, double epsilon, void* saved_mean,
-                                                     void* saved_inverse_std) {
-  return normalize(
-      handle, mode, x_shape, parameters, alpha, beta, [=]<class T, class P>(T, P, int c, const auto& elements) {
-        const auto m = static_cast<double>(elements.size());
-        double mean = 0;
-        double squares = 0;
-        for (const int i : elements) mean += get<T>(x, i) / m;
-        for (const int i : elements) squares += std::pow(get<T>(x, i) - mean, 2);
-        const double s = 1 / std::sqrt(squares / m + epsilon);
-        for (const int i : elements) put<T>(y, i, get<P>(scale, c) * (get<T>(x, i) - mean) * s + get<P>(shift, c));
-        put<P>(running_mean, c, get<P>(running_mean, c) * (1 - factor) + mean * factor);
-        put<P>(running_variance, c, get<P>(running_variance, c) * (1 - factor) + squares / (m - 1) * factor);
-        put<P>(saved_mean, c, mean);
-        put<P>(saved_inverse_std, c, s);
-      });
+cudnnStatus_t cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(cudnnHandle_t, cudnnBatchNormMode_t,
+                                                                       cudnnBatchNormOps_t, Images, Images, Images,
+                                                                       Images, Activation, std::size_t* bytes) {
+  return measure(bytes);
 }
 
-cudnnStatus_t cudnnBatchNormalizationBackward(cudnnHandle_t handle, cudnnBatchNormMode_t mode, const void* alpha,
-                                              const void* beta, const void* /*parameter_alpha*/,
-                                              const void* /*parameter_beta*/, Images x_shape, const void* x,
-                                              Images /*dy_shape*/, const void* dy, Images /*dx_shape*/, void* dx,
-                                              Images parameters, const void* scale, void* scale_gradient,
-                                              void* shift_gradient, double /*epsilon*/, const void* saved_mean,
-                                              const void* saved_inverse_std) {
-  return normalize(handle, mode, x_shape, parameters, alpha, beta,
+cudnnStatus_t cudnnGetBatchNormalizationBackwardExWorkspaceSize(cudnnHandle_t, cudnnBatchNormMode_t,
+                                                                cudnnBatchNormOps_t, Images, Images, Images, Images,
+                                                                Images, Images, Activation, std::size_t* bytes) {
+  return measure(bytes);
+}
+
+cudnnStatus_t cudnnGetBatchNormalizationTrainingExReserveSpaceSize(cudnnHandle_t, cudnnBatchNormMode_t,
+                                                                   cudnnBatchNormOps_t, Activation, Images,
+                                                                   std::size_t* bytes) {
+  *bytes = state.batch_norm_reserve_bytes;
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnBatchNormalizationForwardTrainingEx(
+    cudnnHandle_t handle, cudnnBatchNormMode_t mode, cudnnBatchNormOps_t ops, const void* alpha, const void* beta,
+    Images x_shape, const void* x, Images /*z_shape*/, const void* /*z*/, Images /*y_shape*/, void* y,
+    Images parameters, const void* scale, const void* shift, double factor, void* running_mean, void* running_variance,
+    double epsilon, void* saved_mean, void* saved_inverse_std, Activation, void* workspace, std::size_t workspace_size,
+    void* /*reserve*/, std::size_t reserve_size) {
+  return normalize(handle, mode, x_shape, parameters, alpha, beta, {ops, workspace, workspace_size, reserve_size},
+                   [=]<class T, class P>(T, P, int c, const auto& elements) {
+                     const auto m = static_cast<double>(elements.size());
+                     double mean = 0;
+                     double squares = 0;
+                     for (const int i : elements) mean += get<T>(x, i) / m;
+                     for (const int i : elements) squares += std::pow(get<T>(x, i) - mean, 2);
+                     const double s = 1 / std::sqrt(squares / m + epsilon);
+                     for (const int i : elements)
+                       put<T>(y, i, get<P>(scale, c) * (get<T>(x, i) - mean) * s + get<P>(shift, c));
+                     put<P>(running_mean, c, get<P>(running_mean, c) * (1 - factor) + mean * factor);
+                     put<P>(running_variance, c,
+                            get<P>(running_variance, c) * (1 - factor) + squares / (m - 1) * factor);
+                     put<P>(saved_mean, c, mean);
+                     put<P>(saved_inverse_std, c, s);
+                   });
+}
+
+cudnnStatus_t cudnnBatchNormalizationBackwardEx(
+    cudnnHandle_t handle, cudnnBatchNormMode_t mode, cudnnBatchNormOps_t ops, const void* alpha, const void* beta,
+    const void* /*parameter_alpha*/, const void* /*parameter_beta*/, Images x_shape, const void* x, Images /*y_shape*/,
+    const void* /*y*/, Images /*dy_shape*/, const void* dy, Images /*dz_shape*/, void* /*dz*/, Images /*dx_shape*/,
+    void* dx, Images parameters, const void* scale, const void* /*shift*/, void* scale_gradient, void* shift_gradient,
+    double /*epsilon*/, const void* saved_mean, const void* saved_inverse_std, Activation, void* workspace,
+    std::size_t workspace_size, void* /*reserve*/, std::size_t reserve_size) {
+  return normalize(handle, mode, x_shape, parameters, alpha, beta, {ops, workspace, workspace_size, reserve_size},
                    [=]<class T, class P>(T, P, int c, const auto& elements) {
                      const auto m = static_cast<double>(elements.size());
                      const double s = get<P>(saved_inverse_std, c);

@@ -20,6 +20,7 @@ struct State {
   std::size_t free_bytes = std::size_t{8} << 30;
   int architecture = 90;
   bool has_deterministic_convolution = true;
+  std::size_t batch_norm_reserve_bytes = 0;
 
   int gpu = -1;  ///< the one that has been used
   std::size_t cublas_workspace_bytes = 0;
@@ -32,6 +33,8 @@ struct State {
   std::int64_t products = 0;
   std::int64_t convolutions = 0;
   std::int64_t batch_norms = 0;
+  std::int64_t persistent_batch_norms = 0;
+  std::int64_t batch_norm_workspaces = 0;
   std::int64_t allowed_tf32 = 0;
 };
 inline State state;
