@@ -13,8 +13,15 @@ namespace cotan::cuda::cudnn {
 /// cuDNN counts elements in an int.
 inline constexpr Index most_elements = std::numeric_limits<int>::max();
 
+/// With the library's own reason, which it forgets once it has given it.
+inline std::string explain(cudnnStatus_t status) {
+  std::array<char, 512> reason{};
+  CUDNN(cudnnGetLastErrorString)(reason.data(), reason.size());
+  return message("cuDNN failed: ", CUDNN(cudnnGetErrorString)(status), reason[0] != 0 ? ": " : "", reason.data());
+}
+
 inline void check(cudnnStatus_t status) {
-  if (status != CUDNN_STATUS_SUCCESS) fail("cuDNN failed: ", CUDNN(cudnnGetErrorString)(status));
+  if (status != CUDNN_STATUS_SUCCESS) fail(explain(status));
 }
 
 /// The handle, for one thread at a time and on this stream.
