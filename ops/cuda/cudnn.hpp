@@ -46,24 +46,4 @@ class Handle {
   std::lock_guard<std::mutex> lock_;
 };
 
-template <class Descriptor>
-std::shared_ptr<Descriptor> create(cudnnStatus_t (*make)(Descriptor**), cudnnStatus_t (*destroy)(Descriptor*)) {
-  Descriptor* descriptor = nullptr;
-  check(make(&descriptor));
-  return owned(descriptor, destroy);
-}
-
-inline cudnnDataType_t data_type(DType dtype) {
-  if (dtype == DType::f16) return CUDNN_DATA_HALF;
-  return dtype == DType::f64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
-}
-
-/// The sizes are in the order N, C, H, W in either format.
-inline std::shared_ptr<cudnnTensorStruct> describe(DType dtype, cudnnTensorFormat_t format, const Shape& sizes) {
-  auto tensor = create(CUDNN(cudnnCreateTensorDescriptor), CUDNN(cudnnDestroyTensorDescriptor));
-  check(CUDNN(cudnnSetTensor4dDescriptor)(tensor.get(), format, data_type(dtype), sizes[0], sizes[1], sizes[2],
-                                          sizes[3]));
-  return tensor;
-}
-
 }  // namespace cotan::cuda::cudnn

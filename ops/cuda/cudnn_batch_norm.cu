@@ -11,6 +11,17 @@
 namespace cotan::cuda {
 namespace {
 
+/// The sizes are in the order N, C, H, W in either format.
+std::shared_ptr<cudnnTensorStruct> describe(DType dtype, cudnnTensorFormat_t format, const Shape& sizes) {
+  cudnnTensorDescriptor_t created = nullptr;
+  cudnn::check(CUDNN(cudnnCreateTensorDescriptor)(&created));
+  auto tensor = owned(created, CUDNN(cudnnDestroyTensorDescriptor));
+  const cudnnDataType_t wide = dtype == DType::f64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
+  cudnn::check(CUDNN(cudnnSetTensor4dDescriptor)(created, format, dtype == DType::f16 ? CUDNN_DATA_HALF : wide,
+                                                 sizes[0], sizes[1], sizes[2], sizes[3]));
+  return tensor;
+}
+
 /// The data as images: what comes before the channels, the channels, and what comes after.
 struct Images {
   Images(const Type& data, const Shape& kept)
@@ -31,9 +42,9 @@ struct Images {
     const Index before = channels_last ? batch : element_count(data.shape.slice(0, first));
     constexpr Index most_samples = 880'801;  // PyTorch found that cuDNN fails beyond
     require(before <= most_samples, "cuDNN's batch norm takes at most ", most_samples, " samples");
-    x = cudnn::describe(data.dtype, channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW,
-                        {before, channels, elements / before, 1});
-    per_channel = cudnn::describe(compute_dtype(data.dtype), CUDNN_TENSOR_NCHW, {1, channels, 1, 1});
+    x = describe(data.dtype, channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW,
+                 {before, channels, elements / before, 1});
+    per_channel = describe(compute_dtype(data.dtype), CUDNN_TENSOR_NCHW, {1, channels, 1, 1});
     // On channels-first data the persistent mode can overflow, and with one pixel or one channel the layouts coincide.
     if (channels_last && elements > before && channels > 1) mode = CUDNN_BATCHNORM_SPATIAL_PERSISTENT;
   }

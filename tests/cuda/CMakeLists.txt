@@ -13,16 +13,18 @@ if(COTAN_PROGRAMS)
 endif()
 
 # The same on the simulator. Its objects come first when linking, so nothing is taken from nvcc's or from the runtime.
-if(NOT BUILD_SHARED_LIBS)
+# It needs a cuDNN that can plan for a GPU which is not there.
+file(STRINGS ${COTAN_CUDNN_INCLUDE}/cudnn_graph.h plans_without_device REGEX CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP)
+if(NOT BUILD_SHARED_LIBS AND plans_without_device)
   set(example ${PROJECT_SOURCE_DIR}/examples/custom_cuda_op.cu)
   set_source_files_properties(${cotan_kernels} ${example} PROPERTIES LANGUAGE CXX SKIP_UNITY_BUILD_INCLUSION ON)
-  add_library(simulator OBJECT simulator/runtime.cpp simulator/cublas.cpp simulator/cudnn.cpp ${cotan_kernels}
-                               ${PROJECT_SOURCE_DIR}/engine/cuda/choice.cpp)
+  add_library(simulator OBJECT simulator/runtime.cpp simulator/cublas.cpp simulator/cudnn.cpp simulator/cudnn_graph.cpp
+                               ${cotan_kernels} ${PROJECT_SOURCE_DIR}/engine/cuda/choice.cpp)
   cotan_declare_architectures(${cotan_default_architectures})  # whichever GPUs this build is for
   target_compile_options(simulator PRIVATE -O2)
   target_compile_definitions(simulator PUBLIC COTAN_SIMULATED_GPU)
   target_include_directories(simulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${COTAN_CUDNN_INCLUDE})
-  target_link_libraries(simulator PUBLIC cotan::cotan ${COTAN_CUDNN_LIBRARY})
+  target_link_libraries(simulator PUBLIC cotan::cotan ${COTAN_CUDNN_LIBRARY} ${CMAKE_DL_LIBS})
 
   function(add_simulated name)
     add_executable(simulated_${name} ${ARGN})

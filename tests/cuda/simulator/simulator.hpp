@@ -5,13 +5,15 @@
 // - The host cannot touch device memory. New memory is full of NaN, and an unmapped page follows it.
 // - A captured graph replays its launches with the arguments of that time, and a wait or an allocation fails a capture.
 //
-// It cannot show races between threads, what nvcc or CUB make of the source, or which shapes the real libraries refuse.
+// It cannot show races between threads, what nvcc or CUB make of the source, or what the real libraries' kernels
+// compute.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 
 namespace simulator {
 
@@ -19,7 +21,14 @@ namespace simulator {
 struct State {
   std::size_t free_bytes = std::size_t{8} << 30;
   int architecture = 90;
-  bool has_deterministic_convolution = true;
+  /// A cudnnBackendNumericalNote_t beyond the true ones.
+  std::optional<int> note_of_every_engine{};
+  /// Finalizing a descriptor of this type fails with this status, so many times.
+  struct CudnnFailure {
+    int descriptor_type = -1;
+    int status = 0;
+    int times = 1'000'000;
+  } cudnn_failure{};
   std::size_t batch_norm_reserve_bytes = 0;
 
   int gpu = -1;  ///< the one that has been used
