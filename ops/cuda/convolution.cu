@@ -14,10 +14,11 @@ template <class T>
 struct Convolution {
   Slide slide;
   Unknown unknown;
-  Index batch, inputs, outputs, group_inputs, group_outputs;
-  const T* a;
-  const T* b;
-  T* result;
+  Index batch;
+  Divisor inputs, outputs, group_inputs, group_outputs;
+  const T* a = nullptr;
+  const T* b = nullptr;
+  T* result = nullptr;
 
   COTAN_SHARED void operator()(Index i) const { result[i] = static_cast<T>(unknown == Unknown::y ? y_at(i) : x_at(i)); }
 
@@ -66,18 +67,19 @@ struct Convolution {
 Kernel prepare_convolution(Preparation& node, const detail::ConvolutionSizes& sizes) {
   if (std::optional<Kernel> kernel = prepare_cudnn_convolution(node, sizes)) return *std::move(kernel);
   return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
-    return [sizes, size = node.outputs[0].size()](const Call& call) {
-      const Convolution<T> body{Slide(sizes.window),
-                                sizes.unknown,
-                                sizes.batch,
-                                sizes.inputs,
-                                sizes.outputs,
-                                sizes.inputs / sizes.groups,
-                                sizes.outputs / sizes.groups,
-                                call.in<T>(0),
-                                call.in<T>(1),
-                                call.out<T>()};
-      sizes.unknown == Unknown::w ? for_each_warp(*call.queue, size, true, body) : for_each(*call.queue, size, body);
+    const Convolution<T> geometry{Slide(sizes.window),
+                                  sizes.unknown,
+                                  sizes.batch,
+                                  sizes.inputs,
+                                  sizes.outputs,
+                                  sizes.inputs / sizes.groups,
+                                  sizes.outputs / sizes.groups};
+    return [geometry, size = node.outputs[0].size()](const Call& call) {
+      Convolution<T> body = geometry;
+      body.a = call.in<T>(0);
+      body.b = call.in<T>(1);
+      body.result = call.out<T>();
+      body.unknown == Unknown::w ? for_each_warp(*call.queue, size, true, body) : for_each(*call.queue, size, body);
     };
   });
 }

@@ -1,3 +1,4 @@
+#include <cotan/ops/cuda/divisor.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/cuda/range.cuh>
 #include <cotan/ops/cuda/walk.hpp>
@@ -7,7 +8,9 @@ namespace cotan::cuda {
 namespace {
 
 template <class T>
-struct Gather : detail::Lookup {
+struct Gather {
+  Index size;
+  Divisor inner, count;
   const Index* indices;
   const T* table;
   T* list;
@@ -91,7 +94,8 @@ Kernel prepare_gather(Preparation& node, const detail::Lookup& lookup) {
   if (!lookup.scatter) {
     return on_dtype(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
       return [=](const Call& call) {
-        for_each(check(call), size, Gather<T>{lookup, call.in<Index>(1), call.in<T>(0), call.out<T>()});
+        for_each(check(call), size,
+                 Gather<T>{lookup.size, lookup.inner, lookup.count, call.in<Index>(1), call.in<T>(0), call.out<T>()});
       };
     });
   }

@@ -1,6 +1,7 @@
 // A thread runs a Loop's instructions for one element. All threads take the same branches.
 #include <bit>
 #include <cotan/engine/launch.cuh>
+#include <cotan/ops/cuda/divisor.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/math/elementwise.hpp>
 
@@ -90,7 +91,7 @@ struct Thread {
   };
 
   int rank = 0;
-  Position shape{};
+  std::array<Divisor, max_rank> shape{};
   int load_count = 0, instruction_count = 0, store_count = 0;
   std::array<Operand, Room> loads{}, stores{};
   std::array<Loop::Instruction, Room> instructions{};
@@ -121,7 +122,7 @@ struct Thread {
     Position position{i};
     for (int axis = rank - 1; axis > 0; --axis) {
       position[axis] = position[0] % shape[axis];
-      position[0] /= shape[axis];
+      position[0] = position[0] / shape[axis];
     }
     std::array<Number, 2 * Room> values;
     for (int k = 0; k < load_count; ++k)

@@ -1,3 +1,4 @@
+#include <cotan/ops/cuda/divisor.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/cuda/range.cuh>
 #include <cotan/ops/cuda/warps.cuh>
@@ -11,7 +12,7 @@ void explain_labels(Preparation& node, Index classes) {
 }
 
 struct OneHot {
-  Index classes;
+  Divisor classes;
   const Index* labels;
   bool* out;
 
@@ -31,7 +32,7 @@ struct Softmax {
 
 template <class T>
 struct Losses {
-  Index classes;
+  Divisor classes;
   const T* logits;
   const Index* labels;
   Softmax* totals;

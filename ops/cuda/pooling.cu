@@ -13,7 +13,7 @@ using detail::Pool;
 template <class T>
 struct Pooling {
   Slide slide;
-  Index channels;
+  Divisor channels;
   Pool pool;
   bool scatter;
   const T* x;
@@ -38,7 +38,7 @@ struct Pooling {
   }
 
   COTAN_SHARED void operator()(Index i) const {
-    const Index pixels = scatter ? slide.inputs : slide.outputs;
+    const Divisor& pixels = scatter ? slide.inputs : slide.outputs;
     const Index pixel = i / channels % pixels;
     const Index large = i / channels / pixels * slide.inputs * channels + i % channels;
     const Index small = i / channels / pixels * slide.outputs * channels + i % channels;

@@ -1,4 +1,5 @@
 #include <cotan/engine/launch.cuh>
+#include <cotan/ops/cuda/divisor.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/math/random.hpp>
 
@@ -9,11 +10,13 @@ template <class T, class Distribution>
 struct Draw {
   Distribution distribution;
   detail::Placement placement;
+  Divisor block;
   const Index* state;
   T* out;
 
   COTAN_SHARED void operator()(Index i) const {
-    out[i] = convert<T>(distribution(Stream(state[0]).fork(state[1]), placement(i)));
+    const Index gaps = i / block * (placement.pitch - block);  // what other processes draw between our blocks
+    out[i] = convert<T>(distribution(Stream(state[0]).fork(state[1]), placement.first + i + gaps));
   }
 };
 
@@ -23,7 +26,8 @@ template <class Distribution>
 Kernel prepare_draw(const Preparation& node, const Distribution& distribution, detail::Placement placement) {
   return on_storage(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
     return [=, size = node.outputs[0].size()](const Call& call) {
-      for_each(*call.queue, size, Draw<T, Distribution>{distribution, placement, call.in<Index>(0), call.out<T>()});
+      for_each(*call.queue, size,
+               Draw<T, Distribution>{distribution, placement, placement.block, call.in<Index>(0), call.out<T>()});
     };
   });
 }

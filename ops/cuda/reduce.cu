@@ -153,7 +153,7 @@ struct Geometry {
   }
 
   Channels channels;
-  Index columns;
+  Divisor columns;
   Index packs;  // in a column
   Index parts;  // warps to a column
 };

@@ -2,14 +2,16 @@
 // row-major order.
 #pragma once
 
-#include <cotan/config.hpp>
+#include <cotan/ops/cuda/divisor.hpp>
 #include <cotan/ops/math/window.hpp>
 
 namespace cotan::cuda {
 
 struct Slide {
   struct Axis {
-    Index input = 1, kernel = 1, stride = 1, dilation = 1, before = 0, after = 0, output = 1;
+    Divisor input, kernel, stride;
+    Index dilation = 1, before = 0, after = 0;
+    Divisor output;
 
     /// The input position under a tap of the window at an output position. It may lie outside the input.
     COTAN_SHARED Index source(Index at, Index tap) const { return at * stride + tap * dilation - before; }
@@ -31,7 +33,7 @@ struct Slide {
     }
   }
 
-  COTAN_SHARED static Place unravel(Index number, Index rows, Index columns) {
+  COTAN_SHARED static Place unravel(Index number, const Divisor& rows, const Divisor& columns) {
     return {number / columns / rows, number / columns % rows, number % columns};
   }
   COTAN_SHARED Place output_place(Index pixel) const { return unravel(pixel, axes[1].output, axes[2].output); }
@@ -97,7 +99,7 @@ struct Slide {
   }
 
   std::array<Axis, 3> axes{};
-  Index inputs, taps, outputs;
+  Divisor inputs, taps, outputs;
 };
 
 }  // namespace cotan::cuda

@@ -1,7 +1,7 @@
 // From a thread's index to an element of a strided or broadcast tensor.
 #pragma once
 
-#include <cotan/config.hpp>
+#include <cotan/ops/cuda/divisor.hpp>
 #include <cotan/ops/math/strides.hpp>
 
 namespace cotan::cuda {
@@ -14,9 +14,9 @@ class Walk {
   Walk(const Shape& shape, const Dims& strides, Index start = 0) : start_(start) {
     for (int axis = shape.size() - 1; axis >= 0; --axis) {
       if (shape[axis] == 1) continue;
-      if (sizes_[last_] != 1 && strides[axis] != strides_[last_] * sizes_[last_]) sizes_.at(++last_) = 1;
-      if (sizes_[last_] == 1) strides_[last_] = strides[axis];
-      sizes_[last_] *= shape[axis];
+      if (sizes_[last_] != 1 && strides[axis] != strides_[last_] * sizes_[last_]) ++last_;
+      if (sizes_.at(last_) == 1) strides_[last_] = strides[axis];
+      sizes_[last_] = sizes_[last_] * shape[axis];
     }
   }
 
@@ -38,7 +38,7 @@ class Walk {
   COTAN_SHARED Index run_stride() const { return strides_[0]; }
 
  private:
-  std::array<Index, max_rank> sizes_{1};  // from the innermost axis outwards
+  std::array<Divisor, max_rank> sizes_{};  // from the innermost axis outwards
   std::array<Index, max_rank> strides_{};
   int last_ = 0;
   Index start_ = 0;

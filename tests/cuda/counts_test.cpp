@@ -81,6 +81,25 @@ TEST_CASE("after two steps a training step is one replay with no wait, whatever 
   CHECK(state.free_bytes == before.free_bytes);
 }
 
+TEST_CASE("dividing by a reciprocal is exact") {
+  constexpr Index largest = std::numeric_limits<Index>::max();
+  std::vector<Index> numbers{largest - 1, largest};
+  for (int bits = 1; bits < 63; ++bits) {
+    const Index power = Index{1} << bits;
+    numbers.insert(numbers.end(), {power - 1, power, power + 1, power + Stream(1).below(power, bits)});
+  }
+  Index wrong = 0;
+  for (const Index size : numbers) {
+    const cuda::Divisor divisor(size);
+    for (const Index number : numbers) {
+      const Index multiple = number / size * size;
+      for (const Index i : {number, multiple, std::max<Index>(multiple - 1, 0)})
+        wrong += i / divisor != i / size || i % divisor != i % size ? 1 : 0;
+    }
+  }
+  CHECK(wrong == 0);
+}
+
 TEST_CASE("indices hold past 2^32 elements") {
   const Shape shape{70'001, 3, 40'000};
   const Index size = element_count(shape);
