@@ -1,6 +1,7 @@
 #include <cotan/ops/cuda/divisor.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/cuda/range.cuh>
+#include <cotan/ops/cuda/sort.cuh>
 #include <cotan/ops/cuda/walk.hpp>
 #include <cotan/ops/math/dtypes.hpp>
 
@@ -21,24 +22,25 @@ struct Gather {
   }
 };
 
-/// Each thread owns the entries of one column whose numbers leave one remainder, so repeated indices add in order.
+/// A thread for each element of the list. That of an entry's first mention adds them all, in the order that they came.
 template <class T>
-struct Scatter : detail::Lookup {
-  Index owners;  // a power of two
-  const Index* indices;
+struct Scatter {
+  Index size;
+  Divisor inner, count;
+  const Mention* sorted;
   const T* list;
   T* table;
 
-  COTAN_SHARED void operator()(Index thread) const {
-    const Index column = thread % inner;
-    const Index owner = thread / inner % owners;
-    const Index block = thread / inner / owners;
-    for (Index i = 0; i < count; ++i) {
-      const Index entry = indices[i] < 0 ? indices[i] + size : indices[i];
-      if ((entry & (owners - 1)) != owner) continue;
-      T& total = table[(block * size + entry) * inner + column];
-      total = detail::plus(total, list[(block * count + i) * inner + column]);
-    }
+  COTAN_SHARED void operator()(Index i) const {
+    const Index column = i % inner;
+    const Index first = i / inner % count;
+    const Index block = i / inner / count;
+    const Index entry = sorted[first].entry;
+    if (first > 0 && sorted[first - 1].entry == entry) return;
+    T total = 0;
+    for (Index k = first; k < count && sorted[k].entry == entry; ++k)
+      total = detail::plus(total, list[(block * count + sorted[k].position) * inner + column]);
+    table[(block * size + entry) * inner + column] = total;
   }
 };
 
@@ -99,15 +101,14 @@ Kernel prepare_gather(Preparation& node, const detail::Lookup& lookup) {
       };
     });
   }
-  constexpr Index busy_threads = 1 << 16;
-  const Index columns = lookup.outer * lookup.inner;
-  Index owners = 1;
-  while (owners < lookup.size && owners * std::max<Index>(columns, 1) < busy_threads) owners *= 2;
   return on_computed_dtype(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
-    return [=](const Call& call) {
+    return [=, scratch = node.reserve<Mention>(2 * lookup.count)](const Call& call) {
       for_each(*call.queue, size, Fill<T>{call.out<T>(), 0});
-      for_each(check(call), columns * owners,
-               Scatter<T>{lookup, owners, call.in<Index>(1), call.in<T>(0), call.out<T>()});
+      const Queue queue = check(call);
+      const Mention* sorted =
+          sort_mentions(queue, call.in<Index>(1), lookup.count, lookup.size, call.scratch<Mention>(scratch));
+      for_each(queue, lookup.outer * lookup.count * lookup.inner,
+               Scatter<T>{lookup.size, lookup.inner, lookup.count, sorted, call.in<T>(0), call.out<T>()});
     };
   });
 }

@@ -51,10 +51,10 @@ TEST_CASE("the launches and waits of a step of a fit") {
   };
   SUBCASE("MLP") { check_step(Sequential{Linear(8), ReLU(), Linear(8), ReLU(), Linear(10)}, labelled({6}), 33, 8); }
   SUBCASE("CNN") { check_step(make_cnn(), labelled({1, 4, 4}), 98, 11); }
-  SUBCASE("GRU") { check_step(Sequential{Embedding(10, 8), GRU(8), Linear(10)}, text, 145, 38); }
+  SUBCASE("GRU") { check_step(Sequential{Embedding(10, 8), GRU(8), Linear(10)}, text, 147, 38); }
   SUBCASE("transformer") {
     const Layer block = TransformerEncoderLayer(2, 16, {.causal = true});
-    check_step(Sequential{Embedding(10, 8), LearnedPositions(16), TransformerStack(block, 2), Linear(10)}, text, 277,
+    check_step(Sequential{Embedding(10, 8), LearnedPositions(16), TransformerStack(block, 2), Linear(10)}, text, 280,
                51);
   }
 }
@@ -79,6 +79,19 @@ TEST_CASE("after two steps a training step is one replay with no wait, whatever 
   CHECK(state.captures == before.captures);
   CHECK(state.waits == before.waits);
   CHECK(state.free_bytes == before.free_bytes);
+}
+
+TEST_CASE("adding rows by index takes one more launch for 16 times the indices") {
+  const auto launches = [](Index count) {
+    const Graph graph;
+    const Var sums = segment_sum(graph.constant(ones({count})), graph.constant(rand_integers({count}, 100, 1)), 100);
+    const Index before = state.launches;
+    evaluate_all(sums, {}, {.device = {.cuda = true}});
+    return state.launches - before;
+  };
+  CHECK(launches(16) == 4);  // to clear, to check, to sort and to add
+  CHECK(launches(17) == 5);
+  CHECK(launches(65'536) == 7);
 }
 
 TEST_CASE("dividing by a reciprocal is exact") {

@@ -228,6 +228,21 @@ TEST_CASE("the checker takes a model on the GPU, and finds a GPU kernel that com
   CHECK(check(2.01).verdict == Verdict::bad_kernel);
 }
 
+TEST_CASE("the gradient of a table adds repeated indices in the CPU's order") {
+  for (const Index count : {0, 1, 2, 16, 17, 256, 257, 4097}) {
+    for (const Index entries : {1, 7, 5000}) {
+      INFO(count, " indices of ", entries, " entries");
+      const Tensor drawn = rand_integers({count}, 2 * entries, 1);
+      const Tensor indices =
+          generate(drawn.type(), [&](Index i) { return drawn.at(i) - static_cast<double>(entries); });
+      const std::vector<Tensor> inputs{zeros({2, entries, 3}), indices};
+      const auto look_up = [](V table, V rows) { return gather(table, 1, rows); };
+      const Tensor dy = randn({2, count, 3}, 2);
+      CHECK(near(run(look_up, inputs, {}, dy), run(look_up, inputs, lowered(), dy), 0));
+    }
+  }
+}
+
 TEST_CASE("more rows than a grid has blocks, and more elements than it has threads") {
   const Tensor rows = randn({600'001, 3}, 1, DType::f64);
   const auto by_rows = [](V v) { return sum(v, {1}) + max(v, {1}); };
