@@ -94,7 +94,7 @@ class Trainer::Fit {
       save();  // so that load_weights gives what this fit does
     const bool only_validates = run_.steps == source_.batches;
     while (!run_.finished(options_) && !stopped()) {
-      if (take_steps()) end_epoch();
+      if (caught_up_after([&] { return take_steps(); })) end_epoch();
       save();
     }
     own_.epochs_done = std::max(own_.epochs_done, run_.earlier_epochs + run_.history.epochs());
@@ -122,9 +122,23 @@ class Trainer::Fit {
     try {
       return action();
     } catch (...) {
+      own_.catch_up();
       save();
       throw;
     }
+  }
+
+  /// No step stays queued, however `steps` end. The error of a bad one comes before any other, as it happened earlier.
+  bool caught_up_after(const std::function<bool()>& steps) const {
+    bool result = false;
+    try {
+      result = steps();
+    } catch (...) {
+      own_.catch_up();
+      throw;
+    }
+    own_.catch_up();
+    return result;
   }
 
   bool shows() const { return options_.progress && own_.team.rank() == 0; }
@@ -157,16 +171,31 @@ class Trainer::Fit {
       const Index number = epoch * source_.batches + run_.steps;
       const Dataset batch = saving_on_failure([&] { return reader.next(); });
       if (options_.schedule) schedule_.set(factor_ = rate_factor(number));
-      const double loss = trainer_.step(augmented(batch, options_, seeds().bits(run_.steps)), line_);
-      run_.loss_sum += loss * static_cast<double>(batch.size());
+      const std::optional<double> loss = take_step(batch);
       run_.samples += batch.size();
       ++run_.taken;
       run_.had_rate = run_.had_rate || own_.optimizer.rate() * factor_ > 0;
       own_.epochs_done = run_.earlier_epochs + epoch + 1;
-      progress_->update(++run_.steps, batch.size(), run_.loss_sum / static_cast<double>(run_.samples));
-      if (options_.after_step) options_.after_step(number, loss);
+      progress_->update(++run_.steps, batch.size(), [this] {
+        own_.catch_up();
+        return run_.loss_sum / static_cast<double>(run_.samples);
+      });
+      if (options_.after_step) options_.after_step(number, *loss);
     }
     return true;
+  }
+
+  /// Adds the step to the run's loss. Returns its own, unless it is only queued.
+  std::optional<double> take_step(const Dataset& batch) {
+    const Dataset changed = augmented(batch, options_, seeds().bits(run_.steps));
+    const bool epoch_counts =
+        run_.steps > 0 && run_.taken > 0;  // as begun, which takes a step that is known to be good
+    if (epoch_counts && !options_.after_step && changed.size() == batch.size() &&
+        own_.queue_step(changed, run_.loss_sum, line_))
+      return std::nullopt;
+    const double loss = trainer_.step(changed, line_);
+    run_.loss_sum += loss * static_cast<double>(batch.size());
+    return loss;
   }
 
   void end_epoch() {

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <cotan/engine/run/executable.hpp>
 #include <cotan/layers/summary.hpp>
+#include <cotan/ops/elementwise.hpp>
 #include <cotan/train/detail/reader.hpp>
 #include <cotan/train/detail/trainer.hpp>
 #include <numeric>
@@ -64,6 +65,29 @@ const detail::Programs::Entry& Trainer::Data::run(detail::Programs& programs, co
   return entry;
 }
 
+Vars Trainer::Data::training_loss(const Vars& batch) {
+  Vars loss = objective.measure(batch);
+  const Graph& graph = loss[0].graph();
+  if (may_queue)
+    graph.update(queued_loss_sum, graph.parameter(queued_loss_sum) + loss[0] * static_cast<double>(batch[0].size(0)));
+  return loss;
+}
+
+bool Trainer::Data::queue_step(const Dataset& batch, double& loss_sum, Line line) {
+  if (!may_queue || !training.latest_takes(batch)) return false;
+  if (awaited_loss_sum == nullptr) queued_loss_sum.edit<double>()[0] = loss_sum;
+  awaited_loss_sum = &loss_sum;
+  run(training, batch, line);
+  return true;
+}
+
+void Trainer::Data::catch_up() {
+  double* const loss_sum = std::exchange(awaited_loss_sum, nullptr);
+  if (loss_sum == nullptr) return;
+  *loss_sum = queued_loss_sum.value().item();
+  training.latest().program.wait();
+}
+
 Index Trainer::Data::for_each_batch(const BatchSource& source, Index first,
                                     const std::function<void(const Dataset&)>& visit) const {
   detail::Reader reader(source, 0, evaluation_seeds, first);
@@ -122,6 +146,7 @@ void Trainer::stop() const { data_->stopping = true; }
 const Program& Trainer::program() const { return data_->training.latest().program; }
 
 double Trainer::step(const Dataset& batch, Line line) {
+  data_->catch_up();
   const double loss = data_->total(data_->run(data_->training, batch, line), 0);
   if (data_->average) data_->average->update();
   return loss;

@@ -2,8 +2,11 @@
 set(on_every_device op_cases kernels edge_cases indexing batch_norm_ops batch_norm batch_norm_numerics
                     batch_norm_reference batch_norm_variants optimizer extremes properties fusion scan attention recurrent transformer stream
                     selection transforms targets average lbfgs)
-target_sources(cotan_tests PRIVATE gpu_test.cpp)
-foreach(name IN LISTS on_every_device ITEMS gpu)
+set(only_on_gpu gpu queued_fit)
+foreach(name IN LISTS only_on_gpu)
+  target_sources(cotan_tests PRIVATE ${name}_test.cpp)
+endforeach()
+foreach(name IN LISTS on_every_device only_on_gpu)
   add_test(NAME cuda_${name} COMMAND cotan_tests --source-file=*/${name}_test.cpp)
   set_tests_properties(cuda_${name} PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: CUDA" LABELS gpu)
 endforeach()
@@ -35,7 +38,7 @@ if(NOT BUILD_SHARED_LIBS AND plans_without_device)
 
   add_simulated(cotan_tests $<TARGET_OBJECTS:cotan_tests> counts_test.cpp libraries_test.cpp)
   target_link_libraries(simulated_cotan_tests PRIVATE $<TARGET_PROPERTY:cotan_tests,LINK_LIBRARIES> test_support test_cases)
-  foreach(name IN LISTS on_every_device ITEMS gpu counts libraries)
+  foreach(name IN LISTS on_every_device only_on_gpu ITEMS counts libraries)
     add_test(NAME simulated_${name} COMMAND simulated_cotan_tests --source-file=*/${name}_test.cpp)
   endforeach()
 

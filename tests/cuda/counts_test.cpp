@@ -36,8 +36,8 @@ void check_step(const Layer& model, const std::function<Dataset(Index)>& samples
   const Counts launched = counts_of_step(model, samples, /*capture=*/false);
   const Counts replayed = counts_of_step(model, samples, /*capture=*/true);
   INFO(Tensor({5}, launched), " and replayed ", Tensor({5}, replayed));
-  CHECK(launched == Counts{launches, calls, 0, 3, 1});
-  CHECK(replayed == Counts{0, 0, 1, 3, 1});
+  CHECK(launched == Counts{launches, calls, 0, 2, 0});
+  CHECK(replayed == Counts{0, 0, 1, 2, 0});
 }
 
 }  // namespace
@@ -49,13 +49,13 @@ TEST_CASE("the launches and waits of a step of a fit") {
   const auto text = [](Index count) {
     return Dataset(rand_integers({count, 16}, 10, 1), rand_integers({count, 16}, 10, 2));
   };
-  SUBCASE("MLP") { check_step(Sequential{Linear(8), ReLU(), Linear(8), ReLU(), Linear(10)}, labelled({6}), 33, 8); }
-  SUBCASE("CNN") { check_step(make_cnn(), labelled({1, 4, 4}), 98, 11); }
-  SUBCASE("GRU") { check_step(Sequential{Embedding(10, 8), GRU(8), Linear(10)}, text, 147, 38); }
+  SUBCASE("MLP") { check_step(Sequential{Linear(8), ReLU(), Linear(8), ReLU(), Linear(10)}, labelled({6}), 34, 8); }
+  SUBCASE("CNN") { check_step(make_cnn(), labelled({1, 4, 4}), 99, 11); }
+  SUBCASE("GRU") { check_step(Sequential{Embedding(10, 8), GRU(8), Linear(10)}, text, 148, 38); }
   SUBCASE("transformer") {
     const Layer block = TransformerEncoderLayer(2, 16, {.causal = true});
-    check_step(Sequential{Embedding(10, 8), LearnedPositions(16), TransformerStack(block, 2), Linear(10)}, text, 280,
-               51);
+    check_step(Sequential{Embedding(10, 8), LearnedPositions(16), TransformerStack(block, 2), Linear(10)}, text, 281,
+               52);
   }
 }
 

@@ -73,4 +73,9 @@ const Programs::Entry& Programs::latest() const {
   return recent_.front();
 }
 
+bool Programs::latest_takes(const Dataset& batch) const {
+  return !recent_.empty() && roles_ == Roles{batch.targets().size(), batch.weights() != nullptr} &&
+         std::ranges::equal(latest().input_types, batch.tensors(), {}, {}, &Tensor::type) && !latest().program.stale();
+}
+
 }  // namespace cotan::detail

@@ -62,6 +62,8 @@ class Programs {
   const Entry& run(std::span<const Tensor> inputs, Line line);
 
   const Entry& latest() const;
+  /// Whether that is the program for this batch too.
+  bool latest_takes(const Dataset& batch) const;
 
  private:
   /// The shapes of the random draws of a graph for the whole batch, which show where the samples are in each.

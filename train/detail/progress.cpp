@@ -26,18 +26,18 @@ void Progress::report_validation(const std::vector<std::pair<std::string, double
   std::cerr << line << '\n';
 }
 
-void Progress::update(Index done, Index samples, double loss) {
+void Progress::update(Index done, Index samples, const std::function<double()>& mean_loss) {
   using namespace std::chrono_literals;
   if (!shown_) return;
   samples_ += samples;
-  const Clock::time_point now = Clock::now();
   const bool finished = done == steps_;
-  if (!finished && now - drawn_ < (on_terminal_ ? 100ms : 5000ms)) return;
-  drawn_ = now;
+  if (!finished && Clock::now() - drawn_ < (on_terminal_ ? 100ms : 5000ms)) return;
+  const double loss = mean_loss();
+  drawn_ = Clock::now();  // asking may have waited for a GPU
 
   constexpr Index width = 16;
   const Index filled = width * done / steps_;
-  const double seconds = std::chrono::duration<double>(now - start_).count();
+  const double seconds = std::chrono::duration<double>(drawn_ - start_).count();
   const double left = seconds * static_cast<double>(steps_ - done) / static_cast<double>(done - first_);
   const std::string bar =
       on_terminal_ ? message(" [", std::string(filled, '#'), std::string(width - filled, '.'), "]") : "";

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cotan/engine/shape.hpp>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -16,8 +17,9 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress() { end_line(); }
 
-  /// Reports that `done` steps have had this mean loss, and that the last one took `samples`.
-  void update(Index done, Index samples, double loss);
+  /// Reports that `done` steps have had this mean loss, and that the last one took `samples`. It asks for the loss
+  /// only when it draws.
+  void update(Index done, Index samples, const std::function<double()>& mean_loss);
   void report_validation(const std::vector<std::pair<std::string, double>>& metrics);
 
  private:

@@ -18,6 +18,14 @@ struct Trainer::Data {
   /// A program's output number `i`, summed over the ranks.
   double total(const detail::Programs::Entry& ran, std::size_t i) const;
 
+  /// Starts a training step and does not wait for it, if that is safe: a GPU stops a program at its first bad step, so
+  /// steps may queue up for as long as they are all of one program and nothing else depends on them. The GPU adds their
+  /// losses, times their samples, to `loss_sum`, which is out of date until `catch_up`.
+  bool queue_step(const Dataset& batch, double& loss_sum, Line line);
+  /// Waits for the queued steps, and throws the error of a bad one.
+  void catch_up();
+  Vars training_loss(const Vars& batch);
+
   /// Calls `visit` on the batches of an evaluation, from number `first`. Returns the count of their samples.
   Index for_each_batch(const BatchSource& source, Index first, const std::function<void(const Dataset&)>& visit) const;
   /// Tells the weighted means of the evaluation what a sample of the source weighs on average.
@@ -37,10 +45,13 @@ struct Trainer::Data {
   Index kept;
   std::optional<StreamState> training_stream, evaluation_stream;
   Predictor predictor;
+  bool may_queue = compiling.device.cuda && team.ranks() == 1 && !average;
+  Parameter queued_loss_sum = Parameter(zeros({}, DType::f64), Role::setting).named("loss_sum");
+  double* awaited_loss_sum = nullptr;  // while there are queued steps
   detail::Programs training{
       Phase::train,
       {.seed = seed, .divisor = std::ref(objective.divisors), .stream = training_stream},
-      [this](const Vars& batch) { return objective.measure(batch); },
+      [this](const Vars& batch) { return training_loss(batch); },
       [this](const Vars& loss) { return optimizer.minimize(loss, model.parameters(), compiling); },
       kept};
   GraphOptions inference{.seed = seed, .divisor = std::ref(objective.divisors), .stream = evaluation_stream};
