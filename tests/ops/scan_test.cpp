@@ -325,6 +325,6 @@ TEST_CASE("the gradient of a captured 16-bit value is summed in f32") {
       };
       return scan(body, {w}, {w.graph().constant(ones({1024, 1}, DType::bf16))}, {.recompute = recompute}).outputs[0];
     };
-    if (!testing_gpu()) CHECK(near(run(scaled, {ones({1}, DType::bf16)}, {}, ones({1024})).gradients[0], {1024}));
+    CHECK(near(run(scaled, {ones({1}, DType::bf16)}, {}, ones({1024})).gradients[0], {1024}));
   }
 }
