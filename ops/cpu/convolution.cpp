@@ -10,10 +10,22 @@ Index weight_count(const ConvolutionSizes& sizes) {
 }
 
 Index threads_for(const ConvolutionSizes& sizes, const Device& device) {
-  constexpr Index least_pixels = 16;  // of a thread, or reading all the weights would be most of its work
+  // Each thread reads all the weights. For their gradient it writes and adds up a term of that size.
+  const Index least_pixels = sizes.unknown == Unknown::w ? std::clamp<Index>(weight_count(sizes) / 1024, 16, 256) : 16;
   const Index pixels = sizes.batch * element_count(sizes.window.output);
   const Index enough = std::min(products_per_thread / weight_count(sizes), elements_per_thread / sizes.outputs);
   return std::clamp<Index>(pixels / std::max(least_pixels, enough), 1, device.threads);
+}
+
+/// Bands are cut along the first axis, so one of a single pixel goes, as in sound that is kept as an image.
+ConvolutionSizes without_unit_axes(ConvolutionSizes sizes) {
+  detail::Window& window = sizes.window;
+  while (window.input.size() > 1 && window.input[0] == 1 && window.before[0] + window.after[0] == 0) {
+    for (Shape* list : {&window.input, &window.kernel, &window.stride, &window.dilation, &window.before, &window.after,
+                        &window.output})
+      *list = list->slice(1, list->size());
+  }
+  return sizes;
 }
 
 template <class T>
@@ -24,7 +36,7 @@ SharedConvolver<T> convolver_for(const ConvolutionSizes& sizes, Algorithm algori
   if constexpr (std::is_same_v<T, float>) {
     if (algorithm == Algorithm::winograd) return winograd_convolver(sizes, isa, parts);
   }
-  return direct_convolver<T>(sizes, isa, parts);
+  return direct_convolver<T>(without_unit_axes(sizes), isa, parts);
 }
 
 /// So many elements of scratch memory for each part, on cache lines of its own.

@@ -237,7 +237,10 @@ void LoopKernel::share_out(const Loop& loop, Index cost, const Device& device) {
   const bool by_slices = all_keep(0) && shape[0] >= 4 * parts;
   if (by_slices) unit_ = size_ / shape[0];
   by_columns_ = !by_slices && all_keep(-1) && outer_.empty() && columns_ >= 8 * parts * std::max<Index>(rows_, 32);
-  if (by_columns_) unit_ = detail::cache_line;
+  if (by_columns_) {
+    unit_ = detail::cache_line;
+    for (Operation& operation : operations_) operation.flat = false;
+  }
   split_ = Split(((by_columns_ ? columns_ : size_) + unit_ - 1) / unit_, worth, device);
   copies_ = by_slices || by_columns_ ? 1 : split_.parts();
 }

@@ -44,7 +44,7 @@ class LoopKernel {
   };
 
   /// There are `copies_` of the totals, `totals_pitch_` apart from `scratch`: one for each part, unless the parts each
-  /// gather other totals. Threads share the clearing and the merging, so neither takes longer with more of them.
+  /// gather other totals. If those are many, threads share the clearing and the merging.
   struct Reduction {
     int output;
     DType dtype;

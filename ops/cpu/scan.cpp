@@ -75,11 +75,15 @@ class ScanKernel {
         last_use[buffer] = step.first;
       }
     }
+    std::vector<bool> taken(loop_.sliced);
     for (int stack = 0; stack < stacks_; ++stack) {
       for (int input = 0; input < loop_.sliced && results_[stack].place == inputs_ + stack; ++input) {
-        const bool is_free = last_use[plan.inputs[input]] < first_use[plan.outputs[stack]];
-        if (is_free && node.inputs[input].bytes() == node.outputs[stack].bytes())
-          node.aliases.push_back({stack, input});
+        const Plan::Buffer& slice = plan.buffers[plan.inputs[input]];
+        const bool is_free = !taken[input] && last_use[plan.inputs[input]] < first_use[plan.outputs[stack]];
+        if (!is_free || slice.bytes != results_[stack].bytes) continue;
+        node.aliases.push_back({stack, input});
+        taken[input] = true;
+        break;
       }
     }
   }

@@ -3,6 +3,7 @@
 #include <cotan/engine/primitives.hpp>
 #include <cotan/ops/nodes/convolution.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
+#include <map>
 
 namespace cotan::detail {
 namespace {
@@ -38,12 +39,22 @@ Var as_product(const ConvolutionSizes& sizes, const Vars& inputs) {
   return apply(MatMul{.transpose_a = sizes.unknown == Unknown::w}, matrix(1), matrix(0));
 }
 
-Var with_choice(Convolution op, Vars inputs, const Device& device) {
+/// Weights that serve many convolutions of one size are packed once.
+using PackedFilters = std::multimap<Id, Var>;
+
+Var packed_by(const PackFilters& op, const Var& weights, PackedFilters& known) {
+  for (auto [next, end] = known.equal_range(weights.id()); next != end; ++next) {
+    if (*made_by<PackFilters>(next->second) == op) return next->second;
+  }
+  return known.emplace(weights.id(), apply(op, weights))->second;
+}
+
+Var with_choice(Convolution op, Vars inputs, const Device& device, PackedFilters& known) {
   const Types operands = types_of(inputs);
   Var& weights = inputs[op.unknown == Unknown::x ? 0 : 1];
   op.chosen = {cpu::algorithm_for(op.sizes(operands), weights.dtype(), device),
                op.unknown == Unknown::w ? op.shape : weights.shape()};
-  if (op.unknown != Unknown::w) weights = apply(PackFilters{op, operands, device.isa}, weights);
+  if (op.unknown != Unknown::w) weights = packed_by({op, operands, device.isa}, weights, known);
   return apply(op, inputs);
 }
 
@@ -53,6 +64,7 @@ Demands choose_convolutions(const Demands& demands, const CompileOptions& option
   const Graph& graph = demands.graph();
   if (options.device.cuda || !has_op<Convolution>(graph)) return demands;
   const Graph target = empty_like(graph);
+  PackedFilters packed;
   return demands.with_roots(transform(demands.roots(), target, [&](const Node& node, const Vars& inputs) -> Vars {
     const auto* op = op_cast<Convolution>(node.op);
     const Type& type = graph.type(node.first_output);
@@ -63,7 +75,7 @@ Demands choose_convolutions(const Demands& demands, const CompileOptions& option
       return {reshape(as_product(sizes, inputs), type.shape)};
     // guard_nan would look at the gaps in packed weights.
     if (!is_enabled(options.rewrites, "pack") || options.debug.guard_nan) return target.add(node.op, inputs);
-    return {with_choice(*op, inputs, options.device)};
+    return {with_choice(*op, inputs, options.device, packed)};
   }));
 }
 

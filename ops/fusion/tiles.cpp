@@ -15,30 +15,36 @@ namespace {
 /// Tensors below this start no chain.
 constexpr Index large_bytes = 32 << 10;
 
-/// What a chain's kernels read and write.
+Index largest_split(const Graph& graph, const Node& node, const Tileable& how) {
+  Index bytes = how.join == Tileable::Join::concatenate ? graph.type(node.first_output).bytes() : 0;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i)
+    bytes = std::max(bytes, how.split_inputs[i] ? graph.type(node.inputs[i]).bytes() : 0);
+  return bytes;
+}
+
+/// What a chain reads and writes, in bytes.
 struct Traffic {
   void add(const Graph& graph, const Node& node, const Tileable& how) {
+    const bool concatenates = how.join == Tileable::Join::concatenate;
+    if (!concatenates) summed += graph.type(node.first_output).bytes();
+    Index& most = is_a_kernel(node.op) ? largest : largest_fused;
+    most = std::max(most, largest_split(graph, node, how));
     if (!is_a_kernel(node.op)) return;
     ++kernels;
-    const auto count = [&](Id value, bool is_split, Index& otherwise) {
-      const Index bytes = graph.type(value).bytes();
-      (is_split ? split : otherwise) += bytes;
-      if (is_split) largest = std::max(largest, bytes);
-    };
-    for (std::size_t i = 0; i < node.inputs.size(); ++i) count(node.inputs[i], how.split_inputs[i], shared);
-    count(node.first_output, how.join == Tileable::Join::concatenate, summed);
+    if (concatenates) split += graph.type(node.first_output).bytes();
+    for (std::size_t i = 0; i < node.inputs.size(); ++i)
+      (how.split_inputs[i] ? split : shared) += graph.type(node.inputs[i]).bytes();
   }
 
-  /// Enough for a tile to stay in the second-level cache, but not so many that the work for each outweighs that: it
-  /// reads all the weights, and gives a term of their gradients. 1 if no count pays.
+  /// A count of tiles that divides the rows and keeps the threads busy, or 1 if none pays.
   Index tiles(Index rows, Index threads) const {
-    if (kernels < 2) return 1;
-    constexpr Index most_in_a_tensor = 256 << 10;  // bytes of a tile
-    constexpr Index most_in_all = 2 << 20;
-    constexpr Index least_for_a_kernel = 16 << 10;
-    const Index wanted = std::max({threads, largest / most_in_a_tensor, split / most_in_all});
+    // A fused loop stores none of its values, but a chain may have to.
+    if (kernels < 2 || largest_fused > 4 * largest) return 1;
+    // So many would keep a tile in the second-level cache.
+    const Index wanted = std::max({threads, largest / (256 << 10), split / (2 << 20)});
+    // Each tile calls every kernel, reads all that is shared, and writes a term of each sum, which costs the most.
     const Index most =
-        std::min({rows, split / kernels / least_for_a_kernel, split / (shared / 2 + 1), split / 16 / (summed + 1)});
+        std::min({rows, split / kernels / (16 << 10), 2 * split / (shared + 1), split / 16 / (summed + 1)});
     Index best = 1;
     for (Index count = 2; count <= most && best < wanted; ++count) {
       const bool is_balanced = 8 * count >= 7 * round_up(count, threads);
@@ -48,7 +54,9 @@ struct Traffic {
   }
 
   Index kernels = 0;
-  Index split = 0, largest = 0, shared = 0, summed = 0;  // bytes
+  Index split = 0, shared = 0;           // the kernels' operands of which a tile needs a part, and all
+  Index summed = 0;                      // the results to which each tile adds
+  Index largest = 0, largest_fused = 0;  // of the split operands of kernels, and of other nodes
 };
 
 /// Sees the nodes in order. One that cannot join the open chain goes before it if it can, and else after it.
@@ -65,7 +73,8 @@ class ChainFinder {
     const Node& node = graph_.node(id);
     const std::optional<Tileable> how = worth_tiling(node);
     const bool continues = std::ranges::any_of(node.inputs, [&](Id input) { return places_[input] != Place::before; });
-    const bool is_large = how && largest_split(node, *how) >= large_bytes && op_cast<Reshaping>(node.op) == nullptr;
+    const bool is_large =
+        how && largest_split(graph_, node, *how) >= large_bytes && op_cast<Reshaping>(node.op) == nullptr;
     if (how && (is_large || (continues && fits(node, *how, stage)))) {
       if (!fits(node, *how, stage)) close();
       stage_ = stage;
@@ -75,7 +84,8 @@ class ChainFinder {
       return place(node, how->join == Tileable::Join::concatenate ? Place::inside : Place::after);
     }
     // Ops with effects keep their order. Processes that exchange data rely on that.
-    const bool waits = continues || (!node.inputs.empty() && !node.op->equals(*node.op));
+    const bool is_leaf = op_cast<Input>(node.op) != nullptr || op_cast<Read>(node.op) != nullptr;
+    const bool waits = continues || (!is_leaf && !node.op->equals(*node.op));
     (waits ? after_ : before_).push_back(id);
     place(node, waits ? Place::after : Place::before);
   }
@@ -88,6 +98,7 @@ class ChainFinder {
     for (const Id id : tiles > 1 ? before_ : all) result.add_node(id);
     if (tiles > 1) {
       result.add_chain(chain_, tiles);
+      has_tiled = true;
       for (const Id id : after_) result.add_node(id);
     }
     for (const Id id : all) place(graph_.node(id), Place::before);
@@ -97,6 +108,7 @@ class ChainFinder {
   }
 
   TiledGraph result;
+  bool has_tiled = false;
 
  private:
   /// When a value is there, with regard to the open chain.
@@ -117,19 +129,14 @@ class ChainFinder {
     if (!how || !reads_data) return std::nullopt;
     Traffic own;
     own.add(graph_, node, *how);
-    return own.shared + own.summed <= own.split ? how : std::nullopt;
+    return own.kernels == 0 || own.shared + own.summed <= own.split ? how : std::nullopt;
   }
 
-  Index largest_split(const Node& node, const Tileable& how) const {
-    Index bytes = how.join == Tileable::Join::concatenate ? graph_.type(node.first_output).bytes() : 0;
-    for (std::size_t i = 0; i < node.inputs.size(); ++i)
-      bytes = std::max(bytes, how.split_inputs[i] ? graph_.type(node.inputs[i]).bytes() : 0);
-    return bytes;
-  }
-
+  /// A tile of the chain must have all that the node reads, and the rows must still fall into enough tiles.
   bool fits(const Node& node, const Tileable& how, Stage stage) const {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (places_[node.inputs[i]] > (how.split_inputs[i] ? Place::inside : Place::before)) return false;
+      const Place place = places_[node.inputs[i]];
+      if (place == Place::after || (place == Place::inside && !how.split_inputs[i])) return false;
     }
     return chain_.empty() || (stage == stage_ && std::gcd(rows_, how.rows) >= std::min(rows_, 4 * threads_));
   }
@@ -182,6 +189,7 @@ Demands tile(const Demands& given, const CompileOptions& options) {
     if (live[id]) finder.add(id, stages[id].value_or(Stage::forward));
   }
   finder.close();
+  if (!finder.has_tiled) return given;
   for (Var& root : roots) root = finder.result[root.id()];
   return demands.with_roots(roots);
 }

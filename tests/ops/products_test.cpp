@@ -183,6 +183,7 @@ TEST_CASE("one image is cut into bands of rows") {
     check_convolution({2, 16, 83, 80}, {20, 16, 2, 3}, {.stride = 3, .padding = {1, 0, 0, 2}}, trial);
     check_convolution({1, 12, 3001}, {20, 12, 5}, {.padding = {36, 0}, .dilation = 9}, trial);
     check_convolution({1, 12, 5001}, {20, 12, 2}, {.padding = {2048, 0}, .dilation = 2048}, trial);
+    check_convolution({1, 12, 1, 3001}, {20, 12, 1, 5}, {.stride = 2}, trial);
     check_convolution({1, 70, 37, 30}, {70, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 70}, trial);
   }
 }

@@ -167,3 +167,32 @@ TEST_CASE("ops with effects keep their order round a chain") {
   program.fprop();
   CHECK(out.str().starts_with("first"));
 }
+
+TEST_CASE("a user's rule never sees a tile") {
+  const Var x = Graph().input("x", {64, 8, 16, 16});
+  const Rewrite spy{"spy", [](const Match& match) -> std::optional<Vars> {
+                      if (match.op->name() == "convolution") CHECK(match.inputs[0].size(0) == 64);
+                      return std::nullopt;
+                    }};
+  const Var y = Sequential{Conv2d(8), ReLU(), Conv2d(8)}(x);
+  CHECK(count_chains(compile(y, {.device = {.threads = 2}, .rewrites = {.rules = {spy}}}).plan()) == 1);
+}
+
+TEST_CASE("tiling stores nothing that a fused loop would not") {
+  const Graph graph;
+  const Var w = graph.input("w", {64, 64});
+  const Var h = matmul(matmul(graph.input("x", {4096, 64}), w), w);
+  const Var y = max(abs(reshape(h, {4096, 1, 64}) - graph.input("centres", {1, 1024, 64})), {0});
+  CHECK(compile(y, {.device = {.threads = 2}}).arena_bytes() < 16 << 20);
+}
+
+TEST_CASE("a long unrolled recurrence is tiled, and packs its filters once") {
+  const Graph graph;
+  const Var w = graph.constant(randn({8, 8, 3, 3}, 1));
+  Vars states{graph.input("h", {16, 8, 16, 16})};
+  for (int time = 0; time < 400; ++time)
+    states.push_back(tanh(convolution(states.back(), w, {}, {.padding = 1}) + graph.input("x", states[0].shape())));
+  const std::string plan = compile(states, {.device = {.threads = 2}}).plan();
+  CHECK(count_chains(plan) > 0);
+  CHECK(plan.find("= pack(") == plan.rfind("= pack("));
+}

@@ -117,6 +117,7 @@ void multiply_panels(const Product<T>& whole, T* panel) {
       whole.b.column_step == 1 && (whole.rows <= 6 || whole.b.row_step <= pitch<T> ||
                                    whole.b.row_step * smaller(whole.depth, panel_depth) * Index{sizeof(T)} <= 32 << 10);
   // In a gradient of weights, each step of the depth takes a new line of a. Those must last until the next block.
+  // Of a convolution's products, that is the one without a table for c.
   const bool is_transposed = How == Reading::strided ? whole.a.row_step == 1 : whole.offsets.c_rows == nullptr;
   const Index deepest = is_transposed && whole.rows >= 256 && whole.rows * whole.columns <= 1 << 17 ? 64 : panel_depth;
   Product<T> part = whole;
