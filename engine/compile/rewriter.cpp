@@ -19,10 +19,12 @@ class Merger {
     const std::uint64_t key = hash(op, inputs);
     const auto own_tag = static_cast<std::uint32_t>(key >> 32);
     auto& slot = slots_[key % slots_.size()];
-    for (const auto [id, tag] : slot) {
-      if (id < 0 || tag != own_tag) continue;
-      const Node& node = graph.node(id);
-      if (std::ranges::equal(node.inputs, inputs, {}, {}, &Var::id) && op->equals(*node.op)) return id;
+    for (Entry& entry : slot) {
+      if (entry.node < 0 || entry.tag != own_tag) continue;
+      const Node& node = graph.node(entry.node);
+      if (!std::ranges::equal(node.inputs, inputs, {}, {}, &Var::id) || !op->equals(*node.op)) continue;
+      std::swap(entry, slot[0]);  // so that one which is wanted again and again stays
+      return slot[0].node;
     }
     std::shift_right(slot.begin(), slot.end(), 1);
     slot[0] = {own, own_tag};
