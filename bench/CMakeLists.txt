@@ -2,6 +2,13 @@ add_executable(cotan_bench main.cpp composed.cpp workloads.cpp)
 target_compile_definitions(cotan_bench PRIVATE BENCH_SIZES="${CMAKE_CURRENT_SOURCE_DIR}/peers/sizes.json")
 target_link_libraries(cotan_bench PRIVATE cotan::mpi command_line nlohmann_json::nlohmann_json)
 
+if(NOT CMAKE_CROSSCOMPILING)
+  add_executable(ceiling ceiling.cpp)
+  target_compile_options(ceiling PRIVATE -march=native)
+  target_include_directories(ceiling SYSTEM PRIVATE $<TARGET_PROPERTY:xsimd,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_link_libraries(ceiling PRIVATE command_line cotan::cotan Threads::Threads)
+endif()
+
 find_package(Eigen3 QUIET)
 if(TARGET cotan::c AND Eigen3_FOUND AND NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(exported)

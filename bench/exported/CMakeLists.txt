@@ -1,4 +1,4 @@
-# The only code that is built for this very processor.
+# Like the ceiling, the exported C and Eigen are built for this very processor.
 add_executable(export_models export_models.cpp)
 target_link_libraries(export_models PRIVATE cotan::c command_line)
 
