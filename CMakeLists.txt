@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(cotan VERSION 1.0.0 LANGUAGES CXX DESCRIPTION "A small autodiff engine")
 
 option(COTAN_OPENMP "Use several threads, if OpenMP is found" ON)
-option(COTAN_ONEDNN "Use oneDNN for f32 convolutions and large products, if it is found" ON)
+option(COTAN_ONEDNN "Use oneDNN for large f32 products, if it is found" ON)
 option(COTAN_CUDA "Build the CUDA back end, if nvcc and cuDNN are found" ${PROJECT_IS_TOP_LEVEL})
 option(COTAN_ONNX "Build cotan::onnx, if ONNX and protobuf are found" ON)
 option(COTAN_C "Build cotan::c, which exports programs as C" ON)

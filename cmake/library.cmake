@@ -79,7 +79,7 @@ if(COTAN_ONEDNN AND COTAN_ONEDNN_INCLUDE AND COTAN_ONEDNN_LIBRARY AND OpenMP_FOU
   target_include_directories(cotan SYSTEM PRIVATE ${COTAN_ONEDNN_INCLUDE})
   target_link_libraries(cotan PRIVATE ${COTAN_ONEDNN_LIBRARY})
 else()
-  message(STATUS "cotan uses its own convolutions and products")
+  message(STATUS "cotan uses its own products for all sizes")
 endif()
 
 if(cotan_has_threads OR cotan_has_onednn)
