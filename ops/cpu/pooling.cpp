@@ -48,21 +48,21 @@ Kernel prepare_pooling(Preparation& node, const detail::Window& window, Pool poo
   const detail::Taps taps(window);
   const Split split(batch, batch * large / elements_per_thread, node.device);
   const bool is_partition = is_partition_of_image(window);
+  const bool adds = scatter && !is_partition;
   // The gradient of the maximum can take the place of x. Where windows overlap, each image is set aside first.
   node.in_place = pool == Pool::max && scatter && (is_partition || batch >= 4 * split.parts()) ? 1 : 0;
+  const Index set_aside = adds ? node.in_place * split.parts() * large : 0;
 
   return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
     return [=, weights = average_weights<T>(taps, window_size, pool),
             function = pool_function<T>(node.device.isa, pool, scatter), from = std::ssize(node.inputs) - 1,
-            aside = node.reserve<T>(is_partition ? 0 : node.in_place * split.parts() * large)](const Call& call) {
+            aside = node.reserve<T>(set_aside)](const Call& call) {
       split.run([&](Index first, Index last, Index part) {
         for (Index image = first; image < last; ++image) {
           T* to = call.out<T>() + image * to_size;
           const T* x = call.in<T>(0) + image * x_size;
-          if (scatter && !is_partition) {
-            if (x == to && x_size > 0) x = std::copy_n(x, large, call.scratch<T>(aside) + part * large) - large;
-            std::fill_n(to, to_size, T{0});
-          }
+          if (adds && x == to && x_size > 0) x = std::copy_n(x, large, call.scratch<T>(aside) + part * large) - large;
+          if (adds) std::fill_n(to, to_size, T{0});
           function({channels, outputs, window_size, is_partition, taps.places.data(), taps.patterns.data(),
                     weights.data(), x, call.in<T>(from) + image * from_size, to});
         }

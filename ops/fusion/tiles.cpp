@@ -175,23 +175,23 @@ bool has_large_kernels(const Graph& graph) {
 
 }  // namespace
 
-Demands tile(const Demands& given, const CompileOptions& options) {
+Demands tile(const Demands& demands, const CompileOptions& options) {
   // A profile is to show each step.
-  if (options.device.cuda || given.is_body || options.debug.profile || !fuses(options) ||
-      !is_enabled(options.rewrites, "tile") || !has_large_kernels(given.graph()))
-    return given;
-  const Demands demands = with_norms_as_passes(given);
-  const std::vector<std::optional<Stage>> stages = demands.stages();
-  ChainFinder finder(demands.graph(), options.device.threads);
-  Vars roots = demands.roots();
-  const std::vector<bool> live = live_nodes(demands.graph(), roots);  // with the inputs that no stage reads
+  if (options.device.cuda || demands.is_body || options.debug.profile || !fuses(options) ||
+      !is_enabled(options.rewrites, "tile") || !has_large_kernels(demands.graph()))
+    return demands;
+  const Demands passes = with_norms_as_passes(demands);
+  const std::vector<std::optional<Stage>> stages = passes.stages();
+  ChainFinder finder(passes.graph(), options.device.threads);
+  Vars roots = passes.roots();
+  const std::vector<bool> live = live_nodes(passes.graph(), roots);  // with the inputs that no stage reads
   for (Id id = 0; id < std::ssize(live); ++id) {
     if (live[id]) finder.add(id, stages[id].value_or(Stage::forward));
   }
   finder.close();
-  if (!finder.has_tiled) return given;
+  if (!finder.has_tiled) return demands;
   for (Var& root : roots) root = finder.result[root.id()];
-  return demands.with_roots(roots);
+  return passes.with_roots(roots);
 }
 
 }  // namespace cotan::detail

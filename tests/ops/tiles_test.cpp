@@ -142,7 +142,7 @@ TEST_CASE("sums and moments over tiles keep their precision") {
   // The halves of column 0 cancel but for a few ones. Column 1 is constant, and column 2 is far from zero.
   const auto element = [&](Index i) {
     const double odd = i / 16 % 2 == 0 ? 1 : 0;
-    return std::array{i < 16 * 6 ? 1 : (i < x.size() / 2 + 16 * 3 ? 0x1p30 : -0x1p30), 0.1, 1e7 + odd, 0.0}.at(
+    return std::array{i / 16 < 6 ? 1 : (i / 16 < x.size(0) / 2 + 3 ? 0x1p30 : -0x1p30), 0.1, 1e7 + odd, 0.0}.at(
         std::min<Index>(i % 16, 3));
   };
   const std::vector<Tensor> found = evaluate_all(outputs, {{x, generate(x.type(), element)}}, options);

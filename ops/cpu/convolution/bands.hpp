@@ -68,7 +68,7 @@ class Bands {
   Index bands_along(int axis) const { return (axes_[axis].windows() + axes_[axis].extent - 1) / axes_[axis].extent; }
 
   template <class T>
-  void copy_along(std::size_t axis, const Band& band, const T* from, T* to) const;
+  void copy_along(std::size_t number, const Band& band, const T* from, T* to) const;
 
   std::vector<Axis> axes_;
 };

@@ -64,7 +64,7 @@ template <class T, class Functor>
 template <class T>
 [[gnu::flatten]] void transpose_block(Index rows, Index columns, const Block& out, const Block& in, const Block& /*b*/,
                                       const Block& /*c*/) {
-  read_columns(row_of<T>(in, 0), in.column_step, columns, rows, [=](Index row, Index column, Vector<T> value) {
+  read_across(row_of<T>(in, 0), in.column_step, columns, rows, [=](Index row, Index column, Vector<T> value) {
     T* to = row_of<T>(out, row) + column;
     columns - column >= width<T> ? Whole<T>::store(to, value) : Partial<T>{columns - column}.store(to, value);
   });

@@ -106,7 +106,7 @@ Gemm<T> gemm() {
 template <Isa, class T>
 [[gnu::flatten]] void pack(Strided<T> b, Index depth, Index columns, T* panel, Index across) {
   if (b.column_step != 1) {
-    return read_columns(b.data, b.column_step, columns, depth, [=](Index k, Index column, Vector<T> value) {
+    return read_across(b.data, b.column_step, columns, depth, [=](Index k, Index column, Vector<T> value) {
       Whole<T>::store(panel + k * across + column, value);
     });
   }

@@ -25,19 +25,44 @@ enum class Reading : std::uint8_t { strided, gathered, lanewise };
 /// operation only if the address is a register plus a constant.
 enum class Adjacent : std::uint8_t { none, rows, depth };
 
-/// The rows of b are whole vectors.
+/// Adds a step of the depth, or a run of four, to the sums of one row. The rows of b are whole vectors.
+template <Reading How, int Run, int Vectors, class T>
+void add_terms(const T* a, const T* b, Index b_row_step, Vector<T>* sums) {
+#pragma GCC unroll 4
+  for (int i = 0; i < Run * Vectors; ++i) {
+    const Index column = i % Vectors * width<T>;
+    const Vector<T> factor = How == Reading::lanewise ? Whole<T>::load(a + column) : Vector<T>(a[i / Vectors]);
+    sums[i % Vectors] = xsimd::fma(factor, Whole<T>::load(b + i / Vectors * b_row_step + column), sums[i % Vectors]);
+  }
+}
+
+template <Reading How, int Rows, int Vectors, class T>
+void write_block(const Product<T>& p, Index first_row, const Vector<T>* sums, bool accumulate, auto last_lanes) {
+  const bool is_listed = How != Reading::strided && p.offsets.c_rows != nullptr;
+  T* next = p.c + first_row * p.c_row_step;
+#pragma GCC unroll 8
+  for (int r = 0; r < Rows; ++r, next = in_a_register(next + p.c_row_step)) {
+    T* c = is_listed ? p.c + p.offsets.c_rows[first_row + r] : next;
+    const auto put = [&](int v, auto lanes) {
+      const Vector<T> sum = sums[r * Vectors + v];
+      lanes.store(c + v * width<T>, accumulate ? lanes.load(c + v * width<T>) + sum : sum);
+    };
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors - 1; ++v) put(v, Whole<T>());
+    put(Vectors - 1, last_lanes);
+  }
+}
+
 template <Reading How, int Rows, int Vectors, Adjacent Known = Adjacent::none, class T>
 void multiply_block(const Product<T>& p, Index first_row) {
-  using V = Vector<T>;
-  constexpr int count = Rows * Vectors;
   constexpr int run = Known == Adjacent::depth ? 4 : 1;
   const T* a[Rows];
 #pragma GCC unroll 8
   for (int r = 0; r < Rows; ++r)
     a[r] = p.a.data + (How == Reading::strided ? (first_row + r) * p.a.row_step : p.offsets.a_rows[first_row + r]);
-  V sums[count];
+  Vector<T> sums[Rows * Vectors];
 #pragma GCC unroll 24
-  for (int i = 0; i < count; ++i) sums[i] = V(0);
+  for (int i = 0; i < Rows * Vectors; ++i) sums[i] = Vector<T>(0);
 
   const T* b = p.b.data;
   for (Index k = 0; k < p.depth; k += run, b += run * p.b.row_step) {
@@ -46,34 +71,15 @@ void multiply_block(const Product<T>& p, Index first_row) {
     for (int r = 0; r < Rows; ++r) {
       const T* from = Known == Adjacent::rows ? in_a_register(a[0] + at) + r : a[r] + at;
       if constexpr (Known == Adjacent::depth || How == Reading::lanewise) from = in_a_register(from);
-#pragma GCC unroll 4
-      for (int i = 0; i < run * Vectors; ++i) {
-        const Index column = i % Vectors * width<T>;
-        const V factor = How == Reading::lanewise ? Whole<T>::load(from + column) : V(from[i / Vectors]);
-        V& sum = sums[r * Vectors + i % Vectors];
-        sum = xsimd::fma(factor, Whole<T>::load(b + i / Vectors * p.b.row_step + column), sum);
-      }
+      add_terms<How, run, Vectors>(from, b, p.b.row_step, &sums[r * Vectors]);
     }
   }
 
-  const bool is_listed = How != Reading::strided && p.offsets.c_rows != nullptr;
-  const auto write = [&](bool accumulate, auto last_lanes) {
-    T* next = p.c + first_row * p.c_row_step;
-#pragma GCC unroll 8
-    for (int r = 0; r < Rows; ++r, next = in_a_register(next + p.c_row_step)) {
-      T* c = is_listed ? p.c + p.offsets.c_rows[first_row + r] : next;
-      const auto put = [&](int v, auto lanes) {
-        const V sum = sums[r * Vectors + v];
-        lanes.store(c + v * width<T>, accumulate ? lanes.load(c + v * width<T>) + sum : sum);
-      };
-#pragma GCC unroll 4
-      for (int v = 0; v < Vectors - 1; ++v) put(v, Whole<T>());
-      put(Vectors - 1, last_lanes);
-    }
-  };
   const Index last_count = p.columns - (Vectors - 1) * width<T>;
-  if (last_count < width<T>) return write(p.accumulate, Partial<T>{last_count});
-  p.accumulate ? write(true, Whole<T>()) : write(false, Whole<T>());
+  if (last_count < width<T>)
+    return write_block<How, Rows, Vectors>(p, first_row, sums, p.accumulate, Partial<T>{last_count});
+  if (p.accumulate) return write_block<How, Rows, Vectors>(p, first_row, sums, true, Whole<T>());
+  write_block<How, Rows, Vectors>(p, first_row, sums, false, Whole<T>());
 }
 
 /// Whether each `run` of so many offsets, or else of multiples of `step`, are neighbours.

@@ -201,17 +201,18 @@ void transpose_square(Vector<T>* rows, std::index_sequence<Lane...> /*lanes*/) {
   }
 }
 
-/// Calls `store(column, row, vector)` with the elements of a column from that row on, and zeros after the last.
+/// Transposes `count` lines, which are `step` apart. It calls `store(place, line, vector)` with the elements at a place
+/// of the lines from that one on, and zeros after the last.
 template <class T>
-void read_columns(const T* from, Index row_step, Index rows, Index columns, const auto& store) {
-  for (Index row = 0; row < rows; row += width<T>) {
-    sweep<T>(0, columns, [&](Index column, auto lanes) {
+void read_across(const T* from, Index step, Index count, Index length, const auto& store) {
+  for (Index line = 0; line < count; line += width<T>) {
+    sweep<T>(0, length, [&](Index place, auto lanes) {
       Vector<T> square[width<T>];
 #pragma GCC unroll 16
       for (Index i = 0; i < width<T>; ++i)
-        square[i] = row + i < rows ? lanes.load(from + (row + i) * row_step + column) : Vector<T>(0);
+        square[i] = line + i < count ? lanes.load(from + (line + i) * step + place) : Vector<T>(0);
       transpose_square<T>(square, std::make_index_sequence<width<T>>());
-      for (Index i = 0; i < lanes.count; ++i) store(column + i, row, square[i]);
+      for (Index i = 0; i < lanes.count; ++i) store(place + i, line, square[i]);
     });
   }
 }

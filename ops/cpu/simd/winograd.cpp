@@ -107,44 +107,60 @@ T* advance(T*& address, Index step) {
   return before;
 }
 
-template <class Matrix>
-[[gnu::flatten]] void transform_squares(const Squares& given, Points points, const float* from, float* to) {
-  constexpr bool to_points = Matrix::to == 6;
-  constexpr int side = to_points ? Matrix::from : Matrix::to;
-  const Squares squares = given;  // which no store can change
-  const Index to_next_row = squares.row_step - (side - 1) * squares.column_step;
-  const auto pixel_step = [&](int column) { return column < side - 1 ? squares.column_step : to_next_row; };
-  for (Index i = 0; i < squares.count; ++i) {
-    const Squares::Corner corner = squares.corners[i];
-    const auto is_inside = [rows = squares.height - corner.row, columns = squares.width - corner.column](
-                               int row, int column) { return side != 4 || (row < rows && column < columns); };
-    sweep<float>(0, squares.channels, [&](Index channel, auto lanes) {
-      const float* source = from + (to_points ? corner.offset : i * points.row_step) + channel;
-      float* result = to + (to_points ? i * points.row_step : corner.offset) + channel;
-      if constexpr (to_points) {
-        on_both_axes<Matrix>(
-            [&](int row, int column) {
-              const float* pixel = advance(source, pixel_step(column));
-              return is_inside(row, column) ? lanes.load(pixel) : V(0);
-            },
-            [&](int, int, V value) { Whole<float>::store(advance(result, points.point_step), value); });
-      } else {
-        on_both_axes<Matrix>([&](int, int) { return Whole<float>::load(advance(source, points.point_step)); },
-                             [&](int row, int column, V value) {
-                               float* pixel = advance(result, pixel_step(column));
-                               if (is_inside(row, column)) lanes.store(pixel, value);
-                             });
-      }
-    });
+/// Goes through the pixels of a square, row by row.
+template <int Side, class T>
+struct SquareWalk {
+  /// Calls `use(address)` unless the pixel hangs over the edge.
+  void visit(int row, int column, const auto& use) {
+    T* pixel =
+        advance(next, column < Side - 1 ? squares.column_step : squares.row_step - (Side - 1) * squares.column_step);
+    if (Side != 4 || (row < squares.height - corner.row && column < squares.width - corner.column)) use(pixel);
   }
+
+  const Squares& squares;
+  Squares::Corner corner;
+  T* next;
+};
+
+/// Calls `body(squares, i, channel, lanes)` with a copy of the squares, which no store can change.
+void for_each_vector(const Squares& given, const auto& body) {
+  const Squares squares = given;
+  for (Index i = 0; i < squares.count; ++i)
+    sweep<float>(0, squares.channels, [&](Index channel, auto lanes) { body(squares, i, channel, lanes); });
+}
+
+template <class Matrix>
+[[gnu::flatten]] void to_points(const Squares& given, Points points, const float* from, float* to) {
+  for_each_vector(given, [&](const Squares& squares, Index i, Index channel, auto lanes) {
+    SquareWalk<Matrix::from, const float> walk{squares, squares.corners[i], from + squares.corners[i].offset + channel};
+    float* point = to + i * points.row_step + channel;
+    const auto load = [&](int row, int column) {
+      V value(0);
+      walk.visit(row, column, [&](const float* pixel) { value = lanes.load(pixel); });
+      return value;
+    };
+    on_both_axes<Matrix>(load,
+                         [&](int, int, V value) { Whole<float>::store(advance(point, points.point_step), value); });
+  });
+}
+
+template <class Matrix>
+[[gnu::flatten]] void from_points(const Squares& given, Points points, const float* from, float* to) {
+  for_each_vector(given, [&](const Squares& squares, Index i, Index channel, auto lanes) {
+    SquareWalk<Matrix::to, float> walk{squares, squares.corners[i], to + squares.corners[i].offset + channel};
+    const float* point = from + i * points.row_step + channel;
+    const auto store = [&](int row, int column, V value) {
+      walk.visit(row, column, [&](float* pixel) { lanes.store(pixel, value); });
+    };
+    on_both_axes<Matrix>([&](int, int) { return Whole<float>::load(advance(point, points.point_step)); }, store);
+  });
 }
 
 }  // namespace
 
 template <Isa>
 WinogradTransforms winograd_transforms() {
-  return {transform_squares<BTransposed>, transform_squares<G>, transform_squares<A>, transform_squares<ATransposed>,
-          transform_squares<GTransposed>};
+  return {to_points<BTransposed>, to_points<G>, to_points<A>, from_points<ATransposed>, from_points<GTransposed>};
 }
 
 template WinogradTransforms winograd_transforms<this_isa>();
