@@ -271,9 +271,8 @@ TEST_CASE("oneDNN computes large products, unless it is switched off") {
   };
   CHECK_FALSE(near(product(true), product(false), 0));
 }
-#endif
 
-#ifdef __linux__
+#ifdef __linux__  // and without a sanitizer or an emulator, whose builds have no oneDNN
 TEST_CASE("ever new batch shapes take bounded memory") {
   const auto resident_megabytes = [] {
     Index pages = 0;
@@ -289,4 +288,5 @@ TEST_CASE("ever new batch shapes take bounded memory") {
   }
   CHECK(resident_megabytes() - before < 15);
 }
+#endif
 #endif

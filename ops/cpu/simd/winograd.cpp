@@ -147,7 +147,8 @@ template <class Matrix>
 template <class Matrix>
 [[gnu::flatten]] void from_points(const Squares& given, Points points, const float* from, float* to) {
   for_each_vector(given, [&](const Squares& squares, Index i, Index channel, auto lanes) {
-    SquareWalk<Matrix::to, float> walk{squares, squares.corners[i], to + squares.corners[i].offset + channel};
+    float* corner = to + squares.corners[i].offset + channel;
+    SquareWalk<Matrix::to, float> walk{squares, squares.corners[i], corner};
     const float* point = from + i * points.row_step + channel;
     const auto store = [&](int row, int column, V value) {
       walk.visit(row, column, [&](float* pixel) { lanes.store(pixel, value); });
