@@ -27,6 +27,11 @@ Demands plan_scans(const Demands& demands, const CompileOptions& options);
 /// The plan that an op repeats, as text. Most have none.
 std::string body_text(const OpPtr& op);
 
+/// Packed weights have gaps that nothing writes, where guard_nan would find what the arena held before.
+inline bool packs(const CompileOptions& options) {
+  return is_enabled(options.rewrites, "pack") && !options.debug.guard_nan;
+}
+
 /// Makes the packing of a product's weights a step of its own, where that serves many products or many runs.
 Demands pack_weights(const Demands& demands, const CompileOptions& options);
 

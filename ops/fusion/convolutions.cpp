@@ -73,8 +73,7 @@ Demands choose_convolutions(const Demands& demands, const CompileOptions& option
     const ConvolutionSizes sizes = op->sizes(types_of(inputs));
     if (is_pointwise(sizes) && is_enabled(options.rewrites, "pointwise"))
       return {reshape(as_product(sizes, inputs), type.shape)};
-    // guard_nan would look at the gaps in packed weights.
-    if (!is_enabled(options.rewrites, "pack") || options.debug.guard_nan) return target.add(node.op, inputs);
+    if (!packs(options)) return target.add(node.op, inputs);
     return {with_choice(*op, inputs, options.device, packed)};
   }));
 }

@@ -7,7 +7,7 @@
 namespace cotan::detail {
 
 Demands pack_weights(const Demands& demands, const CompileOptions& options) {
-  if (options.device.cuda || !is_enabled(options.rewrites, "pack")) return demands;
+  if (options.device.cuda || !packs(options)) return demands;
   const Graph& graph = demands.graph();
   const std::vector<std::optional<Stage>> stages = demands.stages();
 

@@ -131,7 +131,7 @@ Demands plan_scans(const Demands& demands, const CompileOptions& options) {
     Demands body = demands_of(*scan, part);
     CompileOptions own = options;
     if (scan->over_tiles) own.rewrites.rules.clear();  // they have seen these nodes, and in their users' shapes
-    if (is_enabled(options.rewrites, "pack")) body = with_packed_weights(body, part.carried + part.sliced, inputs, own);
+    if (packs(options)) body = with_packed_weights(body, part.carried + part.sliced, inputs, own);
     const Vars results = target.add(make_op(planned(*scan, part, body, own)), inputs);
     for (std::size_t i = 0; i < results.size(); ++i) outputs[part.outputs[i]] = results[i];
     return outputs;
