@@ -21,8 +21,7 @@ class AttentionKernel {
         last_input_(std::ssize(node.inputs) - 1),
         gemm_(gemm_for<T>(node.device)),
         softmax_(on_isa(node.device.isa, [](auto isa) { return &softmax_rows<isa, T>; })),
-        softmax_gradient_(on_isa(node.device.isa, [](auto isa) { return &softmax_gradient_rows<isa, T>; })),
-        split_(0, 0, node.device) {
+        softmax_gradient_(on_isa(node.device.isa, [](auto isa) { return &softmax_gradient_rows<isa, T>; })) {
     const Index samples = node.inputs[0].shape[0];
     if (settings.masked) {
       is_boolean_ = node.inputs[3].dtype == DType::boolean;

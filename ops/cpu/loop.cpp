@@ -160,8 +160,7 @@ class LoopKernel::Builder {
       add_operation(function, add_operand(Base::totals, 0, DType::f64, store.access, kernel_.totals_pitch_),
                     {&source, 1});
       kernel_.reductions_.push_back({store.output, node.outputs[store.output].dtype,
-                                     store.combine == Loop::Combine::max, count, kernel_.totals_pitch_,
-                                     Split(0, 0, device_)});
+                                     store.combine == Loop::Combine::max, count, kernel_.totals_pitch_});
       kernel_.totals_pitch_ += detail::round_up(count * Index{sizeof(double)}, detail::cache_line);
     }
     was_read(store.value);
@@ -205,8 +204,7 @@ class LoopKernel::Builder {
   int arrays_ = 0;
 };
 
-LoopKernel::LoopKernel(Preparation& node, const Loop& loop, std::optional<Index> parts)
-    : size_(loop.size()), split_(0, 0, node.device) {
+LoopKernel::LoopKernel(Preparation& node, const Loop& loop, std::optional<Index> parts) : size_(loop.size()) {
   const Builder builder(*this, node, loop);
   share_out(loop, builder.cost, node.device);
   copies_ = parts.value_or(copies_);

@@ -51,7 +51,7 @@ class LoopKernel {
     bool is_max;
     Index count;
     Index scratch;
-    Split split;
+    Split split{};
   };
 
   /// Some rows within the last two axes, or a part of one row. `outer` counts along the other axes.

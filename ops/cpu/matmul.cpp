@@ -42,7 +42,6 @@ class SplitProduct {
         size_(sizes.rows * sizes.columns),
         panel_columns_(panel_columns(node.device.isa, sizeof(T))),
         gemm_(gemm_for<T>(node.device)),
-        split_(0, 0, node.device),
         each_row_(sizes.rows, size_ / elements_per_thread, node.device) {
     const Index matrices = node.outputs[0].size() / size_;
     const double products = static_cast<double>(node.outputs[0].size()) * static_cast<double>(sizes.depth);

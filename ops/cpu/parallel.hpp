@@ -14,6 +14,7 @@ inline constexpr Index products_per_thread = Index{1} << 18;
 /// The items 0 to `count`, cut into consecutive parts.
 class Split {
  public:
+  Split() = default;
   /// `worth` is how many threads the work could keep busy.
   Split(Index count, Index worth, const Device& device)
       : count_(count), parts_(std::max<Index>(1, std::min({count, worth, Index{device.threads}}))) {}
@@ -31,8 +32,8 @@ class Split {
   }
 
  private:
-  Index count_;
-  Index parts_;
+  Index count_ = 0;
+  Index parts_ = 1;
 };
 
 }  // namespace cotan::cpu

@@ -2,7 +2,7 @@
 
 namespace cotan::cpu {
 
-Tiling::Tiling(const detail::Access& other, const Device& device) : split_(0, 0, device) {
+Tiling::Tiling(const detail::Access& other, const Device& device) {
   const Shape shape = padded_to_rank(other.shape, std::max(other.shape.size(), 2));
   const Dims strides = other.strides_over(shape).value();
   whole_ = {.rows = shape[-2], .columns = shape[-1], .walk = {other.start, strides[-2], strides[-1]}};
