@@ -27,16 +27,12 @@ class Tiling {
   Tiling(const detail::Access& other, const Device& device);
 
   Index parts() const { return split_.parts(); }
-  /// The only tile, if there is just one.
-  const Tile* single_tile() const {
-    return outer_.empty() && parts() == 1 && whole_.rows * whole_.columns > 0 ? &whole_ : nullptr;
-  }
 
   /// Calls `work(tile, part)` on tiles that cover the tensor. Each part's tiles come in order, on one thread.
   template <class Work>
   void run(const Work& work) const {
     if (whole_.rows * whole_.columns == 0) return;
-    if (single_tile() != nullptr) return work(whole_, Index{0});
+    if (outer_.empty() && parts() == 1) return work(whole_, Index{0});
     split_.run([&](Index first, Index last, Index part) {
       while (first < last) work(next_tile(first, last), part);
     });
