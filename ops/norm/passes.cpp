@@ -170,11 +170,10 @@ Var combine(const Var& g, const Var& g_scale, const Var& x, const Var& scale, co
 }
 
 bool is_moments(const OpPtr& op) { return op_cast<Moments>(op) != nullptr; }
-bool is_sums(const OpPtr& op) { return op_cast<Sums>(op) != nullptr; }
 bool is_combine(const OpPtr& op) { return op_cast<Combine>(op) != nullptr; }
 
 bool is_pass(const OpPtr& op) {
-  return op_cast<Moments>(op) != nullptr || op_cast<Affine>(op) != nullptr || is_sums(op) || is_combine(op);
+  return is_moments(op) || op_cast<Affine>(op) != nullptr || op_cast<Sums>(op) != nullptr || is_combine(op);
 }
 
 double count_per_channel(const Var& x, const Shape& channels) {

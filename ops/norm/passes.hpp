@@ -33,7 +33,6 @@ double count_per_channel(const Var& x, const Shape& channels);
 
 bool is_pass(const OpPtr& op);
 bool is_moments(const OpPtr& op);
-bool is_sums(const OpPtr& op);
 bool is_combine(const OpPtr& op);
 
 /// The op behind `affine`. With only x and a scale as inputs, it multiplies.
