@@ -8,9 +8,6 @@ namespace cotan {
 
 const Rewrite lower_everything{"lower everything", [](const Match& match) { return match.op->lower(match.inputs); }};
 
-const Rewrite detail::unroll_scans{
-    "unroll", [](const Match& match) { return is_scan(match.op) ? match.op->lower(match.inputs) : std::nullopt; }};
-
 Vars rewrite(const Operands& roots, const RewriteOptions& options, const Device& device) {
   using detail::RulePhase;
   auto alone = roots.graph().lock();
@@ -22,8 +19,11 @@ Vars rewrite(const Operands& roots, const RewriteOptions& options, const Device&
 }
 
 detail::Plan detail::plan_program(const Demands& demands, const CompileOptions& options) {
+  const auto unroll = [](const Match& match) {
+    return is_scan(match.op) ? match.op->lower(match.inputs) : std::nullopt;
+  };
   RewriteOptions rewrites = options.rewrites;
-  if (options.debug.guard_nan) rewrites.rules.push_back(unroll_scans);  // it must see the result of each op
+  if (options.debug.guard_nan) rewrites.rules.push_back({"unroll", unroll});  // it must see the result of each op
   Demands current = demands.with_roots(rewrite(demands.roots(), rewrites, options.device));
   current = choose_convolutions(current, options);
   current = tile(current, options);

@@ -21,8 +21,6 @@ struct BuiltInRule {
 /// In the order in which they are tried. The list is in ops/rewrites/.
 std::vector<BuiltInRule> built_in_rules();
 
-extern const Rewrite unroll_scans;
-
 bool is_enabled(const RewriteOptions& options, std::string_view rule);
 
 Vars apply_rules(RulePhase phase, const Vars& roots, const RewriteOptions& options, const Device& device);
