@@ -135,7 +135,7 @@ Subject unrolled(const Subject& subject) {
 Subject widened(const Subject& subject, std::vector<std::string>* narrow_nodes) {
   if (has_scan(subject)) return widened(unrolled(subject), narrow_nodes);
   const Graph& source = subject.graph();
-  const Graph target(source.phase(), source.options());
+  const Graph target = empty_like(source);
   return copied(subject, target, [&](const Node& node, const Vars& inputs) -> Vars {
     if (op_cast<Input>(node.op) != nullptr || op_cast<Read>(node.op) != nullptr) {
       const Type& type = source.type(node.first_output);
@@ -160,7 +160,7 @@ Subject with_held_values(const Subject& subject, const Device& device, std::vect
 
   const std::vector<Tensor> values = evaluate_all(stopped, subject.feed(), plain_options(device));
   auto next = values.begin();
-  const Graph target(source.phase(), source.options());
+  const Graph target = empty_like(source);
   return copied(subject, target, [&](const Node& node, const Vars& inputs) {
     return is_held(node) ? Vars{target.constant(*next++)} : target.add(node.op, inputs);
   });
@@ -190,7 +190,7 @@ std::vector<std::vector<double>> rounding_noise(const Subject& wide, Precision p
                                                 const Device& device) {
   // The noise of f64 is too fine to imitate in f64, so it is scaled down from a coarser one.
   const int bits = std::min(1 - std::ilogb(precision.error), 40);
-  const Graph target(wide.graph().phase(), wide.graph().options());
+  const Graph target = empty_like(wide.graph());
   const Var scale = target.input("scale", {}, DType::f64);
   const auto rounded = [&](const Var& var, bool keeps_whole) {
     return var.dtype() == DType::f64 ? apply(Round{bits, precision.least, keeps_whole}, var, scale) : var;
