@@ -18,7 +18,7 @@ std::string Convolution::name() const {
 
 detail::ConvolutionSizes Convolution::sizes(const Types& inputs) const {
   const Shape& x_shape = unknown == Unknown::x ? shape : inputs[0].shape;
-  const Shape& given = unknown == Unknown::w ? shape : inputs[unknown == Unknown::x ? 0 : 1].shape;
+  const Shape& given = unknown == Unknown::w ? shape : inputs[weights_input(unknown)].shape;
   const Shape& w_shape = chosen ? chosen->weights : given;
   const ImageShape x(x_shape, options.layout);
   require(w_shape.size() == x_shape.size(), "the weight must have as many axes as the images");
@@ -75,7 +75,7 @@ std::optional<Vars> Convolution::lower(const Vars& inputs) const {
 }
 
 std::optional<Vars> Convolution::batched(const Stacks& s) const {
-  const Index weights = unknown == Unknown::x ? 0 : 1;
+  const Index weights = weights_input(unknown);
   if (unknown == Unknown::w || s.varies(weights)) return std::nullopt;
   Vars inputs(2, s.given(weights));
   inputs[1 - weights] = reshape(s.x(1 - weights), detail::of_all_samples(s.x_type(1 - weights).shape, s.samples()));

@@ -147,7 +147,7 @@ Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes, Alg
     const BandedKernel<T> banded(node, convolver, parts);
     if (sizes.unknown == Unknown::w) return weight_gradient_kernel(node, banded);
     node.epilogue_parts = banded.parts();
-    const Index w = sizes.unknown == Unknown::x ? 0 : 1;
+    const Index w = weights_input(sizes.unknown);
     if (packed) return [=](const Call& call) { banded.convolve(call, call.in<T>(1 - w), call.in<T>(w)); };
     return
         [=, pack = filter_packer(node, convolver), room = node.reserve<T>(convolver->packed_size)](const Call& call) {

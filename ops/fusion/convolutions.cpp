@@ -51,7 +51,7 @@ Var packed_by(const PackFilters& op, const Var& weights, PackedFilters& known) {
 
 Var with_choice(Convolution op, Vars inputs, const Device& device, PackedFilters& known) {
   const Types operands = types_of(inputs);
-  Var& weights = inputs[op.unknown == Unknown::x ? 0 : 1];
+  Var& weights = inputs[weights_input(op.unknown)];
   op.chosen = {cpu::algorithm_for(op.sizes(operands), weights.dtype(), device),
                op.unknown == Unknown::w ? op.shape : weights.shape()};
   if (op.unknown != Unknown::w) weights = packed_by({op, operands, device.isa}, weights, known);

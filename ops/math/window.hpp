@@ -46,6 +46,9 @@ struct Taps {
 /// itself, or one of its gradients. A node's inputs are the two that it does not compute, in this order.
 enum class Unknown : std::uint8_t { x, w, y };
 
+/// Which of the two inputs the weights are, unless they are the unknown.
+constexpr Index weights_input(Unknown unknown) { return unknown == Unknown::x ? 0 : 1; }
+
 struct ConvolutionSizes {
   Unknown unknown;
   Index batch;
