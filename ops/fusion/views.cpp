@@ -23,13 +23,6 @@ NodeKind kind_of(const Graph& graph, const Node& node, const Device& device) {
                                                                                  : NodeKind::other;
 }
 
-/// The strides of a tensor of shape `from`, when it is broadcast to `to`.
-Dims spread(const Dims& strides, const Shape& from, const Shape& to) {
-  Dims result = Dims::filled(to.size(), 0);
-  for (int axis = -from.size(); axis < 0; ++axis) result[axis] = from[axis] == 1 ? 0 : strides[axis];
-  return result;
-}
-
 }  // namespace
 
 Views::Views(const Demands& demands, const std::vector<std::optional<Stage>>& stages, const Device& device)
@@ -69,7 +62,7 @@ void Views::add_view(Id id, const Node& node) {
   } else if (const auto* transpose = op_cast<Transpose>(node.op)) {
     view.strides = permute(view.strides, transpose->order);
   } else if (op_cast<Broadcast>(node.op) != nullptr) {
-    view.strides = spread(view.strides, from, to);
+    view.strides = broadcast_strides(from, to, view.strides);
   } else if (const std::optional<Dims> strides = Access(from, view.strides).strides_over(to)) {
     view.strides = *strides;
   } else {  // a reshape that joins axes which do not lie in order
@@ -103,7 +96,7 @@ Views::Source Views::source(Id value, const Shape& shape) const {
   const Type& type = graph_.type(value);
   if (view_of_[value] == nullptr && type.shape == shape) return {value, Access::dense(type.size())};
   const View view = view_of(value);
-  return {view.tensor, {shape, spread(view.strides, type.shape, shape), view.start}};
+  return {view.tensor, {shape, broadcast_strides(type.shape, shape, view.strides), view.start}};
 }
 
 Views::Source Views::source_of_copy(const Node& node) const {

@@ -6,14 +6,16 @@
 
 namespace cotan::detail {
 
-/// The strides with which a tensor of shape `from` is read as if it had the shape `to`.
-inline Dims broadcast_strides(const Shape& from, const Shape& to) {
-  const Shape padded = padded_to_rank(from, to.size());
-  Dims strides = strides_of(padded);
-  for (int axis = 0; axis < to.size(); ++axis) {
-    if (padded[axis] == 1) strides[axis] = 0;
-  }
+/// The strides with which a tensor of shape `from` is read as if it had the shape `to`. It has `own` strides.
+inline Dims broadcast_strides(const Shape& from, const Shape& to, const Dims& own) {
+  Dims strides = Dims::filled(to.size(), 0);
+  for (int axis = -from.size(); axis < 0; ++axis) strides[axis] = from[axis] == 1 ? 0 : own[axis];
   return strides;
+}
+
+/// The same for a dense tensor.
+inline Dims broadcast_strides(const Shape& from, const Shape& to) {
+  return broadcast_strides(from, to, strides_of(from));
 }
 
 /// Where a piece lies in a larger tensor: along each axis, its element i is at start + i * step.
