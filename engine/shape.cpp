@@ -72,11 +72,7 @@ bool broadcasts_to(const Shape& from, const Shape& to) {
                                                 [](Index a, Index b) { return a == 1 || a == b; });
 }
 
-Shape padded_to_rank(const Shape& shape, int rank) {
-  Shape padded = Shape::filled(rank - shape.size(), 1);
-  for (const Index size : shape) padded.push_back(size);
-  return padded;
-}
+Shape padded_to_rank(const Shape& shape, int rank) { return joined(Shape::filled(rank - shape.size(), 1), shape); }
 
 Axes all_axes(int rank) {
   Axes axes;

@@ -22,10 +22,8 @@ Index resolved_axis(const char* name, const Var& x, Index axis, int new_axes = 0
 
 /// `shape` with `middle` in the place of the axes from `first` up to `last`.
 Shape spliced(const Shape& shape, Index first, Index last, const Shape& middle) {
-  Shape result = shape.slice(0, static_cast<int>(first));
-  for (const Index size : middle) result.push_back(size);
-  for (const Index size : shape.slice(static_cast<int>(last), shape.size())) result.push_back(size);
-  return result;
+  return joined(joined(shape.slice(0, static_cast<int>(first)), middle),
+                shape.slice(static_cast<int>(last), shape.size()));
 }
 
 Region along(int rank, Index axis, Index start, Index step = 1) {

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/activation.hpp>
 #include <cotan/ops/cpu/loss.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
@@ -12,10 +13,7 @@
 namespace cotan {
 namespace {
 
-Shape with_last_axis(Shape shape, Index size) {
-  shape.push_back(size);
-  return shape;
-}
+Shape with_last_axis(const Shape& shape, Index size) { return joined(shape, {size}); }
 
 void require_labels(const Type& labels) {
   require(labels.dtype == DType::i64, "labels must be i64, not ", labels.dtype);

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <cotan/engine/detail/scope.hpp>
+#include <cotan/engine/detail/shapes.hpp>
 #include <cotan/engine/primitives.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/scan/body.hpp>
@@ -32,9 +33,8 @@ Scanned in_chunks(const TracedBody& body, const Vars& inputs) {
   const auto steps = [&](Index count, const Vars& carried, const Vars& part) {
     return TracedBody({whole.graph, count, whole.reverse}, std::cref(body), carried, part).close();
   };
-  const auto with_first_axes = [](const Var& x, int replaced, Shape shape) {
-    for (const Index other : x.shape().slice(replaced, x.rank())) shape.push_back(other);
-    return reshape(x, shape);
+  const auto with_first_axes = [](const Var& x, int replaced, const Shape& first) {
+    return reshape(x, joined(first, x.shape().slice(replaced, x.rank())));
   };
 
   const Index start = whole.reverse ? rest : 0;

@@ -100,8 +100,7 @@ ImageShape::ImageShape(const Shape& shape, Layout layout) {
 }
 
 Shape ImageShape::in(Layout layout) const {
-  Shape shape{batch, channels};
-  for (const Index size : pixels) shape.push_back(size);
+  const Shape shape = joined({batch, channels}, pixels);
   return layout == Layout::channels_last ? permute(shape, channels_last_order(shape.size())) : shape;
 }
 
