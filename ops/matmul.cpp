@@ -1,11 +1,11 @@
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/cpu/matmul.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/matmul.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
+#include <cotan/ops/nodes/movement.hpp>
 
 namespace cotan {
 namespace {
@@ -59,10 +59,7 @@ Vars MatMul::batched(const Stacks& s) const {
     return {multiply_rows(turned(s.x(0), transpose_a), s.given(1), transpose_b)};
   if (!s.varies(0) && s.given(0).rank() == 2)
     return {transpose(multiply_rows(turned(s.x(1), !transpose_b), s.given(0), !transpose_a))};
-  const auto aligned = [&](Index i) {
-    return s.varies(i) ? reshape(s.x(i), s.stacked(padded_to_rank(s.x_type(i).shape, s.y_type().rank()))) : s.given(i);
-  };
-  return {apply(*this, aligned(0), aligned(1))};
+  return {apply(*this, aligned_input(s, 0), aligned_input(s, 1))};
 }
 
 Var matmul(const Operand& a, const Operand& b) {

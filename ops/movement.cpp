@@ -35,10 +35,11 @@ Vars detail::Transpose::batched(const Stacks& s) const {
   return {transpose(s.x(), shifted)};
 }
 
-Vars detail::Broadcast::batched(const Stacks& s) const {
-  const Var aligned = reshape(s.x(), s.stacked(padded_to_rank(s.x_type().shape, shape.size())));
-  return {broadcast_to(aligned, s.stacked(shape))};
+Var detail::aligned_input(const Stacks& s, Index i) {
+  return s.varies(i) ? reshape(s.x(i), s.stacked(padded_to_rank(s.x_type(i).shape, s.y_type().rank()))) : s.given(i);
 }
+
+Vars detail::Broadcast::batched(const Stacks& s) const { return {broadcast_to(aligned_input(s, 0), s.stacked(shape))}; }
 
 Types detail::Broadcast::setup(const Types& inputs) const {
   require(broadcasts_to(inputs[0].shape, shape), "cannot broadcast to ", shape);

@@ -1,7 +1,7 @@
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/loop.hpp>
+#include <cotan/ops/nodes/movement.hpp>
 
 namespace cotan::detail {
 
@@ -31,10 +31,7 @@ Kernel Map::prepare(Preparation& node) const {
 
 Vars Map::batched(const Stacks& s) const {
   Vars inputs = s.inputs();
-  for (Index i = 0; i < std::ssize(inputs); ++i) {
-    const Shape aligned = padded_to_rank(s.x_type(i).shape, s.y_type().rank());
-    inputs[i] = s.varies(i) ? reshape(inputs[i], s.stacked(aligned)) : s.given(i);
-  }
+  for (Index i = 0; i < std::ssize(inputs); ++i) inputs[i] = aligned_input(s, i);
   return {apply(*this, inputs)};
 }
 

@@ -34,4 +34,7 @@ struct Broadcast {
 
 Var with_axis_moved(const Var& x, Index from, Index to);
 
+/// For the `batched` of an op that broadcasts: input i, with its samples on the same axis as the output's.
+Var aligned_input(const Stacks& s, Index i);
+
 }  // namespace cotan::detail
