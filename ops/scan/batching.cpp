@@ -41,21 +41,6 @@ Vars sample_by_sample(const Node& node, const Stacks& s, const std::function<boo
   return outputs;
 }
 
-/// For each argument of a loop's body, whether it differs between the samples at some step.
-std::vector<bool> varying_arguments(const Scan& scan, const Stacks& s) {
-  std::vector<bool> varies(scan.body.value_count());
-  for (Id i = 0; i < scan.arguments; ++i) varies[i] = s.varies(i);
-  for (bool grew = true; std::exchange(grew, false);) {
-    for (Id id = scan.arguments; id < scan.body.value_count(); ++id)
-      varies[id] =
-          std::ranges::any_of(scan.body.var(id).node().inputs, [&](Id input) -> bool { return varies[input]; });
-    for (Id i = 0; i < scan.carried(); ++i) {
-      if (varies[scan.next[i]] && !varies[i]) varies[i] = grew = true;
-    }
-  }
-  return varies;
-}
-
 }  // namespace
 
 Var Batching::replacement(const Var& value) const {
@@ -126,7 +111,7 @@ void Batching::add(const Node& node, const std::function<bool(Id)>& is_needed) {
 // One loop still, whose body takes all the samples.
 Vars Scan::batched(const Stacks& s) const {
   const Graph& graph = s.given(0).graph();
-  const std::vector<bool> varies = varying_arguments(*this, s);
+  const std::vector<bool> varies = dependents_of([&](Id i) { return s.varies(i); }, [](const Var&) { return true; });
   Trace trace{graph, length, reverse, recompute};
   Batching batching(graph, s.samples());
   Vars of_sample;

@@ -20,18 +20,7 @@ bool carries_gradient(const Var& value) {
 
 /// The values of the body that lie between an input whose gradient is wanted and an output that has one.
 std::vector<bool> values_on_the_way(const Scan& scan, const Adjoint& g) {
-  std::vector<bool> active(scan.body.value_count());
-  const auto is_active = [&](Id value) -> bool { return active[value]; };
-  for (Id i = 0; i < scan.arguments; ++i) active[i] = g.wants(i);
-  for (bool grew = true; std::exchange(grew, false);) {
-    for (Id id = scan.arguments; id < scan.body.value_count(); ++id) {
-      const Var value = scan.body.var(id);
-      active[id] = carries_gradient(value) && std::ranges::any_of(value.node().inputs, is_active);
-    }
-    for (Id i = 0; i < scan.carried(); ++i) {
-      if (active[scan.next[i]] && !active[i]) active[i] = grew = true;
-    }
-  }
+  std::vector<bool> active = scan.dependents_of([&](Id i) { return g.wants(i); }, carries_gradient);
   std::vector<Id> roots;
   for (Id i = 0; i < std::ssize(g.outputs()); ++i) {
     if (g.has_dy(i)) roots.push_back(i < scan.carried() ? scan.next[i] : i - scan.carried());

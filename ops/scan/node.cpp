@@ -39,6 +39,22 @@ std::vector<bool> Scan::sources_of(std::vector<Id> roots, bool (*passes)(const V
   return found;
 }
 
+std::vector<bool> Scan::dependents_of(const std::function<bool(Id)>& given, bool (*passes)(const Var&)) const {
+  std::vector<bool> found(body.value_count());
+  const auto is_found = [&](Id value) -> bool { return found[value]; };
+  for (Id i = 0; i < arguments; ++i) found[i] = given(i);
+  for (bool grew = true; std::exchange(grew, false);) {
+    for (Id id = arguments; id < body.value_count(); ++id) {
+      const Var value = body.var(id);
+      found[id] = passes(value) && std::ranges::any_of(value.node().inputs, is_found);
+    }
+    for (Id i = 0; i < carried(); ++i) {
+      if (found[next[i]] && !found[i]) found[i] = grew = true;
+    }
+  }
+  return found;
+}
+
 Types Scan::setup(const Types& inputs) const {
   require(std::ssize(inputs) == arguments, "its body takes ", arguments, " inputs");
   for (Id i = 0; i < arguments; ++i) {

@@ -33,6 +33,8 @@ struct Scan {
   Vars replay(Vars values) const;
   /// The values of the body that `roots` depend on, in this step or an earlier one, by way of those that `passes`.
   std::vector<bool> sources_of(std::vector<Id> roots, bool (*passes)(const Var&)) const;
+  /// The other way: the arguments that are `given`, and the values that depend on them, in this step or a later one.
+  std::vector<bool> dependents_of(const std::function<bool(Id argument)>& given, bool (*passes)(const Var&)) const;
 
   static std::string name() { return "scan"; }
   Types setup(const Types& inputs) const;
