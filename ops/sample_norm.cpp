@@ -19,25 +19,31 @@ void check_affine(const Var& x, const SampleNormOptions& options, const Shape& s
   }
 }
 
+/// Returns the numbers of those axes.
+Axes check_last_axes(const Var& x, int last_axes, const SampleNormOptions& options) {
+  require(1 <= last_axes && last_axes <= x.rank(), "cannot normalize over the last ", last_axes, " axes");
+  const Axes axes = all_axes(x.rank()).slice(x.rank() - last_axes, x.rank());
+  check_affine(x, options, permute(x.shape(), axes));
+  return axes;
+}
+
+Var scaled_and_shifted(Var y, const SampleNormOptions& options) {
+  if (options.scale.has_value()) y = y * cast(options.scale, y.dtype());
+  return options.shift.has_value() ? y + cast(options.shift, y.dtype()) : y;
+}
+
 }  // namespace
 
 Var layer_norm(const Operand& x, int last_axes, const SampleNormOptions& options) {
-  detail::checked("layer_norm", {x}, [&] {
-    require(1 <= last_axes && last_axes <= x.rank(), "cannot normalize over the last ", last_axes, " axes");
-    check_affine(x, options, x.shape().slice(x.rank() - last_axes, x.rank()));
-  });
+  const Axes axes = detail::checked("layer_norm", {x}, [&] { return check_last_axes(x, last_axes, options); });
   const DType dtype = compute_dtype(x.dtype());
-  const NormAxes reduced = NormAxes::only(all_axes(x.rank()).slice(x.rank() - last_axes, x.rank()));
-  const detail::NormBatch batch("layer_norm", {x}, {.axes = reduced, .epsilon = options.epsilon});
+  const detail::NormBatch batch("layer_norm", {x}, {.axes = NormAxes::only(axes), .epsilon = options.epsilon});
   Var y = detail::fused_batch_norm(cast(x, dtype), batch.axes(), batch.scale, batch.shift, batch.epsilon)[0];
-  if (options.scale.has_value()) y = y * cast(options.scale, dtype);
-  if (options.shift.has_value()) y = y + cast(options.shift, dtype);
-  y = cast(y, x.dtype());
+  y = cast(scaled_and_shifted(y, options), x.dtype());
   if (!x.graph().options().labels || options.epsilon.var().has_value()) return y;
   const auto operand = [&](const Var& given, double fallback) {
-    return given.has_value()
-               ? cast(given, x.dtype())
-               : x.graph().constant(full(x.shape().slice(x.rank() - last_axes, x.rank()), fallback, x.dtype()));
+    return given.has_value() ? cast(given, x.dtype())
+                             : x.graph().constant(full(permute(x.shape(), axes), fallback, x.dtype()));
   };
   return detail::labelled({y}, detail::LayerNormFunction{x.rank() - last_axes, options.epsilon.number()},
                           {x, operand(options.scale, 1), operand(options.shift, 0)})[0];
@@ -45,18 +51,16 @@ Var layer_norm(const Operand& x, int last_axes, const SampleNormOptions& options
 
 // The statistic is in f64, where no square of an f32 overflows or vanishes.
 Var rms_norm(const Operand& x, int last_axes, const SampleNormOptions& options) {
-  detail::checked("rms_norm", {x}, [&] {
+  const Axes axes = detail::checked("rms_norm", {x}, [&] {
     require_floating({x.type()});
-    require(1 <= last_axes && last_axes <= x.rank(), "cannot normalize over the last ", last_axes, " axes");
-    check_affine(x, options, x.shape().slice(x.rank() - last_axes, x.rank()));
+    return check_last_axes(x, last_axes, options);
   });
   const DType dtype = compute_dtype(x.dtype());
   const Var wide = cast(x, DType::f64);
-  const Var power = mean(square(wide), all_axes(x.rank()).slice(x.rank() - last_axes, x.rank()), {.keep_axes = true});
-  Var y = cast(x, dtype) * cast(1 / sqrt(power + cast(options.epsilon.in(x.graph(), DType::f64), DType::f64)), dtype);
-  if (options.scale.has_value()) y = y * cast(options.scale, dtype);
-  if (options.shift.has_value()) y = y + cast(options.shift, dtype);
-  return cast(y, x.dtype());
+  const Var power = mean(square(wide), axes, {.keep_axes = true});
+  const Var y =
+      cast(x, dtype) * cast(1 / sqrt(power + cast(options.epsilon.in(x.graph(), DType::f64), DType::f64)), dtype);
+  return cast(scaled_and_shifted(y, options), x.dtype());
 }
 
 // The data is seen as [samples, groups, channels in a group, pixels], or with the pixels second. The statistics are
