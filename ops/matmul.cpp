@@ -41,6 +41,12 @@ Kernel MatMul::prepare(Preparation& node) const {
   return cpu::prepare_matmul(node, transpose_a, transpose_b, packed_columns > 0);
 }
 
+const MatMul* detail::packable_product(const Graph& graph, const Node& node) {
+  const auto* product = op_cast<MatMul>(node.op);
+  if (product == nullptr || product->packed_columns > 0) return nullptr;
+  return cpu::gains_from_packing(graph.input_types(node), graph.type(node.first_output)) ? product : nullptr;
+}
+
 // For c = a b: da = dc b' and db = a' dc. An operand that is stored transposed gets the transpose of its gradient.
 Vars MatMul::bprop(const Adjoint& g) const {
   const Var& a = g.x(0);

@@ -13,10 +13,8 @@ Demands pack_weights(const Demands& demands, const CompileOptions& options) {
 
   using Operand = std::pair<Id, bool>;  // a value, and whether it is transposed
   const auto weights_of = [&](const Node& node) -> std::optional<Operand> {
-    const auto* product = op_cast<MatMul>(node.op);
-    if (product == nullptr || product->transpose_a || product->packed_columns > 0 ||
-        !cpu::gains_from_packing(graph.input_types(node), graph.type(node.first_output)))
-      return std::nullopt;
+    const MatMul* product = packable_product(graph, node);
+    if (product == nullptr || product->transpose_a) return std::nullopt;
     return Operand(node.inputs[1], product->transpose_b);
   };
   constexpr int worth_a_step = 3;  // uses
@@ -36,8 +34,7 @@ Demands pack_weights(const Demands& demands, const CompileOptions& options) {
     if (!weights || !uses.contains(*weights)) return target.add(node.op, inputs);
     Var& panels = packed[*weights];
     if (!panels.has_value()) panels = apply(Pack{weights->second, options.device.isa}, inputs[1]);
-    const MatMul product{.transpose_a = op_cast<MatMul>(node.op)->transpose_a,
-                         .packed_columns = graph.type(node.first_output).shape[1]};
+    const MatMul product{.packed_columns = graph.type(node.first_output).shape[1]};
     return target.add(make_op(product), {inputs[0], panels});
   }));
 }

@@ -23,6 +23,9 @@ struct MatMul {
   bool operator==(const MatMul&) const = default;
 };
 
+/// The node's product, if its b is not packed yet and it would gain from that. Or else null.
+const MatMul* packable_product(const Graph& graph, const Node& node);
+
 /// Lays a matrix out in the panels that the CPU's product reads.
 struct Pack {
   bool transposed;

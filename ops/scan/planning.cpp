@@ -55,12 +55,10 @@ Demands with_packed_weights(const Demands& body, Index first_captured, Vars& inp
   std::map<std::pair<Id, bool>, Var> packed;
   Vars added;
   Demands result = simple.with_roots(transform(simple.roots(), target, [&](const Node& node, const Vars& operands) {
-    const auto* product = op_cast<MatMul>(node.op);
+    const MatMul* product = packable_product(source, node);
     const auto weights = product != nullptr ? std::ranges::find(captured, node.inputs[1], &Var::id) : captured.end();
     const Type& type = source.type(node.first_output);
-    if (weights == captured.end() || is_half(type.dtype) || product->packed_columns > 0 ||
-        !cpu::gains_from_packing(source.input_types(node), type))
-      return target.add(node.op, operands);
+    if (weights == captured.end() || is_half(type.dtype)) return target.add(node.op, operands);
     Var& panels = packed[{node.inputs[1], product->transpose_b}];
     if (!panels.has_value()) {
       const Var outside = inputs[first_captured + (weights - captured.begin())];
