@@ -250,7 +250,8 @@ void LoopKernel::operator()(const Call& call) const {
   split_.run([&](Index first, Index last, Index part) {
     if (!by_columns_) return run(call, first * unit_, std::min(last * unit_, size_), part);
     alignas(detail::cache_line) std::array<std::byte, stack_bytes> stack;
-    run_tile(call, stack.data(), part, {0, 0, first * unit_, rows_, std::min(last * unit_, columns_) - first * unit_});
+    run_rectangle(call, stack.data(), part,
+                  {0, 0, first * unit_, rows_, std::min(last * unit_, columns_) - first * unit_});
   });
   finish(call);
 }
@@ -308,14 +309,14 @@ void LoopKernel::run(const Call& call, Index first, Index last, Index part) cons
     const Index row = line - outer * rows_;
     const Index columns = std::min(columns_ - column, last - first);
     const Index rows = columns < columns_ ? 1 : std::min(rows_ - row, (last - first) / columns_);
-    run_tile(call, stack.data(), part, {outer, row, column, rows, columns});
+    run_rectangle(call, stack.data(), part, {outer, row, column, rows, columns});
     first += rows * columns;
     line += rows;
   }
 }
 
-void LoopKernel::run_tile(const Call& call, std::byte* stack, Index part, Rectangle tile) const {
-  auto [outer, first_row, first_column, rows, columns] = tile;
+void LoopKernel::run_rectangle(const Call& call, std::byte* stack, Index part, Rectangle rectangle) const {
+  auto [outer, first_row, first_column, rows, columns] = rectangle;
   std::array<std::byte*, most_operands> corners;
   std::array<Block, most_operands> blocks;
   const std::size_t count = operands_.size();

@@ -66,7 +66,7 @@ class LoopKernel {
   void share_out(const detail::Loop& loop, Index cost, const Device& device);
   std::byte* address(const Operand& operand, const Call& call, std::byte* stack, Index part) const;
   void run_block(const Block* blocks, Index rows, Index columns) const;
-  void run_tile(const Call& call, std::byte* stack, Index part, Rectangle tile) const;
+  void run_rectangle(const Call& call, std::byte* stack, Index part, Rectangle rectangle) const;
 
   std::vector<Operand> operands_;
   std::vector<Operation> operations_;

@@ -94,7 +94,7 @@ std::optional<Tileable> tileable(const Graph& graph, const Node& node) {
   return how && how->rows > 1 ? how : std::nullopt;
 }
 
-bool is_a_kernel(const OpPtr& op) {
+bool is_heavy(const OpPtr& op) {
   return op_cast<MatMul>(op) != nullptr || op_cast<Convolution>(op) != nullptr || op_cast<Pooling>(op) != nullptr ||
          is_pass(op) || is_fused_batch_norm(op);
 }

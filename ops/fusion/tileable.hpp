@@ -19,7 +19,7 @@ struct Tileable {
 std::optional<Tileable> tileable(const Graph& graph, const Node& node);
 
 /// A product, a convolution, a pooling or a norm. Other tileable ops fuse with their neighbours anyway.
-bool is_a_kernel(const OpPtr& op);
+bool is_heavy(const OpPtr& op);
 
 /// A tile's share of a type.
 Type tile_of(Type whole, Index tiles);

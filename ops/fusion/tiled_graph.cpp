@@ -38,7 +38,7 @@ void TiledGraph::add_chain(const std::vector<Id>& chain, Index tiles) {
   std::optional<Id> waiting;
   for (const Id id : chain) {
     const Node& node = source_.node(id);
-    if (!is_a_kernel(node.op)) {
+    if (!is_heavy(node.op)) {
       include(body, id);
       continue;
     }

@@ -27,9 +27,9 @@ struct Traffic {
   void add(const Graph& graph, const Node& node, const Tileable& how) {
     const bool concatenates = how.join == Tileable::Join::concatenate;
     if (!concatenates) summed += graph.type(node.first_output).bytes();
-    Index& most = is_a_kernel(node.op) ? largest : largest_fused;
+    Index& most = is_heavy(node.op) ? largest : largest_fused;
     most = std::max(most, largest_split(graph, node, how));
-    if (!is_a_kernel(node.op)) return;
+    if (!is_heavy(node.op)) return;
     ++kernels;
     if (concatenates) split += graph.type(node.first_output).bytes();
     for (std::size_t i = 0; i < node.inputs.size(); ++i)
@@ -166,7 +166,7 @@ bool has_large_kernels(const Graph& graph) {
   Index count = 0;
   for (Id id = 0; id < graph.node_count(); ++id) {
     const Node& node = graph.node(id);
-    if (is_a_kernel(node.op) &&
+    if (is_heavy(node.op) &&
         std::max(graph.type(node.inputs[0]).bytes(), graph.type(node.first_output).bytes()) >= large_bytes)
       ++count;
   }
