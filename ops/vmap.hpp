@@ -1,8 +1,8 @@
 // Runs a function that is written for one sample on many, as one computation on whole stacks.
 //
 //   // the gradient of each sample's loss: one [samples, ...] for each parameter
-//   const Vars each = vmap([&](Var x, Var y) { return gradients(squared_error(net(x), y), net.parameters()); }, {xs,
-//   ys});
+//   const auto of_sample = [&](Var x, Var y) { return gradients(squared_error(net(x), y), net.parameters()); };
+//   const Vars each = vmap(of_sample, {xs, ys});
 //
 // The function may use any Var from outside, which all samples then share, and may call layers, `scan`, `vmap` and the
 // derivatives. It means what a `scan` without carried values does: each sample has random draws of its own, and state

@@ -1,4 +1,4 @@
-// The passes that turn many nodes into few steps. They must know the ops, so they are defined in ops/fusion/.
+// The passes between the rules and the plan. They must know the ops, so they are defined in ops/fusion/ and ops/scan/.
 #pragma once
 
 #include <cotan/engine/apply.hpp>

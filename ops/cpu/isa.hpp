@@ -1,5 +1,5 @@
 // Picking a kernel at run time. Each file in simd/ is compiled once for each instruction set, and defines a function
-// template such as `gemm_kernel<Isa, T>()` for that set alone. `on_isa` calls the one that a device asks for.
+// template such as `gemm<Isa, T>()` for that set alone. `on_isa` calls the one that a device asks for.
 #pragma once
 
 #include <cotan/engine/device.hpp>

@@ -16,11 +16,12 @@ class LoopKernel {
 
   /// That is `start`, then `run` on ranges that cover the elements, and then `finish`. The ranges of one part come in
   /// order, on one thread.
-  /// Without a reduction, `start` and `finish` do nothing.
-  bool reduces() const { return !reductions_.empty(); }
   void start(const Call& call) const;
   void run(const Call& call, Index first, Index last, Index part) const;
   void finish(const Call& call) const;
+
+  /// Without a reduction, `start` and `finish` do nothing.
+  bool reduces() const { return !reductions_.empty(); }
 
  private:
   class Builder;

@@ -1,5 +1,5 @@
-// The four passes that every kind of normalization is made of. A *channel* is one position along
-// the axes that are not reduced. Per-channel values are always f64, and so is every accumulator.
+// The four passes that every kind of normalization is made of. A *channel* is one position along the axes that are not
+// reduced. Per-channel values are always f64, and so is every accumulator.
 #pragma once
 
 #include <cotan/ops/cpu/isa.hpp>
