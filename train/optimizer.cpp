@@ -68,6 +68,31 @@ struct BothForms {
   std::vector<Update> kernels, plain;
 };
 
+/// What comes before the rule in a step: its gradients, checked, accumulated and clipped.
+struct StepDraft {
+  std::vector<Update> as_kernels(const Update& update) const {
+    return in_order(check.update(), due.has_value() ? only_when(due, update) : update);
+  }
+
+  std::vector<Update> as_plain(const Update& guards, const Update& update) const {
+    return in_order(guards, due.has_value() ? chosen_by(due, update) : update);
+  }
+
+  std::vector<Update> in_order(const Update& first, const Update& last) const {
+    std::vector<Update> all{first};
+    all.insert(all.end(), accumulation.begin(), accumulation.end());
+    all.push_back(last);
+    return all;
+  }
+
+  Vars gradients;
+  Vars rows;                      // of each table whose gradient stays sparse
+  std::vector<Parameters> slots;  // each parameter, and then the rule's state for it
+  FinitenessCheck check;
+  std::vector<Update> accumulation;
+  Var due;  // with accumulation, whether the weights move in this step
+};
+
 /// In f64, in which no square of an f32 overflows.
 Var length_of(const Vars& gradients) {
   Var total = gradients[0].graph().constant(0, DType::f64);
@@ -113,53 +138,17 @@ class Optimizer::Data {
   }
 
   /// The updates that move `trained` along `gradients`, once those and the loss have been checked.
-  /// A user's rule is called only once.
   BothForms updates_for(const Var& loss, const Parameters& trained, const Vars& gradients, const Device& device) {
-    BothForms both = updates_by(/*kernel=*/false, loss, trained, gradients, device);
-    if (rule_.prepare) both.kernels = updates_by(/*kernel=*/true, loss, trained, gradients, device).kernels;
-    return both;
-  }
-
-  /// By the rule's kernel, which has no plain form, or by its function.
-  BothForms updates_by(bool kernel, const Var& loss, const Parameters& trained, Vars gradients, const Device& device) {
-    const Graph& graph = loss.graph();
-    const bool stays_dense = accumulated_ || device.cuda || !kernel;
-    FinitenessCheck check;
-    check.add(loss, "the loss");
-    std::vector<Parameters> targets;
-    Vars rows(trained.size());  // of a table whose gradient stays sparse
-    for (std::size_t i = 0; i < trained.size(); ++i) {
-      targets.push_back(with_state(graph, trained[i]));
-      if (const auto sparse = stays_dense ? std::nullopt : detail::sum_rows(gradients[i])) {
-        gradients[i] = sparse->values;
-        rows[i] = sparse->rows;
-      }
-      check.add(gradients[i], "the gradient of '" + trained[i].name() + "'", headroom(graph, trained[i]));
+    StepDraft dense = draft_step(loss, trained, gradients, /*may_be_sparse=*/false);
+    if (!rule_.prepare) {  // a user's rule, which is called only once
+      const Update update = update_by_function(trained, dense);
+      return {dense.as_kernels(update), dense.as_plain(dense.check.guards(), update)};
     }
-
-    std::vector<Update> updates(1);  // the check comes first
-    Var due;
-    if (accumulated_) {
-      const Var count = graph.parameter(*accumulated_) + 1;
-      due = count >= static_cast<double>(options_.accumulate);
-      updates.push_back(detail::assignment(*accumulated_, where(due, 0, count)));
-      for (std::size_t i = 0; i < trained.size(); ++i) {
-        gradients[i] = graph.parameter(targets[i].back()) + gradients[i] / static_cast<double>(options_.accumulate);
-        updates.push_back(detail::assignment(targets[i].back(), where(due, 0, gradients[i])));
-        targets[i].pop_back();
-      }
-    }
-    clip(gradients, check);
     // With its check first among the nodes too, an exporter can store a built-in rule's results as it computes them.
-    std::vector<Update> plain = updates;
-    if (rule_.prepare && !kernel) plain[0] = check.guards();
-    const Update step = kernel ? update_of_all(trained, targets, gradients, rows)
-                               : update_by_function(trained, targets, gradients, check);
-    if (!rule_.prepare) plain[0] = check.guards();
-    if (!kernel) plain.push_back(due.has_value() ? chosen_by(due, step) : step);
-    updates[0] = check.update();
-    updates.push_back(due.has_value() ? only_when(due, step) : step);
-    return {updates, plain};
+    const Update guards = dense.check.guards();
+    const std::vector<Update> plain = dense.as_plain(guards, update_by_function(trained, dense));
+    const StepDraft for_kernel = draft_step(loss, trained, gradients, /*may_be_sparse=*/!accumulated_ && !device.cuda);
+    return {for_kernel.as_kernels(update_by_kernel(trained, for_kernel)), plain};
   }
 
   Parameters state(const Parameters& parameters) {
@@ -180,9 +169,37 @@ class Optimizer::Data {
   std::optional<Parameter> clip_value, clip_norm;
 
  private:
-  /// Each of `targets` is a parameter and then its state.
-  Update update_of_all(const Parameters& trained, const std::vector<Parameters>& targets, const Vars& gradients,
-                       const Vars& rows) const {
+  StepDraft draft_step(const Var& loss, const Parameters& trained, const Vars& gradients, bool may_be_sparse) {
+    const Graph& graph = loss.graph();
+    StepDraft draft;
+    draft.check.add(loss, "the loss");
+    for (std::size_t i = 0; i < trained.size(); ++i) {
+      draft.slots.push_back(with_state(graph, trained[i]));
+      const auto sparse = may_be_sparse ? detail::sum_rows(gradients[i]) : std::nullopt;
+      draft.gradients.push_back(sparse ? sparse->values : gradients[i]);
+      draft.rows.push_back(sparse ? sparse->rows : Var());
+      draft.check.add(draft.gradients[i], "the gradient of '" + trained[i].name() + "'", headroom(graph, trained[i]));
+    }
+    if (accumulated_) accumulate(graph, draft);
+    clip(draft.gradients, draft.check);
+    return draft;
+  }
+
+  /// Each parameter's last slot is its sum of gradients, which the rule must not see.
+  void accumulate(const Graph& graph, StepDraft& draft) const {
+    const auto steps = static_cast<double>(options_.accumulate);
+    const Var count = graph.parameter(*accumulated_) + 1;
+    draft.due = count >= steps;
+    draft.accumulation.push_back(detail::assignment(*accumulated_, where(draft.due, 0, count)));
+    for (std::size_t i = 0; i < draft.slots.size(); ++i) {
+      const Parameter total = draft.slots[i].back();
+      draft.slots[i].pop_back();
+      draft.gradients[i] = graph.parameter(total) + draft.gradients[i] / steps;
+      draft.accumulation.push_back(detail::assignment(total, where(draft.due, 0, draft.gradients[i])));
+    }
+  }
+
+  Update update_by_kernel(const Parameters& trained, const StepDraft& draft) const {
     Update update{"update", {}, {}};
     const auto input = [&](const Var& var) {
       update.inputs.push_back(var);
@@ -190,39 +207,39 @@ class Optimizer::Data {
     };
     std::vector<functors::UpdateOperands> operands;
     for (std::size_t i = 0; i < trained.size(); ++i) {
+      const Parameters& slots = draft.slots[i];
       const auto first = static_cast<int>(update.targets.size());
-      const auto state = static_cast<int>(targets[i].size()) - 1;
-      const bool counts = state > 0 && targets[i].back().name() == "step";
-      operands.push_back({.rate = input(rate_of(gradients[i].graph(), trained[i])),
-                          .gradient = input(gradients[i]),
-                          .rows = rows[i].has_value() ? std::optional(input(rows[i])) : std::nullopt,
+      const auto state = static_cast<int>(slots.size()) - 1;
+      const bool counts = state > 0 && slots.back().name() == "step";
+      operands.push_back({.rate = input(rate_of(draft.gradients[i].graph(), trained[i])),
+                          .gradient = input(draft.gradients[i]),
+                          .rows = draft.rows[i].has_value() ? std::optional(input(draft.rows[i])) : std::nullopt,
                           .weights = first,
                           .state_tensors = counts ? state - 1 : state,
                           .step_count = counts ? std::optional(first + state) : std::nullopt,
                           .decay = decay_of(trained[i])});
-      update.targets.insert(update.targets.end(), targets[i].begin(), targets[i].end());
+      update.targets.insert(update.targets.end(), slots.begin(), slots.end());
     }
     update.prepare = [this, operands](Preparation& node) { return rule_.prepare(node, operands); };
     return update;
   }
 
   /// Nothing is known of a user's rule's arithmetic, so all that it gives is checked before any of it is stored.
-  Update update_by_function(const Parameters& trained, const std::vector<Parameters>& slots, const Vars& gradients,
-                            FinitenessCheck& check) const {
-    const Graph& graph = gradients[0].graph();
+  Update update_by_function(const Parameters& trained, StepDraft& draft) const {
+    const Graph& graph = draft.gradients[0].graph();
     Parameters targets;
     Vars values;
     for (std::size_t i = 0; i < trained.size(); ++i) {
-      ParameterStep step(slots[i], gradients[i], rate_of(graph, trained[i]), decay_of(trained[i]));
+      ParameterStep step(draft.slots[i], draft.gradients[i], rate_of(graph, trained[i]), decay_of(trained[i]));
       step.parameter = trained[i];
       rule_.function(step);
       step.values_[0] = step.weights;
       for (const auto& [number, value] : step.values_) {
-        const Type& type = targets.emplace_back(slots[i][number]).value().type();
+        const Type& type = targets.emplace_back(draft.slots[i][number]).value().type();
         const std::string what =
             message("the new ", number == 0 ? "value" : targets.back().name(), " of '", trained[i].name(), "'");
         graph.require(value.type() == type, what, " must be ", type, ", but the optimizer's rule gave ", value.type());
-        if (is_floating(type.dtype)) check.add(value, what);
+        if (is_floating(type.dtype)) draft.check.add(value, what);
         values.push_back(value);
       }
     }
