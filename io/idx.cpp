@@ -1,6 +1,7 @@
 #include <zlib.h>
 
 #include <cerrno>
+#include <cotan/io/detail/encoding.hpp>
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/idx.hpp>
 #include <system_error>

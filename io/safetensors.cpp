@@ -1,5 +1,6 @@
 #include <zlib.h>
 
+#include <cotan/io/detail/encoding.hpp>
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/safetensors.hpp>
 #include <nlohmann/json.hpp>

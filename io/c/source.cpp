@@ -1,6 +1,6 @@
 #include <cotan/engine/compile/fuse.hpp>
 #include <cotan/io/c/source.hpp>
-#include <cotan/io/detail/file.hpp>
+#include <cotan/io/detail/encoding.hpp>
 
 namespace cotan::c {
 namespace {

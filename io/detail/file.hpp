@@ -1,10 +1,9 @@
-// What the readers and writers of files share.
+// Reading files with care for their sizes, and writing them atomically.
 #pragma once
 
 #include <cotan/engine/tensor.hpp>
 #include <filesystem>
 #include <fstream>
-#include <optional>
 
 namespace cotan::detail {
 
@@ -38,26 +37,5 @@ void write_file(const std::filesystem::path& path, const std::vector<std::string
 
 /// Fails now where `write_file` would for want of a folder or of permission, and clears away what killed writers left.
 void prepare_to_write(const std::filesystem::path& path);
-
-/// A tensor's elements, little-endian.
-std::string_view bytes_of(const Tensor& tensor);
-
-/// How a file stores an element. The kinds are NumPy's letters f, i, u and b, and B for bfloat16.
-struct Encoding {
-  char kind = 'f';
-  Index width = 4;
-  bool big_endian = false;
-
-  static Encoding of(DType dtype);
-  bool operator==(const Encoding&) const = default;
-};
-
-/// Without a `dtype`, integers of any width become i64. Bytes that do not fit the shape are an error that gives both
-/// sizes.
-Tensor decode(std::string_view bytes, const Shape& shape, const Encoding& encoding, std::optional<DType> dtype = {});
-
-/// An NPY file's tensor, and what comes before the elements in one.
-Tensor parse_npy(std::string_view bytes);
-std::string npy_header(const Tensor& tensor);
 
 }  // namespace cotan::detail

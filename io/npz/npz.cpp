@@ -1,5 +1,6 @@
 #include <zip.h>
 
+#include <cotan/io/detail/encoding.hpp>
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/npz.hpp>
 #include <list>

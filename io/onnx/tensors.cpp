@@ -1,4 +1,5 @@
 #include <charconv>
+#include <cotan/io/detail/encoding.hpp>
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/onnx.hpp>
 #include <cotan/io/onnx/tensors.hpp>

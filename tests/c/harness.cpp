@@ -2,7 +2,7 @@
 
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/io/c/text.hpp>
-#include <cotan/io/detail/file.hpp>
+#include <cotan/io/detail/encoding.hpp>
 #include <fstream>
 
 Exported::Exported(Vars results, Program compiled) : outputs(std::move(results)), program(std::move(compiled)) {
