@@ -1,5 +1,4 @@
 // The operators that make each element from one element of each operand.
-#include <cotan/io/onnx/integers.hpp>
 #include <cotan/io/onnx/operators/families.hpp>
 #include <cotan/ops/activation.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
@@ -48,6 +47,22 @@ Vars modulo(N n) {
   const Var& b = n.x(1);
   const Var rest = is_integer(b) ? n.x() - n.x() / b * b : float_remainder(n.x(), b);
   return {n.integer("fmod", 0) != 0 ? rest : where(not_equal(rest, 0) & not_equal(rest < 0, b < 0), rest + b, rest)};
+}
+
+/// -|x|, which unlike |x| cannot overflow.
+Var negative_size(const Var& x) { return where(x > 0, -x, x); }
+
+/// By squaring. Like + and *, it wraps round. From the 64th power on only -1, 0 and 1 do not overflow, and for those
+/// the parity is enough.
+Var integer_power(const Var& base, const Var& exponent) {
+  const Var parity = negative_size(exponent - exponent / 2 * 2);
+  Var left = where((exponent >= 0) & (exponent < 64), exponent, 64 - parity);
+  Var power = full_like(base, 1);
+  for (int bit = 64; bit > 0; bit /= 2) {
+    power = power * power * where(left >= bit, base, 1);
+    left = where(left >= bit, left - bit, left);
+  }
+  return where((exponent < 0) & (negative_size(base) < -1), 0, power);
 }
 
 Var power(V a, V b) {

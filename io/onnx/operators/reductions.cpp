@@ -1,9 +1,14 @@
 // The operators that combine the elements along some axes.
-#include <cotan/io/onnx/integers.hpp>
 #include <cotan/io/onnx/operators/families.hpp>
 
 namespace cotan::detail::operators {
 namespace {
+
+/// Rounds towards zero.
+Var integer_mean(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+  const Var total = sum(x, axes, options);
+  return total / std::max<Index>(x.size() / std::max<Index>(total.size(), 1), 1);
+}
 
 Var mean_of_any(const Operand& x, const Axes& axes, const ReduceOptions& options) {
   return is_integer(x) ? integer_mean(x, axes, options) : mean(x, axes, options);
