@@ -39,6 +39,7 @@ struct OnnxNode {
 
   const onnx::AttributeProto* attribute(std::string_view name) const;
   Index integer(std::string_view name, std::optional<Index> fallback = {}) const;
+  bool flag(std::string_view name, bool fallback = false) const { return integer(name, fallback ? 1 : 0) != 0; }
   double number(std::string_view name, double fallback) const;
   std::string text(std::string_view name, const std::string& fallback) const;
   /// From the attribute, or else from the input that later opsets moved it to.

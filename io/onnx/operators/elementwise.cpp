@@ -36,8 +36,8 @@ Vars selu(N n) { return {n.number("gamma", 1.0507009873554805) * elu(n.x(), n.nu
 
 Vars is_infinite(N n) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
-  const auto sought = [&](const char* flag, double value) {
-    return equal(n.x(), n.integer(flag, 1) != 0 ? value : std::numeric_limits<double>::quiet_NaN());
+  const auto sought = [&](const char* name, double value) {
+    return equal(n.x(), n.flag(name, true) ? value : std::numeric_limits<double>::quiet_NaN());
   };
   return {sought("detect_positive", infinity) | sought("detect_negative", -infinity)};
 }
@@ -46,7 +46,7 @@ Vars is_infinite(N n) {
 Vars modulo(N n) {
   const Var& b = n.x(1);
   const Var rest = is_integer(b) ? n.x() - n.x() / b * b : float_remainder(n.x(), b);
-  return {n.integer("fmod", 0) != 0 ? rest : where(not_equal(rest, 0) & not_equal(rest < 0, b < 0), rest + b, rest)};
+  return {n.flag("fmod") ? rest : where(not_equal(rest, 0) & not_equal(rest < 0, b < 0), rest + b, rest)};
 }
 
 /// -|x|, which unlike |x| cannot overflow.

@@ -55,7 +55,7 @@ Vars triangle(N n) {
   require(n.x().rank() >= 2, "it needs at least two axes");
   const Var diagonal = n.optional(1).has_value() ? reshape(n.x(1), {}) : n.graph.constant(0, DType::i64);
   const Var offsets = positions_along(n.graph, 2, 1, n.x().size(-1)) - positions_along(n.graph, 2, 0, n.x().size(-2));
-  return {where(n.integer("upper", 1) != 0 ? offsets >= diagonal : offsets <= diagonal, n.x(), 0)};
+  return {where(n.flag("upper", true) ? offsets >= diagonal : offsets <= diagonal, n.x(), 0)};
 }
 
 Vars one_hot_values(N n) {

@@ -82,10 +82,9 @@ OnnxOperator pooling(decltype(max_pool)* pool) {
   const auto build = [=](N n) {
     const Dims kernel = n.dims("kernel_shape");
     const ConvolutionOptions window = Geometry(n, kernel).padded_to_same().options();
-    const bool round_up = n.integer("ceil_mode", 0) != 0 && n.text("auto_pad", "NOTSET") == "NOTSET";
-    return Vars{
-        pool(n.x(), as_sizes(kernel),
-             {window.stride, window.padding, window.dilation, round_up, n.integer("count_include_pad", 0) != 0})};
+    const bool round_up = n.flag("ceil_mode") && n.text("auto_pad", "NOTSET") == "NOTSET";
+    return Vars{pool(n.x(), as_sizes(kernel),
+                     {window.stride, window.padding, window.dilation, round_up, n.flag("count_include_pad")})};
   };
   return {
       build,
@@ -101,7 +100,7 @@ OnnxOperator global_pooling(decltype(global_max_pool)* pool) {
 
 Vars gemm(N n) {
   require((n.x(0).rank() == 2 || (n.opset >= 29 && n.x(0).rank() > 0)) && n.x(1).rank() == 2, "it needs two matrices");
-  const auto operand = [&](int i, const char* flag) { return n.integer(flag, 0) != 0 ? transpose(n.x(i)) : n.x(i); };
+  const auto operand = [&](int i, const char* name) { return n.flag(name) ? transpose(n.x(i)) : n.x(i); };
   const auto scaled = [&](const Var& x, const char* factor) {
     return n.number(factor, 1) == 1 ? x : n.number(factor, 1) * x;
   };
@@ -115,13 +114,12 @@ Vars batch_normalization(N n) {
   const Var x = n.x().rank() == 1 ? reshape(n.x(), {n.x().size(), 1}) : n.x();
   const NormOptions options{.scale = operand(1),
                             .shift = operand(2),
-                            .axes = n.integer("spatial", 1) != 0 ? NormAxes::all_but(1) : NormAxes::per_activation(),
+                            .axes = n.flag("spatial", true) ? NormAxes::all_but(1) : NormAxes::per_activation(),
                             .epsilon = n.number("epsilon", 1e-5),
                             .allow_single = true};
   const Running running{
       .mean = operand(3), .variance = operand(4), .batch_weight = 1 - n.number("momentum", 0.9), .biased = true};
-  const bool training =
-      n.model.train_norms || (n.opset >= 14 ? n.integer("training_mode", 0) != 0 : n.proto.output_size() > 1);
+  const bool training = n.model.train_norms || (n.opset >= 14 ? n.flag("training_mode") : n.proto.output_size() > 1);
   if (!training || n.frozen || n.graph.phase() == Phase::inference)
     return {reshape(batch_norm_inference(x, options, running), n.x().shape()), n.x(3), n.x(4)};
   const Normalized out = batch_norm(x, options, running);

@@ -73,7 +73,7 @@ struct Direction {
   Vars gru(V x, const Vars& state) const {
     V h = state[0];
     const Index width = h.size(1);
-    const bool resets_product = n.integer("linear_before_reset", 0) != 0;
+    const bool resets_product = n.flag("linear_before_reset");
     const auto product = [&](V state_now, const Range& rows) {
       return linear(state_now, slice(from_state, 0, rows), slice(state_bias, 0, rows));
     };
@@ -91,7 +91,7 @@ struct Direction {
       return activated(0, peepholes.has_value() ? parts[i] + split_evenly(peepholes, 0, 3)[i] * c : parts[i]);
     };
     const Var input = gate(0, state[1]);
-    const Var forget = n.integer("input_forget", 0) != 0 ? 1 - input : gate(2, state[1]);
+    const Var forget = n.flag("input_forget") ? 1 - input : gate(2, state[1]);
     const Var c = forget * state[1] + input * activated(1, parts[3]);
     return {gate(1, c) * activations[2](c), c};
   }
@@ -120,7 +120,7 @@ struct Recurrence {
   }
 
   Index directions() const { return way == "bidirectional" ? 2 : 1; }
-  bool samples_first() const { return n.integer("layout", 0) != 0; }
+  bool samples_first() const { return n.flag("layout"); }
   Var steps_first(V given) const { return samples_first() ? transpose(given, {1, 0, 2}) : given; }
 
   /// One direction's part of an operand.

@@ -53,8 +53,8 @@ OnnxOperator reduction(Var (*function)(const Operand&, const Axes&, const Reduce
   const auto build = [=](N n) -> Vars {
     V x = n.x();
     Axes axes = n.dims("axes", 1, Axes());
-    if (axes.empty() && n.integer("noop_with_empty_axes", 0) == 0) axes = all_axes(x.rank());
-    const bool keep = n.integer("keepdims", 1) != 0;
+    if (axes.empty() && !n.flag("noop_with_empty_axes")) axes = all_axes(x.rank());
+    const bool keep = n.flag("keepdims", true);
     if (x.size() > 0 || !of_nothing) return {cast(function(is_integer(x) ? x : as_float(x), axes, {keep}), x.dtype())};
     const double value = x.dtype() == DType::boolean ? std::max(*of_nothing, 0.0) : *of_nothing;
     return {broadcast_to(n.graph.constant(full({}, value, x.dtype())), reduced_shape(x.shape(), axes, keep))};
@@ -66,8 +66,8 @@ OnnxOperator extreme_position(decltype(argmax)* first) {
   const auto build = [=](N n) -> Vars {
     const int axis = axis_of(n, 0);
     const Index size = listable(n.x().size(axis));
-    const ReduceOptions options{n.integer("keepdims", 1) != 0};
-    if (n.integer("select_last_index", 0) == 0) return {first(n.x(), {axis}, options)};
+    const ReduceOptions options{n.flag("keepdims", true)};
+    if (!n.flag("select_last_index")) return {first(n.x(), {axis}, options)};
     return {size - 1 - first(slice(n.x(), axis, {.step = -1}), {axis}, options)};
   };
   return {build, {"axis", "keepdims", "select_last_index"}};
@@ -76,16 +76,16 @@ OnnxOperator extreme_position(decltype(argmax)* first) {
 Vars top_elements(N n) {
   check_listable(n.x().shape());
   const Index k = n.opset < 10 ? n.integer("k") : n.whole_number(1);
-  const TopElements top = top_k(n.x(), k, {n.integer("axis", -1), n.integer("largest", 1) != 0});
+  const TopElements top = top_k(n.x(), k, {n.integer("axis", -1), n.flag("largest", true)});
   return {top.values, top.indices};
 }
 
 Vars running_sums(N n) {
   const Index axis = resolve_axes({n.whole_number(1)}, n.x().rank())[0];
-  const bool reverse = n.integer("reverse", 0) != 0;
+  const bool reverse = n.flag("reverse");
   Dims before = Dims::filled(n.x().rank(), 0);
   Dims after = before;
-  if (n.integer("exclusive", 0) != 0 && n.x().size() > 0) {
+  if (n.flag("exclusive") && n.x().size() > 0) {
     before[axis] = reverse ? -1 : 1;
     after[axis] = -before[axis];
   }

@@ -108,8 +108,8 @@ double cubic_weight(double d, double a) {
 Var interpolated(N n, V x, const Stretch& stretch, const std::vector<double>& places) {
   const bool cubic = n.text("mode", "") == "cubic";
   const double a = n.number("cubic_coeff_a", -0.75);
-  const bool inside_only = n.integer("exclude_outside", 0) != 0;
-  const double narrowing = n.integer("antialias", 0) != 0 && stretch.to > 0 ? std::min(stretch.scale, 1.0) : 1;
+  const bool inside_only = n.flag("exclude_outside");
+  const double narrowing = n.flag("antialias") && stretch.to > 0 ? std::min(stretch.scale, 1.0) : 1;
   const Index reach = std::llround(std::ceil((cubic ? 2 : 1) / narrowing));
   const Index taps = 2 * listable(reach);
   std::vector<Index> sources(listable(taps * stretch.to));

@@ -69,7 +69,7 @@ Vars shape_of(N n) {
 
 Vars reshaped(N n) {
   Shape shape = n.dims("sizes", 1);
-  for (int axis = 0; axis < shape.size() && n.integer("allowzero", 0) == 0; ++axis) {
+  for (int axis = 0; axis < shape.size() && !n.flag("allowzero"); ++axis) {
     if (shape[axis] == 0) shape[axis] = n.x().size(axis);
   }
   return {reshape(n.x(), shape)};
