@@ -56,10 +56,10 @@ OpenAxes open_axes_of(const Types& inputs, const ExportOptions& options) {
 }
 
 /// The size in trial k of the open axis with this number.
-using Schedule = Index (*)(Index given, Index number, int k);
+using TrialSize = Index (*)(Index given, Index number, int k);
 
 /// They are odd and even, and no axis keeps in step with another. A model that refuses the first may take the next.
-constexpr std::array<Schedule, 3> schedules{
+constexpr std::array<TrialSize, 3> trial_sizes{
     [](Index given, Index number, int k) {
       constexpr std::array<Index, 11> gaps{3, 17, 8, 22, 0, 13, 20, 5, 15, 1, 10};
       const Index odd = (k + (k / 2) * number) % 2;
@@ -68,7 +68,7 @@ constexpr std::array<Schedule, 3> schedules{
     [](Index given, Index number, int k) { return given * (2 + number + k * (k + number + 1) / 2 + k); },
     [](Index given, Index number, int k) { return std::max<Index>(given - (k + number) % detail::trial_count, 2); }};
 
-Written with_open_axes(const Layer& model, const Types& inputs, const OpenAxes& axes, Schedule schedule,
+Written with_open_axes(const Layer& model, const Types& inputs, const OpenAxes& axes, TrialSize trial_size,
                        const ExportOptions& options, Line line) {
   Trials trials;
   std::map<std::string, std::vector<Index>> sizes;
@@ -79,7 +79,7 @@ Written with_open_axes(const Layer& model, const Types& inputs, const OpenAxes& 
       const Index given = inputs[first->input].shape[first->axis];
       // A batch costs nothing to trace, so it is larger than any fixed size that it might be compared with.
       const Index size =
-          name == "batch" ? schedules[0](1000, first - axes.begin(), k) : schedule(given, first - axes.begin(), k);
+          name == "batch" ? trial_sizes[0](1000, first - axes.begin(), k) : trial_size(given, first - axes.begin(), k);
       sizes[name].resize(detail::trial_count);
       types[input].shape[axis] = sizes[name][k] = size;
     }
@@ -109,9 +109,9 @@ Written written_model(const Layer& model, const Types& inputs, const ExportOptio
   const OpenAxes axes = open_axes_of(inputs, options);
   if (axes.empty()) return write_for(model, inputs, options, line);
   std::exception_ptr first_error;
-  for (const Schedule schedule : schedules) {
+  for (const TrialSize trial_size : trial_sizes) {
     try {
-      return with_open_axes(model, inputs, axes, schedule, options, line);
+      return with_open_axes(model, inputs, axes, trial_size, options, line);
     } catch (const Error&) {
       if (options.open_axes.empty()) throw;
       if (!first_error) first_error = std::current_exception();

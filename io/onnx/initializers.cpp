@@ -15,8 +15,8 @@ bool is_mask(const Tensor& tensor) {
          std::ranges::any_of(values, [](double value) { return value <= -1e4; });
 }
 
-/// It has no more than two values, which no learned tensor does.
-bool is_plain(const Tensor& tensor) {
+/// Of equal values, as no learned tensor does.
+bool has_two_runs_at_most(const Tensor& tensor) {
   std::vector<double> values = tensor.to_vector();
   return std::unique(values.begin(), values.end()) - values.begin() <= 2;
 }
@@ -26,7 +26,7 @@ bool looks_trainable(const std::string& name, const Tensor& value, const Survey&
                      const ImportOptions& options) {
   if (survey.layer_weights.contains(name) && value.rank() > 0) return true;
   if (provenance.complete()) return false;  // the exporter made it up
-  if (survey.backgrounds.contains(name) && is_plain(value)) return false;
+  if (survey.backgrounds.contains(name) && has_two_runs_at_most(value)) return false;
   return value.size() == 1 ? options.train_scalars : !is_mask(value);
 }
 

@@ -24,7 +24,7 @@ struct OnnxNode {
   Graph graph;
   /// One that is left out is empty.
   Vars inputs;
-  const OnnxSettings& model;
+  const OnnxSettings& settings;
   const OnnxBuilder& builder;
   /// For a batch norm, whether its running statistics are frozen.
   bool frozen = false;

@@ -119,7 +119,7 @@ Vars batch_normalization(N n) {
                             .allow_single = true};
   const Running running{
       .mean = operand(3), .variance = operand(4), .batch_weight = 1 - n.number("momentum", 0.9), .biased = true};
-  const bool training = n.model.train_norms || (n.opset >= 14 ? n.flag("training_mode") : n.proto.output_size() > 1);
+  const bool training = n.settings.train_norms || (n.opset >= 14 ? n.flag("training_mode") : n.proto.output_size() > 1);
   if (!training || n.frozen || n.graph.phase() == Phase::inference)
     return {reshape(batch_norm_inference(x, options, running), n.x().shape()), n.x(3), n.x(4)};
   const Normalized out = batch_norm(x, options, running);
@@ -159,7 +159,7 @@ Vars dropped_out(N n) {
   const double rate = n.known(1).value_or(full({}, 0.5)).item();
   if (n.known(2).value_or(zeros({})).item() == 0)
     return {x, cast(full_like(x, 1), n.opset >= 10 ? DType::boolean : x.dtype())};
-  const Var factors = dropout(full_like(x, 1), rate, n.model.random);
+  const Var factors = dropout(full_like(x, 1), rate, n.settings.random);
   return {x * factors, factors > 0};
 }
 
@@ -172,12 +172,12 @@ Type type_of_draw(N n) {
 Vars uniform_draw(N n) {
   const Type type = type_of_draw(n);
   const double low = n.number("low", 0);
-  return {low + (n.number("high", 1) - low) * n.model.random.uniform(n.graph, type.shape, type.dtype)};
+  return {low + (n.number("high", 1) - low) * n.settings.random.uniform(n.graph, type.shape, type.dtype)};
 }
 
 Vars normal_draw(N n) {
   const Type type = type_of_draw(n);
-  return {n.number("mean", 0) + n.number("scale", 1) * n.model.random.normal(n.graph, type.shape, type.dtype)};
+  return {n.number("mean", 0) + n.number("scale", 1) * n.settings.random.normal(n.graph, type.shape, type.dtype)};
 }
 
 }  // namespace

@@ -70,7 +70,7 @@ std::vector<double> places_of(N n, const Stretch& stretch) {
   const auto from = static_cast<double>(stretch.from);
   const auto to = static_cast<double>(stretch.to);
   // ONNX spreads the corners over a length that need not be whole. PyTorch means the whole one.
-  const double length = n.model.from_pytorch ? to : from * stretch.scale;
+  const double length = n.settings.from_pytorch ? to : from * stretch.scale;
   double step = 1 / stretch.scale;
   double first = mode == "asymmetric" ? 0 : step / 2 - (mode == "tf_half_pixel_for_nn" ? 0 : 0.5);
   if (mode == "half_pixel_symmetric") first += (from - to * step) / 2;
