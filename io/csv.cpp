@@ -2,6 +2,7 @@
 #include <cotan/io/csv.hpp>
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/detail/header.hpp>
+#include <cotan/io/detail/list.hpp>
 #include <cotan/io/detail/problems.hpp>
 #include <cotan/io/detail/text.hpp>
 #include <locale>
@@ -204,10 +205,8 @@ Index Table::find(std::string_view name) const {
   if (const auto exact = data_->by_name.find(name); exact != data_->by_name.end()) return exact->second;
   const std::size_t matches = data_->by_key.count(name_key(name));
   if (matches == 1) return data_->by_key.find(name_key(name))->second;
-  std::string known;
-  for (const std::string& own : names()) known += (known.empty() ? "" : ", ") + own;
   fail(data_->source, ": ", matches == 0 ? "no column is" : "several columns could be", " named '", name,
-       "'. There are: ", known);
+       "'. There are: ", detail::join_list(names()));
 }
 
 std::string_view Table::cell(Index row, Index column) const {

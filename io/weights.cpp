@@ -1,4 +1,5 @@
 #include <cotan/io/detail/file.hpp>
+#include <cotan/io/detail/list.hpp>
 #include <cotan/io/weights.hpp>
 #include <set>
 
@@ -12,9 +13,7 @@ Parameters learned(const Layer& model) {
 }
 
 std::string listed(const char* title, const std::vector<std::string>& names) {
-  std::string list;
-  for (const std::string& name : names) list += (list.empty() ? title : ", ") + name;
-  return list;
+  return names.empty() ? "" : title + detail::join_list(names);
 }
 
 /// Whether the fit leaves its best epoch's weights in the model. Release 1.0 did not say, but stored them only then.

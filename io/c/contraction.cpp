@@ -2,6 +2,7 @@
 // loop therefore runs over *lanes*, each with a sum of its own, and its body has a few *rows* of them, which share a
 // load and hide the latency of one another's additions. Such a tile of sums is small enough to stay in registers.
 #include <cotan/io/c/steps.hpp>
+#include <cotan/io/detail/list.hpp>
 
 namespace cotan::c {
 namespace {
@@ -210,7 +211,7 @@ class ContractionPrinter {
     std::vector<std::string> sums;
     for (Index row = 0; row < tile.rows; ++row)
       sums.push_back(message("sum", row, "[", computed_lanes(tile), "] = {0}"));
-    code.line(type_name(output_.dtype), " ", comma_list(sums), ";");
+    code.line(type_name(output_.dtype), " ", detail::join_list(sums), ";");
     print_sum(depth, tile);
     print_stores(tile);
     if (tile.is_large) code.close();

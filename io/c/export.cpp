@@ -3,6 +3,7 @@
 #include <cotan/io/c.hpp>
 #include <cotan/io/c/source.hpp>
 #include <cotan/io/detail/file.hpp>
+#include <cotan/io/detail/list.hpp>
 
 namespace cotan {
 namespace c {
@@ -173,7 +174,7 @@ class Files {
     add_arrays("input", function.arguments,
                options_.input_names.empty() ? function.argument_names : options_.input_names);
     add_arrays("output", function.results, options_.output_names);
-    const std::string signature = message("int ", name_, "_", name, "(", comma_list(parameters), ")");
+    const std::string signature = message("int ", name_, "_", name, "(", detail::join_list(parameters), ")");
     declarations_ += " */\n" + signature + ";\n\n";
     functions_ += "\nCOTAN_WIDE " + signature + " {\n  int status = 0;\n" + start + body + "  return status;\n}\n";
   }

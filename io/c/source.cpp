@@ -1,6 +1,7 @@
 #include <cotan/engine/compile/fuse.hpp>
 #include <cotan/io/c/source.hpp>
 #include <cotan/io/detail/encoding.hpp>
+#include <cotan/io/detail/list.hpp>
 
 namespace cotan::c {
 namespace {
@@ -73,7 +74,8 @@ std::string Source::address(const Buffer& buffer, const Position& position) {
 
 std::string Source::function(const std::string& result, const std::vector<std::string>& parameters,
                              const std::string& body) {
-  const std::string rest = "(" + (parameters.empty() ? "void" : comma_list(parameters)) + ") {\n" + body + "}\n\n";
+  const std::string rest =
+      "(" + (parameters.empty() ? "void" : detail::join_list(parameters)) + ") {\n" + body + "}\n\n";
   const auto [entry, is_new] = function_names_.try_emplace(rest, message("$step", function_names_.size()));
   if (is_new) functions_ += "static COTAN_WIDE " + result + " " + entry->second + rest;
   return entry->second;
@@ -120,7 +122,7 @@ void Source::add_step(const Schedule& schedule, const Statement& step, Code& cod
     parameters.push_back(type_name(outputs[i].dtype) + "* COTAN_RESTRICT " + outputs[i].name);
     arguments.push_back(places[i]);
   }
-  const std::string call = function(own ? "int" : "void", parameters, body) + "(" + comma_list(arguments) + ")";
+  const std::string call = function(own ? "int" : "void", parameters, body) + "(" + detail::join_list(arguments) + ")";
   code.line(comment_on(*step.node));
   own ? code.line("if ((status = ", call, ") != 0) return status;") : code.line(call, ";");
 }

@@ -91,12 +91,6 @@ bool mentions(std::string_view code, const std::string& name) {
   return false;
 }
 
-std::string comma_list(const std::vector<std::string>& items) {
-  std::string list;
-  for (const std::string& item : items) list += (list.empty() ? "" : ", ") + item;
-  return list;
-}
-
 std::string replaced(std::string_view text, char mark, std::string_view replacement) {
   std::string result;
   for (const char& letter : text) result += letter == mark ? replacement : std::string_view(&letter, 1);

@@ -65,7 +65,6 @@ bool is_identifier(const std::string& text);
 /// Whether the code has this name as a whole word.
 bool mentions(std::string_view code, const std::string& name);
 
-std::string comma_list(const std::vector<std::string>& items);
 std::string replaced(std::string_view text, char mark, std::string_view replacement);
 
 }  // namespace cotan::c

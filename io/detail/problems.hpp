@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cotan/engine/error.hpp>
+#include <cotan/io/detail/list.hpp>
 #include <vector>
 
 namespace cotan::detail {
@@ -31,11 +32,7 @@ class Problems {
   }
 
   /// As one error, if there are any.
-  void raise() const {
-    std::string all;
-    for (const std::string& problem : list()) all += (all.empty() ? "" : "; ") + problem;
-    require(count_ == 0, all);
-  }
+  void raise() const { require(count_ == 0, join_list(list(), "; ")); }
 
  private:
   std::size_t most_;

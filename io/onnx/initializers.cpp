@@ -1,3 +1,4 @@
+#include <cotan/io/detail/list.hpp>
 #include <cotan/io/onnx/initializers.hpp>
 #include <cotan/io/onnx/provenance.hpp>
 
@@ -49,7 +50,7 @@ std::set<std::string> merged_among(const std::map<std::string, Parameter>& param
   for (const auto& [name, parameter] : parameters) {
     if (!parameter.trainable() && !survey.statistics.contains(name)) continue;
     if (copies.contains(name)) {
-      merged.insert(name + " (also " + comma_separated(copies[name]) + ")");
+      merged.insert(name + " (also " + join_list(copies[name]) + ")");
     } else if (places[name].size() > 1) {
       merged.insert(name);
     }
@@ -106,17 +107,16 @@ Initializers::Initializers(onnx::GraphProto& graph, const Survey& survey, const 
   }
 
   if (const std::set<std::string> merged = merged_among(parameters, graph, survey, provenance); !merged.empty()) {
-    warnings.push_back(
-        "the exporter seems to have merged equal tensors, which cannot be trained apart: " + comma_separated(merged) +
-        ". To train this model, export it with dynamo=True and optimize=False");
+    warnings.push_back("the exporter seems to have merged equal tensors, which cannot be trained apart: " +
+                       join_list(merged) + ". To train this model, export it with dynamo=True and optimize=False");
   }
   if (const std::set<std::string> copies = copies_among(parameters, provenance); !copies.empty()) {
     warnings.push_back("the exporter has folded copies of some weights, which would train apart from them: " +
-                       comma_separated(copies) + ". To train this model, export it with optimize=False");
+                       join_list(copies) + ". To train this model, export it with optimize=False");
   }
   if (!mixtures.empty()) {
     warnings.push_back("the exporter has folded parameters together with buffers, so these are not trained: " +
-                       comma_separated(mixtures) + ". To train them, export with optimize=False");
+                       join_list(mixtures) + ". To train them, export with optimize=False");
   }
 }
 

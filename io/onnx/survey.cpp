@@ -1,4 +1,5 @@
 #include <cotan/engine/detail/scope.hpp>
+#include <cotan/io/detail/list.hpp>
 #include <cotan/io/onnx/operators.hpp>
 #include <cotan/io/onnx/survey.hpp>
 
@@ -83,7 +84,7 @@ void check_support(const Graphs& graphs, Index opset) {
     for (const onnx::TensorProto& initializer : graph->initializer()) note_dtype(initializer.data_type(), unsupported);
     for (const onnx::NodeProto& node : graph->node()) note_node(node, used, unsupported);
   }
-  require(unsupported.empty(), "these are not supported: ", comma_separated(unsupported));
+  require(unsupported.empty(), "these are not supported: ", join_list(unsupported));
 }
 
 /// Each value must be made once, before it is used. That rules cycles out.

@@ -19,12 +19,6 @@ std::string onnx_dtype_name(Index code);
 Tensor from_onnx(const onnx::TensorProto& proto, const std::filesystem::path& folder = {});
 onnx::TensorProto to_onnx(const Tensor& tensor);
 
-inline std::string comma_separated(const std::set<std::string>& names) {
-  std::string list;
-  for (const std::string& name : names) list += (list.empty() ? "" : ", ") + name;
-  return list;
-}
-
 /// `what` names the kind of message in an error.
 void read_message(const std::filesystem::path& path, google::protobuf::MessageLite& message, const char* what);
 

@@ -1,4 +1,5 @@
 #include <cotan/engine/detail/scope.hpp>
+#include <cotan/io/detail/list.hpp>
 #include <cotan/io/onnx/writer.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/scan/node.hpp>
@@ -63,7 +64,7 @@ class Writer {
       }
     }
     write(written.graph, inputs, outputs);
-    require(unsupported_.empty(), "these ops cannot be exported: ", comma_separated(unsupported_));
+    require(unsupported_.empty(), "these ops cannot be exported: ", join_list(unsupported_));
   }
 
   Written written;
