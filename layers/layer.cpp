@@ -238,6 +238,12 @@ Layer detail::clone_with_own_draws(const Layer& layer, Index number) {
   return copy;
 }
 
+Vars detail::add_inputs(const Graph& graph, const Types& types, Line line) {
+  Vars vars;
+  for (const Type& type : types) vars.push_back(graph.input(std::to_string(vars.size()), type.shape, type.dtype, line));
+  return vars;
+}
+
 bool detail::takes_lengths(const Layer& layer) {
   return std::ranges::any_of(layer.layers(), [](const Layer& inner) { return inner.body_->takes_lengths; });
 }

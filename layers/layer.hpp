@@ -27,6 +27,8 @@ Layer clone_with_own_draws(const Layer& layer, Index number);
 bool takes_lengths(const Layer& layer);
 /// Lists a layer's members as the owner's own, under their names.
 void list_unnamed(Members& list, Layer& layer);
+/// Inputs of these types, named 0, 1 and so on.
+Vars add_inputs(const Graph& graph, const Types& types, Line line);
 }  // namespace detail
 
 /// Collects what a layer owns. Listing a member names it, and lets `parameters`, `freeze` and `clone` find it.

@@ -30,10 +30,7 @@ std::string summary(const Layer& model, const Types& inputs, Line line) {
     };
   }
   const Graph graph(Phase::inference);
-  Vars vars;
-  for (const Type& type : inputs)
-    vars.push_back(graph.input(std::to_string(vars.size()), type.shape, type.dtype, line));
-  copy.call(Operands(vars, line));
+  copy.call(Operands(detail::add_inputs(graph, inputs, line), line));
 
   std::array<int, 4> widths{};
   for (const Row& row : rows)

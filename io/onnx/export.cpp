@@ -23,9 +23,7 @@ detail::NamedVars with_names(const Vars& vars, const std::vector<std::string>& n
 
 Written write_for(const Layer& model, const Types& inputs, const ExportOptions& options, Line line) {
   const Graph graph(Phase::inference, {.labels = true});
-  Vars vars;
-  for (const Type& type : inputs)
-    vars.push_back(graph.input(std::to_string(vars.size()), type.shape, type.dtype, line));
+  const Vars vars = detail::add_inputs(graph, inputs, line);
   const Vars outputs = model.call(Operands(vars, line));
   Written written = detail::write_graph(with_names(vars, options.input_names, "input"),
                                         with_names(outputs, options.output_names, "output"));

@@ -3,16 +3,6 @@
 
 namespace cotan::detail {
 
-namespace {
-
-Vars add_inputs(const Graph& graph, const Types& types, Line line) {
-  Vars vars;
-  for (const Type& type : types) vars.push_back(graph.input(std::to_string(vars.size()), type.shape, type.dtype, line));
-  return vars;
-}
-
-}  // namespace
-
 Programs::Programs(Phase phase, GraphOptions options, Function build, Compile compile, Index kept)
     : phase_(phase), options_(std::move(options)), build_(std::move(build)), compile_(std::move(compile)), kept_(kept) {
   require(kept > 0, "at least one program must be kept, not ", kept);
