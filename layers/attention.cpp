@@ -1,6 +1,7 @@
 #include <cotan/engine/primitives.hpp>
 #include <cotan/layers/attention.hpp>
 #include <cotan/layers/detail/projection.hpp>
+#include <cotan/layers/detail/sequences.hpp>
 #include <cotan/ops/attention.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
@@ -10,8 +11,7 @@ namespace cotan {
 namespace {
 
 void require_sequences(const Var& x) {
-  x.graph().require(x.rank() == 3 && is_floating(x.dtype()),
-                    "the input must be floating-point [samples, steps, width], not ", x.type());
+  x.graph().require(detail::is_sequence(x), "the input must be floating-point [samples, steps, width], not ", x.type());
 }
 
 /// The positions of x, which must be less than `count`.
@@ -31,9 +31,8 @@ Var positions_below(const Var& x, Index count, const char* name, const char* rem
 struct Arguments {
   explicit Arguments(const Vars& inputs) {
     require_sequences(inputs[0]);
-    const auto is_sequence = [](const Var& x) { return x.rank() == 3 && is_floating(x.dtype()); };
     const auto rest =
-        std::find_if_not(inputs.begin(), inputs.begin() + std::min<Index>(3, std::ssize(inputs)), is_sequence);
+        std::find_if_not(inputs.begin(), inputs.begin() + std::min<Index>(3, std::ssize(inputs)), detail::is_sequence);
     is_self = rest - inputs.begin() == 1 || inputs[1].is(inputs[0]);
     sources = {inputs[0], inputs[is_self ? 0 : 1], rest[-1]};
     const Graph& graph = inputs[0].graph();

@@ -1,4 +1,5 @@
 #include <cotan/engine/primitives.hpp>
+#include <cotan/layers/detail/sequences.hpp>
 #include <cotan/layers/initializers.hpp>
 #include <cotan/layers/recurrent.hpp>
 #include <cotan/ops/indexing.hpp>
@@ -6,7 +7,6 @@
 #include <cotan/ops/matmul.hpp>
 #include <cotan/ops/nodes/label.hpp>
 #include <cotan/ops/reduce.hpp>
-#include <cotan/ops/scan.hpp>
 #include <cotan/ops/sequence.hpp>
 
 namespace cotan {
@@ -88,8 +88,8 @@ struct Sequence {
   Sequence(const Vars& inputs, const std::vector<Index>& widths, Index cells) {
     const Var& given = inputs[0];
     const Graph& graph = given.graph();
-    graph.require(given.rank() == 3 && is_floating(given.dtype()),
-                  "the input must be floating-point [samples, steps, features], not ", given.type());
+    graph.require(detail::is_sequence(given), "the input must be floating-point [samples, steps, features], not ",
+                  given.type());
     const bool has_lengths = inputs.size() > 1 && !is_floating(inputs[1].dtype());
     initial.assign(inputs.begin() + (has_lengths ? 2 : 1), inputs.end());
     for (const Index width : widths) state_types.push_back({given.dtype(), {cells, given.size(0), width}});
@@ -143,18 +143,16 @@ struct RecurrentBody {
     if (options.dropout > 0 && options.layers > 1) list("random", random);
   }
 
-  /// In the padding the state stands still.
   Scanned run(Index number, const Var& x, const Sequence& sequence, const Vars& initial) const {
-    const auto body = [&](const Vars& state, const Vars& slices) {
-      Vars next = cells[number].step(slices[0], state);
+    const auto cell = [&](const Var& input, const Vars& state) {
+      Vars next = cells[number].step(input, state);
       x.graph().require(types_of(next) == types_of(state), "the cell was given the states (", types_of(state),
                         "), and gave back (", types_of(next), ")");
-      for (std::size_t i = 0; slices.size() > 1 && i < next.size(); ++i) next[i] = where(slices[1], next[i], state[i]);
-      return Scanned{next, {next[0]}};
+      return next;
     };
-    const Vars inputs = sequence.is_real.has_value() ? Vars{x, sequence.is_real} : Vars{x};
     const bool reverse = number % directions() == 1;
-    Scanned result = scan(body, initial, inputs, {.reverse = reverse, .recompute = options.recompute});
+    Scanned result =
+        detail::scan_cell(cell, initial, x, sequence.is_real, {.reverse = reverse, .recompute = options.recompute});
     if constexpr (std::is_same_v<Cell, BuiltInCell>)
       result = cells[number].labelled(result, reverse, x, initial, sequence.lengths);
     return result;

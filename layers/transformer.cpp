@@ -1,5 +1,6 @@
 #include <cotan/layers/basic.hpp>
 #include <cotan/layers/detail/projection.hpp>
+#include <cotan/layers/detail/sequences.hpp>
 #include <cotan/layers/transformer.hpp>
 #include <cotan/ops/elementwise.hpp>
 
@@ -8,8 +9,7 @@ namespace {
 
 /// The inputs after x that belong to it, up to the next sequence.
 Vars companions_of(const Vars& inputs) {
-  const auto is_sequence = [](const Var& x) { return x.rank() == 3 && is_floating(x.dtype()); };
-  return {inputs.begin() + 1, std::find_if(inputs.begin() + 1, inputs.end(), is_sequence)};
+  return {inputs.begin() + 1, std::find_if(inputs.begin() + 1, inputs.end(), detail::is_sequence)};
 }
 
 Var without_padding(const Var& x, const Vars& companions) {

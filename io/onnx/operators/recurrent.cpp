@@ -1,9 +1,9 @@
 // RNN, GRU and LSTM, as a scan for each direction.
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/io/onnx/operators/families.hpp>
+#include <cotan/layers/detail/sequences.hpp>
 #include <cotan/ops/activation.hpp>
 #include <cotan/ops/matmul.hpp>
-#include <cotan/ops/scan.hpp>
 #include <cotan/ops/sequence.hpp>
 
 namespace cotan::detail::operators {
@@ -145,13 +145,8 @@ struct Recurrence {
     Vars initial;
     for (int i = 5; i < 5 + kind.states; ++i)
       initial.push_back(part(n.optional(i).has_value() ? steps_first(n.x(i)) : Var(), direction, {x.size(1), width}));
-    const auto body = [&](const Vars& state, const Vars& slices) {
-      Vars next = (weights.*kind.step)(slices[0], state);
-      for (std::size_t i = 0; slices.size() > 1 && i < next.size(); ++i) next[i] = where(slices[1], next[i], state[i]);
-      return Scanned{next, {next[0]}};
-    };
-    Scanned result = scan(body, initial, is_real.has_value() ? Vars{x, is_real} : Vars{x},
-                          {.reverse = way == "reverse" || direction == 1});
+    const auto cell = [&](V input, const Vars& state) { return (weights.*kind.step)(input, state); };
+    Scanned result = scan_cell(cell, initial, x, is_real, {.reverse = way == "reverse" || direction == 1});
     if (!is_real.has_value()) return result;
     result.outputs[0] = where(is_real, result.outputs[0], 0);
     for (Var& state : result.carried) state = where(reshape(n.x(4) > 0, {x.size(1), 1}), state, 0);
