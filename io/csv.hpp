@@ -29,6 +29,15 @@ struct CsvOptions {
   std::vector<std::string>* broken_rows = nullptr;
 };
 
+class Table;
+
+namespace detail {
+/// The numbers that `extract` finds in the cells, and NaN where it finds nothing. Other columns count only as a last
+/// resort for the decimal mark: never by their grouping alone, and never against the points of a file with commas.
+std::vector<double> extracted_numbers(const Table& table, Index column,
+                                      const std::function<std::string(std::string_view)>& extract);
+}  // namespace detail
+
 /// Named columns of text, which can be read as numbers. Copies share the cells.
 class Table {
  public:
@@ -51,15 +60,13 @@ class Table {
   std::vector<double> numbers(Index column) const;
   /// The same table, in which only these columns have a say in that.
   Table with_numbers_in(std::span<const Index> columns) const;
-  /// The numbers that `extract` finds in the cells, and NaN where it finds nothing. Other columns count only as a last
-  /// resort: never by their grouping alone, and never against the points of a file with commas.
-  std::vector<double> numbers_by(Index column, const std::function<std::string(std::string_view)>& extract) const;
-
   /// Those rows alone, of which there must be one.
   Table with_rows(std::span<const Index> rows) const;
 
  private:
   friend Table read_csv(const std::filesystem::path& path, const CsvOptions& options);
+  friend std::vector<double> detail::extracted_numbers(const Table& table, Index column,
+                                                       const std::function<std::string(std::string_view)>& extract);
   struct Data;
   explicit Table(std::shared_ptr<const Data> data);
   std::shared_ptr<const Data> data_;

@@ -65,7 +65,7 @@ std::vector<double> TableColumn::values(const Table& table, Index column, bool p
   bool has_gaps = false;
   for (Index row = 0; row < table.rows() && !has_gaps; ++row) has_gaps = is_gap(table.cell(row, column));
   if (reading == Reading::strict && (picky || !has_gaps)) return table.numbers(column);
-  return table.numbers_by(column, [&](std::string_view cell) {
+  return extracted_numbers(table, column, [&](std::string_view cell) {
     if (is_gap(cell)) return std::string();
     const Amount amount(cell);
     return !amount.number.empty() && (amount.unit.empty() || amount.unit == unit) ? amount.number : std::string(cell);
