@@ -115,6 +115,8 @@ std::vector<std::vector<Index>> make_batches(Index samples, Index batch_size, co
 namespace detail {
 /// The size of the first axis, which all of the tensors must share. If they do not, the message ends with `advice`.
 Index count_samples(std::span<const Tensor> tensors, const char* advice = "");
+
+inline Roles roles_of(const Dataset& data) { return {data.targets().size(), data.weights() != nullptr}; }
 }  // namespace detail
 
 }  // namespace cotan

@@ -41,7 +41,8 @@ Trainer::Data::Data(Layer given_model, Loss loss, Optimizer given_optimizer, con
                         .kept_programs = kept}) {}
 
 detail::Programs::Entry& Trainer::Data::load(detail::Programs& programs, const Dataset& batch, Line line) {
-  programs.expect(objective.roles = {batch.targets().size(), batch.weights() != nullptr});
+  objective.roles = detail::roles_of(batch);
+  programs.expect(objective.roles);
   if (team.ranks() == 1) return programs.load(batch.tensors(), line);
   const Shard shard = team.shard(batch.size());
   std::vector<Index> rows(shard.count);

@@ -64,7 +64,7 @@ const Programs::Entry& Programs::latest() const {
 }
 
 bool Programs::latest_takes(const Dataset& batch) const {
-  return !recent_.empty() && roles_ == Roles{batch.targets().size(), batch.weights() != nullptr} &&
+  return !recent_.empty() && roles_ == roles_of(batch) &&
          std::ranges::equal(latest().input_types, batch.tensors(), {}, {}, &Tensor::type) && !latest().program.stale();
 }
 
