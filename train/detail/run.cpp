@@ -46,11 +46,12 @@ void Run::save(TensorFile& checkpoint) const {
   for (const auto& [name, tensor] : best.tensors) checkpoint.tensors[message(best_prefix, name)] = tensor;
   checkpoint.metadata["run.result"] = keeps_last ? "last" : "best";
   if (!stream || steps == 0) return;
-  Index count = 0;
-  for (const auto& [number, slot] : stream->slots()) checkpoint.tensors[message(stream_prefix, count++)] = slot.value();
   std::vector<Index> numbers;
-  for (const auto& entry : stream->slots()) numbers.push_back(entry.first);
-  checkpoint.tensors["run.stream"] = Tensor({count}, numbers);
+  for (const auto& [number, slot] : stream->slots()) {
+    checkpoint.tensors[message(stream_prefix, numbers.size())] = slot.value();
+    numbers.push_back(number);
+  }
+  checkpoint.tensors["run.stream"] = Tensor({std::ssize(numbers)}, numbers);
 }
 
 void Run::load(const TensorFile& checkpoint) {
