@@ -188,9 +188,9 @@ class Trainer::Fit {
   /// Adds the step to the run's loss. Returns its own, unless it is only queued.
   std::optional<double> take_step(const Dataset& batch) {
     const Dataset changed = augmented(batch, options_, seeds().bits(run_.steps));
-    const bool epoch_counts =
-        run_.steps > 0 && run_.taken > 0;  // as begun, which takes a step that is known to be good
-    if (epoch_counts && !options_.after_step && changed.size() == batch.size() &&
+    // An epoch counts as begun only after a step that is known to be good.
+    const bool has_begun = run_.steps > 0 && run_.taken > 0;
+    if (has_begun && !options_.after_step && changed.size() == batch.size() &&
         own_.queue_step(changed, run_.loss_sum, line_))
       return std::nullopt;
     const double loss = trainer_.step(changed, line_);

@@ -200,8 +200,8 @@ void check_names(const std::vector<CFunction>& functions, const COptions& option
   for (const CFunction& function : functions) {
     check(function.name);
     const std::string whole = options.name + "_" + function.name;
-    require(taken.insert(function.name).second && !whole.ends_with("_t"), "the name ", whole,
-            " is taken");  // by C's types
+    const bool is_like_a_type = whole.ends_with("_t");  // which C reserves
+    require(taken.insert(function.name).second && !is_like_a_type, "the name ", whole, " is taken");
   }
 }
 

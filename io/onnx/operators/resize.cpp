@@ -135,8 +135,8 @@ Vars resized(N n) {
   const bool copies = n.text("mode", "nearest") == "nearest";
   Var y = copies ? n.x() : cast(as_float(n.x()), compute_dtype(as_float(n.x()).dtype()));
   std::vector<Stretch> stretches = stretches_of(n);
-  std::ranges::sort(stretches, std::greater(),
-                    &Stretch::axis);  // the innermost while there is least to copy one by one
+  // The innermost axis goes first, while there is least to copy one by one.
+  std::ranges::sort(stretches, std::greater(), &Stretch::axis);
   for (const Stretch& stretch : stretches) {
     const std::vector<double> places = places_of(n, stretch);
     y = (copies ? nearest : interpolated)(n, y, stretch, places);
