@@ -108,30 +108,36 @@ std::vector<std::string> with_momentum(std::vector<std::string> state, double mo
 
 Sgd::Sgd(const SgdOptions& options, const StepOptions& step)
     : Optimizer(options.rate,
-                {with_momentum({}, options.momentum), sgd_rule(options), sgd_kernel(options), options.weight_decay,
-                 /*squares=*/false, options.momentum},
+                {.state = with_momentum({}, options.momentum),
+                 .function = sgd_rule(options),
+                 .prepare = sgd_kernel(options),
+                 .weight_decay = options.weight_decay,
+                 .squares = false,
+                 .momentum = options.momentum},
                 step) {}
 
 RmsProp::RmsProp(const RmsPropOptions& options, const StepOptions& step)
     : Optimizer(options.rate,
-                {with_momentum({"square_avg"}, options.momentum), rms_prop_rule(options), rms_prop_kernel(options),
-                 options.weight_decay},
+                {.state = with_momentum({"square_avg"}, options.momentum),
+                 .function = rms_prop_rule(options),
+                 .prepare = rms_prop_kernel(options),
+                 .weight_decay = options.weight_decay},
                 step) {}
 
 Adam::Adam(const AdamOptions& options, const StepOptions& step)
     : Optimizer(options.rate,
-                {{"exp_avg", "exp_avg_sq", "step"},
-                 adam_rule(options, /*decoupled=*/false),
-                 adam_kernel(options, /*decoupled=*/false),
-                 options.weight_decay.value_or(0)},
+                {.state = {"exp_avg", "exp_avg_sq", "step"},
+                 .function = adam_rule(options, /*decoupled=*/false),
+                 .prepare = adam_kernel(options, /*decoupled=*/false),
+                 .weight_decay = options.weight_decay.value_or(0)},
                 step) {}
 
 AdamW::AdamW(const AdamOptions& options, const StepOptions& step)
     : Optimizer(options.rate,
-                {{"exp_avg", "exp_avg_sq", "step"},
-                 adam_rule(options, /*decoupled=*/true),
-                 adam_kernel(options, /*decoupled=*/true),
-                 options.weight_decay.value_or(0.01)},
+                {.state = {"exp_avg", "exp_avg_sq", "step"},
+                 .function = adam_rule(options, /*decoupled=*/true),
+                 .prepare = adam_kernel(options, /*decoupled=*/true),
+                 .weight_decay = options.weight_decay.value_or(0.01)},
                 step) {}
 
 }  // namespace cotan
