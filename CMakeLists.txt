@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(cotan VERSION 1.0.0 LANGUAGES CXX DESCRIPTION "A small autodiff engine")
+project(cotan VERSION 1.1.0 LANGUAGES CXX DESCRIPTION "A small autodiff engine")
 
 option(COTAN_OPENMP "Use several threads, if OpenMP is found" ON)
 option(COTAN_ONEDNN "Use oneDNN for large f32 products, if it is found" ON)
