@@ -10,6 +10,7 @@ from timing import report, time_us
 def main(name: str, path: str) -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")  # as cotan does
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     x, y = (
         np.random.default_rng(0).normal(size=end.shape).astype(np.float32)

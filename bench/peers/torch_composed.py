@@ -134,6 +134,7 @@ def embedding(s: Sizes) -> Job:
 
 
 def main(name: str, threads: str) -> None:
+    torch.set_flush_denormal(True)  # as cotan does, and before any thread starts, so that all inherit it
     torch.set_num_threads(int(threads))
     net, loss = globals()[name](sizes_of(name))
     weights = list(net.parameters())

@@ -81,6 +81,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--export")
     args = parser.parse_args()
+    torch.set_flush_denormal(True)  # as cotan does, and before any thread starts, so that all inherit it
     torch.set_num_threads(args.threads)
     make, shape = WORKLOADS[args.workload.removeprefix("infer_")]
     if args.export:
