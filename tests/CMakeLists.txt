@@ -108,6 +108,10 @@ if(cotan_has_mpi)
   target_link_libraries(mpi_test PRIVATE test_support cotan::mpi MPI::MPI_CXX)
   add_test(NAME mpi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mpi.sh ${MPIEXEC_EXECUTABLE} $<TARGET_FILE:mpi_test>)
 endif()
+if(cotan_has_mpi AND runs_scripts)
+  add_test(NAME mpi_hosts COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mpi_hosts.sh ${MPIEXEC_EXECUTABLE} $<TARGET_FILE:mpi_test>)
+  set_tests_properties(mpi_hosts PROPERTIES SKIP_RETURN_CODE 77)
+endif()
 
 # Every C++ block in the docs compiles, and the README's program and the tutorial run.
 function(add_snippets name joined)

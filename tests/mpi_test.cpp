@@ -1,4 +1,5 @@
-// Runs on every rank of a job that mpi.sh starts. The cases that end a job are skipped unless they are named.
+// Runs on every rank of a job that mpi.sh or mpi_hosts.sh starts. The cases that need a job of their own are skipped
+// unless they are named.
 #include <mpi.h>
 
 #include <cotan/train/mpi.hpp>
@@ -57,11 +58,47 @@ Outcomes train(const Team& with, const FitOptions& more = {}) {
   return {values_of(net), history};
 }
 
-void check_equals_one_process(const Outcomes& found) {
-  const Outcomes expected = train(Team());
+/// Also 20 steps, on sentences of unequal lengths from a source.
+Outcomes train_on_sentences(const Team& with, const FitOptions& more = {}) {
+  const auto make = [](const BatchRequest& request) {
+    std::vector<Tensor> sentences(7 - request.number);
+    for (Index i = 0; i < std::ssize(sentences); ++i)
+      sentences[i] = randn({1 + Stream(request.seed).below(20, i), 3}, request.seed + i, DType::f64);
+    return Dataset::of_sequences(sentences, rand_integers({std::ssize(sentences)}, 3, request.seed));
+  };
+  const Layer net = Sequential{TransformerEncoderLayer(1, 5),
+                               LSTM(16, {.layers = 2, .dropout = 0.2, .output = RecurrentOutput::last}), Linear(3)};
+  Trainer trainer(net, SoftmaxCrossEntropy(), Sgd({.rate = 0.1, .momentum = 0.9}), {.team = with});
+  const History history = trainer.fit(BatchSource{5, make}, {.epochs = 4,
+                                                             .after_step = more.after_step,
+                                                             .checkpoint = more.checkpoint,
+                                                             .progress = false,
+                                                             .validation_source = BatchSource{2, make}});
+  return {values_of(net), history};
+}
+
+using Training = Outcomes(const Team&, const FitOptions&);
+
+void check_equals_one_process(Training* training, const FitOptions& more = {}) {
+  const Outcomes found = training(team, more);
+  const Outcomes expected = training(Team(), {});
   for (std::size_t i = 0; i < expected.values.size(); ++i) CHECK(near(found.values[i], expected.values[i], 1e-10));
   for (const std::string& column : expected.history.columns)
     CHECK(near(Tensor({4}, found.history[column]), expected.history[column], 1e-10));
+}
+
+void kill_in_third_epoch(Training* training, int rank) {
+  const auto die = [&](Index step, double) {
+    if (step == 12 && team.rank() == rank) std::raise(SIGKILL);
+  };
+  training(team, {.after_step = die, .checkpoint = std::getenv("CHECKPOINT")});
+}
+
+void check_restart(Training* training) {
+  Index steps = 0;
+  check_equals_one_process(training,
+                           {.after_step = [&](Index, double) { ++steps; }, .checkpoint = std::getenv("CHECKPOINT")});
+  CHECK(steps == 10);
 }
 
 }  // namespace
@@ -133,7 +170,7 @@ TEST_CASE("the ranks share sequences, with dropout inside loops and attention, a
 
 TEST_CASE("the ranks together train as one process does") {
   REQUIRE(team.ranks() > 1);
-  check_equals_one_process(train(team));
+  check_equals_one_process(train);
 }
 
 TEST_CASE("draws are those of one process, wherever the samples are") {
@@ -231,19 +268,8 @@ TEST_CASE("job: MPI is for one thread" * doctest::skip()) {
   MPI_Finalize();
 }
 
-TEST_CASE("job: a rank is killed" * doctest::skip()) {
-  const auto die = [](Index step, double) {
-    if (step == 12 && team.rank() == 1) std::raise(SIGKILL);
-  };
-  train(team, {.after_step = die, .checkpoint = std::getenv("CHECKPOINT")});
-}
-
-TEST_CASE("job: a restart" * doctest::skip()) {
-  Index steps = 0;
-  check_equals_one_process(
-      train(team, {.after_step = [&](Index, double) { ++steps; }, .checkpoint = std::getenv("CHECKPOINT")}));
-  CHECK(steps == 10);
-}
+TEST_CASE("job: a rank is killed" * doctest::skip()) { kill_in_third_epoch(train, 1); }
+TEST_CASE("job: a restart" * doctest::skip()) { check_restart(train); }
 
 TEST_CASE("job: one rank meets a bad label" * doctest::skip()) {
   Trainer(Linear(3), SoftmaxCrossEntropy(), Sgd(), {.team = team}).step({ones({4, 2}), Tensor({4}, {0, 0, 0, 77})});
@@ -252,3 +278,17 @@ TEST_CASE("job: one rank meets a bad label" * doctest::skip()) {
 TEST_CASE("job: one rank just leaves" * doctest::skip()) {
   if (team.rank() == 0) train(team);
 }
+
+TEST_CASE("job: two hosts train as one process does" * doctest::skip()) {
+  MPI_Comm host = MPI_COMM_NULL;
+  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+  int neighbours = 0;
+  MPI_Comm_size(host, &neighbours);
+  MPI_Comm_free(&host);
+  REQUIRE(neighbours < team.ranks());
+  check_equals_one_process(train_on_sentences);
+}
+
+TEST_CASE("job: the first host's rank is killed" * doctest::skip()) { kill_in_third_epoch(train_on_sentences, 0); }
+TEST_CASE("job: the second host's rank is killed" * doctest::skip()) { kill_in_third_epoch(train_on_sentences, 1); }
+TEST_CASE("job: two hosts restart" * doctest::skip()) { check_restart(train_on_sentences); }
