@@ -39,18 +39,50 @@ struct Queue {
 
 }  // namespace cuda
 
+// What passes between the compiler and cotan's own kernels alone.
+namespace detail {
+
+struct CallExtras {
+  /// Elementwise work that a product or a norm passes its result to, while that is still in the cache.
+  const cpu::LoopKernel* epilogue = nullptr;
+  /// A kernel that is `row_wise` computes only the shares from `first_share` to `last_share` of so many equal ones.
+  Index shares = 1;
+  Index first_share = 0;
+  Index last_share = 1;
+};
+
+/// What `in_place` says, for any output. Where it is `required`, the kernel goes on writing a buffer that nothing else
+/// reads.
+struct Alias {
+  int output;
+  int input;
+  bool required = false;
+};
+
+/// For a kernel that is too small for threads of its own, and whose work falls into `rows` equal independent shares.
+/// An operand is *split* if each share touches only the same share of its bytes.
+struct RowWise {
+  Index rows;
+  Index work;  ///< roughly, in additions
+  std::vector<bool> split_inputs, split_outputs;
+};
+
+struct KernelTraits {
+  std::vector<Alias> aliases{};
+  /// How many threads may call an epilogue at a time.
+  Index epilogue_parts = 1;
+  std::optional<RowWise> row_wise{};
+};
+
+}  // namespace detail
+
 /// The buffers of one node.
 struct Call {
   const void* const* inputs = nullptr;
   void* const* outputs = nullptr;
   std::byte* scratch_memory = nullptr;
   const cuda::Queue* queue = nullptr;
-  /// Elementwise work that cotan's own products and norms pass their result to, while it is still in the cache.
-  const cpu::LoopKernel* epilogue = nullptr;
-  /// A kernel that is `row_wise` computes only the shares from `first_share` to `last_share` of so many equal ones.
-  Index shares = 1;
-  Index first_share = 0;
-  Index last_share = 1;
+  detail::CallExtras internal{};
 
   template <class T>
   const T* in(Index i) const {
@@ -82,24 +114,7 @@ struct Preparation {
   /// graph cannot record.
   std::function<std::string(Index first, Index second)> explain{};
   bool waits = false;
-  /// More of what `in_place` says, for any output. Where it is `required`, the kernel goes on writing a buffer that
-  /// nothing else reads.
-  struct Alias {
-    int output;
-    int input;
-    bool required = false;
-  };
-  std::vector<Alias> aliases{};
-  /// How many threads may call an epilogue at a time.
-  Index epilogue_parts = 1;
-  /// For a kernel that is too small for threads of its own, and whose work falls into `rows` equal independent shares.
-  /// An operand is *split* if each share touches only the same share of its bytes.
-  struct RowWise {
-    Index rows;
-    Index work;  ///< roughly, in additions
-    std::vector<bool> split_inputs, split_outputs;
-  };
-  std::optional<RowWise> row_wise{};
+  detail::KernelTraits internal{};
 
   /// Declares scratch memory for `count` elements.
   template <class T>

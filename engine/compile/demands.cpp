@@ -58,12 +58,12 @@ Kernel prepare_copy(Preparation& node) {
   if constexpr (has_cuda) {
     if (node.device.cuda) return cuda::prepare_copy(node);
   }
-  node.row_wise = {node.outputs[0].size(), node.outputs[0].size() / 2, {true}, {true}};
+  node.internal.row_wise = {node.outputs[0].size(), node.outputs[0].size() / 2, {true}, {true}};
   return [bytes = node.outputs[0].bytes()](const Call& call) {
-    const Index share = call.shares > 1 ? bytes / call.shares : bytes;
+    const Index share = call.internal.shares > 1 ? bytes / call.internal.shares : bytes;
     const auto* from = call.in<std::byte>(0);
-    std::copy(from + share * call.first_share, from + share * call.last_share,
-              call.out<std::byte>() + share * call.first_share);
+    std::copy(from + share * call.internal.first_share, from + share * call.internal.last_share,
+              call.out<std::byte>() + share * call.internal.first_share);
   };
 }
 

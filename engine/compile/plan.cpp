@@ -79,10 +79,9 @@ class Planner {
     plan.operands.push_back(node.scratch_bytes > 0 ? add_buffer({.bytes = node.scratch_bytes}) : nothing_);
     std::vector<Plan::Step>& steps = plan.stages[static_cast<std::size_t>(stage)];
     const bool watched = options_.debug.profile || options_.debug.guard_nan;
-    if (is_body_) plan.row_wise.push_back(node.row_wise);
+    if (is_body_) plan.row_wise.push_back(node.internal.row_wise);
     if (!step.is_view && (stage == Stage::forward || stage == Stage::backward) && !watched && !is_body_) {
-      for (const Preparation::Alias& alias : node.aliases)
-        inputs[alias.input] = alias.required ? -1 : inputs[alias.input];
+      for (const Alias& alias : node.internal.aliases) inputs[alias.input] = alias.required ? -1 : inputs[alias.input];
       finders_[static_cast<std::size_t>(stage)].add(std::ssize(steps), node, inputs, outputs);
     }
     steps.push_back(std::move(step));
@@ -113,7 +112,7 @@ class Planner {
     for (const Id input : node.inputs)
       inputs.push_back(stage == Stage::backward && !step.is_view ? old_value(input) : buffer_of_[input]);
     std::vector<Id> outputs(node.output_count, step.is_view ? inputs[0] : -1);
-    for (const Preparation::Alias& alias : preparation.aliases) {
+    for (const Alias& alias : preparation.internal.aliases) {
       if (alias.required) outputs[alias.output] = inputs[alias.input];
     }
     for (Id i = 0; i < node.output_count; ++i) {
@@ -127,14 +126,14 @@ class Planner {
   /// An output may overwrite a buffer if the kernel allows that for each of its inputs that is this buffer.
   void allow_aliases(Preparation& node, const std::vector<Id>& inputs, const std::vector<Id>& outputs) {
     for (int i = 0; i < node.in_place; ++i) {
-      if (node.inputs[i] == node.outputs[0]) node.aliases.push_back({.output = 0, .input = i});
+      if (node.inputs[i] == node.outputs[0]) node.internal.aliases.push_back({.output = 0, .input = i});
     }
-    for (const Preparation::Alias& alias : node.aliases) {
-      const auto allows = [&](const Preparation::Alias& other) {
+    for (const Alias& alias : node.internal.aliases) {
+      const auto allows = [&](const Alias& other) {
         return other.output == alias.output && inputs[other.input] == inputs[alias.input];
       };
       if (!alias.required &&
-          std::ranges::count_if(node.aliases, allows) == std::ranges::count(inputs, inputs[alias.input]))
+          std::ranges::count_if(node.internal.aliases, allows) == std::ranges::count(inputs, inputs[alias.input]))
         may_overwrite_.emplace_back(outputs[alias.output], inputs[alias.input]);
     }
   }

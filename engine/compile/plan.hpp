@@ -70,7 +70,7 @@ struct Plan {
   std::vector<Complaint> complaints{};
 
   /// In a loop's body, for each step of the forward stage, which is its only one.
-  std::vector<std::optional<Preparation::RowWise>> row_wise{};
+  std::vector<std::optional<RowWise>> row_wise{};
 
   /// All that are read or written. Those that are written come first.
   Parameters parameters{};

@@ -147,9 +147,9 @@ void Executable::call_region(std::span<const BoundStep> steps, const Plan::Regio
     for (const BoundStep& bound : steps) {
       Call call = bound.call;
       call.scratch_memory += plan_.buffers[plan_.scratch_of(*bound.step)].bytes / region.parts * part;
-      call.shares = region.rows;
-      call.first_share = first;
-      call.last_share = last;
+      call.internal.shares = region.rows;
+      call.internal.first_share = first;
+      call.internal.last_share = last;
       (*bound.kernel)(call);
     }
   });

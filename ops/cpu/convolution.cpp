@@ -108,7 +108,7 @@ template <class T>
 Kernel weight_gradient_kernel(Preparation& node, const BandedKernel<T>& banded) {
   const Index size = node.outputs[0].size();
   const Split sums(size, size * banded.parts() / elements_per_thread, node.device);
-  node.epilogue_parts = sums.parts();
+  node.internal.epilogue_parts = sums.parts();
   return [=, terms = Rooms<T>(node, banded.parts() - 1, size)](const Call& call) {
     banded.gather(call, terms);
     sums.run([&](Index first, Index last, Index part) {
@@ -146,7 +146,7 @@ Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes, Alg
     const SharedConvolver<T> convolver = convolver_for<T>(sizes, algorithm, node.device.isa, parts);
     const BandedKernel<T> banded(node, convolver, parts);
     if (sizes.unknown == Unknown::w) return weight_gradient_kernel(node, banded);
-    node.epilogue_parts = banded.parts();
+    node.internal.epilogue_parts = banded.parts();
     const Index w = weights_input(sizes.unknown);
     if (packed) return [=](const Call& call) { banded.convolve(call, call.in<T>(1 - w), call.in<T>(w)); };
     return

@@ -8,7 +8,7 @@ using detail::Loop;
 namespace {
 
 /// The shares are along the loop's first axis.
-Preparation::RowWise row_wise(const Preparation& node, const Loop& loop, Index work) {
+detail::RowWise row_wise(const Preparation& node, const Loop& loop, Index work) {
   const Shape shape = loop.shape();
   const auto splits = [&](const detail::Access& access, const Type& tensor) {
     const Dims strides = access.strides_over(shape).value();
@@ -18,8 +18,7 @@ Preparation::RowWise row_wise(const Preparation& node, const Loop& loop, Index w
       (strides[axis] < 0 ? lowest : highest) += (shape[axis] - 1) * strides[axis];
     return strides[0] * shape[0] == tensor.size() && 0 <= lowest && highest < strides[0];
   };
-  Preparation::RowWise result{shape[0], work, std::vector(node.inputs.size(), true),
-                              std::vector(node.outputs.size(), true)};
+  detail::RowWise result{shape[0], work, std::vector(node.inputs.size(), true), std::vector(node.outputs.size(), true)};
   for (const Loop::Load& load : loop.loads) {
     if (!load.is_output && !splits(load.access, node.inputs[load.buffer])) result.split_inputs[load.buffer] = false;
   }
@@ -218,7 +217,7 @@ LoopKernel::LoopKernel(Preparation& node, const Loop& loop, std::optional<Index>
   }
   if (copies_ == 1) totals_pitch_ = 0;
   if (parts.value_or(split_.parts()) == 1 && !reduces() && size_ > 1)
-    node.row_wise = row_wise(node, loop, size_ * builder.cost);
+    node.internal.row_wise = row_wise(node, loop, size_ * builder.cost);
 }
 
 void LoopKernel::share_out(const Loop& loop, Index cost, const Device& device) {
@@ -244,8 +243,9 @@ void LoopKernel::share_out(const Loop& loop, Index cost, const Device& device) {
 }
 
 void LoopKernel::operator()(const Call& call) const {
-  if (call.shares > 1)
-    return run(call, size_ / call.shares * call.first_share, size_ / call.shares * call.last_share, 0);
+  if (call.internal.shares > 1)
+    return run(call, size_ / call.internal.shares * call.internal.first_share,
+               size_ / call.internal.shares * call.internal.last_share, 0);
   start(call);
   split_.run([&](Index first, Index last, Index part) {
     if (!by_columns_) return run(call, first * unit_, std::min(last * unit_, size_), part);

@@ -87,7 +87,7 @@ class LoopKernel {
 
 /// For a kernel that has finished these elements of its first output.
 inline void run_epilogue(const Call& call, Index first, Index last, Index part) {
-  if (call.epilogue != nullptr) call.epilogue->run(call, first, last, part);
+  if (call.internal.epilogue != nullptr) call.internal.epilogue->run(call, first, last, part);
 }
 
 }  // namespace cotan::cpu

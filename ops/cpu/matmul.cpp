@@ -59,7 +59,7 @@ class SplitProduct {
     }
     const std::array counts{sizes.rows, (sizes.columns + panel_columns_ - 1) / panel_columns_, sizes.depth, matrices};
     split_ = Split(counts.at(static_cast<std::size_t>(cut_)), worth, node.device);
-    node.epilogue_parts = (cut_ == Cut::rows || cut_ == Cut::matrices ? split_ : each_row_).parts();
+    node.internal.epilogue_parts = (cut_ == Cut::rows || cut_ == Cut::matrices ? split_ : each_row_).parts();
 
     if constexpr (std::is_same_v<T, float>) {
       // Below this our own is as fast: oneDNN has a cost for each call, and its blocking pays once the cache is full.
@@ -73,7 +73,7 @@ class SplitProduct {
       panel_size_ = std::min(sizes.depth, panel_depth) * panel_columns_;
     if (cut_ == Cut::rows && split_.parts() == 1) {
       constexpr Index products_in_an_addition = 2;
-      node.row_wise = {
+      node.internal.row_wise = {
           sizes.rows, size_ * sizes.depth / products_in_an_addition, {sizes.a.column_step == 1, false}, {true}};
     }
     panels_ = node.reserve<T>(split_.parts() * panel_size_);
@@ -81,12 +81,12 @@ class SplitProduct {
   }
 
   void operator()(const Call& call) const {
-    if (call.shares > 1) {
-      const Index rows = sizes_.rows / call.shares;
-      return run(call, rows * call.first_share, rows * call.last_share, 0);
+    if (call.internal.shares > 1) {
+      const Index rows = sizes_.rows / call.internal.shares;
+      return run(call, rows * call.internal.first_share, rows * call.internal.last_share, 0);
     }
     split_.run([&](Index first, Index last, Index part) { run(call, first, last, part); });
-    if (cut_ != Cut::depth && (cut_ != Cut::columns || call.epilogue == nullptr)) return;
+    if (cut_ != Cut::depth && (cut_ != Cut::columns || call.internal.epilogue == nullptr)) return;
     each_row_.run([&](Index first, Index last, Index part) {
       T* c = call.out<T>() + first * sizes_.columns;
       const Index count = (last - first) * sizes_.columns;
@@ -141,7 +141,7 @@ class SplitProduct {
   void run_rows(const Call& call, Product<T> p, Index first, Index last, Index part, T* panel) const {
     constexpr Index in_cache = 192;
     for (; first < last; first += p.rows) {
-      p.rows = call.epilogue == nullptr || last - first < 2 * in_cache ? last - first : in_cache;
+      p.rows = call.internal.epilogue == nullptr || last - first < 2 * in_cache ? last - first : in_cache;
       p.a.data = call.in<T>(0) + first * p.a.row_step;
       p.c = call.out<T>() + first * p.columns;
       gemm_(p, panel);

@@ -14,7 +14,7 @@ NormPasses<T>::NormPasses(Preparation& node, const Shape& shape, const Shape& ch
       copies_(detail::Access::broadcast(channels, shape).strides == Dims{1, 0} ? 1 : tiling_.parts()),
       each_channel_(channels_, 3 * channels_ * copies_ / elements_per_thread, node.device),
       scratch_(node.reserve<double>(pitch_ * std::max<Index>(5, 3 * copies_))) {  // coefficients, or totals
-  node.epilogue_parts = tiling_.parts();
+  node.internal.epilogue_parts = tiling_.parts();
 }
 
 template <class T>
@@ -97,7 +97,7 @@ Rounded<T> NormPasses<T>::rounded(const Call& call, const Coefficients& exact) c
   }
   constexpr double cache_bytes = 32 << 20;
   const bool past_cache =
-      call.epilogue == nullptr && count_ * static_cast<double>(channels_ * sizeof(T)) >= cache_bytes;
+      call.internal.epilogue == nullptr && count_ * static_cast<double>(channels_ * sizeof(T)) >= cache_bytes;
   return {g_scale, g_centre, scale, centre, shift, past_cache};
 }
 
@@ -105,7 +105,7 @@ template <class T>
 template <class Work>
 void NormPasses<T>::write(const Call& call, const Work& work) const {
   tiling_.run([&](const Tile& tile, Index part) {
-    if (call.epilogue == nullptr) return work(tile);
+    if (call.internal.epilogue == nullptr) return work(tile);
     constexpr Index in_cache = 4096;
     const Index rows = std::max<Index>(in_cache / tile.columns, 1);
     Tile some = tile;

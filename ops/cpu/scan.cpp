@@ -81,7 +81,7 @@ class ScanKernel {
         const Plan::Buffer& slice = plan.buffers[plan.inputs[input]];
         const bool is_free = !taken[input] && last_use[plan.inputs[input]] < first_use[plan.outputs[stack]];
         if (!is_free || slice.bytes != results_[stack].bytes) continue;
-        node.aliases.push_back({stack, input});
+        node.internal.aliases.push_back({stack, input});
         taken[input] = true;
         break;
       }
@@ -117,7 +117,8 @@ class ScanKernel {
     auto* places = reinterpret_cast<std::byte**>(memory + places_);
     bind(call, memory, operands);
     const auto [first_step, last_step] = loop_.over_tiles ? std::pair(first, last) : std::pair(Index{0}, loop_.length);
-    Call inner = loop_.over_tiles ? Call() : Call{.shares = loop_.rows, .first_share = first, .last_share = last};
+    Call inner =
+        loop_.over_tiles ? Call() : Call{.internal = {.shares = loop_.rows, .first_share = first, .last_share = last}};
     inner.queue = call.queue;
     for (Index count = first_step; count < last_step; ++count) {
       const Index time = loop_.reverse ? loop_.length - 1 - count : count;
@@ -151,7 +152,7 @@ class ScanKernel {
 };
 
 /// Whether each share of a step touches only its own share of whatever the loop computes.
-bool keeps_rows_apart(const Repetition& loop, const Plan::Step& step, const Preparation::RowWise& row_wise) {
+bool keeps_rows_apart(const Repetition& loop, const Plan::Step& step, const detail::RowWise& row_wise) {
   const Plan& plan = *loop.plan;
   for (Id i = 0; i < step.inputs; ++i) {
     const Plan::Buffer& buffer = plan.buffers[plan.inputs_of(step)[i]];
@@ -173,7 +174,7 @@ void split_rows(Repetition& loop, const Device& device) {
   Index rows = 0;
   Index work = 0;
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    const std::optional<Preparation::RowWise>& row_wise = loop.plan->row_wise[i];
+    const std::optional<detail::RowWise>& row_wise = loop.plan->row_wise[i];
     if (steps[i].is_view) continue;
     if (!row_wise || !keeps_rows_apart(loop, steps[i], *row_wise)) return;
     rows = std::gcd(rows, row_wise->rows);

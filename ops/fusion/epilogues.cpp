@@ -29,8 +29,7 @@ Unit with_epilogue(const Unit& head, Unit tail, std::size_t link, const Graph& g
   for (Loop::Load& load : loop.loads) load.buffer = input_places[load.buffer];
   loop.loads[link].is_output = true;
   for (Loop::Store& store : loop.stores) store.output = output_places[store.output];
-  for (Preparation::Alias& alias : fused.continued)
-    alias = {output_places[alias.output], input_places[alias.input], true};
+  for (Alias& alias : fused.continued) alias = {output_places[alias.output], input_places[alias.input], true};
   fused.outputs.clear();
   for (const Id output : unit.outputs) fused.outputs.push_back(graph.type(output));
   fused.parts.insert(fused.parts.begin(), {head.node->op, head.node->origin});

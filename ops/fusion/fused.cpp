@@ -20,26 +20,26 @@ std::string Fused::name() const {
 
 Kernel Fused::prepare(Preparation& node) const {
   if (!head) {
-    node.aliases = continued;
+    node.internal.aliases = continued;
     return prepare_loop(node, loop);
   }
   Preparation own{head_inputs, head_outputs, node.device};
   Kernel first = head->prepare(own);
   node.scratch_bytes = own.scratch_bytes;
   allow_overwriting(node, loop);
-  std::erase_if(node.aliases, [](const Preparation::Alias& alias) { return alias.output == 0; });  // the head's
-  for (int input = 0; input < own.in_place; ++input) node.aliases.push_back({.output = 0, .input = input});
-  node.aliases.insert(node.aliases.end(), continued.begin(), continued.end());
-  cpu::LoopKernel loop_kernel(node, loop, own.epilogue_parts);
-  if (!own.row_wise) node.row_wise.reset();
-  if (node.row_wise) {
-    node.row_wise->rows = std::gcd(node.row_wise->rows, own.row_wise->rows);
-    node.row_wise->work += own.row_wise->work;
-    std::copy(own.row_wise->split_inputs.begin(), own.row_wise->split_inputs.end(),
-              node.row_wise->split_inputs.begin());
+  std::erase_if(node.internal.aliases, [](const Alias& alias) { return alias.output == 0; });  // the head's
+  for (int input = 0; input < own.in_place; ++input) node.internal.aliases.push_back({.output = 0, .input = input});
+  node.internal.aliases.insert(node.internal.aliases.end(), continued.begin(), continued.end());
+  cpu::LoopKernel loop_kernel(node, loop, own.internal.epilogue_parts);
+  if (!own.internal.row_wise) node.internal.row_wise.reset();
+  if (node.internal.row_wise) {
+    node.internal.row_wise->rows = std::gcd(node.internal.row_wise->rows, own.internal.row_wise->rows);
+    node.internal.row_wise->work += own.internal.row_wise->work;
+    std::copy(own.internal.row_wise->split_inputs.begin(), own.internal.row_wise->split_inputs.end(),
+              node.internal.row_wise->split_inputs.begin());
   }
   return [first = std::move(first), epilogue = std::move(loop_kernel)](Call call) {
-    call.epilogue = &epilogue;
+    call.internal.epilogue = &epilogue;
     if (!epilogue.reduces()) return first(call);
     epilogue.start(call);
     first(call);

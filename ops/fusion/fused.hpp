@@ -15,7 +15,7 @@ struct Fused {
   /// Whether it belongs to the prologue.
   bool invariant = false;
   /// The outputs of which an earlier step has written other regions, each with the input that brings those.
-  std::vector<Preparation::Alias> continued{};
+  std::vector<Alias> continued{};
 
   /// An op whose inputs and outputs are this one's first. It calls the loop on each stretch of its first output as it
   /// finishes that.

@@ -25,7 +25,8 @@ Kernel prepare_reduction(Preparation& node, Loop::Combine combine) {
 void allow_overwriting(Preparation& node, const Loop& loop) {
   for (const Loop::Store& store : loop.stores) {
     for (const Loop::Load& load : loop.loads) {
-      if (!load.is_output && loop.may_overwrite(load, store)) node.aliases.push_back({store.output, load.buffer});
+      if (!load.is_output && loop.may_overwrite(load, store))
+        node.internal.aliases.push_back({store.output, load.buffer});
     }
   }
 }
