@@ -2,6 +2,7 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/stable_list.hpp>
+#include <cotan/engine/detail/stream_slots.hpp>
 #include <deque>
 #include <memory_resource>
 #include <unordered_map>
@@ -168,7 +169,7 @@ void Graph::update(const Parameter& state, const Var& value, Line line) const {
 }
 
 std::optional<Var> Graph::find(const Parameter& parameter) const {
-  const auto alone = lock();
+  const auto alone = detail::lock(*this);
   const auto found = data_->histories.find(parameter.identity());
   if (found == data_->histories.end()) return std::nullopt;
   return var(found->second.front());
@@ -188,7 +189,7 @@ bool Graph::streams() const { return options().stream && data_->bodies.empty(); 
 
 Parameter Graph::stream_state(const Type& type) const {
   require(streams(), "there is no stream to keep state in: ask streams() first");
-  return options().stream->slot(data_->stream_slots++, type);
+  return detail::slots_of(*options().stream).slot(data_->stream_slots++, type);
 }
 
 bool Graph::read(const Switch& setting) const { return data_->switches.emplace_back(setting, setting.on()).second; }
@@ -237,11 +238,13 @@ const Origin& Graph::origin() const { return data_->origin; }
 
 void Graph::visit(const Line& line) const {
   if (inside_cotan(line.file_name())) return;
-  const auto alone = lock();  // passing a Var to `compile` comes here
+  const auto alone = detail::lock(*this);  // passing a Var to `compile` comes here
   data_->origin.line = line;
 }
 
-std::unique_lock<std::recursive_mutex> Graph::lock() const { return std::unique_lock(data_->compiling); }
+std::unique_lock<std::recursive_mutex> detail::lock(const Graph& graph) {
+  return std::unique_lock(graph.data_->compiling);
+}
 
 const Graph& Var::graph() const {
   require(id_ >= 0, "this Var is empty: it belongs to no graph");

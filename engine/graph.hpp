@@ -69,6 +69,12 @@ struct GraphOptions {
   std::optional<StreamState> stream{};
 };
 
+class Graph;
+namespace detail {
+/// Compiling adds the nodes of the gradients, and holds this meanwhile.
+std::unique_lock<std::recursive_mutex> lock(const Graph& graph);
+}  // namespace detail
+
 class Graph {
  public:
   explicit Graph(Phase phase = Phase::train, const GraphOptions& options = {});
@@ -144,15 +150,13 @@ class Graph {
   /// Makes `line` the origin of new nodes, unless it lies inside cotan.
   void visit(const Line& line) const;
 
-  /// Compiling adds the nodes of the gradients, and holds this meanwhile.
-  std::unique_lock<std::recursive_mutex> lock() const;
-
   class Scope;
   class Transaction;
   class Body;
 
  private:
   friend class Var;
+  friend std::unique_lock<std::recursive_mutex> detail::lock(const Graph& graph);
   struct Data;
 
   explicit Graph(std::nullptr_t) {}

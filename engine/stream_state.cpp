@@ -1,39 +1,34 @@
-#include <cotan/engine/stream_state.hpp>
+#include <cotan/engine/detail/stream_slots.hpp>
 
 namespace cotan {
 
-struct StreamState::Data {
-  Index longest;
-  std::multimap<Index, Parameter> slots{};
-  Index samples = -1;
-};
-
-StreamState::StreamState(Index longest) : data_(std::make_shared<Data>(Data{longest})) {
+StreamState::StreamState(Index longest) : slots_(std::make_shared<detail::StreamSlots>(detail::StreamSlots{longest})) {
   require(longest > 0, "the longest stream must have at least one step, not ", longest);
 }
 
-Index StreamState::longest() const { return data_->longest; }
-const std::multimap<Index, Parameter>& StreamState::slots() const { return data_->slots; }
+Index StreamState::longest() const { return slots_->longest; }
 
 void StreamState::reset() const {
-  for (const auto& entry : data_->slots) {
+  for (const auto& entry : slots_->all) {
     const Parameter& slot = entry.second;
     on_dtype(slot.value().dtype(), [&]<class T>(T) { std::ranges::fill(slot.edit<T>(), T{}); });
   }
-  data_->samples = -1;
+  slots_->samples = -1;
 }
 
-void StreamState::require_samples(Index samples) const {
-  if (data_->samples >= 0 && data_->samples != samples)
-    fail("the stream has ", data_->samples, " samples, and cannot go on with ", samples, " unless it is reset");
-  data_->samples = samples;
+detail::StreamSlots& detail::slots_of(const StreamState& stream) { return *stream.slots_; }
+
+void detail::StreamSlots::require_samples(Index count) {
+  if (samples >= 0 && samples != count)
+    fail("the stream has ", samples, " samples, and cannot go on with ", count, " unless it is reset");
+  samples = count;
 }
 
-Parameter StreamState::slot(Index number, const Type& type) const {
-  for (auto [next, end] = data_->slots.equal_range(number); next != end; ++next) {
+Parameter detail::StreamSlots::slot(Index number, const Type& type) {
+  for (auto [next, end] = all.equal_range(number); next != end; ++next) {
     if (next->second.value().type() == type) return next->second;
   }
-  return data_->slots.emplace(number, Parameter(Tensor(type), Role::setting).named("stream"))->second;
+  return all.emplace(number, Parameter(Tensor(type), Role::setting).named("stream"))->second;
 }
 
 }  // namespace cotan

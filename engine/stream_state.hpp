@@ -3,10 +3,16 @@
 // streams can share one model. `Predictor` and `Trainer` keep one if their option `stream` is set.
 #pragma once
 
-#include <cotan/engine/parameter.hpp>
-#include <map>
+#include <cotan/engine/shape.hpp>
+#include <memory>
 
 namespace cotan {
+
+class StreamState;
+namespace detail {
+struct StreamSlots;
+StreamSlots& slots_of(const StreamState& stream);
+}  // namespace detail
 
 /// A shared handle. The graphs that have it among their options go on where the last of their programs stopped.
 class StreamState {
@@ -19,16 +25,10 @@ class StreamState {
   /// Back to the start of a stream, where every value is zeros. It allocates nothing.
   void reset() const;
 
-  /// An error if the stream has had another count of samples since it was reset.
-  void require_samples(Index samples) const;
-
-  /// The value that a model asks for as its `number`th. Each count of samples has its own.
-  Parameter slot(Index number, const Type& type) const;
-  const std::multimap<Index, Parameter>& slots() const;
-
  private:
-  struct Data;
-  std::shared_ptr<Data> data_;
+  friend detail::StreamSlots& detail::slots_of(const StreamState& stream);
+
+  std::shared_ptr<detail::StreamSlots> slots_;
 };
 
 }  // namespace cotan

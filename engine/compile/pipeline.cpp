@@ -10,7 +10,7 @@ const Rewrite lower_everything{"lower everything", [](const Match& match) { retu
 
 Vars rewrite(const Operands& roots, const RewriteOptions& options, const Device& device) {
   using detail::RulePhase;
-  auto alone = roots.graph().lock();
+  auto alone = detail::lock(roots.graph());
   Vars current = detail::apply_rules(RulePhase::simplify, roots, options, device);
   alone.unlock();  // the rest works on a copy
   for (const RulePhase phase : {RulePhase::lower, RulePhase::fold})

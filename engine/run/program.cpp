@@ -153,7 +153,7 @@ struct Program::Data {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): callers pass lambdas
 Program detail::compile_step(const Vars& outputs, const CompileOptions& options, MakeUpdates updates) {
-  auto alone = outputs[0].graph().lock();
+  auto alone = lock(outputs[0].graph());
   const Request request(outputs, options);
   alone.unlock();
   auto data = std::make_unique<Program::Data>(request, options, updates);
@@ -186,7 +186,7 @@ Program compile(const Operands& outputs, const CompileOptions& options) {
 }
 
 Program compile(const Graph& graph, const CompileOptions& options, Line line) {
-  const auto alone = graph.lock();
+  const auto alone = detail::lock(graph);
   graph.visit(line);
   graph.require(options.commit && !graph.updates().empty(),
                 "the program would do nothing: it has no output, and no update of a parameter that is not frozen");

@@ -1,6 +1,7 @@
 // The programs of one model for one purpose, compiled on demand for each shape of batch.
 #pragma once
 
+#include <cotan/engine/detail/stream_slots.hpp>
 #include <cotan/engine/function.hpp>
 #include <cotan/engine/program.hpp>
 #include <cotan/train/dataset.hpp>
@@ -54,7 +55,7 @@ class Programs {
   /// In a stream, it first checks the count of samples.
   void fprop(Entry& entry) const {
     if (options_.stream && entry.input_types[0].rank() > 0)
-      options_.stream->require_samples(entry.input_types[0].shape[0]);
+      slots_of(*options_.stream).require_samples(entry.input_types[0].shape[0]);
     entry.program.fprop();
   }
 

@@ -1,3 +1,4 @@
+#include <cotan/engine/detail/stream_slots.hpp>
 #include <cotan/train/detail/run.hpp>
 
 namespace cotan::detail {
@@ -47,7 +48,7 @@ void Run::save(TensorFile& checkpoint) const {
   checkpoint.metadata["run.result"] = keeps_last ? "last" : "best";
   if (!stream || steps == 0) return;
   std::vector<Index> numbers;
-  for (const auto& [number, slot] : stream->slots()) {
+  for (const auto& [number, slot] : slots_of(*stream).all) {
     checkpoint.tensors[message(stream_prefix, numbers.size())] = slot.value();
     numbers.push_back(number);
   }
@@ -93,7 +94,7 @@ void Run::load(const TensorFile& checkpoint) {
   Index count = 0;
   for (const Index number : checkpoint["run.stream"].to_vector<Index>()) {
     const Tensor& value = checkpoint[message(stream_prefix, count++)];
-    stream->slot(number, value.type()).set(value);
+    slots_of(*stream).slot(number, value.type()).set(value);
   }
 }
 
