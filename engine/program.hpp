@@ -36,12 +36,10 @@ struct CompileOptions {
 class Program;
 
 namespace detail {
-struct Update;
+struct StepUpdates;
 struct PlainProgram;
-/// The updates that run in order before the graph's own. If they are `plain`, each only stores its inputs in its
-/// targets.
-using MakeUpdates = std::function<std::vector<Update>(bool plain)>;
-Program compile_step(const Vars& outputs, const CompileOptions& options, MakeUpdates updates);
+/// `compile`, with updates that run in order before the graph's own.
+Program compile_step(const Vars& outputs, const CompileOptions& options, const StepUpdates& updates);
 /// For an exporter, which has none of the kernels of updates.
 PlainProgram plain_form(const Program& program);
 /// Copy an input in and an output out, by their positions, for a caller who has checked the types.
@@ -114,7 +112,8 @@ class Program {
   Profile profile() const;
 
  private:
-  friend Program detail::compile_step(const Vars& outputs, const CompileOptions& options, detail::MakeUpdates updates);
+  friend Program detail::compile_step(const Vars& outputs, const CompileOptions& options,
+                                      const detail::StepUpdates& updates);
   friend detail::PlainProgram detail::plain_form(const Program& program);
   friend void detail::set_unchecked(Program& program, std::size_t input, const void* elements);
   friend void detail::get_unchecked(const Program& program, std::size_t output, void* elements);

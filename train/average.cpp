@@ -61,9 +61,9 @@ struct WeightAverage::Data {
       targets.push_back(average);
       values.push_back(is_floating(now.dtype()) ? towards(now, goal, cast(graph.parameter(share), now.dtype())) : goal);
     }
-    return detail::compile_step(
-        {graph.constant(Tensor())}, {.device = device},
-        [update = detail::assignments(targets, values)](bool /*plain*/) { return std::vector{update}; });
+    const detail::Update update = detail::assignments(targets, values);
+    return detail::compile_step({graph.constant(Tensor())}, {.device = device},
+                                {.kernels = {update}, .plain = {update}});
   }
 
   /// Exact where both are equal, as the infinities of a mask are, and for a share of 1.

@@ -63,11 +63,6 @@ Update chosen_by(const Var& due, Update update) {
   return update;
 }
 
-/// A step's updates, as they run and as an exporter gets them.
-struct BothForms {
-  std::vector<Update> kernels, plain;
-};
-
 /// What comes before the rule in a step: its gradients, checked, accumulated and clipped.
 struct StepDraft {
   std::vector<Update> as_kernels(const Update& update) const {
@@ -138,7 +133,8 @@ class Optimizer::Data {
   }
 
   /// The updates that move `trained` along `gradients`, once those and the loss have been checked.
-  BothForms updates_for(const Var& loss, const Parameters& trained, const Vars& gradients, const Device& device) {
+  detail::StepUpdates updates_for(const Var& loss, const Parameters& trained, const Vars& gradients,
+                                  const Device& device) {
     StepDraft dense = draft_step(loss, trained, gradients, /*may_be_sparse=*/false);
     if (!rule_.prepare) {  // a user's rule, which is called only once
       const Update update = update_by_function(trained, dense);
@@ -340,9 +336,8 @@ Program Optimizer::minimize(const Operands& outputs, const Parameters& parameter
   if (const std::optional<Shard>& shard = graph.options().shard) gradients = detail::sum_in_buckets(*shard, gradients);
 
   Graph::Transaction transaction(graph);
-  const BothForms both = data_->updates_for(loss, trained, gradients, options.device);
   Program program =
-      detail::compile_step(outputs, options, [&](bool plain) { return plain ? both.plain : both.kernels; });
+      detail::compile_step(outputs, options, data_->updates_for(loss, trained, gradients, options.device));
   transaction.commit();
   data_->attach(parameters);
   return program;

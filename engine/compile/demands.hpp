@@ -25,6 +25,11 @@ struct Update {
   Parameters targets{};
 };
 
+/// A step's updates as they run, and as an exporter gets them. A plain one only stores its inputs in its targets.
+struct StepUpdates {
+  std::vector<Update> kernels{}, plain{};
+};
+
 /// A kernel that copies its input to its output.
 Kernel prepare_copy(Preparation& node);
 

@@ -48,11 +48,9 @@ struct Request {
     for (const auto& [state, value] : graph.updates()) demands.updates.push_back(detail::assignment(state, value));
   }
 
-  detail::Demands with(const detail::MakeUpdates& updates, bool plain) const {
-    if (!updates) return demands;
+  detail::Demands with(const std::vector<detail::Update>& earlier) const {
     detail::Demands all = demands;
-    all.updates = updates(plain);
-    all.updates.insert(all.updates.end(), demands.updates.begin(), demands.updates.end());
+    all.updates.insert(all.updates.begin(), earlier.begin(), earlier.end());
     return all;
   }
 
@@ -82,14 +80,14 @@ Tensor copy_of(const std::byte* elements, const Type& type) {
 }  // namespace
 
 struct Program::Data {
-  Data(const Request& request, const CompileOptions& options, const detail::MakeUpdates& updates)
+  Data(const Request& request, const CompileOptions& options, const detail::StepUpdates& updates)
       : graph(request.graph),
-        source{request.with(updates, /*plain=*/true), options.rewrites},
+        source{request.with(updates.plain), options.rewrites},
         inputs(request.inputs),
         input_positions(inputs),
         output_positions(request.demands.outputs),
         wrt_positions(request.wrt),
-        executable(detail::plan_program(request.with(updates, /*plain=*/false), options), options),
+        executable(detail::plan_program(request.with(updates.kernels), options), options),
         is_set(inputs.size()) {}
 
   /// Changes whenever one of the parameters that the program uses is written.
@@ -151,8 +149,7 @@ struct Program::Data {
   std::optional<std::uint64_t> seen_version;         // when the last fprop ended
 };
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): callers pass lambdas
-Program detail::compile_step(const Vars& outputs, const CompileOptions& options, MakeUpdates updates) {
+Program detail::compile_step(const Vars& outputs, const CompileOptions& options, const StepUpdates& updates) {
   auto alone = lock(outputs[0].graph());
   const Request request(outputs, options);
   alone.unlock();
