@@ -27,7 +27,7 @@ Var other_gate(const Var& gradient, const Var& y) {
   });
 }
 
-Vars flat_gradient(const Adjoint& g) { return {full_like(g.x(), 0)}; }
+Vars zero_gradient(const Adjoint& g) { return {full_like(g.x(), 0)}; }
 
 /// The gradient of a maximum or a minimum, given where the first operand wins outright.
 Vars to_the_winner(const Adjoint& g, const Var& first_wins) {
@@ -167,10 +167,10 @@ Var detail::float_remainder(const Var& a, const Var& b) {
   });
 }
 
-Var sign(const Operand& x) { return map<f::Sign>("sign", {x}, flat_gradient); }
-Var floor(const Operand& x) { return map<f::Floor>("floor", {x}, flat_gradient); }
+Var sign(const Operand& x) { return map<f::Sign>("sign", {x}, zero_gradient); }
+Var floor(const Operand& x) { return map<f::Floor>("floor", {x}, zero_gradient); }
 Var ceil(const Operand& x) { return -floor(-x); }
-Var round(const Operand& x) { return map<f::Nearest>("round", {x}, flat_gradient); }
+Var round(const Operand& x) { return map<f::Nearest>("round", {x}, zero_gradient); }
 
 Var pow(const Term& base, const Term& exponent) {
   if (base.var().has_value() && !exponent.var().has_value() && exponent.number() == 2) return square(base.var());
