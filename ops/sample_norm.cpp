@@ -51,16 +51,12 @@ Var layer_norm(const Operand& x, int last_axes, const SampleNormOptions& options
 
 // The statistic is in f64, where no square of an f32 overflows or vanishes.
 Var rms_norm(const Operand& x, int last_axes, const SampleNormOptions& options) {
-  const Axes axes = detail::checked("rms_norm", {x}, [&] {
-    require_floating({x.type()});
-    return check_last_axes(x, last_axes, options);
-  });
+  const Axes axes = detail::checked("rms_norm", {x}, [&] { return check_last_axes(x, last_axes, options); });
+  const detail::NormBatch batch("rms_norm", {x}, {.axes = NormAxes::only(axes), .epsilon = options.epsilon});
   const DType dtype = compute_dtype(x.dtype());
   const Var wide = cast(x, DType::f64);
   const Var power = mean(square(wide), axes, {.keep_axes = true});
-  const Var y =
-      cast(x, dtype) * cast(1 / sqrt(power + cast(options.epsilon.in(x.graph(), DType::f64), DType::f64)), dtype);
-  return cast(scaled_and_shifted(y, options), x.dtype());
+  return cast(scaled_and_shifted(cast(x, dtype) * cast(1 / sqrt(power + batch.epsilon), dtype), options), x.dtype());
 }
 
 // The data is seen as [samples, groups, channels in a group, pixels], or with the pixels second. The statistics are

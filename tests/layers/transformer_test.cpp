@@ -48,6 +48,9 @@ TEST_CASE("transformer layers pass the gradient check") {
 TEST_CASE("RMS norm does not overflow or vanish") {
   for (const double size : {1e-30, 1.0, 1e30})
     CHECK(near(run_layer(RMSNorm({.epsilon = 0}), {tensor({1, 2}, {size, -7 * size})}).y, {0.2, -1.4}));
+  const Var x = Graph().input("x", {1, 2});
+  CHECK_FAILS("rms_norm(f32[1,2]): epsilon must be in [0, ", rms_norm(x, 1, {.epsilon = -1}));
+  CHECK_FAILS("epsilon must be a floating-point scalar", rms_norm(x, 1, {.epsilon = x}));
 }
 
 TEST_CASE("mistakes with attention layers are errors that give the values") {
