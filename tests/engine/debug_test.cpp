@@ -12,6 +12,17 @@ TEST_CASE("the NaN guard names the op and the line, and the safe form needs none
   CHECK(near(run(safe, {tensor({2}, {1, 0})}, guarded, ones({2})).gradients[0], {1, 2}));
 }
 
+TEST_CASE("the NaN guard does not blame a sound program for what its arena held before") {
+  const Graph graph;
+  const Var x = graph.input("x", {4, 8});
+  const Var w = graph.input("w", {8, 65});
+  const Var k = graph.input("k", {4096}, DType::i64);
+  const Var s = sum(cast(-k, DType::f32));  // leaves -1 behind, whose bytes are NaN as f32
+  const Var y = matmul(x * s, w) + matmul(x + s, w) + matmul(x - s, w);
+  const Feed feed{{x, ones({4, 8})}, {w, ones({8, 65})}, {k, ones({4096}, DType::i64)}};
+  CHECK(evaluate_all(y, feed, {.debug = {.guard_nan = true}})[0] == full({4, 65}, 8 * (2 - 4096)));
+}
+
 TEST_CASE("print shows a value and its gradient in every run") {
   std::ostringstream stream;
   run([&](const Var& x) { return 3 * print(x + 1, "h", {.gradient = true, .stream = &stream}); }, {tensor({2}, {1, 2})},
