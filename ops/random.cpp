@@ -2,7 +2,6 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/ops/activation.hpp>
-#include <cotan/ops/cpu/parallel.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/nodes/guard.hpp>
@@ -60,23 +59,6 @@ detail::Draws detail::next_draws(const Random& random, const Graph& graph, const
   graph.update(random.state(), state + graph.constant(Tensor({2}, {0, 1})));
   return {state, placement};
 }
-
-template <class Distribution>
-Kernel detail::Draw<Distribution>::prepare(Preparation& node) const {
-  const cpu::Split split(type.size(), type.size() / cpu::elements_per_thread, node.device);
-  return on_dtype(type.dtype, [&]<class T>(T) -> Kernel {
-    return [split, draw = distribution, place = placement](const Call& call) {
-      const Stream stream = Stream(call.in<Index>(0)[0]).fork(call.in<Index>(0)[1]);
-      split.run([&, out = call.out<T>()](Index first, Index last, Index) {
-        for (Index i = first; i < last; ++i) out[i] = convert<T>(draw(stream, place(i)));
-      });
-    };
-  });
-}
-
-template Kernel detail::Draw<detail::Uniform>::prepare(Preparation&) const;
-template Kernel detail::Draw<detail::Normal>::prepare(Preparation&) const;
-template Kernel detail::Draw<detail::Keep>::prepare(Preparation&) const;
 
 Var detail::dropout_mask(const Draws& draws, const Type& type, double rate) {
   return apply(Draw<Keep>{type, {rate}, draws.placement}, draws.state);

@@ -1,13 +1,11 @@
-#include <cmath>
 #include <cotan/engine/detail/checked.hpp>
+#include <cotan/ops/cpu/indexing.hpp>
 #include <cotan/ops/indexing.hpp>
-#include <cotan/ops/math/dtypes.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
 #include <cotan/ops/nodes/top_k.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/ops/scan.hpp>
-#include <numeric>
 
 namespace cotan {
 
@@ -17,22 +15,7 @@ Types detail::TopPositions::setup(const Types& inputs) const {
   return {{DType::i64, shape}};
 }
 
-Kernel detail::TopPositions::prepare(Preparation& node) const {
-  const Shape& shape = node.inputs[0].shape;
-  const Index rows = k == 0 ? 0 : node.outputs[0].size() / k;
-  return on_computed_dtype(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
-    return [rows, count = k, size = shape.back(), scratch = node.reserve<Index>(shape.back())](const Call& call) {
-      auto* order = call.scratch<Index>(scratch);
-      for (Index row = 0; row < rows; ++row) {
-        const T* x = call.in<T>(0) + row * size;
-        const auto rank = [x](Index i) { return std::tuple(std::isnan(x[i]), std::isnan(x[i]) ? T{} : x[i], -i); };
-        std::iota(order, order + size, 0);
-        std::ranges::partial_sort(order, order + count, order + size, std::greater(), rank);
-        std::copy_n(order, count, call.out<Index>() + row * count);
-      }
-    };
-  });
-}
+Kernel detail::TopPositions::prepare(Preparation& node) const { return cpu::prepare_top_positions(node, k); }
 
 // k times, the first of the largest that are left.
 Vars detail::TopPositions::lower(const Vars& inputs) const {

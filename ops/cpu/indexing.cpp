@@ -1,5 +1,7 @@
+#include <cmath>
 #include <cotan/ops/cpu/indexing.hpp>
 #include <cotan/ops/cpu/tiling.hpp>
+#include <cotan/ops/math/dtypes.hpp>
 #include <numeric>
 
 namespace cotan::cpu {
@@ -121,6 +123,23 @@ Kernel prepare_sum_rows(Preparation& node, const detail::Lookup& lookup) {
       }
       std::fill(rows + found, rows + count, lookup.size);
       std::fill(call.out<T>() + found * inner, call.out<T>() + count * inner, T{0});
+    };
+  });
+}
+
+Kernel prepare_top_positions(Preparation& node, Index k) {
+  const Shape& shape = node.inputs[0].shape;
+  const Index rows = k == 0 ? 0 : node.outputs[0].size() / k;
+  return on_computed_dtype(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
+    return [rows, count = k, size = shape.back(), scratch = node.reserve<Index>(shape.back())](const Call& call) {
+      auto* order = call.scratch<Index>(scratch);
+      for (Index row = 0; row < rows; ++row) {
+        const T* x = call.in<T>(0) + row * size;
+        const auto rank = [x](Index i) { return std::tuple(std::isnan(x[i]), std::isnan(x[i]) ? T{} : x[i], -i); };
+        std::iota(order, order + size, 0);
+        std::ranges::partial_sort(order, order + count, order + size, std::greater(), rank);
+        std::copy_n(order, count, call.out<Index>() + row * count);
+      }
     };
   });
 }

@@ -1,4 +1,4 @@
-// Kernels that copy parts of tensors.
+// Kernels that find and copy parts of tensors.
 #pragma once
 
 #include <cotan/engine/kernel.hpp>
@@ -17,5 +17,8 @@ Kernel prepare_gather(const Preparation& node, const detail::Lookup& lookup);
 
 /// The same inputs as for a scatter, and the outputs of SparseRows. Repeated rows add up in the same order.
 Kernel prepare_sum_rows(Preparation& node, const detail::Lookup& lookup);
+
+/// The positions of the k largest elements of each row.
+Kernel prepare_top_positions(Preparation& node, Index k);
 
 }  // namespace cotan::cpu

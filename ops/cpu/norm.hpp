@@ -94,4 +94,8 @@ class NormPasses {
   Index scratch_;
 };
 
+/// Two passes each, for the ops in ops/norm/batch_norm.cpp.
+Kernel prepare_batch_norm(Preparation& node);
+Kernel prepare_batch_norm_gradient(Preparation& node);
+
 }  // namespace cotan::cpu

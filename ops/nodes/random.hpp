@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cotan/engine/apply.hpp>
+#include <cotan/ops/cpu/random.hpp>
 #include <cotan/ops/cuda/kernels.hpp>
-#include <cotan/ops/math/random.hpp>
 #include <cotan/ops/random.hpp>
 
 namespace cotan::detail {
@@ -17,7 +17,7 @@ struct Draw {
 
   static std::string name() { return Distribution::name; }
   Types setup(const Types&) const { return {{require_floating({type}), type.shape}}; }
-  Kernel prepare(Preparation& node) const;
+  Kernel prepare(Preparation& node) const { return cpu::prepare_draw(node, distribution, placement); }
   Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_draw(node, distribution, placement); }
 };
 

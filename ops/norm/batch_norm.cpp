@@ -1,4 +1,3 @@
-#include <cmath>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/cpu/norm.hpp>
@@ -24,25 +23,7 @@ struct BatchNorm {
     return {inputs[0], channels, channels, channels};
   }
 
-  static Kernel prepare(Preparation& node) {
-    return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
-      const cpu::NormPasses<T> passes(node, node.inputs[0].shape, node.outputs[1].shape);
-      return [passes, scratch = node.reserve<double>(passes.channels())](const Call& call) {
-        auto* mean = call.out<double>(1);
-        auto* variance = call.out<double>(2);
-        auto* inverse_std = call.out<double>(3);
-        auto* slope = call.scratch<double>(scratch);
-        const auto* scale = call.in<double>(1);
-        const double epsilon = *call.in<double>(3);
-        passes.moments(call, call.in<T>(0), mean, variance);
-        for (Index c = 0, channels = passes.channels(); c < channels; ++c) {
-          inverse_std[c] = 1 / std::sqrt(variance[c] + epsilon);
-          slope[c] = scale[c] * inverse_std[c];
-        }
-        passes.affine(call, call.in<T>(0), {nullptr, slope, mean, call.in<double>(2)}, call.out<T>());
-      };
-    });
-  }
+  static Kernel prepare(Preparation& node) { return cpu::prepare_batch_norm(node); }
 
   bool has_cuda_kernel(const Types&) const { return cudnn.has_value(); }
   Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_cudnn_batch_norm(node, cudnn.value_or(0)); }
@@ -79,30 +60,7 @@ struct BatchNormGradient {
     return {inputs[1], inputs[2], inputs[2]};
   }
 
-  static Kernel prepare(Preparation& node) {
-    node.in_place = 2;
-    return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
-      const cpu::NormPasses<T> passes(node, node.inputs[0].shape, node.inputs[2].shape);
-      return [passes, scratch = node.reserve<double>(3 * passes.channels())](const Call& call) {
-        const Index channels = passes.channels();
-        const auto* scale = call.in<double>(2);
-        const auto* mean = call.in<double>(3);
-        const auto* s = call.in<double>(4);
-        auto* h_sum = call.out<double>(1);
-        auto* g_sum = call.out<double>(2);
-        auto* a = call.scratch<double>(scratch);
-        double* b = a + channels;
-        double* offset = b + channels;
-        const double per_element = 1 / std::max(passes.count(), 1.0);
-        passes.sums(call, call.in<T>(0), call.in<T>(1), mean, g_sum, h_sum);
-        for (Index c = 0; c < channels; ++c) h_sum[c] *= s[c];
-        for (Index c = 0; c < channels; ++c) a[c] = scale[c] * s[c];
-        for (Index c = 0; c < channels; ++c) b[c] = -a[c] * s[c] * h_sum[c] * per_element;
-        for (Index c = 0; c < channels; ++c) offset[c] = -a[c] * g_sum[c] * per_element;
-        passes.combine(call, call.in<T>(0), call.in<T>(1), {a, b, mean, offset}, call.out<T>());
-      };
-    });
-  }
+  static Kernel prepare(Preparation& node) { return cpu::prepare_batch_norm_gradient(node); }
 
   bool has_cuda_kernel(const Types&) const { return cudnn.has_value(); }
   Kernel prepare_cuda(Preparation& node) const {
