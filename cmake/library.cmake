@@ -20,15 +20,25 @@ list(FILTER simd_sources INCLUDE REGEX "/ops/cpu/simd/[^/]*$")
 list(FILTER sources EXCLUDE REGEX "/(engine/cuda|ops/cuda|io/c|io/npz|io/onnx|io/onnx/operators|train/mpi)/[^/]*$")
 list(REMOVE_ITEM sources ${simd_sources} ${PROJECT_SOURCE_DIR}/engine/run/gpu.cpp ${PROJECT_SOURCE_DIR}/ops/cpu/onednn.cpp)
 
-add_library(cotan ${sources})
+# Code that builds, compiles and checks graphs runs once and not at each step, so a release optimizes it for size.
+file(GLOB setup_sources engine/check/*.cpp engine/compile/*.cpp layers/*.cpp ops/*.cpp ops/fusion/*.cpp ops/nodes/*.cpp
+                        ops/norm/*.cpp ops/rewrites/*.cpp ops/scan/*.cpp)
+list(REMOVE_ITEM sources ${setup_sources})
+add_library(cotan_setup OBJECT ${setup_sources})
+target_compile_options(cotan_setup PRIVATE $<$<CONFIG:Release>:-Os>)
+target_include_directories(cotan_setup PRIVATE ${cotan_include})
+
+add_library(cotan ${sources} $<TARGET_OBJECTS:cotan_setup>)
 add_library(cotan::cotan ALIAS cotan)
 target_compile_features(cotan PUBLIC cxx_std_20)
 target_include_directories(cotan PUBLIC $<BUILD_INTERFACE:${cotan_include}> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(cotan PRIVATE ZLIB::ZLIB $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-# Neither changes a result. They let the compiler vectorize loops with square roots and selections.
-target_compile_options(cotan PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-trapping-math>")
-target_compile_options(cotan PRIVATE "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-semantic-interposition>")  # inline as without -fPIC
-target_compile_options(cotan PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections>")  # for a program's --gc-sections
+set(cotan_sections "$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections>")  # for a program's --gc-sections
+foreach(target IN ITEMS cotan cotan_setup)
+  # Neither changes a result. They let the compiler vectorize loops with square roots and selections.
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-trapping-math>" "${cotan_sections}")
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-semantic-interposition>")  # inline as without -fPIC
+endforeach()
 
 # The SIMD kernels, once for each instruction set. They are optimized in every kind of build, because a helper that
 # is not inlined could be shared with code for a lesser processor.
@@ -45,7 +55,7 @@ foreach(isa IN LISTS cotan_isas)
   add_library(cotan_${isa} OBJECT ${simd_sources})
   set_target_properties(cotan_${isa} PROPERTIES UNITY_BUILD OFF)  # so that their own .clang-tidy is found
   target_compile_definitions(cotan_${isa} PRIVATE COTAN_ISA=${isa})
-  target_compile_options(cotan_${isa} PRIVATE -O3 ${flags_${isa}})
+  target_compile_options(cotan_${isa} PRIVATE -O3 ${flags_${isa}} "${cotan_sections}")
   if(CMAKE_CXX_COMPILER_ID MATCHES Clang)  # xsimd's exp converts lanes that are out of range, and then discards them
     target_compile_options(cotan_${isa} PRIVATE -fno-sanitize=float-cast-overflow)
   endif()

@@ -1,6 +1,7 @@
 #include <cotan/engine/error.hpp>
 #include <cotan/io/detail/records.hpp>
 #include <cotan/io/detail/text.hpp>
+#include <functional>
 #include <map>
 
 namespace cotan::detail {
