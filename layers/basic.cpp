@@ -1,4 +1,5 @@
 #include <cotan/layers/basic.hpp>
+#include <cotan/layers/detail/sequences.hpp>
 #include <cotan/layers/initializers.hpp>
 #include <cotan/ops/convolution.hpp>
 #include <cotan/ops/elementwise.hpp>
@@ -6,6 +7,8 @@
 #include <cotan/ops/math/window.hpp>
 #include <cotan/ops/matmul.hpp>
 #include <cotan/ops/movement.hpp>
+#include <cotan/ops/reduce.hpp>
+#include <cotan/ops/sequence.hpp>
 
 namespace cotan {
 namespace {
@@ -152,6 +155,33 @@ struct EmbeddingBody {
   }
 };
 
+/// Both take x with zeros for its padding.
+Var mean_of_steps(const Var& x, const Var& lengths) {
+  return sum(x, {1}) / cast(reshape(maximum(lengths, 1), {x.size(0), 1}), x.dtype());
+}
+
+Var max_of_steps(const Var& x, const Var& lengths) {
+  const Var is_real = reshape(sequence_mask(maximum(lengths, 1), x.size(1)), {x.size(0), x.size(1), 1});
+  return max(where(is_real, x, -std::numeric_limits<double>::infinity()), {1});
+}
+
+struct SequencePoolBody {
+  static constexpr bool takes_lengths = true;
+  Var (*pool)(const Var& x, const Var& lengths);
+
+  Var forward(const Vars& inputs) const {
+    const Var& x = inputs[0];
+    const Graph& graph = x.graph();
+    graph.require(inputs.size() <= 2 && detail::is_sequence(x),
+                  "it takes floats [samples, steps, features] and perhaps their lengths, not (", types_of(inputs), ")");
+    graph.require(!graph.streams(), "it needs all steps at once, and so cannot run in a stream");
+    const Var lengths = inputs.size() == 2
+                            ? inputs[1]
+                            : broadcast_to(graph.constant(static_cast<double>(x.size(1)), DType::i64), {x.size(0)});
+    return pool(zero_padding(x, lengths), lengths);
+  }
+};
+
 struct ResidualBody {
   Layer body, shortcut;
 
@@ -209,11 +239,14 @@ template struct AveragePool<1>;
 template struct AveragePool<2>;
 template struct AveragePool<3>;
 
-GlobalMaxPool::GlobalMaxPool(Layout layout)
-    : Layer([=](const Var& x) { return global_max_pool(x, layout); }, "GlobalMaxPool") {}
+GlobalMaxPool::GlobalMaxPool(Layout layout) : Layer(detail::GlobalPool{global_max_pool, layout}, "GlobalMaxPool") {}
 
 GlobalAveragePool::GlobalAveragePool(Layout layout)
-    : Layer([=](const Var& x) { return global_average_pool(x, layout); }, "GlobalAveragePool") {}
+    : Layer(detail::GlobalPool{global_average_pool, layout}, "GlobalAveragePool") {}
+
+SequenceMaxPool::SequenceMaxPool() : Layer(SequencePoolBody{max_of_steps}, "SequenceMaxPool") {}
+
+SequenceAveragePool::SequenceAveragePool() : Layer(SequencePoolBody{mean_of_steps}, "SequenceAveragePool") {}
 
 Upsample::Upsample(const Sizes& factor, const UpsampleOptions& options)
     : Layer([=](const Var& x) { return upsample(x, factor, options); }, "Upsample") {}

@@ -84,6 +84,15 @@ struct GlobalAveragePool : Layer {
   explicit GlobalAveragePool(Layout layout = Layout::channels_first);
 };
 
+/// Both reduce [samples, steps, features] to [samples, features]. A second input is the lengths: the padding is then
+/// left out, and a sample with no steps gives zeros.
+struct SequenceMaxPool : Layer {
+  SequenceMaxPool();
+};
+struct SequenceAveragePool : Layer {
+  SequenceAveragePool();
+};
+
 struct Upsample : Layer {
   explicit Upsample(const Sizes& factor, const UpsampleOptions& options = {});
 };

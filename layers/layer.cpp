@@ -1,7 +1,9 @@
 #include <cotan/engine/apply.hpp>
 #include <cotan/engine/counter.hpp>
 #include <cotan/engine/detail/scope.hpp>
+#include <cotan/layers/detail/sequences.hpp>
 #include <cotan/layers/layer.hpp>
+#include <cotan/ops/sequence.hpp>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -47,16 +49,26 @@ struct Chain {
     const bool has_lengths = values.size() == 2 && values[0].rank() >= 2 &&
                              values[1].type() == Type{DType::i64, {values[0].size(0)}} &&
                              std::ranges::any_of(layers, detail::takes_lengths);
-    const Vars given = values;
-    if (has_lengths) values.pop_back();
+    if (has_lengths) return forward_padded(values[0], values[1]);
+    for (const Layer& layer : layers) values = layer.call(values);
+    return values;
+  }
+
+  Vars forward_padded(const Var& x, const Var& lengths) const {
+    const Graph& graph = x.graph();
+    Vars values{detail::takes_lengths(layers[0]) ? x : zero_padding(x, lengths)};  // it may hold NaN, or a token of -1
+    bool padded = true;
     for (const Layer& layer : layers) {
-      if (has_lengths && detail::takes_lengths(layer)) {
-        values[0].graph().require(values[0].rank() >= 2 && values[0].size(1) == given[0].size(1),
-                                  "the lengths are for ", given[0].type(), ", but the layers have made ",
-                                  values[0].type(), " of it");
-        values.insert(values.begin() + 1, given[1]);
+      const bool has_steps = values[0].rank() >= 2 && values[0].size(1) == x.size(1);
+      if (detail::takes_lengths(layer)) {
+        graph.require(has_steps, "the lengths are for ", x.type(), ", but the layers have made ", values[0].type(),
+                      " of it");
+        values.insert(values.begin() + 1, lengths);
       }
+      graph.require(!padded || layer.as<detail::GlobalPool>() == nullptr || !detail::is_sequence(values[0]),
+                    "a global pool would count the padding: use SequenceAveragePool or SequenceMaxPool");
       values = layer.call(values);
+      padded = padded && values[0].rank() > 2 && values[0].size(1) == x.size(1);
     }
     return values;
   }

@@ -10,6 +10,9 @@
 //
 // `forward` takes one or more Vars, or `const Vars&`, and returns a Var or Vars. A plain function of Vars is a layer
 // too. A Layer is a shared handle: copies use the same parameters, and `clone` makes new ones.
+//
+// A struct with `static constexpr bool takes_lengths = true` gets the lengths of padded sequences from a Sequential, as
+// its second input.
 #pragma once
 
 #include <cotan/engine/gradient_check.hpp>
@@ -23,7 +26,7 @@ class Members;
 namespace detail {
 /// A clone whose dropout does not repeat the draws of the original, or of a clone with another number.
 Layer clone_with_own_draws(const Layer& layer, Index number);
-/// Whether it is or holds a recurrent or an attention layer.
+/// Whether it is or holds a layer that declares `takes_lengths`.
 bool takes_lengths(const Layer& layer);
 /// Lists a layer's members as the owner's own, under their names.
 void list_unnamed(Members& list, Layer& layer);
@@ -186,8 +189,8 @@ inline GradientReport check_gradients(const Layer& layer, const std::vector<Tens
 
 /// Applies layers one after another. They are named 0, 1, and so on.
 ///
-/// If it holds a recurrent or an attention layer, a second input of i64[samples] is the lengths of the first. Those go
-/// to each layer that is or holds such a one, beside the last layer's output. All others get that output alone.
+/// Recurrent layers, attention and the sequence pools take lengths. If it holds such a layer, a second input of
+/// i64[samples] is the lengths of the first. They go to each layer that is or holds such a one, and to no other.
 struct Sequential : Layer {
   Sequential(std::initializer_list<Layer> layers) : Sequential(std::vector(layers)) {}
   explicit Sequential(std::vector<Layer> layers);

@@ -37,7 +37,7 @@ Dataset::Dataset(std::vector<Tensor> inputs, Tensor target)
 Dataset::Dataset(Tensors inputs, Tensors targets, std::optional<Tensor> weights)
     : roles_(append<Tensor>(inputs, std::move(targets), std::move(weights))),
       tensors_(std::make_shared<const std::vector<Tensor>>(std::move(inputs))) {
-  detail::count_samples(*tensors_);
+  detail::count_samples(*tensors_, ". For one tensor a sample, use Dataset::of_sequences");
 }
 
 Dataset::Dataset(detail::Roles roles, std::vector<Tensor> all)

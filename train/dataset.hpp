@@ -99,6 +99,9 @@ class Dataset {
 /// One tensor [samples, steps, ...] of the sequences, padded with zeros to the longest or to `steps`, and their
 /// lengths.
 std::vector<Tensor> pad_sequences(std::span<const Tensor> sequences, std::optional<Index> steps = {});
+inline std::vector<Tensor> pad_sequences(std::initializer_list<Tensor> sequences, std::optional<Index> steps = {}) {
+  return pad_sequences(std::span(sequences), steps);
+}
 
 /// The sample numbers of the two parts of `Dataset::split`. Each gets at least one.
 std::pair<std::vector<Index>, std::vector<Index>> split_rows(Index samples, double held_out, std::uint64_t seed);

@@ -66,7 +66,8 @@ std::vector<Tensor> Predictor::call(std::span<const Tensor> inputs, Line line) {
     for (const Var& output : ran.outputs) all.push_back(ran.program.value(output));
     return all;
   }
-  const Index samples = detail::count_samples(inputs, ". A predictor with the option whole takes any shapes");
+  const Index samples = detail::count_samples(
+      inputs, ". pad_sequences makes a batch of sequences, and a predictor with the option whole takes any shapes");
   for (const std::vector<Index>& rows : samples > 0 ? make_batches(samples, *data_->batch, {.join_single = false})
                                                     : std::vector<std::vector<Index>>(1)) {
     std::vector<Tensor> batch;

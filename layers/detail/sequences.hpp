@@ -2,12 +2,21 @@
 #pragma once
 
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/pooling.hpp>
 #include <cotan/ops/scan.hpp>
 
 namespace cotan::detail {
 
 /// Floats [samples, steps, width], as against lengths and masks.
 inline bool is_sequence(const Var& x) { return x.rank() == 3 && is_floating(x.dtype()); }
+
+/// The body of GlobalMaxPool and GlobalAveragePool, which a Sequential keeps away from padding.
+struct GlobalPool {
+  Var (*pool)(const Operand&, Layout);
+  Layout layout;
+
+  Var forward(const Var& x) const { return pool(x, layout); }
+};
 
 /// Runs a cell over x[steps, samples, features]. It gives the new states, of which the first is also the step's output.
 /// Where `is_real`[steps, samples, 1] is there and false, the states stand still.

@@ -99,3 +99,35 @@ TEST_CASE("ignored labels count in no loss, gradient or accuracy") {
         doctest::Approx(evaluate(softmax_cross_entropy(concatenate(scores, 1), concatenate(labels, 1))).item()));
   CHECK(found.accuracy == doctest::Approx(evaluate(accuracy(concatenate(scores, 1), concatenate(labels, 1))).item()));
 }
+
+TEST_CASE("the sequence pools leave the padding out") {
+  const Tensor x = tensor({3, 3, 1}, {-1, -5, not_a_number, 2, 4, 9, inf, inf, inf});
+  const Tensor lengths({3}, {2, 3, 0});
+  const Results mean = run_layer(SequenceAveragePool(), {x, lengths}, ones({3, 1}));
+  CHECK(near(mean.y, {-3, 5, 0}));
+  CHECK(near(mean.gradients[0], {0.5, 0.5, 0, 1.0 / 3, 1.0 / 3, 1.0 / 3, 0, 0, 0}));
+  const Results largest = run_layer(SequenceMaxPool(), {x, lengths}, ones({3, 1}));
+  CHECK(near(largest.y, {-1, 9, 0}));
+  CHECK(near(largest.gradients[0], {1, 0, 0, 0, 0, 1, 0, 0, 0}));
+
+  const Tensor whole = tensor({1, 2, 2}, {1, -2, 3, -6});
+  CHECK(near(Predictor(SequenceAveragePool())(whole), {2, -4}));
+  CHECK(near(Predictor(SequenceMaxPool())(whole), {3, -2}));
+  CHECK_FAILS("cannot run in a stream", Predictor(SequenceMaxPool(), {.stream = true})(whole));
+  CHECK_FAILS("[samples, steps, features]", Predictor(SequenceMaxPool())(ones({2, 2})));
+}
+
+TEST_CASE("a Sequential with lengths keeps the padding from layers that know nothing of it") {
+  const Tensor lengths({2}, {1, 2});
+  const Sequential of_tokens{Embedding(4, 3), SequenceAveragePool()};
+  CHECK(Predictor(of_tokens).call({Tensor({2, 2}, {1, -1, 2, 3}), lengths}) ==
+        Predictor(of_tokens).call(pad_sequences({Tensor({1}, {1}), Tensor({2}, {2, 3})})));
+
+  const Sequential of_floats{Linear(3), GRU(2, {.output = RecurrentOutput::last})};
+  const Results clean = run_layer(of_floats, {tensor({2, 2, 1}, {1, 0, 2, 3}), lengths});
+  CHECK(near(run_layer(of_floats, {tensor({2, 2, 1}, {1, not_a_number, 2, 3}), lengths}), clean, 0));
+
+  const Sequential pooled{GRU(2), GlobalAveragePool(Layout::channels_last)};
+  CHECK_FAILS("use SequenceAveragePool", Predictor(pooled).call({ones({2, 2, 1}), lengths}));
+  CHECK(Predictor(pooled)(ones({2, 2, 1})).shape() == Shape{2, 2});
+}
