@@ -65,7 +65,7 @@ void train(Index steps) {
   };
   accuracy_on(steps);
   std::cout << "accuracy with the state carried over " << accuracy_on(steps + 1) << '\n';
-  predictor.reset();
+  predictor.reset_stream();
   std::cout << "accuracy with the state cleared " << accuracy_on(steps + 2) << '\n';
 }
 

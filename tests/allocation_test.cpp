@@ -116,7 +116,7 @@ TEST_CASE("loops and attention allocate nothing, in training or in a stream") {
   CHECK(allocations_when_warm([&] {
           predictor.run({{{1, 3}, tokens}}, {scores});
           predictor.run({{{1, 1}, std::span(tokens).first(1)}}, {std::span(scores).first(9)});
-          predictor.reset();
+          predictor.reset_stream();
         }) == 0);
 }
 

@@ -119,7 +119,7 @@ void Predictor::run(const Shape& shape, std::span<const double> input, std::span
   run({Input(shape, input)}, {Output(output)}, line);
 }
 
-void Predictor::reset() {
+void Predictor::reset_stream() {
   const SoleUser user(data_->busy);
   require(data_->stream.has_value(), "only a predictor with the option stream has a state to reset");
   data_->stream->reset();

@@ -20,7 +20,7 @@ struct PredictorOptions {
   Index kept_programs = 32;
   /// Each call is then the next block of a stream, of any count of steps. Recurrent layers, causal convolutions, causal
   /// attention and positions go on from the block before, and give what they would for the whole sequence. The state
-  /// is the predictor's own. All samples run as one batch, and their count can change only after a `reset`.
+  /// is the predictor's own. All samples run as one batch, and their count can change only after `reset_stream`.
   bool stream = false;
   /// How many steps attention without a window has room for.
   Index longest_stream = 1024;
@@ -84,7 +84,7 @@ class Predictor {
   }
 
   /// Starts the stream again. It is as fit for a real-time loop as `run` is.
-  void reset();
+  void reset_stream();
 
  private:
   struct Data;

@@ -40,7 +40,7 @@ void compare(const std::string& name, const Inference& exported, bool has_eigen)
   const Index size = element_count(model.input);
   Predictor predictor(model.layer, {.device = {.threads = 1, .onednn = false}, .stream = model.stream});
   const Index outputs = predictor(zeros(model.input)).size();
-  if (model.stream) predictor.reset();
+  if (model.stream) predictor.reset_stream();
   std::vector<Inference> rivals{exported, [&](const float* x, float* y) {
                                   predictor.run(model.input, std::span(x, size), std::span(y, outputs));
                                 }};

@@ -67,7 +67,7 @@ TEST_CASE("a stream gives the outputs of the whole sequence, in blocks of any si
     Predictor predictor(model, streaming(23));
     for (const std::vector<Index>& sizes : {std::vector<Index>{1}, {3, 1, 0, 8}, {23}}) {
       CHECK(near(in_blocks(predictor, x, sizes), whole, 1e-5));
-      predictor.reset();
+      predictor.reset_stream();
     }
   }
   const Layer strided = causal_conv(2, 3);
@@ -131,7 +131,7 @@ TEST_CASE("what cannot stream says so, and a refused block loses nothing") {
   CHECK_FAILS("only if it is causal", Predictor(Conv1d(2), streaming())(x));
   CHECK_FAILS("only MultiheadAttention keeps",
               Predictor([](const Var& y) { return attention(y, y, y, {.causal = true}); }, streaming())(x));
-  CHECK_FAILS("option stream", Predictor(GRU(2)).reset());
+  CHECK_FAILS("option stream", Predictor(GRU(2)).reset_stream());
 
   const Sequential model{GRU(4), MultiheadAttention(2, {.causal = true})};
   Predictor predictor(model, streaming(3));
@@ -139,7 +139,7 @@ TEST_CASE("what cannot stream says so, and a refused block loses nothing") {
   CHECK_FAILS("the stream is past its 3 steps", predictor(x));
   CHECK_FAILS("has 1 samples, and cannot go on with 2", predictor(zeros({2, 1, 8})));
   CHECK(near(predictor(part_of(x, 1, {2})), part_of(Predictor(model)(x), 1, {2}), 1e-5));
-  predictor.reset();
+  predictor.reset_stream();
   CHECK(predictor(zeros({2, 1, 8})).shape() == Shape{2, 1, 4});
 }
 
