@@ -51,12 +51,16 @@ Vars gradients(const Operands& outputs, const Wrt& wrt, const GradientOptions& o
 /// The same for one Var.
 Var gradient(const Operand& output, const Var& wrt, const GradientOptions& options = {});
 
+struct JvpOptions {
+  Unreached unreached = Unreached::error;
+};
+
 /// Forward mode: how fast each output changes while `wrt` move along `tangents`, which have their types. It comes from
 /// the ops' `bprop`s, and one that is a kernel is an error that names it.
-Vars jvp(const Operands& outputs, const Wrt& wrt, const Vars& tangents, Unreached unreached = Unreached::error);
+Vars jvp(const Operands& outputs, const Wrt& wrt, const Vars& tangents, const JvpOptions& options = {});
 
 /// The same for one Var.
-Var jvp(const Var& output, const Var& wrt, const Var& tangent, Unreached unreached = Unreached::error,
+Var jvp(const Var& output, const Var& wrt, const Var& tangent, const JvpOptions& options = {},
         Line line = Line::current());
 
 }  // namespace cotan

@@ -34,7 +34,7 @@ Vars by_rows(const Var& y, const Vars& xs, Unreached unreached) {
 
 Vars by_columns(const Var& y, const Vars& xs, Unreached unreached) {
   const Var columns =
-      vmap([&](const Vars& tangents) { return jvp(Operands(y), xs, tangents, unreached); }, basis_of(xs))[0];
+      vmap([&](const Vars& tangents) { return jvp(Operands(y), xs, tangents, {unreached}); }, basis_of(xs))[0];
   std::vector<Index> sizes;
   for (const Var& x : xs) sizes.push_back(x.size());
   return split(transpose(reshape(columns, {columns.size(0), y.size()})), 1, sizes);
@@ -71,16 +71,18 @@ Var hessian(const Operand& y, const Var& x, const JacobianOptions& options) {
   return jacobian(jacobian(y, x, options), x, {.unreached = Unreached::zeros});
 }
 
-Var detail::batch_jacobian_of(const Function& function, const Var& x, const JacobianOptions& options) {
-  const auto of_sample = [&](const Var& sample) {
-    const Vars y = function({reshape(sample, prepended(1, sample.shape()))});
-    x.graph().require(
+Vars detail::batch_jacobians_of(const Function& function, const Operands& inputs, const JacobianOptions& options) {
+  const auto of_sample = [&](const Vars& sample) {
+    Vars batch;
+    for (const Var& x : sample) batch.push_back(reshape(x, prepended(1, x.shape())));
+    const Vars y = function(batch);
+    inputs.graph().require(
         y.size() == 1 && y[0].rank() > 0 && y[0].size(0) == 1,
         "batch_jacobian: the function must give one output with a first axis of samples, but for one sample it gave (",
         types_of(y), ")");
-    return jacobian(select(y[0], 0, 0), sample, options);
+    return jacobians(select(y[0], 0, 0), sample, options);
   };
-  return vmap(of_sample, x)[0];
+  return vmap(of_sample, inputs);
 }
 
 }  // namespace cotan

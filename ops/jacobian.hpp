@@ -23,18 +23,27 @@ Var jacobian(const Operand& y, const Var& x, const JacobianOptions& options = {}
 /// One for each of `wrt`, which may be parameters.
 Vars jacobians(const Operand& y, const Wrt& wrt, const JacobianOptions& options = {});
 
-/// The second derivatives: [y's axes..., x's axes..., x's axes...]. The options are those of the first.
+/// The second derivatives: [y's axes..., x's axes..., x's axes...]. The options are for the first derivative.
+/// Where that is a constant, the second is zeros.
 Var hessian(const Operand& y, const Var& x, const JacobianOptions& options = {});
 
 namespace detail {
-Var batch_jacobian_of(const Function& function, const Var& x, const JacobianOptions& options);
+Vars batch_jacobians_of(const Function& function, const Operands& inputs, const JacobianOptions& options);
 }
 
-/// For a function or a layer from x[samples, ...] to y[samples, ...], the Jacobian of each sample's output in its own
-/// input: [samples, y's other axes..., x's other axes...]. The function sees each sample as a batch of one.
+/// For a function or a layer from inputs [samples, ...] to y[samples, ...], the Jacobian of each sample's output in
+/// each of its own inputs: [samples, y's other axes..., the input's other axes...]. The function sees each sample as a
+/// batch of one.
+template <FunctionOfVars F>
+Vars batch_jacobians(F&& function, const Operands& inputs, const JacobianOptions& options = {}) {
+  return detail::batch_jacobians_of([&](const Vars& sample) { return detail::call_with(function, sample); }, inputs,
+                                    options);
+}
+
+/// The same for one input.
 template <FunctionOfVars F>
 Var batch_jacobian(F&& function, const Operand& x, const JacobianOptions& options = {}) {
-  return detail::batch_jacobian_of([&](const Vars& sample) { return detail::call_with(function, sample); }, x, options);
+  return batch_jacobians(std::forward<F>(function), x, options)[0];
 }
 
 }  // namespace cotan

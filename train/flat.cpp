@@ -23,8 +23,8 @@ void vector_to_parameters(std::span<const double> vector, const Parameters& para
   }
 }
 
-Var flat_gradient(const Operand& loss, const Parameters& parameters, Unreached unreached) {
-  Vars parts = gradients(loss, parameters, {.unreached = unreached});
+Var flat_gradient(const Operand& loss, const Parameters& parameters, const GradientOptions& options) {
+  Vars parts = gradients(loss, parameters, options);
   for (Var& part : parts) part = cast(reshape(part, {part.size()}), DType::f64);
   return concatenate(parts, 0);
 }

@@ -12,6 +12,6 @@ std::vector<double> parameters_to_vector(const Parameters& parameters);
 void vector_to_parameters(std::span<const double> vector, const Parameters& parameters);
 
 /// The gradient of the loss in the same order, as one f64 Var.
-Var flat_gradient(const Operand& loss, const Parameters& parameters, Unreached unreached = Unreached::error);
+Var flat_gradient(const Operand& loss, const Parameters& parameters, const GradientOptions& options = {});
 
 }  // namespace cotan

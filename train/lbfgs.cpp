@@ -71,7 +71,7 @@ class Descent {
   Descent(const Var& loss, const Parameters& trained, const Feed& feed, const LbfgsOptions& options)
       : trained_(trained),
         outputs_{of_all_processes(cast(loss, DType::f64)),
-                 of_all_processes(flat_gradient(loss, trained, options.unreached))},
+                 of_all_processes(flat_gradient(loss, trained, {.unreached = options.unreached}))},
         program_(compile(outputs_, {.device = options.device, .commit = false})),
         curvature_(options.history) {
     for (const auto& [input, value] : feed) program_.set(input, value);

@@ -178,7 +178,10 @@ Vars gradients(const Operands& outputs, const Wrt& wrt, const GradientOptions& o
   for (const Var& target : targets) {
     const Var& found = pass.finish(target);
     if (!found.has_value() && options.unreached == Unreached::error) {
+      const bool too_new = !target.node().inputs.empty() &&
+                           std::ranges::all_of(outputs, [&](const Var& y) { return y.id() < target.id(); });
       fail(graph.origin(), "no gradient reaches ", target.node().op->name(),
+           too_new ? ", which was made after the output: the output comes first, and must be computed from it" : "",
            ". If that is meant, ask for zeros with .unreached = Unreached::zeros");
     }
     result.push_back(found.has_value() ? found : full_like(target, 0));
@@ -191,7 +194,7 @@ Var gradient(const Operand& output, const Var& wrt, const GradientOptions& optio
 }
 
 // The gradients J'u are linear in u, so their own gradient in u is Jv, whatever u is. The first pass is then dead code.
-Vars jvp(const Operands& outputs, const Wrt& wrt, const Vars& tangents, Unreached unreached) {
+Vars jvp(const Operands& outputs, const Wrt& wrt, const Vars& tangents, const JvpOptions& options) {
   const Graph& graph = outputs.graph();
   const Vars moving = wrt.resolve(graph);
   graph.require(!moving.empty(), "jvp: there is nothing to differentiate with respect to");
@@ -202,12 +205,12 @@ Vars jvp(const Operands& outputs, const Wrt& wrt, const Vars& tangents, Unreache
     graph.require(is_floating(output.dtype()), "jvp: an output is ", output.type(), ", which has no derivative");
     seeds.push_back(full_like(output, 0));
   }
-  const Vars linear = gradients(outputs, moving, {.output_gradients = seeds, .unreached = unreached});
+  const Vars linear = gradients(outputs, moving, {.output_gradients = seeds, .unreached = options.unreached});
   return gradients(linear, seeds, {.output_gradients = tangents, .unreached = Unreached::zeros});
 }
 
-Var jvp(const Var& output, const Var& wrt, const Var& tangent, Unreached unreached, Line line) {
-  return jvp(Operands(output, line), Wrt(wrt), Vars{tangent}, unreached)[0];
+Var jvp(const Var& output, const Var& wrt, const Var& tangent, const JvpOptions& options, Line line) {
+  return jvp(Operands(output, line), Wrt(wrt), Vars{tangent}, options)[0];
 }
 
 Var stop_gradient(const Operand& x) { return apply(detail::StopGradient{}, x); }

@@ -190,6 +190,12 @@ TEST_CASE("Jacobians in parameters, and of each sample") {
   }
   CHECK(same(batch_jacobian(net, x), sum(jacobian(y, x), {2})));
   CHECK(compile(batch_jacobian(net, graph.input("many", {100, 3}, f64))).plan().find("scan") == std::string::npos);
+  const Var u = noise(graph, {x.size(0), 1}, 3);
+  const auto driven = [&](const Var& state, const Var& control) { return net(state * control); };
+  const Vars each = batch_jacobians(driven, {x, u});
+  CHECK(same(each[0], sum(jacobian(driven(x, u), x), {2})));
+  CHECK(same(each[1], sum(jacobian(driven(x, u), u), {2})));
+  CHECK_FAILS("made after the output", jacobian(y, slice(x, 1, {0, 1})));
   CHECK_FAILS("no gradient reaches", jacobian(y, noise(graph, {1}, 2)));
   CHECK(near(evaluate(jacobian(sum(y), noise(graph, {2}, 2), {.unreached = Unreached::zeros})), {0, 0}));
   CHECK(evaluate(jacobian(y * sum(noise(graph, {0}, 2)), noise(graph, {0}, 2), {.unreached = Unreached::zeros}))
