@@ -10,8 +10,7 @@ using namespace cotan;
 namespace {
 
 struct Settings {
-  std::string model, output;
-  std::string name = "model";
+  std::string model, output, name;
   std::vector<std::string> shapes;
 };
 
@@ -71,7 +70,7 @@ int main(int argc, char** argv) {
       argc, argv, "Writes an ONNX model as one C file and its header.",
       {{"model", &settings.model, "The ONNX file"},
        {"output", &settings.output, "The C file to write"},
-       {"--name", &settings.name, "What the C names start with"},
+       {"--name", &settings.name, "What the C names start with, if not the C file's name"},
        {"--shape", &settings.shapes, "An input's shape, as in images=8,3,32,32. Otherwise an open axis has size 1"}},
       [&] { convert(settings); });
 }

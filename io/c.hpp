@@ -13,8 +13,8 @@
 namespace cotan {
 
 struct COptions {
-  /// What the C names start with, as in model_memory, model_init and model_run.
-  std::string name = "model";
+  /// What the C names start with, as in model_memory, model_init and model_run. It is the file's stem otherwise.
+  std::string name{};
   /// For the header's comments.
   std::vector<std::string> input_names{}, output_names{};
   /// For a layer, as for a Predictor: each call is the next block of a stream, which model_init starts.
@@ -22,7 +22,7 @@ struct COptions {
   Index longest_stream = 1024;
 };
 
-/// A model's inference, for inputs of just these types.
+/// A model's inference, for inputs of just these types. The model must have its weights.
 void export_c(const Layer& model, const Types& inputs, const std::filesystem::path& path, const COptions& options = {},
               Line line = Line::current());
 

@@ -161,8 +161,8 @@ class Files {
     if (start.empty() && !mentions(statements, "memory")) start = "  (void)memory;\n";
     declarations_ += "/* Each array is dense and row-major. An output may be an input's own memory.\n";
     const auto add_arrays = [&](const std::string& kind, const Types& types, const std::vector<std::string>& names) {
-      require(names.empty() || names.size() == types.size(), "there are ", names.size(), " names for ", types.size(),
-              " ", kind, "s");
+      require(names.empty() || names.size() == types.size(), "the count of ", kind, "_names is ", names.size(),
+              ", and that of the ", kind, "s is ", types.size());
       for (std::size_t i = 0; i < types.size(); ++i) {
         const std::string array = message(kind, i);
         parameters.push_back((kind == "input" ? "const " : "") + type_name(types[i].dtype) + "* " + array);
@@ -190,11 +190,11 @@ class Files {
 };
 
 void check_names(const std::vector<CFunction>& functions, const COptions& options) {
-  const auto check = [](const std::string& name) {
+  const auto check = [](const std::string& name, const char* advice = "") {
     require(is_identifier(name), "a C name is a letter and then letters, digits or underscores, and not '",
-            comment_text(name), "'");
+            comment_text(name), "'", advice);
   };
-  check(options.name);
+  check(options.name, ". Give another with the option name");
   require(!functions.empty(), "there is no function to export");
   std::set<std::string> taken{"memory", "memory_bytes", "init"};
   for (const CFunction& function : functions) {
@@ -213,8 +213,10 @@ void export_c(const std::vector<CFunction>& functions, const std::filesystem::pa
   const auto [declarations, definitions] = detail::about_file(path, [&] {
     require(path.extension() == ".c", "the name of a C file must end in .c");
     require(!options.stream, "the option stream is for a layer. A program streams if its graph has a StreamState");
-    c::check_names(functions, options);
-    const c::Files files(functions, options);
+    COptions named = options;
+    if (named.name.empty()) named.name = path.stem().string();
+    c::check_names(functions, named);
+    const c::Files files(functions, named);
     return std::pair(files.header(), files.source());
   });
   detail::prepare_to_write(header);
@@ -229,6 +231,11 @@ void export_c(const Program& program, const std::filesystem::path& path, const C
 void export_c(const Layer& model, const Types& inputs, const std::filesystem::path& path, const COptions& options,
               Line line) {
   require(!inputs.empty(), "export_c: at least one input is needed");
+  for (const Type& type : inputs) {
+    require(std::ranges::count(type.shape, -1) == 0, "export_c: a C function has fixed sizes, so ", type,
+            " needs a number for each -1");
+  }
+  model.parameters();  // an error unless the model has its weights
   GraphOptions context;
   if (options.stream) context.stream.emplace(options.longest_stream);
   const Graph graph(Phase::inference, context);

@@ -152,7 +152,9 @@ std::string Source::body_of(const Schedule& schedule) {
 std::string Source::definitions(const std::string& prefix) const {
   std::string list;
   for (const std::string& problem : problems_) list += "\n  " + problem;
-  require(list.empty(), "these ops have neither a lowering nor a member c_code, so they cannot be exported:", list);
+  require(
+      list.empty(),
+      "these ops cannot be exported, as they have no const member lower(const Vars&) or c_code(const Types&):", list);
   return replaced(constants_ + helpers_for(functions_) + functions_, '$', prefix);
 }
 

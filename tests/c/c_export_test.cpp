@@ -211,13 +211,17 @@ TEST_CASE("names are never code") {
   for (const std::string& compiler : c_compilers()) CHECK(files.run({{0, {Tensor(type)}}}, compiler)[0].status == 0);
 
   const ScratchFolder folder;
-  export_c(ReLU(), {type}, folder.path() / "a\"\n#error.c");
+  export_c(ReLU(), {type}, folder.path() / "a\"\n#error.c", {.name = "a"});
+  CHECK_FAILS("with the option name", export_c(ReLU(), {type}, folder.path() / "my-model.c"));
+  CHECK_FAILS("no shape yet", export_c(Linear(1), {type}, folder.path() / "a.c"));
+  CHECK_FAILS("a number for each -1", export_c(ReLU(), {{DType::f32, {-1, 2}}}, folder.path() / "a.c"));
   CHECK(std::filesystem::exists(folder.path() / "a\"\n#error.h"));
   CHECK_FAILS("a C name is", export_c(ReLU(), {type}, folder.path() / "a.c", {.name = "my-model"}));
   CHECK_FAILS("must end in .c", export_c(ReLU(), {type}, folder.path() / "a.h"));
-  CHECK_FAILS("2 names for 1 input", export_c(ReLU(), {type}, folder.path() / "a.c", {.input_names = {"a", "b"}}));
+  CHECK_FAILS("input_names is 2, and that of the inputs is 1",
+              export_c(ReLU(), {type}, folder.path() / "a.c", {.input_names = {"a", "b"}}));
   const Program program = compile(Graph().input("x", {1}));
-  CHECK_FAILS("model_init is taken", export_c({{"init", program}}, folder.path() / "a.c"));
+  CHECK_FAILS("a_init is taken", export_c({{"init", program}}, folder.path() / "a.c"));
   CHECK_FAILS("size_t is taken", export_c({{"t", program}}, folder.path() / "a.c", {.name = "size"}));
   CHECK(!std::filesystem::exists(folder.path() / "a.c"));
 }

@@ -39,6 +39,7 @@ CFiles::CFiles(const Program& program, const Types& inputs, const Types& outputs
 
 CFiles::CFiles(const Layer& model, const Types& inputs, const Types& outputs, const COptions& options)
     : signatures_{{"run", inputs, outputs}} {
+  model.call(detail::add_inputs(Graph(Phase::inference), inputs, Line::current()));  // for its weights
   export_c(model, inputs, folder_.path() / "model.c", options);
 }
 
