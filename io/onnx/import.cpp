@@ -1,4 +1,5 @@
 #include <cotan/io/detail/file.hpp>
+#include <cotan/io/detail/list.hpp>
 #include <cotan/io/onnx.hpp>
 #include <cotan/io/onnx/builder.hpp>
 #include <cotan/io/onnx/initializers.hpp>
@@ -22,6 +23,12 @@ bool fits(const Type& type, const OnnxModel::Input& input) {
   return type.dtype == input.dtype &&
          (!input.shape || std::ranges::equal(*input.shape, type.shape,
                                              [](Index wanted, Index size) { return wanted < 0 || wanted == size; }));
+}
+
+/// Exporters fix the batch size unless they are told otherwise.
+const char* advice_for(const Type& type, OnnxModel::Input input) {
+  if (input.shape && !input.shape->empty()) (*input.shape)[0] = -1;
+  return fits(type, input) ? ". The file has a fixed batch size: use that one, or export it with a dynamic axis" : "";
 }
 
 /// Brings the tensors of attributes and of subgraphs into the message, wherever their data was.
@@ -89,14 +96,16 @@ struct OnnxModel::Definition {
   /// A model without inputs takes one Var of any type, to give the graph.
   Vars forward(const Vars& arguments) const {
     const Graph graph = arguments[0].graph();
+    std::vector<std::string> names(inputs.size());
+    std::ranges::transform(inputs, names.begin(), &Input::name);
     graph.require(arguments.size() == std::max<std::size_t>(inputs.size(), 1), "the model takes ", inputs.size(),
-                  " inputs, not ", arguments.size());
+                  " inputs (", detail::join_list(names), "), not ", arguments.size());
     const detail::OnnxBuilder::Call call{opset, settings, weights, arguments};
     detail::OnnxBuilder builder(call);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       graph.require(fits(arguments[i].type(), inputs[i]), "the input '", inputs[i].name, "' must be ",
                     Type{inputs[i].dtype, inputs[i].shape.value_or(arguments[i].shape())}, ", not ",
-                    arguments[i].type());
+                    arguments[i].type(), advice_for(arguments[i].type(), inputs[i]));
       builder.set(inputs[i].name, arguments[i]);
     }
     for (const auto& [name, value] : constants) builder.set(name, graph.constant(value));

@@ -20,7 +20,7 @@ bool is_steady(const Series& sizes) { return std::ranges::count(sizes, sizes[0])
 [[noreturn]] void refuse(const std::string& what) {
   fail(what,
        " depends on the batch size, or on another open size, in a way that cannot be exported. "
-       "Set any_batch to false, or open fewer axes");
+       "Export with .any_batch = false, or open fewer axes");
 }
 
 /// factor * size + offset, or size / divisor rounded down.

@@ -84,6 +84,17 @@ Var pooled(const Pooling& op, const Var& given, const Type& y) {
   return in_order(all / pool(counts, none, none), inverse_order(order));
 }
 
+/// For an operand that comes from parameters: the name of the one that has its very `value`, or else `usual`.
+std::optional<std::string> name_of_parameter(const Var& operand, const Tensor& value, const std::string& usual) {
+  std::optional<std::string> name;
+  for_each_live({operand}, [&](const Node& node) {
+    const auto* read = op_cast<Read>(node.op);
+    if (read == nullptr) return;
+    name = read->parameter.value().to_vector() == value.to_vector() ? read->parameter.name() : name.value_or(usual);
+  });
+  return name;
+}
+
 /// ONNX wants the channels on axis 1. Where they are not, the data becomes a matrix with a column a channel.
 Var batch_normalized(const BatchNormFunction& norm, const Vars& operands) {
   const Var& x = operands[0];
@@ -98,11 +109,9 @@ Var batch_normalized(const BatchNormFunction& norm, const Vars& operands) {
   for (const char* name : {"weight", "bias", "running_mean", "running_var"}) {
     const Var copy = rewrite(operands[inputs.size()], {.built_in = false})[0];  // in a graph without the model's inputs
     const Tensor value = evaluate(copy).to(compute_dtype(x.dtype())).reshaped({channels});
-    bool learned = false;
-    for_each_live({copy}, [&](const Node& node) { learned = learned || op_cast<Read>(node.op) != nullptr; });
     const std::string path = graph.origin().path ? *graph.origin().path : "";
-    inputs.push_back(learned ? graph.add(make_op(Read(Parameter(value).named(join_path(path, name)))), {})[0]
-                             : graph.constant(value));
+    const std::optional<std::string> own = name_of_parameter(copy, value, join_path(path, name));
+    inputs.push_back(own ? graph.add(make_op(Read(Parameter(value).named(*own))), {})[0] : graph.constant(value));
   }
   const Var y =
       written("BatchNormalization", inputs, inputs[0].type(),

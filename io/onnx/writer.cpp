@@ -64,7 +64,8 @@ class Writer {
       }
     }
     write(written.graph, inputs, outputs);
-    require(unsupported_.empty(), "these ops cannot be exported: ", join_list(unsupported_));
+    require(unsupported_.empty(),
+            "these ops cannot be exported, as they have no const member lower(const Vars&): ", join_list(unsupported_));
   }
 
   Written written;

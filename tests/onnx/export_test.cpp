@@ -247,6 +247,23 @@ TEST_CASE("an export has the batch axis, the parameters' names and ONNX's moment
   for (const Parameter& state : back.state()) CHECK(state.value() == net.parameter(state.name()).value());
   CHECK(check_gradients(back, {randn({7, 3}, 1)}));
   CHECK_FAILS("'features' must be f32[-1,3], not f32[7,2]", run_layer(back, {zeros({7, 2})}));
+  CHECK_FAILS("takes 1 inputs (features), not 2", run_layer(back, {zeros({7, 3}), zeros({7})}));
+
+  export_onnx(back, {{DType::f32, {4, 3}}}, file.path(), {.any_batch = false});
+  const OnnxModel again(file.path());
+  for (const Parameter& own : back.everything()) CHECK_NOTHROW(again.parameter(own.name()));
+  CHECK_FAILS("fixed batch size", run_layer(again, {zeros({7, 3})}));
+}
+
+TEST_CASE("an imported loop does not pretend to stream") {
+  for (const DType dtype : {DType::f32, DType::f64}) {  // as GRU, and as Scan
+    const GRU net(2);
+    const Tensor x = zeros({1, 3, 2}, dtype);
+    run_layer(net, {x});
+    const ScratchFile file;
+    export_onnx(net, {x.type()}, file.path());
+    CHECK_FAILS("cannot run in a stream", Predictor(OnnxModel(file.path()), {.stream = true})(x));
+  }
 }
 
 TEST_CASE("what cannot be exported is named") {
