@@ -88,7 +88,9 @@ struct Rewrite {
 namespace detail {
 template <class Definition>
 class OpOf;
-}
+/// Such an op states its function twice.
+inline bool has_fprop_and_lower(const Op& op);
+}  // namespace detail
 
 class Op {
  public:
@@ -128,7 +130,11 @@ class Op {
  private:
   template <class Definition>
   friend class detail::OpOf;
+  friend bool detail::has_fprop_and_lower(const Op& op);
   Op() = default;
+  virtual bool has_fprop_and_lower() const = 0;
 };
+
+inline bool detail::has_fprop_and_lower(const Op& op) { return op.has_fprop_and_lower(); }
 
 }  // namespace cotan

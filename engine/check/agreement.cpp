@@ -3,6 +3,7 @@
 #include <cotan/engine/compile/rewriter.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/engine/primitives.hpp>
+#include <map>
 
 namespace cotan::detail {
 namespace {
@@ -103,6 +104,25 @@ std::optional<std::string> find_divergence(const Subject& real, const CheckOptio
   return message(real.graph().describe(place.node()), ": gives ", entry.bprop, " at ", entry.index,
                  options.device.cuda ? " on the GPU" : " in the real program", ", but ", entry.expected,
                  options.device.cuda ? " on the CPU. " : " in the f64 replay. ", cause_of(rule));
+}
+
+std::optional<std::string> find_wrong_lowering(const Subject& real, const CheckOptions& options) {
+  const Subject flat = unrolled(real);
+  std::map<std::string, std::string> places;  // the first of each op
+  for_each_live(flat.outputs, [&](const Node& node) {
+    if (has_fprop_and_lower(*node.op)) places.try_emplace(node.op->name(), flat.graph().describe(node));
+  });
+  for (const auto& [name, place] : places) {
+    const Subject lowered = with_lowered(flat, name);
+    const auto found = evaluate_all(lowered.outputs, lowered.feed(), plain_options(options.device));
+    if (const auto mismatch = Agreement(real, widened(real), options).first_mismatch(found)) {
+      const GradientEntry& entry = mismatch->second;
+      return message(place, ": its lower, which exports use, computes something else than its fprop. Output ",
+                     mismatch->first, " of the function is then ", entry.bprop, " at ", entry.index, ", and not ",
+                     entry.expected);
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace cotan::detail

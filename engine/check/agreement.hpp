@@ -38,4 +38,7 @@ class Agreement {
 /// If the real program's outputs differ from the replay's: the first node at which they part, and why.
 std::optional<std::string> find_divergence(const Subject& real, const CheckOptions& options);
 
+/// The first op whose `lower` computes something else than its `fprop`, which no run on the CPU would show.
+std::optional<std::string> find_wrong_lowering(const Subject& real, const CheckOptions& options);
+
 }  // namespace cotan::detail

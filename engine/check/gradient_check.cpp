@@ -114,7 +114,8 @@ class Check {
 
   /// The differences are those of the replay, so they say nothing about a program that computes another function.
   bool values_agree() {
-    const std::optional<std::string> divergence = find_divergence(real_, options_);
+    std::optional<std::string> divergence = find_divergence(real_, options_);
+    if (!divergence) divergence = find_wrong_lowering(real_, options_);
     return !divergence || stop(Verdict::bad_kernel, *divergence);
   }
 

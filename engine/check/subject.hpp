@@ -41,6 +41,9 @@ CompileOptions plain_options(const Device& device);
 Subject unrolled(const Subject& subject);
 bool has_scan(const Subject& subject);
 
+/// A copy in which each op with this name is replaced by its lowering.
+Subject with_lowered(const Subject& subject, const std::string& name);
+
 /// An unrolled copy in f64, in which parameters are inputs too. A node that has no f64 kernel keeps its dtype, between
 /// casts, and is described in `narrow_nodes`.
 Subject widened(const Subject& subject, std::vector<std::string>* narrow_nodes = nullptr);

@@ -271,3 +271,29 @@ TEST_CASE("kernels that break their contract are reported by name") {
     CHECK_MESSAGE(blames(backward, "Faulty::bprop(", fault.second), backward);
   }
 }
+
+namespace {
+
+struct Doubled {
+  double in_lower;
+
+  static Types setup(const Types& inputs) { return {inputs[0]}; }
+  template <class T>
+  void fprop(Forward<T> call) const {
+    std::ranges::transform(call.x(), call.y().begin(), [](T x) { return 2 * x; });
+  }
+  Vars lower(const Vars& inputs) const { return {inputs[0] * in_lower}; }
+  static Vars bprop(G g) { return {2 * g.dy()}; }
+};
+
+}  // namespace
+
+TEST_CASE("a lowering that only an export would run is held to the kernel") {
+  const auto check = [](double factor) {
+    return check_gradients([&](V x) { return tanh(apply(Doubled{factor}, x)); }, {randn({5}, 1)});
+  };
+  CHECK(check(2));
+  const GradientReport report = check(2.01);
+  CHECK(report.verdict == Verdict::bad_kernel);
+  CHECK_MESSAGE(blames(report, "Doubled(", "its lower"), report);
+}
