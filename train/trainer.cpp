@@ -47,17 +47,18 @@ detail::Programs::Entry& Trainer::Data::load(detail::Programs& programs, const D
   const Shard shard = team.shard(batch.size());
   std::vector<Index> rows(shard.count);
   std::iota(rows.begin(), rows.end(), shard.first);
-  const Dataset part = batch.select(rows);
+  std::vector<Tensor> part;  // cut after the padding, so that sequences have as many steps on each rank
+  for (const Tensor& whole : batch.tensors()) part.push_back(select_rows(whole, rows));
   if (!shared) {
     Types inputs;
     for (const Tensor& input : batch.inputs()) inputs.push_back(input.type());
     team.require_same(summary(model, inputs, line), "models or inputs");
-    programs.find(part.tensors(), line, &Tensor::type, shard);  // which gives the model its shapes
+    programs.find(part, line, &Tensor::type, shard);  // which gives the model its shapes
     team.broadcast(model.everything());
     if (average) team.broadcast(average->everything());
     shared = true;
   }
-  return programs.load(part.tensors(), line, shard);
+  return programs.load(part, line, shard);
 }
 
 const detail::Programs::Entry& Trainer::Data::run(detail::Programs& programs, const Dataset& batch, Line line) {
