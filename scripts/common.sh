@@ -31,14 +31,18 @@ build() {
   (cd "$root" && cmake --preset release --log-level=WARNING "${@:2}" && cmake --build build --target "$1") >&2
 }
 
+conda_tool() {
+  command -v micromamba || command -v mamba || command -v conda || {
+    echo "This needs packages from conda-forge: install micromamba, mamba or conda first." >&2
+    return 1
+  }
+}
+
 # PyTorch, JAX and ONNX Runtime, in build/peers.
 install_peers() {
   [ -x "$root/build/peers/bin/python" ] && return
   local tool
-  if ! tool=$(command -v micromamba || command -v mamba || command -v conda); then
-    echo "The peers come from conda-forge: install micromamba, mamba or conda first." >&2
-    exit 1
-  fi
+  tool=$(conda_tool)
   echo "Installing the peers in build/peers" >&2
   "$tool" env create --yes --quiet --prefix "$root/build/peers" --file "$root/bench/peers/environment.yml" >&2
 }
