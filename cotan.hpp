@@ -1,4 +1,5 @@
-// All of cotan, except the parts that need another library: xtensor.hpp, io/onnx.hpp, train/mpi.hpp, engine/launch.cuh.
+// All of cotan, except the parts that need another library or target: xtensor.hpp, io/c.hpp, io/npz.hpp, io/onnx.hpp,
+// train/mpi.hpp and engine/launch.cuh.
 #pragma once
 
 #include <cotan/engine/apply.hpp>

@@ -131,7 +131,7 @@ if(TARGET cotan::c AND TARGET cotan::onnx AND TARGET cotan::npz)
   list(FILTER pages EXCLUDE REGEX "/tutorial.md$")
   add_snippets(readme 0 ${pages})
   target_link_libraries(readme PRIVATE cotan::c cotan::onnx cotan::npz cotan::mpi xtensor)
-  set_tests_properties(readme PROPERTIES PASS_REGULAR_EXPRESSION "accuracy (1|0\\.9[5-9])")
+  set_tests_properties(readme PROPERTIES PASS_REGULAR_EXPRESSION "accuracy (1|0\\.9[5-9]).*Cube")
 endif()
 
 if(TARGET adapt_sensor)
