@@ -20,21 +20,32 @@ list(FILTER simd_sources INCLUDE REGEX "/ops/cpu/simd/[^/]*$")
 list(FILTER sources EXCLUDE REGEX "/(engine/cuda|ops/cuda|io/c|io/npz|io/onnx|io/onnx/operators|train/mpi)/[^/]*$")
 list(REMOVE_ITEM sources ${simd_sources} ${PROJECT_SOURCE_DIR}/engine/run/gpu.cpp ${PROJECT_SOURCE_DIR}/ops/cpu/onednn.cpp)
 
-# Code that builds, compiles and checks graphs runs once and not at each step, so a release optimizes it for size.
-file(GLOB setup_sources engine/check/*.cpp engine/compile/*.cpp layers/*.cpp ops/*.cpp ops/fusion/*.cpp ops/nodes/*.cpp
-                        ops/norm/*.cpp ops/rewrites/*.cpp ops/scan/*.cpp)
-list(REMOVE_ITEM sources ${setup_sources})
-add_library(cotan_setup OBJECT ${setup_sources})
-target_compile_options(cotan_setup PRIVATE $<$<CONFIG:Release>:-Os>)
-target_include_directories(cotan_setup PRIVATE ${cotan_include})
+# Moves the sources that match the patterns into a library of objects.
+macro(cotan_set_apart name)
+  file(GLOB apart CONFIGURE_DEPENDS ${ARGN})
+  list(REMOVE_ITEM sources ${apart})
+  add_library(${name} OBJECT ${apart})
+  target_include_directories(${name} PRIVATE ${cotan_include})
+  list(APPEND sources $<TARGET_OBJECTS:${name}>)
+endmacro()
 
-add_library(cotan ${sources} $<TARGET_OBJECTS:cotan_setup>)
+# Code that builds and compiles graphs runs once and not at each step, so a release optimizes it for size.
+cotan_set_apart(cotan_setup engine/compile/*.cpp layers/*.cpp ops/*.cpp ops/fusion/*.cpp ops/nodes/*.cpp ops/norm/*.cpp
+                ops/rewrites/*.cpp ops/scan/*.cpp)
+target_compile_options(cotan_setup PRIVATE $<$<CONFIG:Release>:-Os>)
+
+# A static link takes whole objects, so what few programs use shares no unity file with what all of them do.
+cotan_set_apart(cotan_extras engine/check/*.cpp io/csv.cpp io/detail/dates.cpp io/detail/header.cpp io/detail/records.cpp
+                io/idx.cpp io/npy.cpp train/table_encoder.cpp train/detail/table_*.cpp train/lbfgs.cpp train/detail/line_search.cpp)
+target_link_libraries(cotan_extras PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
+
+add_library(cotan ${sources})
 add_library(cotan::cotan ALIAS cotan)
 target_compile_features(cotan PUBLIC cxx_std_20)
 target_include_directories(cotan PUBLIC $<BUILD_INTERFACE:${cotan_include}> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(cotan PRIVATE ZLIB::ZLIB $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 set(cotan_sections "$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections>")  # for a program's --gc-sections
-foreach(target IN ITEMS cotan cotan_setup)
+foreach(target IN ITEMS cotan cotan_setup cotan_extras)
   # Neither changes a result. They let the compiler vectorize loops with square roots and selections.
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-trapping-math>" "${cotan_sections}")
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-semantic-interposition>")  # inline as without -fPIC

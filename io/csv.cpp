@@ -257,12 +257,4 @@ std::vector<double> detail::extracted_numbers(const Table& table, Index column,
   return values;
 }
 
-std::string csv_field(std::string_view text) {
-  const bool formula = text.find_first_of("=+-@\t\r") == 0 && !parse_number(text, '.');
-  if (!formula && text.find_first_of("\",;\t\r\n") == std::string_view::npos) return std::string(text);
-  std::string field = formula ? "\"'" : "\"";
-  for (const char letter : text) field.append(letter == '"' ? 2 : 1, letter);
-  return field + '"';
-}
-
 }  // namespace cotan
