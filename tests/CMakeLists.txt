@@ -28,6 +28,9 @@ if(NOT TARGET cotan::npz)
 endif()
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize=thread")  # those that start threads
   list(FILTER test_sources INCLUDE REGEX "/(threads|properties|fusion|scan|attention|products|tiles|kernels|edge_cases|program|trainer|resume|source)_test")
+  # ThreadSanitizer makes them 40 times slower. These two cases have graphs that are too small to start a thread.
+  set(arguments_of_properties "--test-case-exclude=gradients of random graphs*,no rule*")
+  set(environment_of_products COTAN_SEEDS=20)
 endif()
 add_library(test_cases OBJECT engine/random_graphs.cpp ops/cases.cpp)
 target_link_libraries(test_cases PRIVATE test_support)
@@ -54,8 +57,9 @@ if(TARGET cotan::onnx AND TARGET cotan::npz)
 endif()
 foreach(source IN LISTS test_sources)
   string(REGEX REPLACE ".*/(.*)_test.cpp" "\\1" name ${source})
-  add_test(NAME ${name} COMMAND cotan_tests --source-file=*/${source})
-  set_tests_properties(${name} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 " SKIP_REGULAR_EXPRESSION "skipped: [A-Za-z]")
+  add_test(NAME ${name} COMMAND cotan_tests --source-file=*/${source} ${arguments_of_${name}})
+  set_tests_properties(${name} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 " SKIP_REGULAR_EXPRESSION "skipped: [A-Za-z]"
+                                          ENVIRONMENT "${environment_of_${name}}")
 endforeach()
 
 add_executable(sequence_layers interop/sequence_layers.cpp)  # for scripts/interop
