@@ -129,7 +129,7 @@ int main(int argc, char** argv) {
                                                   {"infer_cnn", {{1, 1, 28, 28}, {32, 64}, {128}}}};
   if (argc != 3) return 2;
   const std::string name = argv[1];
-  at::globalContext().setFlushDenormal(true);  // as cotan does, and before any thread starts, so that all inherit it
+  at::Context::setFlushDenormal(true);  // as cotan does, and before any thread starts, so that all inherit it
   torch::set_num_threads(std::stoi(argv[2]));
   if (name == "sac") {
     SoftActorCritic agent;
