@@ -87,9 +87,10 @@ struct Cell {
     };
     return scan(body, {x.graph().constant(zeros({x.size(1), 32}))}, {x}, {.recompute = recompute}).carried[0];
   }
-  Program compiled(Index length, bool recompute = false, const Device& device = {}) const {
+  Program compiled(Index length, bool recompute = false, CompileOptions options = {}) const {
     const Var y = run(Graph().input("x", {length, 16, 1}), recompute);
-    return compile(y, {.wrt = {from_input.parameters(), from_state.parameters()}, .device = device});
+    options.wrt = {from_input.parameters(), from_state.parameters()};
+    return compile(y, options);
   }
 };
 
@@ -241,10 +242,13 @@ TEST_CASE("a value of some state that was read before a loop stays fixed in it")
 
 TEST_CASE("the size of a program does not grow with the length") {
   const Cell cell;
-  const auto lines = [&](Index length) { return std::ranges::count(cell.compiled(length).plan(), '\n'); };
+  // On some counts of threads the work around a long loop is tiled, which adds a few lines once.
+  const auto lines = [&](Index length) {
+    return std::ranges::count(cell.compiled(length, false, {.rewrites = {.skip = {"tile"}}}).plan(), '\n');
+  };
   CHECK(lines(10'000) == lines(100));
 
-  const std::string plan = cell.compiled(100, false, {.threads = 1}).plan();
+  const std::string plan = cell.compiled(100, false, {.device = {.threads = 1}}).plan();
   INFO(plan);
   std::istringstream text(plan);
   int products_inside = 0;
