@@ -112,10 +112,12 @@ std::optional<std::string> find_wrong_lowering(const Subject& real, const CheckO
   for_each_live(flat.outputs, [&](const Node& node) {
     if (has_fprop_and_lower(*node.op)) places.try_emplace(node.op->name(), flat.graph().describe(node));
   });
+  if (places.empty()) return std::nullopt;
+  Agreement with_fprop(real, widened(real), options);
   for (const auto& [name, place] : places) {
     const Subject lowered = with_lowered(flat, name);
     const auto found = evaluate_all(lowered.outputs, lowered.feed(), plain_options(options.device));
-    if (const auto mismatch = Agreement(real, widened(real), options).first_mismatch(found)) {
+    if (const auto mismatch = with_fprop.first_mismatch(found)) {
       const GradientEntry& entry = mismatch->second;
       return message(place, ": its lower, which exports use, computes something else than its fprop. Output ",
                      mismatch->first, " of the function is then ", entry.bprop, " at ", entry.index, ", and not ",

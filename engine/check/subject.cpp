@@ -151,12 +151,8 @@ Subject widened(const Subject& subject, std::vector<std::string>* narrow_nodes) 
 Subject with_lowered(const Subject& subject, const std::string& name) {
   const Graph target = empty_like(subject.graph());
   return copied(subject, target, [&](const Node& node, const Vars& inputs) {
-    const std::optional<Vars> lowered = node.op->name() == name ? node.op->lower(inputs) : std::nullopt;
-    if (!lowered) return target.add(node.op, inputs);
-    const Types types = subject.graph().output_types(node);
-    if (types_of(*lowered) != types)
-      fail(subject.graph().describe(node), ": lower gave ", types_of(*lowered), ", not ", types);
-    return *lowered;
+    const auto lowered = node.op->name() == name ? lower_node(subject.graph(), node, inputs) : std::nullopt;
+    return lowered ? *lowered : target.add(node.op, inputs);
   });
 }
 

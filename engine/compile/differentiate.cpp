@@ -1,5 +1,6 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
+#include <cotan/engine/detail/transform.hpp>
 #include <cotan/engine/gradient.hpp>
 #include <map>
 #include <queue>
@@ -98,10 +99,7 @@ class Backpropagation {
         const Var gradient = fitted((*dx)[i], node, i);
         accumulate(adjoint.x(i), gradient, gradient.id() >= first_new);
       }
-    } else if (const std::optional<Vars> lowered = node.op->lower(adjoint.inputs())) {
-      if (types_of(*lowered) != graph_.output_types(node)) {
-        fail(graph_.describe(node), ": lower gave ", types_of(*lowered), ", not ", graph_.output_types(node));
-      }
+    } else if (const std::optional<Vars> lowered = detail::lower_node(graph_, node, adjoint.inputs())) {
       mark_new_nodes();
       for (Id i = 0; i < node.output_count; ++i) {
         if (adjoint.has_dy(i)) accumulate((*lowered)[i], adjoint.dy(i));

@@ -57,6 +57,13 @@ Vars transform(const Vars& roots, const Graph& target, const Emit& emit) {
   return result;
 }
 
+std::optional<Vars> lower_node(const Graph& source, const Node& node, const Vars& inputs) {
+  std::optional<Vars> lowered = node.op->lower(inputs);
+  if (lowered && types_of(*lowered) != source.output_types(node))
+    fail(source.describe(node), ": lower gave ", types_of(*lowered), ", not ", source.output_types(node));
+  return lowered;
+}
+
 Vars cast_each(Vars vars, DType (*dtype)(DType)) {
   for (Var& var : vars) var = cast(var, dtype(var.dtype()));
   return vars;
