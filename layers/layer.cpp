@@ -57,18 +57,21 @@ struct Chain {
   Vars forward_padded(const Var& x, const Var& lengths) const {
     const Graph& graph = x.graph();
     Vars values{detail::takes_lengths(layers[0]) ? x : zero_padding(x, lengths)};  // it may hold NaN, or a token of -1
+    const auto has_steps = [&](const Var& y) { return y.rank() >= 2 && y.size(1) == x.size(1); };
+    const auto pools = [](const Layer& layer) { return layer.as<detail::GlobalPool>() != nullptr; };
     bool padded = true;
     for (const Layer& layer : layers) {
-      const bool has_steps = values[0].rank() >= 2 && values[0].size(1) == x.size(1);
       if (detail::takes_lengths(layer)) {
-        graph.require(has_steps, "the lengths are for ", x.type(), ", but the layers have made ", values[0].type(),
-                      " of it");
+        graph.require(has_steps(values[0]), "the lengths are for ", x.type(), ", but the layers have made ",
+                      values[0].type(), " of it");
         values.insert(values.begin() + 1, lengths);
+      } else if (padded && detail::is_sequence(values[0])) {
+        graph.require(std::ranges::none_of(layer.layers(), pools),
+                      "a global pool would count the padding: use SequenceAveragePool or SequenceMaxPool");
       }
-      graph.require(!padded || layer.as<detail::GlobalPool>() == nullptr || !detail::is_sequence(values[0]),
-                    "a global pool would count the padding: use SequenceAveragePool or SequenceMaxPool");
       values = layer.call(values);
-      padded = padded && values[0].rank() > 2 && values[0].size(1) == x.size(1);
+      padded =
+          padded && has_steps(values[0]) && values[0].rank() > 2;  // a matrix's width may equal the steps by chance
     }
     return values;
   }

@@ -130,4 +130,6 @@ TEST_CASE("a Sequential with lengths keeps the padding from layers that know not
   const Sequential pooled{GRU(2), GlobalAveragePool(Layout::channels_last)};
   CHECK_FAILS("use SequenceAveragePool", Predictor(pooled).call({ones({2, 2, 1}), lengths}));
   CHECK(Predictor(pooled)(ones({2, 2, 1})).shape() == Shape{2, 2});
+  const Sequential with_head{GRU(2), Sequential{GlobalMaxPool(Layout::channels_last), Linear(1)}};
+  CHECK_FAILS("use SequenceAveragePool", Predictor(with_head).call({ones({2, 2, 1}), lengths}));
 }
