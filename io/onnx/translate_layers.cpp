@@ -8,6 +8,7 @@
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/nodes/convolution.hpp>
 #include <cotan/ops/nodes/label.hpp>
+#include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/nodes/pooling.hpp>
 #include <cotan/ops/norm/passes.hpp>
 
@@ -84,13 +85,15 @@ Var pooled(const Pooling& op, const Var& given, const Type& y) {
   return in_order(all / pool(counts, none, none), inverse_order(order));
 }
 
-/// For an operand that comes from parameters: the name of the one that has its very `value`, or else `usual`.
-std::optional<std::string> name_of_parameter(const Var& operand, const Tensor& value, const std::string& usual) {
+/// For an operand that comes from parameters: the name of the one that it is a cast or a reshape of, or else `usual`.
+std::optional<std::string> name_of_parameter(const Var& operand, const std::string& usual) {
   std::optional<std::string> name;
   for_each_live({operand}, [&](const Node& node) {
-    const auto* read = op_cast<Read>(node.op);
-    if (read == nullptr) return;
-    name = read->parameter.value().to_vector() == value.to_vector() ? read->parameter.name() : name.value_or(usual);
+    if (const auto* read = op_cast<Read>(node.op)) {
+      name = read->parameter.name();
+    } else if (name && !is_cast(node.op) && op_cast<Reshaping>(node.op) == nullptr) {
+      name = usual;
+    }
   });
   return name;
 }
@@ -110,7 +113,7 @@ Var batch_normalized(const BatchNormFunction& norm, const Vars& operands) {
     const Var copy = rewrite(operands[inputs.size()], {.built_in = false})[0];  // in a graph without the model's inputs
     const Tensor value = evaluate(copy).to(compute_dtype(x.dtype())).reshaped({channels});
     const std::string path = graph.origin().path ? *graph.origin().path : "";
-    const std::optional<std::string> own = name_of_parameter(copy, value, join_path(path, name));
+    const std::optional<std::string> own = name_of_parameter(copy, join_path(path, name));
     inputs.push_back(own ? graph.add(make_op(Read(Parameter(value).named(*own))), {})[0] : graph.constant(value));
   }
   const Var y =

@@ -255,6 +255,14 @@ TEST_CASE("an export has the batch axis, the parameters' names and ONNX's moment
   CHECK_FAILS("fixed batch size", run_layer(again, {zeros({7, 3})}));
 }
 
+TEST_CASE("an exported variance is not named after the inverse deviation that it comes from") {
+  const BatchNorm norm({.tracks = Tracks::inverse_std});
+  Predictor{norm}(ones({4, 3}));  // at 1 the two are equal
+  const ScratchFile file;
+  export_onnx(norm, {{DType::f32, {4, 3}}}, file.path());
+  CHECK(OnnxModel(file.path()).parameter("running_var").value() == ones({3}));
+}
+
 TEST_CASE("an imported loop does not pretend to stream") {
   for (const DType dtype : {DType::f32, DType::f64}) {  // as GRU, and as Scan
     const GRU net(2);
