@@ -133,7 +133,7 @@ struct Recurrence {
 
   /// In the padding the state stands still, and the outputs are zeros. So is the final state of a sample with no steps.
   Scanned run(Index direction) const {
-    require(!n.graph.streams(), "an imported loop keeps no state between blocks, so it cannot run in a stream");
+    refuse_stream(n);
     const Index rows = element_count({kind.gates, width});
     const Vars biases = split_evenly(part(n.optional(3), direction, {element_count({2, rows})}), 0, 2);
     const Direction weights{n,
