@@ -242,11 +242,13 @@ TEST_CASE("a value of some state that was read before a loop stays fixed in it")
 
 TEST_CASE("the size of a program does not grow with the length") {
   const Cell cell;
-  // On some counts of threads the work around a long loop is tiled, which adds a few lines once.
-  const auto lines = [&](Index length) {
-    return std::ranges::count(cell.compiled(length, false, {.rewrites = {.skip = {"tile"}}}).plan(), '\n');
+  const auto lines = [&](Index length, const CompileOptions& options) {
+    return std::ranges::count(cell.compiled(length, false, options).plan(), '\n');
   };
-  CHECK(lines(10'000) == lines(100));
+  const CompileOptions untiled{.rewrites = {.skip = {"tile"}}};
+  CHECK(lines(10'000, untiled) == lines(100, untiled));
+  // On some counts of threads the work around a long loop is tiled, which adds a few lines once.
+  for (const int threads : {1, 3, 16}) CHECK(lines(10'000, {.device = {.threads = threads}}) < 2 * lines(100, untiled));
 
   const std::string plan = cell.compiled(100, false, {.device = {.threads = 1}}).plan();
   INFO(plan);
