@@ -1,4 +1,4 @@
-// Tables in UTF-8 text, as people save them. docs/files.md lists what is accepted. Whatever is ambiguous is an error
+// Tables in UTF-8 text, as people save them. docs/tables.md lists what is accepted. Whatever is ambiguous is an error
 // that gives the line and the column, and never a guess.
 #pragma once
 

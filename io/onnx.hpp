@@ -1,4 +1,4 @@
-// ONNX in both directions. It is an optional part: link cotan::onnx. docs/files.md lists the operators.
+// ONNX in both directions. It is an optional part: link cotan::onnx. docs/onnx.md lists the operators.
 #pragma once
 
 #include <cotan/layers/layer.hpp>
@@ -37,7 +37,7 @@ struct ImportOptions {
 };
 
 /// A model from a file of opset 7 to 29, as a trainable layer. Its parameters and state have the initializers' names.
-/// Buffers and masks are state; docs/files.md says how they are told from weights.
+/// Buffers and masks are state; docs/onnx.md says how they are told from weights.
 /// In the training phase each node does what the file says; in inference, dropout and batch statistics are off.
 class OnnxModel : public Layer {
  public:

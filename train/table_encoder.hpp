@@ -20,7 +20,7 @@ struct EncoderOptions {
   std::vector<std::string> text{};
   Index max_categories = 1000;
   /// Takes a table as people publish them: missing cells are filled, dates and amounts become numbers, and identifiers
-  /// and free text are left out. Otherwise each of those is an error. docs/files.md has the rules.
+  /// and free text are left out. Otherwise each of those is an error. docs/tables.md has the rules.
   bool as_published = false;
   /// With that, columns that stay even if they look like identifiers.
   std::vector<std::string> keep{};
