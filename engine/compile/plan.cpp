@@ -64,7 +64,7 @@ class Planner {
     return static_cast<Id>(plan.names.size()) - 1;
   }
 
-  void add_step(Stage stage, Plan::Step step, std::vector<Id> inputs, const std::vector<Id>& outputs,
+  void add_step(Stage stage, Plan::Step step, const std::vector<Id>& inputs, const std::vector<Id>& outputs,
                 const Preparation& node) {
     plan.waits = plan.waits || node.waits;
     if (node.explain) {
@@ -80,10 +80,8 @@ class Planner {
     std::vector<Plan::Step>& steps = plan.stages[static_cast<std::size_t>(stage)];
     const bool watched = options_.debug.profile || options_.debug.guard_nan;
     if (is_body_) plan.row_wise.push_back(node.internal.row_wise);
-    if (!step.is_view && (stage == Stage::forward || stage == Stage::backward) && !watched && !is_body_) {
-      for (const Alias& alias : node.internal.aliases) inputs[alias.input] = alias.required ? -1 : inputs[alias.input];
+    if (!step.is_view && (stage == Stage::forward || stage == Stage::backward) && !watched && !is_body_)
       finders_[static_cast<std::size_t>(stage)].add(std::ssize(steps), node, inputs, outputs);
-    }
     steps.push_back(std::move(step));
   }
 

@@ -13,18 +13,23 @@ constexpr Index least_steps = 4;  // fewer would only move their rows from one c
 
 }  // namespace
 
-bool RegionFinder::fits(const Preparation& node, std::span<const Id> reads) const {
-  if (std::gcd(open_.rows, node.internal.row_wise->rows) < 2 * least_rows || bytes_ > most_bytes) return false;
-  for (std::size_t i = 0; i < reads.size(); ++i) {
-    const auto found = written_.find(reads[i]);
-    if (found != written_.end() && !(found->second && node.internal.row_wise->split_inputs[i])) return false;
-  }
-  return true;
+bool RegionFinder::fits(const Preparation& node, std::span<const Id> reads, std::span<const Id> writes) const {
+  const std::optional<RowWise>& own = node.internal.row_wise;
+  if (!own || std::gcd(open_.rows, own->rows) < 2 * least_rows || bytes_ > most_bytes) return false;
+  // A step may write what an earlier one has, as where a piece goes over a background of zeros.
+  const auto lines_up = [&](std::span<const Id> buffers, const std::vector<bool>& split) {
+    for (std::size_t i = 0; i < buffers.size(); ++i) {
+      const auto found = written_.find(buffers[i]);
+      if (found != written_.end() && !(found->second && split[i])) return false;
+    }
+    return true;
+  };
+  return lines_up(reads, own->split_inputs) && lines_up(writes, own->split_outputs);
 }
 
 void RegionFinder::add(Index step, const Preparation& node, std::span<const Id> reads, std::span<const Id> writes) {
-  if (!node.internal.row_wise || !fits(node, reads)) close();
-  if (!node.internal.row_wise || !fits(node, reads)) return;
+  if (!fits(node, reads, writes)) close();
+  if (!fits(node, reads, writes)) return;
   if (open_.rows == 0) open_.first = step;
   open_.last = step + 1;
   open_.rows = std::gcd(open_.rows, node.internal.row_wise->rows);
@@ -33,12 +38,8 @@ void RegionFinder::add(Index step, const Preparation& node, std::span<const Id> 
                           open_.rows / least_rows});
   bytes_ += node.scratch_bytes;
   for (std::size_t i = 0; i < writes.size(); ++i) {
-    const auto [entry, is_new] = written_.try_emplace(writes[i], true);
-    entry->second = entry->second && node.internal.row_wise->split_outputs[i];
-    const bool continues = std::ranges::any_of(node.internal.aliases, [&](const Alias& alias) {
-      return alias.required && alias.output == static_cast<int>(i);
-    });
-    if (is_new && !continues) bytes_ += node.outputs[i].bytes();
+    const bool is_new = written_.try_emplace(writes[i], node.internal.row_wise->split_outputs[i]).second;
+    if (is_new && std::ranges::count(reads, writes[i]) == 0) bytes_ += node.outputs[i].bytes();
   }
 }
 

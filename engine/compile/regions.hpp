@@ -11,7 +11,7 @@ namespace cotan::detail {
 /// It sees the steps of one stage in order.
 class RegionFinder {
  public:
-  /// `reads` are the buffers of the kernel's inputs, with -1 for one that it only goes on writing.
+  /// `reads` and `writes` are the buffers of the kernel's inputs and outputs.
   void add(Index step, const Preparation& node, std::span<const Id> reads, std::span<const Id> writes);
   /// Ends the open region, as a step that is not row-wise does.
   void close();
@@ -19,13 +19,13 @@ class RegionFinder {
   std::vector<Plan::Region> regions;
 
  private:
-  bool fits(const Preparation& node, std::span<const Id> reads) const;
+  bool fits(const Preparation& node, std::span<const Id> reads, std::span<const Id> writes) const;
 
   Plan::Region open_{};
   Index steps_ = 0;
   Index work_ = 0;
   Index bytes_ = 0;
-  std::unordered_map<Id, bool> written_;  // each buffer of the open region, and whether all its writers split it
+  std::unordered_map<Id, bool> written_;  // each buffer of the open region, and whether its writers split it
 };
 
 }  // namespace cotan::detail

@@ -35,8 +35,8 @@ Kernel Fused::prepare(Preparation& node) const {
   if (node.internal.row_wise) {
     node.internal.row_wise->rows = std::gcd(node.internal.row_wise->rows, own.internal.row_wise->rows);
     node.internal.row_wise->work += own.internal.row_wise->work;
-    std::copy(own.internal.row_wise->split_inputs.begin(), own.internal.row_wise->split_inputs.end(),
-              node.internal.row_wise->split_inputs.begin());
+    std::vector<bool>& split = node.internal.row_wise->split_inputs;
+    for (std::size_t i = 0; i < head_inputs.size(); ++i) split[i] = split[i] && own.internal.row_wise->split_inputs[i];
   }
   return [first = std::move(first), epilogue = std::move(loop_kernel)](Call call) {
     call.internal.epilogue = &epilogue;

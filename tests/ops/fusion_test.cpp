@@ -172,6 +172,21 @@ TEST_CASE("threads take their own rows through many steps, unless a step mixes t
   }
 }
 
+TEST_CASE("threads do not write a piece and the zeros under it by rows that differ") {
+  for (const Shape& shape : {Shape{65, 256}, Shape{33, 512}, Shape{129, 128}, Shape{97, 160}}) {
+    const Tensor w = randn({shape[0] - 1, shape[1] - 1}, 1);
+    const Graph graph;
+    const Var x = graph.input("x", shape);
+    const Var weights = graph.input("w", w.shape());
+    const Tensor expected = evaluate(pad(graph.constant(w), {1, 1}, {0, 0}));
+    const Var y = sum(weights * slice(slice(x, 0, {1}), 1, {1}));
+    for (const int threads : {2, 3, 4}) {
+      const CompileOptions options{.device = {.threads = threads}};
+      CHECK(near(evaluate_all(gradient(y, x), {{x, ones(shape)}, {weights, w}}, options)[0], expected, 0));
+    }
+  }
+}
+
 TEST_CASE("a cheap value is computed again rather than stored") {
   const Graph graph;
   const Var x = graph.input("x", {256, 16});
