@@ -63,7 +63,8 @@ class Program {
     set(input, {dtype_of<T>(), shape}, values.data());
   }
 
-  /// The gradient that `bprop` starts from at an output. It is all ones until it is set.
+  /// The gradient that `bprop` starts from at an output. It is all ones until it is set. A Var that is among the
+  /// outputs twice has two, which two calls set.
   void set_output_gradient(const Var& output, const Tensor& gradient);
 
   /// Computes the outputs, and then commits state and advances the random draws, once.

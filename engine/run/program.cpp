@@ -5,21 +5,23 @@
 namespace cotan {
 namespace detail {
 
-/// The position of each Var in a list.
+/// Where each Var is in a list.
 class Positions {
  public:
   explicit Positions(const Vars& vars) {
-    for (std::size_t i = 0; i < vars.size(); ++i) positions_.emplace(vars[i].id(), i);
+    for (Index i = 0; i < std::ssize(vars); ++i) positions_[vars[i].id()].push_back(i);
   }
 
-  /// -1 if it is not in the list.
+  /// The first position, or -1 if it is not in the list.
   Index operator[](const Var& var) const {
     const auto found = positions_.find(var.id());
-    return found == positions_.end() ? -1 : found->second;
+    return found == positions_.end() ? -1 : found->second[0];
   }
 
+  const std::vector<Index>& all(const Var& var) const { return positions_.at(var.id()); }
+
  private:
-  std::unordered_map<Id, Index> positions_;
+  std::unordered_map<Id, std::vector<Index>> positions_;
 };
 
 }  // namespace detail
@@ -142,6 +144,7 @@ struct Program::Data {
   detail::Executable executable;
   const detail::Plan& plan = executable.plan();
   std::vector<bool> is_set;
+  std::unordered_map<Id, std::size_t> partly_set;  // a repeated output, and how many of its gradients are new
 
   bool has_outputs = false;
   bool has_gradients = false;
@@ -208,11 +211,15 @@ void Program::set(const Var& input, const Type& type, const void* elements) {
 
 void Program::set_output_gradient(const Var& output, const Tensor& gradient) {
   data_->require_own(output);
-  const Index position = data_->output_positions[output];
   require(!data_->plan.gradients.empty(), "set_output_gradient: the program was compiled without wrt");
-  if (position < 0) fail(data_->graph.describe(output.node()), " is not an output of this program");
+  if (data_->output_positions[output] < 0)
+    fail(data_->graph.describe(output.node()), " is not an output of this program");
   require(gradient.type() == output.type(), "the output is ", output.type(), ", but its gradient is ", gradient.type());
-  data_->write(data_->plan.inputs[data_->inputs.size() + position], gradient.data());
+  // Only the sum of a repeated output's gradients matters, so they can go to its places in the order of the calls.
+  const std::vector<Index>& places = data_->output_positions.all(output);
+  const std::size_t turn = places.size() > 1 ? data_->partly_set[output.id()]++ : 0;
+  if (turn + 1 == places.size()) data_->partly_set.erase(output.id());
+  data_->write(data_->plan.inputs[data_->inputs.size() + places[turn]], gradient.data());
 }
 
 void Program::fprop() {
@@ -240,6 +247,11 @@ void Program::bprop() {
   require(!data.plan.gradients.empty(), "bprop: the program was compiled without wrt");
   if (data.bprop_obstacle != nullptr) fail("bprop needs a fresh fprop, but ", data.bprop_obstacle);
   require(data.seen_version == data.version(), "bprop needs a fresh fprop, but a parameter was written after fprop");
+  if (!data.partly_set.empty()) {
+    fail(data.graph.describe(data.graph.var(data.partly_set.begin()->first).node()),
+         " is among the outputs more than once, as when a reshape or a cast has nothing to change: call "
+         "set_output_gradient once for each time, or list it once");
+  }
   data.bprop_obstacle = "bprop has already run on the last one";
   data.executable.backward();
   data.has_gradients = true;

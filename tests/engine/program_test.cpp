@@ -200,3 +200,27 @@ TEST_CASE("denormals are flushed inside kernels alone") {
   for (const Tensor& exact : halve_smallest({.threads = 2, .flush_denormals = false}))
     CHECK(exact == full({256, 256}, 0x1p-127));
 }
+
+TEST_CASE("an output that is listed twice has two gradients") {
+  const Graph graph;
+  const Var x = graph.input("x", {1});
+  const Var a = 2 * x;
+  const Var b = reshape(a, {1});
+  Program program = compile({a, b}, {.wrt = x});
+  program.set(x, ones({1}));
+  const auto slope = [&] {
+    program.fprop();
+    program.bprop();
+    return program.gradient(x).at(0);
+  };
+  CHECK(slope() == 4);
+  for (const auto& [first, second] : {std::pair(0.0, 0.0), std::pair(3.0, 7.0)}) {
+    program.set_output_gradient(a, tensor({1}, {first}));
+    program.set_output_gradient(b, tensor({1}, {second}));
+    CHECK(slope() == 2 * (first + second));
+  }
+  program.set_output_gradient(b, ones({1}));
+  CHECK_FAILS("among the outputs more than once", slope());
+  program.set_output_gradient(a, ones({1}));
+  CHECK(slope() == 4);
+}
