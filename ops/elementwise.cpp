@@ -9,16 +9,11 @@ namespace cotan {
 namespace {
 
 namespace f = functors;
+using detail::gate;
 
 template <class Functor>
 Var map(const char* name, std::initializer_list<Term> terms, Vars (*gradient)(const Adjoint&)) {
   return apply(detail::Map::of<Functor>(name, gradient), Term::resolve(terms));
-}
-
-Var gate(const Var& gradient, const Var& y) {
-  return map<f::Gate>("relu gradient", {gradient, y}, [](const Adjoint& g) -> Vars {
-    return {gate(g.dy(), g.x(1)), {}};
-  });
 }
 
 Var other_gate(const Var& gradient, const Var& y) {
@@ -110,6 +105,10 @@ Var tanh(const Operand& x) {
 
 Var sigmoid(const Operand& x) {
   return map<f::Sigmoid>("sigmoid", {x}, [](const Adjoint& g) -> Vars { return {g.dy() * (g.y() * (1 - g.y()))}; });
+}
+
+Var detail::gate(const Var& value, const Var& y) {
+  return map<f::Gate>("relu gradient", {value, y}, [](const Adjoint& g) -> Vars { return {gate(g.dy(), g.x(1)), {}}; });
 }
 
 Var relu(const Operand& x) {

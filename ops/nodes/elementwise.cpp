@@ -1,6 +1,7 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/loop.hpp>
+#include <cotan/ops/nodes/masks.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 
 namespace cotan::detail {
@@ -28,6 +29,8 @@ Kernel Map::prepare(Preparation& node) const {
     loop.loads.push_back({i, node.inputs[i].dtype, Access::broadcast(node.inputs[i].shape, y.shape)});
   return prepare_loop(node, loop);
 }
+
+Vars Map::bprop(const Adjoint& adjoint) const { return masked_gradients(*this, adjoint); }
 
 Vars Map::batched(const Stacks& s) const {
   Vars inputs = s.inputs();

@@ -28,7 +28,7 @@ struct Map {
   bool has_kernel(const Types& inputs) const { return signature == functors::Signature::cast || !any_half(inputs); }
   Kernel prepare(Preparation& node) const;
   Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
-  Vars bprop(const Adjoint& adjoint) const { return gradient(adjoint); }
+  Vars bprop(const Adjoint& adjoint) const;
   Vars batched(const Stacks& s) const;
   Map permuted(const Axes&) const { return *this; }
   bool operator==(const Map& other) const { return functor == other.functor && target == other.target; }
@@ -39,6 +39,9 @@ bool is_map(const OpPtr& op) {
   const auto* map = op_cast<Map>(op);
   return map != nullptr && map->functor == functors::All::position<Functor>();
 }
+
+/// `value` where `y` is positive or NaN, and else 0.
+Var gate(const Var& value, const Var& y);
 
 /// x - relu(x). Its gradient at 0 is 1.
 Var negative_part(const Var& x);

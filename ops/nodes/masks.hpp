@@ -1,0 +1,13 @@
+// A choice that is not taken passes no derivative. Its gradient is zero, but the chain rule would go on to multiply
+// that zero by slopes which may be infinite or NaN just there, as in where(x > 0, log(x), 0). So the mask that made the
+// zero moves past each such factor. A zero that is only a value has no mask, and a true singularity still gives NaN.
+#pragma once
+
+#include <cotan/ops/nodes/elementwise.hpp>
+
+namespace cotan::detail {
+
+/// The gradients of a map's inputs, which are zero wherever a mask has stopped dy.
+Vars masked_gradients(const Map& map, const Adjoint& adjoint);
+
+}  // namespace cotan::detail
