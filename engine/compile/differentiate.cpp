@@ -131,6 +131,19 @@ class Backpropagation {
   std::priority_queue<Id> pending_;
 };
 
+/// For a value that no gradient reaches. If the outputs use what it was made from instead, zeros are not what was
+/// meant.
+const char* advice_for(const Var& target, const Vars& outputs) {
+  const Graph& graph = target.graph();
+  const std::vector<bool> used = detail::live_nodes(graph, outputs);
+  Var source = target;
+  while (!used[graph.producer(source.id())] && !source.node().inputs.empty()) source = source.input(0);
+  if (source.id() == target.id() || !used[graph.producer(source.id())])
+    return ". If that is meant, ask for zeros with .unreached = Unreached::zeros";
+  return ", since the output was computed from its source and not from it. Differentiate with respect to that source, "
+         "and slice the Jacobian or the gradient";
+}
+
 }  // namespace
 
 Index Adjoint::checked(Index i, const Vars& list, const char* what) const {
@@ -175,13 +188,8 @@ Vars gradients(const Operands& outputs, const Wrt& wrt, const GradientOptions& o
   Vars result;
   for (const Var& target : targets) {
     const Var& found = pass.finish(target);
-    if (!found.has_value() && options.unreached == Unreached::error) {
-      const bool too_new = !target.node().inputs.empty() &&
-                           std::ranges::all_of(outputs, [&](const Var& y) { return y.id() < target.id(); });
-      fail(graph.origin(), "no gradient reaches ", target.node().op->name(),
-           too_new ? ", which was made after the output: the output comes first, and must be computed from it" : "",
-           ". If that is meant, ask for zeros with .unreached = Unreached::zeros");
-    }
+    if (!found.has_value() && options.unreached == Unreached::error)
+      fail(graph.origin(), "no gradient reaches ", target.node().op->name(), advice_for(target, outputs));
     result.push_back(found.has_value() ? found : full_like(target, 0));
   }
   return result;

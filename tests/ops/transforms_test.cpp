@@ -195,7 +195,11 @@ TEST_CASE("Jacobians in parameters, and of each sample") {
   const Vars each = batch_jacobians(driven, {x, u});
   CHECK(same(each[0], sum(jacobian(driven(x, u), x), {2})));
   CHECK(same(each[1], sum(jacobian(driven(x, u), u), {2})));
-  CHECK_FAILS("made after the output", jacobian(y, slice(x, 1, {0, 1})));
+  CHECK_FAILS("slice the Jacobian", jacobian(y, slice(x, 1, {0, 1})));
+  CHECK_FALSE(fails_with("Unreached::zeros", [&] { jacobian(y, select(x, 1, 0)); }));
+  const Var earlier = slice(x, 1, {0, 1});
+  CHECK_FAILS("slice the Jacobian", gradient(tanh(x), earlier));
+  CHECK_FAILS("Unreached::zeros", gradient(stop_gradient(earlier) + x, earlier));
   CHECK_FAILS("no gradient reaches", jacobian(y, noise(graph, {1}, 2)));
   CHECK(near(evaluate(jacobian(sum(y), noise(graph, {2}, 2), {.unreached = Unreached::zeros})), {0, 0}));
   CHECK(evaluate(jacobian(y * sum(noise(graph, {0}, 2)), noise(graph, {0}, 2), {.unreached = Unreached::zeros}))
