@@ -55,7 +55,9 @@ Window::Window(const Shape& image, const Dims& given_kernel, const Dims& given_s
   for (int axis = 0; axis < axes; ++axis) {
     const Index padded = before[axis] + input[axis] + after[axis];
     const Index extent = (kernel[axis] - 1) * dilation[axis] + 1;
-    require(extent <= padded, "the kernel spans ", extent, " pixels, but the input has ", padded, " with its padding");
+    const Index overhang = round_up && input[axis] > 0 ? stride[axis] - 1 : 0;
+    require(extent <= padded + overhang, "the kernel spans ", extent, " pixels, but the input has ", padded,
+            " with its padding");
     Index steps = (padded - extent) / stride[axis];
     const bool hangs_over = round_up && steps * stride[axis] + extent < padded;
     if (hangs_over && (steps + 1) * stride[axis] < before[axis] + input[axis]) ++steps;
