@@ -13,7 +13,7 @@ using detail::gate;
 
 template <class Functor>
 Var map(const char* name, std::initializer_list<Term> terms, Vars (*gradient)(const Adjoint&)) {
-  return apply(detail::Map::of<Functor>(name, gradient), Term::resolve(terms));
+  return detail::Map::of<Functor>(name, gradient).of_terms(terms);
 }
 
 Var other_gate(const Var& gradient, const Var& y) {
@@ -71,11 +71,11 @@ Var operator*(const Term& a, const Term& b) {
 }
 
 Var operator/(const Term& a, const Term& b) {
-  Vars both = Term::resolve({a, b});
-  const bool may_be_zero = b.var().has_value() || b.number() == 0;
-  if (both[1].dtype() == DType::i64 && may_be_zero)
-    both[1] = detail::guarded(both[1], not_equal(both[1], 0), "divide", "an integer is divided by zero");
-  return map<f::Divide>("divide", {both[0], both[1]}, [](const Adjoint& g) -> Vars {
+  const Vars both = Term::resolve({a, b});
+  const bool is_checked = both[1].dtype() == DType::i64 && (b.var().has_value() || b.number() == 0);
+  const Term divisor =
+      is_checked ? detail::guarded(both[1], not_equal(both[1], 0), "divide", "an integer is divided by zero") : b;
+  return map<f::Divide>("divide", {a, divisor}, [](const Adjoint& g) -> Vars {
     const Var da = g.dy() / g.x(1);
     return {da, g.wants(1) ? -sum_to(da * g.y(), g.x(1).shape()) : Var()};  // never squares b, which could overflow
   });

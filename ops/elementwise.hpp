@@ -1,6 +1,6 @@
-// Arithmetic, element by element. Operands broadcast as in NumPy and must have the same dtype; a C++ number takes the
-// dtype of the Var beside it. NaN always propagates. + - * /, `abs`, `sign`, `maximum`, `minimum` and `clip` work on
-// i64 too.
+// Arithmetic, element by element. Operands broadcast as in NumPy and must have the same dtype. A C++ number leaves the
+// dtype of the Var beside it alone, and need not fit in it: f16 0.5 times 1e5 is 50,000. NaN always propagates.
+// + - * /, `abs`, `sign`, `maximum`, `minimum` and `clip` work on i64 too.
 #pragma once
 
 #include <cotan/engine/graph.hpp>

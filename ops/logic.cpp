@@ -6,16 +6,14 @@ namespace cotan {
 namespace f = functors;
 using detail::Map;
 
-Var operator<(const Term& a, const Term& b) { return apply(Map::of<f::Less>("less"), Term::resolve({a, b})); }
+Var operator<(const Term& a, const Term& b) { return Map::of<f::Less>("less").of_terms({a, b}); }
 
-Var operator<=(const Term& a, const Term& b) {
-  return apply(Map::of<f::LessEqual>("less or equal"), Term::resolve({a, b}));
-}
+Var operator<=(const Term& a, const Term& b) { return Map::of<f::LessEqual>("less or equal").of_terms({a, b}); }
 
 Var operator>(const Term& a, const Term& b) { return b < a; }
 Var operator>=(const Term& a, const Term& b) { return b <= a; }
 
-Var equal(const Term& a, const Term& b) { return apply(Map::of<f::Equal>("equal"), Term::resolve({a, b})); }
+Var equal(const Term& a, const Term& b) { return Map::of<f::Equal>("equal").of_terms({a, b}); }
 
 Var not_equal(const Term& a, const Term& b) { return ~equal(a, b); }
 Var is_finite(const Operand& x) { return apply(Map::of<f::IsFinite>("is_finite"), x); }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cotan/engine/apply.hpp>
+#include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/math/elementwise.hpp>
 #include <cotan/ops/math/loop.hpp>
 
@@ -22,6 +23,9 @@ struct Map {
   functors::Signature signature;
   Gradient gradient;
   DType target;
+
+  /// Applies the map, in a wider dtype if that of the Vars cannot hold a number among the terms.
+  Var of_terms(std::initializer_list<Term> terms) const;
 
   std::string name() const { return label; }
   Types setup(const Types& inputs) const;

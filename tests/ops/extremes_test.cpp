@@ -81,3 +81,36 @@ TEST_CASE("a transposed convolution whose pixels come from the output padding") 
   const auto both = [](V x, V w) { return transposed_convolution(x, w, {}, {.padding = 1, .dilation = 3}, 2); };
   CHECK(near(run(both, {ones({1, 1, 1}), ones({1, 1, 1})}).y, {0}));
 }
+
+TEST_CASE("a number need not fit the dtype of the Var beside it") {
+  const Graph graph;
+  const auto of = [&](double value, DType dtype) { return graph.constant(value, dtype); };
+  const auto value = [](const Var& var) { return evaluate(var).item(); };
+  const Var half = of(0.5, DType::f16);
+  CHECK(evaluate(half * 1e5) == full({}, 50'000, DType::f16));
+  CHECK(evaluate(1e5 / of(4, DType::f16)) == full({}, 25'000, DType::f16));
+  CHECK(evaluate(of(50'000, DType::f16) / 1e5) == full({}, 0.49984, DType::f16));
+  CHECK(value(of(1024, DType::f16) * 0x1p-30) == 0x1p-20);
+  CHECK(value(of(256, DType::bf16) - 257) == -1);
+  CHECK(value(pow(of(-1, DType::bf16), 257)) == -1);
+  CHECK(value(of(0x1p-100, DType::f32) * 0x1p200) == 0x1p100);
+  CHECK(value(of(0x1p100, DType::f32) * 0x1p-200) == 0x1p-100);
+  CHECK(evaluate(gradient(half * 1e5 * 0.25, half)) == full({}, 25'000, DType::f16));
+
+  CHECK(value(of(0, DType::f16) < 1e-9) == 1);
+  CHECK(value(of(inf, DType::f16) > 1e5) == 1);
+  CHECK(value(equal(of(0.1, DType::f16), 0.1) & equal(of(0.1, DType::f32), 0.1)) == 1);
+}
+
+TEST_CASE("with round_up, a pool's only window may hang over the image") {
+  const auto pools = [](const Var& x) {
+    const PoolOptions options{.stride = 2, .round_up = true};
+    return concatenate({max_pool(x, 3, options), average_pool(x, 3, options)}, 1);
+  };
+  for (const Device& device : all_devices()) {
+    const Results found = run(pools, {tensor({1, 1, 2, 2}, {-4, -1, -2, -3})}, {.device = device}, ones({1, 2, 1, 1}));
+    CHECK(near(found.y, tensor({1, 2, 1, 1}, {-1, -2.5}), 0));
+    CHECK(near(found.gradients[0], {0.25, 1.25, 0.25, 0.25}));
+  }
+  CHECK_FAILS("the kernel spans 4", max_pool(Graph().input("x", {1, 1, 2, 2}), 4, {.stride = 2, .round_up = true}));
+}
