@@ -1,3 +1,5 @@
+#include <cfenv>
+
 #include "cases.hpp"
 
 namespace {
@@ -30,6 +32,28 @@ TEST_CASE("each op gives PyTorch's values, and the same gradients, on every devi
     }
   }
 }
+
+#ifdef __GLIBC__
+TEST_CASE("no op and no optimizer traps, in a program that has turned floating-point traps on") {
+  if (testing_gpu()) return;
+  constexpr int traps = FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW;
+  const std::vector<OpCase>& cases = op_cases();
+  if (feenableexcept(traps) < 0) return;  // most Arm processors have none
+  for (const Device& device : all_devices()) {
+    for (const OpCase& op : cases) {
+      const Tensor y = run_function(op.function, op.inputs_as(DType::f32), {.device = device}).y;
+      fedisableexcept(traps);  // for the comparison, which meets infinities
+      CHECK_MESSAGE(near(y, op.output, 1e-5), op.name);
+      std::feclearexcept(traps);
+      feenableexcept(traps);
+    }
+    CHECK(run([](const Var& x) { return x / x; }, {ones({3})}, {.device = device}).y == ones({3}));
+    Trainer trainer(Sequential{Linear(3), BatchNorm(), Linear(1)}, SquaredError(), Adam(), {.device = device});
+    trainer.step({randn({9, 2}, 1), randn({9, 1}, 2)});
+  }
+  CHECK(fedisableexcept(traps) == traps);
+}
+#endif
 
 TEST_CASE("each op takes f16 and bf16 data") {
   for (const OpCase& op : op_cases()) {
