@@ -1,4 +1,5 @@
 // Chooses an algorithm, and shares its bands out between threads.
+#include <atomic>
 #include <cotan/ops/cpu/convolution/convolver.hpp>
 #include <cotan/ops/cpu/loop.hpp>
 
@@ -53,12 +54,11 @@ class Rooms {
 };
 
 template <class T>
-auto filter_packer(Preparation& node, const SharedConvolver<T>& convolver) {
+auto filter_packer(const Preparation& node, const SharedConvolver<T>& convolver) {
   const Split panels(convolver->panels, convolver->packed_size / elements_per_thread, node.device);
-  return [=, scratch = Rooms<T>(node, panels.parts(), convolver->pack_scratch_size)](const Call& call, const T* w,
-                                                                                     T* packed) {
-    panels.run([&](Index first, Index last, Index part) {
-      for (Index panel = first; panel < last; ++panel) convolver->pack(panel, w, packed, scratch.in(call, part));
+  return [=](const T* w, T* packed) {
+    panels.run([&](Index first, Index last, Index) {
+      for (Index panel = first; panel < last; ++panel) convolver->pack(panel, w, packed);
     });
   };
 }
@@ -85,8 +85,9 @@ class BandedKernel {
     });
   }
 
-  /// Each part's term of the weights' gradient. The first goes to the output.
-  void gather(const Call& call, const Rooms<T>& terms) const {
+  /// Each part's term of the weights' gradient. The first goes to the output. Returns whether all are accurate.
+  bool gather(const Call& call, const Rooms<T>& terms) const {
+    std::atomic<bool> is_sound = true;
     split_.run([&](Index first, Index last, Index part) {
       for (Index number = first; number < last; ++number) {
         const Bands::Band band = convolver_->bands[number];
@@ -94,8 +95,10 @@ class BandedKernel {
         convolver_->gather(band, padded_.in(call, part), call.in<T>(1) + band.first, number == first,
                            scratch_.in(call, part));
       }
-      convolver_->finish(scratch_.in(call, part), part == 0 ? call.out<T>() : terms.in(call, part - 1));
+      if (!convolver_->finish(scratch_.in(call, part), part == 0 ? call.out<T>() : terms.in(call, part - 1)))
+        is_sound = false;
     });
+    return is_sound;
   }
 
  private:
@@ -104,16 +107,26 @@ class BandedKernel {
   Rooms<T> padded_, scratch_;
 };
 
+/// Where Winograd's method turns out inaccurate, the direct one starts again in the same scratch memory.
 template <class T>
-Kernel weight_gradient_kernel(Preparation& node, const BandedKernel<T>& banded) {
+Kernel weight_gradient_kernel(Preparation& node, const ConvolutionSizes& sizes, Algorithm chosen, Index parts) {
   const Index size = node.outputs[0].size();
-  const Split sums(size, size * banded.parts() / elements_per_thread, node.device);
+  const Rooms<T> terms(node, parts - 1, size);
+  const Index shared_from = node.scratch_bytes;
+  std::vector<BandedKernel<T>> ways;
+  for (const Algorithm algorithm : {Algorithm::winograd, Algorithm::direct}) {
+    if (algorithm == Algorithm::winograd && chosen != algorithm) continue;
+    const Index so_far = std::exchange(node.scratch_bytes, shared_from);
+    ways.emplace_back(node, convolver_for<T>(sizes, algorithm, node.device.isa, parts), parts);
+    node.scratch_bytes = std::max(node.scratch_bytes, so_far);
+  }
+  const Split sums(size, size * ways[0].parts() / elements_per_thread, node.device);
   node.internal.epilogue_parts = sums.parts();
-  return [=, terms = Rooms<T>(node, banded.parts() - 1, size)](const Call& call) {
-    banded.gather(call, terms);
+  return [=](const Call& call) {
+    const auto banded = std::ranges::find_if(ways, [&](const BandedKernel<T>& way) { return way.gather(call, terms); });
     sums.run([&](Index first, Index last, Index part) {
       T* total = call.out<T>();
-      for (Index other = 1; other < banded.parts(); ++other)
+      for (Index other = 1; other < banded->parts(); ++other)
         std::transform(total + first, total + last, terms.in(call, other - 1) + first, total + first, std::plus());
       run_epilogue(call, first, last, part);
     });
@@ -143,15 +156,15 @@ Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes, Alg
   if (std::optional<Kernel> kernel = prepare_empty_product(node)) return *std::move(kernel);
   return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
     const Index parts = threads_for(sizes, node.device);
+    if (sizes.unknown == Unknown::w) return weight_gradient_kernel<T>(node, sizes, algorithm, parts);
     const SharedConvolver<T> convolver = convolver_for<T>(sizes, algorithm, node.device.isa, parts);
     const BandedKernel<T> banded(node, convolver, parts);
-    if (sizes.unknown == Unknown::w) return weight_gradient_kernel(node, banded);
     node.internal.epilogue_parts = banded.parts();
     const Index w = weights_input(sizes.unknown);
     if (packed) return [=](const Call& call) { banded.convolve(call, call.in<T>(1 - w), call.in<T>(w)); };
     return
         [=, pack = filter_packer(node, convolver), room = node.reserve<T>(convolver->packed_size)](const Call& call) {
-          pack(call, call.in<T>(w), call.scratch<T>(room));
+          pack(call.in<T>(w), call.scratch<T>(room));
           banded.convolve(call, call.in<T>(1 - w), call.scratch<T>(room));
         };
   });
@@ -165,7 +178,7 @@ Type packed_filters_type(const ConvolutionSizes& sizes, Algorithm algorithm, DTy
 Kernel prepare_pack_filters(Preparation& node, const ConvolutionSizes& sizes, Algorithm algorithm) {
   return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
     return [pack = filter_packer(node, convolver_for<T>(sizes, algorithm, node.device.isa, 1))](const Call& call) {
-      pack(call, call.in<T>(0), call.out<T>());
+      pack(call.in<T>(0), call.out<T>());
     };
   });
 }

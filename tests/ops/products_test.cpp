@@ -214,29 +214,37 @@ TEST_CASE("a sweep of Winograd's method, within the error that the manual states
   }
 }
 
-TEST_CASE("Winograd's method loses no value that is not finite") {
+TEST_CASE("a huge pixel or a NaN spoils only the windows that hold it") {
   const auto convolve = [](const Var& x, const Var& w) { return convolution(x, w, {}, {.padding = 1}); };
-  for (std::uint64_t seed = 0; seed < 27; ++seed) {
-    std::array operands{randn({2, 8, 10, 11}, 1), randn({9, 8, 3, 3}, 2), randn({2, 9, 10, 11}, 3)};
-    Tensor& spoilt = operands.at(seed % 3);
-    spoilt.view<float>()[Dice(seed).roll(spoilt.size())] =
-        static_cast<float>(std::array{inf, -inf, not_a_number}.at(seed / 3 % 3));
-    const auto values = [&](bool winograd) {
-      const Results all = run(convolve, {operands[0], operands[1]}, {.device = {.winograd = winograd}}, operands[2]);
-      return std::array{all.y.to_vector(), all.gradients[0].to_vector(), all.gradients[1].to_vector()};
-    };
-    const auto direct = values(false);
-    const auto found = values(true);
-    Index spread = 0;
-    Index lost = 0;
-    for (std::size_t i = 0; i < 3; ++i) {
-      for (std::size_t k = 0; k < direct.at(i).size(); ++k) {
-        if (std::isfinite(direct.at(i)[k])) continue;
-        ++(std::isfinite(found.at(i)[k]) ? lost : spread);
+  for (const double pixel : {1e6, not_a_number}) {
+    Tensor x = full({1, 16, 32, 32}, 1e-3);
+    x.view<float>()[10 * 32 + 10] = static_cast<float>(pixel);
+    const Tensor y = run(convolve, {x, ones({16, 16, 3, 3})}).y;
+    for (Index row = 7; row < 14; ++row) {
+      for (Index column = 7; column < 14; ++column) {
+        const bool holds_it = std::abs(row - 10) <= 1 && std::abs(column - 10) <= 1;
+        CHECK(near(full({}, y.at(32 * row + column)), {holds_it ? pixel : 0.144}));
       }
     }
-    CHECK(spread > 0);
-    CHECK(lost == 0);
+  }
+}
+
+TEST_CASE("with one outlier anywhere, Winograd's method gives each element that the direct one does") {
+  const auto convolve = [](const Var& x, const Var& w) { return convolution(x, w, {}, {.padding = 1}); };
+  for (std::uint64_t seed = 0; seed < seed_count(108); ++seed) {
+    INFO("seed ", seed);
+    Dice dice(seed);
+    const Shape x{2 + dice.roll(2), 7 + some_channels(dice), 8 + dice.roll(seed % 5 == 0 ? 60 : 6), 8 + dice.roll(9)};
+    const Shape w{7 + some_channels(dice), x[1], 3, 3};
+    std::array operands{rand_uniform(x, 0, 1, 1), rand_uniform(w, 0, 1, 2),
+                        rand_uniform({x[0], w[0], x[2], x[3]}, 0, 1, 3)};
+    Tensor& spoilt = operands.at(seed % 3);
+    spoilt.view<float>()[dice.roll(2) == 0 ? 0 : dice.roll(spoilt.size())] =
+        static_cast<float>(std::array{inf, -inf, not_a_number, 1e5, 1e9, 1e35}.at(seed / 3 % 6));
+    Device device = exact_trial(seed / 3, dice).device;
+    const Results direct = run(convolve, {operands[0], operands[1]}, {.device = device}, operands[2]);
+    device.winograd = true;
+    CHECK(near(run(convolve, {operands[0], operands[1]}, {.device = device}, operands[2]), direct, 1e-3));
   }
 
   const Sequential net{Conv2d(8, {.padding = 1}), ReLU(), Conv2d(8, {.padding = 1}), GlobalAveragePool(), Linear(2)};

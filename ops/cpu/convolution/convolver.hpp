@@ -23,18 +23,19 @@ class Convolver {
   virtual ~Convolver() = default;
 
   /// Writes one of the `panels` of the packed weights.
-  virtual void pack(Index panel, const T* w, T* packed, T* scratch) const = 0;
+  virtual void pack(Index panel, const T* w, T* packed) const = 0;
   /// y, or the gradient of x. `result` is where the band starts.
   virtual void convolve(const Bands::Band& band, const T* padded, const T* packed, T* result, T* scratch) const = 0;
 
   /// The gradient of the weights gathers in `scratch`, from the first band on, until `finish`.
   virtual void gather(const Bands::Band& band, const T* padded, const T* y, bool is_first, T* scratch) const = 0;
-  virtual void finish(T* scratch, T* w) const = 0;
+  /// Returns whether the result is accurate. That of the direct method always is.
+  virtual bool finish(T* scratch, T* w) const = 0;
 
   Bands bands;
   Index panels = 0;
   /// In elements.
-  Index packed_size = 0, pack_scratch_size = 0, scratch_size = 0;
+  Index packed_size = 0, scratch_size = 0;
 };
 
 /// The bands are for `parts` threads.

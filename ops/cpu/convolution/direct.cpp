@@ -39,7 +39,7 @@ class DirectConvolver final : public Convolver<T> {
     if (sizes.unknown == Unknown::w) this->scratch_size = panel_size<T> + groups_ * depth_ * columns_;
   }
 
-  void pack(Index panel, const T* w, T* packed, T* /*scratch*/) const override {
+  void pack(Index panel, const T* w, T* packed) const override {
     const Index column = panel % layout_.count * layout_.across;
     w += panel / layout_.count * group_weights_ + column * tap_weights_.column_step;
     packed += panel * depth_ * layout_.across;
@@ -85,12 +85,13 @@ class DirectConvolver final : public Convolver<T> {
     }
   }
 
-  void finish(T* scratch, T* w) const override {
+  bool finish(T* scratch, T* w) const override {
     constexpr Index bytes = sizeof(T);
     for (Index first = 0; first < groups_ * depth_ * columns_; first += depth_ * columns_) {
       const Block sums{reinterpret_cast<std::byte*>(scratch + panel_size<T> + first), bytes, columns_};
       transpose_(columns_, depth_, {reinterpret_cast<std::byte*>(w + first), depth_ * bytes, 1}, sums, sums, sums);
     }
+    return true;
   }
 
  private:

@@ -33,8 +33,10 @@ class WinogradConvolver final : public Convolver<float> {
         layout_(columns_, isa, sizeof(float)),
         transforms_(on_isa(isa, [](auto known) { return winograd_transforms<known>(); })),
         gemm_(on_isa(isa, [](auto known) { return gemm<known, float>(); })),
+        gathering_gemm_(on_isa(isa, [](auto known) { return gathering_gemm<known, float>(false); })),
         pack_(on_isa(isa, [](auto known) { return &cpu::pack<known, float>; })) {
     list_corners(sizes.unknown);
+    if (sizes.unknown != Unknown::w) list_windows();
     together_ = std::min(std::ssize(sources_), squares_at_a_time(sizes));
     const Index lanes = vector_bytes(isa) / Index{sizeof(float)};
     const Index source_row = detail::round_up(depth_, lanes);
@@ -45,26 +47,33 @@ class WinogradConvolver final : public Convolver<float> {
     at_weights_ = sizes.unknown == Unknown::w ? Points{spread(columns_ * source_row), source_row}
                                               : Points{spread(depth_ * layout_.count * layout_.across), layout_.across};
     panels = layout_.count;
-    packed_size = point_count * at_weights_.point_step;
-    pack_scratch_size = turned_ ? 0 : 9 * depth_ * layout_.across;
+    transformed_size_ = point_count * at_weights_.point_step;
+    packed_size = transformed_size_ + panels * 9 * depth_ * layout_.across;
     scratch_size =
-        sizes.unknown == Unknown::w ? packed_size + 2 * point_count * point_step : (point_count + 1) * point_step;
+        sizes.unknown == Unknown::w ? transformed_size_ + 2 * point_count * point_step : (point_count + 1) * point_step;
   }
 
-  void pack(Index panel, const float* w, float* packed, float* scratch) const override {
+  // The transformed filters come first, and then those of the direct method.
+  void pack(Index panel, const float* w, float* packed) const override {
     const Index first = panel * layout_.across;
     const Index count = std::min(layout_.across, columns_ - first);
-    if (!turned_) pack_({w + first * 9 * depth_, 1, 9 * depth_}, 9 * depth_, count, scratch, layout_.across);
-    const Index tap_step = turned_ ? -columns_ : depth_ * layout_.across;
-    transforms_.filters({filters_.data(), depth_, count, 3 * tap_step, tap_step}, at_weights_,
-                        turned_ ? w + 8 * columns_ + first : scratch, packed + first * depth_);
+    const Index tap_step = depth_ * layout_.across;
+    float* direct = packed + transformed_size_ + 9 * first * depth_;
+    if (!turned_) pack_({w + first * 9 * depth_, 1, 9 * depth_}, 9 * depth_, count, direct, layout_.across);
+    for (Index tap = 0; turned_ && tap < 9; ++tap)
+      pack_({w + (8 - tap) * columns_ + first, 9 * columns_, 1}, depth_, count, direct + tap * tap_step,
+            layout_.across);
+    transforms_.filters({filters_.data(), depth_, count, 3 * tap_step, tap_step}, at_weights_, direct,
+                        packed + first * depth_);
   }
 
   // Each product takes the place of the operand of the one before, which is still in the cache.
   void convolve(const Bands::Band& band, const float* padded, const float* packed, float* result,
                 float* scratch) const override {
     const Index step = at_source_.point_step;
+    bool is_sound = true;
     in_chunks(band, [&](const Squares& sources, const Squares& results) {
+      if (!is_sound) return;
       transforms_.source(sources, at_source_, padded, scratch + step);
       for (Index point = 0; point < point_count; ++point) {
         gemm_({.rows = sources.count,
@@ -78,13 +87,25 @@ class WinogradConvolver final : public Convolver<float> {
               nullptr);
       }
       transforms_.result(results, at_result_, scratch, result);
+      is_sound = transforms_.is_result_sound(results, at_result_, scratch, result);
     });
+    if (is_sound) return;
+    gathering_gemm_({.rows = (band.last - band.first) / columns_,
+                     .columns = columns_,
+                     .depth = 9 * depth_,
+                     .a = {padded, 0, 0},
+                     .b = {packed + transformed_size_, layout_.across, 9 * depth_},
+                     .c = result,
+                     .c_row_step = columns_,
+                     .packed = true,
+                     .offsets = {windows_.data(), elements_.data(), nullptr}},
+                    nullptr);
   }
 
   void gather(const Bands::Band& band, const float* padded, const float* y, bool is_first,
               float* scratch) const override {
     const Index step = at_source_.point_step;
-    float* of_x = scratch + packed_size;
+    float* of_x = scratch + transformed_size_;
     float* of_y = of_x + point_count * step;
     in_chunks(band, [&](const Squares& sources, const Squares& results) {
       transforms_.source(sources, at_source_, padded, of_x);
@@ -105,8 +126,10 @@ class WinogradConvolver final : public Convolver<float> {
     });
   }
 
-  void finish(float* scratch, float* w) const override {
-    transforms_.filter_gradient({filters_.data(), columns_, depth_, 3 * depth_, depth_}, at_weights_, scratch, w);
+  bool finish(float* scratch, float* w) const override {
+    const Squares filters{filters_.data(), columns_, depth_, 3 * depth_, depth_};
+    transforms_.filter_gradient(filters, at_weights_, scratch, w);
+    return transforms_.is_filter_gradient_sound(filters, at_weights_, scratch, w);
   }
 
  private:
@@ -127,8 +150,20 @@ class WinogradConvolver final : public Convolver<float> {
         }
       }
     }
-    const Index filter_step = unknown == Unknown::y ? layout_.across : 9 * (turned_ ? columns_ : depth_);
+    const Index filter_step = unknown == Unknown::w ? 9 * depth_ : layout_.across;
     for (Index i = 0; i < (unknown == Unknown::w ? columns_ : depth_); ++i) filters_.push_back({i * filter_step, 0, 0});
+  }
+
+  /// For the direct method: where each window of a band starts, and where its elements are from there.
+  void list_windows() {
+    const std::vector<Bands::Axis>& axes = bands.axes();
+    for (Index image = 0; image < axes[0].extent; ++image) {
+      for (Index row = 0; row < std::min(4 * axes[1].extent, axes[1].result); ++row) {
+        for (Index column = 0; column < axes[2].result; ++column)
+          windows_.push_back(image * axes[0].pitch + row * axes[1].pitch + column * depth_);
+      }
+    }
+    for (Index i = 0; i < 9 * depth_; ++i) elements_.push_back(i / (3 * depth_) * axes[1].pitch + i % (3 * depth_));
   }
 
   template <class Work>
@@ -148,11 +183,13 @@ class WinogradConvolver final : public Convolver<float> {
   Index depth_, columns_;
   Panels layout_;
   WinogradTransforms transforms_;
-  Gemm<float> gemm_;
+  Gemm<float> gemm_, gathering_gemm_;
   void (*pack_)(Strided<float>, Index, Index, float*, Index);
 
   std::vector<Squares::Corner> sources_, results_, filters_;
+  std::vector<Index> windows_, elements_;
   Index together_;  // squares
+  Index transformed_size_;
   Points at_source_, at_result_, at_weights_;
 };
 

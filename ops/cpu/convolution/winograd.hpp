@@ -1,6 +1,9 @@
 // The transforms of Winograd's F(4x4, 3x3). A 6x6 square of the source d and a 3x3 filter g give a 4x4 square
 //   y = A' [(G g G') * (B' d B)] A,
 // where * multiplies the values at each of 36 points. That is 36 products where the definition has 144.
+//
+// Its rounding error is relative to the largest values at the points, so one huge pixel or one NaN spoils the results
+// of a whole square, also those whose windows do not hold it. The kernels notice that, and then use the direct method.
 #pragma once
 
 #include <cotan/engine/shape.hpp>
@@ -32,6 +35,10 @@ struct WinogradTransforms {
   Transform source, filters, result_gradient;
   /// From the points, by A' and G'.
   Transform result, filter_gradient;
+
+  /// Whether what those two gave stands clear of the rounding error: each square of a result, and all filters together.
+  using Check = bool (*)(const Squares& squares, Points points, const float* from, const float* to);
+  Check is_result_sound, is_filter_gradient_sound;
 };
 
 template <Isa>

@@ -157,11 +157,71 @@ template <class Matrix>
   });
 }
 
+/// The size that a result must reach for the rounding error to be about 1e-4 of it. It is NaN if nothing can be
+/// trusted. Five points are enough to see every pixel that adds to more than one result.
+float least_sound_size(const Squares& squares, Index first, Index last, Points points, const float* from) {
+  V largest(0);
+  V total(0);  // since a maximum loses NaN
+  for (const float* row = from + first * points.row_step; first < last; ++first, row += points.row_step) {
+    sweep<float>(0, squares.channels, [&](Index channel, auto lanes) {
+      const auto at = [&](Index point) { return abs(lanes.load(row + point * points.point_step + channel)); };
+      const V size = (at(1) + at(6)) + (at(11) + at(31)) + at(7);
+      largest = max(largest, size);
+      total += size;
+    });
+  }
+  if (!all(total < V(1e36F))) return __builtin_nanf("");
+  return fold_lanes<float>(largest, [](V x, V y) { return max(x, y); }) * 0x1p-10F;
+}
+
+bool some_channel_reaches(const float* pixel, Index channels, V size) {
+  Index channel = 0;
+  for (; channel + width<float> <= channels; channel += width<float>) {
+    if (any(abs(Whole<float>::load(pixel + channel)) >= size)) return true;
+  }
+  return channel < channels && any(abs(Partial<float>{channels - channel}.load(pixel + channel)) >= size);
+}
+
+// One channel of a pixel can be small by chance. If all are, its window holds none of the square's large values.
+[[gnu::flatten]] bool is_result_sound(const Squares& given, Points points, const float* from, const float* to) {
+  const Squares squares = given;
+  for (Index i = 0; i < squares.count; ++i) {
+    const V size(least_sound_size(squares, i, i + 1, points, from));
+    const Squares::Corner corner = squares.corners[i];
+    const Index columns = smaller(4, squares.width - corner.column);
+    for (Index row = 0; row < smaller(4, squares.height - corner.row); ++row) {
+      const float* pixel = to + corner.offset + row * squares.row_step;
+      for (Index column = 0; column < columns; ++column, pixel += squares.column_step) {
+        if (!some_channel_reaches(pixel, squares.channels, size)) return false;
+      }
+    }
+  }
+  return true;
+}
+
+bool is_filter_gradient_sound(const Squares& filters, Points points, const float* from, const float* to) {
+  const V size(least_sound_size(filters, 0, filters.count, points, from));
+  for (Index tap = 0; tap < 9; ++tap) {
+    bool reaches = false;
+    for (Index i = 0; i < filters.count && !reaches; ++i)
+      reaches =
+          some_channel_reaches(to + filters.corners[i].offset + tap * filters.column_step, filters.channels, size);
+    if (!reaches) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 template <Isa>
 WinogradTransforms winograd_transforms() {
-  return {to_points<BTransposed>, to_points<G>, to_points<A>, from_points<ATransposed>, from_points<GTransposed>};
+  return {to_points<BTransposed>,
+          to_points<G>,
+          to_points<A>,
+          from_points<ATransposed>,
+          from_points<GTransposed>,
+          is_result_sound,
+          is_filter_gradient_sound};
 }
 
 template WinogradTransforms winograd_transforms<this_isa>();
