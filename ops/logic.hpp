@@ -17,8 +17,8 @@ Var operator~(const Operand& mask);
 Var operator&(const Operand& a, const Operand& b);
 Var operator|(const Operand& a, const Operand& b);
 
-/// Selects, and never multiplies: what is not chosen may be NaN, and gets a gradient of zero. An op before it
-/// still runs on every element: write log(where(x > 0, x, 1)) rather than where(x > 0, log(x), 0).
+/// Selects, and never multiplies: what is not chosen may be NaN, and passes no derivative. So where(x > 0, log(x), 0)
+/// has the gradient 0 at 0.
 Var where(const Operand& mask, const Term& if_true, const Term& if_false);
 
 }  // namespace cotan
