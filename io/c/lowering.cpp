@@ -21,14 +21,25 @@ Var filled(const Graph& graph, const Type& type, double value) {
   return broadcast_to(graph.constant(value, type.dtype), type.shape);
 }
 
+std::string copy_of(const Var& value) {
+  return value.size() > 0 ? message("  memcpy(y0, x0, ", value.size(), " * sizeof *y0);\n") : "";
+}
+
+/// The value again, once others that it does not need have been computed, since their checks of the data still count.
+Var after(const Var& value, Vars others) {
+  std::erase_if(others, [](const Var& other) { return other.node().inputs.empty(); });
+  if (others.empty()) return value;
+  others.insert(others.begin(), value);
+  return apply(Verbatim{{"copy", value.type()}, copy_of(value)}, others);
+}
+
 /// The value again, if the condition is true everywhere.
 Var checked_value(const Var& value, const Var& condition, const std::string& label, Status status = bad_data) {
   Code code;
   code.line("uint8_t holds = 1;");
   code.line("for (int i = 0; i < ", condition.size(), "; ++i) holds &= x1[i];");
   code.line("if (!holds) return ", int{status}, ";");
-  if (value.size() > 0) code.line("memcpy(y0, x0, ", value.size(), " * sizeof *y0);");
-  return apply(Verbatim{{label, value.type()}, code.text()}, value, condition);
+  return apply(Verbatim{{label, value.type()}, code.text() + copy_of(value)}, value, condition);
 }
 
 Var in_range(const Var& indices, Index first, Index last, const std::string& label) {
@@ -71,7 +82,7 @@ Var lowered(const Gather& op, const Match& match) {
   }
   code.close(3);
   const Var indices = in_range(match.inputs[1], sizes.lowest, sizes.size - 1, "a check of the indices");
-  return apply(Verbatim{{op.name(), type}, code.text()}, match.inputs[0], indices);
+  return apply(Verbatim{{op.name(), type}, type.size() > 0 ? code.text() : ""}, match.inputs[0], indices);
 }
 
 Var lowered(const MatMul& op, const Match& match) {
@@ -134,13 +145,13 @@ std::optional<Vars> lowered_as_one_of(const Match& match) {
 std::optional<Vars> with_plain_pieces(const InsertSlices& op, const Match& match) {
   InsertSlices kept{op.kind, {}, op.shape, op.fill};
   Vars pieces;
+  Vars empty;
   for (std::size_t i = 0; i < match.inputs.size(); ++i) {
-    if (match.inputs[i].size() == 0) continue;
-    kept.regions.push_back(op.regions[i]);
-    pieces.push_back(match.inputs[i]);
+    if (match.inputs[i].size() > 0) kept.regions.push_back(op.regions[i]);
+    (match.inputs[i].size() > 0 ? pieces : empty).push_back(match.inputs[i]);
   }
-  if (pieces.empty()) return Vars{filled(match.inputs[0].graph(), match.outputs[0], op.fill)};
-  if (pieces.size() < match.inputs.size()) return Vars{apply(kept, pieces)};
+  if (pieces.empty()) return Vars{after(filled(match.inputs[0].graph(), match.outputs[0], op.fill), empty)};
+  if (!empty.empty()) return Vars{after(apply(kept, pieces), empty)};
   if (op.is_disjoint(types_of(pieces))) return std::nullopt;
   Var total;
   for (std::size_t i = 0; i < pieces.size(); ++i) {
@@ -153,22 +164,23 @@ std::optional<Vars> with_plain_pieces(const InsertSlices& op, const Match& match
 std::optional<Vars> lower_node(const Match& match) {
   const Types types = types_of(match.inputs);
   if (types.empty() || match.op->c_code(types)) return std::nullopt;
-  if (std::optional<Vars> checks = lowered_as_one_of<Guard, Within>(match)) return checks;
+  if (std::optional<Vars> checks = lowered_as_one_of<Guard, Within, OneHot>(match)) return checks;
+  if (match.op->has_kernel(types, match.device) && op_cast<Gather>(match.op) != nullptr)
+    return lowered_as_one_of<Gather>(match);
   const Graph& graph = match.inputs[0].graph();
   if (std::ranges::all_of(match.outputs, [](const Type& type) { return type.size() == 0; })) {
     Vars nothing;
-    for (const Type& type : match.outputs) nothing.push_back(graph.constant(Tensor(type)));
+    for (const Type& type : match.outputs) nothing.push_back(after(graph.constant(Tensor(type)), match.inputs));
     return nothing;
   }
   if (is_scan(match.op) || !match.op->has_kernel(types, match.device)) return std::nullopt;  // the compiler's own work
   const bool adds_nothing = op_cast<Sum>(match.op) != nullptr || op_cast<MatMul>(match.op) != nullptr ||
                             op_cast<Convolution>(match.op) != nullptr;
   if (adds_nothing && (types.front().size() == 0 || types.back().size() == 0))
-    return Vars{filled(graph, match.outputs[0], 0)};
+    return Vars{after(filled(graph, match.outputs[0], 0), match.inputs)};
   if (const auto* insertion = op_cast<InsertSlices>(match.op)) return with_plain_pieces(*insertion, match);
   std::optional<Vars> outputs =
-      lowered_as_one_of<OneHot, Print, Gather, MatMul, Convolution, Pooling, Draw<Uniform>, Draw<Normal>, Draw<Keep>>(
-          match);
+      lowered_as_one_of<Print, MatMul, Convolution, Pooling, Draw<Uniform>, Draw<Normal>, Draw<Keep>>(match);
   return outputs ? outputs : match.op->lower(match.inputs);
 }
 
