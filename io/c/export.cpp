@@ -13,7 +13,7 @@ constexpr const char* preamble = R"(
 #include <math.h>
 #include <string.h>
 
-#ifdef __cplusplus
+#if defined(__cplusplus) || defined(_MSC_VER)
 #define COTAN_RESTRICT __restrict
 #else
 #define COTAN_RESTRICT restrict
@@ -189,12 +189,27 @@ class Files {
   std::string declarations_, functions_;
 };
 
+/// With its folder among the include paths, such a header would be read in the place of the system's. These are C's
+/// own, and those that the headers of C and C++ include on the usual systems. File systems may ignore the letter case.
+bool hides_system_header(const std::string& stem) {
+  constexpr std::string_view headers =
+      " ASSERT COMPLEX CTYPE ERRNO FENV FLOAT INTTYPES ISO646 LIMITS LOCALE MATH SETJMP SIGNAL STDALIGN STDARG "
+      "STDATOMIC"
+      " STDBIT STDBOOL STDCKDINT STDDEF STDINT STDIO STDLIB STDNORETURN STRING TGMATH THREADS TIME UCHAR WCHAR WCTYPE"
+      " ALLOCA AVAILABILITY CORECRT CRTDEFS ENDIAN FEATURES FEATURES-TIME64 LIBINTL MALLOC NEWLIB PTHREAD SAL SCHED"
+      " SEMAPHORE STDC-PREDEF STRINGS SYSCALL SYSLIMITS UNISTD VADEFS VCRUNTIME XLOCALE ";
+  return stem.find(' ') == std::string::npos && headers.find(" " + capitals(stem) + " ") != std::string_view::npos;
+}
+
 void check_names(const std::vector<CFunction>& functions, const COptions& options) {
   const auto check = [](const std::string& name, const char* advice = "") {
     require(is_identifier(name), "a C name is a letter and then letters, digits or underscores, and not '",
             comment_text(name), "'", advice);
   };
   check(options.name, ". Give another with the option name");
+  const bool has_init_in_c = options.name == "cnd" || options.name == "mtx" || options.name == "sem";
+  require(!has_init_in_c, "the C library has a function ", options.name,
+          "_init. Give another name with the option name");
   require(!functions.empty(), "there is no function to export");
   std::set<std::string> taken{"memory", "memory_bytes", "init"};
   for (const CFunction& function : functions) {
@@ -212,6 +227,8 @@ void export_c(const std::vector<CFunction>& functions, const std::filesystem::pa
   const std::filesystem::path header = std::filesystem::path(path).replace_extension(".h");
   const auto [declarations, definitions] = detail::about_file(path, [&] {
     require(path.extension() == ".c", "the name of a C file must end in .c");
+    require(!c::hides_system_header(path.stem().string()), "its header would hide the C library's ",
+            header.filename().string(), ", so give the file another name");
     require(!options.stream, "the option stream is for a layer. A program streams if its graph has a StreamState");
     COptions named = options;
     if (named.name.empty()) named.name = path.stem().string();

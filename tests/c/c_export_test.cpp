@@ -226,6 +226,18 @@ TEST_CASE("names are never code") {
   CHECK(!std::filesystem::exists(folder.path() / "a.c"));
 }
 
+TEST_CASE("the files hide nothing of the C library, and need no flag under MSVC") {
+  const Type type{DType::f32, {1, 2}};
+  const ScratchFolder folder;
+  for (const char* name : {"features.c", "math.c", "string.c", "Signal.c"})
+    CHECK_FAILS("give the file another name", export_c(ReLU(), {type}, folder.path() / name, {.name = "a"}));
+  CHECK_FAILS("has a function sem_init", export_c(ReLU(), {type}, folder.path() / "sem.c"));
+  CHECK(std::filesystem::is_empty(folder.path()));
+
+  const std::string like_msvc = TEST_GCC " -D_MSC_VER=1930 -Drestrict=@ ";  // whose default C lacks that keyword
+  CHECK(CFiles(Linear(2), {type}, {type}).run({{0, {Tensor(type)}}}, like_msvc)[0].status == 0);
+}
+
 TEST_CASE("a custom op exports through its lowering or its code, and all others are listed") {
   const Var x = Graph().input("x", {3});
   std::vector<Exported> functions;
