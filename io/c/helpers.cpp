@@ -1,6 +1,6 @@
 // The C that steps call. Each helper may call those before it. exp, tanh and sigmoid for f32 are written out, since a
-// call into the C library would keep a loop from being vectorized. They deal with their range last, because a
-// recurrence waits for each instruction on the way.
+// call into the C library would keep a loop from being vectorized. They limit their argument first, so that no value
+// which they then discard can trap, and they do it in one step, because a recurrence waits for each instruction.
 #include <cotan/io/c/steps.hpp>
 
 namespace cotan::c {
@@ -43,6 +43,13 @@ static inline int $finitef(float x) { return ($word(x) & 0x7f800000u) != 0x7f800
   memcpy(&word, &x, sizeof word);
   return (word >> 52 & 0x7ff) != 0x7ff;
 })",
+    R"(/* The smaller of |x| and `most`, which NaN gives too. */
+static inline float $limited(float x, float most) {
+  const int32_t size = (int32_t)($word(x) & 0x7fffffffu);
+  return $float((uint32_t)(size < (int32_t)$word(most) ? size : (int32_t)$word(most)));
+})",
+    R"(/* By its bits, since a comparison of floats can trap. */
+static inline int $is_nan(float x) { return (int32_t)($word(x) & 0x7fffffffu) > 0x7f800000; })",
     R"(/* e^x = 2^n (1 + rest). `count` is n + 2^23 + 2^22, a sum that has rounded n and left it in the low bits. */
 static inline float $exp_rest(float x, float count) {
   const float n = (float)(int32_t)($word(count) - 0x4b400000u); /* -ffast-math would undo a subtraction of floats */
@@ -54,16 +61,20 @@ static inline float $exp_rest(float x, float count) {
 })",
     R"(/* 2^n may not be a float, so it comes in two factors. */
 static inline float $expf(float x) {
-  const float count = $fmaf(x, 1.44269502f, 12582912.0f);
+  const int is_far = (int32_t)($word(x) & 0x7fffffffu) > (int32_t)$word(104);
+  const float within = $choose(is_far, 0, x);
+  const float count = $fmaf(within, 1.44269502f, 12582912.0f);
   const uint32_t both = $word(count) + 254;
   const float first = $float(both >> 1 << 23);
-  const float power = $fmaf(first, $exp_rest(x, count), first) * $float((both - (both >> 1)) << 23);
-  return $choose(x < -104, 0, $choose(x > 89, INFINITY, power));
+  const float power = $fmaf(first, $exp_rest(within, count), first) * $float((both - (both >> 1)) << 23);
+  return $choose(is_far, $choose($is_nan(x), x, $choose($word(x) >> 31, 0, INFINITY)), power);
 })",
     R"(static inline float $sigmoidf(float x) {
-  const float count = $fmaf(x, -1.44269502f, 12582912.0f);
+  const float opposite = $float($word($limited(x, 88)) | (~$word(x) & 0x80000000u));
+  const float count = $fmaf(opposite, 1.44269502f, 12582912.0f);
   const float scale = $float(($word(count) + 127) << 23);
-  return $choose(x < -88, 0, $choose(x > 20, 1, 1 / $fmaf(scale, $exp_rest(-x, count), scale + 1)));
+  const float above = $choose($is_nan(x), x, $choose($word(x) > $word(-88.0f), 0, 1));
+  return above / $fmaf(scale, $exp_rest(opposite, count), scale + 1);
 })",
     R"(static inline double $sigmoid(double x) {
   const double small = exp(-fabs(x));
@@ -71,11 +82,13 @@ static inline float $expf(float x) {
 })",
     R"(/* (e^2x - 1) / (e^2x + 1) */
 static inline float $tanhf(float x) {
-  const float count = $fmaf(fabsf(x), 2.88539004f, 12582912.0f);
+  const float size = $limited(x, 10);
+  const float count = $fmaf(size, 2.88539004f, 12582912.0f);
   const float scale = $float(($word(count) + 127) << 23);
-  const float rest = $exp_rest(fabsf(x + x), count);
-  const float size = $choose(fabsf(x) > 10, 1, $fmaf(scale, rest, scale - 1) / $fmaf(scale, rest, scale + 1));
-  return $float($word(size) | ($word(x) & 0x80000000u));
+  const float less = (float)((int32_t)scale - 1); /* in integers, or -ffast-math would take the 1 away last */
+  const float rest = $exp_rest(size + size, count);
+  const uint32_t sign_or_nan = $word(x) & ($is_nan(x) ? 0xffffffffu : 0x80000000u);
+  return $float($word($fmaf(scale, rest, less) / $fmaf(scale, rest, scale + 1)) | sign_or_nan);
 })",
     R"(static inline int64_t $to_i64(double x) {
   const double limit = 9223372036854775808.0;

@@ -222,6 +222,49 @@ TEST_CASE("exp, tanh and sigmoid in C are within 3 ulp") {
     }
     CHECK_MESSAGE(worst <= 3, compiler);
   }
-  const Tensor loose = files.run(suite.calls, TEST_GCC " -O3 -ffast-math ")[0].outputs[1];
-  CHECK(near(loose, generate(x.type(), [&](Index i) { return std::tanh(x.at(i)); }), 1e-6));
+  for (const std::string& compiler : {c_compilers().front(), c_compilers().back()}) {
+    const Tensor loose = files.run(suite.calls, compiler + "-ffast-math ")[0].outputs[1];
+    const auto ratio = [&](Index i) { return x.at(i) == 0 ? 1 : loose.at(i) / std::tanh(x.at(i)); };
+    CHECK_MESSAGE(near(generate(x.type(), ratio), ones(x.shape()), 1e-6), compiler);
+  }
+}
+
+TEST_CASE("exported C does not trap where the plain formulas would not") {
+  Suite suite;
+  const Tensor x = tensor({12}, {0, 44.5, -44.5, 89, -89, 200, -200, 1e30, -1e30, 3e38, -3e38, -inf});
+  const auto saturating = [](const Vars& in) {
+    const Var finite = slice(in[0], 0, {0, -1});
+    return Vars{tanh(in[0]) + sigmoid(in[0]) + exp(-abs(in[0])), softplus(finite), silu(finite), elu(finite)};
+  };
+  suite.add(saturating, {x});
+  suite.add(
+      [](const Vars& in) {
+        return Vars{tanh(in[0]), sigmoid(in[0]), exp(in[0])};
+      },
+      {tensor({2}, {inf, not_a_number})},
+      /*with_gradients=*/false);
+  suite.add([](const Vars& in) { return Vars{softmax(in[0])}; }, {tensor({4}, {1, -1e9, -inf, 1000})});
+  const std::string traps = "-ftrapping-math -DTRAPS='(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW)' ";
+  suite.check(1e-6, {c_compilers().front() + traps, c_compilers().back() + traps});
+}
+
+TEST_CASE("bad data is found in C where the result is empty too") {
+  const std::vector<Function> functions{
+      [](const Vars& x) { return Vars{gather(x[0], 0, x[1])}; },
+      [](const Vars& x) { return Vars{sum(tanh(gather(x[0], 0, x[1])))}; },
+      [](const Vars& x) {
+        return Vars{concatenate({gather(x[0], 0, x[1]), x[0].graph().constant(ones({1, 2}))}, 1)};
+      },
+      [](const Vars& x) {
+        return Vars{segment_sum(slice(x[0], 0, {0, 1}), x[1], 3)};
+      },
+      [](const Vars& x) {
+        return Vars{slice(one_hot(x[1], 3), 1, {0, 0})};
+      }};
+  Suite suite;
+  for (const Function& function : functions) {
+    for (const Index index : {2, 3}) suite.add(function, {zeros({3, 0}), Tensor({1}, {index})});
+  }
+  const std::vector<CResult> results = check_against_library(suite.functions, suite.calls, 0, c_compilers());
+  for (std::size_t i = 0; i < results.size(); ++i) CHECK(results[i].status == static_cast<int>(i % 2));
 }

@@ -64,7 +64,8 @@ std::string CFiles::driver() const {
     cases += message("  finish(model_", signatures_[i].name, "(memory", arguments, "), ", signatures_[i].inputs.size(),
                      ");\n  break;\n");
   }
-  return R"(#include <stdio.h>
+  return R"(#include <fenv.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include "model.h"
 static void* arrays[256];
@@ -80,6 +81,10 @@ static void finish(int status, size_t inputs) {
   while (count > 0) free(arrays[--count]);
 }
 int main(void) {
+#ifdef TRAPS
+  int feenableexcept(int);
+  feenableexcept(TRAPS);
+#endif
   model_memory* memory = (model_memory*)malloc(model_memory_bytes());
   if (sizeof *memory != MODEL_MEMORY_BYTES) exit(3);
   model_init(memory);
