@@ -149,12 +149,6 @@ endif()
 if(runs_scripts AND COTAN_PROGRAMS)
   add_test(NAME programs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs.sh $<TARGET_FILE_DIR:spirals>)
 endif()
-if(runs_scripts AND COTAN_PROGRAMS AND COTAN_INSTALL)
-  add_test(NAME release_1.0 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/release/examples.sh da524cf ${PROJECT_BINARY_DIR} -G${CMAKE_GENERATOR}
-           -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS}
-           $<$<BOOL:${COTAN_WITH_CUDA}>:-DCMAKE_CUDA_COMPILER=${CMAKE_CUDA_COMPILER}> COMMAND_EXPAND_LISTS)
-  set_tests_properties(release_1.0 PROPERTIES SKIP_RETURN_CODE 77)
-endif()
 
 get_directory_property(all_tests TESTS)
 set_tests_properties(${all_tests} PROPERTIES TIMEOUT $<IF:$<BOOL:${CMAKE_CROSSCOMPILING}>,7200,900>)

@@ -10,8 +10,6 @@ jobs:
     steps:
       - run: apt-get update && apt-get install -y --no-install-recommends git ca-certificates curl bzip2
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0 # a test builds the examples of the released commit
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
