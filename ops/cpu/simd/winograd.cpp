@@ -182,6 +182,15 @@ bool some_channel_reaches(const float* pixel, Index channels, V size) {
   return channel < channels && any(abs(Partial<float>{channels - channel}.load(pixel + channel)) >= size);
 }
 
+/// The usual case, with one branch: one of the first channels reaches the size in every pixel of a whole square.
+bool one_channel_reaches(const Squares& squares, const float* corner, V size) {
+  V least = abs(Whole<float>::load(corner));
+#pragma GCC unroll 15
+  for (Index i = 1; i < 16; ++i)
+    least = min(least, abs(Whole<float>::load(corner + i / 4 * squares.row_step + i % 4 * squares.column_step)));
+  return any(least >= size);
+}
+
 // One channel of a pixel can be small by chance. If all are, its window holds none of the square's large values.
 [[gnu::flatten]] bool is_result_sound(const Squares& given, Points points, const float* from, const float* to) {
   const Squares squares = given;
@@ -189,7 +198,11 @@ bool some_channel_reaches(const float* pixel, Index channels, V size) {
     const V size(least_sound_size(squares, i, i + 1, points, from));
     const Squares::Corner corner = squares.corners[i];
     const Index columns = smaller(4, squares.width - corner.column);
-    for (Index row = 0; row < smaller(4, squares.height - corner.row); ++row) {
+    const Index rows = smaller(4, squares.height - corner.row);
+    if (rows * columns == 16 && squares.channels >= width<float> &&
+        one_channel_reaches(squares, to + corner.offset, size))
+      continue;
+    for (Index row = 0; row < rows; ++row) {
       const float* pixel = to + corner.offset + row * squares.row_step;
       for (Index column = 0; column < columns; ++column, pixel += squares.column_step) {
         if (!some_channel_reaches(pixel, squares.channels, size)) return false;
