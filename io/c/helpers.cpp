@@ -1,6 +1,7 @@
 // The C that steps call. Each helper may call those before it. exp, tanh and sigmoid for f32 are written out, since a
-// call into the C library would keep a loop from being vectorized. They limit their argument first, so that no value
-// which they then discard can trap, and they do it in one step, because a recurrence waits for each instruction.
+// call into the C library would keep a loop from being vectorized. Where the argument is out of range they compute with
+// 0, so that no discarded value can trap. They test the range on the side, because a recurrence waits for each
+// instruction on the way.
 #include <cotan/io/c/steps.hpp>
 
 namespace cotan::c {
@@ -43,17 +44,16 @@ static inline int $finitef(float x) { return ($word(x) & 0x7f800000u) != 0x7f800
   memcpy(&word, &x, sizeof word);
   return (word >> 52 & 0x7ff) != 0x7ff;
 })",
-    R"(/* The smaller of |x| and `most`, which NaN gives too. */
-static inline float $limited(float x, float most) {
-  const int32_t size = (int32_t)($word(x) & 0x7fffffffu);
-  return $float((uint32_t)(size < (int32_t)$word(most) ? size : (int32_t)$word(most)));
+    R"(/* Whether |x| > size, or x is NaN. By its bits, since a comparison of floats can trap. */
+static inline int $beyond(float x, float size) { return (int32_t)($word(x) & 0x7fffffffu) > (int32_t)$word(size); })",
+    R"(static inline float $unless_nan(float x, float value) { return $choose($beyond(x, $float(0x7f800000u)), x, value); })",
+    R"(/* The whole number nearest to 4 x rate. Adding 2^21 + 2^20 rounds it, and leaves it in the low bits. */
+static inline int32_t $nearest(float x, float rate, int is_far) {
+  return (int32_t)(($word($fmaf(x, rate, 3145728.0f)) - 0x4a400000u) & ((uint32_t)is_far - 1));
 })",
-    R"(/* By its bits, since a comparison of floats can trap. */
-static inline int $is_nan(float x) { return (int32_t)($word(x) & 0x7fffffffu) > 0x7f800000; })",
-    R"(/* e^x = 2^n (1 + rest). `count` is n + 2^23 + 2^22, a sum that has rounded n and left it in the low bits. */
-static inline float $exp_rest(float x, float count) {
-  const float n = (float)(int32_t)($word(count) - 0x4b400000u); /* -ffast-math would undo a subtraction of floats */
-  const float r = $fmaf(n, 2.12194440e-4f, $fmaf(n, -0.693359375f, x));
+    R"(/* e^x = 2^n (1 + rest) */
+static inline float $exp_rest(float x, int32_t n) {
+  const float r = $fmaf((float)n, 2.12194440e-4f, $fmaf((float)n, -0.693359375f, x));
   const float square = r * r;
   const float low = $fmaf($fmaf(r, 1.0f / 6, 0.5f), square, r);
   const float high = $fmaf($fmaf(r, 1.0f / 5040, 1.0f / 720), square, $fmaf(r, 1.0f / 120, 1.0f / 24));
@@ -61,34 +61,32 @@ static inline float $exp_rest(float x, float count) {
 })",
     R"(/* 2^n may not be a float, so it comes in two factors. */
 static inline float $expf(float x) {
-  const int is_far = (int32_t)($word(x) & 0x7fffffffu) > (int32_t)$word(104);
-  const float within = $choose(is_far, 0, x);
-  const float count = $fmaf(within, 1.44269502f, 12582912.0f);
-  const uint32_t both = $word(count) + 254;
+  const int is_far = $beyond(x, 104);
+  const int32_t n = $nearest(x, 0.360673755f, is_far);
+  const uint32_t both = (uint32_t)n + 254;
   const float first = $float(both >> 1 << 23);
-  const float power = $fmaf(first, $exp_rest(within, count), first) * $float((both - (both >> 1)) << 23);
-  return $choose(is_far, $choose($is_nan(x), x, $choose($word(x) >> 31, 0, INFINITY)), power);
+  const float second = $choose(is_far, $unless_nan(x, $choose($word(x) >> 31, 0, INFINITY)), $float((both - (both >> 1)) << 23));
+  return $fmaf(first, $exp_rest($choose(is_far, 0, x), n), first) * second;
 })",
     R"(static inline float $sigmoidf(float x) {
-  const float opposite = $float($word($limited(x, 88)) | (~$word(x) & 0x80000000u));
-  const float count = $fmaf(opposite, 1.44269502f, 12582912.0f);
-  const float scale = $float(($word(count) + 127) << 23);
-  const float above = $choose($is_nan(x), x, $choose($word(x) > $word(-88.0f), 0, 1));
-  return above / $fmaf(scale, $exp_rest(opposite, count), scale + 1);
+  const int is_far = $beyond(x, 88);
+  const int32_t n = $nearest(x, -0.360673755f, is_far);
+  const float scale = $float(((uint32_t)n + 127) << 23);
+  const float far_above = $unless_nan(x, $float((~$word(x) & 0x80000000u) >> 1)); /* 0 or 2, by the sign */
+  return $choose(is_far, far_above, 1) / $fmaf(scale, $exp_rest(-$choose(is_far, 0, x), n), scale + 1);
 })",
     R"(static inline double $sigmoid(double x) {
   const double small = exp(-fabs(x));
   return (x < 0 ? small : 1) / (1 + small);
 })",
-    R"(/* (e^2x - 1) / (e^2x + 1) */
+    R"(/* (e^2x - 1) / (e^2x + 1). The choice also keeps -ffast-math from taking the 1 away last, which would cancel. */
 static inline float $tanhf(float x) {
-  const float size = $limited(x, 10);
-  const float count = $fmaf(size, 2.88539004f, 12582912.0f);
-  const float scale = $float(($word(count) + 127) << 23);
-  const float less = (float)((int32_t)scale - 1); /* in integers, or -ffast-math would take the 1 away last */
-  const float rest = $exp_rest(size + size, count);
-  const uint32_t sign_or_nan = $word(x) & ($is_nan(x) ? 0xffffffffu : 0x80000000u);
-  return $float($word($fmaf(scale, rest, less) / $fmaf(scale, rest, scale + 1)) | sign_or_nan);
+  const int is_far = $beyond(x, 10);
+  const int32_t n = $nearest(fabsf(x), 0.72134751f, is_far);
+  const float scale = $float(((uint32_t)n + 127) << 23);
+  const float rest = $exp_rest(2 * $choose(is_far, 0, fabsf(x)), n);
+  const float above = $fmaf(scale, rest, $choose(is_far, $unless_nan(x, 2), scale - 1));
+  return above / $fmaf(copysignf(scale, x), rest, copysignf(scale + 1, x));
 })",
     R"(static inline int64_t $to_i64(double x) {
   const double limit = 9223372036854775808.0;
