@@ -14,7 +14,7 @@ struct Flag {
   std::string help;
 };
 
-/// Reads the flags, runs `program`, and returns the exit status for `main`.
+/// Reads the flags, runs `program`, and returns the exit status for `main`. A failed write to std::cout is an error.
 int run(int argc, char** argv, const std::string& description, const std::vector<Flag>& flags,
         const std::function<void()>& program) noexcept;
 

@@ -18,6 +18,15 @@ refuses() {
   fi
 }
 
+# Likewise, when standard output is a full disk.
+cannot_write() {
+  local program=$1
+  shift
+  [ -c /dev/full ] || return 0
+  if "$bin/$program" "$@" >/dev/full 2>"$data/err"; then exit 1; fi
+  tail -n 1 "$data/err" | grep -x 'error: cannot write to standard output: No space left on device'
+}
+
 # 96 pictures of 8x8 pixels. A picture's class is the row that is white.
 pictures() {
   printf '\0\0\10\3\0\0\0\140\0\0\0\10\0\0\0\10'
@@ -41,7 +50,9 @@ for program in fashion_mnist compare_norms spirals check_custom_op cotan_bench t
   language_model sac large_data export_sensor onnx_to_c; do
   "$bin/$program" --help | grep -F '[OPTIONS]'
   refuses "--no-such-flag" "$program" --no-such-flag
+  cannot_write "$program" --help
 done
+cannot_write spirals
 
 "$bin/fashion_mnist" --data "$data" --epochs 30 --seed 3 2>/dev/null >"$data/first"
 tail -n 1 "$data/first" | grep -x 'test accuracy 1.0000'
@@ -98,6 +109,9 @@ tail -n 1 "$data/first" | grep -E '^test accuracy (1\.0000|0\.9[57])'
 "$bin/train_csv" "$data/table.csv" --target kind --ignore price | cmp - "$data/first"
 printf 'colour,size\nred,1.5\nblue,40\n' >"$data/new.csv"
 "$bin/train_csv" "$data/new.csv" --predict "$data/model" | cut -d, -f1 | paste -s | grep -xF $'Kind\t"\'=small"\tlarge'
+cannot_write train_csv "$data/new.csv" --predict "$data/model"
+printf 'colour,size\nred,"1\n2"\n' >"$data/two_lines.csv"
+refuses "'1 2' is not a finite number" train_csv "$data/two_lines.csv" --predict "$data/model"
 "$bin/train_csv" "$data/table.csv" --target price | grep -E '^test rmse 0\.'
 "$bin/train_csv" "$data/new.csv" --predict "$(dirname "$0")/data/table_model_v1.safetensors" | paste -s |
   grep -xF $'Kind,probability\t"\'=small",1.0000\tlarge,0.9933'
