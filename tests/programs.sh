@@ -53,6 +53,8 @@ for program in fashion_mnist compare_norms spirals check_custom_op cotan_bench t
   cannot_write "$program" --help
 done
 cannot_write spirals
+cannot_write adapt_sensor
+refuses "no arguments" adapt_sensor --no-such-flag
 
 "$bin/fashion_mnist" --data "$data" --epochs 30 --seed 3 2>/dev/null >"$data/first"
 tail -n 1 "$data/first" | grep -x 'test accuracy 1.0000'

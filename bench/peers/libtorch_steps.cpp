@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdio>
+#include <cstdlib>
 #include <iostream>
 #include <map>
 #include <numbers>
@@ -50,6 +52,9 @@ void report(const std::string& name, const std::function<void()>& step) {
   std::ranges::sort(times);
   std::cout << R"({"workload": ")" << name << R"(", "step_us": )" << times[times.size() / 2] << R"(, "p99_us": )"
             << times[times.size() * 99 / 100] << "}\n";
+  if (std::cout.flush()) return;
+  std::perror("error: cannot write to standard output");
+  std::exit(1);
 }
 
 /// The update of examples/sac_agent.hpp.
