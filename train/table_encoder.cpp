@@ -8,6 +8,12 @@
 #include <unordered_map>
 
 namespace cotan {
+
+namespace detail {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TableColumn, name, categories, numbered, mean, deviation, unit,
+                                                indicator, periods)
+}  // namespace detail
+
 namespace {
 
 using Json = nlohmann::json;
@@ -16,35 +22,23 @@ using detail::Finding;
 using detail::TableColumn;
 
 constexpr const char* table_key = "cotan.table";
+constexpr int table_version = 3;
 constexpr std::size_t most_columns_named = 100;
 constexpr std::array reading_names{"strict", "text", "lenient", "dates, month first", "dates, day first"};
 
-Json stored_column(const TableColumn& own, int version) {
-  Json stored{{"name", own.name},
-              {"categories", own.categories},
-              {"numbered", own.numbered},
-              {"mean", own.mean},
-              {"deviation", own.deviation}};
-  if (version >= 2)
-    stored.update(Json{{"reading", reading_names.at(static_cast<std::size_t>(own.reading))},
-                       {"unit", own.unit},
-                       {"indicator", own.indicator},
-                       {"periods", own.periods}});
+Json stored_column(const TableColumn& own) {
+  Json stored = own;
+  stored["reading"] = reading_names.at(static_cast<std::size_t>(own.reading));
   return stored;
 }
 
 TableColumn restored_column(const Json& stored) {
+  for (const char* key : {"name", "categories", "mean", "deviation"})
+    require(stored.contains(key), "a column has no ", key);
   const auto* reading = std::ranges::find(reading_names, stored.value("reading", "strict"));
   require(reading != reading_names.end(), "a column is read in an unknown way");
-  TableColumn own{stored.at("name"),
-                  stored.at("categories"),
-                  stored.at("numbered"),
-                  stored.at("mean"),
-                  stored.at("deviation"),
-                  static_cast<TableColumn::Reading>(reading - reading_names.begin()),
-                  stored.value("unit", ""),
-                  stored.value("indicator", false),
-                  stored.value("periods", std::vector<double>())};
+  TableColumn own = stored;
+  own.reading = static_cast<TableColumn::Reading>(reading - reading_names.begin());
   require(own.deviation > 0 && std::ranges::all_of(own.periods, [](double period) { return period > 0; }),
           "a deviation or a period is not positive");
   return own;
@@ -115,8 +109,7 @@ struct ColumnFit {
 
 struct TableEncoder::Data {
   Data(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options)
-      : version(options.as_published || !table.has_header() ? 2 : 1),
-        unnamed_columns(table.has_header() ? 0 : std::ssize(table.names())) {
+      : unnamed_columns(table.has_header() ? 0 : std::ssize(table.names())) {
     require(!training_rows.empty(), "there are no training rows");
     detail::Problems problems(most_columns_named);
     const std::set<Index> ignored = columns_named(table, options.ignore, problems);
@@ -174,9 +167,10 @@ struct TableEncoder::Data {
     (role.is_target ? target : features.emplace_back()) = own;
   }
 
-  explicit Data(const Json& stored)
-      : version(stored.at("version")), unnamed_columns(stored.value("unnamed_columns", Index{0})) {
-    require(version == 1 || version == 2, "it has the format version ", version, ", and this cotan reads 1 and 2");
+  explicit Data(const Json& stored) : unnamed_columns(stored.value("unnamed_columns", Index{0})) {
+    const int version = stored.at("version");
+    require(1 <= version && version <= table_version, "it has version ", version, ", and this cotan reads 1 to ",
+            table_version);
     for (const Json& feature : stored.at("features")) features.push_back(restored_column(feature));
     target = restored_column(stored.at("target"));
   }
@@ -225,7 +219,6 @@ struct TableEncoder::Data {
     return all;
   }
 
-  int version;
   Index unnamed_columns;  // how many the training table had, if it had no header
   std::vector<TableColumn> features;
   TableColumn target;
@@ -263,11 +256,11 @@ TableEncoder::TableEncoder(const TensorFile& file) {
   }
 }
 
-// What version 1 can hold is saved as that, so that the first release opens it.
 void TableEncoder::save(TensorFile& file) const {
-  Json all{{"version", data_->version}, {"target", stored_column(data_->target, data_->version)}};
-  for (const TableColumn& feature : data_->features) all["features"].push_back(stored_column(feature, data_->version));
-  if (!had_header()) all["unnamed_columns"] = data_->unnamed_columns;
+  Json all{{"version", table_version},
+           {"target", stored_column(data_->target)},
+           {"unnamed_columns", data_->unnamed_columns}};
+  for (const TableColumn& feature : data_->features) all["features"].push_back(stored_column(feature));
   file.metadata[table_key] = all.dump();
 }
 

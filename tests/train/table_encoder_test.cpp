@@ -37,6 +37,7 @@ TEST_CASE("a scaler undoes itself") {
 TEST_CASE("a saved encoder matches columns by name, and refuses a new category") {
   TensorFile file;
   encoder_for(people, {.target = "Y", .ignore = {"fixed"}}).save(file);
+  CHECK(file.metadata.at("cotan.table").ends_with(R"("version":3})"));
   const TableEncoder encoder(file);
   CHECK(near(encoder.inputs(table_of("City;other;Time\nROME;x;1700000004\n")), {2, 0, 1}));
   CHECK_FAILS("line 2, column 1 (city): the category 'Bern' was not", encoder.inputs(table_of("city,time\nBern,1\n")));
