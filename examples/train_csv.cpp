@@ -46,10 +46,11 @@ Layer network(const TableEncoder& encoder) {
 
 /// The library does not know this program's flags, so they are added to its questions.
 std::string with_flags(std::string text) {
-  for (const auto& [question, flags] : {std::pair("Say whether the file has a header", "--no-header, or --header LINE"),
-                                        std::pair("say which line it is", "--header LINE"),
-                                        std::pair("Say which decimal mark the file uses", "--decimal"),
-                                        std::pair("month first. Say which", "--dates dmy or mdy")}) {
+  for (const auto& [question, flags] :
+       {std::pair("Say whether the file has a header", "--no-header, or --header LINE"),
+        std::pair("say which line it is", "--header LINE"),
+        std::pair("Say which decimal mark the file uses", "--decimal"),
+        std::pair("month first. Say which", "--dates dmy or mdy"), std::pair("ignore the column", "--ignore COLUMN")}) {
     if (const std::size_t place = text.find(question); place != std::string::npos)
       text.insert(place + std::strlen(question), message(" (", flags, ")"));
   }

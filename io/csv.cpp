@@ -242,15 +242,14 @@ std::vector<double> Table::numbers(Index column) const {
   return values;
 }
 
-std::vector<double> detail::extracted_numbers(const Table& table, Index column,
-                                              const std::function<std::string(std::string_view)>& extract) {
-  const auto text_at = [&](Index row) { return extract(table.cell(row, column)); };
+std::vector<double> detail::extracted_numbers(const Table& table, Index column, std::span<const std::string> texts) {
+  const auto text_at = [&](Index row) { return std::string_view(texts[row]); };
   const std::optional<char> own =
       table.data_->decimal_mark ? table.data_->decimal_mark : find_clue(table.rows(), text_at).mark;
   const std::optional<char> known = !own && table.sure_marks_.size() == 1 ? table.sure_marks_[0] : own;
   std::vector<double> values(table.rows(), std::nan(""));
   for (Index row = 0; row < table.rows(); ++row) {
-    const std::string text = text_at(row);
+    const std::string& text = texts[row];
     const bool has_usual_points = !own && table.data_->commas_delimit && text.find(',') == std::string::npos;
     if (!text.empty()) values[row] = number_at(table, row, column, text, has_usual_points ? '.' : known);
   }

@@ -4,7 +4,6 @@
 
 #include <cotan/engine/shape.hpp>
 #include <filesystem>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -32,10 +31,9 @@ struct CsvOptions {
 class Table;
 
 namespace detail {
-/// The numbers that `extract` finds in the cells, and NaN where it finds nothing. Other columns count only as a last
-/// resort for the decimal mark: never by their grouping alone, and never against the points of a file with commas.
-std::vector<double> extracted_numbers(const Table& table, Index column,
-                                      const std::function<std::string(std::string_view)>& extract);
+/// The numbers in the texts that stand for a column's cells, and NaN for an empty one. Other columns count only as a
+/// last resort for the decimal mark: never by their grouping alone, and never against the points of a file with commas.
+std::vector<double> extracted_numbers(const Table& table, Index column, std::span<const std::string> texts);
 }  // namespace detail
 
 /// Named columns of text, which can be read as numbers. Copies share the cells.
@@ -65,8 +63,7 @@ class Table {
 
  private:
   friend Table read_csv(const std::filesystem::path& path, const CsvOptions& options);
-  friend std::vector<double> detail::extracted_numbers(const Table& table, Index column,
-                                                       const std::function<std::string(std::string_view)>& extract);
+  friend std::vector<double> detail::extracted_numbers(const Table&, Index, std::span<const std::string>);
   struct Data;
   explicit Table(std::shared_ptr<const Data> data);
   std::shared_ptr<const Data> data_;

@@ -134,6 +134,8 @@ printf '2 "a" 2024-04-01 red\n45 "b" 2024-03-09 ?\n' >"$data/new"
 refuses "(--no-header, or --header LINE)" train_csv "$data/years.csv" --target 2020
 (echo a,y && seq 40 | sed 's/$/,0.5/; 3s/.*/3/; 9s/^/x/') >"$data/broken.csv"
 refuses "has 2 columns; $data/broken.csv: line 10, column 1 (a): 'x9'" train_csv "$data/broken.csv" --target y
+(echo mileage,y && seq 40 | sed 's/$/ kmpl,0.5/; 7,8s/kmpl/km\/kg/') >"$data/units.csv"
+refuses "in kmpl, as the column's other cells are. Correct such cells, or ignore the column (--ignore" train_csv "$data/units.csv" --target y
 if [ -n "${COTAN_SAMPLES:-}" ]; then
   while read -r name target rows; do
     "$bin/train_csv" "$COTAN_SAMPLES/$name.csv" --target "$target" --epochs 2 | grep "^rows $rows,"

@@ -51,12 +51,6 @@ bool looks_like_labels(const std::vector<double>& values) {
   });
 }
 
-std::set<Index> columns_named(const Table& table, const std::vector<std::string>& names, detail::Problems& problems) {
-  std::set<Index> columns;
-  for (const std::string& name : names) problems.note([&] { columns.insert(table.find(name)); });
-  return columns;
-}
-
 /// Gives a column its categories or its statistics.
 struct ColumnFit {
   const Table& table;
@@ -72,7 +66,7 @@ struct ColumnFit {
       if (++counts[detail::folded(texts[row])] > 1) continue;
       if (std::ssize(counts) > limit)
         fail(table.place(row, column), ": the column has more than ", limit,
-             " categories. If it holds names or free text, ignore it");
+             " categories. If it holds names or free text, ignore the column");
       own.categories.push_back(texts[row]);
       first_rows.push_back(row);
     }
@@ -111,53 +105,43 @@ struct TableEncoder::Data {
   Data(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options)
       : unnamed_columns(table.has_header() ? 0 : std::ssize(table.names())) {
     require(!training_rows.empty(), "there are no training rows");
-    detail::Problems problems(most_columns_named);
-    const std::set<Index> ignored = columns_named(table, options.ignore, problems);
-    const std::set<Index> text = columns_named(table, options.text, problems);
-    const std::set<Index> kept = columns_named(table, options.keep, problems);
-    const Index target_column = table.find(options.target);
-    require(!ignored.contains(target_column), "the target '", options.target, "' cannot be ignored");
+    const std::vector<detail::ColumnRole> roles = detail::roles_in(table, options);
+    require(!roles[table.find(options.target)].is_ignored, "the target '", options.target, "' cannot be ignored");
 
+    detail::Problems problems(most_columns_named);
     std::map<Index, Finding> findings;
     std::vector<Index> numeric;
-    for (Index column = 0; column < std::ssize(table.names()); ++column) {
-      if (ignored.contains(column)) continue;
-      const detail::ColumnRole role{column == target_column, text.contains(column), kept.contains(column)};
+    for (Index column = 0; column < std::ssize(roles); ++column) {
+      if (roles[column].is_ignored) continue;
       problems.note([&] {
-        const bool has_numbers = !options.as_published && !role.is_text && table.has_numbers(column);
-        const Finding finding = options.as_published ? examine_column(table, column, role, options)
-                                                     : Finding{has_numbers ? Content::numbers : Content::categories,
-                                                               {table.names()[column]}};
-        if (findings.emplace(column, finding).first->second.content == Content::numbers) numeric.push_back(column);
+        findings[column] = examine_column(table, column, roles[column], options);
+        if (findings[column].content == Content::numbers) numeric.push_back(column);
       });
     }
     const Table typed = table.with_numbers_in(numeric);
-    for (auto& entry : findings) {
-      const detail::ColumnRole role{entry.first == target_column, text.contains(entry.first), false};
-      problems.note([&] {
-        take({typed, entry.first, entry.second.column}, entry.second, role, training_rows, options);
-      });
-    }
+    for (auto& entry : findings)
+      problems.note([&] { take(typed, entry.first, entry.second, roles[entry.first], training_rows, options); });
     problems.raise();
     require(!features.empty(), "the table has no column to learn from, beside the target",
             notes.empty() ? "" : ": " + notes[0]);
     require(target.categories.size() != 1, "the target '", target.name, "' has the same value in every row");
   }
 
-  void take(const ColumnFit& fit, const Finding& finding, const detail::ColumnRole& role, std::span<const Index> rows,
-            const EncoderOptions& options) {
-    TableColumn& own = fit.own;
+  void take(const Table& table, Index column, Finding& finding, const detail::ColumnRole& role,
+            std::span<const Index> rows, const EncoderOptions& options) {
+    TableColumn& own = finding.column;
+    const ColumnFit fit{table, column, own};
     const auto note = [&](const auto&... parts) { notes.push_back(message("column '", own.name, "': ", parts...)); };
     if (!finding.remark.empty()) note(finding.remark);
     if (finding.content == Content::nothing_useful) return;
     const bool numeric = finding.content != Content::categories;
     const bool amounts = !role.is_target ? numeric
                          : options.task  ? options.task == Task::regression
-                                         : numeric && !looks_like_labels(own.values(fit.table, fit.column));
+                                         : numeric && !looks_like_labels(own.values(table, column));
     own.numbered = numeric && !amounts;
     const Index missing = amounts ? fit.standardize(rows) : fit.find_categories(options.max_categories, warnings);
     if (!options.as_published && !amounts && !numeric && !role.is_text)
-      detail::refuse_disguised(fit.table, fit.column, own.categories);
+      detail::refuse_disguised(table, column, own.categories);
     require(missing == 0 || !role.is_target, "the target '", own.name, "' is missing in ", missing,
             " rows: leave them out with rows_with_target");
     if (missing > 0)
@@ -227,17 +211,19 @@ struct TableEncoder::Data {
 
 Table rows_with_target(const Table& table, const EncoderOptions& options) {
   const Index column = table.find(options.target);
-  const bool is_text =
-      std::ranges::any_of(options.text, [&](const std::string& name) { return table.find(name) == column; });
-  bool is_numeric = true;  // where it is in doubt, for the encoder to report
+  const detail::ColumnRole role = detail::roles_in(table, options)[column];
+  std::vector<std::string> targets;
   try {
-    is_numeric = detail::examine_column(table, column, {true, is_text, false}, options).content == Content::numbers;
-  } catch (const Error&) {
+    Finding finding =
+        examine_column(table, column, role, {.target = options.target, .task = options.task, .as_published = true});
+    finding.column.numbered = finding.content == Content::numbers;
+    targets = finding.column.texts(table, column);
+  } catch (const Error&) {  // the encoder reports it, with the problems of the other columns
+    return table;
   }
   std::vector<Index> rows;
   for (Index row = 0; row < table.rows(); ++row) {
-    const std::string_view cell = table.cell(row, column);
-    if (!(is_text ? cell.empty() : (is_numeric ? detail::is_gap : detail::is_missing)(cell))) rows.push_back(row);
+    if (!targets[row].empty()) rows.push_back(row);
   }
   require(!rows.empty(), table.place(0, column), ": the target is missing in every row");
   return std::ssize(rows) == table.rows() ? table : table.with_rows(rows);

@@ -28,7 +28,7 @@ struct EncoderOptions {
   std::optional<bool> day_first{};
 };
 
-/// The rows whose target is not missing.
+/// The rows whose target is not missing. If that is in doubt it keeps them all, and the encoder says why.
 Table rows_with_target(const Table& table, const EncoderOptions& options);
 
 class TableEncoder {

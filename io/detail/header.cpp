@@ -3,6 +3,7 @@
 #include <cotan/io/detail/dates.hpp>
 #include <cotan/io/detail/header.hpp>
 #include <cotan/io/detail/text.hpp>
+#include <functional>
 #include <set>
 
 namespace cotan::detail {

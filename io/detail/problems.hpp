@@ -32,7 +32,7 @@ class Problems {
   }
 
   /// As one error, if there are any.
-  void raise() const { require(count_ == 0, join_list(list(), "; ")); }
+  void raise(const char* advice = "") const { require(count_ == 0, join_list(list(), "; "), advice); }
 
  private:
   std::size_t most_;

@@ -16,22 +16,6 @@ std::string shortest(double number) {
           std::to_chars(text.data(), text.data() + text.size(), number + 0.0).ptr};  // adding 0 turns -0 into 0
 }
 
-std::vector<double> days_in(const Table& table, Index column, bool day_first) {
-  Problems problems(5);
-  std::vector<double> days(table.rows(), std::nan(""));
-  for (Index row = 0; row < table.rows(); ++row) {
-    const std::string_view cell = table.cell(row, column);
-    if (const std::optional<Moment> moment = parse_moment(cell, day_first)) {
-      days[row] = moment->days;
-    } else if (!is_gap(cell)) {
-      problems.add(
-          message(table.place(row, column), ": '", cell, "' is not a date or a time like the column's others"));
-    }
-  }
-  problems.raise();
-  return days;
-}
-
 }  // namespace
 
 Amount::Amount(std::string_view cell) {
@@ -56,20 +40,37 @@ Amount::Amount(std::string_view cell) {
     number = unit = "";
 }
 
+bool TableColumn::takes(const Amount& amount) const {
+  return !amount.number.empty() && (amount.unit.empty() || amount.unit == unit);
+}
+
 Index TableColumn::width() const {
   return categories.empty() ? 1 + 2 * std::ssize(periods) + (indicator ? 1 : 0) : std::ssize(categories);
 }
 
 std::vector<double> TableColumn::values(const Table& table, Index column, bool picky) const {
-  if (holds_dates()) return days_in(table, column, reading == Reading::dates_day_first);
   bool has_gaps = false;
   for (Index row = 0; row < table.rows() && !has_gaps; ++row) has_gaps = is_gap(table.cell(row, column));
   if (reading == Reading::strict && (picky || !has_gaps)) return table.numbers(column);
-  return extracted_numbers(table, column, [&](std::string_view cell) {
-    if (is_gap(cell)) return std::string();
-    const Amount amount(cell);
-    return !amount.number.empty() && (amount.unit.empty() || amount.unit == unit) ? amount.number : std::string(cell);
-  });
+
+  const std::string kind = holds_dates() ? "a date or a time" : "a finite number" + (unit.empty() ? "" : " in " + unit);
+  Problems strays(3);
+  std::vector<double> days(table.rows(), std::nan(""));
+  std::vector<std::string> numbers(table.rows());
+  for (Index row = 0; row < table.rows(); ++row) {
+    const std::string_view text = table.cell(row, column);
+    if (is_gap(text)) continue;
+    if (const auto moment = holds_dates() ? parse_moment(text, reading == Reading::dates_day_first) : std::nullopt) {
+      days[row] = moment->days;
+    } else if (const Amount amount(text); !holds_dates() && takes(amount)) {
+      numbers[row] = amount.number;
+    } else {
+      strays.add(
+          message(table.place(row, column), ": '", text, "' is not ", kind, ", as the column's other cells are"));
+    }
+  }
+  strays.raise(picky ? ". Correct such cells, or ignore the column" : "");
+  return holds_dates() ? days : extracted_numbers(table, column, numbers);
 }
 
 std::vector<std::string> TableColumn::texts(const Table& table, Index column, bool picky) const {

@@ -40,6 +40,8 @@ struct TableColumn {
   bool holds_dates() const { return reading >= Reading::dates_month_first; }
   bool holds_numbers() const { return (categories.empty() || numbered) && !holds_dates(); }
   Index width() const;
+  /// Whether it is a number in the column's unit.
+  bool takes(const Amount& amount) const;
 
   /// The numbers or the days, and NaN for a missing cell. Only a strict column refuses those, and only if it is
   /// `picky`.

@@ -1,5 +1,4 @@
 #include <cotan/io/detail/dates.hpp>
-#include <cotan/io/detail/problems.hpp>
 #include <cotan/io/detail/text.hpp>
 #include <cotan/train/detail/table_survey.hpp>
 #include <map>
@@ -34,6 +33,7 @@ class Examination {
 
   Finding finding() const {
     if (role_.is_text) return found(Content::categories);
+    if (!options_.as_published) return found(table_.has_numbers(column_) ? Content::numbers : Content::categories);
     if (rows_.empty() && !role_.is_target && distinct(1) <= 1)
       return found(Content::nothing_useful, "left out, since it is empty");
     if (const std::optional<Finding> numbers = as_numbers()) return *numbers;
@@ -51,9 +51,9 @@ class Examination {
   std::string_view cell(Index row) const { return table_.cell(row, column_); }
 
   Finding found(Content content, std::string remark = "") const {
-    return {content,
-            {.name = table_.names()[column_], .reading = role_.is_text ? Reading::text : Reading::lenient},
-            std::move(remark)};
+    const Reading reading =
+        !options_.as_published ? Reading::strict : (role_.is_text ? Reading::text : Reading::lenient);
+    return {content, {.name = table_.names()[column_], .reading = reading}, std::move(remark)};
   }
 
   /// It stops counting past the limit.
@@ -65,27 +65,20 @@ class Examination {
     return std::ssize(seen);
   }
 
-  /// The rows that do not fit, unless they are more than one in ten.
-  std::optional<std::vector<Index>> misfits(const auto& fits) const {
-    std::vector<Index> found;
+  /// How many cells do not fit, unless they are more than one in ten.
+  std::optional<Index> misfits(const auto& fits) const {
+    Index count = 0;
     for (const Index row : rows_) {
-      if (!fits(cell(row))) found.push_back(row);
-      if (10 * found.size() > rows_.size()) return std::nullopt;
+      if (!fits(cell(row)) && 10 * ++count > std::ssize(rows_)) return std::nullopt;
     }
-    return rows_.empty() ? std::nullopt : std::optional(found);
+    return rows_.empty() ? std::nullopt : std::optional(count);
   }
 
+  bool has_few_values() const { return distinct(few_values) <= Index{few_values}; }
+
   /// A few values, such as 2, 4 and "more", are categories. Among many, a misfit is a mistake.
-  bool accepts(const std::vector<Index>& strays, const char* kind) const {
-    if (!strays.empty() && distinct(few_values) <= Index{few_values} &&
-        (strays.size() > 1 || rows_.size() < 2 * few_values))
-      return false;
-    Problems problems(5);
-    for (const Index row : strays)
-      problems.add(message(table_.place(row, column_), ": '", cell(row), "' is not ", kind,
-                           ", as most of the column's cells are"));
-    problems.raise();
-    return true;
+  bool are_categories(Index strays) const {
+    return strays > 0 && has_few_values() && (strays > 1 || rows_.size() < 2 * few_values);
   }
 
   std::string commonest_unit() const {
@@ -104,8 +97,7 @@ class Examination {
       return !amount.number.empty() && (amount.unit.empty() || amount.unit == unit);
     });
     const bool is_word = std::ranges::any_of(unit, [](char letter) { return 'a' <= letter && letter <= 'z'; });
-    if (!strays || (is_word && distinct(few_values) <= Index{few_values}) || !accepts(*strays, "a finite number"))
-      return std::nullopt;
+    if (!strays || (is_word && has_few_values()) || are_categories(*strays)) return std::nullopt;
     if (!role_.is_target && !role_.is_kept && identifies_rows())
       return found(Content::nothing_useful, "left out as an identifier");
     Finding result = found(Content::numbers, unit.empty() ? "" : "read as numbers, without the unit " + unit);
@@ -137,10 +129,9 @@ class Examination {
       return parse_moment(cell(row), false).value_or(Moment{}).days !=
              parse_moment(cell(row), true).value_or(Moment{}).days;
     };
-    const bool is_tie = by_month && by_day && by_month->size() == by_day->size();
-    const bool day_first =
-        is_tie ? options_.day_first.value_or(false) : !by_month || (by_day && by_day->size() < by_month->size());
-    if (!accepts(day_first ? *by_day : *by_month, "a date or a time")) return std::nullopt;
+    const bool is_tie = by_month == by_day;
+    const bool day_first = is_tie ? options_.day_first.value_or(false) : !by_month || (by_day && by_day < by_month);
+    if (are_categories(day_first ? *by_day : *by_month)) return std::nullopt;
     if (const auto row = std::ranges::find_if(rows_, differs); is_tie && !options_.day_first && row != rows_.end())
       return found(Content::nothing_useful,
                    message("left out, since '", cell(*row), "' could have its day or its month first. Say which"));
@@ -177,6 +168,15 @@ class Examination {
 };
 
 }  // namespace
+
+std::vector<ColumnRole> roles_in(const Table& table, const EncoderOptions& options) {
+  std::vector<ColumnRole> roles(table.names().size());
+  roles[table.find(options.target)].is_target = true;
+  for (const std::string& name : options.ignore) roles[table.find(name)].is_ignored = true;
+  for (const std::string& name : options.text) roles[table.find(name)].is_text = true;
+  for (const std::string& name : options.keep) roles[table.find(name)].is_kept = true;
+  return roles;
+}
 
 Finding examine_column(const Table& table, Index column, const ColumnRole& role, const EncoderOptions& options) {
   return Examination(table, column, role, options).finding();

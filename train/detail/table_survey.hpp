@@ -8,8 +8,10 @@ namespace cotan::detail {
 
 /// What the user has said of a column.
 struct ColumnRole {
-  bool is_target, is_text, is_kept;
+  bool is_target = false, is_ignored = false, is_text = false, is_kept = false;
 };
+
+std::vector<ColumnRole> roles_in(const Table& table, const EncoderOptions& options);
 
 enum class Content : std::uint8_t { numbers, dates, categories, nothing_useful };
 
@@ -21,11 +23,11 @@ struct Finding {
   std::string remark{};
 };
 
-/// For a table as it was published. A few cells that do not fit the rest are an error.
+/// A few cells may not fit what it finds. Reading the column reports those.
 Finding examine_column(const Table& table, Index column, const ColumnRole& role, const EncoderOptions& options);
 
-/// For a table that is not: refuses text that would do harm as categories, which is missing values, and amounts or
-/// dates that were not read as numbers.
+/// For a table that is not taken as published: refuses text that would do harm as categories, which is missing values,
+/// and amounts or dates that were not read as numbers.
 void refuse_disguised(const Table& table, Index column, const std::vector<std::string>& categories);
 
 /// Up to this many values may be labels or categories, whatever they look like.
