@@ -3,6 +3,7 @@
 #include <cotan/io/detail/text.hpp>
 #include <cotan/train/detail/table_survey.hpp>
 #include <cotan/train/scaler.hpp>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <unordered_map>
@@ -11,7 +12,7 @@ namespace cotan {
 
 namespace detail {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TableColumn, name, categories, numbered, mean, deviation, unit,
-                                                indicator, periods)
+                                                exact_unit, indicator, periods)
 }  // namespace detail
 
 namespace {

@@ -181,3 +181,37 @@ TEST_CASE("without a header, new rows may lack the target") {
   CHECK(near(encoder.inputs(bare("4,0\n")), {2, -2}));
   CHECK_FAILS("has 4 columns and no header", encoder.inputs(bare("0,4,u,0\n")));
 }
+
+TEST_CASE("a unit is never dropped from some cells alone") {
+  struct Clash {
+    const char *usual, *odd;
+  };
+  for (const Clash clash :
+       {Clash{".2M", "50000"}, {"50000", ".2M"}, {"%", ".5"}, {" g", " kg"}, {" mW", " MW"}, {" MB", " Mb"}}) {
+    for (const Index every : {2, 3, 20}) {
+      INFO(clash.usual, " with every ", every);
+      const auto cell = [&](Index i) { return message(1 + i, i % every == 1 ? clash.odd : clash.usual); };
+      CHECK_FAILS("ignore the column", encoder_for(with_column(cell), published));
+    }
+  }
+  const TableEncoder millions =
+      saved_and_opened(encoder_for(with_column([](Index i) { return message(i, "M"); }), published));
+  CHECK(near(millions.inputs(table_of("x,a\n3M,0\n")), {5, -1}));
+  CHECK_FAILS("'950000' is not a finite number in M", millions.inputs(table_of("x,a\n950000,0\n")));
+
+  for (const Index every : {2, 7}) {  // a currency changes no scale
+    const std::string prices = with_column([&](Index i) { return message(i % every == 0 ? "$" : "", i); });
+    CHECK(near(encoder_for(prices, published).inputs(table_of("x,a\n$3,0\n3,0\n")), {5, -1, 5, -1}));
+  }
+  const std::string seats = with_column([](Index i) { return message(1 + i, "ABCDEF"[i % 6]); });
+  CHECK(encoder_for(seats, published).features() == std::vector<std::string>{"a"});
+}
+
+TEST_CASE("a stored model of version 2 reads cells as its training did") {
+  TensorFile file;
+  file.metadata["cotan.table"] = R"({"version": 2, "features": [
+      {"name": "x", "categories": [], "numbered": false, "mean": 1, "deviation": 2, "reading": "lenient", "unit": "m"},
+      {"name": "c", "categories": ["", "AA"], "numbered": false, "mean": 0, "deviation": 1, "reading": "lenient"}],
+      "target": {"name": "y", "categories": [], "numbered": false, "mean": 0, "deviation": 1}})";
+  CHECK(near(TableEncoder(file).inputs(table_of("x,c\n3M,aa\n5,NA\n")), {1, 0, 1, 2, 1, 0}));
+}

@@ -10,6 +10,8 @@
 namespace cotan::detail {
 namespace {
 
+constexpr std::array<std::string_view, 5> currencies{"$", "€", "£", "¥", "₹"};
+
 std::string shortest(double number) {
   std::array<char, 32> text{};
   return {text.data(),
@@ -26,14 +28,14 @@ Amount::Amount(std::string_view cell) {
   const bool owed = cell.starts_with('(') && cell.ends_with(')');  // as accountants write a minus
   if (owed) cell = trimmed(cell.substr(1, cell.size() - 2));
   std::string rest(cell);
-  for (const std::string_view currency : {"$", "€", "£", "¥", "₹"}) {
+  for (const std::string_view currency : currencies) {
     const std::size_t place = rest.find(currency);
     if (place != 0 && (place != 1 || rest[0] != '-')) continue;
     unit = currency;
     rest.erase(place, rest.find_first_not_of(' ', place + currency.size()) - place);
   }
   const std::size_t end = std::min(rest.find_first_not_of("0123456789.,'+- "), rest.size());
-  const std::string after = folded(std::string_view(rest).substr(end));
+  const std::string_view after = trimmed(std::string_view(rest).substr(end));
   number = (owed ? "-" : "") + std::string(trimmed(std::string_view(rest).substr(0, end)));
   unit += after;
   if (!is_number(number) || after.size() > 12 || after.find_first_of("0123456789") != std::string::npos)
@@ -41,7 +43,10 @@ Amount::Amount(std::string_view cell) {
 }
 
 bool TableColumn::takes(const Amount& amount) const {
-  return !amount.number.empty() && (amount.unit.empty() || amount.unit == unit);
+  if (amount.number.empty() || amount.unit == unit) return !amount.number.empty();
+  if (amount.unit.empty()) return !exact_unit || std::ranges::count(currencies, unit) > 0;
+  const std::string plain = folded(unit);
+  return folded(amount.unit) == plain && !(exact_unit && (plain.starts_with('m') || plain.ends_with('b')));
 }
 
 Index TableColumn::width() const {

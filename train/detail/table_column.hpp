@@ -30,8 +30,11 @@ struct TableColumn {
   double mean = 0;
   double deviation = 1;
   Reading reading = Reading::strict;
-  /// What may stand beside its numbers.
+  /// What stands beside its numbers.
   std::string unit{};
+  /// Whether a number needs it, as 950000 does beside 1.2M, unless it is a currency; and whether mW and MW, or Mb and
+  /// MB, differ. Not so in stored models before version 3.
+  bool exact_unit = false;
   /// Whether the last input tells that the cell is missing.
   bool indicator = false;
   /// For dates, in days. Each gets a sine and a cosine.

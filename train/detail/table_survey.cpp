@@ -1,7 +1,6 @@
 #include <cotan/io/detail/dates.hpp>
 #include <cotan/io/detail/text.hpp>
 #include <cotan/train/detail/table_survey.hpp>
-#include <map>
 #include <set>
 #include <unordered_set>
 
@@ -9,6 +8,10 @@ namespace cotan::detail {
 namespace {
 
 using Reading = TableColumn::Reading;
+
+bool has_letters(std::string_view text) {
+  return std::ranges::any_of(folded(text), [](char letter) { return 'a' <= letter && letter <= 'z'; });
+}
 
 /// As in "id", "PassengerId", "customer_id", "Serial No." and "Unnamed: 0".
 bool names_an_identifier(const std::string& name) {
@@ -53,7 +56,7 @@ class Examination {
   Finding found(Content content, std::string remark = "") const {
     const Reading reading =
         !options_.as_published ? Reading::strict : (role_.is_text ? Reading::text : Reading::lenient);
-    return {content, {.name = table_.names()[column_], .reading = reading}, std::move(remark)};
+    return {content, {.name = table_.names()[column_], .reading = reading, .exact_unit = true}, std::move(remark)};
   }
 
   /// It stops counting past the limit.
@@ -81,27 +84,30 @@ class Examination {
     return strays > 0 && has_few_values() && (strays > 1 || rows_.size() < 2 * few_values);
   }
 
-  std::string commonest_unit() const {
-    std::map<std::string, Index> counts;
-    for (const Index row : std::span(rows_).first(std::min<std::size_t>(rows_.size(), 200)))
-      ++counts[Amount(cell(row)).unit];
-    return counts.empty() ? ""
-                          : std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
-  }
-
   std::optional<Finding> as_numbers() const {
-    const std::string unit = commonest_unit();
-    const auto strays = misfits([&](std::string_view text) {
-      if (is_number(text)) return true;
-      const Amount amount(text);
-      return !amount.number.empty() && (amount.unit.empty() || amount.unit == unit);
-    });
-    const bool is_word = std::ranges::any_of(unit, [](char letter) { return 'a' <= letter && letter <= 'z'; });
-    if (!strays || (is_word && has_few_values()) || are_categories(*strays)) return std::nullopt;
+    const std::span sample = std::span(rows_).first(std::min<std::size_t>(rows_.size(), 200));
+    std::set<std::string> units, numbers;
+    for (const Index row : sample) {
+      units.insert(Amount(cell(row)).unit);
+      numbers.insert(Amount(cell(row)).number);
+    }
+    Finding result = found(Content::numbers);
+    TableColumn& own = result.column;
+    const auto fits = [&](std::string_view text) { return own.takes(Amount(text)); };
+    const auto fits_with = [&](const std::string& unit) {
+      own.unit = unit;
+      return std::ranges::count_if(sample, [&](Index row) { return fits(cell(row)); });
+    };
+    const Index fitting = units.empty() ? 0 : fits_with(std::ranges::max(units, {}, fits_with));
+    const std::optional<Index> strays = misfits(fits);
+    // Many numbers in a few units are amounts, whose units clash. House numbers and seats have more "units".
+    const bool mixes_units = !strays && numbers.size() > few_values && 3 * fitting >= std::ssize(sample) &&
+                             misfits([](std::string_view text) { return !Amount(text).number.empty(); });
+    if (!mixes_units && (!strays || (has_letters(own.unit) && has_few_values()) || are_categories(*strays)))
+      return std::nullopt;
     if (!role_.is_target && !role_.is_kept && identifies_rows())
       return found(Content::nothing_useful, "left out as an identifier");
-    Finding result = found(Content::numbers, unit.empty() ? "" : "read as numbers, without the unit " + unit);
-    result.column.unit = unit;
+    if (!own.unit.empty()) result.remark = "read as numbers, without the unit " + own.unit;
     return result;
   }
 
