@@ -50,7 +50,8 @@ std::string with_flags(std::string text) {
        {std::pair("Say whether the file has a header", "--no-header, or --header LINE"),
         std::pair("say which line it is", "--header LINE"),
         std::pair("Say which decimal mark the file uses", "--decimal"),
-        std::pair("month first. Say which", "--dates dmy or mdy"), std::pair("ignore the column", "--ignore COLUMN")}) {
+        std::pair("month first. Say which", "--dates dmy or mdy"), std::pair("ignore the column", "--ignore COLUMN"),
+        std::pair("declare the column text", "--text COLUMN")}) {
     if (const std::size_t place = text.find(question); place != std::string::npos)
       text.insert(place + std::strlen(question), message(" (", flags, ")"));
   }

@@ -11,7 +11,7 @@
 namespace cotan {
 
 namespace detail {
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TableColumn, name, categories, numbered, mean, deviation, unit,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TableColumn, name, categories, numbered, cased, mean, deviation, unit,
                                                 exact_unit, indicator, periods)
 }  // namespace detail
 
@@ -52,30 +52,50 @@ bool looks_like_labels(const std::vector<double>& values) {
   });
 }
 
+/// Letter case means nothing in a word. It may in a code, such as Aa, CO or kPa.
+bool is_word(const std::string& text) {
+  const std::string plain = detail::folded(text);
+  const auto is_hump = [](char a, char b) { return 'a' <= a && a <= 'z' && 'A' <= b && b <= 'Z'; };
+  return plain == "no" ||
+         (std::set(plain.begin(), plain.end()).size() > 2 && std::ranges::adjacent_find(text, is_hump) == text.end());
+}
+
 /// Gives a column its categories or its statistics.
 struct ColumnFit {
   const Table& table;
   Index column;
+  const detail::ColumnRole& role;
   TableColumn& own;
+
+  /// Keeping two spellings apart costs a feature little, but would give a target false classes.
+  bool is_cased(const std::vector<std::string>& texts) const {
+    std::unordered_map<std::string, std::string> spellings;
+    for (Index row = 0; row < table.rows(); ++row) {
+      const std::string& first = spellings.try_emplace(detail::folded(texts[row]), texts[row]).first->second;
+      if (first == texts[row] || (!role.is_text && is_word(first) && is_word(texts[row]))) continue;
+      require(role.is_text || !role.is_target, table.place(row, column), ": '", texts[row], "' and '", first,
+              "' could be one class or two. Spell them alike, or declare the column text");
+      return true;
+    }
+    return false;
+  }
 
   /// Returns the count of missing cells.
   Index find_categories(Index limit, std::vector<std::string>& warnings) const {
     const std::vector<std::string> texts = own.texts(table, column);
+    own.cased = is_cased(texts);
     std::unordered_map<std::string, Index> counts;
-    std::vector<Index> first_rows;
     for (Index row = 0; row < table.rows(); ++row) {
-      if (++counts[detail::folded(texts[row])] > 1) continue;
+      if (++counts[own.key(texts[row])] == 1) own.categories.push_back(texts[row]);
       if (std::ssize(counts) > limit)
         fail(table.place(row, column), ": the column has more than ", limit,
              " categories. If it holds names or free text, ignore the column");
-      own.categories.push_back(texts[row]);
-      first_rows.push_back(row);
     }
-    const auto lone = [&](const std::string& text) { return !text.empty() && counts.at(detail::folded(text)) == 1; };
+    const auto lone = [&](const std::string& text) { return !text.empty() && counts.at(own.key(text)) == 1; };
     if (std::ranges::all_of(own.categories, lone)) {
       warnings.push_back(table.place(0, column) + ": no value occurs twice. If it holds names, ignore the column");
-    } else if (const auto first = std::ranges::find_if(own.categories, lone); first != own.categories.end()) {
-      warnings.push_back(message(table.place(first_rows[first - own.categories.begin()], column), ": '", *first,
+    } else if (const auto first = std::ranges::find_if(texts, lone); first != texts.end()) {
+      warnings.push_back(message(table.place(first - texts.begin(), column), ": '", *first,
                                  "' occurs only once, and counts as a category of its own"));
     }
     return counts[""];
@@ -131,7 +151,7 @@ struct TableEncoder::Data {
   void take(const Table& table, Index column, Finding& finding, const detail::ColumnRole& role,
             std::span<const Index> rows, const EncoderOptions& options) {
     TableColumn& own = finding.column;
-    const ColumnFit fit{table, column, own};
+    const ColumnFit fit{table, column, role, own};
     const auto note = [&](const auto&... parts) { notes.push_back(message("column '", own.name, "': ", parts...)); };
     if (!finding.remark.empty()) note(finding.remark);
     if (finding.content == Content::nothing_useful) return;
@@ -145,6 +165,7 @@ struct TableEncoder::Data {
       detail::refuse_disguised(table, column, own.categories);
     require(missing == 0 || !role.is_target, "the target '", own.name, "' is missing in ", missing,
             " rows: leave them out with rows_with_target");
+    if (own.cased) note("letter case tells its categories apart");
     if (missing > 0)
       note(missing, missing == 1 ? " cell is" : " cells are", " missing, and ",
            amounts ? "filled with the training rows' mean, beside an input that says so"

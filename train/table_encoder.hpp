@@ -1,6 +1,5 @@
 // Turning a table into a network's inputs and targets, the same way in training and ever after. Numbers are
-// standardized, and a text column becomes one input for each of its categories. Letter case and spacing do not tell
-// categories apart.
+// standardized, and a text column becomes one input for each of its categories. docs/tables.md has the rules.
 #pragma once
 
 #include <cotan/io/csv.hpp>
@@ -16,11 +15,11 @@ struct EncoderOptions {
   /// Unless it is given, a target of text, or of whole numbers with at most 20 values, is classified.
   std::optional<Task> task{};
   std::vector<std::string> ignore{};
-  /// Columns that hold categories, whatever they look like.
+  /// Columns that hold categories, whatever they look like, exactly as they are spelled.
   std::vector<std::string> text{};
   Index max_categories = 1000;
   /// Takes a table as people publish them: missing cells are filled, dates and amounts become numbers, and identifiers
-  /// and free text are left out. Otherwise each of those is an error. docs/tables.md has the rules.
+  /// and free text are left out. Otherwise each of those is an error.
   bool as_published = false;
   /// With that, columns that stay even if they look like identifiers.
   std::vector<std::string> keep{};

@@ -50,7 +50,7 @@ TEST_CASE("the task follows the target") {
   CHECK(encoder_for("x,y\n1,3\n2,7.5\n").task() == Task::regression);
   CHECK(encoder_for("x,y\n1,3\n2,7\n", {"y", Task::regression}).decode(1) == 7);
   CHECK_FAILS("'a' is not a finite number", encoder_for("x,y\n1,a\n2,b\n", {"y", Task::regression}));
-  CHECK_FAILS("same value in every row", encoder_for("x,y\n1,a\n2,A\n"));
+  CHECK_FAILS("same value in every row", encoder_for("x,y\n1,yes\n2,YES\n"));
 }
 
 TEST_CASE("no column becomes categories by accident") {
@@ -214,4 +214,31 @@ TEST_CASE("a stored model of version 2 reads cells as its training did") {
       {"name": "c", "categories": ["", "AA"], "numbered": false, "mean": 0, "deviation": 1, "reading": "lenient"}],
       "target": {"name": "y", "categories": [], "numbered": false, "mean": 0, "deviation": 1}})";
   CHECK(near(TableEncoder(file).inputs(table_of("x,c\n3M,aa\n5,NA\n")), {1, 0, 1, 2, 1, 0}));
+}
+
+namespace {
+
+using Names = std::vector<std::string>;
+
+/// With these cells in turn in the column x.
+std::string in_turn(const Names& cells) {
+  return with_column([&](Index i) { return cells[i % cells.size()]; });
+}
+
+Names classes_of(const Names& cells, const EncoderOptions& options = {.target = "x", .as_published = true}) {
+  return TableEncoder(rows_with_target(table_of(in_turn(cells)), options), std::vector<Index>{0, 1}, options).classes();
+}
+
+}  // namespace
+
+TEST_CASE("letter case counts in codes, and not in words") {
+  for (const Names& codes :
+       {Names{"AA", "Aa", "aa", "BB"}, Names{"CO", "Co", "Ni", "other"}, Names{"AaBbCc", "AABBCC", "aabbcc", "x"}}) {
+    CHECK_FAILS("could be one class or two", classes_of(codes));
+    CHECK_FAILS("declare the column text", classes_of(codes, {.target = "x"}));
+    CHECK(classes_of(codes, {.target = "x", .text = {"x"}, .as_published = true}) == codes);
+    const TableEncoder encoder = saved_and_opened(encoder_for(in_turn(codes), published));
+    CHECK(near(encoder.inputs(table_of("x,a\n" + codes[1] + ",0\n")), {0, 1, 0, 0, -1}));
+  }
+  CHECK(classes_of({"Yes", "no", "yes", "NO", "Not sure", "NOT  SURE"}) == Names{"Yes", "no", "Not sure"});
 }

@@ -103,9 +103,9 @@ std::vector<double> TableColumn::encode(const Table& table, Index column, std::v
            "' is too far from the training data");
   } else {
     std::unordered_map<std::string, double> numbers;
-    for (std::size_t i = 0; i < categories.size(); ++i) numbers.emplace(folded(categories[i]), static_cast<double>(i));
+    for (std::size_t i = 0; i < categories.size(); ++i) numbers.emplace(key(categories[i]), static_cast<double>(i));
     for (const std::string& text : texts(table, column, warnings == nullptr)) {
-      const auto found = numbers.find(folded(text));
+      const auto found = numbers.find(key(text));
       codes.push_back(found != numbers.end() ? found->second : -1);
     }
   }

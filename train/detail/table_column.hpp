@@ -3,6 +3,7 @@
 
 #include <cotan/engine/tensor.hpp>
 #include <cotan/io/csv.hpp>
+#include <cotan/io/detail/text.hpp>
 
 namespace cotan::detail {
 
@@ -27,6 +28,8 @@ struct TableColumn {
   std::vector<std::string> categories{};
   /// Whether the categories are numbers, so that 1 and 1.0 are the same.
   bool numbered = false;
+  /// Whether letter case and spacing tell them apart.
+  bool cased = false;
   double mean = 0;
   double deviation = 1;
   Reading reading = Reading::strict;
@@ -42,6 +45,7 @@ struct TableColumn {
 
   bool holds_dates() const { return reading >= Reading::dates_month_first; }
   bool holds_numbers() const { return (categories.empty() || numbered) && !holds_dates(); }
+  std::string key(const std::string& category) const { return cased ? category : folded(category); }
   Index width() const;
   /// Whether it is a number in the column's unit.
   bool takes(const Amount& amount) const;
