@@ -13,7 +13,7 @@ namespace {
 
 struct Settings {
   std::string file, target, task, delimiter, decimal, dates, save, predict, history, curves;
-  std::vector<std::string> ignore, text, keep;
+  std::vector<std::string> ignore, text, keep, missing;
   bool no_header = false;
   Index header = 0;
   Index seed = 0;
@@ -51,7 +51,7 @@ std::string with_flags(std::string text) {
         std::pair("say which line it is", "--header LINE"),
         std::pair("Say which decimal mark the file uses", "--decimal"),
         std::pair("month first. Say which", "--dates dmy or mdy"), std::pair("ignore the column", "--ignore COLUMN"),
-        std::pair("declare the column text", "--text COLUMN")}) {
+        std::pair("declare the column text", "--text COLUMN"), std::pair(" as missing", "--missing [COLUMN=]VALUE")}) {
     if (const std::size_t place = text.find(question); place != std::string::npos)
       text.insert(place + std::strlen(question), message(" (", flags, ")"));
   }
@@ -75,7 +75,8 @@ Encoded read_and_encode(const Settings& settings) {
       .text = settings.text,
       .as_published = true,
       .keep = settings.keep,
-      .day_first = settings.dates.empty() ? std::nullopt : std::optional(settings.dates == "dmy")};
+      .day_first = settings.dates.empty() ? std::nullopt : std::optional(settings.dates == "dmy"),
+      .missing = settings.missing};
   std::vector<std::string> problems;
   try {
     const Table whole = read_table(settings, std::nullopt, &problems);
@@ -102,7 +103,7 @@ Encoded read_and_encode(const Settings& settings) {
 void train(const Settings& settings) {
   const auto [encoder, known_set, test_set] = read_and_encode(settings);
   for (const std::string& note : encoder.notes()) std::cerr << with_flags(note) << '\n';
-  for (const std::string& warning : encoder.warnings()) std::cerr << "warning: " << warning << '\n';
+  for (const std::string& warning : encoder.warnings()) std::cerr << "warning: " << with_flags(warning) << '\n';
   const auto seed = static_cast<std::uint64_t>(settings.seed);
   const auto [train_set, validation_set] = known_set.split(0.15, seed);
   const bool classifies = encoder.task() == Task::classification;
@@ -183,23 +184,25 @@ void train_or_predict(const Settings& settings) {
 
 int main(int argc, char** argv) {
   Settings settings;
-  return run(argc, argv, "Trains a small network on a table, and prints its score on a fifth of the rows.",
-             {{"file", &settings.file, "The table, as CSV, TSV or columns between spaces"},
-              {"--target", &settings.target, "The column to predict: its name, or without a header its number from 1"},
-              {"--task", &settings.task, "classification or regression; found from the target otherwise"},
-              {"--ignore", &settings.ignore, "Columns to leave out"},
-              {"--text", &settings.text, "Columns that hold categories, whatever they look like"},
-              {"--keep", &settings.keep, "Columns to learn from, though they look like identifiers"},
-              {"--seed", &settings.seed, "Decides the split, the initial weights and the shuffling"},
-              {"--epochs", &settings.epochs, "The most passes over the rows; 0 chooses by their count"},
-              {"--delimiter", &settings.delimiter, "One character, or tab; found from the file otherwise"},
-              {"--decimal", &settings.decimal, "The decimal mark, . or ,; found from the file otherwise"},
-              {"--header", &settings.header, "The line that names the columns; 0 finds it"},
-              {"--no-header", &settings.no_header, "The first row is data; found from the file otherwise"},
-              {"--dates", &settings.dates, "dmy or mdy, for dates such as 3/5/2024; found from each column otherwise"},
-              {"--history", &settings.history, "A CSV file to write each epoch's losses to"},
-              {"--curves", &settings.curves, "An SVG file to draw them in"},
-              {"--save", &settings.save, "A safetensors file to write the model to"},
-              {"--predict", &settings.predict, "Such a file: prints its prediction for each row, and does not train"}},
-             [&] { train_or_predict(settings); });
+  return run(
+      argc, argv, "Trains a small network on a table, and prints its score on a fifth of the rows.",
+      {{"file", &settings.file, "The table, as CSV, TSV or columns between spaces"},
+       {"--target", &settings.target, "The column to predict: its name, or without a header its number from 1"},
+       {"--task", &settings.task, "classification or regression; found from the target otherwise"},
+       {"--ignore", &settings.ignore, "Columns to leave out"},
+       {"--text", &settings.text, "Columns that hold categories, whatever they look like"},
+       {"--keep", &settings.keep, "Columns to learn from, though they look like identifiers"},
+       {"--missing", &settings.missing, "More marks for a missing cell, as in -999, or in one column, as in age=0"},
+       {"--seed", &settings.seed, "Decides the split, the initial weights and the shuffling"},
+       {"--epochs", &settings.epochs, "The most passes over the rows; 0 chooses by their count"},
+       {"--delimiter", &settings.delimiter, "One character, or tab; found from the file otherwise"},
+       {"--decimal", &settings.decimal, "The decimal mark, . or ,; found from the file otherwise"},
+       {"--header", &settings.header, "The line that names the columns; 0 finds it"},
+       {"--no-header", &settings.no_header, "The first row is data; found from the file otherwise"},
+       {"--dates", &settings.dates, "dmy or mdy, for dates such as 3/5/2024; found from each column otherwise"},
+       {"--history", &settings.history, "A CSV file to write each epoch's losses to"},
+       {"--curves", &settings.curves, "An SVG file to draw them in"},
+       {"--save", &settings.save, "A safetensors file to write the model to"},
+       {"--predict", &settings.predict, "Such a file: prints its prediction for each row, and does not train"}},
+      [&] { train_or_predict(settings); });
 }

@@ -12,7 +12,7 @@ namespace cotan {
 
 namespace detail {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TableColumn, name, categories, numbered, cased, mean, deviation, unit,
-                                                exact_unit, indicator, periods)
+                                                exact_unit, indicator, periods, missing)
 }  // namespace detail
 
 namespace {
@@ -43,6 +43,11 @@ TableColumn restored_column(const Json& stored) {
   require(own.deviation > 0 && std::ranges::all_of(own.periods, [](double period) { return period > 0; }),
           "a deviation or a period is not positive");
   return own;
+}
+
+std::vector<double> without_nan(std::vector<double> values) {
+  std::erase_if(values, [](double value) { return std::isnan(value); });
+  return values;
 }
 
 bool looks_like_labels(const std::vector<double>& values) {
@@ -101,22 +106,37 @@ struct ColumnFit {
     return counts[""];
   }
 
-  /// Likewise.
-  Index standardize(std::span<const Index> rows) const {
-    const std::vector<double> values = own.values(table, column);
-    const auto is_nan = [](double value) { return std::isnan(value); };
-    std::vector<double> known = select_rows(Tensor({table.rows()}, values), rows).to_vector();
-    std::erase_if(known, is_nan);
-    if (known.empty()) std::ranges::remove_copy_if(values, std::back_inserter(known), is_nan);  // for a scale at all
+  /// Warns of a repeated number at either end of the range, far from the others.
+  void suspect_marks(const std::vector<double>& values, std::vector<std::string>& warnings) const {
+    std::vector<double> steps = without_nan(values);
+    std::ranges::sort(steps);
+    steps.erase(std::unique(steps.begin(), steps.end()), steps.end());
+    for (int end = 0; end < 2 && steps.size() > 2; ++end, std::ranges::reverse(steps)) {
+      const double usual_gap =
+          std::abs(steps.back() - steps[1]) / std::min(static_cast<double>(steps.size() - 2), 100.0);
+      const Index count = std::ranges::count(values, steps[0]);
+      if (count < 3 || std::abs(steps[1] - steps[0]) < 10 * usual_gap) continue;
+      const Index row = std::ranges::find(values, steps[0]) - values.begin();
+      warnings.push_back(message(table.place(row, column), ": ", count, " cells are exactly ", table.cell(row, column),
+                                 ", far from the rest. If that stands for no value, name it as missing"));
+    }
+  }
+
+  /// Returns the count of missing cells.
+  Index standardize(const std::vector<double>& values, std::span<const Index> rows) const {
+    std::vector<double> known = without_nan(select_rows(Tensor({table.rows()}, values), rows).to_vector());
+    if (known.empty()) known = without_nan(values);  // for a scale at all
     try {
       const Scaler scaler = Scaler::fit(Tensor({std::ssize(known)}, known));
       own.mean = scaler.mean[0];
       own.deviation = scaler.deviation[0];
     } catch (const Error&) {
-      fail("the numbers in the column '", own.name, "' are too large to standardize");
+      fail("the numbers in the column '", own.name, "' are ",
+           known.empty() ? "all missing" : "too large to standardize");
     }
-    own.indicator = std::ranges::any_of(values, is_nan);
-    return std::ranges::count_if(values, is_nan);
+    const Index missing = table.rows() - std::ssize(without_nan(values));
+    own.indicator = missing > 0;
+    return missing;
   }
 };
 
@@ -156,11 +176,14 @@ struct TableEncoder::Data {
     if (!finding.remark.empty()) note(finding.remark);
     if (finding.content == Content::nothing_useful) return;
     const bool numeric = finding.content != Content::categories;
-    const bool amounts = !role.is_target ? numeric
-                         : options.task  ? options.task == Task::regression
-                                         : numeric && !looks_like_labels(own.values(table, column));
+    const bool regresses = role.is_target && options.task == Task::regression;
+    const std::vector<double> values = numeric || regresses ? own.values(table, column) : std::vector<double>();
+    const bool amounts =
+        role.is_target ? regresses || (numeric && !options.task && !looks_like_labels(values)) : numeric;
     own.numbered = numeric && !amounts;
-    const Index missing = amounts ? fit.standardize(rows) : fit.find_categories(options.max_categories, warnings);
+    if (!own.holds_dates()) fit.suspect_marks(values, warnings);
+    const Index missing =
+        amounts ? fit.standardize(values, rows) : fit.find_categories(options.max_categories, warnings);
     if (!options.as_published && !amounts && !numeric && !role.is_text)
       detail::refuse_disguised(table, column, own.categories);
     require(missing == 0 || !role.is_target, "the target '", own.name, "' is missing in ", missing,

@@ -25,6 +25,8 @@ struct EncoderOptions {
   std::vector<std::string> keep{};
   /// And the meaning of 3/5/2024, in a column where no date settles it. Such a column is left out otherwise.
   std::optional<bool> day_first{};
+  /// More marks for a missing cell: "-999" for all columns, or "glucose=0" for one.
+  std::vector<std::string> missing{};
 };
 
 /// The rows whose target is not missing. If that is in doubt it keeps them all, and the encoder says why.
@@ -46,7 +48,7 @@ class TableEncoder {
   const std::vector<std::string>& classes() const;
   /// The names of the columns that go in.
   std::vector<std::string> features() const;
-  /// Categories that may be misspellings.
+  /// Categories that may be misspellings, and numbers that may mark missing cells.
   const std::vector<std::string>& warnings() const;
   /// What was done with each odd column.
   const std::vector<std::string>& notes() const;

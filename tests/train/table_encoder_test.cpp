@@ -242,3 +242,42 @@ TEST_CASE("letter case counts in codes, and not in words") {
   }
   CHECK(classes_of({"Yes", "no", "yes", "NO", "Not sure", "NOT  SURE"}) == Names{"Yes", "no", "Not sure"});
 }
+
+TEST_CASE("a class that is spelled like a missing cell is never lost") {
+  for (const Names& cells :
+       {Names{"EU", "NA", "AS"}, Names{"DE", "FR", "IT", "ES", "NO", "NA"}, Names{"APAC", "EMEA", "NA"},
+        Names{"K", "Na", "Cl"}, Names{"alt", "null", "both"}, Names{"1", "2", "none"}}) {
+    INFO(cells[0]);
+    CHECK_FAILS("could be a class", classes_of(cells));
+    CHECK(classes_of(cells, {.target = "x", .text = {"x"}, .as_published = true}) == cells);
+  }
+  for (const Names& cells :
+       {Names{"yes", "no", "NA"}, Names{"1", "0", "NA"}, Names{"EU", "AS", "?"}, Names{"M", "F", "M", "F", "M", "NA"}})
+    CHECK(classes_of(cells) == Names{cells[0], cells[1]});
+  const TableEncoder regions = encoder_for(in_turn({"EU", "NA", "", "AS"}), published);
+  CHECK(near(regions.inputs(table_of("x,a\nNA,0\n,0\n")), {0, 1, 0, 0, -1, /**/ 0, 0, 1, 0, -1}));
+}
+
+TEST_CASE("a repeated number far from the rest is said") {
+  for (const std::string mark : {"-200", "9999"}) {
+    const std::string text = with_column([&](Index i) { return i % 6 == 5 ? mark : message(i, ".5"); });
+    for (const char* target : {"x", "y"}) {
+      const Names said = encoder_for(text, {.target = target, .as_published = true}).warnings();
+      REQUIRE(said.size() == 1);
+      CHECK(said[0].find("line 7, column 1 (x): 6 cells are exactly " + mark) != std::string::npos);
+    }
+  }
+  CHECK(encoder_for(in_turn({"0", "1", "2", "4", "8"}), published).warnings().empty());
+}
+
+TEST_CASE("the user's marks for missing cells are stored with the model") {
+  const Table table = table_of("n,c,y\n1,a,0.5\n3,void,1.5\n-200,a,-200\n-200.0,a,0\n0,a,-200.00\n");
+  const EncoderOptions options{.target = "y", .as_published = true, .missing = {"-200", "void", "N=0"}};
+  const Table known = rows_with_target(table, options);
+  const TableEncoder encoder = saved_and_opened({known, std::vector<Index>{0, 1}, options});
+  CHECK(near(encoder.encode(known).target(), {-1, 1, -2}));
+  CHECK(near(encoder.inputs(table), {-1, 0, 1, 0, /**/ 1, 0, 0, 1, /**/ 0, 1, 1, 0, /**/ 0, 1, 1, 0, /**/ 0, 1, 1, 0}));
+  CHECK(classes_of({"EU", "NA", "AS"}, {.target = "x", .as_published = true, .missing = {"NA"}}) == Names{"EU", "AS"});
+  CHECK_FAILS("no column is named 'm'",
+              TableEncoder(table, std::vector<Index>{0}, {.target = "y", .missing = {"m=0"}}));
+}

@@ -49,6 +49,10 @@ bool TableColumn::takes(const Amount& amount) const {
   return folded(amount.unit) == plain && !(exact_unit && (plain.starts_with('m') || plain.ends_with('b')));
 }
 
+std::string_view TableColumn::cell(const Table& table, Index row, Index column) const {
+  return std::ranges::count(missing, table.cell(row, column)) > 0 ? "" : table.cell(row, column);
+}
+
 Index TableColumn::width() const {
   return categories.empty() ? 1 + 2 * std::ssize(periods) + (indicator ? 1 : 0) : std::ssize(categories);
 }
@@ -63,7 +67,7 @@ std::vector<double> TableColumn::values(const Table& table, Index column, bool p
   std::vector<double> days(table.rows(), std::nan(""));
   std::vector<std::string> numbers(table.rows());
   for (Index row = 0; row < table.rows(); ++row) {
-    const std::string_view text = table.cell(row, column);
+    const std::string_view text = cell(table, row, column);
     if (is_gap(text)) continue;
     if (const auto moment = holds_dates() ? parse_moment(text, reading == Reading::dates_day_first) : std::nullopt) {
       days[row] = moment->days;
@@ -74,8 +78,12 @@ std::vector<double> TableColumn::values(const Table& table, Index column, bool p
           message(table.place(row, column), ": '", text, "' is not ", kind, ", as the column's other cells are"));
     }
   }
-  strays.raise(picky ? ". Correct such cells, or ignore the column" : "");
-  return holds_dates() ? days : extracted_numbers(table, column, numbers);
+  strays.raise(picky ? ". Correct such cells, name them as missing, or ignore the column" : "");
+  if (holds_dates()) return days;
+  std::vector<double> all = extracted_numbers(table, column, numbers);
+  for (const std::string& mark : missing)  // -200 is also -200.0
+    std::ranges::replace(all, parse_number(mark, '.').value_or(std::nan("")), std::nan(""));
+  return all;
 }
 
 std::vector<std::string> TableColumn::texts(const Table& table, Index column, bool picky) const {
@@ -85,9 +93,9 @@ std::vector<std::string> TableColumn::texts(const Table& table, Index column, bo
     return all;
   }
   for (Index row = 0; row < table.rows(); ++row) {
-    const std::string_view cell = table.cell(row, column);
-    if (cell.empty() && reading == Reading::strict && picky) fail(table.place(row, column), ": the cell is empty");
-    all.emplace_back(reading == Reading::lenient && is_missing(cell) ? "" : cell);
+    const std::string_view text = cell(table, row, column);
+    if (text.empty() && reading == Reading::strict && picky) fail(table.place(row, column), ": the cell is empty");
+    all.emplace_back(reading == Reading::lenient && is_missing(text) ? "" : text);
   }
   return all;
 }

@@ -42,10 +42,14 @@ struct TableColumn {
   bool indicator = false;
   /// For dates, in days. Each gets a sine and a cosine.
   std::vector<double> periods{};
+  /// The user's own marks for a missing cell.
+  std::vector<std::string> missing{};
 
   bool holds_dates() const { return reading >= Reading::dates_month_first; }
   bool holds_numbers() const { return (categories.empty() || numbered) && !holds_dates(); }
   std::string key(const std::string& category) const { return cased ? category : folded(category); }
+  /// Empty if it is one of those marks.
+  std::string_view cell(const Table& table, Index row, Index column) const;
   Index width() const;
   /// Whether it is a number in the column's unit.
   bool takes(const Amount& amount) const;

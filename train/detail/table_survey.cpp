@@ -9,8 +9,11 @@ namespace {
 
 using Reading = TableColumn::Reading;
 
-bool has_letters(std::string_view text) {
-  return std::ranges::any_of(folded(text), [](char letter) { return 'a' <= letter && letter <= 'z'; });
+constexpr const char* small_letters = "abcdefghijklmnopqrstuvwxyz";
+
+bool has_letters(std::string_view text) { return folded(text).find_first_of(small_letters) != std::string::npos; }
+bool is_letters(std::string_view text) {
+  return !text.empty() && folded(text).find_first_not_of(small_letters) == std::string::npos;
 }
 
 /// As in "id", "PassengerId", "customer_id", "Serial No." and "Unnamed: 0".
@@ -20,15 +23,19 @@ bool names_an_identifier(const std::string& name) {
   const std::string plain = folded(name);
   const auto ends_in = [&](const char* end) { return plain.ends_with(end); };
   return whole.contains(plain) || name.ends_with("Id") || plain.starts_with("id_") || plain.starts_with("serial") ||
-         (name.ends_with("ID") &&
-          std::ranges::any_of(name, [](char letter) { return 'a' <= letter && letter <= 'z'; })) ||
+         (name.ends_with("ID") && name.find_first_of(small_letters) != std::string::npos) ||
          std::ranges::any_of(std::array{"_id", " id", "-id", ".id"}, ends_in);
 }
 
 class Examination {
  public:
   Examination(const Table& table, Index column, const ColumnRole& role, const EncoderOptions& options)
-      : table_(table), column_(column), role_(role), options_(options) {
+      : table_(table),
+        column_(column),
+        role_(role),
+        options_(options),
+        own_{.name = table.names()[column], .exact_unit = true, .missing = role.missing} {
+    if (options.as_published || !role.missing.empty()) own_.reading = role.is_text ? Reading::text : Reading::lenient;
     for (Index row = 0; row < table.rows(); ++row) {
       if (!is_gap(cell(row))) rows_.push_back(row);
     }
@@ -39,24 +46,43 @@ class Examination {
     if (!options_.as_published) return found(table_.has_numbers(column_) ? Content::numbers : Content::categories);
     if (rows_.empty() && !role_.is_target && distinct(1) <= 1)
       return found(Content::nothing_useful, "left out, since it is empty");
-    if (const std::optional<Finding> numbers = as_numbers()) return *numbers;
-    if (const std::optional<Finding> dates = role_.is_target ? std::nullopt : as_dates()) return *dates;
-    if (role_.is_target || role_.is_kept) return found(Content::categories);
+    const std::optional<Finding> numbers = as_numbers();
+    const std::optional<Index> doubt = numbers && !role_.is_target ? std::nullopt : doubtful_gap(numbers.has_value());
+    if (doubt && role_.is_target)
+      fail(table_.place(*doubt, column_), ": '", cell(*doubt),
+           "' could be a class. If so, declare the column text; if not, name it as missing");
+    if (numbers) return *numbers;
+    if (role_.is_target) return found(Content::categories);
+    if (const std::optional<Finding> dates = as_dates()) return *dates;
     const Index most = std::min(options_.max_categories, std::max<Index>(std::ssize(rows_) / 2, few_values));
     const Index count = distinct(most);
-    if (count > most || (count >= 10 && count >= table_.rows()))
+    if (!role_.is_kept && (count > most || (count >= 10 && count >= table_.rows())))
       return found(Content::nothing_useful, "left out as an identifier or free text, since its values hardly repeat");
     const bool has_numbers = std::ranges::any_of(rows_, [&](Index row) { return is_number(cell(row)); });
-    return found(Content::categories, has_numbers ? "read as categories, since it mixes numbers and text" : "");
+    Finding result =
+        found(Content::categories, has_numbers ? "read as categories, since it mixes numbers and text" : "");
+    if (doubt) result.column.reading = Reading::text;
+    return result;
   }
 
  private:
-  std::string_view cell(Index row) const { return table_.cell(row, column_); }
+  std::string_view cell(Index row) const { return own_.cell(table_, row, column_); }
 
-  Finding found(Content content, std::string remark = "") const {
-    const Reading reading =
-        !options_.as_published ? Reading::strict : (role_.is_text ? Reading::text : Reading::lenient);
-    return {content, {.name = table_.names()[column_], .reading = reading, .exact_unit = true}, std::move(remark)};
+  Finding found(Content content, std::string remark = "") const { return {content, own_, std::move(remark)}; }
+
+  /// A word for a missing cell that may be a value: NA beside EU and AS, or one as common in a target as a class.
+  std::optional<Index> doubtful_gap(bool among_numbers) const {
+    std::vector<Index> gaps;
+    for (Index row = 0; row < table_.rows(); ++row) {
+      if (among_numbers ? folded(cell(row)) == "none" : is_missing(cell(row)) && is_letters(cell(row)))
+        gaps.push_back(row);
+    }
+    const auto is_no = [&](Index row) { return folded(cell(row)) == "no"; };
+    const auto is_code = [&](Index row) { return cell(row).size() == 2 && is_letters(cell(row)) && !is_no(row); };
+    const auto code = std::ranges::find_if(gaps, is_code);
+    if (code != gaps.end() && std::ranges::any_of(rows_, is_code)) return *code;
+    const bool are_common = role_.is_target && 5 * std::ssize(gaps) > table_.rows();
+    return are_common && has_few_values() && std::ranges::none_of(rows_, is_no) ? std::optional(gaps[0]) : std::nullopt;
   }
 
   /// It stops counting past the limit.
@@ -170,6 +196,7 @@ class Examination {
   Index column_;
   const ColumnRole& role_;
   const EncoderOptions& options_;
+  TableColumn own_;
   std::vector<Index> rows_;  // that are not gaps
 };
 
@@ -181,6 +208,12 @@ std::vector<ColumnRole> roles_in(const Table& table, const EncoderOptions& optio
   for (const std::string& name : options.ignore) roles[table.find(name)].is_ignored = true;
   for (const std::string& name : options.text) roles[table.find(name)].is_text = true;
   for (const std::string& name : options.keep) roles[table.find(name)].is_kept = true;
+  for (const std::string& mark : options.missing) {
+    const std::size_t sign = mark.rfind('=');
+    for (ColumnRole& role :
+         sign == std::string::npos ? std::span(roles) : std::span(&roles[table.find(mark.substr(0, sign))], 1))
+      role.missing.push_back(mark.substr(sign + 1));
+  }
   return roles;
 }
 

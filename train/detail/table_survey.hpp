@@ -9,6 +9,7 @@ namespace cotan::detail {
 /// What the user has said of a column.
 struct ColumnRole {
   bool is_target = false, is_ignored = false, is_text = false, is_kept = false;
+  std::vector<std::string> missing{};
 };
 
 std::vector<ColumnRole> roles_in(const Table& table, const EncoderOptions& options);
