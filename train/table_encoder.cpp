@@ -53,7 +53,7 @@ std::vector<double> without_nan(std::vector<double> values) {
 bool looks_like_labels(const std::vector<double>& values) {
   std::set<double> distinct;
   return std::ranges::all_of(values, [&](double value) {
-    return value == std::round(value) && (distinct.insert(value), distinct.size() <= detail::few_values);
+    return value == std::round(value) && (distinct.insert(value), std::ssize(distinct) <= detail::few_values);
   });
 }
 

@@ -32,6 +32,6 @@ Finding examine_column(const Table& table, Index column, const ColumnRole& role,
 void refuse_disguised(const Table& table, Index column, const std::vector<std::string>& categories);
 
 /// Up to this many values may be labels or categories, whatever they look like.
-constexpr std::size_t few_values = 20;
+constexpr Index few_values = 20;
 
 }  // namespace cotan::detail
