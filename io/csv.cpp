@@ -21,6 +21,7 @@ struct MarkClue {
 }  // namespace detail
 
 using Clue = detail::MarkClue;
+using detail::name_key;
 using detail::parse_number;
 using detail::Record;
 
@@ -38,12 +39,6 @@ std::string read_text(const std::filesystem::path& path, Index limit) {
   require(valid == text.size(), "line ", 1 + std::count(start, start + valid, '\n'),
           " is not UTF-8 text: save the table as \"CSV UTF-8\"");
   return text;
-}
-
-std::string name_key(std::string_view name) {
-  std::string key = detail::folded(name);
-  std::erase_if(key, [](char letter) { return letter == ' ' || letter == '_' || letter == '-'; });
-  return key;
 }
 
 void add_mark(std::string& marks, char mark) {

@@ -60,9 +60,8 @@ bool looks_like_labels(const std::vector<double>& values) {
 /// Letter case means nothing in a word. It may in a code, such as Aa, CO or kPa.
 bool is_word(const std::string& text) {
   const std::string plain = detail::folded(text);
-  const auto is_hump = [](char a, char b) { return 'a' <= a && a <= 'z' && 'A' <= b && b <= 'Z'; };
-  return plain == "no" ||
-         (std::set(plain.begin(), plain.end()).size() > 2 && std::ranges::adjacent_find(text, is_hump) == text.end());
+  return plain == "no" || (std::set(plain.begin(), plain.end()).size() > 2 &&
+                           std::ranges::adjacent_find(text, detail::is_hump) == text.end());
 }
 
 /// Gives a column its categories or its statistics.
@@ -184,7 +183,7 @@ struct TableEncoder::Data {
     if (!own.holds_dates()) fit.suspect_marks(values, warnings);
     const Index missing =
         amounts ? fit.standardize(values, rows) : fit.find_categories(options.max_categories, warnings);
-    if (!options.as_published && !amounts && !numeric && !role.is_text)
+    if (!options.as_published && !amounts && !role.is_text && !table.has_numbers(column))
       detail::refuse_disguised(table, column, own.categories);
     require(missing == 0 || !role.is_target, "the target '", own.name, "' is missing in ", missing,
             " rows: leave them out with rows_with_target");

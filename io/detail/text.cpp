@@ -55,6 +55,12 @@ std::string folded(std::string_view text) {
   return result;
 }
 
+std::string name_key(std::string_view name) {
+  std::string key = folded(name);
+  std::erase_if(key, [](char letter) { return letter == ' ' || letter == '_' || letter == '-'; });
+  return key;
+}
+
 std::optional<double> parse_number(std::string_view text, char decimal_mark) {
   const bool negative = consume(text, {"-", "\u2212"});
   if (!negative) consume(text, {"+"});

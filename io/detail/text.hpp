@@ -11,6 +11,11 @@ std::string_view trimmed(std::string_view text);
 
 /// In lower case, as far as it is ASCII, with each run of spaces as one.
 std::string folded(std::string_view text);
+/// Likewise, but without spaces, '_' and '-'.
+std::string name_key(std::string_view name);
+
+/// A capital after a small letter, as in "kPa".
+inline bool is_hump(char first, char next) { return 'a' <= first && first <= 'z' && 'A' <= next && next <= 'Z'; }
 
 /// A finite number with this decimal mark. Its digits may be grouped in threes by the other mark, spaces or
 /// apostrophes.

@@ -281,3 +281,30 @@ TEST_CASE("the user's marks for missing cells are stored with the model") {
   CHECK_FAILS("no column is named 'm'",
               TableEncoder(table, std::vector<Index>{0}, {.target = "y", .missing = {"m=0"}}));
 }
+
+TEST_CASE("a name alone makes no identifier") {
+  const auto is_feature = [](const char* name, const std::function<Index(Index)>& value) {
+    return encoder_for(with_column([&](Index i) { return message(value(i)); }, name), published).features().size() == 2;
+  };
+  for (const char* name : {"NO", "No.", "index", "row", "serial", "customer_number", "instant"}) {
+    INFO(name);
+    CHECK(is_feature(name, [](Index i) { return i % 27 * 3; }));
+    CHECK(!is_feature(name, [](Index i) { return 1 + i; }));
+    CHECK(!is_feature(name, [](Index i) { return i + i / 5; }));  // as rows without a target leave it
+  }
+  CHECK(!is_feature("OrderNumber", [](Index i) { return 5000 + i * 7 % 40; }));
+  CHECK(!is_feature("Kunde", [](Index i) { return i; }));
+  CHECK(is_feature("day", [](Index i) { return 1 + i; }));
+  CHECK(is_feature("reynolds_number", [](Index i) { return 1000 + 77 * i; }));
+}
+
+TEST_CASE("postcodes are categories") {
+  const Names codes{"02139", "10001", "94110"};
+  for (const EncoderOptions& options : {published, EncoderOptions{"y"}})
+    CHECK(near(encoder_for(in_turn(codes), options).inputs(table_of("x,a\n94110,0\n")), {0, 0, 1, -1}));
+  CHECK(classes_of(codes) == codes);
+  const std::string western = with_column([](Index i) { return message(98001 + i % 2); }, "ZipCode");
+  CHECK(near(encoder_for(western, published).inputs(table_of("zipcode,a\n98002,0\n")), {0, 1, -1}));
+  for (const Names& amounts : {Names{"01", "03", "12"}, Names{"1", "3", "012", "4000"}})
+    CHECK(near(encoder_for(in_turn(amounts), published).inputs(table_of("x,a\n4,0\n")), {2, -1}));
+}

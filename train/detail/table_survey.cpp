@@ -15,15 +15,12 @@ bool has_letters(std::string_view text) { return folded(text).find_first_of(smal
 bool is_letters(std::string_view text) { return folded(text).find_first_not_of(small_letters) == std::string::npos; }
 bool is_digits(std::string_view text) { return text.find_first_not_of("0123456789") == std::string_view::npos; }
 
-/// As in "id", "PassengerId", "customer_id", "Serial No." and "Unnamed: 0".
-bool names_an_identifier(const std::string& name) {
-  static const std::set<std::string> whole{"id",  "index",    "idx",       "no",         "no.",     "nr",        "#",
-                                           "row", "rownames", "rownumber", "row number", "instant", "unnamed: 0"};
-  const std::string plain = folded(name);
-  const auto ends_in = [&](const char* end) { return plain.ends_with(end); };
-  return whole.contains(plain) || name.ends_with("Id") || plain.starts_with("id_") || plain.starts_with("serial") ||
-         (name.ends_with("ID") && name.find_first_of(small_letters) != std::string::npos) ||
-         std::ranges::any_of(std::array{"_id", " id", "-id", ".id"}, ends_in);
+/// Whether the name ends in one of the words, as "PassengerId", "customer_id" and "Serial No." do.
+bool ends_in(std::string_view name, std::initializer_list<std::string_view> words) {
+  if (name.ends_with('.')) name.remove_suffix(1);
+  std::size_t start = name.find_last_of(" _-.") + 1;
+  for (std::size_t i = start + 1; i < name.size(); ++i) start = is_hump(name[i - 1], name[i]) ? i : start;
+  return std::ranges::count(words, folded(name.substr(start))) > 0;
 }
 
 struct Examination {
@@ -43,14 +40,16 @@ struct Examination {
       if (!is_missing(cell(row)) && std::ssize(values) <= std::max(options.max_categories, few_values))
         values.insert(folded(cell(row)));
     }
-    if (!options.as_published) return {table.has_numbers(column) ? Content::numbers : Content::categories, own};
+    const bool codes = !(role.is_target && options.task == Task::regression) && holds_codes();
+    if (!options.as_published)
+      return {!codes && table.has_numbers(column) ? Content::numbers : Content::categories, own};
     if (cells.empty() && !role.is_target && values.size() <= 1) return left_out("it is empty");
-    const bool numeric = holds_numbers();
+    const bool numeric = !codes && holds_numbers();
     const std::optional<Index> doubt = numeric && !role.is_target ? std::nullopt : doubtful_gap(numeric);
     if (doubt && role.is_target)
       fail(table.place(*doubt, column), ": '", cell(*doubt),
            "' could be a class. If so, declare the column text; if not, name it as missing");
-    if (numeric && may_go() && identifies_rows()) return left_out("it identifies the rows");
+    if (may_go() && identifies_rows()) return left_out("it identifies the rows");
     if (numeric)
       return {Content::numbers, own, own.unit.empty() ? "" : "read as numbers, without the unit " + own.unit};
     own.unit = "";
@@ -61,7 +60,7 @@ struct Examination {
       return left_out("its values hardly repeat, as identifiers and free text do");
     if (doubt) own.reading = Reading::text;
     return {Content::categories, own,
-            std::ranges::any_of(cells, is_number) ? "read as categories, since it mixes numbers and text" : ""};
+            std::ranges::any_of(cells, is_number) ? "read as categories: codes, or numbers and text" : ""};
   }
 
   std::string_view cell(Index row) const { return own.cell(table, row, column); }
@@ -113,13 +112,31 @@ struct Examination {
            strays([](std::string_view text) { return !Amount(text).number.empty(); });
   }
 
+  /// Of names, only "id" is believed. The others need values that agree, since NO may be a gas and an index a price.
   bool identifies_rows() const {
-    if (!std::ranges::all_of(cells, is_digits)) return false;
-    if (table.has_header())
-      return names_an_identifier(own.name) && std::ssize(values) > std::min(few_values, table.rows() - 1);
-    Index row = 0;
-    return column == 0 && table.names().size() > 2 && !has_few_values() &&
-           std::ranges::all_of(cells, [&](std::string_view text) { return text == std::to_string(++row); });
+    if (cells.empty() || !std::ranges::all_of(cells, is_digits) ||
+        std::ssize(values) <= std::min(few_values, table.rows() - 1))
+      return false;
+    if (ends_in(own.name, {"id"}) || folded(own.name).starts_with("id_")) return true;
+    const std::string key = name_key(own.name);
+    std::set<double> numbers;
+    for (const std::string_view text : cells) numbers.insert(parse_number(text, '.').value_or(0));
+    const double range = *numbers.rbegin() - *numbers.begin();  // rows without a target leave holes in it
+    const bool counts_rows =
+        10 * numbers.size() > 9 * cells.size() && range < 1.9 * static_cast<double>(numbers.size());
+    if (ends_in(own.name, {"no", "nr", "#", "index", "idx", "row"}) || key.starts_with("serial") || key == "unnamed:0")
+      return counts_rows || numbers.size() == cells.size();
+    const bool leads = column == 0 && table.names().size() > 2 && *numbers.begin() < 10 && !has_few_values() &&
+                       !ends_in(own.name, {"x", "t", "time", "step", "hour", "day", "week", "month", "year"});
+    return counts_rows && (leads || ends_in(own.name, {"number", "num", "key", "code"}));
+  }
+
+  /// Digits that are no amounts: postcodes, and others of one length that may start with a zero.
+  bool holds_codes() const {
+    const auto padded =
+        std::ranges::find_if(cells, [](auto text) { return text.size() > 2 && text[0] == '0' && is_digits(text); });
+    return std::ranges::count(std::array{"zip", "zipcode", "postcode", "postalcode"}, name_key(own.name)) > 0 ||
+           (padded != cells.end() && strays([&](std::string_view text) { return text.size() == padded->size(); }));
   }
 
   std::optional<Finding> as_dates() {
