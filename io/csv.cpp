@@ -116,7 +116,21 @@ struct Table::Data {
     }
   }
 
+  /// As where files were joined. A row could match a single name, or numbers and letters, by chance.
+  bool repeats_header(const Record& record, const Record& header) const {
+    const auto is_name = [&](const std::string& field) { return field.empty() || by_key.contains(name_key(field)); };
+    const auto is_word = [](const std::string& field) { return field.size() > 1 && !detail::is_number(field); };
+    if (names.size() < 2 || !std::ranges::all_of(record.fields, is_name) ||
+        std::ranges::none_of(record.fields, is_word) ||
+        !std::ranges::is_permutation(record.fields, header.fields, {}, name_key, name_key))
+      return false;
+    require(std::ranges::equal(record.fields, header.fields, {}, name_key, name_key), "line ", record.line,
+            " is the header again, in another order. Give the rows below it the order of line ", header.line);
+    return true;
+  }
+
   void take_row(const Record& record, const Record& header) {
+    if (repeats_header(record, header)) return;
     const auto model = [&] { return has_header ? message("the header on line ", header.line) : "the usual row"; };
     if (record.width < std::ssize(header.fields))
       fail("line ", record.line, ", column ", record.width + 1, ": the row ends here, but ", model(), " has ",

@@ -77,6 +77,7 @@ std::string Records::take_field(Index column) {
 bool Records::next(Record& record) {
   constexpr Index most_columns = 1 << 20;
   for (record.fields.clear(); record.fields.empty() && !rest_.empty(); ++line_) {
+    if (rest_.starts_with("\ufeff")) rest_.remove_prefix(3);  // where files were joined
     record.line = line_;
     record.width = 0;
     skip_run();

@@ -136,3 +136,14 @@ TEST_CASE("dates and times") {
        {"2023-02-29", "13/13/2024", "1.2.3", "10.200.100.250", "7590-VHVEG", "3:2", "May", "20-30", "2024.5", "12:61"})
     CHECK(days(text) == -1);
 }
+
+TEST_CASE("the header again, where files were joined, is no row") {
+  for (const char* again : {"leaf size,kind\n", "\ufeff\"leaf size\",kind\r\n", "\nLeaf_Size, Kind\n"}) {
+    const std::string text = message("leaf size,kind\n1,a\n2,b\n", again, "3,a\n", again, "4,b\n");
+    CHECK(sizes(text) == std::vector{1.0, 2.0, 3.0, 4.0});
+    CHECK(sizes(text, {.has_header = std::nullopt}) == std::vector{1.0, 2.0, 3.0, 4.0});
+  }
+  CHECK_FAILS("line 3 is the header again, in another order", table_of("from,to\na,b\nto,from\nb,a\n"));
+  for (const char* text : {"0,1\n0,1\n1,0\n", "a,b\na,b\nb,a\n", "word\nword\nother\n"})
+    CHECK(table_of(text, {.header_line = 1}).rows() == 2);
+}

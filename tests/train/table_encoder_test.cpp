@@ -308,3 +308,9 @@ TEST_CASE("postcodes are categories") {
   for (const Names& amounts : {Names{"01", "03", "12"}, Names{"1", "3", "012", "4000"}})
     CHECK(near(encoder_for(in_turn(amounts), published).inputs(table_of("x,a\n4,0\n")), {2, -1}));
 }
+
+TEST_CASE("a row of totals is no sample") {
+  CHECK_FAILS("line 42, column 1 (x): this looks like a row of totals",
+              encoder_for(in_turn({"north", "south"}) + "Total,115,20\n", published));
+  CHECK(encoder_for(in_turn({"partial", "total"}), published).features().size() == 2);
+}

@@ -9,6 +9,7 @@ namespace {
 
 using Reading = TableColumn::Reading;
 
+constexpr std::array totals{"total", "total:", "totals", "grandtotal", "sum"};
 constexpr const char* small_letters = "abcdefghijklmnopqrstuvwxyz";
 
 bool has_letters(std::string_view text) { return folded(text).find_first_of(small_letters) != std::string::npos; }
@@ -40,6 +41,10 @@ struct Examination {
       if (!is_missing(cell(row)) && std::ssize(values) <= std::max(options.max_categories, few_values))
         values.insert(folded(cell(row)));
     }
+    if (column == 0 && cells.size() > 2 && std::ranges::count(totals, name_key(cell(table.rows() - 1))) > 0 &&
+        std::ranges::count(cells, cells.back()) == 1)
+      fail(table.place(table.rows() - 1, 0),
+           ": this looks like a row of totals. Remove it, or declare the column text");
     const bool codes = !(role.is_target && options.task == Task::regression) && holds_codes();
     if (!options.as_published)
       return {!codes && table.has_numbers(column) ? Content::numbers : Content::categories, own};
