@@ -2,7 +2,6 @@
 #include <cmath>
 #include <cotan/io/detail/dates.hpp>
 #include <cotan/io/detail/problems.hpp>
-#include <cotan/io/detail/text.hpp>
 #include <cotan/train/detail/table_column.hpp>
 #include <numbers>
 #include <unordered_map>

@@ -1,20 +1,30 @@
+#include <cmath>
 #include <cotan/io/detail/dates.hpp>
-#include <cotan/io/detail/text.hpp>
+#include <cotan/io/detail/problems.hpp>
 #include <cotan/train/detail/table_survey.hpp>
+#include <cotan/train/scaler.hpp>
 #include <set>
+#include <unordered_map>
 #include <unordered_set>
 
-namespace cotan::detail {
+namespace cotan {
+namespace detail {
 namespace {
 
 using Reading = TableColumn::Reading;
+using Texts = std::vector<std::string>;
+enum class Content : std::uint8_t { nothing_useful, numbers, dates, categories };
 
+/// Up to this many values may be labels or categories, whatever they look like.
+constexpr Index few_values = 20;
 constexpr std::array totals{"total", "total:", "totals", "grandtotal", "sum"};
+constexpr std::array postcodes{"zip", "zipcode", "postcode", "postalcode"};
 constexpr const char* small_letters = "abcdefghijklmnopqrstuvwxyz";
 
 bool has_letters(std::string_view text) { return folded(text).find_first_of(small_letters) != std::string::npos; }
 bool is_letters(std::string_view text) { return folded(text).find_first_not_of(small_letters) == std::string::npos; }
 bool is_digits(std::string_view text) { return text.find_first_not_of("0123456789") == std::string_view::npos; }
+bool is_padded(std::string_view text) { return text.size() > 2 && text[0] == '0' && is_digits(text); }
 
 /// Whether the name ends in one of the words, as "PassengerId", "customer_id" and "Serial No." do.
 bool ends_in(std::string_view name, std::initializer_list<std::string_view> words) {
@@ -24,54 +34,74 @@ bool ends_in(std::string_view name, std::initializer_list<std::string_view> word
   return std::ranges::count(words, folded(name.substr(start))) > 0;
 }
 
+std::vector<double> without_nan(std::vector<double> values) {
+  std::erase_if(values, [](double value) { return std::isnan(value); });
+  return values;
+}
+
+/// Letter case means nothing in a word. It may in a code, such as Aa, CO or kPa.
+bool is_word(const std::string& text) {
+  const std::string plain = folded(text);
+  return plain == "no" ||
+         (std::set(plain.begin(), plain.end()).size() > 2 && std::ranges::adjacent_find(text, is_hump) == text.end());
+}
+
 struct Examination {
-  const Table& table;
+  Table table;
   Index column;
-  const ColumnRole& role;
   const EncoderOptions& options;
-  TableColumn own{.name = table.names()[column], .exact_unit = true, .missing = role.missing};
+  TableColumn own{.name = table.names()[column], .exact_unit = true};
+  bool is_target = false, is_ignored = false, is_text = false, is_kept = false;
+  Content content = Content::nothing_useful;
+  std::string remark{};
   std::vector<std::string_view> cells{};     // that are not gaps
   std::unordered_set<std::string> values{};  // until there are too many for categories
 
-  Finding finding() {
-    if (options.as_published || !role.missing.empty()) own.reading = role.is_text ? Reading::text : Reading::lenient;
-    if (role.is_text) return {Content::categories, own};
+  /// A few cells may not fit what it finds. Reading the column reports those.
+  Content examine(bool as_published) {
+    if (as_published || !own.missing.empty()) own.reading = is_text ? Reading::text : Reading::lenient;
+    if (is_text) return Content::categories;
     for (Index row = 0; row < table.rows(); ++row) {
       if (!is_gap(cell(row))) cells.push_back(cell(row));
       if (!is_missing(cell(row)) && std::ssize(values) <= std::max(options.max_categories, few_values))
         values.insert(folded(cell(row)));
     }
-    if (column == 0 && cells.size() > 2 && std::ranges::count(totals, name_key(cell(table.rows() - 1))) > 0 &&
-        std::ranges::count(cells, cells.back()) == 1)
-      fail(table.place(table.rows() - 1, 0),
-           ": this looks like a row of totals. Remove it, or declare the column text");
-    const bool codes = !(role.is_target && options.task == Task::regression) && holds_codes();
-    if (!options.as_published)
-      return {!codes && table.has_numbers(column) ? Content::numbers : Content::categories, own};
-    if (cells.empty() && !role.is_target && values.size() <= 1) return left_out("it is empty");
+    const Index last = table.rows() - 1;
+    if (column == 0 && cells.size() > 2 && std::ranges::count(totals, name_key(cell(last))) > 0 &&
+        std::ranges::count(cells, cell(last)) == 1)
+      fail(table.place(last, 0), ": this looks like a row of totals. Remove it, or declare the column text");
+    const bool codes = !regresses() && holds_codes();
+    if (!as_published) return !codes && table.has_numbers(column) ? Content::numbers : Content::categories;
     const bool numeric = !codes && holds_numbers();
-    const std::optional<Index> doubt = numeric && !role.is_target ? std::nullopt : doubtful_gap(numeric);
-    if (doubt && role.is_target)
-      fail(table.place(*doubt, column), ": '", cell(*doubt),
+    if (!is_target) return as_feature(numeric);
+    if (const std::optional<Index> row = doubtful_gap(numeric))
+      fail(table.place(*row, column), ": '", cell(*row),
            "' could be a class. If so, declare the column text; if not, name it as missing");
-    if (may_go() && identifies_rows()) return left_out("it identifies the rows");
-    if (numeric)
-      return {Content::numbers, own, own.unit.empty() ? "" : "read as numbers, without the unit " + own.unit};
-    own.unit = "";
-    if (const std::optional<Finding> dates = role.is_target ? std::nullopt : as_dates()) return *dates;
+    return numeric ? Content::numbers : Content::categories;
+  }
+
+  Content as_feature(bool numeric) {
+    if (cells.empty() && values.size() <= 1) return left_out("it is empty");
+    if (!is_kept && identifies_rows()) return left_out("it identifies the rows");
+    if (numeric) return Content::numbers;
+    if (const std::optional<Content> dates = as_dates()) return *dates;
     const Index count = std::ssize(values);
     const Index most = std::min(options.max_categories, std::max(std::ssize(cells) / 2, few_values));
-    if (may_go() && (count > most || (count >= 10 && count >= table.rows())))
-      return left_out("its values hardly repeat, as identifiers and free text do");
-    if (doubt) own.reading = Reading::text;
-    return {Content::categories, own,
-            std::ranges::any_of(cells, is_number) ? "read as categories: codes, or numbers and text" : ""};
+    if (!is_kept && (count > most || (count >= 10 && count >= table.rows())))
+      return left_out("its values hardly repeat, as in identifiers and free text");
+    if (doubtful_gap(false)) own.reading = Reading::text;
+    if (std::ranges::any_of(cells, is_number)) remark = "read as categories: codes, or numbers and text";
+    return Content::categories;
+  }
+
+  Content left_out(const std::string& why) {
+    remark = "left out, since " + why;
+    return Content::nothing_useful;
   }
 
   std::string_view cell(Index row) const { return own.cell(table, row, column); }
   bool has_few_values() const { return std::ssize(values) <= few_values; }
-  bool may_go() const { return !role.is_target && !role.is_kept; }
-  Finding left_out(const std::string& why) const { return {Content::nothing_useful, own, "left out, since " + why}; }
+  bool regresses() const { return is_target && options.task == Task::regression; }
 
   /// How many cells do not fit, unless the column is of another kind: they are more than one in ten, or its values are
   /// few, as 2, 4 and "more" are.
@@ -86,16 +116,14 @@ struct Examination {
 
   /// A word for a missing cell that may be a value: NA beside EU and AS, or one as common in a target as a class.
   std::optional<Index> doubtful_gap(bool numeric) const {
-    const auto is_code = [](std::string_view text) {
-      return text.size() == 2 && is_letters(text) && folded(text) != "no";
-    };
+    const auto is_code = [](auto text) { return text.size() == 2 && is_letters(text) && folded(text) != "no"; };
     const bool has_codes = std::ranges::any_of(cells, is_code);
     Index count = 0;
     for (Index row = 0; row < table.rows(); ++row) {
-      if (numeric ? folded(cell(row)) != "none" : !is_missing(cell(row)) || cell(row).empty() || !is_letters(cell(row)))
-        continue;
-      const bool is_common = role.is_target && has_few_values() && !values.contains("no") && 5 * ++count > table.rows();
-      if (is_common || (has_codes && is_code(cell(row)))) return row;
+      const std::string_view text = cell(row);
+      if (numeric ? folded(text) != "none" : text.empty() || !is_missing(text) || !is_letters(text)) continue;
+      const bool is_common = is_target && has_few_values() && !values.contains("no") && 5 * ++count > table.rows();
+      if (is_common || (has_codes && is_code(text))) return row;
     }
     return std::nullopt;
   }
@@ -113,15 +141,13 @@ struct Examination {
     if (3 * fitting(std::ranges::max(units, {}, fitting)) < std::ssize(sample)) return false;  // as with seats
     if (strays(fits)) return !has_letters(own.unit) || !has_few_values();
     // Many numbers in a few units are still amounts, and reading them reports the clash.
-    return std::ssize(numbers) > few_values &&
-           strays([](std::string_view text) { return !Amount(text).number.empty(); });
+    return std::ssize(numbers) > few_values && strays([](auto text) { return !Amount(text).number.empty(); });
   }
 
   /// Of names, only "id" is believed. The others need values that agree, since NO may be a gas and an index a price.
   bool identifies_rows() const {
-    if (cells.empty() || !std::ranges::all_of(cells, is_digits) ||
-        std::ssize(values) <= std::min(few_values, table.rows() - 1))
-      return false;
+    const bool varies = !cells.empty() && std::ssize(values) > std::min(few_values, table.rows() - 1);
+    if (!varies || !std::ranges::all_of(cells, is_digits)) return false;
     if (ends_in(own.name, {"id"}) || folded(own.name).starts_with("id_")) return true;
     const std::string key = name_key(own.name);
     std::set<double> numbers;
@@ -138,13 +164,12 @@ struct Examination {
 
   /// Digits that are no amounts: postcodes, and others of one length that may start with a zero.
   bool holds_codes() const {
-    const auto padded =
-        std::ranges::find_if(cells, [](auto text) { return text.size() > 2 && text[0] == '0' && is_digits(text); });
-    return std::ranges::count(std::array{"zip", "zipcode", "postcode", "postalcode"}, name_key(own.name)) > 0 ||
-           (padded != cells.end() && strays([&](std::string_view text) { return text.size() == padded->size(); }));
+    if (std::ranges::count(postcodes, name_key(own.name)) > 0) return true;
+    const auto padded = std::ranges::find_if(cells, is_padded);
+    return padded != cells.end() && strays([&](std::string_view text) { return text.size() == padded->size(); });
   }
 
-  std::optional<Finding> as_dates() {
+  std::optional<Content> as_dates() {
     const auto by_month = strays([](std::string_view text) { return parse_moment(text, false).has_value(); });
     const auto by_day = strays([](std::string_view text) { return parse_moment(text, true).has_value(); });
     if (!by_month && !by_day) return std::nullopt;
@@ -159,49 +184,175 @@ struct Examination {
       days.push_back(moment.days);
       has_time = has_time || moment.has_time;
     }
-    for (const double period : {1.0, 7.0, 365.2425}) {  // the day, the week and the year, if the column goes round them
-      if (period == 1 ? has_time : std::ranges::max(days) - std::ranges::min(days) > period)
-        own.periods.push_back(period);
-    }
+    const double span = std::ranges::max(days) - std::ranges::min(days);
+    for (const double period : {1.0, 7.0, 365.2425})  // the day, the week and the year, if the column goes round them
+      if (period == 1 ? has_time : span > period) own.periods.push_back(period);
     own.reading = day_first ? Reading::dates_day_first : Reading::dates_month_first;
-    return Finding{Content::dates, own, "dates or times, read as numbers"};
+    remark = "dates or times, read as numbers";
+    return Content::dates;
+  }
+
+  /// Gives the column its categories or its statistics, and adds it to the others.
+  void fit(std::span<const Index> rows, Survey& all) {
+    const auto note = [&](const std::string& text) { all.notes.push_back("column '" + own.name + "': " + text); };
+    if (!remark.empty()) note(remark);
+    if (content == Content::nothing_useful) return;
+    const bool numeric = content != Content::categories;
+    const std::vector<double> numbers = numeric || regresses() ? own.values(table, column) : std::vector<double>();
+    std::vector<double> steps = without_nan(numbers);  // each number once, in order
+    std::ranges::sort(steps);
+    steps.erase(std::unique(steps.begin(), steps.end()), steps.end());
+    const bool are_whole = std::ranges::all_of(steps, [](double step) { return step == std::round(step); });
+    own.numbered = numeric && is_target && (options.task ? !regresses() : are_whole && std::ssize(steps) <= few_values);
+    if (content == Content::numbers) suspect_marks(numbers, steps, all.warnings);
+    const bool amounts = !numbers.empty() && !own.numbered;
+    const Index missing = amounts ? standardize(numbers, rows) : find_categories(all.warnings);
+    if (!options.as_published && !is_text && !table.has_numbers(column)) refuse_disguised();
+    require(missing == 0 || !is_target, "the target '", own.name, "' is missing in ", missing,
+            " rows: leave them out with rows_with_target");
+    if (content == Content::numbers && !own.unit.empty()) note("read as numbers, without the unit " + own.unit);
+    if (own.cased) note("letter case tells its categories apart");
+    const char* way = amounts ? "filled with the training rows' mean, beside an input that says so" : "so one category";
+    if (missing > 0) note(message(missing, missing == 1 ? " cell is" : " cells are", " missing, and ", way));
+    (is_target ? all.target : all.features.emplace_back()) = own;
+  }
+
+  /// Keeping two spellings apart costs a feature little, but would give a target false classes.
+  bool is_cased(const Texts& texts) const {
+    std::unordered_map<std::string, std::string> spellings;
+    for (Index row = 0; row < table.rows(); ++row) {
+      const std::string& first = spellings.try_emplace(folded(texts[row]), texts[row]).first->second;
+      if (first == texts[row] || (!is_text && is_word(first) && is_word(texts[row]))) continue;
+      require(is_text || !is_target, table.place(row, column), ": '", texts[row], "' and '", first,
+              "' could be one class or two. Spell them alike, or declare the column text");
+      return true;
+    }
+    return false;
+  }
+
+  /// Returns the count of missing cells.
+  Index find_categories(Texts& warnings) {
+    const Texts texts = own.texts(table, column);
+    own.cased = is_cased(texts);
+    std::unordered_map<std::string, Index> counts;
+    for (Index row = 0; row < table.rows(); ++row) {
+      if (++counts[own.key(texts[row])] == 1) own.categories.push_back(texts[row]);
+      if (std::ssize(counts) > options.max_categories)
+        fail(table.place(row, column), ": the column has more than ", options.max_categories,
+             " categories. If it holds names or free text, ignore the column");
+    }
+    const auto lone = [&](const std::string& text) { return !text.empty() && counts.at(own.key(text)) == 1; };
+    if (std::ranges::all_of(own.categories, lone)) {
+      warnings.push_back(table.place(0, column) + ": no value occurs twice. If it holds names, ignore the column");
+    } else if (const auto first = std::ranges::find_if(texts, lone); first != texts.end()) {
+      warnings.push_back(message(table.place(first - texts.begin(), column), ": '", *first,
+                                 "' occurs only once, and counts as a category of its own"));
+    }
+    return counts[""];
+  }
+
+  /// Warns of a repeated number at either end of the range, far from the others.
+  void suspect_marks(const std::vector<double>& numbers, std::vector<double> steps, Texts& warnings) const {
+    for (int end = 0; end < 2 && steps.size() > 2; ++end, std::ranges::reverse(steps)) {
+      const double usual_gap = (steps.back() - steps[1]) / std::min(static_cast<double>(steps.size() - 2), 100.0);
+      const Index count = std::ranges::count(numbers, steps[0]);
+      if (count < 3 || (steps[1] - steps[0]) / usual_gap < 10) continue;
+      const Index row = std::ranges::find(numbers, steps[0]) - numbers.begin();
+      warnings.push_back(message(table.place(row, column), ": ", count, " cells are exactly ", table.cell(row, column),
+                                 ", far from the rest. If that stands for no value, name it as missing"));
+    }
+  }
+
+  /// Returns the count of missing cells.
+  Index standardize(const std::vector<double>& numbers, std::span<const Index> rows) {
+    std::vector<double> known = without_nan(select_rows(Tensor({table.rows()}, numbers), rows).to_vector());
+    if (known.empty()) known = without_nan(numbers);  // for a scale at all
+    require(!known.empty() && std::ranges::all_of(known, [](double number) { return std::abs(number) < 1e150; }),
+            "the numbers in the column '", own.name, known.empty() ? "' are all missing" : "' are too large to scale");
+    const Scaler scaler = Scaler::fit(Tensor({std::ssize(known)}, known));
+    own.mean = scaler.mean[0];
+    own.deviation = scaler.deviation[0];
+    const Index missing = table.rows() - std::ssize(without_nan(numbers));
+    own.indicator = missing > 0;
+    return missing;
+  }
+
+  /// A strict table has no text that would do harm as categories: missing values, and amounts or dates.
+  void refuse_disguised() const {
+    const auto has_digit = [](std::string_view text) { return text.find_first_of("0123456789") != std::string::npos; };
+    const auto is_amount = [](std::string_view text) { return !Amount(text).number.empty() && !has_letters(text); };
+    if (std::ranges::all_of(own.categories, is_amount) ||
+        (std::ssize(own.categories) > few_values && std::ranges::all_of(own.categories, has_digit)))
+      fail(table.place(0, column), ": '", table.cell(0, column),
+           "' is not a plain number. Remove its unit, ignore the column, or declare it text");
+    static const std::set<std::string> missing{"nan", "inf", "-inf", "infinity", "-infinity", "null", "#n/a"};
+    for (Index row = 0; row < table.rows(); ++row) {
+      if (missing.contains(folded(table.cell(row, column))))
+        fail(table.place(row, column), ": '", table.cell(row, column),
+             "' marks a missing value. If it is a category, declare the column text");
+    }
   }
 };
 
-}  // namespace
-
-std::vector<ColumnRole> roles_in(const Table& table, const EncoderOptions& options) {
-  std::vector<ColumnRole> roles(table.names().size());
-  roles[table.find(options.target)].is_target = true;
-  for (const std::string& name : options.ignore) roles[table.find(name)].is_ignored = true;
-  for (const std::string& name : options.text) roles[table.find(name)].is_text = true;
-  for (const std::string& name : options.keep) roles[table.find(name)].is_kept = true;
+/// One for each column, with what the user has said of it.
+std::vector<Examination> examinations(const Table& table, const EncoderOptions& options) {
+  std::vector<Examination> all;
+  for (Index column = 0; column < std::ssize(table.names()); ++column) all.push_back({table, column, options});
+  for (const std::string& name : options.ignore) all[table.find(name)].is_ignored = true;
+  for (const std::string& name : options.text) all[table.find(name)].is_text = true;
+  for (const std::string& name : options.keep) all[table.find(name)].is_kept = true;
   for (const std::string& mark : options.missing) {
     const std::size_t sign = mark.rfind('=');
-    for (ColumnRole& role :
-         sign == std::string::npos ? std::span(roles) : std::span(&roles[table.find(mark.substr(0, sign))], 1))
-      role.missing.push_back(mark.substr(sign + 1));
+    for (Examination& one : sign == std::string::npos ? all : std::span(&all[table.find(mark.substr(0, sign))], 1))
+      one.own.missing.push_back(mark.substr(sign + 1));
   }
-  return roles;
+  all[table.find(options.target)].is_target = true;
+  require(!all[table.find(options.target)].is_ignored, "the target '", options.target, "' cannot be ignored");
+  return all;
 }
 
-Finding examine_column(const Table& table, Index column, const ColumnRole& role, const EncoderOptions& options) {
-  return Examination{table, column, role, options}.finding();
+}  // namespace
+
+Survey survey(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options) {
+  require(!training_rows.empty(), "there are no training rows");
+  std::vector<Examination> columns = examinations(table, options);
+  Problems problems(most_columns_named);
+  std::vector<Index> numeric;
+  for (Examination& one : columns) {
+    if (!one.is_ignored) problems.note([&] { one.content = one.examine(options.as_published); });
+    if (one.content == Content::numbers) numeric.push_back(one.column);
+    one.cells = std::vector<std::string_view>();  // or they would all take memory at once
+  }
+  const Table typed = table.with_numbers_in(numeric);
+  Survey all{table.has_header() ? 0 : std::ssize(columns)};
+  for (Examination& one : columns) {
+    one.table = typed;
+    problems.note([&] { one.fit(training_rows, all); });
+  }
+  problems.raise();
+  require(!all.features.empty(), "the table has no column to learn from, beside the target",
+          all.notes.empty() ? "" : ": " + all.notes[0]);
+  require(all.target.categories.size() != 1, "the target '", all.target.name, "' has the same value in every row");
+  return all;
 }
 
-void refuse_disguised(const Table& table, Index column, const std::vector<std::string>& categories) {
-  const auto has_digit = [](std::string_view text) { return text.find_first_of("0123456789") != std::string::npos; };
-  const auto is_amount = [](std::string_view text) { return !Amount(text).number.empty() && !has_letters(text); };
-  if (std::ranges::all_of(categories, is_amount) ||
-      (std::ssize(categories) > few_values && std::ranges::all_of(categories, has_digit)))
-    fail(table.place(0, column), ": '", table.cell(0, column),
-         "' is not a plain number. Remove its unit, ignore the column, or declare it text");
-  static const std::set<std::string> missing{"nan", "inf", "-inf", "infinity", "-infinity", "null", "#n/a"};
+}  // namespace detail
+
+Table rows_with_target(const Table& table, const EncoderOptions& options) {
+  detail::Examination target = detail::examinations(table, options)[table.find(options.target)];
+  detail::Texts texts;
+  try {
+    target.own.numbered = target.examine(/*as_published=*/true) == detail::Content::numbers;
+    texts = target.own.texts(table, target.column);
+  } catch (const Error&) {  // the encoder reports it, with the problems of the other columns
+    return table;
+  }
+  std::vector<Index> rows;
   for (Index row = 0; row < table.rows(); ++row) {
-    if (missing.contains(folded(table.cell(row, column))))
-      fail(table.place(row, column), ": '", table.cell(row, column),
-           "' marks a missing value. If it is a category, declare the column text");
+    if (!texts[row].empty()) rows.push_back(row);
   }
+  require(!rows.empty(), table.place(0, target.column), ": the target is missing in every row");
+  return std::ssize(rows) == table.rows() ? table : table.with_rows(rows);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan
