@@ -43,7 +43,7 @@ class Table {
   /// A first column without a name, as pandas and R write for their row labels, is left out.
   const std::vector<std::string>& names() const;
   bool has_header() const;
-  /// The column with this name, or else the one whose name differs only in letter case, spaces, '_' and '-'.
+  /// The column with this name, or else the one whose name differs only in letter case, spaces, '_', '-' and '#'.
   Index find(std::string_view name) const;
 
   /// Without quotes and surrounding spaces.

@@ -93,22 +93,6 @@ Record record_on(Records& records, Index line) {
   return record;
 }
 
-/// The first record that fills as many fields as most do.
-Record required_header(Records& records) {
-  const Index fill = usual_fill(records.sample());
-  Record header;
-  for (bool first = true; records.next(header); first = false) {
-    if (header.filled() + (header.fields[0].empty() ? 1 : 0) < fill) continue;
-    const Index numbers = std::ranges::count_if(header.fields, is_number);
-    const bool is_data = numbers > 0 && (!first || 2 * numbers >= header.width ||
-                                         Likeness(header, records.sample()).is_header() == false);
-    require(!is_data, "line ", header.line,
-            " holds numbers, and no line before it names all columns. Add a header, or say which line it is");
-    return header;
-  }
-  fail("it has no header");
-}
-
 /// The number of the first record that is no title. One with gaps counts if it looks like data.
 std::size_t first_of_table(const std::vector<Record>& sample, bool by_spaces) {
   const Index fill = usual_fill(sample);
@@ -130,17 +114,18 @@ Record find_header(Records& records, const CsvOptions& options) {
   require(!options.header_line || options.has_header != false,
           "it cannot both have a header on some line and have none");
   if (options.header_line) return record_on(records, *options.header_line);
-  if (options.has_header == true) return required_header(records);
 
   const std::vector<Record> sample = records.sample();
+  require(!sample.empty(), "it has no header and no rows");
   const Index width = usual_width(sample);
   const bool by_spaces = records.delimiter() == runs_of_spaces;
   const std::size_t first = first_of_table(sample, by_spaces);
   Record header = sample[first];
   if (by_spaces && header.fields[0] == "#") header.fields.erase(header.fields.begin());  // as NumPy writes a header
-  if (header.fields[0].starts_with("# ")) header.fields[0].erase(0, 2);
-  const std::span<const Record> below = std::span(sample).subspan(first + 1);
-  const std::optional<bool> is_header = options.has_header ? options.has_header : Likeness(header, below).is_header();
+  const std::optional<bool> seems = Likeness(header, std::span(sample).subspan(first + 1)).is_header();
+  const Index numbers = std::ranges::count_if(header.fields, is_number);
+  const bool may_be = numbers == 0 || (first == 0 && 2 * numbers < width && seems != false);
+  const std::optional<bool> is_header = options.has_header ? *options.has_header && may_be : seems;
   if (!is_header)
     fail("line ", header.line,
          " could name the columns, or be the first row of data. Say whether the file has a header");
@@ -148,13 +133,15 @@ Record find_header(Records& records, const CsvOptions& options) {
     record_on(records, header.line);
     return header;
   }
-  if (first == 0) return numbered_header(width);
-
-  Record above = record_on(records, sample[first - 1].line);
-  if (options.has_header || above.width != width - 1 || above.filled() != above.width || above.width < 2)
-    return numbered_header(width);
-  above.fields.insert(above.fields.begin(), "");  // R gives its row labels no field in the header
-  return above;
+  Record above = first > 0 ? record_on(records, sample[first - 1].line) : Record();
+  if (options.has_header != false && seems == false && width > 2 && above.width == width - 1 &&
+      above.filled() == above.width) {
+    above.fields.insert(above.fields.begin(), "");  // R gives its row labels no field in the header
+    return above;
+  }
+  require(options.has_header != true, "line ", header.line,
+          " holds numbers, and no line before it names all columns. Add a header, or say which line it is");
+  return numbered_header(width);
 }
 
 }  // namespace cotan::detail

@@ -57,7 +57,7 @@ std::string folded(std::string_view text) {
 
 std::string name_key(std::string_view name) {
   std::string key = folded(name);
-  std::erase_if(key, [](char letter) { return letter == ' ' || letter == '_' || letter == '-'; });
+  std::erase_if(key, [](char letter) { return letter == ' ' || letter == '_' || letter == '-' || letter == '#'; });
   return key;
 }
 

@@ -11,7 +11,7 @@ std::string_view trimmed(std::string_view text);
 
 /// In lower case, as far as it is ASCII, with each run of spaces as one.
 std::string folded(std::string_view text);
-/// Likewise, but without spaces, '_' and '-'.
+/// Likewise, but without spaces, '_', '-' and '#'.
 std::string name_key(std::string_view name);
 
 /// A capital after a small letter, as in "kPa".

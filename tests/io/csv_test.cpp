@@ -107,6 +107,7 @@ TEST_CASE("runs of spaces set off columns, where nothing else does") {
     const Table table = table_of(text, open);
     CHECK(table.numbers(0) == std::vector{1.5, -2.0, 3.0});
     CHECK(table.cell(0, 2) == "a b");
+    CHECK(table_of(text, {.has_header = table.has_header(), .spaces_may_delimit = true}).names() == table.names());
   }
 }
 
