@@ -40,8 +40,16 @@ Dataset::Dataset(Tensors inputs, Tensors targets, std::optional<Tensor> weights)
   detail::count_samples(*tensors_, ". For one tensor a sample, use Dataset::of_sequences");
 }
 
-Dataset::Dataset(detail::Roles roles, std::vector<Tensor> all)
-    : roles_(roles), tensors_(std::make_shared<const std::vector<Tensor>>(std::move(all))) {}
+struct Dataset::Expansion {
+  Expand expand;
+  std::once_flag once;
+  std::vector<Tensor> tensors;
+};
+
+Dataset::Dataset(detail::Roles roles, std::vector<Tensor> all, const Expand& expand)
+    : roles_(roles), tensors_(std::make_shared<const std::vector<Tensor>>(std::move(all))) {
+  if (expand) (expansion_ = std::make_shared<Expansion>())->expand = expand;
+}
 
 Dataset::Dataset(const std::shared_ptr<const Ragged>& ragged) : roles_(ragged->roles), ragged_(ragged) {}
 
@@ -63,9 +71,15 @@ Dataset Dataset::of_sequences(std::vector<Tensor> sequences, Samples target) {
   return of_sequences(std::move(inputs), std::move(target));
 }
 
-Index Dataset::size() const { return ragged_ ? ragged_->size() : tensors()[0].size(0); }
+Index Dataset::size() const { return ragged_ ? ragged_->size() : stored()[0].size(0); }
 
-const std::vector<Tensor>& Dataset::tensors() const { return ragged_ ? ragged_->whole() : *tensors_; }
+const std::vector<Tensor>& Dataset::stored() const { return ragged_ ? ragged_->whole() : *tensors_; }
+
+const std::vector<Tensor>& Dataset::tensors() const {
+  if (!expansion_) return stored();
+  std::call_once(expansion_->once, [this] { (expansion_->tensors = stored())[0] = expansion_->expand(stored()[0]); });
+  return expansion_->tensors;
+}
 
 Index detail::count_samples(std::span<const Tensor> tensors, const char* advice) {
   require(!tensors.empty(), "at least one tensor is needed");
@@ -99,9 +113,9 @@ Dataset Dataset::select(std::span<const Index> samples) const {
   if (ragged_) {
     selected = ragged_->padded(samples);
   } else {
-    for (const Tensor& tensor : tensors()) selected.push_back(select_rows(tensor, samples));
+    for (const Tensor& tensor : stored()) selected.push_back(select_rows(tensor, samples));
   }
-  return {roles_, std::move(selected)};
+  return {roles_, std::move(selected), expansion_ ? expansion_->expand : Expand()};
 }
 
 // The batches keep their sizes, so a batch at the end of a bucket is filled up from the next.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cotan/engine/tensor.hpp>
+#include <functional>
 #include <optional>
 
 namespace cotan {
@@ -67,12 +68,12 @@ class Dataset {
     return std::span(tensors()).first(tensors().size() - roles_.after_inputs());
   }
   std::span<const Tensor> targets() const {
-    return std::span(tensors()).last(roles_.after_inputs()).first(roles_.targets);
+    return std::span(stored()).last(roles_.after_inputs()).first(roles_.targets);
   }
   /// The first of them.
   const Tensor& target() const { return targets()[0]; }
   /// Null if there are none.
-  const Tensor* weights() const { return roles_.weighted ? &tensors().back() : nullptr; }
+  const Tensor* weights() const { return roles_.weighted ? &stored().back() : nullptr; }
 
   /// The inputs, the targets, and then any weights. For sequences this pads them all, as one batch.
   const std::vector<Tensor>& tensors() const;
@@ -87,13 +88,19 @@ class Dataset {
   std::vector<std::vector<Index>> batches(Index batch_size, const BatchOptions& options = {}) const;
 
  private:
+  friend class TableEncoder;
   struct Ragged;
-  Dataset(detail::Roles roles, std::vector<Tensor> all);
+  struct Expansion;
+  using Expand = std::function<Tensor(const Tensor&)>;
+  /// With `expand`, the first input is stored in a compact form until it is asked for, as it is for each batch.
+  Dataset(detail::Roles roles, std::vector<Tensor> all, const Expand& expand);
   explicit Dataset(const std::shared_ptr<const Ragged>& ragged);
+  const std::vector<Tensor>& stored() const;
 
   detail::Roles roles_;
   std::shared_ptr<const std::vector<Tensor>> tensors_;
   std::shared_ptr<const Ragged> ragged_;  // instead
+  std::shared_ptr<Expansion> expansion_;
 };
 
 /// One tensor [samples, steps, ...] of the sequences, padded with zeros to the longest or to `steps`, and their
