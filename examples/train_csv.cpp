@@ -149,18 +149,20 @@ void predict(const Settings& settings) {
   const Layer net = network(encoder);
   load_weights(net, file);
   std::vector<std::string> warnings;
-  const Tensor inputs = encoder.inputs(read_table(settings, encoder.had_header(), nullptr), warnings);
+  const Dataset samples = encoder.samples(read_table(settings, encoder.had_header(), nullptr), warnings);
   for (const std::string& warning : warnings) std::cerr << "warning: " << warning << '\n';
-  if (encoder.task() == Task::regression) {
-    std::cout << csv_field(encoder.target()) << '\n' << std::setprecision(12);
-    for (const double value : Predictor(net)(inputs).to_vector()) std::cout << encoder.decode(value) << '\n';
-    return;
-  }
+  const bool classifies = encoder.task() == Task::classification;
   const Layer best = [](const Var& logits) { return Vars{argmax(logits, {1}), max(softmax(logits), {1})}; };
-  const std::vector<Tensor> found = Predictor(Sequential{net, best}).call({inputs});
-  std::cout << csv_field(encoder.target()) << ",probability\n" << std::fixed << std::setprecision(4);
-  for (Index row = 0; row < found[0].size(); ++row)
-    std::cout << csv_field(encoder.classes().at(found[0].view<Index>()[row])) << ',' << found[1].at(row) << '\n';
+  Predictor predictor(classifies ? Sequential{net, best} : net);
+  std::cout << csv_field(encoder.target()) << (classifies ? ",probability\n" : "\n")
+            << (classifies ? std::fixed : std::defaultfloat) << std::setprecision(classifies ? 4 : 12);
+  for (const std::vector<Index>& rows : samples.batches(256, {.join_single = false})) {
+    const std::vector<Tensor> found = predictor.call(samples.select(rows).inputs());
+    for (Index i = 0; i < std::ssize(rows); ++i) {
+      if (classifies) std::cout << csv_field(encoder.classes().at(found[0].view<Index>()[i])) << ',';
+      std::cout << (classifies ? found[1].at(i) : encoder.decode(found[0].at(i))) << '\n';
+    }
+  }
 }
 
 void train_or_predict(const Settings& settings) {

@@ -139,6 +139,16 @@ refuses "in kmpl, as the column's other cells are. Correct such cells, name them
 awk 'BEGIN { print "x,y"; for (i = 0; i < 120; i++) print i % 30 "," (i % 6 ? i % 30 / 10 : -200) }' >"$data/marks.csv"
 "$bin/train_csv" "$data/marks.csv" --target y --epochs 1 2>&1 >/dev/null | grep -E '20 cells are exactly -200.*--missing'
 "$bin/train_csv" "$data/marks.csv" --target y --missing -200 | paste -s | grep -E '^rows 100,.*test rmse 0\.0'
+# One-hot inputs for all rows at once would take 1 GB.
+awk 'BEGIN {
+  print "a,b,c,d,e,y"
+  for (i = 0; i < 60000; i++) { for (k = 7; k < 27; k += 4) printf "v%d,", int(i * k / 5) % 900; print i % 2 }
+}' >"$data/wide.csv"
+(
+  ulimit -d 200000 && export OMP_NUM_THREADS=2
+  "$bin/train_csv" "$data/wide.csv" --target y --epochs 1 --save "$data/wide.model" | grep -x 'rows 60000, features 5, classes 2'
+  "$bin/train_csv" "$data/wide.csv" --predict "$data/wide.model" | wc -l | grep -x 60001
+)
 if [ -n "${COTAN_SAMPLES:-}" ]; then
   while read -r name target rows; do
     "$bin/train_csv" "$COTAN_SAMPLES/$name.csv" --target "$target" --epochs 2 | grep "^rows $rows,"

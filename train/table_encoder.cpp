@@ -53,10 +53,8 @@ struct TableEncoder::Data : detail::Survey {
   Index find(const Table& table, const TableColumn& own) const {
     const Index count = std::ssize(table.names());
     if (unnamed_columns == 0 || table.has_header() || count == unnamed_columns) return table.find(own.name);
-    const auto place = [](const TableColumn& column) {
-      return static_cast<Index>(detail::parse_number(column.name, '.').value_or(0)) - 1;
-    };
-    return place(own) - (place(own) > place(target) ? 1 : 0);
+    const auto place = [](const TableColumn& column) { return std::strtol(column.name.c_str(), nullptr, 10); };
+    return std::max(place(own), 0L) - (place(own) > place(target) ? 2 : 1);
   }
 
   /// The table, with no say in the decimal mark for the columns that are not read as numbers.
@@ -79,18 +77,27 @@ struct TableEncoder::Data : detail::Survey {
     return table.with_numbers_in(columns);
   }
 
-  Tensor inputs(const Table& table, std::vector<std::string>* remarks) const {
+  /// f64[rows, features]
+  Tensor codes(const Table& table, std::vector<std::string>* remarks) const {
     const Table used = used_part(table);
-    Index width = 0;
-    for (const TableColumn& feature : features) width += feature.width();
-    Tensor all = zeros({used.rows(), width});
     detail::Problems problems(most_columns_named);
-    Index first = 0;
-    for (const TableColumn& feature : features) {
-      problems.note([&] { feature.write_inputs(used, find(used, feature), all, first, remarks); });
-      first += feature.width();
-    }
+    std::vector<std::vector<double>> all;
+    for (const TableColumn& own : features)
+      problems.note([&] { all.push_back(own.encode(used, find(used, own), remarks)); });
     problems.raise();
+    return generate({DType::f64, {used.rows(), std::ssize(all)}},
+                    [&](Index i) { return all[i % all.size()][i / all.size()]; });
+  }
+
+  Tensor expand(const Tensor& codes) const {
+    Index width = 0;
+    for (const TableColumn& own : features) width += own.width();
+    Tensor all = zeros({codes.size(0), width});
+    const double* code = codes.view<double>().data();
+    float* inputs = all.view<float>().data();
+    for (Index row = 0; row < codes.size(0); ++row) {
+      for (const TableColumn& own : features) own.expand(*code++, std::exchange(inputs, inputs + own.width()));
+    }
     return all;
   }
 };
@@ -131,17 +138,21 @@ std::vector<std::string> TableEncoder::features() const {
   return names;
 }
 
-Tensor TableEncoder::inputs(const Table& table) const { return data_->inputs(table, nullptr); }
+Tensor TableEncoder::inputs(const Table& table) const { return data_->expand(data_->codes(table, nullptr)); }
 Tensor TableEncoder::inputs(const Table& table, std::vector<std::string>& warnings) const {
-  return data_->inputs(table, &warnings);
+  return data_->expand(data_->codes(table, &warnings));
+}
+
+Dataset TableEncoder::samples(const Table& table, std::vector<std::string>& warnings) const {
+  return {{}, {data_->codes(table, &warnings), zeros({table.rows()})}, std::bind_front(&Data::expand, data_)};
 }
 
 Dataset TableEncoder::encode(const Table& table) const {
   require(had_header() || table.has_header() || std::ssize(table.names()) == data_->unnamed_columns,
           "the table lacks the target's column");
-  const Tensor targets({table.rows()}, data_->target.encode(data_->used_part(table), table.find(target()), nullptr));
-  return {inputs(table),
-          task() == Task::classification ? targets.to(DType::i64) : targets.to(DType::f32).reshaped({table.rows(), 1})};
+  Tensor targets({table.rows()}, data_->target.encode(data_->used_part(table), table.find(target()), nullptr));
+  targets = classes().empty() ? targets.to(DType::f32).reshaped({table.rows(), 1}) : targets.to(DType::i64);
+  return {{}, {data_->codes(table, nullptr), targets}, std::bind_front(&Data::expand, data_)};
 }
 
 }  // namespace cotan

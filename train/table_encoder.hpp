@@ -60,8 +60,11 @@ class TableEncoder {
   Tensor inputs(const Table& table) const;
   /// The same, but those two add a warning, and count as no category and as the mean.
   Tensor inputs(const Table& table, std::vector<std::string>& warnings) const;
-  /// With the i64[rows] labels, or the standardized f32[rows, 1] values.
+  /// With the i64[rows] labels, or the standardized f32[rows, 1] values. The set stores one number a cell, and makes
+  /// the inputs only of the samples that are asked for them, such as a batch.
   Dataset encode(const Table& table) const;
+  /// Likewise for a table to predict on, with zeros for targets.
+  Dataset samples(const Table& table, std::vector<std::string>& warnings) const;
   /// A regression's prediction in the units of the table.
   double decode(double prediction) const;
 

@@ -314,3 +314,14 @@ TEST_CASE("a row of totals is no sample") {
               encoder_for(in_turn({"north", "south"}) + "Total,115,20\n", published));
   CHECK(encoder_for(in_turn({"partial", "total"}), published).features().size() == 2);
 }
+
+TEST_CASE("an encoded table makes the inputs of each batch, and they are those of the whole") {
+  const Table table = table_of(in_turn({"red", "green", "", "blue"}));
+  const TableEncoder encoder(table, std::vector<Index>{0, 1}, published);
+  const Tensor whole = encoder.inputs(table);
+  const Dataset part = encoder.encode(table).select({7, 2, 5, 0}).select({2, 1});
+  CHECK(part.inputs()[0] == select_rows(whole, {5, 2}));
+  CHECK(part.target() == Tensor({2}, {1, 0}));
+  Names warnings;
+  CHECK(encoder.samples(table, warnings).inputs()[0] == whole);
+}

@@ -103,23 +103,20 @@ std::vector<double> TableColumn::encode(const Table& table, Index column, std::v
   std::vector<double> codes;
   if (categories.empty()) {
     codes = values(table, column, warnings == nullptr);
-    for (double& value : codes) value = (value - mean) / deviation;
-    if (const auto far = std::ranges::find_if(codes, [](double code) { return std::abs(code) > 1e30; });
-        far != codes.end())
-      fail(table.place(far - codes.begin(), column), ": '", table.cell(far - codes.begin(), column),
-           "' is too far from the training data");
+    for (Index row = 0; row < table.rows(); ++row) {
+      codes[row] = (codes[row] - mean) / deviation;
+      if (std::abs(codes[row]) > 1e30) fail(table.place(row, column), ": the number is too far from the training data");
+    }
   } else {
     std::unordered_map<std::string, double> numbers;
     for (std::size_t i = 0; i < categories.size(); ++i) numbers.emplace(key(categories[i]), static_cast<double>(i));
     for (const std::string& text : texts(table, column, warnings == nullptr)) {
       const auto found = numbers.find(key(text));
-      codes.push_back(found != numbers.end() ? found->second : -1);
+      codes.push_back(found != numbers.end() ? found->second : std::nan(""));
     }
   }
 
-  const auto is_unforeseen = [&](double code) {
-    return categories.empty() ? std::isnan(code) && !indicator : code < 0;
-  };
+  const auto is_unforeseen = [&](double code) { return std::isnan(code) && !indicator; };
   const Index count = std::ranges::count_if(codes, is_unforeseen);
   if (count == 0) return codes;
   const Index row = std::ranges::find_if(codes, is_unforeseen) - codes.begin();
@@ -134,24 +131,17 @@ std::vector<double> TableColumn::encode(const Table& table, Index column, std::v
   return codes;
 }
 
-void TableColumn::write_inputs(const Table& table, Index column, Tensor& inputs, Index first,
-                               std::vector<std::string>* warnings) const {
-  const std::vector<double> codes = encode(table, column, warnings);
-  const View<float> cells = inputs.view<float>();
-  for (Index row = 0; row < table.rows(); ++row) {
-    Index next = row * inputs.shape()[1] + first;
-    const double code = codes[row];
-    if (!categories.empty()) {
-      if (code >= 0) cells[next + static_cast<Index>(code)] = 1;
-    } else if (std::isnan(code)) {
-      if (indicator) cells[next + width() - 1] = 1;
-    } else {
-      cells[next++] = static_cast<float>(code);
-      for (const double period : periods) {
-        const double angle = 2 * std::numbers::pi * (code * deviation + mean) / period;
-        cells[next++] = static_cast<float>(std::sin(angle));
-        cells[next++] = static_cast<float>(std::cos(angle));
-      }
+void TableColumn::expand(double code, float* inputs) const {
+  if (std::isnan(code)) {
+    if (indicator) inputs[width() - 1] = 1;
+  } else if (!categories.empty()) {
+    inputs[static_cast<Index>(code)] = 1;
+  } else {
+    *inputs++ = static_cast<float>(code);
+    for (const double period : periods) {
+      const double angle = 2 * std::numbers::pi * (code * deviation + mean) / period;
+      *inputs++ = static_cast<float>(std::sin(angle));
+      *inputs++ = static_cast<float>(std::cos(angle));
     }
   }
 }

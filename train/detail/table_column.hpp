@@ -60,13 +60,11 @@ struct TableColumn {
   /// For each row, what tells its category from the others.
   std::vector<std::string> texts(const Table& table, Index column, bool picky = true) const;
 
-  // What training did not prepare for is an error without `warnings`.
-
-  /// The number of each row's category or -1, or its standardized value or NaN.
+  /// The number of each row's category, or its standardized value, or NaN. What training did not prepare for is an
+  /// error without `warnings`.
   std::vector<double> encode(const Table& table, Index column, std::vector<std::string>* warnings) const;
-  /// Into the matrix of zeros, from its column `first`.
-  void write_inputs(const Table& table, Index column, Tensor& inputs, Index first,
-                    std::vector<std::string>* warnings) const;
+  /// Writes the inputs for one of those codes into `width` zeros.
+  void expand(double code, float* inputs) const;
 };
 
 }  // namespace cotan::detail
