@@ -10,17 +10,6 @@
 
 namespace cotan {
 
-namespace detail {
-
-/// What a column's first number that can be read in one way only shows.
-struct MarkClue {
-  std::optional<char> mark;
-  bool has_decimals = false;  // or else it only groups its digits, as the address 10.200.100.250 seems to
-};
-
-}  // namespace detail
-
-using Clue = detail::MarkClue;
 using detail::name_key;
 using detail::parse_number;
 using detail::Record;
@@ -45,36 +34,46 @@ void add_mark(std::string& marks, char mark) {
   if (marks.find(mark) == std::string::npos) marks += mark;
 }
 
-template <class Cell>
-Clue find_clue(Index rows, const Cell& cell) {
-  for (Index row = 0; row < rows; ++row) {
-    const auto text = cell(row);
-    if (text.find_first_of(".,") == std::string_view::npos) continue;
-    const bool by_point = parse_number(text, '.').has_value();
-    if (by_point == parse_number(text, ',').has_value()) continue;
-    const char mark = by_point ? '.' : ',';
-    return {mark, text.find(mark) != std::string_view::npos};
+/// Without a `known` mark, a text must mean the same with either. An empty one gives NaN.
+std::vector<double> numbers_in(const Table& table, Index column, const auto& text_at, std::optional<char> known,
+                               bool points_are_usual) {
+  std::vector<double> values(table.rows(), std::nan(""));
+  for (Index row = 0; row < table.rows(); ++row) {
+    const std::string_view text = text_at(row);
+    if (text.empty()) continue;
+    const std::optional<char> mark = points_are_usual && text.find(',') == std::string_view::npos ? '.' : known;
+    const std::optional<double> value = parse_number(text, mark.value_or('.'));
+    if (!value)
+      fail(table.place(row, column), ": '", table.cell(row, column), "' is not a finite number",
+           detail::is_number(text) ? message(" with the decimal mark '", mark.value_or('.'), "'") : "");
+    if (!mark && value != parse_number(text, ','))
+      fail(table.place(row, column), ": '", table.cell(row, column),
+           "' could have a decimal mark or a thousands separator. Say which decimal mark the file uses");
+    values[row] = *value;
   }
-  return {};
-}
-
-/// Without a `known` mark, the text must mean the same with either.
-double number_at(const Table& table, Index row, Index column, std::string_view text, std::optional<char> known) {
-  const char mark = known.value_or('.');
-  const std::optional<double> value = parse_number(text, mark);
-  if (text.empty()) fail(table.place(row, column), ": the cell is empty");
-  if (!value)
-    fail(table.place(row, column), ": '", table.cell(row, column), "' is not a finite number",
-         detail::is_number(text) ? message(" with the decimal mark '", mark, "'") : "");
-  if (!known && value != parse_number(text, ','))
-    fail(table.place(row, column), ": '", table.cell(row, column),
-         "' could have a decimal mark or a thousands separator. Say which decimal mark the file uses");
-  return *value;
+  return values;
 }
 
 }  // namespace
 
 struct Table::Data {
+  /// What a column's first number that can be read in one way only shows, unless the mark was given.
+  struct Clue {
+    std::optional<char> mark;
+    bool has_decimals = false;  // or else it only groups its digits, as the address 10.200.100.250 seems to
+  };
+
+  Clue find_clue(const auto& text_at) const {
+    for (Index row = 0; row < std::ssize(lines) && !decimal_mark; ++row) {
+      const std::string_view text = text_at(row);
+      if (text.find_first_of(".,") == std::string_view::npos) continue;
+      const char mark = parse_number(text, '.') ? '.' : ',';
+      if ((mark == '.') != parse_number(text, ',').has_value())
+        return {mark, text.find(mark) != std::string_view::npos};
+    }
+    return {decimal_mark};
+  }
+
   Data(const std::filesystem::path& path, const CsvOptions& options)
       : source(path.string()), decimal_mark(options.decimal_mark) {
     require(!decimal_mark || decimal_mark == '.' || decimal_mark == ',', "the decimal mark must be a point or a comma");
@@ -100,8 +99,8 @@ struct Table::Data {
     for (const std::string& problem : broken.list()) options.broken_rows->push_back(source + ": " + problem);
     require(!lines.empty(), "it has no rows below its header on line ", header.line);
     commas_delimit = delimiter == ',';
-    for (std::size_t column = 0; column < names.size() && !decimal_mark; ++column)
-      clues.push_back(find_clue(std::ssize(lines), [&](Index row) { return cell(row * names.size() + column); }));
+    for (std::size_t column = 0; column < names.size(); ++column)
+      clues.push_back(find_clue([&](Index row) { return cell(row * names.size() + column); }));
   }
 
   void take_names(const Record& header) {
@@ -155,7 +154,7 @@ struct Table::Data {
   std::optional<char> decimal_mark;  // if it was given
   bool has_header = true;
   bool commas_delimit = false;
-  std::vector<Clue> clues;  // otherwise, one for each column
+  std::vector<Clue> clues;  // one for each column
   std::vector<std::string> names;
   std::map<std::string, Index, std::less<>> by_name;
   std::multimap<std::string, Index> by_key;
@@ -170,7 +169,7 @@ Table read_csv(const std::filesystem::path& path, const CsvOptions& options) {
 }
 
 Table::Table(std::shared_ptr<const Data> data) : data_(std::move(data)) {
-  for (const Clue& clue : data_->clues) {
+  for (const Data::Clue& clue : data_->clues) {
     if (clue.has_decimals) add_mark(sure_marks_, *clue.mark);
   }
   marks_ = data_->commas_delimit && sure_marks_ == "," ? ".," : sure_marks_;  // a quoted "7,5" may well be a list
@@ -181,7 +180,7 @@ Table Table::with_numbers_in(std::span<const Index> columns) const {
   table.marks_ = table.sure_marks_ = "";
   for (const Index column : columns) {
     cell(0, column);
-    const Clue clue = data_->decimal_mark ? Clue{data_->decimal_mark} : data_->clues[column];
+    const Data::Clue clue = data_->clues[column];
     if (clue.mark) add_mark(table.marks_, *clue.mark);
     if (clue.has_decimals) add_mark(table.sure_marks_, *clue.mark);
   }
@@ -238,31 +237,21 @@ bool Table::has_numbers(Index column) const {
 }
 
 std::vector<double> Table::numbers(Index column) const {
-  cell(0, column);
-  std::optional<char> known = data_->decimal_mark ? data_->decimal_mark : data_->clues[column].mark;
-  if (!known && marks_.size() == 1) known = marks_[0];
-  const bool points_are_usual = marks_.empty() && data_->commas_delimit;
-  std::vector<double> values(rows());
   for (Index row = 0; row < rows(); ++row) {
-    const std::string_view text = cell(row, column);
-    const bool has_usual_points = !known && points_are_usual && text.find(',') == std::string_view::npos;
-    values[row] = number_at(*this, row, column, text, has_usual_points ? '.' : known);
+    if (cell(row, column).empty()) fail(place(row, column), ": the cell is empty");
   }
-  return values;
+  const std::optional<char> own = data_->clues[column].mark;
+  const auto text_at = [&](Index row) { return cell(row, column); };
+  return numbers_in(*this, column, text_at, !own && marks_.size() == 1 ? marks_[0] : own,
+                    !own && marks_.empty() && data_->commas_delimit);
 }
 
-std::vector<double> detail::extracted_numbers(const Table& table, Index column, std::span<const std::string> texts) {
+std::vector<double> Table::numbers(Index column, std::span<const std::string> texts) const {
+  require(std::ssize(texts) == rows(), "there are ", texts.size(), " texts for ", rows(), " rows");
   const auto text_at = [&](Index row) { return std::string_view(texts[row]); };
-  const std::optional<char> own =
-      table.data_->decimal_mark ? table.data_->decimal_mark : find_clue(table.rows(), text_at).mark;
-  const std::optional<char> known = !own && table.sure_marks_.size() == 1 ? table.sure_marks_[0] : own;
-  std::vector<double> values(table.rows(), std::nan(""));
-  for (Index row = 0; row < table.rows(); ++row) {
-    const std::string& text = texts[row];
-    const bool has_usual_points = !own && table.data_->commas_delimit && text.find(',') == std::string::npos;
-    if (!text.empty()) values[row] = number_at(table, row, column, text, has_usual_points ? '.' : known);
-  }
-  return values;
+  const std::optional<char> own = data_->find_clue(text_at).mark;
+  return numbers_in(*this, column, text_at, !own && sure_marks_.size() == 1 ? sure_marks_[0] : own,
+                    !own && data_->commas_delimit);
 }
 
 }  // namespace cotan

@@ -28,14 +28,6 @@ struct CsvOptions {
   std::vector<std::string>* broken_rows = nullptr;
 };
 
-class Table;
-
-namespace detail {
-/// The numbers in the texts that stand for a column's cells, and NaN for an empty one. Other columns count only as a
-/// last resort for the decimal mark: never by their grouping alone, and never against the points of a file with commas.
-std::vector<double> extracted_numbers(const Table& table, Index column, std::span<const std::string> texts);
-}  // namespace detail
-
 /// Named columns of text, which can be read as numbers. Copies share the cells.
 class Table {
  public:
@@ -56,6 +48,9 @@ class Table {
   /// A cell that is not a finite number, such as an empty one, "nan" or "inf", is an error. Where a column's own cells
   /// leave its decimal mark open, as 1.250 does, the other columns decide.
   std::vector<double> numbers(Index column) const;
+  /// The same for texts that stand for its cells, with NaN for an empty one. Other columns are a last resort here: they
+  /// never decide by their grouping alone, or against the points of a file with commas.
+  std::vector<double> numbers(Index column, std::span<const std::string> texts) const;
   /// The same table, in which only these columns have a say in that.
   Table with_numbers_in(std::span<const Index> columns) const;
   /// Those rows alone, of which there must be one.
@@ -63,7 +58,6 @@ class Table {
 
  private:
   friend Table read_csv(const std::filesystem::path& path, const CsvOptions& options);
-  friend std::vector<double> detail::extracted_numbers(const Table&, Index, std::span<const std::string>);
   struct Data;
   explicit Table(std::shared_ptr<const Data> data);
   std::shared_ptr<const Data> data_;

@@ -79,7 +79,7 @@ std::vector<double> TableColumn::values(const Table& table, Index column, bool p
   }
   strays.raise(picky ? ". Correct such cells, name them as missing, or ignore the column" : "");
   if (holds_dates()) return days;
-  std::vector<double> all = extracted_numbers(table, column, numbers);
+  std::vector<double> all = table.numbers(column, numbers);
   for (const std::string& mark : missing)  // -200 is also -200.0
     std::ranges::replace(all, parse_number(mark, '.').value_or(std::nan("")), std::nan(""));
   return all;
