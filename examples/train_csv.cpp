@@ -12,12 +12,10 @@ using namespace cotan;
 namespace {
 
 struct Settings {
-  std::string file, target, task, delimiter, decimal, dates, save, predict, history, curves;
-  std::vector<std::string> ignore, text, keep, missing;
+  std::string file, task, delimiter, decimal, dates, save, predict, history, curves;
+  EncoderOptions columns{.target = "", .as_published = true};
   bool no_header = false;
-  Index header = 0;
-  Index seed = 0;
-  Index epochs = 0;
+  Index header = 0, seed = 0, epochs = 0;
 };
 
 Table read_table(const Settings& settings, std::optional<bool> has_header, std::vector<std::string>* broken_rows) {
@@ -34,10 +32,10 @@ Table read_table(const Settings& settings, std::optional<bool> has_header, std::
                                   .broken_rows = broken_rows});
 }
 
-std::optional<Task> task_named(const std::string& name) {
-  if (name.empty()) return std::nullopt;
-  require(name == "classification" || name == "regression", "--task is classification or regression, not ", name);
-  return name == "regression" ? Task::regression : Task::classification;
+/// Whether the flag has the first of its two values, if it is given.
+std::optional<bool> is_first(const char* flag, const std::string& given, const char* first, const char* second) {
+  require(given.empty() || given == first || given == second, flag, " is ", first, " or ", second, ", not ", given);
+  return given.empty() ? std::nullopt : std::optional(given == first);
 }
 
 Layer network(const TableEncoder& encoder) {
@@ -58,25 +56,13 @@ std::string with_flags(std::string text) {
   return text;
 }
 
-struct Encoded {
-  TableEncoder encoder;
-  Dataset known, test;
-};
-
-/// One error names the broken rows and the problems of all columns.
-Encoded read_and_encode(const Settings& settings) {
-  require(!settings.target.empty(), "--target must name the column to predict");
-  require(settings.dates.empty() || settings.dates == "dmy" || settings.dates == "mdy", "--dates is dmy or mdy, not ",
-          settings.dates);
-  const EncoderOptions options{
-      .target = settings.target,
-      .task = task_named(settings.task),
-      .ignore = settings.ignore,
-      .text = settings.text,
-      .as_published = true,
-      .keep = settings.keep,
-      .day_first = settings.dates.empty() ? std::nullopt : std::optional(settings.dates == "dmy"),
-      .missing = settings.missing};
+/// The encoder, the rows to train on and those to test on. One error names all broken rows and columns.
+std::tuple<TableEncoder, Dataset, Dataset> read_and_encode(const Settings& settings) {
+  EncoderOptions options = settings.columns;
+  require(!options.target.empty(), "--target must name the column to predict");
+  options.day_first = is_first("--dates", settings.dates, "dmy", "mdy");
+  if (const std::optional<bool> classifies = is_first("--task", settings.task, "classification", "regression"))
+    options.task = *classifies ? Task::classification : Task::regression;
   std::vector<std::string> problems;
   try {
     const Table whole = read_table(settings, std::nullopt, &problems);
@@ -126,24 +112,22 @@ void train(const Settings& settings) {
   std::cerr << "trained for " << history.epochs() << " epochs, and kept the weights of epoch "
             << history.best.value_or(0) + 1 << '\n';
 
-  if (!settings.history.empty()) history.write_csv(settings.history);
-  if (!settings.curves.empty()) history.write_svg(settings.curves);
-  if (!settings.save.empty()) {
+  if (!settings.save.empty()) {  // first, as it is the one that a failed write must not cost
     TensorFile file = weights_of(net);
     encoder.save(file);
     write_safetensors(settings.save, file);
   }
+  if (!settings.history.empty()) history.write_csv(settings.history);
+  if (!settings.curves.empty()) history.write_svg(settings.curves);
   const Metrics test = trainer.evaluate(test_set);
-  if (classifies) {
-    std::cout << "test accuracy " << std::fixed << std::setprecision(4) << test.accuracy << '\n';
-  } else {
-    std::cout << "test rmse " << std::setprecision(5) << encoder.decode(std::sqrt(test.loss)) - encoder.decode(0)
-              << '\n';
-  }
+  const double rmse = encoder.decode(std::sqrt(test.loss)) - encoder.decode(0);
+  if (classifies) std::cout << "test accuracy " << std::fixed << std::setprecision(4) << test.accuracy << '\n';
+  if (!classifies) std::cout << "test rmse " << std::setprecision(5) << rmse << '\n';
 }
 
 /// Prints a table with one prediction for each row.
 void predict(const Settings& settings) {
+  require(settings.columns.missing.empty(), "--missing is for training, and the model keeps the marks given there");
   const TensorFile file = read_safetensors(settings.predict);
   const TableEncoder encoder(file);
   const Layer net = network(encoder);
@@ -186,25 +170,25 @@ void train_or_predict(const Settings& settings) {
 
 int main(int argc, char** argv) {
   Settings settings;
-  return run(
-      argc, argv, "Trains a small network on a table, and prints its score on a fifth of the rows.",
-      {{"file", &settings.file, "The table, as CSV, TSV or columns between spaces"},
-       {"--target", &settings.target, "The column to predict: its name, or without a header its number from 1"},
-       {"--task", &settings.task, "classification or regression; found from the target otherwise"},
-       {"--ignore", &settings.ignore, "Columns to leave out"},
-       {"--text", &settings.text, "Columns that hold categories, whatever they look like"},
-       {"--keep", &settings.keep, "Columns to learn from, though they look like identifiers"},
-       {"--missing", &settings.missing, "More marks for a missing cell, as in -999, or in one column, as in age=0"},
-       {"--seed", &settings.seed, "Decides the split, the initial weights and the shuffling"},
-       {"--epochs", &settings.epochs, "The most passes over the rows; 0 chooses by their count"},
-       {"--delimiter", &settings.delimiter, "One character, or tab; found from the file otherwise"},
-       {"--decimal", &settings.decimal, "The decimal mark, . or ,; found from the file otherwise"},
-       {"--header", &settings.header, "The line that names the columns; 0 finds it"},
-       {"--no-header", &settings.no_header, "The first row is data; found from the file otherwise"},
-       {"--dates", &settings.dates, "dmy or mdy, for dates such as 3/5/2024; found from each column otherwise"},
-       {"--history", &settings.history, "A CSV file to write each epoch's losses to"},
-       {"--curves", &settings.curves, "An SVG file to draw them in"},
-       {"--save", &settings.save, "A safetensors file to write the model to"},
-       {"--predict", &settings.predict, "Such a file: prints its prediction for each row, and does not train"}},
-      [&] { train_or_predict(settings); });
+  EncoderOptions& columns = settings.columns;
+  return run(argc, argv, "Trains a small network on a table, and prints its score on a fifth of the rows.",
+             {{"file", &settings.file, "The table, as CSV, TSV or columns between spaces"},
+              {"--target", &columns.target, "The column to predict: its name, or without a header its number from 1"},
+              {"--task", &settings.task, "classification or regression; found from the target otherwise"},
+              {"--ignore", &columns.ignore, "Columns to leave out"},
+              {"--text", &columns.text, "Columns that hold categories, whatever they look like"},
+              {"--keep", &columns.keep, "Columns to learn from, though they look like identifiers"},
+              {"--missing", &columns.missing, "Marks for a missing cell, as in -999, or for one column age=0"},
+              {"--seed", &settings.seed, "Decides the split, the initial weights and the shuffling"},
+              {"--epochs", &settings.epochs, "The most passes over the rows; 0 chooses by their count"},
+              {"--delimiter", &settings.delimiter, "One character, or tab; found from the file otherwise"},
+              {"--decimal", &settings.decimal, "The decimal mark, . or ,; found from the file otherwise"},
+              {"--header", &settings.header, "The line that names the columns; 0 finds it"},
+              {"--no-header", &settings.no_header, "The first row is data; found from the file otherwise"},
+              {"--dates", &settings.dates, "dmy or mdy, for dates such as 3/5/2024; found from each column otherwise"},
+              {"--history", &settings.history, "A CSV file to write each epoch's losses to"},
+              {"--curves", &settings.curves, "An SVG file to draw them in"},
+              {"--save", &settings.save, "A safetensors file to write the model to"},
+              {"--predict", &settings.predict, "Such a file: prints its prediction for each row, and does not train"}},
+             [&] { train_or_predict(settings); });
 }

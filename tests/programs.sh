@@ -111,6 +111,10 @@ tail -n 1 "$data/first" | grep -E '^test accuracy (1\.0000|0\.9[57])'
 "$bin/train_csv" "$data/table.csv" --target kind --ignore price | cmp - "$data/first"
 printf 'colour,size\nred,1.5\nblue,40\n' >"$data/new.csv"
 "$bin/train_csv" "$data/new.csv" --predict "$data/model" | cut -d, -f1 | paste -s | grep -xF $'Kind\t"\'=small"\tlarge'
+if [ -c /dev/full ]; then
+  "$bin/train_csv" "$data/table.csv" --target kind --history /dev/full --save "$data/kept" 2>"$data/err" && exit 1
+  grep -F 'No space left' "$data/err" && [ -s "$data/kept" ] || exit 1
+fi
 cannot_write train_csv "$data/new.csv" --predict "$data/model"
 printf 'colour,size\nred,"1\n2"\n' >"$data/two_lines.csv"
 refuses "'1 2' is not a finite number" train_csv "$data/two_lines.csv" --predict "$data/model"
