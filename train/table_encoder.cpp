@@ -17,7 +17,7 @@ using detail::TableColumn;
 
 constexpr const char* table_key = "cotan.table";
 constexpr int table_version = 3;
-constexpr std::array reading_names{"strict", "text", "lenient", "dates, month first", "dates, day first"};
+constexpr std::array reading_names{"strict", "text", "lenient", "dates, month first", "dates, day first", "dates"};
 
 Json stored_column(const TableColumn& own) {
   Json stored = own;

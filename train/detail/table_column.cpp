@@ -63,6 +63,8 @@ std::vector<double> TableColumn::values(const Table& table, Index column, bool p
 
   const std::string kind = holds_dates() ? "a date or a time" : "a finite number" + (unit.empty() ? "" : " in " + unit);
   Problems strays(3);
+  std::optional<Index> unclear;
+  bool shows_order = false;
   std::vector<double> days(table.rows(), std::nan(""));
   std::vector<std::string> numbers(table.rows());
   for (Index row = 0; row < table.rows(); ++row) {
@@ -70,6 +72,9 @@ std::vector<double> TableColumn::values(const Table& table, Index column, bool p
     if (is_gap(text)) continue;
     if (const auto moment = holds_dates() ? parse_moment(text, reading == Reading::dates_day_first) : std::nullopt) {
       days[row] = moment->days;
+      const std::optional<Moment> swapped = reading == Reading::dates ? parse_moment(text, true) : moment;
+      shows_order = shows_order || !swapped;
+      if (swapped && swapped->days != moment->days) unclear = row;
     } else if (const Amount amount(text); !holds_dates() && takes(amount)) {
       numbers[row] = amount.number;
     } else {
@@ -78,6 +83,9 @@ std::vector<double> TableColumn::values(const Table& table, Index column, bool p
     }
   }
   strays.raise(picky ? ". Correct such cells, name them as missing, or ignore the column" : "");
+  if (unclear && !shows_order)
+    fail(table.place(*unclear, column),
+         ": the day or the month could be first. Write the year first, as in 2024-03-25");
   if (holds_dates()) return days;
   std::vector<double> all = table.numbers(column, numbers);
   for (const std::string& mark : missing)  // -200 is also -200.0

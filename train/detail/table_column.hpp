@@ -21,6 +21,7 @@ struct TableColumn {
     lenient,
     dates_month_first,
     dates_day_first,
+    dates,  ///< whose order training did not show
   };
 
   std::string name;

@@ -188,6 +188,7 @@ struct Examination {
     for (const double period : {1.0, 7.0, 365.2425})  // the day, the week and the year, if the column goes round them
       if (period == 1 ? has_time : span > period) own.periods.push_back(period);
     own.reading = day_first ? Reading::dates_day_first : Reading::dates_month_first;
+    if (is_tie && !options.day_first) own.reading = Reading::dates;
     remark = "dates or times, read as numbers";
     return Content::dates;
   }
