@@ -116,7 +116,7 @@ Record find_header(Records& records, const CsvOptions& options) {
   if (options.header_line) return record_on(records, *options.header_line);
 
   const std::vector<Record> sample = records.sample();
-  require(!sample.empty(), "it has no header and no rows");
+  if (sample.empty()) return record_on(records, 1);  // which says why
   const Index width = usual_width(sample);
   const bool by_spaces = records.delimiter() == runs_of_spaces;
   const std::size_t first = first_of_table(sample, by_spaces);

@@ -48,6 +48,7 @@ TEST_CASE("what is ambiguous or broken is an error with its line and column") {
   CHECK_FAILS("line 3, column 2: the row ends here", table_of("a,b\n1,2\n3\n4,5\n"));
   CHECK_FAILS("line 3, column 3: the header on line 1 has no name for '5'", table_of("a,b\n1,2\n3,4,5\n6,7\n"));
   CHECK_FAILS("line 3, column 2: the quote is never closed", table_of("a,b\n1,2\n3,\"4\n"));
+  CHECK_FAILS("line 1, column 2: the quote is never closed", table_of("a,\"b\n1,2\n", {.has_header = std::nullopt}));
   CHECK_FAILS("a second column is named 'a'", table_of("a,a\n1,2\n"));
   CHECK_FAILS("line 1 holds numbers", table_of("5.1,3.5,setosa\n4.9,3.0,setosa\n"));
   CHECK(table_of("2023,2024\n1,2\n", {.header_line = 1}).names()[1] == "2024");
