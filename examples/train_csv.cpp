@@ -46,7 +46,7 @@ Layer network(const TableEncoder& encoder) {
 std::string with_flags(std::string text) {
   for (const auto& [question, flags] :
        {std::pair("Say whether the file has a header", "--no-header, or --header LINE"),
-        std::pair("say which line it is", "--header LINE"),
+        std::pair("say which line it is", "--header LINE"), std::pair("an identifier", "--keep COLUMN keeps it"),
         std::pair("Say which decimal mark the file uses", "--decimal"),
         std::pair("month first. Say which", "--dates dmy or mdy"), std::pair("ignore the column", "--ignore COLUMN"),
         std::pair("declare the column text", "--text COLUMN"), std::pair(" as missing", "--missing [COLUMN=]VALUE")}) {

@@ -82,13 +82,13 @@ struct Examination {
 
   Content as_feature(bool numeric) {
     if (cells.empty() && values.size() <= 1) return left_out("it is empty");
-    if (!is_kept && identifies_rows()) return left_out("it identifies the rows");
+    if (!is_kept && identifies_rows()) return left_out("it looks like an identifier");
     if (numeric) return Content::numbers;
     if (const std::optional<Content> dates = as_dates()) return *dates;
     const Index count = std::ssize(values);
     const Index most = std::min(options.max_categories, std::max(std::ssize(cells) / 2, few_values));
     if (!is_kept && (count > most || (count >= 10 && count >= table.rows())))
-      return left_out("its values hardly repeat, as in identifiers and free text");
+      return left_out("its values hardly repeat, as in free text or an identifier");
     if (doubtful_gap(false)) own.reading = Reading::text;
     if (std::ranges::any_of(cells, is_number)) remark = "read as categories: codes, or numbers and text";
     return Content::categories;
@@ -213,7 +213,8 @@ struct Examination {
             " rows: leave them out with rows_with_target");
     if (content == Content::numbers && !own.unit.empty()) note("read as numbers, without the unit " + own.unit);
     if (own.cased) note("letter case tells its categories apart");
-    const char* way = amounts ? "filled with the training rows' mean, beside an input that says so" : "so one category";
+    const char* way =
+        amounts ? "filled with the training rows' mean, beside an input that says so" : "that is a category";
     if (missing > 0) note(message(missing, missing == 1 ? " cell is" : " cells are", " missing, and ", way));
     (is_target ? all.target : all.features.emplace_back()) = own;
   }
