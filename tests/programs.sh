@@ -121,6 +121,9 @@ refuses "'1 2' is not a finite number" train_csv "$data/two_lines.csv" --predict
 "$bin/train_csv" "$data/table.csv" --target price | grep -E '^test rmse 0\.'
 "$bin/train_csv" "$data/new.csv" --predict "$(dirname "$0")/data/table_model_v1.safetensors" | paste -s |
   grep -xF $'Kind,probability\t"\'=small",1.0000\tlarge,0.9933'
+printf 'gene,mass\nAa,3 kg\naa,-1\n' >"$data/genes.csv"
+"$bin/train_csv" "$data/genes.csv" --predict "$(dirname "$0")/data/table_model_v3.safetensors" | paste -s |
+  grep -xF $'kind,probability\tcarrier,0.9898\tplain,0.9880'
 echo green,3 >>"$data/new.csv"
 "$bin/train_csv" "$data/new.csv" --predict "$data/model" 2>&1 >/dev/null | grep -F "warning: $data/new.csv: line 4, column 1 (colour)"
 refuses "There are: Size, Colour" train_csv "$data/table.csv" --target cost
