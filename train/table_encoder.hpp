@@ -63,7 +63,7 @@ class TableEncoder {
   /// With the i64[rows] labels, or the standardized f32[rows, 1] values. The set stores one number a cell, and makes
   /// the inputs only of the samples that are asked for them, such as a batch.
   Dataset encode(const Table& table) const;
-  /// Likewise for a table to predict on, with zeros for targets.
+  /// Likewise for a table to predict on, with warnings as above and with zeros for targets.
   Dataset samples(const Table& table, std::vector<std::string>& warnings) const;
   /// A regression's prediction in the units of the table.
   double decode(double prediction) const;
