@@ -3,7 +3,6 @@
 #include <cstring>
 #include <iomanip>
 #include <iostream>
-#include <numeric>
 
 #include "command_line.hpp"
 
@@ -82,8 +81,8 @@ std::tuple<TableEncoder, Dataset, Dataset> read_and_encode(const Settings& setti
   } catch (const Error& error) {
     problems.emplace_back(error.what());
   }
-  fail(std::accumulate(problems.begin() + 1, problems.end(), problems[0],
-                       [](const std::string& a, const std::string& b) { return a + "; " + b; }));
+  for (const std::string& problem : std::span(problems).subspan(1)) problems[0] += "; " + problem;
+  fail(problems[0]);
 }
 
 void train(const Settings& settings) {

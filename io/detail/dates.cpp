@@ -39,17 +39,16 @@ Tokens tokens_of(std::string_view text) {
 }
 
 /// From 1, or 0 if it is the start of none of the names.
-template <std::size_t Count>
-int number_among(const std::array<std::string_view, Count>& names, std::string_view word) {
+int number_among(std::initializer_list<std::string_view> names, std::string_view word) {
   const auto* found =
       std::ranges::find_if(names, [&](std::string_view name) { return word.size() >= 3 && name.starts_with(word); });
   return found == names.end() ? 0 : static_cast<int>(found - names.begin()) + 1;
 }
 
 int month_named(const Token& token) {
-  return number_among<12>({"january", "february", "march", "april", "may", "june", "july", "august", "september",
-                           "october", "november", "december"},
-                          token.text);
+  return number_among({"january", "february", "march", "april", "may", "june", "july", "august", "september", "october",
+                       "november", "december"},
+                      token.text);
 }
 
 std::optional<double> days_to(const Token& year, int month, int day) {
@@ -63,10 +62,8 @@ std::optional<double> days_to(const Token& year, int month, int day) {
 
 std::optional<double> parse_date(Tokens t, bool day_first) {
   std::erase_if(t, [](const Token& token) {
-    return token.text == "st" || token.text == "nd" || token.text == "rd" || token.text == "th" || token.text == "t" ||
-           token.text == "at" ||
-           number_among<7>({"monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"}, token.text) >
-               0;
+    return std::ranges::count(std::array{"st", "nd", "rd", "th", "t", "at"}, token.text) > 0 ||
+           number_among({"monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"}, token.text) > 0;
   });
   if (t.size() != 2 && t.size() != 3) return std::nullopt;
   const auto month = [](const Token& token) { return month_named(token) > 0 ? month_named(token) : token.number(2); };

@@ -126,9 +126,8 @@ Record find_header(Records& records, const CsvOptions& options) {
   const Index numbers = std::ranges::count_if(header.fields, is_number);
   const bool may_be = numbers == 0 || (first == 0 && 2 * numbers < width && seems != false);
   const std::optional<bool> is_header = options.has_header ? *options.has_header && may_be : seems;
-  if (!is_header)
-    fail("line ", header.line,
-         " could name the columns, or be the first row of data. Say whether the file has a header");
+  require(is_header.has_value(), "line ", header.line,
+          " could name the columns, or be the first row of data. Say whether the file has a header");
   if (*is_header) {
     record_on(records, header.line);
     return header;

@@ -1,7 +1,6 @@
 // How one column of a table becomes inputs.
 #pragma once
 
-#include <cotan/engine/tensor.hpp>
 #include <cotan/io/csv.hpp>
 #include <cotan/io/detail/text.hpp>
 
