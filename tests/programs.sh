@@ -142,7 +142,7 @@ refuses "(--no-header, or --header LINE)" train_csv "$data/years.csv" --target 2
 (echo a,y && seq 40 | sed 's/$/,0.5/; 3s/.*/3/; 9s/^/x/') >"$data/broken.csv"
 refuses "has 2 columns; $data/broken.csv: line 10, column 1 (a): 'x9'" train_csv "$data/broken.csv" --target y
 (echo mileage,y && seq 40 | sed 's/$/ kmpl,0.5/; 7,8s/kmpl/km\/kg/') >"$data/units.csv"
-refuses "in kmpl, as the column's other cells are. Correct such cells, name them as missing (--missing [COLUMN=]VALUE), or ignore the column (--ignore" train_csv "$data/units.csv" --target y
+refuses "in kmpl, as the others are. Correct such cells, name them as missing (--missing [COLUMN=]VALUE), or ignore the column (--ignore" train_csv "$data/units.csv" --target y
 awk 'BEGIN { print "x,y"; for (i = 0; i < 120; i++) print i % 30 "," (i % 6 ? i % 30 / 10 : -200) }' >"$data/marks.csv"
 "$bin/train_csv" "$data/marks.csv" --target y --epochs 1 2>&1 >/dev/null | grep -E '20 cells are exactly -200.*--missing'
 "$bin/train_csv" "$data/marks.csv" --target y --missing -200 | paste -s | grep -E '^rows 100,.*test rmse 0\.0'

@@ -330,4 +330,5 @@ TEST_CASE("new dates do not get an order that training never showed") {
   const TableEncoder encoder = saved_and_opened(encoder_for(in_turn({"2024-03-01", "2024-03-03"}), published));
   CHECK_FAILS("the day or the month could be first", encoder.inputs(table_of("x,a\n04/03/2024,0\n")));
   CHECK(near(encoder.inputs(table_of("x,a\n3/4/2024,0\n3/13/2024,0\n")), {2, -1, 11, -1}));
+  CHECK(near(encoder.inputs(table_of("x,a\n4/3/2024,0\n13/3/2024,0\n")), {2, -1, 11, -1}));
 }

@@ -17,6 +17,19 @@ std::string shortest(double number) {
           std::to_chars(text.data(), text.data() + text.size(), number + 0.0).ptr};  // adding 0 turns -0 into 0
 }
 
+/// As the first date that can be read in one way only shows.
+bool has_day_first(const Table& table, Index column) {
+  std::optional<Index> unclear;
+  for (Index row = 0; row < table.rows(); ++row) {
+    const std::optional<Moment> by_month = parse_moment(table.cell(row, column), false);
+    const std::optional<Moment> by_day = parse_moment(table.cell(row, column), true);
+    if (by_month.has_value() != by_day.has_value()) return by_day.has_value();
+    if (by_month && by_month->days != by_day->days) unclear = row;
+  }
+  if (unclear) fail(table.place(*unclear, column), ": the day or the month could be first. Write the year first");
+  return false;
+}
+
 }  // namespace
 
 Amount::Amount(std::string_view cell) {
@@ -62,30 +75,22 @@ std::vector<double> TableColumn::values(const Table& table, Index column, bool p
   if (reading == Reading::strict && (picky || !has_gaps)) return table.numbers(column);
 
   const std::string kind = holds_dates() ? "a date or a time" : "a finite number" + (unit.empty() ? "" : " in " + unit);
+  const bool day_first = reading == Reading::dates ? has_day_first(table, column) : reading == Reading::dates_day_first;
   Problems strays(3);
-  std::optional<Index> unclear;
-  bool shows_order = false;
   std::vector<double> days(table.rows(), std::nan(""));
   std::vector<std::string> numbers(table.rows());
   for (Index row = 0; row < table.rows(); ++row) {
     const std::string_view text = cell(table, row, column);
     if (is_gap(text)) continue;
-    if (const auto moment = holds_dates() ? parse_moment(text, reading == Reading::dates_day_first) : std::nullopt) {
+    if (const auto moment = holds_dates() ? parse_moment(text, day_first) : std::nullopt) {
       days[row] = moment->days;
-      const std::optional<Moment> swapped = reading == Reading::dates ? parse_moment(text, true) : moment;
-      shows_order = shows_order || !swapped;
-      if (swapped && swapped->days != moment->days) unclear = row;
     } else if (const Amount amount(text); !holds_dates() && takes(amount)) {
       numbers[row] = amount.number;
     } else {
-      strays.add(
-          message(table.place(row, column), ": '", text, "' is not ", kind, ", as the column's other cells are"));
+      strays.add(message(table.place(row, column), ": '", text, "' is not ", kind, ", as the others are"));
     }
   }
   strays.raise(picky ? ". Correct such cells, name them as missing, or ignore the column" : "");
-  if (unclear && !shows_order)
-    fail(table.place(*unclear, column),
-         ": the day or the month could be first. Write the year first, as in 2024-03-25");
   if (holds_dates()) return days;
   std::vector<double> all = table.numbers(column, numbers);
   for (const std::string& mark : missing)  // -200 is also -200.0
