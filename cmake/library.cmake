@@ -2,7 +2,7 @@
 
 find_package(xsimd REQUIRED)
 find_package(ZLIB REQUIRED)
-find_package(nlohmann_json REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
 set(cotan_needs ZLIB)  # what a program must find to link the installed library
 
 # Headers sit beside their sources and are included as <cotan/...>, so the build tree links to them under that name.
