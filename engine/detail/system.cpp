@@ -71,18 +71,23 @@ std::error_code replace(const std::filesystem::path& from, const std::filesystem
 
 #else
 
+// Not aligned_alloc: glibc's looks for a free block that is larger than the one it gives, and so cannot use that one
+// again. Between long-lived neighbours, such as the nodes of a growing graph, each block would be lost for good.
 std::byte* allocate(Index bytes) {
   constexpr Index huge_page = 2 << 20;
   const Index alignment = bytes >= huge_page ? huge_page : cache_line;
   const Index size = round_up(bytes, alignment);
-  void* block = std::aligned_alloc(alignment, size);
+  auto* const whole = static_cast<std::byte*>(std::malloc(size + alignment));
+  if (whole == nullptr) return nullptr;
+  std::byte* const block = whole + alignment - reinterpret_cast<std::uintptr_t>(whole) % alignment;
+  reinterpret_cast<std::byte**>(block)[-1] = whole;                 // malloc's own alignment leaves room for this
 #ifdef MADV_HUGEPAGE
-  if (block != nullptr && alignment == huge_page) madvise(block, size, MADV_HUGEPAGE);  // a refusal does not matter
+  if (alignment == huge_page) madvise(block, size, MADV_HUGEPAGE);  // a refusal does not matter
 #endif
-  return static_cast<std::byte*>(block);
+  return block;
 }
 
-void release(std::byte* block) { std::free(block); }
+void release(std::byte* block) { std::free(reinterpret_cast<std::byte**>(block)[-1]); }
 
 // A thread inherits the mask of the one that starts it.
 std::thread start_thread(const std::function<void()>& work) {
