@@ -14,6 +14,7 @@
 #include <pthread.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -27,7 +28,18 @@ namespace cotan::detail::system {
 std::byte* allocate(Index bytes) { return static_cast<std::byte*>(_aligned_malloc(bytes, cache_line)); }
 void release(std::byte* block) { _aligned_free(block); }
 
-std::thread start_thread(const std::function<void()>& work) { return std::thread(work); }
+// A DLL's destructors run under the loader lock, which a thread needs in order to end, so joining it there would hang.
+// Instead the module stays loaded until the process exits. A new thread has the process's priority anyway.
+std::thread start_thread(const std::function<void()>& work) {
+  static const wchar_t in_this_module = 0;
+  HMODULE pinned = nullptr;
+  if (GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN, &in_this_module,
+                         &pinned) != 0)
+    std::thread(work).detach();
+  return {};
+}
+
+bool hands_on_low_priority() { return false; }
 void in_forked_children(void (*)()) {}
 bool process_is_gone(int) { return false; }  // only release 1.0 named files after processes, and it did not run here
 
@@ -89,15 +101,36 @@ std::byte* allocate(Index bytes) {
 
 void release(std::byte* block) { std::free(reinterpret_cast<std::byte**>(block)[-1]); }
 
-// A thread inherits the mask of the one that starts it.
+// A thread inherits the signal mask of the one that starts it. To block the signal of a fault is undefined: Linux then
+// ends the process without calling its handler.
 std::thread start_thread(const std::function<void()>& work) {
-  sigset_t all{};
+  sigset_t blocked{};
   sigset_t outer{};
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &outer);
+  sigfillset(&blocked);
+  for (const int fault : {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP}) sigdelset(&blocked, fault);
+  pthread_sigmask(SIG_SETMASK, &blocked, &outer);
   const auto restore = [](const sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); };
   const std::unique_ptr<const sigset_t, decltype(restore)> restored(&outer);
+#ifdef __linux__  // where each thread has its own nice value and policy, and the main thread's are the process's
+  std::thread thread([work] {
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, getpid()));
+    work();
+  });
+  if (sched_param priority{}; sched_getparam(getpid(), &priority) == 0)
+    pthread_setschedparam(thread.native_handle(), sched_getscheduler(getpid()), &priority);
+  return thread;
+#else
   return std::thread(work);
+#endif
+}
+
+bool hands_on_low_priority() {
+#ifdef __linux__
+  return getpriority(PRIO_PROCESS, 0) > getpriority(PRIO_PROCESS, getpid()) ||
+         (sched_getscheduler(0) == SCHED_IDLE && sched_getscheduler(getpid()) != SCHED_IDLE);
+#else
+  return false;
+#endif
 }
 
 void in_forked_children(void (*action)()) { pthread_atfork(nullptr, nullptr, action); }

@@ -1,5 +1,5 @@
-// All that cotan asks of the operating system beyond standard C++, for POSIX and for Windows. Only the count of usable
-// cores is elsewhere, in engine/run/cores.hpp.
+// All that cotan asks of the operating system beyond standard C++, for POSIX and for Windows. Only the usable
+// cores are elsewhere, in engine/run/cores.hpp.
 #pragma once
 
 #include <atomic>
@@ -16,8 +16,11 @@ namespace cotan::detail::system {
 std::byte* allocate(Index bytes);
 void release(std::byte* block);
 
-/// It leaves signals to the program's own threads.
+/// The thread has the process's priority if it may, and leaves signals to the program's own threads, but for those of
+/// its own faults. If it is joinable, join it before its code is unloaded.
 std::thread start_thread(const std::function<void()>& work);
+/// Whether a thread that the caller starts would need a privilege to get back to the process's priority.
+bool hands_on_low_priority();
 void in_forked_children(void (*action)());
 bool process_is_gone(int id);
 

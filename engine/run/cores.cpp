@@ -8,6 +8,7 @@
 #include <omp.h>
 #endif
 #ifdef __linux__
+#include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
 #endif
@@ -26,6 +27,17 @@ double quota_of_group(const std::filesystem::path& folder) {
   }
   return quota > 0 && period > 0 ? quota / period : INFINITY;
 }
+
+#if defined(COTAN_WITH_THREADS) && defined(__linux__)
+/// The main thread speaks for the process. The set is empty if the system does not say.
+cpu_set_t affinity_of_process() {
+  cpu_set_t allowed{};
+  sched_getaffinity(getpid(), sizeof allowed, &allowed);
+  return allowed;
+}
+
+const cpu_set_t affinity_at_start = affinity_of_process();
+#endif
 
 }  // namespace
 
@@ -48,8 +60,8 @@ int usable_cores() {
 #ifdef COTAN_WITH_THREADS
   static const int quota = quota_of_cores().value_or(most_threads);
 #ifdef __linux__
-  // The main thread speaks for the process, unless OpenMP has bound it to one place.
-  if (cpu_set_t allowed{}; omp_get_num_places() == 0 && sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0)
+  // With places, OpenMP has bound the main thread to one of them.
+  if (const cpu_set_t allowed = affinity_of_process(); omp_get_num_places() == 0 && CPU_COUNT(&allowed) > 0)
     return std::min(CPU_COUNT(&allowed), quota);
 #endif
   return std::min(omp_get_num_procs(), quota);
@@ -58,7 +70,7 @@ int usable_cores() {
 #endif
 }
 
-void leave_openmp_place() {
+void allow_all_cores([[maybe_unused]] std::thread& thread) {
 #if defined(COTAN_WITH_THREADS) && defined(__linux__)
   cpu_set_t all{};
   for (int place = 0; place < omp_get_num_places(); ++place) {
@@ -66,7 +78,9 @@ void leave_openmp_place() {
     omp_get_place_proc_ids(place, cores.data());
     for (const int core : cores) CPU_SET(core, &all);
   }
-  if (CPU_COUNT(&all) > 0) sched_setaffinity(0, sizeof all, &all);
+  if (CPU_COUNT(&all) == 0) all = affinity_of_process();
+  if (CPU_COUNT(&all) == 1) CPU_OR(&all, &all, &affinity_at_start);  // the main thread has pinned itself
+  pthread_setaffinity_np(thread.native_handle(), sizeof all, &all);
 #endif
 }
 

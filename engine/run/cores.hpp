@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <thread>
 
 namespace cotan::detail {
 
@@ -12,8 +13,7 @@ std::optional<int> quota_of_cores(const std::filesystem::path& root = "/");
 /// The cores of the process's affinity, within its quota.
 int usable_cores();
 
-/// Under OMP_PROC_BIND a new thread inherits the single place of the one that started it. This lets the calling thread
-/// run in all of OpenMP's places.
-void leave_openmp_place();
+/// A new thread inherits the cores of the one that started it. This gives it the process's, or all of OpenMP's places.
+void allow_all_cores(std::thread& thread);
 
 }  // namespace cotan::detail

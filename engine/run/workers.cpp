@@ -86,6 +86,7 @@ class alignas(cache_line) Worker {
   void start(int number) {
     try {
       thread_ = system::start_thread([this, number] { serve(number); });
+      allow_all_cores(thread_);
     } catch (const std::exception&) {
     }
   }
@@ -106,7 +107,6 @@ class alignas(cache_line) Worker {
   bool change(std::uintptr_t from, std::uintptr_t to) { return state_.compare_exchange_strong(from, to); }
 
   void serve(int number) {
-    leave_openmp_place();
     while (!stopping_) {
       offered_.await(1000us, [&] { return state_ != free || stopping_; });
       const std::uintptr_t offer = state_;
@@ -125,16 +125,21 @@ class alignas(cache_line) Worker {
   std::thread thread_;
 };
 
-/// A list that only grows. Its entries are never freed, since a program may still compute while it exits.
-std::atomic<Worker*> first_worker = nullptr;
+/// Lists that only grow. Their entries are never freed, since a program may still compute while it exits. The second is
+/// for callers of a low priority, whose workers may be stuck with it, and would hold up all other callers.
+std::array<std::atomic<Worker*>, 2> first_workers{};
 
-/// A forked child has none of the threads, so it starts a new list. And no thread may outlast a plug-in's code.
+/// A forked child has none of the threads, so it starts new lists. And no thread may outlast a plug-in's code.
 struct WorkersLifetime {
   WorkersLifetime() {
-    system::in_forked_children([] { first_worker = nullptr; });
+    system::in_forked_children([] {
+      for (std::atomic<Worker*>& first : first_workers) first = nullptr;
+    });
   }
   ~WorkersLifetime() {
-    for (Worker* worker = first_worker; worker != nullptr; worker = worker->next) worker->stop();
+    for (Worker* worker : first_workers) {
+      for (; worker != nullptr; worker = worker->next) worker->stop();
+    }
   }
 } const workers_lifetime;
 
@@ -158,6 +163,8 @@ int most_workers([[maybe_unused]] int parts) {
 }  // namespace
 
 void run_parts(int parts, void (*run)(const void* context, int part), const void* context) {
+  thread_local const bool low_priority = system::hands_on_low_priority();
+  std::atomic<Worker*>& first_worker = first_workers[low_priority ? 1 : 0];
   Job job{parts, run, context};
   int asked = 0;
   int helpers = 0;

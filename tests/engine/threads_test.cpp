@@ -2,6 +2,7 @@
 #ifdef _WIN32
 #include <windows.h>
 #else
+#include <sys/resource.h>
 #include <sys/wait.h>
 #endif
 #include <unistd.h>
@@ -40,18 +41,33 @@ std::vector<Tensor> threaded_steps() {
 }
 
 /// Whether a job of two parts ran on two threads. Each part waits a while for the other to start.
-[[maybe_unused]] bool a_worker_helps() {
+[[maybe_unused]] bool a_worker_helps(const std::function<void()>& on_worker = [] {}) {
   std::atomic<int> started = 0;
   std::array<std::thread::id, 2> threads{};
-  detail::run_parts(2, [&](int part) {
+  detail::run_parts(2, [&, caller = std::this_thread::get_id()](int part) {
     threads.at(part) = std::this_thread::get_id();
     ++started;
     for (const auto end = std::chrono::steady_clock::now() + 20s;
          started < 2 && std::chrono::steady_clock::now() < end;)
       std::this_thread::yield();
+    if (threads.at(part) != caller) on_worker();
   });
   return threads[0] != threads[1];
 }
+
+#ifndef _WIN32
+/// The exit status of a new process, which has no workers yet.
+[[maybe_unused]] int status_of_child(const std::function<bool()>& succeeds) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(120);
+    _exit(succeeds() ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status;
+}
+#endif
 
 [[maybe_unused]] double processor_seconds() {
 #ifdef _WIN32  // where clock() is the wall's
@@ -171,14 +187,53 @@ TEST_CASE("in a forked child") {
   const Tensor images = randn({8, 1, 28, 28}, 1);
   const Tensor expected = predictor(images);
   const std::vector<Tensor> trained = threaded_steps();
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(120);
-    _exit(predictor(images) == expected && threaded_steps() == trained && a_worker_helps() ? 0 : 1);
+  CHECK(status_of_child(
+            [&] { return predictor(images) == expected && threaded_steps() == trained && a_worker_helps(); }) == 0);
+}
+
+TEST_CASE("a worker's fault reaches the program's handler, and other signals do not") {
+  for (const int fault : {SIGSEGV, SIGFPE, SIGBUS, SIGILL, SIGINT}) {
+    static std::atomic<bool> handled = false;
+    CHECK(status_of_child([&] {
+            std::signal(fault, [](int) { handled = true; });
+            return a_worker_helps([&] { std::raise(fault); }) && handled == (fault != SIGINT);
+          }) == 0);
   }
-  int status = -1;
-  waitpid(child, &status, 0);
-  CHECK(status == 0);
+}
+#endif
+
+#ifdef __linux__
+TEST_CASE("workers have the process's cores and priority, whoever calls first") {
+  const auto standing = [] {
+    cpu_set_t cores{};
+    sched_getaffinity(0, sizeof cores, &cores);
+    return std::array{CPU_COUNT(&cores), getpriority(PRIO_PROCESS, 0), sched_getscheduler(0)};
+  };
+  const auto worker_in_child = [&](const std::function<void()>& first) {
+    return status_of_child([&] {
+      std::array expected = standing();
+      if (omp_get_num_places() > 0) expected[0] = omp_get_num_procs();
+      first();
+      std::array<int, 3> found{};
+      return a_worker_helps([&] { found = standing(); }) && found == expected;
+    });
+  };
+  const auto pin = [] {
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof one, &one);
+  };
+  const auto be_nice = [] { setpriority(PRIO_PROCESS, 0, 19); };
+  const auto change_policy = [] {
+    const sched_param priority{};
+    sched_setscheduler(0, SCHED_BATCH, &priority);
+  };
+  const auto be_nice_for_good = [&] {
+    if (setuid(65534) == 0) be_nice();
+  };
+  for (const auto& change : std::array<std::function<void()>, 4>{pin, be_nice, change_policy, be_nice_for_good})
+    CHECK(worker_in_child([&] { std::thread([&] { change(), a_worker_helps(); }).join(); }) == 0);
+  CHECK(worker_in_child(pin) == 0);
 }
 #endif
 #endif
