@@ -11,7 +11,10 @@
 namespace {
 
 const Team team = [] {
-  if (std::getenv("PLAIN_MPI_INIT") != nullptr) MPI_Init(nullptr, nullptr);
+  if (std::getenv("PLAIN_MPI_INIT") != nullptr) {
+    MPI_Init(nullptr, nullptr);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  }
   return mpi_world();
 }();
 
@@ -101,7 +104,15 @@ void check_restart(Training* training) {
   CHECK(steps == 10);
 }
 
+bool sums_fail = false;
+
 }  // namespace
+
+// MPI's profiling interface lets a program stand in front of a call. This one has the real call fail.
+extern "C" int MPI_Allreduce(const void* sendbuf, void* recvbuf, int count, MPI_Datatype datatype, MPI_Op op,
+                             MPI_Comm comm) {
+  return PMPI_Allreduce(sendbuf, recvbuf, sums_fail && op == MPI_SUM ? -1 : count, datatype, op, comm);
+}
 
 TEST_CASE("the ranks share a weighted source under a rule of the user's, and L-BFGS") {
   const auto values_with = [](const Team& with) {
@@ -265,6 +276,12 @@ TEST_CASE("any thread may use the team") { CHECK(ranks_counted_by_another_thread
 TEST_CASE("job: MPI is for one thread" * doctest::skip()) {
   CHECK_FAILS("MPI_THREAD_SERIALIZED", ranks_counted_by_another_thread());
   CHECK(team.all_sum(ones({})).item() == team.ranks());
+  MPI_Finalize();
+}
+
+TEST_CASE("job: a sum fails" * doctest::skip()) {
+  sums_fail = true;
+  team.all_sum(ones({}));
   MPI_Finalize();
 }
 

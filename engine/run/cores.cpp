@@ -1,3 +1,6 @@
+#include <sys/stat.h>
+
+#include <algorithm>
 #include <cmath>
 #include <cotan/engine/run/cores.hpp>
 #include <cotan/engine/run/workers.hpp>
@@ -41,8 +44,8 @@ const cpu_set_t affinity_at_start = affinity_of_process();
 
 }  // namespace
 
-std::optional<int> quota_of_cores(const std::filesystem::path& root) {
-  double cores = INFINITY;
+std::vector<Quota> cpu_quotas(const std::filesystem::path& root) {
+  std::vector<Quota> quotas;
   std::ifstream groups(root / "proc/self/cgroup");
   for (std::string id, controllers, path; getline(getline(getline(groups, id, ':'), controllers, ':'), path);) {
     if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
@@ -50,9 +53,18 @@ std::optional<int> quota_of_cores(const std::filesystem::path& root) {
     std::filesystem::path folder = root / "sys/fs/cgroup" / controllers;
     for (const std::filesystem::path& name : std::filesystem::path(path)) {
       folder /= name.relative_path();
-      cores = std::min(cores, quota_of_group(folder));
+      const double cores = quota_of_group(folder);
+      if (struct stat status{}; cores <= most_threads && stat(folder.string().c_str(), &status) == 0)
+        quotas.push_back({cores, status.st_ino});
     }
   }
+  return quotas;
+}
+
+std::optional<int> quota_of_cores(const std::filesystem::path& root, std::span<const std::uint64_t> members) {
+  double cores = INFINITY;
+  for (const Quota& quota : cpu_quotas(root))
+    cores = std::min(cores, quota.cores / std::max(static_cast<double>(std::ranges::count(members, quota.group)), 1.0));
   return cores <= most_threads ? std::optional(static_cast<int>(std::ceil(cores))) : std::nullopt;
 }
 

@@ -3,12 +3,22 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <thread>
+#include <vector>
 
 namespace cotan::detail {
 
-/// The tightest CPU quota of the process's control groups, rounded up to whole cores. `root` is the file system's.
-std::optional<int> quota_of_cores(const std::filesystem::path& root = "/");
+struct Quota {
+  double cores;
+  std::uint64_t group;  ///< the inode of the control group, which is the same in every container of a host
+};
+
+/// Those of the process's control groups and their ancestors. `root` is the file system's.
+std::vector<Quota> cpu_quotas(const std::filesystem::path& root = "/");
+
+/// The tightest, rounded up to whole cores. A group is shared out evenly if `members` lists it for several processes.
+std::optional<int> quota_of_cores(const std::filesystem::path& root = "/", std::span<const std::uint64_t> members = {});
 
 /// The cores of the process's affinity, within its quota.
 int usable_cores();

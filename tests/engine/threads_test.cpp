@@ -282,3 +282,19 @@ TEST_CASE("a container's quota, from either version of control groups") {
                  {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000"}}) == cores);
   }
 }
+
+#ifdef __linux__
+TEST_CASE("processes share out the quota of each group that they have in common") {
+  const ScratchFolder root;
+  std::filesystem::create_directories(root.path() / "proc/self");
+  std::ofstream(root.path() / "proc/self/cgroup") << "0::/job/task\n";
+  std::filesystem::create_directories(root.path() / "sys/fs/cgroup/job/task");
+  std::ofstream(root.path() / "sys/fs/cgroup/job/cpu.max") << "1200000 100000\n";
+  std::ofstream(root.path() / "sys/fs/cgroup/job/task/cpu.max") << "400000 100000\n";
+  const std::uint64_t job = detail::cpu_quotas(root.path()).at(0).group;
+  const std::uint64_t task = detail::cpu_quotas(root.path()).at(1).group;
+  CHECK(detail::quota_of_cores(root.path(), std::array{job, task, job}) == 4);
+  CHECK(detail::quota_of_cores(root.path(), std::array{job, task, job, task}) == 2);
+  CHECK(detail::quota_of_cores(root.path(), std::array{job, task, job, job, job}) == 3);
+}
+#endif

@@ -1,4 +1,5 @@
 #include <cotan/engine/cuda/choice.hpp>
+#include <cotan/engine/run/cores.hpp>
 #include <cotan/train/mpi.hpp>
 #include <cstdlib>
 
@@ -20,7 +21,7 @@ bool launched() {
 
 #ifdef COTAN_WITH_MPI
 
-/// MPI's own handler ends the job if one of its calls fails, so none is checked here.
+/// MPI's own handler ends the job if a call on the team's communicator fails, so those are not checked here.
 class World {
  public:
   explicit World(bool running) : started_here_(!running) {
@@ -30,7 +31,8 @@ class World {
       MPI_Query_thread(&thread_level_);
     }
     require_allowed_thread();
-    MPI_Comm_dup(MPI_COMM_WORLD, &all_);
+    require(MPI_Comm_dup(MPI_COMM_WORLD, &all_) == MPI_SUCCESS, "MPI could not make a communicator for the team");
+    MPI_Comm_set_errhandler(all_, MPI_ERRORS_ARE_FATAL);  // it has inherited the program's, which may just return
     MPI_Comm_rank(all_, &rank_);
     // MPI_Finalize deletes the attributes of MPI_COMM_SELF first, whoever calls it.
     const auto on_finalize = [](MPI_Comm, int, void* world, void*) {
@@ -106,7 +108,7 @@ class World {
     MPI_Abort(all_, 1);
   }
 
-  /// The cores that the ranks of this host may use between them, over the count of those ranks.
+  /// The cores that the ranks of this host may use between them, over the count of those ranks. Likewise each quota.
   static int share_of_cores(MPI_Comm host) {
     int neighbours = 1;
     MPI_Comm_size(host, &neighbours);
@@ -118,7 +120,13 @@ class World {
 #else
     const int cores = static_cast<int>(std::thread::hardware_concurrency());
 #endif
-    return std::max(cores / neighbours, 1);
+    constexpr int most_groups = 32;
+    std::vector<std::uint64_t> own;
+    for (const detail::Quota& quota : detail::cpu_quotas()) own.push_back(quota.group);
+    own.resize(most_groups);
+    std::vector<std::uint64_t> members(own.size() * neighbours);
+    MPI_Allgather(own.data(), most_groups, MPI_UINT64_T, members.data(), most_groups, MPI_UINT64_T, host);
+    return std::clamp(cores / neighbours, 1, detail::quota_of_cores("/", members).value_or(std::max(cores, 1)));
   }
 
   bool started_here_;
