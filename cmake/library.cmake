@@ -85,6 +85,8 @@ endif()
 if(COTAN_OPENMP AND OpenMP_FOUND)
   set(cotan_has_threads ON)
   target_compile_definitions(cotan PRIVATE COTAN_WITH_THREADS)
+else()
+  cotan_lacks(COTAN_OPENMP STATUS "OpenMP")
 endif()
 
 # Not find_package: Debian's package file for oneDNN is fatal without the OpenCL headers, even when QUIET.
@@ -100,7 +102,7 @@ if(COTAN_ONEDNN AND COTAN_ONEDNN_INCLUDE AND COTAN_ONEDNN_LIBRARY AND OpenMP_FOU
   target_include_directories(cotan SYSTEM PRIVATE ${COTAN_ONEDNN_INCLUDE})
   target_link_libraries(cotan PRIVATE ${COTAN_ONEDNN_LIBRARY})
 else()
-  message(STATUS "cotan uses its own products for all sizes")
+  cotan_lacks(COTAN_ONEDNN STATUS "oneDNN and OpenMP")
 endif()
 
 if(cotan_has_threads OR cotan_has_onednn)

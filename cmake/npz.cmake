@@ -3,7 +3,7 @@
 find_path(LIBZIP_INCLUDE_DIR zip.h)
 find_library(LIBZIP_LIBRARY zip)
 if(NOT LIBZIP_INCLUDE_DIR OR NOT LIBZIP_LIBRARY)
-  message(STATUS "cotan is built without NPZ")
+  cotan_lacks(COTAN_NPZ STATUS "libzip")
   return()
 endif()
 

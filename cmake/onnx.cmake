@@ -8,7 +8,7 @@ if(Protobuf_FOUND)
   find_package(ONNX QUIET)
 endif()
 if(NOT ONNX_FOUND)
-  message(STATUS "cotan is built without ONNX")
+  cotan_lacks(COTAN_ONNX STATUS "ONNX and protobuf")
   return()
 endif()
 
