@@ -1,24 +1,6 @@
-#include <atomic>
-#include <cotan/engine/cuda/runtime.hpp>
-#include <cotan/engine/parameter.hpp>
-#include <mutex>
-#include <optional>
+#include <cotan/engine/detail/access.hpp>
 
 namespace cotan {
-
-struct Parameter::Data {
-  Role role = Role::weight;
-  std::optional<Tensor> value;
-  std::uint64_t version = 0;
-  Switch frozen;
-  bool may_be_absent = false;
-
-  std::shared_ptr<std::byte> on_gpu;
-  std::optional<cuda::Staging> staging;  // for a setting, which may change at every step
-  std::uint64_t gpu_version = 0;
-  std::atomic<bool> gpu_is_ahead = false;
-  std::mutex copying;  // between the two memories, which even readers do
-};
 
 Parameter::Parameter(Role role) : data_(std::make_shared<Data>()) { data_->role = role; }
 
@@ -48,13 +30,21 @@ const Tensor& Parameter::value() const {
 }
 
 void Parameter::set(const Tensor& value) const {
-  if (!has_value()) data_->value.emplace(value.type());
-  require(value.type() == this->value().type(), "cannot set parameter '", name_, "', which is ", this->value().type(),
-          ", to ", value.type());
-  std::copy_n(value.data(), value.type().bytes(), storage().data());
+  if (has_value()) {
+    const Type& type = data_->value->type();
+    require(value.type() == type, "cannot set parameter '", name_, "', which is ", type, ", to ", value.type());
+  }
+  detail::Writing(*this).set(*this, value);
 }
 
-std::uint64_t Parameter::version() const { return data_->version; }
+void detail::Writing::set(const Parameter& parameter, const Tensor& value) const {
+  if (!parameter.has_value()) parameter.data_->value.emplace(value.type());
+  require(value.type() == parameter.value().type(), "another thread has given parameter '", parameter.name(),
+          "' another shape");
+  std::copy_n(value.data(), value.type().bytes(), parameter.data_->value->data());
+}
+
+std::uint64_t Parameter::version() const { return data_->gate.word / detail::Gate::one_write; }
 
 const Switch& Parameter::frozen() const { return data_->frozen; }
 
@@ -69,9 +59,11 @@ Parameter Parameter::clone() const {
 void detail::allow_absence(const Parameter& parameter) { parameter.data_->may_be_absent = true; }
 bool detail::may_be_absent(const Parameter& parameter) { return parameter.data_->may_be_absent; }
 
-Tensor& Parameter::storage() const {
-  ++data_->version;
-  return const_cast<Tensor&>(value());
+Tensor& Parameter::lend() const {
+  const detail::Writing writing(*this);
+  auto& elements = const_cast<Tensor&>(value());
+  data_->gate.word |= detail::Gate::lent;
+  return elements;
 }
 
 void Parameter::forget_value() const {
@@ -84,7 +76,8 @@ void Parameter::forget_value() const {
 std::shared_ptr<std::byte> Parameter::on_gpu() const {
   const std::lock_guard lock(data_->copying);
   if constexpr (has_cuda) {
-    if (!data_->gpu_is_ahead && (!data_->on_gpu || data_->gpu_version != version())) {
+    if (data_->gpu_is_ahead) return data_->on_gpu;
+    if (const std::uint64_t stamp = detail::stamp_of(*this); !data_->on_gpu || data_->gpu_stamp != stamp) {
       const Index bytes = value().type().bytes();
       if (role() == Role::setting && !data_->staging) data_->staging.emplace(bytes);
       if (!data_->on_gpu) data_->on_gpu = cuda::allocate(bytes);
@@ -93,15 +86,17 @@ std::shared_ptr<std::byte> Parameter::on_gpu() const {
       } else {
         cuda::upload(data_->on_gpu.get(), value().data(), bytes);
       }
-      data_->gpu_version = version();
+      data_->gpu_stamp = stamp;
     }
   }
   return data_->on_gpu;
 }
 
+// A view from `edit` must show the new value at once. The write is counted only afterwards.
 void Parameter::written_on_gpu() const {
-  data_->gpu_version = ++data_->version;
   data_->gpu_is_ahead = true;
+  if ((data_->gate.word & detail::Gate::lent) != 0) value();
+  data_->gpu_stamp = detail::stamp_of(*this) + 1;
 }
 
 }  // namespace cotan

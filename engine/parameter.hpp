@@ -1,8 +1,12 @@
 // Values that outlive graphs: weights, running statistics, counters, rates. A Parameter is a shared handle, so copies
 // refer to the same tensor. It may start without a value and get one when a graph first gives its shape. From then
 // on it keeps one type, one plain layout and one address, and every write goes in place.
+//
+// Threads may share one that has its value: `set` and the steps of programs take turns, and a program's run sees the
+// values of one moment. What `value` and `edit` return is plain memory, which no other thread may write meanwhile.
 #pragma once
 
+#include <atomic>
 #include <cotan/engine/tensor.hpp>
 #include <functional>
 #include <memory>
@@ -14,6 +18,8 @@ class Parameter;
 
 namespace detail {
 class Machine;
+class Writing;
+struct Gate;
 
 /// Marks a parameter that an earlier release took for a constant. A file may lack it, and it then keeps its value.
 void allow_absence(const Parameter& parameter);
@@ -24,7 +30,7 @@ bool may_be_absent(const Parameter& parameter);
 /// that a program knows when it is out of date.
 class Switch {
  public:
-  explicit Switch(bool on = false) : on_(std::make_shared<bool>(on)) {}
+  explicit Switch(bool on = false) : on_(std::make_shared<std::atomic<bool>>(on)) {}
 
   bool on() const { return *on_; }
   void set(bool on) const { *on_ = on; }
@@ -33,7 +39,7 @@ class Switch {
   const void* identity() const { return on_.get(); }
 
  private:
-  std::shared_ptr<bool> on_;
+  std::shared_ptr<std::atomic<bool>> on_;
 };
 
 enum class Role : std::uint8_t {
@@ -67,13 +73,15 @@ class Parameter {
   /// Gives the parameter its first value, or overwrites it with one of the same type.
   void set(const Tensor& value) const;
 
-  /// The elements, for changing them now. Programs notice the call and not the writes, so call it for each change.
+  /// The elements, for changing them at any time between runs. From then on, a program that keeps a folded or packed
+  /// copy of them, or one on a GPU, reads them all at each run to see whether they have changed. `set` costs nothing
+  /// later.
   template <class T>
   View<T> edit() const {
-    return storage().view<T>();
+    return lend().view<T>();
   }
 
-  /// Counts the writes.
+  /// Counts the writes, and the calls of `edit`.
   std::uint64_t version() const;
 
   /// While this is on, neither optimizers nor declared updates change the parameter.
@@ -89,14 +97,16 @@ class Parameter {
  private:
   friend class Graph;
   friend class detail::Machine;
+  friend class detail::Writing;
+  friend struct detail::Gate;
   friend void detail::allow_absence(const Parameter& parameter);
   friend bool detail::may_be_absent(const Parameter& parameter);
   struct Data;
 
-  Tensor& storage() const;  // counts as a write
+  Tensor& lend() const;
   void forget_value() const;
 
-  /// The copy in the GPU's memory, brought up to date, and the news that a program has written to that copy.
+  /// The copy in the GPU's memory, brought up to date, and the news that a program is writing to that copy.
   std::shared_ptr<std::byte> on_gpu() const;
   void written_on_gpu() const;
 

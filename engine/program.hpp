@@ -1,6 +1,7 @@
 // `compile` turns a graph into a program: a flat list of prepared kernel calls on one arena, which allocates nothing
-// when it runs. A program keeps its graph and its parameters alive. One thread uses a program at a time, but programs
-// that only read a model can share it. A call that throws has changed no parameter and no state.
+// when it runs. A program keeps its graph and its parameters alive. A call that throws has changed no parameter
+// and no state. Each thread needs a program of its own, and calls of one that overlap are an error. Programs on several
+// threads can share a model: each run sees the weights of one moment, and those that change it take turns.
 //
 // On a GPU, `fprop` and `bprop` return without waiting. Bad data is then an error of the next call that reads a result,
 // or of a later `fprop`. From that step until the error, the program changes no parameter and no state.
@@ -42,6 +43,8 @@ struct PlainProgram;
 Program compile_step(const Vars& outputs, const CompileOptions& options, const StepUpdates& updates);
 /// For an exporter, which has none of the kernels of updates.
 PlainProgram plain_form(const Program& program);
+/// The parameters that it uses and does not change.
+std::span<const Parameter> only_read(const Program& program);
 /// Copy an input in and an output out, by their positions, for a caller who has checked the types.
 void set_unchecked(Program& program, std::size_t input, const void* elements);
 void get_unchecked(const Program& program, std::size_t output, void* elements);
@@ -116,6 +119,7 @@ class Program {
   friend Program detail::compile_step(const Vars& outputs, const CompileOptions& options,
                                       const detail::StepUpdates& updates);
   friend detail::PlainProgram detail::plain_form(const Program& program);
+  friend std::span<const Parameter> detail::only_read(const Program& program);
   friend void detail::set_unchecked(Program& program, std::size_t input, const void* elements);
   friend void detail::get_unchecked(const Program& program, std::size_t output, void* elements);
   struct Data;

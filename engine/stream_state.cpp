@@ -1,3 +1,4 @@
+#include <cotan/engine/detail/access.hpp>
 #include <cotan/engine/detail/stream_slots.hpp>
 
 namespace cotan {
@@ -11,7 +12,7 @@ Index StreamState::longest() const { return slots_->longest; }
 void StreamState::reset() const {
   for (const auto& entry : slots_->all) {
     const Parameter& slot = entry.second;
-    on_dtype(slot.value().dtype(), [&]<class T>(T) { std::ranges::fill(slot.edit<T>(), T{}); });
+    on_dtype(slot.value().dtype(), [&]<class T>(T) { std::ranges::fill(detail::Writing(slot).view<T>(slot), T{}); });
   }
   slots_->samples = -1;
 }

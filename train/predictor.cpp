@@ -68,6 +68,7 @@ std::vector<Tensor> Predictor::call(std::span<const Tensor> inputs, Line line) {
   }
   const Index samples = detail::count_samples(
       inputs, ". pad_sequences makes a batch of sequences, and a predictor with the option whole takes any shapes");
+  detail::SameWeights same;
   for (const std::vector<Index>& rows : samples > 0 ? make_batches(samples, *data_->batch, {.join_single = false})
                                                     : std::vector<std::vector<Index>>(1)) {
     std::vector<Tensor> batch;
@@ -77,7 +78,9 @@ std::vector<Tensor> Predictor::call(std::span<const Tensor> inputs, Line line) {
       require(type.rank() > 0 && type.shape[0] == std::ssize(rows), "the model gave ", type, " for ", rows.size(),
               " samples. If its first axis does not count samples, give the predictor the option whole");
     }
+    if (samples > *data_->batch) same.before(ran.program);
     data_->programs.fprop(ran);
+    same.after();
     for (std::size_t i = 0; i < ran.outputs.size(); ++i) {
       const Tensor part = ran.program.value(ran.outputs[i]);
       Type whole = part.type();

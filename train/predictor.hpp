@@ -1,6 +1,7 @@
 // Running a trained model. A predictor compiles it for inference, with batch norm folded into the weights, and follows
-// later changes to them. Each thread needs a predictor of its own, and those may share a model that has its
-// shapes, unless it draws or updates state even in inference. Give each thread a `clone` of such a one.
+// later changes to them. Each thread needs a predictor of its own. Those may share a model, even one that another
+// thread is training: a call sees the weights of one step, or if it has several batches and a step comes between, it is
+// an error.
 #pragma once
 
 #include <cotan/engine/program.hpp>
@@ -45,7 +46,8 @@ class Predictor {
   }
 
   /// For real-time loops: one batch of this shape, from span to span. On the device `{.threads = 1, .onednn = false}`,
-  /// a call with a shape whose program is kept is free of allocations, locks and system calls.
+  /// a call with a shape whose program is kept is free of allocations, locks and system calls. It waits only while
+  /// another thread is writing the model.
   void run(const Shape& shape, std::span<const float> input, std::span<float> output, Line line = Line::current());
   void run(const Shape& shape, std::span<const double> input, std::span<double> output, Line line = Line::current());
 

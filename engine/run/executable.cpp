@@ -12,7 +12,7 @@ Executable::Executable(Plan plan, const CompileOptions& options)
       arena_(options.arena ? options.arena : std::make_shared<Arena>()),
       kept_(machine_->allocate(plan_.kept_bytes)),
       operands_(plan_.operands.size()),
-      seen_versions_(plan_.parameters.size()),
+      stamps_(plan_.buffers.size()),
       stale_(plan_.buffers.size()) {
   for (const Plan::Buffer& buffer : plan_.buffers) {
     std::byte* address = nullptr;
@@ -33,6 +33,14 @@ Executable::Executable(Plan plan, const CompileOptions& options)
       from(region.first)->region_steps = from(region.last) - from(region.first);
     }
   }
+  for (const Stage stage : {Stage::prologue, Stage::backward}) {
+    for (const BoundStep& bound : steps(stage)) {
+      std::ranges::copy_if(plan_.inputs_of(*bound.step), std::back_inserter(watched_),
+                           [&](Id input) { return plan_.buffers[input].place == Plan::Place::parameter; });
+    }
+  }
+  std::ranges::sort(watched_);
+  watched_.erase(std::unique(watched_.begin(), watched_.end()), watched_.end());
   chosen_.resize(steps(Stage::prologue).size());
   take_arena();
 }
@@ -79,12 +87,11 @@ void Executable::choose_prologue_steps() {
   const auto any_stale = [&](std::span<const Id> buffers) {
     return std::ranges::any_of(buffers, [&](Id buffer) { return stale_[buffer]; });
   };
+  for (const Id buffer : watched_) {
+    const std::uint64_t stamp = stamp_now(buffer);
+    stale_[buffer] = std::exchange(stamps_[buffer], stamp) != stamp;
+  }
   for (std::size_t i = 0; i < prologue.size(); ++i) {
-    for (const Id input : plan_.inputs_of(*prologue[i].step)) {
-      const Plan::Buffer& buffer = plan_.buffers[input];
-      if (buffer.place == Plan::Place::parameter)
-        stale_[input] = seen_versions_[buffer.offset] != plan_.parameters[buffer.offset].version();
-    }
     chosen_[i] = !has_prologue_ || any_stale(plan_.inputs_of(*prologue[i].step));
     for (const Id output : plan_.outputs_of(*prologue[i].step)) stale_[output] = chosen_[i];
   }
@@ -109,18 +116,23 @@ void Executable::refresh() {
   };
   if (std::find(chosen_.begin(), chosen_.end(), true) != chosen_.end())
     machine_->run(chosen_steps, routine(Stage::prologue, std::hash<std::vector<bool>>()(chosen_)));
-  std::ranges::transform(plan_.parameters, seen_versions_.begin(), &Parameter::version);
   has_prologue_ = true;
 }
 
-void Executable::forward() {
-  const auto both_stages = [this](cuda::Queue queue) {
+bool Executable::is_outdated() const {
+  return std::ranges::any_of(watched_, [&](Id buffer) { return stamps_[buffer] != stamp_now(buffer); });
+}
+
+void Executable::forward(Claim& claimed) {
+  const auto both_stages = [this, &claimed](cuda::Queue queue) {
     call_all(Stage::forward, queue);
+    if (plan_.written > 0) claimed.exclude_readers();
     queue.needs_good_status = true;
     call_all(Stage::commit, queue);
   };
   machine_->run(both_stages, routine(Stage::forward));
-  for (const Parameter& parameter : std::span(plan_.parameters).first(plan_.written)) machine_->wrote(parameter);
+  if (plan_.written > 0) machine_->wrote(std::span(plan_.parameters).first(plan_.written));
+  claimed.count_write();
 }
 
 void Executable::backward() {

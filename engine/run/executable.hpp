@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cotan/engine/compile/plan.hpp>
+#include <cotan/engine/detail/access.hpp>
 #include <cotan/engine/run/machine.hpp>
 #include <deque>
 
@@ -36,9 +37,12 @@ class Executable {
   void refresh();
   /// Has the next `refresh` run them all.
   void forget_prologue() { has_prologue_ = false; }
+  /// Whether a parameter that the prologue or the backward stage reads has changed since `refresh`.
+  bool is_outdated() const;
 
-  /// The forward stage goes on to the commit. An exception from a kernel comes out as an Error that names its node.
-  void forward();
+  /// The forward stage goes on to the commit, whose targets are `claimed`. An exception from a kernel comes out as an
+  /// Error that names its node.
+  void forward(Claim& claimed);
   void backward();
   /// The same message for a fault that a GPU has recorded by now, once.
   std::optional<std::string> take_fault() const;
@@ -58,6 +62,7 @@ class Executable {
 
   void bind_step(Stage stage, const Plan::Step& step, const CompileOptions& options);
   void choose_prologue_steps();
+  std::uint64_t stamp_now(Id buffer) const { return stamp_of(plan_.parameters[plan_.buffers[buffer].offset]); }
   void call(BoundStep& bound, cuda::Queue& queue) const;
   void call_all(Stage stage, cuda::Queue& queue);
   void call_region(std::span<const BoundStep> steps, const Plan::Region& region) const;
@@ -79,9 +84,10 @@ class Executable {
   std::deque<Kernel> instrumented_;
 
   bool has_prologue_ = false;
-  std::vector<std::uint64_t> seen_versions_;  // of each parameter, when the prologue last ran
-  std::vector<bool> stale_;                   // each buffer, while the prologue's steps are chosen
-  std::vector<bool> chosen_;                  // each step of the prologue
+  std::vector<Id> watched_;            // the buffers of the parameters that `is_outdated` is about
+  std::vector<std::uint64_t> stamps_;  // of those, among all buffers
+  std::vector<bool> stale_;            // each buffer, while the prologue's steps are chosen
+  std::vector<bool> chosen_;           // each step of the prologue
 };
 
 }  // namespace cotan::detail

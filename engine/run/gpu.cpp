@@ -55,7 +55,7 @@ class Gpu final : public detail::Machine {
 
   std::byte* place(const Parameter& parameter) override { return blocks_.emplace_back(on_gpu(parameter)).get(); }
   void refresh(const Parameter& parameter) override { on_gpu(parameter); }
-  void wrote(const Parameter& parameter) override { written_on_gpu(parameter); }
+  void wrote(std::span<const Parameter> parameters) override { std::ranges::for_each(parameters, written_on_gpu); }
 
   void write(std::byte* to, const void* from, Index bytes) override { staging_for(to, bytes).send(to, from); }
   const std::byte* read(const void* from, Index bytes) override { return staging_for(from, bytes).fetch(from); }

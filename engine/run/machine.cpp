@@ -15,7 +15,6 @@ class Cpu final : public Machine {
   std::byte* place(const Tensor& constant) override { return const_cast<std::byte*>(constant.data()); }
   std::byte* place(const Parameter& parameter) override { return place(parameter.value()); }
   void refresh(const Parameter& parameter) override { parameter.value(); }
-  void wrote(const Parameter& parameter) override { written_on_host(parameter); }
 
   void write(std::byte* to, const void* from, Index bytes) override {
     std::copy_n(static_cast<const std::byte*>(from), bytes, to);

@@ -20,9 +20,9 @@ class Machine {
   virtual std::byte* place(const Tensor& constant) = 0;
   virtual std::byte* place(const Parameter& parameter) = 0;
 
-  /// Brings a placed parameter up to date, and says that a step has changed it.
+  /// Brings a placed parameter up to date, and says that a step has changed some.
   virtual void refresh(const Parameter& parameter) = 0;
-  virtual void wrote(const Parameter& parameter) = 0;
+  virtual void wrote(std::span<const Parameter>) {}
 
   virtual void write(std::byte* to, const void* from, Index bytes) = 0;
   /// The bytes where the host can see them, once all earlier steps have ended.
@@ -42,7 +42,6 @@ class Machine {
   virtual std::optional<cuda::Fault> take_fault() { return std::nullopt; }
 
  protected:
-  static void written_on_host(const Parameter& parameter) { parameter.storage(); }
   static void written_on_gpu(const Parameter& parameter) { parameter.written_on_gpu(); }
   static std::shared_ptr<std::byte> on_gpu(const Parameter& parameter) { return parameter.on_gpu(); }
 };

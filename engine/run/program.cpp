@@ -29,6 +29,7 @@ class Positions {
 namespace {
 
 using detail::Positions;
+using detail::Presence;
 
 /// What the caller asks for, in the caller's graph.
 struct Request {
@@ -90,14 +91,8 @@ struct Program::Data {
         output_positions(request.demands.outputs),
         wrt_positions(request.wrt),
         executable(detail::plan_program(request.with(updates.kernels), options), options),
-        is_set(inputs.size()) {}
-
-  /// Changes whenever one of the parameters that the program uses is written.
-  std::uint64_t version() const {
-    std::uint64_t sum = 0;
-    for (const Parameter& parameter : plan.parameters) sum += parameter.version();
-    return sum;
-  }
+        is_set(inputs.size()),
+        on_gpu(options.device.cuda) {}
 
   void throw_any_fault() {
     const std::optional<std::string> fault = executable.take_fault();
@@ -143,13 +138,15 @@ struct Program::Data {
   Positions input_positions, output_positions, wrt_positions;
   detail::Executable executable;
   const detail::Plan& plan = executable.plan();
+  Presence presence{plan.parameters, plan.written};
   std::vector<bool> is_set;
+  bool on_gpu;
   std::unordered_map<Id, std::size_t> partly_set;  // a repeated output, and how many of its gradients are new
 
   bool has_outputs = false;
   bool has_gradients = false;
   const char* bprop_obstacle = "fprop has not run";  // null when bprop may run
-  std::optional<std::uint64_t> seen_version;         // when the last fprop ended
+  std::optional<std::uint64_t> seen_version;         // the count of writes to the parameters when the last fprop ended
 };
 
 Program detail::compile_step(const Vars& outputs, const CompileOptions& options, const StepUpdates& updates) {
@@ -168,6 +165,8 @@ detail::PlainProgram detail::plain_form(const Program& program) {
   require(!program.stale(), "a layer was frozen or switched after this graph was built, so build and compile it again");
   return program.data_->source;
 }
+
+std::span<const Parameter> detail::only_read(const Program& program) { return program.data_->presence.only_read(); }
 
 void detail::set_unchecked(Program& program, std::size_t input, const void* elements) {
   Program::Data& data = *program.data_;
@@ -199,6 +198,7 @@ Program& Program::operator=(Program&&) noexcept = default;
 Program::~Program() = default;
 
 void Program::set(const Var& input, const Type& type, const void* elements) {
+  const Presence::Turn turn(data_->presence, Presence::busy);
   data_->require_own(input);
   const Index position = data_->input_positions[input];
   if (position < 0) fail(data_->graph.describe(input.node()), " is not an input of this program");
@@ -210,6 +210,7 @@ void Program::set(const Var& input, const Type& type, const void* elements) {
 }
 
 void Program::set_output_gradient(const Var& output, const Tensor& gradient) {
+  const Presence::Turn alone(data_->presence, Presence::busy);
   data_->require_own(output);
   require(!data_->plan.gradients.empty(), "set_output_gradient: the program was compiled without wrt");
   if (data_->output_positions[output] < 0)
@@ -224,6 +225,7 @@ void Program::set_output_gradient(const Var& output, const Tensor& gradient) {
 
 void Program::fprop() {
   Data& data = *data_;
+  const Presence::Turn turn(data.presence, Presence::reading);
   require(!stale(), "fprop: a layer was frozen or switched after this graph was built, so build and compile it again");
   data.take_arena();
   for (std::size_t i = 0; i < data.inputs.size(); ++i) {
@@ -233,20 +235,29 @@ void Program::fprop() {
   data.throw_any_fault();
   data.forget_run();
 
-  const std::uint64_t version = data.version();
-  if (std::exchange(data.seen_version, std::nullopt) != version) data.executable.refresh();
-  data.executable.forward();
+  detail::Claim claim(data.presence.written(), &data.presence);
+  Presence::Summary parameters = data.presence.await_writers();
+  if (data.on_gpu) {  // which replays the commit in one piece with the steps before it
+    claim.exclude_readers();
+    parameters = Presence::summary_of(data.plan.parameters);
+  }
+  if (std::exchange(data.seen_version, std::nullopt) != parameters.writes || parameters.any_lent())
+    data.executable.refresh();
+  data.executable.forward(claim);
 
-  data.seen_version = version + data.plan.written;
+  data.seen_version = parameters.writes + data.plan.written;
   data.has_outputs = true;
   data.bprop_obstacle = nullptr;
 }
 
 void Program::bprop() {
   Data& data = *data_;
+  const Presence::Turn turn(data.presence, Presence::reading);
   require(!data.plan.gradients.empty(), "bprop: the program was compiled without wrt");
   if (data.bprop_obstacle != nullptr) fail("bprop needs a fresh fprop, but ", data.bprop_obstacle);
-  require(data.seen_version == data.version(), "bprop needs a fresh fprop, but a parameter was written after fprop");
+  const Presence::Summary parameters = data.presence.await_writers();
+  require(data.seen_version == parameters.writes && !(parameters.any_lent() && data.executable.is_outdated()),
+          "bprop needs a fresh fprop, but a parameter was written after fprop");
   if (!data.partly_set.empty()) {
     fail(data.graph.describe(data.graph.var(data.partly_set.begin()->first).node()),
          " is among the outputs more than once, as when a reshape or a cast has nothing to change: call "
@@ -258,6 +269,7 @@ void Program::bprop() {
 }
 
 const std::byte* Program::find_value(const Var& var) const {
+  const Presence::Turn turn(data_->presence, Presence::copying);
   data_->require_own(var);
   if (const Index position = data_->output_positions[var]; position >= 0) {
     require(data_->has_outputs, "an output can be read only after fprop");
@@ -271,6 +283,7 @@ const std::byte* Program::find_value(const Var& var) const {
 }
 
 const std::byte* Program::find_gradient(const Var& var) const {
+  const Presence::Turn turn(data_->presence, Presence::copying);
   data_->require_own(var);
   const Index position = data_->wrt_positions[var];
   if (position < 0) fail(data_->graph.describe(var.node()), " has no gradient: list it in wrt when compiling");
@@ -284,8 +297,16 @@ Var Program::var_of(const Parameter& parameter) const {
   return *var;
 }
 
-Tensor Program::value(const Var& var) const { return copy_of(find_value(var), var.type()); }
-Tensor Program::gradient(const Var& var) const { return copy_of(find_gradient(var), var.type()); }
+Tensor Program::value(const Var& var) const {
+  const Presence::Turn turn(data_->presence, Presence::copying);
+  return copy_of(find_value(var), var.type());
+}
+
+Tensor Program::gradient(const Var& var) const {
+  const Presence::Turn turn(data_->presence, Presence::copying);
+  return copy_of(find_gradient(var), var.type());
+}
+
 Tensor Program::gradient(const Parameter& parameter) const { return gradient(var_of(parameter)); }
 
 void Program::wait() const {

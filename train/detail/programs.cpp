@@ -1,7 +1,21 @@
+#include <cotan/engine/detail/access.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/train/detail/programs.hpp>
 
 namespace cotan::detail {
+
+void SameWeights::before(const Program& program) {
+  if (runs_++ > 0) return;
+  std::ranges::copy(only_read(program), std::back_inserter(weights_));
+  writes_ = Presence::summary_of(weights_).writes;
+}
+
+void SameWeights::after() const {
+  require(
+      runs_ <= 1 || Presence::summary_of(weights_).writes == writes_,
+      "another thread has changed the model between two batches of this call: raise the batch size so that there is "
+      "only one, or use a clone of the model");
+}
 
 Programs::Programs(Phase phase, GraphOptions options, Function build, Compile compile, Index kept)
     : phase_(phase), options_(std::move(options)), build_(std::move(build)), compile_(std::move(compile)), kept_(kept) {

@@ -11,6 +11,19 @@
 
 namespace cotan::detail {
 
+/// For a result that takes a run for each batch, between which another thread could train.
+class SameWeights {
+ public:
+  /// Before each run, and then after it. The error comes only from the second run on.
+  void before(const Program& program);
+  void after() const;
+
+ private:
+  Parameters weights_;
+  std::uint64_t writes_ = 0;
+  Index runs_ = 0;
+};
+
 class Programs {
  public:
   struct Entry {

@@ -1,0 +1,158 @@
+#include <chrono>
+#include <cotan/engine/detail/access.hpp>
+#include <thread>
+
+namespace cotan::detail {
+namespace {
+
+constexpr std::chrono::microseconds nap(100);
+constexpr std::chrono::seconds patience(10);
+
+/// It polls, so that those whom it waits for have nobody to wake. Returns false if its patience runs out.
+template <class Condition>
+bool poll_until(const Condition& ready) {
+  if (ready()) return true;
+  for (const auto start = std::chrono::steady_clock::now(); !ready();) {
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited > patience) return false;
+    waited < nap ? std::this_thread::yield() : std::this_thread::sleep_for(nap);
+  }
+  return true;
+}
+
+[[noreturn]] void give_up(std::span<const Parameter> parameters) {
+  fail("waited ", patience.count(), " seconds for another program or thread to finish with parameter '",
+       parameters[0].name(), parameters.size() > 1 ? "' or those beside it" : "'",
+       ": make the calls one after the other, or give one of them a clone of the model");
+}
+
+bool any_marked(std::span<const Parameter> parameters) {
+  return (Presence::summary_of(parameters).flags & Gate::marked) != 0;
+}
+
+Gate::Seat* take_seat(Gate& gate, const Presence* program) {
+  for (Gate::Seat* seat = gate.seats; seat != nullptr; seat = seat->next) {
+    if (const Presence* none = nullptr; seat->program.compare_exchange_strong(none, program)) return seat;
+  }
+  auto* const added = new Gate::Seat{program, gate.seats};
+  while (!gate.seats.compare_exchange_weak(added->next, added)) continue;
+  return added;
+}
+
+}  // namespace
+
+Gate::~Gate() {
+  for (const Seat* seat = seats; seat != nullptr;) delete std::exchange(seat, seat->next);
+}
+
+std::uint64_t stamp_of(const Parameter& parameter) {
+  const std::uint64_t word = Gate::of(parameter).word;
+  if ((word & Gate::lent) == 0) return word / Gate::one_write;
+  const Tensor& value = parameter.value();
+  const std::string_view bytes(reinterpret_cast<const char*>(value.data()), value.type().bytes());
+  return word / Gate::one_write + std::hash<std::string_view>()(bytes);
+}
+
+// All or none, so that two claims never wait for each other.
+bool Claim::try_take(bool is_queued) {
+  for (const Parameter& parameter : parameters_) {
+    Gate& gate = Gate::of(parameter);
+    const Claim* owner = nullptr;
+    if ((is_queued || gate.queued == 0) && (gate.owner.compare_exchange_strong(owner, this) || owner == this)) continue;
+    release();
+    return false;
+  }
+  return true;
+}
+
+// The first nap lets those that were queued earlier go first. Otherwise a training loop would never let anyone in.
+void Claim::take() {
+  if (try_take(false)) return;
+  if (own_ != nullptr) own_->state_ = Presence::busy;
+  for (const Parameter& parameter : parameters_) ++Gate::of(parameter).queued;
+  std::this_thread::sleep_for(nap);
+  const bool taken = poll_until([&] { return try_take(true); });
+  for (const Parameter& parameter : parameters_) --Gate::of(parameter).queued;
+  if (!taken) give_up(parameters_);
+  if (own_ != nullptr) own_->state_ = Presence::reading;
+}
+
+void Claim::release() {
+  for (const Parameter& parameter : parameters_) {
+    Gate& gate = Gate::of(parameter);
+    if (gate.owner.load(std::memory_order_relaxed) != this) continue;
+    gate.word.store((gate.word.load(std::memory_order_relaxed) & ~Gate::marked) + added_, std::memory_order_release);
+    gate.owner.store(nullptr, std::memory_order_release);
+  }
+}
+
+void Claim::set_marks(std::uint64_t mark) const {
+  for (const Parameter& parameter : parameters_) {
+    std::atomic<std::uint64_t>& word = Gate::of(parameter).word;
+    word = (word & ~Gate::marked) | mark;
+  }
+}
+
+bool Claim::has_readers() const {
+  for (const Parameter& parameter : parameters_) {
+    for (const Gate::Seat* seat = Gate::of(parameter).seats; seat != nullptr; seat = seat->next) {
+      const Presence* program = seat->program;
+      if (program != nullptr && program != own_ && program->state_ == Presence::reading) return true;
+    }
+  }
+  return false;
+}
+
+// Two programs can each write what the other reads, as an actor and a critic do. One must then let the other go first.
+void Claim::exclude_readers() {
+  if (std::exchange(excludes_, true)) return;
+  set_marks(Gate::marked);
+  if (!has_readers()) return;
+  const bool alone = poll_until([&] {
+    if (own_ != nullptr && any_marked(own_->only_read())) {
+      set_marks(0);
+      own_->give_way();
+      set_marks(Gate::marked);
+    }
+    return !has_readers();
+  });
+  if (!alone) give_up(parameters_);
+}
+
+Writing::Writing(std::span<const Parameter> parameters) : claim_(parameters) {
+  claim_.exclude_readers();
+  claim_.count_write();
+}
+
+Presence::Presence(std::span<const Parameter> parameters, Index written) : parameters_(parameters), written_(written) {
+  seats_.reserve(parameters.size());
+  for (const Parameter& parameter : parameters) seats_.push_back(take_seat(Gate::of(parameter), this));
+}
+
+// A writer looks at the flag only while its mark is set, and may have found this program in a seat just before.
+Presence::~Presence() {
+  for (std::size_t i = 0; i < seats_.size(); ++i) {
+    seats_[i]->program = nullptr;
+    const std::atomic<std::uint64_t>& word = Gate::of(parameters_[i]).word;
+    poll_until([&, seen = word.load()] { return (seen & Gate::marked) == 0 || word != seen; });
+  }
+}
+
+void Presence::Turn::refuse() {
+  fail("two threads are using one Program: compile one for each, which may share the model");
+}
+
+Presence::Summary Presence::give_way() {
+  Summary summary;
+  const bool clear = poll_until([&] {
+    state_ = busy;
+    if (any_marked(parameters_)) return false;
+    state_ = reading;
+    summary = summary_of(parameters_);
+    return (summary.flags & Gate::marked) == 0;
+  });
+  if (!clear) give_up(parameters_);
+  return summary;
+}
+
+}  // namespace cotan::detail
