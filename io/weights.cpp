@@ -1,3 +1,4 @@
+#include <cotan/engine/detail/access.hpp>
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/detail/list.hpp>
 #include <cotan/io/weights.hpp>
@@ -43,7 +44,9 @@ TensorFile weights_in(const TensorFile& checkpoint) {
 
 TensorFile weights_of(const Layer& model) {
   TensorFile file{.metadata = {{"format", "pt"}}};  // which Hugging Face's loaders look for
-  for (const Parameter& parameter : learned(model)) file.tensors.emplace(parameter.name(), parameter.value());
+  const Parameters parameters = learned(model);
+  const detail::Claim between_steps(parameters);
+  for (const Parameter& parameter : parameters) file.tensors.emplace(parameter.name(), parameter.value());
   return file;
 }
 
@@ -82,7 +85,8 @@ LoadReport detail::load_parameters(const Parameters& parameters, const TensorFil
   const std::string problems =
       listed(". Missing: ", report.missing) + listed(". Extra: ", report.extra) + listed(". Misshapen: ", mismatches);
   require(options.partial || problems.empty(), "the tensors do not fit the model", problems);
-  for (const auto& [identity, load] : loads) load.first.set(load.second);
+  const Writing writing(parameters);
+  for (const auto& [identity, load] : loads) writing.set(load.first, load.second);
   return report;
 }
 

@@ -1,5 +1,6 @@
 #include <cotan/engine/apply.hpp>
 #include <cotan/engine/counter.hpp>
+#include <cotan/engine/detail/access.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/layers/detail/sequences.hpp>
 #include <cotan/layers/layer.hpp>
@@ -236,6 +237,8 @@ class Layer::Cloner {
 };
 
 Layer Layer::clone() const {
+  const Parameters all = everything();
+  const detail::Claim between_steps(all);
   Layer copy = *this;
   Cloner().replace(copy);
   return copy;
@@ -246,7 +249,9 @@ Layer detail::clone_with_own_draws(const Layer& layer, Index number) {
   for (const Layer& inner : copy.layers()) {
     for (const Random* random : inner.body_->members.randoms_) {
       if (!random->state().has_value()) continue;  // its key will come from its path
-      Index& key = random->state().edit<Index>()[0];
+      const Parameter& state = random->state();
+      const detail::Writing writing(state);
+      Index& key = writing.view<Index>(state)[0];
       key = static_cast<Index>(Stream(key).bits(number));
     }
   }

@@ -1,3 +1,4 @@
+#include <cotan/engine/detail/access.hpp>
 #include <cotan/engine/primitives.hpp>
 #include <cotan/engine/program.hpp>
 #include <cotan/ops/logic.hpp>
@@ -93,7 +94,7 @@ void WeightAverage::update() const {
 
 void WeightAverage::set_decay(double decay) const {
   require(0 <= decay && decay <= 1, "an average's decay must be from 0 to 1, not ", decay);
-  data_->share.edit<double>()[0] = 1 - decay;
+  detail::set_number(data_->share, 1 - decay);
 }
 
 }  // namespace cotan

@@ -1,3 +1,4 @@
+#include <cotan/engine/detail/access.hpp>
 #include <cotan/engine/primitives.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/train/flat.hpp>
@@ -5,6 +6,7 @@
 namespace cotan {
 
 std::vector<double> parameters_to_vector(const Parameters& parameters) {
+  const detail::Claim between_steps(parameters);
   std::vector<double> vector;
   for (const Parameter& parameter : parameters)
     std::ranges::copy(parameter.value().to_vector(), std::back_inserter(vector));
@@ -15,10 +17,11 @@ void vector_to_parameters(std::span<const double> vector, const Parameters& para
   Index count = 0;
   for (const Parameter& parameter : parameters) count += parameter.value().size();
   require(std::ssize(vector) == count, "the parameters have ", count, " elements, but the vector has ", vector.size());
+  const detail::Writing writing(parameters);
   auto next = vector.begin();
   for (const Parameter& parameter : parameters) {
     on_dtype(parameter.value().dtype(), [&]<class T>(T) {
-      for (T& element : parameter.edit<T>()) element = convert<T>(*next++);
+      for (T& element : writing.view<T>(parameter)) element = convert<T>(*next++);
     });
   }
 }

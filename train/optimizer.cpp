@@ -1,4 +1,5 @@
 #include <cotan/engine/compile/demands.hpp>
+#include <cotan/engine/detail/access.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/system.hpp>
@@ -31,7 +32,7 @@ Parameter setting(const char* name, double value) {
 void change(const std::optional<Parameter>& setting, double value) {
   if (!setting) fail("this optimizer was made without that limit");
   checked(setting->name().c_str(), value);
-  setting->edit<double>()[0] = value;
+  detail::set_number(*setting, value);
 }
 
 bool matches(const ParameterGroup& group, const Parameter& parameter) {

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cotan/engine/detail/access.hpp>
 #include <cotan/engine/run/executable.hpp>
 #include <cotan/layers/summary.hpp>
 #include <cotan/ops/elementwise.hpp>
@@ -77,7 +78,7 @@ Vars Trainer::Data::training_loss(const Vars& batch) {
 
 bool Trainer::Data::queue_step(const Dataset& batch, double& loss_sum, Line line) {
   if (!may_queue || !training.latest_takes(batch)) return false;
-  if (awaited_loss_sum == nullptr) queued_loss_sum.edit<double>()[0] = loss_sum;
+  if (awaited_loss_sum == nullptr) detail::set_number(queued_loss_sum, loss_sum);
   awaited_loss_sum = &loss_sum;
   run(training, batch, line);
   return true;

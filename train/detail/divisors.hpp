@@ -2,6 +2,7 @@
 // not the mean of its batches' means. It is once every batch divides as if it had the mix of the whole set.
 #pragma once
 
+#include <cotan/engine/detail/access.hpp>
 #include <cotan/engine/primitives.hpp>
 #include <cotan/ops/nodes/loss.hpp>
 
@@ -31,7 +32,7 @@ class Divisors {
   const Vars& weights() const { return weights_; }
 
   /// The mean weight of a sample of the whole set.
-  void set_mean(std::size_t which, double weight) const { means_.at(which).edit<double>()[0] = weight; }
+  void set_mean(std::size_t which, double weight) const { set_number(means_.at(which), weight); }
 
   /// While a loss is built for a single sample, this is asked.
   std::function<Var(const Var& weight)> instead;
