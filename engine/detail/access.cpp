@@ -45,12 +45,14 @@ Gate::~Gate() {
   for (const Seat* seat = seats; seat != nullptr;) delete std::exchange(seat, seat->next);
 }
 
+std::uint64_t hash_of_bytes(const Tensor& tensor) {
+  return std::hash<std::string_view>()(
+      std::string_view(reinterpret_cast<const char*>(tensor.data()), tensor.type().bytes()));
+}
+
 std::uint64_t stamp_of(const Parameter& parameter) {
   const std::uint64_t word = Gate::of(parameter).word;
-  if ((word & Gate::lent) == 0) return word / Gate::one_write;
-  const Tensor& value = parameter.value();
-  const std::string_view bytes(reinterpret_cast<const char*>(value.data()), value.type().bytes());
-  return word / Gate::one_write + std::hash<std::string_view>()(bytes);
+  return word / Gate::one_write + ((word & Gate::lent) != 0 ? hash_of_bytes(parameter.value()) : 0);
 }
 
 // All or none, so that two claims never wait for each other.

@@ -61,6 +61,8 @@ namespace detail {
 
 inline Gate& Gate::of(const Parameter& parameter) { return parameter.data_->gate; }
 
+std::uint64_t hash_of_bytes(const Tensor& tensor);
+
 /// Changes whenever the value does. A write through a view from `edit` can come at any time and leaves no other trace,
 /// so for such a parameter this reads all the elements.
 std::uint64_t stamp_of(const Parameter& parameter);

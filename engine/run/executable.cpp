@@ -1,3 +1,4 @@
+#include <cotan/engine/counter.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/run/executable.hpp>
 #include <cotan/engine/run/instrument.hpp>
@@ -10,13 +11,13 @@ Executable::Executable(Plan plan, const CompileOptions& options)
       waits_(plan_.waits || options.debug.guard_nan || options.debug.profile),
       machine_(make_machine(options.device)),
       arena_(options.arena ? options.arena : std::make_shared<Arena>()),
-      kept_(machine_->allocate(plan_.kept_bytes)),
+      kept_(plan_, *machine_, options.arena ? &arena_->recipes : nullptr),
       operands_(plan_.operands.size()),
       stamps_(plan_.buffers.size()),
-      stale_(plan_.buffers.size()) {
+      needed_(plan_.buffers.size()) {
   for (const Plan::Buffer& buffer : plan_.buffers) {
     std::byte* address = nullptr;
-    if (buffer.place == Plan::Place::kept) address = kept_.get() + buffer.offset;
+    if (const Kept* kept = kept_[static_cast<Id>(addresses_.size())]) address = kept->memory.get();
     if (buffer.place == Plan::Place::parameter) address = machine_->place(plan_.parameters[buffer.offset]);
     if (buffer.place == Plan::Place::constant) address = machine_->place(plan_.constant(buffer));
     addresses_.push_back(address);
@@ -63,8 +64,10 @@ void Executable::bind_step(Stage stage, const Plan::Step& step, const CompileOpt
 
 void Executable::take_arena() {
   if (!arena_->block || arena_->bytes < plan_.arena_bytes) {
-    *arena_ = {};  // first, so that the two blocks never exist together
-    *arena_ = {machine_->allocate(std::max<Index>(plan_.arena_bytes, 1)), plan_.arena_bytes};
+    arena_->user = nullptr;
+    arena_->block.reset();  // first, so that the two blocks never exist together
+    arena_->block = machine_->allocate(std::max<Index>(plan_.arena_bytes, 1));
+    arena_->bytes = plan_.arena_bytes;
   }
   arena_->user = this;
   if (std::exchange(bound_to_, arena_->block.get()) == arena_->block.get()) return;
@@ -80,43 +83,47 @@ void Executable::take_arena() {
   }
 }
 
-// A step runs if one of its inputs has changed. It also runs if a step that runs reads one of its outputs which was not
-// kept, since that has been overwritten by now.
+// A step runs if a result that it keeps was computed from other parameters. It also runs if a step that runs reads one
+// of its outputs which was not kept, since that has been overwritten by now.
 void Executable::choose_prologue_steps() {
   const std::vector<BoundStep>& prologue = steps(Stage::prologue);
-  const auto any_stale = [&](std::span<const Id> buffers) {
-    return std::ranges::any_of(buffers, [&](Id buffer) { return stale_[buffer]; });
+  for (const Id buffer : watched_) stamps_[buffer] = stamp_now(buffer);
+  for (const BoundStep& bound : prologue) {
+    std::uint64_t stamp = 0;
+    for (const Id input : plan_.inputs_of(*bound.step)) stamp = Stream(stamp).bits(stamps_[input]);
+    for (const Id output : plan_.outputs_of(*bound.step)) stamps_[output] = stamp;
+  }
+  const auto is_wanted = [&](Id buffer) -> bool {
+    return kept_[buffer] != nullptr ? kept_[buffer]->stamp != stamps_[buffer] : needed_[buffer];
   };
-  for (const Id buffer : watched_) {
-    const std::uint64_t stamp = stamp_now(buffer);
-    stale_[buffer] = std::exchange(stamps_[buffer], stamp) != stamp;
-  }
-  for (std::size_t i = 0; i < prologue.size(); ++i) {
-    chosen_[i] = !has_prologue_ || any_stale(plan_.inputs_of(*prologue[i].step));
-    for (const Id output : plan_.outputs_of(*prologue[i].step)) stale_[output] = chosen_[i];
-  }
-  std::fill(stale_.begin(), stale_.end(), false);  // from here on it means: needed, and not kept
+  std::fill(needed_.begin(), needed_.end(), false);
   for (std::size_t i = prologue.size(); i-- > 0;) {
-    chosen_[i] = chosen_[i] || any_stale(plan_.outputs_of(*prologue[i].step));
+    chosen_[i] = std::ranges::any_of(plan_.outputs_of(*prologue[i].step), is_wanted);
     if (!chosen_[i]) continue;
-    for (const Id input : plan_.inputs_of(*prologue[i].step))
-      stale_[input] = plan_.buffers[input].place == Plan::Place::arena;
+    for (const Id input : plan_.inputs_of(*prologue[i].step)) needed_[input] = true;
   }
-  std::fill(stale_.begin(), stale_.end(), false);
 }
 
 void Executable::refresh() {
   for (const Parameter& parameter : plan_.parameters) machine_->refresh(parameter);
   choose_prologue_steps();
-  forget_prologue();  // in case it fails
+  if (std::find(chosen_.begin(), chosen_.end(), true) == chosen_.end()) return;
+  const auto stamp_results = [this](bool sound) {
+    for (std::size_t i = 0; i < chosen_.size(); ++i) {
+      for (const Id output : plan_.outputs_of(*steps(Stage::prologue)[i].step)) {
+        if (Kept* kept = kept_[output]; kept != nullptr && chosen_[i])
+          kept->stamp = sound ? std::optional(stamps_[output]) : std::nullopt;
+      }
+    }
+  };
   const auto chosen_steps = [this](cuda::Queue queue) {
     for (std::size_t i = 0; i < chosen_.size(); ++i) {
       if (chosen_[i]) call(steps(Stage::prologue)[i], queue);
     }
   };
-  if (std::find(chosen_.begin(), chosen_.end(), true) != chosen_.end())
-    machine_->run(chosen_steps, routine(Stage::prologue, std::hash<std::vector<bool>>()(chosen_)));
-  has_prologue_ = true;
+  stamp_results(false);  // in case one fails
+  machine_->run(chosen_steps, routine(Stage::prologue, std::hash<std::vector<bool>>()(chosen_)));
+  stamp_results(true);
 }
 
 bool Executable::is_outdated() const {

@@ -3,18 +3,19 @@
 
 #include <cotan/engine/compile/plan.hpp>
 #include <cotan/engine/detail/access.hpp>
-#include <cotan/engine/run/machine.hpp>
+#include <cotan/engine/run/kept.hpp>
 #include <deque>
 
 namespace cotan::detail {
 
 class Executable;
 
-/// Memory that programs take turns to use. It grows to what the largest needs.
+/// Memory that programs take turns to use. It grows to what the largest needs. They all have one device.
 struct Arena {
   std::shared_ptr<std::byte> block;
   Index bytes = 0;
   const Executable* user = nullptr;
+  Recipes recipes{};
 };
 
 class Executable {
@@ -33,10 +34,11 @@ class Executable {
 
   std::byte* address(Id buffer) const { return addresses_[buffer]; }
 
-  /// Runs those steps of the prologue that depend on a parameter which has changed since they last ran.
+  /// Runs those steps of the prologue that depend on a parameter which has changed since they last ran,
+  /// here or in a program that shares their results.
   void refresh();
   /// Has the next `refresh` run them all.
-  void forget_prologue() { has_prologue_ = false; }
+  void forget_prologue() const { kept_.forget_results(); }
   /// Whether a parameter that the prologue or the backward stage reads has changed since `refresh`.
   bool is_outdated() const;
 
@@ -77,16 +79,15 @@ class Executable {
   std::unique_ptr<Machine> machine_;
   std::shared_ptr<Arena> arena_;
   std::byte* bound_to_ = nullptr;
-  std::shared_ptr<std::byte> kept_;
+  KeptValues kept_;
   std::vector<std::byte*> addresses_;  // of each buffer
   std::vector<void*> operands_;        // of each call
   std::array<std::vector<BoundStep>, all_stages.size()> stages_;
   std::deque<Kernel> instrumented_;
 
-  bool has_prologue_ = false;
   std::vector<Id> watched_;            // the buffers of the parameters that `is_outdated` is about
-  std::vector<std::uint64_t> stamps_;  // of those, among all buffers
-  std::vector<bool> stale_;            // each buffer, while the prologue's steps are chosen
+  std::vector<std::uint64_t> stamps_;  // of those, and of each value of the prologue, among all buffers
+  std::vector<bool> needed_;           // each buffer, while the prologue's steps are chosen
   std::vector<bool> chosen_;           // each step of the prologue
 };
 
