@@ -57,6 +57,8 @@ struct Alias {
   int output;
   int input;
   bool required = false;
+
+  bool operator==(const Alias&) const = default;
 };
 
 /// For a kernel that is too small for threads of its own, and whose work falls into `rows` equal independent shares.

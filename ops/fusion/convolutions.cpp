@@ -21,7 +21,16 @@ struct PackFilters {
   Kernel prepare(Preparation& node) const {
     return cpu::prepare_pack_filters(node, reader.sizes(operands), algorithm());
   }
-  bool operator==(const PackFilters&) const = default;
+  /// The batch and the size of the images do not matter. The gradient of x orders the taps by the window's phases.
+  bool operator==(const PackFilters& other) const {
+    const auto layout = [](const PackFilters& op) {
+      const ConvolutionSizes sizes = op.reader.sizes(op.operands);
+      const Window& window = sizes.window;
+      return std::tuple(op.reader.chosen, op.isa, sizes.unknown, sizes.groups, window.stride, window.dilation,
+                        sizes.unknown == Unknown::x ? window.before : Dims());
+    };
+    return layout(*this) == layout(other);
+  }
 };
 
 bool is_pointwise(const ConvolutionSizes& sizes) {

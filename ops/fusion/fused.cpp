@@ -47,6 +47,12 @@ Kernel Fused::prepare(Preparation& node) const {
   };
 }
 
+bool Fused::operator==(const Fused& other) const {
+  return invariant && other.invariant && loop == other.loop && outputs == other.outputs &&
+         continued == other.continued && head_inputs == other.head_inputs &&
+         (head && other.head ? head->equals(*other.head) : head == other.head);
+}
+
 std::span<const FusedPart> parts_of(const OpPtr& op) {
   const auto* fused = op_cast<Fused>(op);
   return fused != nullptr ? std::span(fused->parts) : std::span<const FusedPart>();

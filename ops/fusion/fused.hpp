@@ -28,7 +28,7 @@ struct Fused {
   static bool has_kernel(const Types&) { return true; }
   Kernel prepare(Preparation& node) const;
   Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
-  bool operator==(const Fused& other) const { return invariant && this == &other; }
+  bool operator==(const Fused& other) const;
 };
 
 /// A step of the fused graph, with the tensors of the graph before it as operands: a node as it was, or a Fused.

@@ -38,6 +38,8 @@ struct Loop {
     Access access;
     /// Whether the buffer is an output of the step, which a product or a norm has just written.
     bool is_output = false;
+
+    bool operator==(const Load&) const = default;
   };
 
   struct Instruction {
@@ -46,6 +48,8 @@ struct Loop {
     DType result;
     std::array<Value, 3> operands;
     int arity;
+
+    bool operator==(const Instruction&) const = default;
   };
 
   /// A reduction meets each place many times, and gathers in f64.
@@ -56,6 +60,8 @@ struct Loop {
     Value value;
     Access access;
     Combine combine = Combine::assign;
+
+    bool operator==(const Store&) const = default;
   };
 
   /// A loop for a node with one input and one output, each with its own access.
@@ -68,6 +74,7 @@ struct Loop {
 
   /// Whether the loop has read each element of a load by the time that it writes the same element of an output.
   bool may_overwrite(const Load& load, const Store& store) const;
+  bool operator==(const Loop&) const = default;
 
   static constexpr std::size_t most_loads = 40;
   /// And as many stores.
