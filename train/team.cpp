@@ -32,6 +32,10 @@ struct Team::AllSum {
 
 void Team::exchange(void* elements, const Type& type) const {
   if (ranks() == 1) return;
+  const std::unique_lock alone(link_->exchanging, std::try_to_lock);
+  require(alone.owns_lock(),
+          "two threads are using one team, whose ranks could then add up different values: let them take turns in a "
+          "fixed order");
   link_->sum(elements, type);
   ++link_->traffic.exchanges;
   link_->traffic.bytes += type.bytes();

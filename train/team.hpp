@@ -20,7 +20,7 @@ class Team {
   };
 
   Team() : Team(Link()) {}
-  explicit Team(Link link) : link_(std::make_shared<Data>(Data{std::move(link)})) {}
+  explicit Team(Link link) : link_(std::make_shared<Data>(std::move(link))) {}
 
   int rank() const { return link_->rank; }
   int ranks() const { return link_->ranks; }
@@ -53,7 +53,10 @@ class Team {
 
  private:
   struct Data : Link {
+    explicit Data(Link link) : Link(std::move(link)) {}
+
     Traffic traffic{};
+    std::mutex exchanging;
   };
   struct AllSum;
 
