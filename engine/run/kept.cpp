@@ -26,15 +26,15 @@ bool give_the_same(const Recipe& a, const Recipe& b) {
 }  // namespace
 
 KeptValues::KeptValues(const Plan& plan, Machine& machine, Recipes* shared) : of_buffer_(plan.buffers.size()) {
-  const std::vector<Recipe::Value> values =
-      shared != nullptr ? find_recipes(plan, *shared) : std::vector<Recipe::Value>();
+  std::vector<Recipe::Value> values(plan.buffers.size());
+  if (shared != nullptr) values = find_recipes(plan, *shared);
   std::unordered_set<const Kept*> taken;  // a program's own steps must not write over each other
   std::vector<std::pair<Kept*, Index>> offsets;
   Index bytes = 0;
   for (std::size_t i = 0; i < plan.buffers.size(); ++i) {
     if (plan.buffers[i].place != Plan::Place::kept) continue;
     std::weak_ptr<Kept> unshared;
-    std::weak_ptr<Kept>& known = shared != nullptr ? values[i].first->outputs[values[i].second] : unshared;
+    std::weak_ptr<Kept>& known = values[i].first != nullptr ? values[i].first->outputs[values[i].second] : unshared;
     of_buffer_[i] = known.lock();
     if (!of_buffer_[i] || taken.contains(of_buffer_[i].get())) {
       known = of_buffer_[i] = std::make_shared<Kept>();
