@@ -2,6 +2,10 @@
 #include <cotan/engine/detail/access.hpp>
 #include <thread>
 
+#if defined(__SANITIZE_THREAD__) && !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wtsan"  // it does not model fences, and no access to data relies on ours
+#endif
+
 namespace cotan::detail {
 namespace {
 
@@ -91,8 +95,9 @@ void Claim::release() {
 void Claim::set_marks(std::uint64_t mark) const {
   for (const Parameter& parameter : parameters_) {
     std::atomic<std::uint64_t>& word = Gate::of(parameter).word;
-    word = (word & ~Gate::marked) | mark;
+    word.store((word & ~Gate::marked) | mark, std::memory_order_release);
   }
+  std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
 bool Claim::has_readers() const {
@@ -140,9 +145,7 @@ Presence::~Presence() {
   }
 }
 
-void Presence::Turn::refuse() {
-  fail("two threads are using one Program: compile one for each, which may share the model");
-}
+void Presence::refuse() { fail("two threads are using one Program: compile one for each, which may share the model"); }
 
 Presence::Summary Presence::give_way() {
   Summary summary;

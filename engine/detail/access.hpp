@@ -144,11 +144,14 @@ class Presence {
     ~Turn() { use_ == copying ? void(--state_) : state_.store(idle, std::memory_order_release); }
 
    private:
-    [[noreturn]] static void refuse();
-
     std::atomic<int>& state_;
     State use_;
   };
+
+  /// For a call that only hands out an address.
+  void require_at_rest() const {
+    if (state_ < idle) refuse();
+  }
 
   struct Summary {
     std::uint64_t writes = 0;  ///< of all the parameters together
@@ -178,6 +181,7 @@ class Presence {
 
  private:
   friend class Claim;
+  [[noreturn]] static void refuse();
   Summary give_way();
 
   std::span<const Parameter> parameters_;

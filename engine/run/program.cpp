@@ -301,7 +301,7 @@ void Program::bprop() {
 }
 
 const std::byte* Program::find_value(const Var& var) const {
-  const Presence::Turn turn(data_->presence, Presence::copying);
+  data_->presence.require_at_rest();
   data_->require_own(var);
   if (const Index position = data_->output_positions[var]; position >= 0) {
     require(data_->has_outputs, "an output can be read only after fprop");
@@ -315,7 +315,7 @@ const std::byte* Program::find_value(const Var& var) const {
 }
 
 const std::byte* Program::find_gradient(const Var& var) const {
-  const Presence::Turn turn(data_->presence, Presence::copying);
+  data_->presence.require_at_rest();
   data_->require_own(var);
   const Index position = data_->wrt_positions[var];
   if (position < 0) fail(data_->graph.describe(var.node()), " has no gradient: list it in wrt when compiling");
