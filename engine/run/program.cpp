@@ -127,6 +127,10 @@ struct Program::Data {
         on_gpu(options.device.cuda) {}
 
   void throw_any_fault() {
+    if (on_gpu) throw_fault_of_gpu();
+  }
+
+  void throw_fault_of_gpu() {
     const std::optional<std::string> fault = executable.take_fault();
     if (!fault) return;
     forget_run();
