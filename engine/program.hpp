@@ -48,6 +48,8 @@ std::span<const Parameter> only_read(const Program& program);
 /// Copy an input in and an output out, by their positions, for a caller who has checked the types.
 void set_unchecked(Program& program, std::size_t input, const void* elements);
 void get_unchecked(const Program& program, std::size_t output, void* elements);
+/// For a caller who has just set all inputs, and found that the program is not stale.
+void fprop_unchecked(Program& program);
 }  // namespace detail
 
 class Program {
@@ -122,6 +124,7 @@ class Program {
   friend std::span<const Parameter> detail::only_read(const Program& program);
   friend void detail::set_unchecked(Program& program, std::size_t input, const void* elements);
   friend void detail::get_unchecked(const Program& program, std::size_t output, void* elements);
+  friend void detail::fprop_unchecked(Program& program);
   struct Data;
 
   explicit Program(std::unique_ptr<Data> data);

@@ -164,6 +164,25 @@ struct Program::Data {
     return elements;
   }
 
+  /// Within a turn for reading, with the inputs set.
+  void forward() {
+    throw_any_fault();
+    forget_run();
+
+    detail::Claim claim(presence.written(), &presence);
+    Presence::Summary parameters = presence.await_writers();
+    if (on_gpu) {  // which replays the commit in one piece with the steps before it
+      claim.exclude_readers();
+      parameters = Presence::summary_of(plan.parameters);
+    }
+    if (std::exchange(seen_version, std::nullopt) != parameters.writes || parameters.any_lent()) executable.refresh();
+    executable.forward(claim);
+
+    seen_version = parameters.writes + plan.written;
+    has_outputs = true;
+    bprop_obstacle = nullptr;
+  }
+
   void require_own(const Var& var) const {
     require(var.graph() == graph, "this Var is of another graph than the program");
   }
@@ -208,6 +227,11 @@ void detail::set_unchecked(Program& program, std::size_t input, const void* elem
   Program::Data& data = *program.data_;
   data.write(data.plan.inputs[input], elements);
   data.is_set[input] = true;
+}
+
+void detail::fprop_unchecked(Program& program) {
+  const Presence::Turn turn(program.data_->presence, Presence::reading);
+  program.data_->forward();
 }
 
 void detail::get_unchecked(const Program& program, std::size_t output, void* elements) {
@@ -268,22 +292,7 @@ void Program::fprop() {
     if (data.plan.input_needed[i] && !data.is_set[i])
       fail(data.graph.describe(data.inputs[i].node()), " was never set");
   }
-  data.throw_any_fault();
-  data.forget_run();
-
-  detail::Claim claim(data.presence.written(), &data.presence);
-  Presence::Summary parameters = data.presence.await_writers();
-  if (data.on_gpu) {  // which replays the commit in one piece with the steps before it
-    claim.exclude_readers();
-    parameters = Presence::summary_of(data.plan.parameters);
-  }
-  if (std::exchange(data.seen_version, std::nullopt) != parameters.writes || parameters.any_lent())
-    data.executable.refresh();
-  data.executable.forward(claim);
-
-  data.seen_version = parameters.writes + data.plan.written;
-  data.has_outputs = true;
-  data.bprop_obstacle = nullptr;
+  data.forward();
 }
 
 void Program::bprop() {

@@ -62,7 +62,7 @@ void Programs::add(const Types& inputs, Line line, const std::optional<Shard>& s
 
 Programs::Entry& Programs::load(std::span<const Tensor> inputs, Line line, const std::optional<Shard>& shard) {
   Entry& entry = find(inputs, line, &Tensor::type, shard);
-  for (std::size_t i = 0; i < inputs.size(); ++i) entry.program.set(entry.inputs[i], inputs[i]);
+  for (std::size_t i = 0; i < inputs.size(); ++i) set_unchecked(entry.program, i, inputs[i].data());
   return entry;
 }
 

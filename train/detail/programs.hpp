@@ -65,11 +65,11 @@ class Programs {
   /// The same, with its inputs set.
   Entry& load(std::span<const Tensor> inputs, Line line, const std::optional<Shard>& shard = {});
 
-  /// In a stream, it first checks the count of samples.
+  /// For the entry that has just been loaded. In a stream, it first checks the count of samples.
   void fprop(Entry& entry) const {
     if (options_.stream && entry.input_types[0].rank() > 0)
       slots_of(*options_.stream).require_samples(entry.input_types[0].shape[0]);
-    entry.program.fprop();
+    fprop_unchecked(entry.program);
   }
 
   /// Both.
