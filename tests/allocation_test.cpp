@@ -1,6 +1,10 @@
 // Counts every heap allocation of the process, by standing in front of glibc's.
+#include <malloc.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <cotan/io/onnx.hpp>
+#include <fstream>
 
 #include "support.hpp"
 
@@ -39,6 +43,14 @@ Index allocations_when_warm(const std::function<void()>& step) {
   REQUIRE(cold > 0);  // or the counting is not in place
   for (int i = 0; i < 3; ++i) step();
   return allocations - warm;
+}
+
+double megabytes_in_use() { return static_cast<double>(mallinfo2().uordblks + mallinfo2().hblkhd) / 1e6; }
+
+double resident_megabytes() {
+  double pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * static_cast<double>(sysconf(_SC_PAGESIZE)) / 1e6;
 }
 
 struct Double {
@@ -142,6 +154,64 @@ TEST_CASE("nor do a solver's Jacobian and Hessian, a rule of the user's, or an a
           point[0] = derivatives.borrow<double>(outputs[1])[0];
           average.update();
         }) == 0);
+}
+
+TEST_CASE("nor does a predictor whose weights change, through a view or not") {
+  const Layer net = Sequential{Linear(8), BatchNorm(), Linear(2)};
+  Predictor predictor(net, {.device = {.threads = 1, .onednn = false}});
+  const std::array<float, 4> input{1, 2, 3, 4};
+  std::array<float, 2> output{};
+  predictor.run({1, 4}, input, output);
+  const View<float> view = net.parameter("0.weight").edit<float>();
+  const Parameter bias = net.parameter("0.bias");
+  const Tensor other = ones({8});
+  CHECK(allocations_when_warm([&] {
+          view[0] += 1;
+          bias.set(other);
+          predictor.run({1, 4}, input, output);
+        }) == 0);
+}
+
+TEST_CASE("32 shapes of batch share one copy of the folded and packed weights") {
+  const auto repeated = [](int count, const std::function<Layer()>& block) {
+    std::vector<Layer> layers;
+    std::generate_n(std::back_inserter(layers), count, block);
+    return Sequential(layers);
+  };
+  // Each program has its graph and plan, and all of those together are smaller than one more copy.
+  const auto growth = [](const auto& call) {
+    call(1);
+    const double before = megabytes_in_use();
+    for (Index size = 2; size <= 32; ++size) call(size);
+    return megabytes_in_use() - before;
+  };
+  const Layer mlp = repeated(16, [] { return Sequential{Linear(512), BatchNorm(), ReLU()}; });                 // 17 MB
+  const Layer cnn = repeated(3, [] { return Sequential{Conv2d(384, {.padding = 1}), BatchNorm(), ReLU()}; });  // 16 MB
+  const Device device{.threads = 1, .onednn = false};
+  Predictor dense(mlp, {.device = device});
+  CHECK(growth([&](Index size) { dense(ones({size, 512})); }) < 17);
+  Predictor convolving(cnn, {.device = device});
+  CHECK(growth([&](Index size) { convolving(ones({1 + size % 4, 384, 1, 2 + size / 4})); }) < 16);
+
+  mlp.freeze();
+  Trainer trainer(Sequential{mlp, Linear(2)}, SquaredError(), Sgd(), {.device = device});
+  CHECK(growth([&](Index size) {
+          const Dataset batch(ones({size, 512}), ones({size, 2}));
+          trainer.step(batch);
+          trainer.evaluate(batch);
+        }) < 2 * 17);
+}
+
+TEST_CASE("2,000 derivatives of one graph, each compiled and dropped, leave a small heap") {
+  const Layer net = Sequential{Linear(128), Tanh(), Linear(128), Tanh(), Linear(1)};
+  for (const bool whole_matrix : {false, true}) {
+    const Var x = Graph().input("x", {4, 4});
+    const Var y = net(x);
+    malloc_trim(0);  // or what earlier tests have freed would hide the growth
+    const double before = resident_megabytes();
+    for (int i = 0; i < 2000; ++i) evaluate(whole_matrix ? jacobian(y, x) : gradient(y, x), {{x, ones({4, 4})}});
+    CHECK(resident_megabytes() - before < 60);
+  }
 }
 
 #ifdef COTAN_WITH_ONNX

@@ -72,3 +72,26 @@ TEST_CASE("a wide window on a large image") {
                       }),
              1e-5));
 }
+
+TEST_CASE("compiling a graph again adds nothing to it") {
+  const Var x = Graph().input("x", {});
+  const Var z = x.graph().input("z", {});
+  const Var y = x * x * z;
+  const auto slope = [&](const Var& of, const Var& along, double seed) {
+    Program program = compile(of, {.wrt = along});
+    program.set(x, full({}, 3));
+    program.set(z, full({}, 5));
+    program.set_output_gradient(of, full({}, seed));
+    program.fprop();
+    program.bprop();
+    return program.gradient(along).item();
+  };
+  CHECK(slope(y, x, 1) == 30);
+  CHECK(slope(y, z, 1) == 9);
+  const Id nodes = x.graph().node_count();
+  CHECK(slope(y, x, 2) == 60);
+  CHECK(slope(y, z, -1) == -9);
+  CHECK(x.graph().node_count() == nodes);
+  compile(x, {.wrt = z, .unreached = Unreached::zeros});
+  for (int i = 0; i < 2; ++i) CHECK_FAILS("no gradient reaches", compile(x, {.wrt = z}));
+}

@@ -87,6 +87,84 @@ TEST_CASE("programs for many shapes are kept, and share an arena") {
   CHECK_FAILS("at least one program", Predictor(net, {.kept_programs = 0}));
 }
 
+TEST_CASE("the programs of a predictor run a prologue once between them, and again when it is out of date") {
+  int runs = 0;
+  const Layer net = Backbone{&runs};
+  Predictor predictor(net, {.kept_programs = 2});
+  for (const Index rows : {1, 2, 3, 2}) CHECK(predictor(ones({rows, 4})) == full({rows, 4}, 2));
+  CHECK(runs == 1);
+  net.parameter("gain").set(full({4}, 5));
+  for (const Index rows : {3, 2, 1}) CHECK(predictor(ones({rows, 4})) == full({rows, 4}, 6));
+  CHECK(runs == 2);
+}
+
+TEST_CASE("programs share only results that are the same") {
+  const Parameter a(tensor({4}, {1, 2, 3, 4}));
+  const Parameter b(tensor({4}, {1, 2, 3, 4}));
+  struct Varying {
+    Parameter a, b;
+
+    void members(Members& list) { list("a", a), list("b", b); }
+    Var forward(Var x) const {
+      const Index rows = x.size(0);
+      const Var w = x.graph().parameter(rows % 2 == 0 ? a : b);
+      const Var part = slice(w, 0, {rows % 3, rows % 3 + 2}) * static_cast<double>(1 + rows / 7);
+      return x * concatenate({rows % 5 == 0 ? exp(part) : -part, pad(part, {1}, {0})}, 0);
+    }
+  };
+  const Layer net = Varying{a, b};
+  Predictor predictor(net);
+  for (int round = 0; round < 3; ++round) {
+    for (Index rows = 1; rows < 16; ++rows) CHECK(predictor(ones({rows, 5})) == Predictor(net)(ones({rows, 5})));
+    (round == 0 ? a : b).set(randn({4}, round));
+  }
+}
+
+TEST_CASE("a write through an old view, span or pointer takes effect") {
+  const Sequential net{Conv2d(8, {.padding = 1}), BatchNorm(), Flatten(), Linear(8), BatchNorm(), Linear(2)};
+  const Var x = Graph(Phase::inference).input("x", {2, 8, 8, 8});
+  const Var y = net(x);
+  const Tensor images = randn(x.shape(), 1);
+  const View<float> filters = net.parameter("0.weight").edit<float>();
+  const std::span<float> means = net.parameter("4.running_mean").edit<float>();
+  float* const last = net.parameter("5.weight").edit<float>().data();
+  Predictor predictor(net);
+  Program program = compile(y);
+  program.set(x, images);
+  for (float* element : {filters.data(), &means[1], last, &filters.back()}) {
+    const Tensor old = predictor(images);
+    program.fprop();
+    *element += 1;
+    const Tensor expected = Predictor(net.clone())(images);
+    CHECK(expected != old);
+    CHECK(predictor(images) == expected);
+    program.fprop();
+    CHECK(program.value(y) == expected);
+  }
+}
+
+TEST_CASE("an old view reruns the prologue only if it is written, which bprop notices too") {
+  int runs = 0;
+  const Parameter gain(ones({}));
+  const Parameter factor(ones({}));
+  float& of_gain = gain.edit<float>()[0];
+  float& of_factor = factor.edit<float>()[0];
+  const Graph graph;
+  const Var x = graph.input("x", {});
+  Program program = compile((x + apply(Increment{&runs}, graph.parameter(gain))) * graph.parameter(factor), {.wrt = x});
+  program.set(x, ones({}));
+  for (int i = 0; i < 3; ++i) program.fprop();
+  CHECK(runs == 1);
+  of_gain = 2;
+  program.fprop();
+  CHECK(runs == 2);
+  of_factor = 7;
+  CHECK_FAILS("a parameter was written after fprop", program.bprop());
+  program.fprop();
+  program.bprop();
+  CHECK(program.gradient(x).item() == 7);
+}
+
 TEST_CASE("a plan can be read") {
   const Sequential net{Linear(5), [](const Var& x) { return reshape(x, {10}); }};
   const std::string plan = compile(net(Graph().input("x", {2, 3})), {.rewrites = {.built_in = false}}).plan();
