@@ -17,7 +17,8 @@ struct PredictorOptions {
   std::uint64_t seed = 0;
   Device device{};
   Index max_arena_bytes = CompileOptions().max_arena_bytes;
-  /// Each input shape has a program, and so many of the latest are kept. They share one arena.
+  /// Each input shape has a program, and so many of the latest are kept. They share one arena, and one
+  /// copy of the folded and packed weights.
   Index kept_programs = 32;
   /// Each call is then the next block of a stream, of any count of steps. Recurrent layers, causal convolutions, causal
   /// attention and positions go on from the block before, and give what they would for the whole sequence. The state
