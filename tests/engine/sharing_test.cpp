@@ -123,7 +123,7 @@ TEST_CASE("two threads that train one model lose no step") {
   const Parameters counts{Parameter(zeros({256})), Parameter(zeros({256}))};
   std::function<void()> meanwhile;
   const Graph graph;
-  graph.update(counts[0], apply(Interrupted{&meanwhile}, graph.parameter(counts[0])) + 1);
+  graph.update(counts[0], apply(Interrupted{&meanwhile}, graph.parameter(counts[0]) + 1));
   graph.update(counts[1], graph.parameter(counts[1]) + 1);
   Program first = compile(graph);
   Program second = counting_step({counts[1], counts[0]});
