@@ -38,7 +38,9 @@ struct Graph::Data {
   struct Event {
     enum Kind : std::uint8_t { created, read, updated } kind;
     Parameter parameter;
-    std::uint64_t seed = 0;
+    /// Of a creation: the first seed of its name, and the one that the name had before, if any.
+    std::uint64_t first_seed = 0;
+    std::optional<std::uint64_t> last_seed{};
   };
 
   Phase phase = Phase::train;
@@ -53,7 +55,7 @@ struct Graph::Data {
   using Histories = std::unordered_map<const void*, std::vector<Id>>;  // a parameter's first value, then its updates
   Histories histories;
   std::vector<Histories> bodies;  // the same within each loop that is being traced, from the outermost
-  std::unordered_set<std::uint64_t> seeds;
+  std::unordered_map<std::uint64_t, std::uint64_t> seeds;  // of each name, the latest that was given out
   std::vector<std::pair<Switch, bool>> switches;
   Index stream_slots = 0;
 
@@ -145,13 +147,14 @@ Var Graph::parameter(const Parameter& parameter, const Type& type, const Initial
   if (!parameter.has_value()) {
     require(initializer != nullptr, "the initializer of '", parameter.name(), "' is empty");
     // Layers that are built apart can have equal names, and still must not start from equal values.
-    std::uint64_t seed = Stream(options().seed).fork(data_->full_name(parameter)).bits(0);
-    while (data_->seeds.contains(seed)) seed = Stream(seed).bits(0);
+    const std::uint64_t first = Stream(options().seed).fork(data_->full_name(parameter)).bits(0);
+    const auto last = data_->seeds.contains(first) ? std::optional(data_->seeds.at(first)) : std::nullopt;
+    const std::uint64_t seed = last ? Stream(*last).bits(0) : first;
     const Tensor value = initializer(type, seed);
     require(value.type() == type, "the initializer of '", parameter.name(), "' gave ", value.type(), ", not ", type);
     parameter.set(value);
-    data_->seeds.insert(seed);
-    data_->events.push_back({Data::Event::created, parameter, seed});
+    data_->seeds[first] = seed;
+    data_->events.push_back({Data::Event::created, parameter, first, last});
   }
   require(parameter.value().type() == type, "parameter '", parameter.name(), "' is ", parameter.value().type(),
           ", but this input needs ", type);
@@ -299,7 +302,11 @@ Graph::Transaction::~Transaction() {
     const Data::Event& event = data.events.back();
     if (event.kind == Data::Event::created) {
       event.parameter.forget_value();
-      data.seeds.erase(event.seed);
+      if (event.last_seed) {
+        data.seeds.find(event.first_seed)->second = *event.last_seed;
+      } else {
+        data.seeds.erase(event.first_seed);
+      }
     } else if (event.kind == Data::Event::updated) {
       data.innermost().find(event.parameter.identity())->second.pop_back();
     } else {
@@ -315,9 +322,9 @@ Graph::Body::Body(const Graph& graph) : graph_(graph), start_(graph.data_->event
 
 std::vector<Graph::Body::State> Graph::Body::states() const {
   std::vector<State> states;
+  std::unordered_set<const void*> seen;
   for (const Data::Event& event : std::span(graph_.data_->events).subspan(start_)) {
-    if (event.kind != Data::Event::updated || std::ranges::count(states, event.parameter, &State::parameter) > 0)
-      continue;
+    if (event.kind != Data::Event::updated || !seen.insert(event.parameter.identity()).second) continue;
     const std::vector<Id>& history = graph_.data_->innermost().at(event.parameter.identity());
     states.push_back({event.parameter, graph_.var(history.front()), graph_.var(history.back())});
   }

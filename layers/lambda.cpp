@@ -5,17 +5,6 @@
 namespace cotan {
 namespace {
 
-template <class Kind>
-const Kind& part_named(const std::vector<NamedParts::Part>& parts, std::string_view name, const char* kind) {
-  std::string known;
-  for (const NamedParts::Part& part : parts) {
-    const Kind* found = std::get_if<Kind>(&part.value);
-    if (found != nullptr && part.name == name) return *found;
-    if (found != nullptr) known += " " + part.name;
-  }
-  fail("there is no ", kind, " '", name, "' among the parts. They have:", known.empty() ? " none" : known);
-}
-
 struct OnlyParts {
   NamedParts parts;
 
@@ -57,15 +46,23 @@ struct PartsAndFunction {
 
 }  // namespace
 
-const Layer& NamedParts::operator[](std::string_view name) const { return part_named<Layer>(parts_, name, "layer"); }
-
-const Parameter& NamedParts::parameter(std::string_view name) const {
-  return part_named<Parameter>(parts_, name, "parameter");
+NamedParts::NamedParts(std::vector<Part> parts) : parts_(std::move(parts)) {
+  for (std::size_t i = 0; i < parts_.size(); ++i) positions_.emplace(parts_[i].name, i);
 }
 
-const Random& NamedParts::random(std::string_view name) const {
-  return part_named<Random>(parts_, name, "random stream");
+template <class Kind>
+const Kind& NamedParts::find(std::string_view name, const char* kind) const {
+  if (const auto position = positions_.find(name); position != positions_.end()) {
+    if (const auto* found = std::get_if<Kind>(&parts_[position->second].value)) return *found;
+  }
+  std::string known;
+  for (const Part& part : parts_) known += std::holds_alternative<Kind>(part.value) ? " " + part.name : "";
+  fail("there is no ", kind, " '", name, "' among the parts. They have:", known.empty() ? " none" : known);
 }
+
+const Layer& NamedParts::operator[](std::string_view name) const { return find<Layer>(name, "layer"); }
+const Parameter& NamedParts::parameter(std::string_view name) const { return find<Parameter>(name, "parameter"); }
+const Random& NamedParts::random(std::string_view name) const { return find<Random>(name, "random stream"); }
 
 void NamedParts::members(Members& list) {
   for (Part& part : parts_) std::visit([&](auto& value) { list(part.name, value); }, part.value);

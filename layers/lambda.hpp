@@ -23,8 +23,8 @@ class NamedParts {
     std::variant<Layer, Parameter, Random> value;
   };
 
-  NamedParts(std::initializer_list<Part> parts) : parts_(parts) {}
-  explicit NamedParts(std::vector<Part> parts) : parts_(std::move(parts)) {}
+  NamedParts(std::initializer_list<Part> parts) : NamedParts(std::vector(parts)) {}
+  explicit NamedParts(std::vector<Part> parts);
 
   const Layer& operator[](std::string_view name) const;
   const Parameter& parameter(std::string_view name) const;
@@ -33,7 +33,11 @@ class NamedParts {
   void members(Members& list);
 
  private:
+  template <class Kind>
+  const Kind& find(std::string_view name, const char* kind) const;
+
   std::vector<Part> parts_;
+  std::map<std::string, std::size_t, std::less<>> positions_;
 };
 
 namespace detail {

@@ -80,20 +80,37 @@ struct Chain {
 
 }  // namespace
 
-void Members::claim(const std::string& name) {
+void Members::claim(const std::string& name, Member member) {
   require(!name.empty(), "a member of a layer needs a name");
-  require(std::ranges::count(names_, name) == 0, "a layer has two members named '", name, "'");
-  names_.push_back(name);
+  require(named_.emplace(name, member).second, "a layer has two members named '", name, "'");
+}
+
+template <class Kind>
+const Kind* Members::find(std::string_view path) const {
+  const auto named = [this]<class Wanted>(std::string_view name, Wanted*) -> const Wanted* {
+    const auto found = named_.find(name);
+    return found != named_.end() && std::holds_alternative<Wanted*>(found->second) ? std::get<Wanted*>(found->second)
+                                                                                   : nullptr;
+  };
+  const auto inside = [&](std::string_view name, std::string_view rest) {
+    const Layer* inner = named(name, static_cast<Layer*>(nullptr));
+    return inner != nullptr ? inner->body_->members.find<Kind>(rest) : nullptr;
+  };
+  const Kind* found = named(path, static_cast<Kind*>(nullptr));
+  // A name may have dots of its own.
+  for (auto dot = path.find('.'); found == nullptr && dot != std::string_view::npos; dot = path.find('.', dot + 1))
+    found = inside(path.substr(0, dot), path.substr(dot + 1));
+  return found != nullptr ? found : inside("", path);
 }
 
 void Members::operator()(const std::string& name, Parameter& parameter) {
-  claim(name);
+  claim(name, &parameter);
   parameter = parameter.named(name);
   parameters_.push_back(&parameter);
 }
 
 void Members::operator()(const std::string& name, Layer& layer) {
-  claim(name);
+  claim(name, &layer);
   layer.name_ = name;
   layers_.push_back(&layer);
 }
@@ -108,12 +125,13 @@ void Members::operator()(const std::string& name, Random& random) {
 }
 
 void Members::operator()(const std::string& name, Switch& setting) {
-  claim(name);
+  claim(name, &setting);
   switches_.emplace_back(name, &setting);
 }
 
 void detail::list_unnamed(Members& list, Layer& layer) {
   layer.name_.clear();
+  list.named_.emplace("", &layer);
   list.layers_.push_back(&layer);
 }
 
@@ -176,23 +194,20 @@ Parameters Layer::state() const {
 }
 
 Parameter Layer::parameter(std::string_view path) const {
+  if (const auto* found = body_->members.find<Parameter>(path)) return found->named(std::string(path));
   std::string known;
-  for (const Parameter& parameter : everything()) {
-    if (parameter.name() == path) return parameter;
-    known += " " + parameter.name();
-  }
+  for (const Parameter& parameter : everything()) known += " " + parameter.name();
   fail("there is no parameter '", path, "'. The layer has:", known.empty() ? " none" : known);
 }
 
 Layer Layer::layer(std::string_view path) const {
-  std::optional<Layer> found;
+  if (path.empty()) return *this;
+  if (const auto* found = body_->members.find<Layer>(path)) return *found;
   std::string known;
-  walk([&](const std::string& own_path, const Layer& inner) {
-    if (own_path == path) found = inner;
+  walk([&](const std::string& own_path, const Layer&) {
     if (!own_path.empty()) known += " " + own_path;
   });
-  if (!found) fail("there is no layer '", path, "'. The layer has:", known.empty() ? " none" : known);
-  return *found;
+  fail("there is no layer '", path, "'. The layer has:", known.empty() ? " none" : known);
 }
 
 std::vector<Layer> Layer::layers() const {

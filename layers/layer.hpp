@@ -17,6 +17,8 @@
 
 #include <cotan/engine/gradient_check.hpp>
 #include <cotan/ops/random.hpp>
+#include <map>
+#include <variant>
 
 namespace cotan {
 
@@ -28,7 +30,7 @@ namespace detail {
 Layer clone_with_own_draws(const Layer& layer, Index number);
 /// Whether it is or holds a layer that declares `takes_lengths`.
 bool takes_lengths(const Layer& layer);
-/// Lists a layer's members as the owner's own, under their names.
+/// Lists a layer's members as the owner's own, under their names. An owner can have one such layer.
 void list_unnamed(Members& list, Layer& layer);
 /// Inputs of these types, named 0, 1 and so on.
 Vars add_inputs(const Graph& graph, const Types& types, Line line);
@@ -50,9 +52,14 @@ class Members {
   friend Layer detail::clone_with_own_draws(const Layer& layer, Index number);
   friend void detail::list_unnamed(Members& list, Layer& layer);
 
-  void claim(const std::string& name);
+  using Member = std::variant<Parameter*, Layer*, Switch*>;
 
-  std::vector<std::string> names_;
+  void claim(const std::string& name, Member member);
+  /// The parameter or the layer at a path, or null.
+  template <class Kind>
+  const Kind* find(std::string_view path) const;
+
+  std::map<std::string, Member, std::less<>> named_;  // a layer that is listed without a name is under ""
   std::vector<Parameter*> parameters_;
   std::vector<Layer*> layers_;
   std::vector<const Random*> randoms_;
