@@ -58,6 +58,8 @@ struct Graph::Data {
   std::unordered_map<std::uint64_t, std::uint64_t> seeds;  // of each name, the latest that was given out
   std::vector<std::pair<Switch, bool>> switches;
   Index stream_slots = 0;
+  int transactions = 0;
+  std::unique_lock<std::recursive_mutex> first_values;
 
   Histories& innermost() { return bodies.empty() ? histories : bodies.back(); }
 
@@ -144,7 +146,7 @@ Var Graph::parameter(const Parameter& parameter, Line line) const {
 
 Var Graph::parameter(const Parameter& parameter, const Type& type, const Initializer& initializer, Line line) const {
   visit(line);
-  if (!parameter.has_value()) {
+  if (auto alone = detail::lock_first_values(); !parameter.has_value()) {
     require(initializer != nullptr, "the initializer of '", parameter.name(), "' is empty");
     // Layers that are built apart can have equal names, and still must not start from equal values.
     const std::uint64_t first = Stream(options().seed).fork(data_->full_name(parameter)).bits(0);
@@ -155,6 +157,7 @@ Var Graph::parameter(const Parameter& parameter, const Type& type, const Initial
     parameter.set(value);
     data_->seeds[first] = seed;
     data_->events.push_back({Data::Event::created, parameter, first, last});
+    if (data_->transactions > 0) data_->first_values = std::move(alone);
   }
   require(parameter.value().type() == type, "parameter '", parameter.name(), "' is ", parameter.value().type(),
           ", but this input needs ", type);
@@ -249,6 +252,11 @@ std::unique_lock<std::recursive_mutex> detail::lock(const Graph& graph) {
   return std::unique_lock(graph.data_->compiling);
 }
 
+std::unique_lock<std::recursive_mutex> detail::lock_first_values() {
+  static std::recursive_mutex mutex;
+  return std::unique_lock(mutex);
+}
+
 const Graph& Var::graph() const {
   require(id_ >= 0, "this Var is empty: it belongs to no graph");
   return graph_;
@@ -285,7 +293,9 @@ Graph::Scope::~Scope() {
   graph_.data_->phase = outer_phase_;
 }
 
-Graph::Transaction::Transaction(const Graph& graph) : graph_(graph), start_(graph.data_->events.size()) {}
+Graph::Transaction::Transaction(const Graph& graph) : graph_(graph), start_(graph.data_->events.size()) {
+  ++graph.data_->transactions;
+}
 
 Parameters Graph::Transaction::newcomers() const {
   Parameters found;
@@ -314,6 +324,7 @@ Graph::Transaction::~Transaction() {
       for (Data::Histories& body : data.bodies) body.erase(event.parameter.identity());
     }
   }
+  if (--data.transactions == 0) data.first_values = {};
 }
 
 Graph::Body::Body(const Graph& graph) : graph_(graph), start_(graph.data_->events.size()) {

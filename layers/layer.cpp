@@ -26,10 +26,10 @@ Parameters distinct(Parameters all, const Wanted& wanted) {
 }
 
 /// A parameter that is not listed would never be trained or saved.
-void require_listed(const Layer& model, const Parameters& used, const Graph& graph) {
+void require_listed(const Parameters& own, const Parameters& used, const Graph& graph) {
   if (used.empty()) return;
   std::unordered_set<const void*> listed;
-  for (const Parameter& parameter : model.everything()) listed.insert(parameter.identity());
+  for (const Parameter& parameter : own) listed.insert(parameter.identity());
   for (const Parameter& parameter : used) {
     if (listed.contains(parameter.identity())) continue;
     fail(graph.describe(graph.find(parameter).value_or(Var()).node()), ": a layer uses it, but its members() does not ",
@@ -151,11 +151,15 @@ Vars Layer::call(const Operands& inputs, std::optional<Phase> phase) const {
   const Graph& graph = inputs.graph();
   const Origin& outer = graph.origin();
   const bool outermost = !outer.path;
+  // Layers ask whether their parameters have values, so a model that lacks some is called by one thread at a time.
+  auto alone = outermost ? detail::lock_first_values() : std::unique_lock<std::recursive_mutex>();
+  const Parameters listed = outermost ? everything() : Parameters();
+  if (alone && std::ranges::all_of(listed, &Parameter::has_value)) alone.unlock();
   Graph::Transaction transaction(graph);
   const Graph::Scope scope(
       graph, {outer.line, std::make_shared<std::string>(outer.path ? join_path(*outer.path, name_) : name_)}, phase);
   Vars outputs = body_->watcher ? body_->watcher(inputs) : body_->forward(inputs);
-  if (outermost) require_listed(*this, transaction.newcomers(), graph);
+  if (outermost) require_listed(listed, transaction.newcomers(), graph);
   transaction.commit();
   return outputs;
 }
@@ -252,6 +256,7 @@ class Layer::Cloner {
 };
 
 Layer Layer::clone() const {
+  const auto alone = detail::lock_first_values();
   const Parameters all = everything();
   const detail::Claim between_steps(all);
   Layer copy = *this;

@@ -78,7 +78,8 @@ class Layer {
   }
 
   /// Adds the layer's nodes to the graph of its inputs, in `phase` or else the graph's own. The first call gives the
-  /// parameters their shapes. A call that fails creates no parameter and declares no update.
+  /// parameters their shapes, and calls from other threads wait for it. A call that fails creates no parameter and
+  /// declares no update.
   Var operator()(const Operand& x, std::optional<Phase> phase = {}) const;
   Var operator()(const Operand& a, const Operand& b, std::optional<Phase> phase = {}) const;
   Var operator()(const Operand& a, const Operand& b, const Operand& c, std::optional<Phase> phase = {}) const;

@@ -1,3 +1,5 @@
+#include <future>
+
 #include "support.hpp"
 
 namespace {
@@ -231,4 +233,31 @@ TEST_CASE("layers of one's own nest, as the manual shows") {
   const Layer outer = Outer{4};
   CHECK(run_layer(outer, {ones({2, 3})}).y.shape() == Shape{2, 4});
   CHECK(outer.parameter("inner.out.weight").value().shape() == Shape{4, 3});
+}
+
+TEST_CASE("several threads may make the first call of a model, and one of them may fail") {
+  const auto make = [] {
+    const auto slowly = [](const Initializer& initializer) {
+      return [=](const Type& type, std::uint64_t seed) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        return initializer(type, seed);
+      };
+    };
+    const auto check_width = [](const Var& x) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      require(x.size(0) == 2, "a late error");
+      return x;
+    };
+    return Sequential{Linear(8, {.initializer = slowly(init::he_normal())}), BatchNorm(), check_width, Linear(2)};
+  };
+  const Tensor x = randn({2, 3}, 1);
+  const Tensor expected = Predictor(make())(x);
+  for (int round = 0; round < 20; ++round) {
+    const Layer net = make();
+    auto failing = std::async(std::launch::async, [&] { Predictor{net}(ones({3, 5})); });
+    std::array<std::future<Tensor>, 4> calls;
+    for (auto& call : calls) call = std::async(std::launch::async, [&] { return Predictor(net)(x); });
+    for (auto& call : calls) CHECK(call.get() == expected);
+    CHECK_THROWS_AS(failing.get(), Error);
+  }
 }
