@@ -36,7 +36,7 @@ struct Graph::Data {
 
   /// One thing that happened to a parameter. A transaction undoes these in reverse.
   struct Event {
-    enum Kind : std::uint8_t { created, read, updated } kind;
+    enum Kind : std::uint8_t { created, read, read_again, updated } kind;
     Parameter parameter;
     /// Of a creation: the first seed of its name, and the one that the name had before, if any.
     std::uint64_t first_seed = 0;
@@ -134,6 +134,8 @@ Var Graph::parameter(const Parameter& parameter, Line line) const {
     const Var value = add(make_op(detail::Read{parameter.named(data_->full_name(parameter))}), {})[0];
     data_->histories[parameter.identity()].push_back(value.id());
     data_->events.push_back({Data::Event::read, parameter});
+  } else if (origin().path) {
+    data_->events.push_back({Data::Event::read_again, parameter});
   }
   Var value = var(data_->histories.at(parameter.identity()).back());
   for (Data::Histories& body : data_->bodies) {
@@ -306,6 +308,14 @@ Parameters Graph::Transaction::newcomers() const {
   return found;
 }
 
+Parameters Graph::Transaction::used() const {
+  Parameters found;
+  for (const Data::Event& event : std::span(graph_.data_->events).subspan(start_)) {
+    if (event.kind == Data::Event::read || event.kind == Data::Event::read_again) found.push_back(event.parameter);
+  }
+  return found;
+}
+
 Graph::Transaction::~Transaction() {
   Data& data = *graph_.data_;
   for (; !committed_ && data.events.size() > start_; data.events.pop_back()) {
@@ -319,7 +329,7 @@ Graph::Transaction::~Transaction() {
       }
     } else if (event.kind == Data::Event::updated) {
       data.innermost().find(event.parameter.identity())->second.pop_back();
-    } else {
+    } else if (event.kind == Data::Event::read) {
       data.histories.erase(event.parameter.identity());
       for (Data::Histories& body : data.bodies) body.erase(event.parameter.identity());
     }

@@ -25,11 +25,15 @@ Parameters distinct(Parameters all, const Wanted& wanted) {
   return all;
 }
 
+std::unordered_set<const void*> identities_of(const Parameters& parameters) {
+  std::unordered_set<const void*> identities;
+  for (const Parameter& parameter : parameters) identities.insert(parameter.identity());
+  return identities;
+}
+
 /// A parameter that is not listed would never be trained or saved.
 void require_listed(const Parameters& own, const Parameters& used, const Graph& graph) {
-  if (used.empty()) return;
-  std::unordered_set<const void*> listed;
-  for (const Parameter& parameter : own) listed.insert(parameter.identity());
+  const auto listed = identities_of(own);
   for (const Parameter& parameter : used) {
     if (listed.contains(parameter.identity())) continue;
     fail(graph.describe(graph.find(parameter).value_or(Var()).node()), ": a layer uses it, but its members() does not ",
@@ -159,9 +163,25 @@ Vars Layer::call(const Operands& inputs, std::optional<Phase> phase) const {
   const Graph::Scope scope(
       graph, {outer.line, std::make_shared<std::string>(outer.path ? join_path(*outer.path, name_) : name_)}, phase);
   Vars outputs = body_->watcher ? body_->watcher(inputs) : body_->forward(inputs);
+  if (!body_->original.expired()) require_independent(transaction.used(), graph);
   if (outermost) require_listed(listed, transaction.newcomers(), graph);
   transaction.commit();
   return outputs;
+}
+
+void Layer::require_independent(Parameters used, const Graph& graph) const {
+  const auto own = identities_of(everything());
+  std::erase_if(used, [&](const Parameter& parameter) { return own.contains(parameter.identity()); });
+  Layer original = *this;
+  original.body_ = body_->original.lock();
+  if (used.empty() || !original.body_) return;
+  const auto foreign = identities_of(used);
+  for (const Parameter& parameter : original.everything()) {
+    graph.require(!foreign.contains(parameter.identity()),
+                  "this is a clone or an average of a model, but it uses the '", parameter.name(),
+                  "' of that model, which a function has captured. List the shared layer in each "
+                  "place that uses it, or give it to a LambdaLayer");
+  }
 }
 
 void Layer::walk(const std::function<void(const std::string&, const Layer&)>& visit, const std::string& path) const {
@@ -233,12 +253,17 @@ void Layer::freeze(bool frozen) const {
 /// Copies each body and each parameter once, however many handles lead to it.
 class Layer::Cloner {
  public:
+  /// What a function has captured is of the first model in a line of clones.
+  explicit Cloner(const Layer& model)
+      : original_(model.body_->original.expired() ? model.body_ : model.body_->original) {}
+
   void replace(Layer& layer) {
     std::shared_ptr<Body>& copy = bodies_[layer.body_.get()];
     if (!copy) {
       copy = layer.body_->copy();
       for (Layer* inner : copy->members.layers_) replace(*inner);
       copy->kind = layer.body_->kind;
+      copy->original = original_;
       for (const auto& [name, setting] : copy->members.switches_)
         *setting = switches_.try_emplace(setting->identity(), setting->on()).first->second;
       for (Parameter* own : copy->members.parameters_) {
@@ -250,6 +275,7 @@ class Layer::Cloner {
   }
 
  private:
+  std::weak_ptr<Body> original_;
   std::unordered_map<const Body*, std::shared_ptr<Body>> bodies_;
   std::unordered_map<const void*, Parameter> parameters_;
   std::unordered_map<const void*, Switch> switches_;
@@ -260,7 +286,7 @@ Layer Layer::clone() const {
   const Parameters all = everything();
   const detail::Claim between_steps(all);
   Layer copy = *this;
-  Cloner().replace(copy);
+  Cloner(*this).replace(copy);
   return copy;
 }
 

@@ -110,7 +110,8 @@ class Layer {
   /// this up at its next step; a program compiled by hand refuses to run until it is compiled again.
   void freeze(bool frozen = true) const;
 
-  /// An independent copy. What is shared inside the layer is shared inside the copy.
+  /// An independent copy. What is shared inside the layer is shared inside the copy. A function that has captured a
+  /// part of the layer would go on with the original's, so calling such a copy is an error.
   Layer clone() const;
 
   /// The struct that the layer was made from, or null if that has another type.
@@ -140,7 +141,8 @@ class Layer {
     Members members;
     std::string kind;
     bool takes_lengths = false;
-    Function watcher;  // stands in for `forward`, in a summary's own copy
+    std::weak_ptr<Body> original;  // in a clone: the model that it stems from
+    Function watcher;              // stands in for `forward`, in a summary's own copy
   };
 
   template <class Definition>
@@ -182,6 +184,9 @@ class Layer {
 
   /// Calls `visit(path, layer)` on this layer and on all inside it, a shared one under each of its paths.
   void walk(const std::function<void(const std::string&, const Layer&)>& visit, const std::string& path = {}) const;
+
+  /// For a clone, with the parameters that its call has read.
+  void require_independent(Parameters used, const Graph& graph) const;
 
   void set_kind(std::string kind, const std::type_info& type) const;
 

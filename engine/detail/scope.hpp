@@ -38,6 +38,8 @@ class Graph::Transaction {
 
   /// The parameters that the graph has first read since the start, except settings that it found with a value.
   Parameters newcomers() const;
+  /// Those that layers have read since the start, for the first time or not.
+  Parameters used() const;
 
   void commit() { committed_ = true; }
 
