@@ -178,7 +178,7 @@ class Trainer::Fit {
       own_.epochs_done = run_.earlier_epochs + epoch + 1;
       progress_->update(++run_.steps, batch.size(), [this] {
         own_.catch_up();
-        return run_.loss_sum / static_cast<double>(run_.samples);
+        return epoch_loss();
       });
       if (options_.after_step) options_.after_step(number, *loss);
     }
@@ -190,20 +190,27 @@ class Trainer::Fit {
     const Dataset changed = augmented(batch, options_, seeds().bits(run_.steps));
     // An epoch counts as begun only after a step that is known to be good.
     const bool has_begun = run_.steps > 0 && run_.taken > 0;
-    if (has_begun && !options_.after_step && changed.size() == batch.size() &&
+    if (has_begun && !options_.after_step && changed.size() == batch.size() && !loss_is_summed() &&
         own_.queue_step(changed, run_.loss_sum, line_))
       return std::nullopt;
     const double loss = trainer_.step(changed, line_);
-    run_.loss_sum += loss * static_cast<double>(batch.size());
+    run_.loss_sum += loss * static_cast<double>(run_.adds_sums && loss_is_summed() ? 1 : batch.size());
     return loss;
   }
 
+  bool loss_is_summed() const { return own_.objective.growth() != detail::Growth::none; }
+
+  double epoch_loss() const {
+    return run_.loss_sum / static_cast<double>(run_.adds_sums && loss_is_summed() ? 1 : run_.samples);
+  }
+
   void end_epoch() {
-    const Metrics metrics =
-        saving_on_failure([&] { return validation_ ? trainer_.evaluate(*validation_, line_) : Metrics(); });
+    const Metrics metrics = saving_on_failure([&] {
+      return validation_ ? own_.evaluate(*validation_, line_, !run_.adds_sums && loss_is_summed()) : Metrics();
+    });
     progress_->report_validation(metrics.all);
     progress_.reset();
-    const bool improved = run_.end_epoch(own_.optimizer.rate() * factor_, metrics.all);
+    const bool improved = run_.end_epoch(own_.optimizer.rate() * factor_, epoch_loss(), metrics.all);
     if (improved && (options_.patience || !options_.checkpoint.empty())) run_.best = weights_of(own_.model);
     if (options_.after_epoch) options_.after_epoch(run_.history);
   }

@@ -10,7 +10,8 @@
 namespace cotan {
 
 struct History {
-  /// "rate" at the end of the epoch and the mean training "loss". With validation data, "validation loss" follows, and
+  /// "rate" at the end of the epoch and the training "loss": the mean over the epoch, or its sum if the loss is
+  /// summed. With validation data, "validation loss" follows, and
   /// each metric as in "validation accuracy".
   std::vector<std::string> columns{};
   std::vector<std::vector<double>> rows{};

@@ -1,5 +1,5 @@
-// Losses and metrics for a trainer. Each is a function from the model's output and the target to a batch's mean, so a
-// lambda on Vars is one too.
+// Losses and metrics for a trainer. Each is a function from the model's output and the target to a batch's mean or sum,
+// so a lambda on Vars is one too.
 #pragma once
 
 #include <cotan/ops/loss.hpp>
@@ -37,7 +37,7 @@ struct Metric {
   Loss mean;
 };
 
-/// Means over a whole data set.
+/// Values for a whole data set.
 struct Metrics {
   double loss = 0;
   /// NaN unless the only target holds i64 class labels for the model's only output. It leaves out those that the loss

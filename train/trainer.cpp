@@ -62,14 +62,14 @@ detail::Programs::Entry& Trainer::Data::load(detail::Programs& programs, const D
   return programs.load(part, line, shard);
 }
 
-const detail::Programs::Entry& Trainer::Data::run(detail::Programs& programs, const Dataset& batch, Line line) {
-  detail::Programs::Entry& entry = load(programs, batch, line);
-  programs.fprop(entry);
+const detail::Programs::Entry& Trainer::Data::run_step(const Dataset& batch, Line line) {
+  detail::Programs::Entry& entry = load(training, batch, line);
+  training.fprop(entry);
   return entry;
 }
 
 Vars Trainer::Data::training_loss(const Vars& batch) {
-  Vars loss = objective.measure(batch);
+  Vars loss{objective.loss(batch)};
   const Graph& graph = loss[0].graph();
   if (may_queue)
     graph.update(queued_loss_sum, graph.parameter(queued_loss_sum) + loss[0] * static_cast<double>(batch[0].size(0)));
@@ -80,7 +80,7 @@ bool Trainer::Data::queue_step(const Dataset& batch, double& loss_sum, Line line
   if (!may_queue || !training.latest_takes(batch)) return false;
   if (awaited_loss_sum == nullptr) detail::set_number(queued_loss_sum, loss_sum);
   awaited_loss_sum = &loss_sum;
-  run(training, batch, line);
+  run_step(batch, line);
   return true;
 }
 
@@ -91,32 +91,33 @@ void Trainer::Data::catch_up() {
   training.latest().program.wait();
 }
 
-Index Trainer::Data::for_each_batch(const BatchSource& source, Index first,
-                                    const std::function<void(const Dataset&)>& visit) const {
-  detail::Reader reader(source, 0, evaluation_seeds, first);
-  Index samples = 0;
-  for (Index number = first; number < source.batches; ++number) {
-    const Dataset batch = reader.next();
-    visit(batch);
-    samples += batch.size();
+Metrics Trainer::Data::evaluate(const BatchSource& source, Line line, bool by_batches) {
+  detail::validate(source);
+  detail::Tally tally(team);
+  std::optional<detail::Roles> roles;
+  do {
+    if (evaluation_stream) evaluation_stream->reset();
+    detail::Reader reader(source, 0, evaluation_seeds, 0);
+    for (Index number = 0; number < source.batches; ++number) {
+      const Dataset batch = reader.next();
+      if (!roles) roles = detail::roles_of(batch);
+      require(roles == detail::roles_of(batch),
+              "the batches of an evaluation must have equally many targets, and all have weights or none");
+      detail::Programs::Entry& entry = load(evaluating, batch, line);
+      tally.prepare(entry.outputs);
+      evaluating.fprop(entry);
+      tally.add(entry.program, entry.outputs, batch.size());
+    }
+  } while (tally.end_pass());
+
+  Metrics result{.accuracy = std::nan("")};
+  for (std::size_t i = 0; i < tally.size(); ++i) {
+    const auto& [name, value] =
+        result.all.emplace_back(objective.name_of(i), by_batches ? tally.mean_of_batches(i) : tally.of_whole(i));
+    if (name == "accuracy") result.accuracy = value;
   }
-  return samples;
-}
-
-void Trainer::Data::weigh(const BatchSource& source, Line line) {
-  std::vector<double> totals(objective.divisors.weights().size());
-  const Index samples = for_each_batch(source, 0, [&](const Dataset& batch) {
-    const detail::Programs::Entry& ran = run(weighing, batch, line);
-    require(ran.outputs.size() == totals.size(), "the batches of an evaluation must all have weights, or none");
-    for (std::size_t i = 0; i < totals.size(); ++i) totals[i] += total(ran, i);
-  });
-  for (std::size_t i = 0; i < totals.size(); ++i)
-    objective.divisors.set_mean(i, totals[i] / static_cast<double>(samples));
-}
-
-double Trainer::Data::total(const detail::Programs::Entry& ran, std::size_t i) const {
-  return team.ranks() == 1 ? ran.program.borrow<double>(ran.outputs[i])[0]
-                           : team.all_sum(ran.program.value(ran.outputs[i])).item();
+  result.loss = result["loss"];
+  return result;
 }
 
 BatchSource Trainer::Data::source_of(const Dataset& data, Index size, bool shuffle, bool join_single) const {
@@ -150,7 +151,9 @@ const Program& Trainer::program() const { return data_->training.latest().progra
 
 double Trainer::step(const Dataset& batch, Line line) {
   data_->catch_up();
-  const double loss = data_->total(data_->run(data_->training, batch, line), 0);
+  const detail::Programs::Entry& ran = data_->run_step(batch, line);
+  const double loss = data_->team.ranks() == 1 ? ran.program.borrow<double>(ran.outputs[0])[0]
+                                               : data_->team.all_sum(ran.program.value(ran.outputs[0])).item();
   if (data_->average) data_->average->update();
   return loss;
 }
@@ -164,34 +167,7 @@ Metrics Trainer::evaluate(const Dataset& data, Index batch, Line line) {
   return evaluate(data_->source_of(data, batch, /*shuffle=*/false, /*join_single=*/false), line);
 }
 
-Metrics Trainer::evaluate(const BatchSource& source, Line line) {
-  Data& own = *data_;
-  detail::validate(source);
-  if (own.evaluation_stream) own.evaluation_stream->reset();
-  const Dataset first = detail::read_batch(source, 0, own.evaluation_seeds, 0);
-  own.load(own.evaluating, first, line);  // building it shows whether there are weighted means
-  const detail::Roles roles = own.objective.roles;
-  if (!own.objective.divisors.weights().empty()) own.weigh(source, line);
-
-  Metrics result{.accuracy = std::nan("")};
-  const auto add = [&](const Dataset& batch) {
-    const detail::Programs::Entry& ran = own.run(own.evaluating, batch, line);
-    require(own.objective.roles == roles,
-            "the batches of an evaluation must have equally many targets, and all have weights or none");
-    for (std::size_t i = 0; i < ran.outputs.size(); ++i) {
-      if (result.all.size() == i) result.all.emplace_back(own.objective.name_of(i), 0);
-      result.all[i].second += static_cast<double>(batch.size()) * own.total(ran, i);
-    }
-  };
-  add(first);
-  const Index samples = first.size() + own.for_each_batch(source, 1, add);
-  for (auto& [name, value] : result.all) {
-    value /= static_cast<double>(samples);
-    if (name == "accuracy") result.accuracy = value;
-  }
-  result.loss = result["loss"];
-  return result;
-}
+Metrics Trainer::evaluate(const BatchSource& source, Line line) { return data_->evaluate(source, line); }
 
 Tensor Trainer::predict(const Tensor& input, Line line) { return data_->predictor(input, line); }
 

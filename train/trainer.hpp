@@ -80,10 +80,10 @@ class Trainer {
   /// With the option `stream`, has the next step start a new one.
   void reset_stream();
 
-  /// In the inference phase, `batch` samples at a time. A mean with class weights or ignored labels is that of the
-  /// whole set.
+  /// In the inference phase, `batch` samples at a time. Each value is what the whole set would give as one batch,
+  /// unless it compares samples with each other: such a one is averaged over the batches.
   Metrics evaluate(const Dataset& data, Index batch = 256, Line line = Line::current());
-  /// For such a mean, or with weights, the source is read twice.
+  /// It is read again for a metric that needs one total before it can add up another, as a variance needs the mean.
   Metrics evaluate(const BatchSource& source, Line line = Line::current());
   /// For several inputs or outputs, or a real-time loop, there is Predictor.
   Tensor predict(const Tensor& input, Line line = Line::current());

@@ -3,23 +3,62 @@
 
 #include <cotan/layers/layer.hpp>
 #include <cotan/train/dataset.hpp>
-#include <cotan/train/detail/divisors.hpp>
+#include <cotan/train/detail/totals.hpp>
 #include <cotan/train/metrics.hpp>
 
 namespace cotan::detail {
 
-struct Objective {
+class Objective {
+ public:
   Objective(Layer given_model, Loss loss, const std::vector<Metric>& more);
+  Objective(const Objective&) = delete;
+  Objective& operator=(const Objective&) = delete;
 
-  /// From a batch's tensors, the loss and, in inference, the other metrics, as f64.
-  Vars measure(const Vars& batch);
+  /// What a loss is a function of.
+  struct Arguments {
+    Vars outputs, targets;
+    Var weights{};
+  };
+
+  /// Its graphs must have these.
+  GraphOptions options(std::uint64_t seed, const std::optional<StreamState>& stream = {}) const;
+
+  /// Each of these takes a batch's tensors, and gives f64. First, the training loss.
+  Var loss(const Vars& batch);
+  /// The loss and the other metrics, for a Tally.
+  Vars measures(const Vars& batch);
+  /// The two halves of that: the model, and one metric.
+  Arguments predict(const Vars& batch);
+  Var value(const Metric& metric, const Arguments& arguments);
+
+  /// Whether the loss is summed over the samples. It is known once a graph has been built.
+  Growth growth();
+
   std::string name_of(std::size_t value) const { return value < metrics.size() ? metrics[value].name : "accuracy"; }
 
   Layer model;
   std::vector<Metric> metrics;
-  Divisors divisors;
   /// Of the batch that the next graph is for.
   Roles roles;
+
+ private:
+  Arguments arguments_for(const Vars& batch, const Function& function) const;
+  /// For a batch like the latest.
+  Remeasure again(const Metric& metric, bool weighted, bool is_sum);
+  /// Whether the values for single samples, or for the ranks' shards, are to be added up rather than averaged.
+  bool adds_parts(const Metric& metric, const Arguments& arguments);
+  Var value(const Metric& metric, const Arguments& arguments, bool is_sum);
+  void reset_divisor();
+
+  /// See GraphOptions::divisor.
+  std::function<Var(const Var& weight)> divisor_;
+  /// Of the latest graph. There are no outputs unless the first axis of each counts the samples.
+  struct Latest {
+    Phase phase = Phase::train;
+    Roles roles{};
+    Types batch{}, outputs{};
+  } latest_;
+  std::optional<Growth> growth_;
 };
 
 }  // namespace cotan::detail

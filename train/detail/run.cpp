@@ -18,9 +18,9 @@ bool Run::finished(const FitOptions& options) const {
          (options.patience && history.epochs() - 1 - history.best.value_or(-1) >= *options.patience);
 }
 
-bool Run::end_epoch(double rate, const std::vector<std::pair<std::string, double>>& validation) {
+bool Run::end_epoch(double rate, double loss, const std::vector<std::pair<std::string, double>>& validation) {
   std::vector<std::string> columns{"rate", "loss"};
-  std::vector<double> row{rate, loss_sum / static_cast<double>(samples)};
+  std::vector<double> row{rate, loss};
   for (const auto& [name, value] : validation) {
     columns.push_back("validation " + name);
     row.push_back(value);
@@ -46,6 +46,7 @@ void Run::save(TensorFile& checkpoint) const {
   for (Index i = 0; i < width; ++i) checkpoint.metadata[message("run.column.", i)] = history.columns[i];
   for (const auto& [name, tensor] : best.tensors) checkpoint.tensors[message(best_prefix, name)] = tensor;
   checkpoint.metadata["run.result"] = keeps_last ? "last" : "best";
+  if (adds_sums) checkpoint.metadata["run.sums"] = "added";
   if (!stream || steps == 0) return;
   std::vector<Index> numbers;
   for (const auto& [number, slot] : slots_of(*stream).all) {
@@ -76,6 +77,7 @@ void Run::load(const TensorFile& checkpoint) {
   if (best_epoch >= 0) history.best = best_epoch;
   loss_sum = checkpoint["run.loss_sum"].item();
   keeps_last = checkpoint.metadata.contains("run.result") && checkpoint.metadata.at("run.result") == "last";
+  adds_sums = checkpoint.metadata.contains("run.sums");
   const Index width = table.shape()[1];
   for (Index i = 0; i < width; ++i) {
     const auto name = checkpoint.metadata.find(message("run.column.", i));

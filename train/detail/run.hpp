@@ -21,7 +21,11 @@ struct Run {
   /// Within the current epoch.
   Index steps = 0;
   Index samples = 0;
+  /// The losses of its steps. One that is a mean counts as often as its batch has samples.
   double loss_sum = 0;
+  /// Whether a summed loss is added up over the batches. A run from release 1.0 or 1.1 goes on averaging it, or its
+  /// epochs could not be compared.
+  bool adds_sums = true;
 
   History history{};
   /// The weights of the best epoch, and whether the fit ends with the last epoch's all the same. A checkpoint has them
@@ -39,7 +43,7 @@ struct Run {
   bool finished(const FitOptions& options) const;
 
   /// Makes a row of the epoch, and starts the next. Returns whether it is the best so far.
-  bool end_epoch(double rate, const std::vector<std::pair<std::string, double>>& validation);
+  bool end_epoch(double rate, double loss, const std::vector<std::pair<std::string, double>>& validation);
 
   void save(TensorFile& checkpoint) const;
   void load(const TensorFile& checkpoint);

@@ -14,9 +14,7 @@ struct Trainer::Data {
 
   /// Finds or compiles one of the programs for this rank's part of a batch, and gives it that part.
   detail::Programs::Entry& load(detail::Programs& programs, const Dataset& batch, Line line);
-  const detail::Programs::Entry& run(detail::Programs& programs, const Dataset& batch, Line line);
-  /// A program's output number `i`, summed over the ranks.
-  double total(const detail::Programs::Entry& ran, std::size_t i) const;
+  const detail::Programs::Entry& run_step(const Dataset& batch, Line line);
 
   /// Starts a training step and does not wait for it, if that is safe: a GPU stops a program at its first bad step, so
   /// steps may queue up for as long as they are all of one program and nothing else depends on them. The GPU adds their
@@ -26,10 +24,8 @@ struct Trainer::Data {
   void catch_up();
   Vars training_loss(const Vars& batch);
 
-  /// Calls `visit` on the batches of an evaluation, from number `first`. Returns the count of their samples.
-  Index for_each_batch(const BatchSource& source, Index first, const std::function<void(const Dataset&)>& visit) const;
-  /// Tells the weighted means of the evaluation what a sample of the source weighs on average.
-  void weigh(const BatchSource& source, Line line);
+  /// With `by_batches`, each value is the mean of the batches'.
+  Metrics evaluate(const BatchSource& source, Line line, bool by_batches = false);
 
   /// A data set's batches. A stream keeps the order of its samples, whatever their lengths.
   BatchSource source_of(const Dataset& data, Index size, bool shuffle, bool join_single) const;
@@ -49,25 +45,12 @@ struct Trainer::Data {
   Parameter queued_loss_sum = Parameter(zeros({}, DType::f64), Role::setting).named("loss_sum");
   double* awaited_loss_sum = nullptr;  // while there are queued steps
   detail::Programs training{
-      Phase::train,
-      {.seed = seed, .divisor = std::ref(objective.divisors), .stream = training_stream},
+      Phase::train, objective.options(seed, training_stream),
       [this](const Vars& batch) { return training_loss(batch); },
-      [this](const Vars& loss) { return optimizer.minimize(loss, model.parameters(), compiling); },
-      kept};
-  GraphOptions inference{.seed = seed, .divisor = std::ref(objective.divisors), .stream = evaluation_stream};
-  detail::Programs evaluating{Phase::inference, inference,
-                              [this](const Vars& batch) { return objective.measure(batch); },
+      [this](const Vars& loss) { return optimizer.minimize(loss, model.parameters(), compiling); }, kept};
+  detail::Programs evaluating{Phase::inference, objective.options(seed, evaluation_stream),
+                              [this](const Vars& batch) { return objective.measures(batch); },
                               [this](const Vars& values) { return compile(values, compiling); }, kept};
-  detail::Programs weighing{Phase::inference, inference,
-                            [this](const Vars& batch) {
-                              objective.measure(batch);
-                              return objective.divisors.weights();
-                            },
-                            [this](const Vars& weights) {
-                              return compile(weights,
-                                             {.device = compiling.device, .commit = false, .arena = compiling.arena});
-                            },
-                            kept};
   Index epochs_done = 0;
   bool shared = false;  // whether the ranks have been given the same model
   std::atomic<bool> stopping = false;

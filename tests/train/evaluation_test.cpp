@@ -1,0 +1,101 @@
+// Losses and metrics of a whole data set, and what a loss may capture.
+#include "support.hpp"
+
+namespace {
+
+Var summed_squares(const Var& y, const Var& target) { return squared_error(y, target, {.reduction = Reduction::sum}); }
+
+Dataset eleven_samples() { return {randn({11, 2}, 1), randn({11, 2}, 2)}; }
+
+}  // namespace
+
+TEST_CASE("at any batch size, an evaluation gives what the whole set would as one batch") {
+  const std::vector<Metric> metrics{
+      {"sum", [](const Var& y, const Var& t) { return sum(abs(y - t)); }},
+      {"mean by hand", [](const Var& y, const Var& t) { return sum(abs(y - t)) * (1.0 / y.size(0)); }},
+      {"mean of shares", [](const Var& y, const Var& t) { return sum(abs(y - t) / y.size(0)); }},
+      {"sum of means", [](const Var& y, const Var& t) { return sum(mean(abs(y - t), {0})); }},
+      {"sum and mean", [](const Var& y, const Var& t) { return summed_squares(y, t) + 3 * mean(y) + 1; }},
+      {"rmse", [](const Var& y, const Var& t) { return sqrt(squared_error(y, t)); }},
+      {"largest", [](const Var& y, const Var& t) { return max(abs(y - t)); }},
+      {"least", [](const Var& y, const Var& t) { return min(abs(y - t)); }},
+      {"masked", [](const Var& y, const Var& t) { return sum(where(t > 0, y, 0)) / sum(cast(t > 0, y.dtype())); }},
+      {"count", [](const Var& y, const Var& t) { return sum(cast(y > t, DType::i64)); }},
+      {"r2", [](const Var& y, const Var& t) { return 1 - squared_error(y, t) / variance(t); }},
+      {"centred", [](const Var& y, const Var&) { return mean(abs(y - mean(y, {0}))); }}};
+  const Dataset data = eleven_samples();
+  Trainer trainer(Sequential{}, summed_squares, Sgd(), {.metrics = metrics});
+  const Graph graph;
+  const Var y = graph.constant(data.inputs()[0]);
+  const Var target = graph.constant(data.target());
+  for (const Index batch : {1, 2, 5, 256}) {
+    const Metrics found = trainer.evaluate(data, batch);
+    CHECK(near(full({}, found.loss), {evaluate(summed_squares(y, target)).item()}));
+    for (const Metric& metric : metrics) {
+      INFO(metric.name, " in batches of ", batch);
+      CHECK(near(full({}, found[metric.name]), {evaluate(metric.mean(y, target)).item()}));
+    }
+  }
+}
+
+TEST_CASE("a sum may be made inside the model, or be of sequences") {
+  const Layer with_penalty = [](const Var& x) { return Vars{x, sum(square(x))}; };
+  const JointLoss both{[](const Vars& y, const Vars& t) { return summed_squares(y[0], t[0]) + y[1]; }};
+  const Dataset plain(full({5, 1}, 2), ones({5, 1}));
+  const std::vector steps{ones({2, 1}), ones({20, 1}), ones({9, 1})};
+  const Dataset sequences = Dataset::of_sequences(steps, steps);
+  const Layer twice = [](const Var& x, const Var&) { return 2 * x; };
+  for (const Index batch : {1, 2, 5}) {
+    CHECK(Trainer(with_penalty, both, Sgd()).evaluate(plain, batch).loss == 25);
+    CHECK(Trainer(twice, summed_squares, Sgd()).evaluate(sequences, batch).loss == 31);
+  }
+}
+
+TEST_CASE("a loss that compares samples, or that has one batch size, is averaged over the batches") {
+  const Dataset data(tensor({4, 1}, {1, 2, 3, 4}), zeros({4}));
+  const Loss pairs = [](const Var& y, const Var&) { return mean(matmul(y, transpose(y))); };
+  const Loss fixed = [](const Var& y, const Var&) { return mean(reshape(y, {2})); };
+  CHECK(Trainer(Sequential{}, pairs, Sgd()).evaluate(data, 2).loss == 7.25);
+  CHECK(Trainer(Sequential{}, fixed, Sgd()).evaluate(data, 2).loss == 2.5);
+}
+
+TEST_CASE("in a summed loss too, a sample of weight 3 counts as three") {
+  const Dataset weighted(tensor({2, 1}, {1, 2}), zeros({2, 1}), tensor({2}, {3, 1}));
+  Trainer trainer(Linear(1, {.bias = false, .initializer = init::constant(1)}), summed_squares, Sgd());
+  CHECK(trainer.evaluate(weighted, 1).loss == 7);
+  CHECK(trainer.evaluate(weighted).loss == 7);
+  CHECK(trainer.step(weighted) == 7);
+}
+
+TEST_CASE("the history has an epoch's sum of a summed loss") {
+  const Dataset data(ones({11, 1}), zeros({11, 1}));
+  for (const Index batch : {1, 4, 11}) {
+    Trainer trainer(Linear(1, {.bias = false, .initializer = init::constant(2)}), summed_squares, Sgd({.rate = 1e-30}));
+    const History history = trainer.fit(data, {.batch = batch, .validation = data, .progress = false});
+    CHECK(history["loss"][0] == 44);
+    CHECK(history["validation loss"][0] == 44);
+  }
+}
+
+TEST_CASE("a loss may capture the model's weights, frozen ones, and those that no gradient reaches, but no others") {
+  const Layer net = Linear(2);
+  const Layer other = Linear(2);
+  const Parameter scale = Parameter(ones({})).named("scale");
+  const auto step = [&](const Loss& loss) { return Trainer(net, loss, Sgd()).step(eleven_samples()); };
+  const Loss through_other = [&](const Var& y, const Var& t) { return squared_error(other(y), t); };
+  CHECK_FAILS("the loss uses it, but it is no part of the model", step(through_other));
+  CHECK_FALSE(net.parameter("weight").has_value());
+  CHECK_FAILS("parameter 'scale': the loss uses it",
+              step([&](const Var& y, const Var& t) { return squared_error(y, t) * y.graph().parameter(scale); }));
+
+  CHECK(step([&](const Var& y, const Var&) {
+          return sum(square(y.graph().parameter(net.parameter("weight")))) + mean(y * y);
+        }) > 0);
+  CHECK(step([&](const Var& y, const Var& t) { return squared_error(y, stop_gradient(other(t))); }) > 0);
+  other.freeze();
+  Trainer trainer(net, through_other, Sgd());
+  CHECK(trainer.step(eleven_samples()) > 0);
+  other.freeze(false);
+  CHECK_FAILS("no part of the model", trainer.step(eleven_samples()));
+  CHECK(trainer.evaluate(eleven_samples()).loss > 0);
+}

@@ -1,0 +1,295 @@
+#include <cmath>
+#include <cotan/engine/counter.hpp>
+#include <cotan/engine/detail/scope.hpp>
+#include <cotan/engine/detail/transform.hpp>
+#include <cotan/ops/nodes/reduce.hpp>
+#include <cotan/ops/norm/passes.hpp>
+#include <cotan/ops/reduce.hpp>
+#include <cotan/train/detail/totals.hpp>
+#include <map>
+
+namespace cotan::detail {
+
+struct MetricPool {
+  struct Total {
+    Parameter value;
+    bool is_maximum;
+    int pass;
+  };
+
+  /// `values` are f64.
+  void set(const std::vector<Tensor>& values) const {
+    for (std::size_t i = 0; i < totals.size(); ++i) totals[i].value.set(values[i].to(totals[i].value.value().dtype()));
+  }
+
+  double result(const std::vector<Tensor>& values) {
+    set(values);
+    if (!program) program = compile(formula, {.device = {.threads = 1}});
+    program->fprop();
+    return program->value(formula).item();
+  }
+
+  std::vector<Total> totals;
+  std::string layout;  // equal for pools that can be merged
+  Var formula;         // of the totals, in a graph of its own
+  std::optional<Program> program;
+};
+
+namespace {
+
+constexpr Index trial_samples = 6;
+
+/// Marks a batch's value, so that its program knows the pool.
+struct PooledValue {
+  std::shared_ptr<MetricPool> pool;
+
+  static std::string name() { return "metric"; }
+  static Types setup(const Types& inputs) { return inputs; }
+  static Vars lower(const Vars& inputs) { return inputs; }
+};
+
+/// Builds `root` again in its own graph. `replace` gets each node with its new inputs, and may give other outputs.
+Var rebuilt(const Var& root, const std::function<std::optional<Vars>(const Node&, const Vars&)>& replace) {
+  const Graph& graph = root.graph();
+  return transform({root}, graph, [&](const Node& node, const Vars& inputs) {
+    if (std::optional<Vars> outputs = replace(node, inputs)) return *outputs;
+    return std::ranges::equal(inputs, node.inputs, {}, &Var::id) ? graph.outputs_of(node) : graph.add(node.op, inputs);
+  })[0];
+}
+
+/// A metric with its moments written as sums, and those of its values that may be totals.
+struct Candidates {
+  explicit Candidates(const Measure& measure) {
+    const Graph& graph = measure.value.graph();
+    const auto is_own = [&](const Node& node) { return graph.producer(node.first_output) >= measure.first; };
+    root = rebuilt(measure.value, [&](const Node& node, const Vars& inputs) -> std::optional<Vars> {
+      if (!is_own(node) || !is_moments(node.op)) return std::nullopt;
+      const Var x = cast(inputs[0], DType::f64);
+      Axes axes;
+      for (const Index axis : all_axes(x.rank())) {
+        if (graph.type(node.first_output).shape[axis] == 1) axes.push_back(axis);
+      }
+      const Var centre = mean(x, axes, {.keep_axes = true});
+      return Vars{centre, mean(square(x - centre), axes, {.keep_axes = true})};
+    });
+    for_each_live({root}, [&](const Node& node) {
+      const Var value = graph.var(node.first_output);
+      const bool is_number = made_by<Constant>(value) != nullptr && value.rank() == 0;
+      if (is_own(node) && (is_number || made_by<Sum>(value) != nullptr || made_by<Max>(value) != nullptr))
+        values.push_back(value);
+    });
+  }
+
+  Var root;
+  Vars values;
+};
+
+enum class TotalKind : std::uint8_t { none, sum, maximum, count, inverse_count, unknown };
+
+/// From a candidate, and the same for twice the samples.
+TotalKind kind_of_total(const Var& once, const Var& twice) {
+  if (once.node().op->name() != twice.node().op->name()) return TotalKind::unknown;
+  if (const auto* number = made_by<Constant>(once)) {
+    const Tensor& other = made_by<Constant>(twice)->value;
+    if (number->value == other) return TotalKind::none;
+    if (other.item() == 2 * number->value.item()) return TotalKind::count;
+    return 2 * other.item() == number->value.item() ? TotalKind::inverse_count : TotalKind::unknown;
+  }
+  if (once.type() != twice.type() || once.input(0).size() == twice.input(0).size()) return TotalKind::none;
+  if (2 * once.input(0).size() != twice.input(0).size()) return TotalKind::unknown;
+  return made_by<Sum>(once) != nullptr ? TotalKind::sum : TotalKind::maximum;
+}
+
+/// The totals among the candidates, by their ids. There are none if the metric has no such form.
+std::map<Id, TotalKind> find_totals(const Vars& candidates, const Remeasure& again) {
+  const auto trial = [&](Index samples) {
+    const Graph graph(again.phase, again.options);
+    const Graph::Transaction never_committed(graph);
+    return Candidates(again.build(graph, samples)).values;
+  };
+  Vars once;
+  Vars twice;
+  try {
+    once = trial(trial_samples);
+    twice = trial(2 * trial_samples);
+  } catch (const std::exception&) {
+    return {};  // it is written for one batch size
+  }
+  if (once.size() != candidates.size() || twice.size() != candidates.size()) return {};
+  std::map<Id, TotalKind> kinds;
+  for (std::size_t i = 0; i < candidates.size(); ++i) {
+    const TotalKind kind = kind_of_total(once[i], twice[i]);
+    if (kind == TotalKind::none) continue;
+    if (kind == TotalKind::unknown || is_half(once[i].dtype()) || once[i].type() != candidates[i].type()) return {};
+    kinds.emplace(candidates[i].id(), kind);
+  }
+  return kinds;
+}
+
+/// What a value depends on, other than by way of a total.
+struct Dependence {
+  bool on_samples = false;
+  bool on_count = false;
+  int passes = 0;  // before its sums and maxima are known
+};
+
+/// Null if the metric is no function of totals. `shares` gets the batch's share of each.
+std::shared_ptr<MetricPool> make_pool(const Measure& measure, const Remeasure& again, Vars& shares) {
+  const Graph& graph = measure.value.graph();
+  const Candidates candidates(measure);
+  const std::map<Id, TotalKind> kinds = find_totals(candidates.values, again);
+  if (kinds.empty()) return nullptr;
+
+  auto pool = std::make_shared<MetricPool>();
+  std::vector<Dependence> dependences(graph.node_count());
+  bool counts_reach_samples = false;  // where they may be sizes or indices, which are the batch's own
+  const Var formula = rebuilt(candidates.root, [&](const Node& node, const Vars& inputs) -> std::optional<Vars> {
+    Dependence own{.on_samples = op_cast<Input>(node.op) != nullptr};
+    for (const Id input : node.inputs) {
+      const Dependence& other = dependences[graph.producer(input)];
+      own = {own.on_samples || other.on_samples, own.on_count || other.on_count, std::max(own.passes, other.passes)};
+    }
+    own.on_count = own.on_count && own.passes == 0;
+    counts_reach_samples =
+        counts_reach_samples || (own.on_count && (own.on_samples || kinds.contains(node.first_output)));
+    dependences[graph.producer(node.first_output)] = own;
+    if (!kinds.contains(node.first_output)) return std::nullopt;
+
+    const TotalKind kind = kinds.at(node.first_output);
+    const bool is_count = node.inputs.empty();
+    dependences[graph.producer(node.first_output)] = {.on_count = is_count, .passes = is_count ? 0 : own.passes + 1};
+    const auto upright = [&](const Var& x) { return kind == TotalKind::inverse_count ? 1 / x : x; };
+    const Var share = shares.emplace_back(upright(graph.add(node.op, inputs)[0]));
+    pool->totals.push_back(
+        {Parameter(ones(share.shape(), share.dtype()), Role::setting), kind == TotalKind::maximum, own.passes});
+    pool->layout += message(static_cast<int>(kind), share.type());
+    return Vars{upright(graph.parameter(pool->totals.back().value))};
+  });
+  if (counts_reach_samples || dependences[graph.producer(candidates.root.id())].on_samples) {
+    shares.clear();
+    return nullptr;
+  }
+  const Graph apart(Phase::inference);
+  pool->formula =
+      transform({formula}, apart, [&](const Node& node, const Vars& inputs) { return apart.add(node.op, inputs); })[0];
+  return pool;
+}
+
+void merge_into(Tensor& total, std::span<const double> share, bool is_maximum) {
+  const View<double> values = total.view<double>();
+  std::ranges::transform(values, share, values.begin(), [&](double a, double b) {
+    if (!is_maximum) return a + b;
+    return std::isnan(b) ? b : std::max(a, b);
+  });
+}
+
+Tensor empty_total(const MetricPool::Total& total) {
+  return full(total.value.value().shape(), total.is_maximum ? -std::numeric_limits<double>::infinity() : 0, DType::f64);
+}
+
+/// Calls `visit` with each metric's number, its pool, and its value and shares.
+void for_each_pooled(
+    const Vars& outputs,
+    const std::function<void(std::size_t, const std::shared_ptr<MetricPool>&, std::span<const Var>)>& visit) {
+  std::span rest(outputs);
+  for (std::size_t metric = 0; !rest.empty(); ++metric) {
+    const std::shared_ptr<MetricPool>& pool = made_by<PooledValue>(rest[0])->pool;
+    const std::size_t count = 1 + (pool ? pool->totals.size() : 0);
+    visit(metric, pool, rest.first(count));
+    rest = rest.subspan(count);
+  }
+}
+
+}  // namespace
+
+Vars pooled(const Var& term, const Measure& measure, const Remeasure& again) {
+  Vars outputs;
+  std::shared_ptr<MetricPool> pool = make_pool(measure, again, outputs);
+  outputs.insert(outputs.begin(), apply(PooledValue{std::move(pool)}, term));
+  return outputs;
+}
+
+Growth growth_of(const Remeasure& metric) {
+  const Graph graph(metric.phase, metric.options);
+  const Graph::Transaction never_committed(graph);
+  std::array<double, 3> values{};  // for some samples, and for the same twice and thrice over
+  try {
+    Vars shares;
+    const std::shared_ptr<MetricPool> pool = make_pool(metric.build(graph, trial_samples), metric, shares);
+    for (std::size_t i = 0; pool && i < values.size(); ++i) {
+      std::vector<Tensor> totals;
+      for (const MetricPool::Total& total : pool->totals) {
+        const double any = std::sqrt(static_cast<double>(2 + totals.size()));
+        totals.push_back(full(total.value.value().shape(), any * static_cast<double>(total.is_maximum ? 1 : i + 1)));
+      }
+      values.at(i) = pool->result(totals);
+    }
+  } catch (const std::exception&) {
+    return Growth::none;
+  }
+  const double rise = values[1] - values[0];
+  const auto rises_by = [&](double step) { return std::abs(step - rise) < 1e-3 * std::abs(rise); };
+  if (std::abs(rise) < 1e-5 * std::abs(values[0]) || !rises_by(values[2] - values[1])) return Growth::none;
+  return std::abs(values[0] - rise) < 1e-5 * std::abs(rise) ? Growth::sum : Growth::partly;
+}
+
+void Tally::prepare(const Vars& outputs) const {
+  if (pass_ == 0) return;
+  for_each_pooled(outputs, [&](std::size_t metric, const std::shared_ptr<MetricPool>& pool, std::span<const Var>) {
+    const Entry& entry = metrics_.at(metric);
+    if (entry.pool && pool && pool->layout == entry.pool->layout) pool->set(entry.totals);
+  });
+}
+
+void Tally::add(const Program& program, const Vars& outputs, Index samples) {
+  if (pass_ == 0) samples_ += samples;
+  for_each_pooled(
+      outputs, [&](std::size_t metric, const std::shared_ptr<MetricPool>& pool, std::span<const Var> values) {
+        if (metric == metrics_.size()) {
+          Entry& added = metrics_.emplace_back(Entry{pool});
+          if (pool) std::ranges::transform(pool->totals, std::back_inserter(added.totals), empty_total);
+        }
+        Entry& entry = metrics_[metric];
+        if (pass_ == 0) entry.weighted += static_cast<double>(samples) * program.value(values[0]).item();
+        if (entry.pool && (!pool || pool->layout != entry.pool->layout)) entry.pool = nullptr;
+        for (std::size_t i = 0; entry.pool && i < pool->totals.size(); ++i) {
+          if (pool->totals[i].pass == pass_)
+            merge_into(entry.totals[i], program.value(values[i + 1]).to_vector(), pool->totals[i].is_maximum);
+        }
+      });
+}
+
+void Tally::merge_ranks(Entry& entry) const {
+  if (pass_ == 0) entry.weighted = team_.all_sum(Tensor({}, {entry.weighted})).item();
+  const Tensor layout({}, {Stream(0).fork(entry.pool ? entry.pool->layout : "").bits(0)});
+  if (team_.all_sum(Tensor({}, {team_.broadcast(layout) == layout ? 0 : 1})).item() > 0) entry.pool = nullptr;
+  for (std::size_t i = 0; entry.pool && i < entry.totals.size(); ++i) {
+    const MetricPool::Total& total = entry.pool->totals[i];
+    if (total.pass != pass_) continue;
+    const Index size = entry.totals[i].size();
+    Tensor all = zeros({team_.ranks(), size}, DType::f64);
+    std::ranges::copy(entry.totals[i].view<double>(), all.view<double>().begin() + team_.rank() * size);
+    all = team_.all_sum(std::move(all));
+    entry.totals[i] = empty_total(total);
+    for (int rank = 0; rank < team_.ranks(); ++rank)
+      merge_into(entry.totals[i], all.view<double>().subspan(rank * size, size), total.is_maximum);
+  }
+}
+
+bool Tally::end_pass() {
+  const auto is_later = [&](const MetricPool::Total& total) { return total.pass > pass_; };
+  bool more = false;
+  for (Entry& entry : metrics_) {
+    if (team_.ranks() > 1) merge_ranks(entry);
+    more = more || (entry.pool && std::ranges::any_of(entry.pool->totals, is_later));
+  }
+  ++pass_;
+  return more;
+}
+
+double Tally::of_whole(std::size_t metric) const {
+  const Entry& entry = metrics_[metric];
+  return entry.pool ? entry.pool->result(entry.totals) : mean_of_batches(metric);
+}
+
+}  // namespace cotan::detail

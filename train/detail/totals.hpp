@@ -1,0 +1,73 @@
+// A metric of a whole data set, computed batch by batch. Averaging the batches' values is right only for a plain mean.
+// But a sum, a weighted mean, a root mean square and a largest error are all functions of *totals*: of sums and maxima
+// over the samples, and of counts. Those can be merged over the batches, and the function applied once at the end.
+//
+// The totals are found by building the metric for two batch sizes, and comparing. A metric that has no such form, as
+// when it compares pairs of samples, is averaged over the batches.
+#pragma once
+
+#include <cotan/engine/program.hpp>
+#include <cotan/train/team.hpp>
+
+namespace cotan::detail {
+
+/// An f64 scalar, of whose graph only the nodes from number `first` can mix the samples.
+struct Measure {
+  Id first;
+  Var value;
+};
+
+struct Remeasure {
+  Phase phase;
+  GraphOptions options;
+  /// The same metric in another graph, for so many samples.
+  std::function<Measure(const Graph& graph, Index samples)> build;
+};
+
+/// What a program must give for a Tally: this rank's `term` of the batch's value, and then its share of each total.
+Vars pooled(const Var& term, const Measure& measure, const Remeasure& again);
+
+/// How a metric depends on the count of samples.
+enum class Growth : std::uint8_t {
+  none,    ///< as a mean, or in some other way than the two below
+  sum,     ///< in proportion
+  partly,  ///< as a sum plus a constant
+};
+Growth growth_of(const Remeasure& metric);
+
+struct MetricPool;
+
+/// Merges the batches of an evaluation. A total that depends on another, as a variance does on the mean, takes a
+/// further pass over them.
+class Tally {
+ public:
+  explicit Tally(Team team) : team_(std::move(team)) {}
+
+  /// Before and after a batch runs. The outputs are those of `pooled`, for one metric after another.
+  void prepare(const Vars& outputs) const;
+  void add(const Program& program, const Vars& outputs, Index samples);
+  /// Returns whether another is needed.
+  bool end_pass();
+
+  std::size_t size() const { return metrics_.size(); }
+  double of_whole(std::size_t metric) const;
+  /// Each batch counts as often as it has samples.
+  double mean_of_batches(std::size_t metric) const { return metrics_[metric].weighted / static_cast<double>(samples_); }
+
+ private:
+  struct Entry {
+    /// Null unless all batches have the same totals.
+    std::shared_ptr<MetricPool> pool;
+    std::vector<Tensor> totals{};
+    double weighted = 0;
+  };
+
+  void merge_ranks(Entry& entry) const;
+
+  Team team_;
+  std::vector<Entry> metrics_;
+  Index samples_ = 0;
+  int pass_ = 0;
+};
+
+}  // namespace cotan::detail
