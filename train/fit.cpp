@@ -71,6 +71,8 @@ class Trainer::Fit {
         options_(options),
         line_(line),
         run_{feed, own_.epochs_done} {
+    require(fitting_.owns_lock(),
+            "two threads are fitting with one Trainer: give each its own, with a model of its own");
     own_.stopping = false;
     detail::validate(source);
     check(options, source.batches);
@@ -100,6 +102,7 @@ class Trainer::Fit {
     own_.epochs_done = std::max(own_.epochs_done, run_.earlier_epochs + run_.history.epochs());
     if (run_.finished(options_) && own_.team.rank() == 0 && !only_validates)
       warn_if_idle(run_, own_.optimizer, options_);
+    const auto lock = own_.alone();
     if (options_.patience && !run_.best.tensors.empty()) load_weights(own_.model, run_.best);
     return run_.history;
   }
@@ -198,7 +201,13 @@ class Trainer::Fit {
     return loss;
   }
 
-  bool loss_is_summed() const { return own_.objective.growth() != detail::Growth::none; }
+  bool loss_is_summed() const {
+    if (!summed_) {
+      const auto lock = own_.alone();
+      summed_ = own_.objective.growth() != detail::Growth::none;
+    }
+    return *summed_;
+  }
 
   double epoch_loss() const {
     return run_.loss_sum / static_cast<double>(run_.adds_sums && loss_is_summed() ? 1 : run_.samples);
@@ -217,12 +226,14 @@ class Trainer::Fit {
 
   Trainer& trainer_;
   Data& own_;
+  std::unique_lock<std::recursive_mutex> fitting_{own_.fitting, std::try_to_lock};
   const BatchSource& source_;
   const FitOptions& options_;
   Line line_;
   detail::Run run_;
   std::optional<BatchSource> validation_;
   detail::ScheduleScope schedule_{own_.optimizer};
+  mutable std::optional<bool> summed_;
   double factor_ = 1;  // of the schedule, at the last step
   std::optional<detail::Progress> progress_;
 };

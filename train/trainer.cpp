@@ -77,7 +77,9 @@ Vars Trainer::Data::training_loss(const Vars& batch) {
 }
 
 bool Trainer::Data::queue_step(const Dataset& batch, double& loss_sum, Line line) {
-  if (!may_queue || !training.latest_takes(batch)) return false;
+  if (!may_queue) return false;
+  const auto lock = alone();
+  if (!training.latest_takes(batch)) return false;
   if (awaited_loss_sum == nullptr) detail::set_number(queued_loss_sum, loss_sum);
   awaited_loss_sum = &loss_sum;
   run_step(batch, line);
@@ -85,6 +87,8 @@ bool Trainer::Data::queue_step(const Dataset& batch, double& loss_sum, Line line
 }
 
 void Trainer::Data::catch_up() {
+  if (!may_queue) return;
+  const auto lock = alone();
   double* const loss_sum = std::exchange(awaited_loss_sum, nullptr);
   if (loss_sum == nullptr) return;
   *loss_sum = queued_loss_sum.value().item();
@@ -93,6 +97,7 @@ void Trainer::Data::catch_up() {
 
 Metrics Trainer::Data::evaluate(const BatchSource& source, Line line, bool by_batches) {
   detail::validate(source);
+  const std::lock_guard own_turn(turn);
   detail::Tally tally(team);
   std::optional<detail::Roles> roles;
   do {
@@ -103,6 +108,7 @@ Metrics Trainer::Data::evaluate(const BatchSource& source, Line line, bool by_ba
       if (!roles) roles = detail::roles_of(batch);
       require(roles == detail::roles_of(batch),
               "the batches of an evaluation must have equally many targets, and all have weights or none");
+      const std::lock_guard lock(running);
       detail::Programs::Entry& entry = load(evaluating, batch, line);
       tally.prepare(entry.outputs);
       evaluating.fprop(entry);
@@ -150,6 +156,7 @@ void Trainer::stop() const { data_->stopping = true; }
 const Program& Trainer::program() const { return data_->training.latest().program; }
 
 double Trainer::step(const Dataset& batch, Line line) {
+  const auto lock = data_->alone();
   data_->catch_up();
   const detail::Programs::Entry& ran = data_->run_step(batch, line);
   const double loss = data_->team.ranks() == 1 ? ran.program.borrow<double>(ran.outputs[0])[0]
@@ -160,6 +167,7 @@ double Trainer::step(const Dataset& batch, Line line) {
 
 void Trainer::reset_stream() {
   require(data_->training_stream.has_value(), "only a trainer with the option stream has one to reset");
+  const auto lock = data_->alone();
   data_->training_stream->reset();
 }
 
@@ -169,6 +177,9 @@ Metrics Trainer::evaluate(const Dataset& data, Index batch, Line line) {
 
 Metrics Trainer::evaluate(const BatchSource& source, Line line) { return data_->evaluate(source, line); }
 
-Tensor Trainer::predict(const Tensor& input, Line line) { return data_->predictor(input, line); }
+Tensor Trainer::predict(const Tensor& input, Line line) {
+  const std::lock_guard lock(data_->running);
+  return data_->predictor(input, line);
+}
 
 }  // namespace cotan

@@ -1,5 +1,8 @@
 // The short way to train. A trainer builds and compiles graphs as it needs them, and keeps the programs for the last
 // few batch shapes, so a short last batch just works. Freezing a layer takes effect at its next step.
+//
+// Several threads may call one trainer. Its steps, evaluations and predictions take turns, so each sees the weights of
+// one step. A second fit at the same time is an error.
 #pragma once
 
 #include <cotan/train/average.hpp>

@@ -266,3 +266,41 @@ TEST_CASE("a first step that is too large leaves nothing behind") {
   };
   CHECK(train(true) == train(false));
 }
+
+TEST_CASE("several threads may evaluate and predict with one trainer") {
+  Trainer trainer(small_net(), SoftmaxCrossEntropy(), Sgd(), {.device = {.threads = 1}});
+  const std::array sets{quadrants(900, 1), quadrants(1000, 2)};
+  const auto results = [&](const Dataset& data) {
+    return std::pair(trainer.evaluate(data, 8).loss, trainer.predict(data.inputs()[0]));
+  };
+  const auto repeats = [&](const Dataset& data, const std::pair<double, Tensor>& expected) {
+    int right = 0;
+    for (int i = 0; i < 100; ++i) right += results(data) == expected ? 1 : 0;
+    return right;
+  };
+  const std::array expected{results(sets[0]), results(sets[1])};
+  auto other = std::async(std::launch::async, repeats, sets[1], expected[1]);
+  CHECK(repeats(sets[0], expected[0]) == 100);
+  CHECK(other.get() == 100);
+}
+
+TEST_CASE("during a fit, another thread evaluates the weights of one step, and cannot start a second fit") {
+  const Dataset data = quadrants(64);
+  std::set<double> losses;
+  Trainer alone(small_net(), SoftmaxCrossEntropy(), Sgd());
+  losses.insert(alone.evaluate(data, 4).loss);
+  const auto note = [&](Index, double) { losses.insert(alone.evaluate(data, 4).loss); };
+  const History expected =
+      alone.fit(data, {.epochs = 50, .batch = 8, .schedule = cosine_decay(), .after_step = note, .progress = false});
+
+  Trainer shared(small_net(), SoftmaxCrossEntropy(), Sgd());
+  const auto fit_too = [&](const History&) {
+    std::async(std::launch::async, [&] { CHECK_FAILS("two threads are fitting", shared.fit(data)); }).get();
+  };
+  auto fit = std::async(std::launch::async, [&] {
+    return shared.fit(
+        data, {.epochs = 50, .batch = 8, .schedule = cosine_decay(), .after_epoch = fit_too, .progress = false});
+  });
+  for (int i = 0; i < 200; ++i) CHECK(losses.contains(shared.evaluate(data, 4).loss));
+  CHECK(fit.get().rows == expected.rows);
+}

@@ -30,6 +30,9 @@ struct Trainer::Data {
   /// A data set's batches. A stream keeps the order of its samples, whatever their lengths.
   BatchSource source_of(const Dataset& data, Index size, bool shuffle, bool join_single) const;
 
+  /// For all that writes the model. See `turn` and `running`.
+  auto alone() { return std::scoped_lock(turn, running); }
+
   Layer model;
   Optimizer optimizer;
   Team team;
@@ -54,6 +57,10 @@ struct Trainer::Data {
   Index epochs_done = 0;
   bool shared = false;  // whether the ranks have been given the same model
   std::atomic<bool> stopping = false;
+  /// Threads hold `running` for a batch or a prediction, `turn` for a step or a whole evaluation, and `fitting` for a
+  /// fit. So a source may predict on its own thread during an evaluation, and a fit's callbacks may wait for other
+  /// threads.
+  std::recursive_mutex fitting, turn, running;
 };
 
 }  // namespace cotan
