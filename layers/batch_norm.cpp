@@ -114,7 +114,11 @@ struct BatchNorm::Definition {
                     .biased = options.tracks == Tracks::biased_variance};
     running.*tracked() = per_channel(spread, shards[0], options.initial_spread);
 
-    if (graph.phase() == Phase::train && !graph.read(use_running)) return train(shards, norm, running, seen);
+    if (statistics) {
+      running = statistics(shards, norm).value_or(running);
+    } else if (graph.phase() == Phase::train && !graph.read(use_running)) {
+      return train(shards, norm, running, seen);
+    }
     for (Var& shard : shards) shard = batch_norm_inference(shard, norm, running);
     return shards;
   }
@@ -224,6 +228,7 @@ struct BatchNorm::Definition {
   Parameter finetuned{zeros({}, DType::i64), Role::setting}, rmax{Role::setting}, dmax{Role::setting};
   Switch finetuning, use_running;
   Random random;
+  mutable Statistics statistics;  // only in the copy that recompute_statistics works on
 };
 
 BatchNorm::BatchNorm(const BatchNormOptions& options) : Layer(Definition(options), "BatchNorm") {}
@@ -233,6 +238,12 @@ const BatchNorm::Definition& BatchNorm::definition() const {
   if (own == nullptr) fail("this BatchNorm handle was overwritten with another kind of layer");
   return *own;
 }
+
+void BatchNorm::take_statistics_from(Statistics statistics) const { definition().statistics = std::move(statistics); }
+
+const BatchNormOptions& BatchNorm::options() const { return definition().options; }
+
+bool BatchNorm::is_tracking() const { return !definition().mean.frozen().on() && !definition().use_running.on(); }
 
 std::vector<BatchNorm> BatchNorm::all_in(const Layer& model) {
   std::vector<BatchNorm> found;

@@ -94,6 +94,10 @@ struct Freeze {
   bool statistics = false;  ///< training normalizes with the running statistics
 };
 
+namespace detail {
+class Recount;
+}
+
 class BatchNorm : public Layer {
  public:
   /// Options that make no sense, alone or together, are an error.
@@ -119,7 +123,15 @@ class BatchNorm : public Layer {
   void set_statistics(const Tensor& mean, const Tensor& spread, std::optional<Index> count = {}) const;
 
  private:
+  friend class detail::Recount;
   struct Definition;
+
+  /// Gives the statistics to normalize some shards with, in any phase, or nothing for the layer's own.
+  using Statistics = std::function<std::optional<Running>(const Vars& shards, const NormOptions& norm)>;
+  void take_statistics_from(Statistics statistics) const;
+  const BatchNormOptions& options() const;
+  /// Whether training updates the state.
+  bool is_tracking() const;
 
   explicit BatchNorm(const Layer& layer) : Layer(layer) {}
   const Definition& definition() const;

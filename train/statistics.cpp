@@ -1,27 +1,143 @@
+#include <cmath>
 #include <cotan/layers/batch_norm.hpp>
+#include <cotan/ops/logic.hpp>
+#include <cotan/ops/movement.hpp>
+#include <cotan/ops/reduce.hpp>
 #include <cotan/train/detail/programs.hpp>
 #include <cotan/train/statistics.hpp>
 
 namespace cotan {
+namespace detail {
+
+/// For each channel, in f64: the count of its finite elements so far, their mean, and their summed squared deviation.
+struct ChannelTotals {
+  /// Merges a shard in, by the formula of Chan, Golub and LeVeque.
+  void add(const Var& shard, const NormOptions& norm) const {
+    const Graph& graph = shard.graph();
+    const Axes axes = norm.axes.reduced(shard.rank());
+    const Var x = cast(shard, DType::f64);
+    const Var valid = norm.mask.has_value() ? is_finite(x) & norm.mask : is_finite(x);
+    const auto total = [&](const Var& values) { return sum(where(valid, values, 0), axes); };
+    const Var own_count = sum(cast(valid, DType::f64), axes);
+    const Var own_mean = total(x) / maximum(own_count, 1);
+    const Var own_squares = total(square(x - reshape(own_mean, reduced_shape(x.shape(), axes))));
+
+    const auto read = [&](const Parameter& kept) {
+      if (!kept.has_value()) kept.set(Tensor(own_mean.type()));
+      return graph.parameter(kept);
+    };
+    const Var before = read(count);
+    const Var shift = own_mean - read(mean);
+    const Var share = own_count / maximum(before + own_count, 1);
+    graph.update(squares, read(squares) + own_squares + square(shift) * before * share);
+    graph.update(mean, read(mean) + shift * share);
+    graph.update(count, before + own_count);
+  }
+
+  /// As a training batch of them all would normalize.
+  Running statistics(const Var& x) const {
+    const Graph& graph = x.graph();
+    const DType dtype = compute_dtype(x.dtype());
+    return {.mean = cast(graph.parameter(mean), dtype),
+            .variance = cast(graph.parameter(squares) / maximum(graph.parameter(count), 1), dtype)};
+  }
+
+  // Settings with a value are what a layer may read without listing them.
+  Parameter count{Role::setting}, mean{Role::setting}, squares{Role::setting};
+};
+
+}  // namespace detail
+
+/// What a norm gets depends on the statistics of those before it, so they are measured one after another, each in a
+/// pass over the data. A single batch has all the statistics at hand, and needs one pass.
+class detail::Recount {
+ public:
+  // The work is done on a copy, so that the model's own state and counters stay as they are, whatever happens.
+  Recount(const Layer& model, bool all_at_once) : copy_(model.clone()), all_at_once_(all_at_once) {
+    const std::vector<BatchNorm> originals = BatchNorm::all_in(model);
+    const std::vector<BatchNorm> copies = BatchNorm::all_in(copy_);
+    require(!originals.empty(), "the model has no BatchNorm layer to recompute");
+    for (std::size_t i = 0; i < copies.size(); ++i) {
+      if (!originals[i].is_tracking()) continue;
+      Norm& norm = norms_.emplace_back(Norm{originals[i]});
+      copies[i].take_statistics_from(
+          [this, &norm](const Vars& shards, const NormOptions& options) { return visit(norm, shards, options); });
+    }
+    require(!norms_.empty(),
+            "all of the model's batch norms are frozen, as those of a WeightAverage are, so nothing "
+            "would be recomputed: call freeze(false) on it first");
+  }
+
+  Vars build(const Vars& inputs) const {
+    copy_.call(inputs);
+    return {inputs[0].graph().constant(Tensor())};  // only what leads to the totals runs
+  }
+
+  /// Returns whether another may be needed.
+  bool end_pass() {
+    ++pass_;
+    return std::exchange(measuring_, false) && !all_at_once_ &&
+           std::ranges::any_of(norms_, [](const Norm& norm) { return !norm.pass; });
+  }
+
+  void store(Index samples, Index batches) const {
+    for (const Norm& norm : norms_) {
+      require(!norm.pass || norm.totals.count.value().size() == 0 ||
+                  std::ranges::max(norm.totals.count.value().to_vector()) > 1,
+              "a batch norm has a single element in each channel, or none that is finite: it needs more data");
+    }
+    for (const Norm& norm : norms_) {
+      if (!norm.pass) continue;  // inference does not use it
+      const BatchNormOptions& options = norm.layer.options();
+      const Parameters state = norm.layer.state();  // the mean, the spread and the count
+      const Tensor& counts = norm.totals.count.value();
+      const auto set = [&](const Parameter& target, const auto& value) {
+        const Tensor& old = target.value();
+        target.set(generate(old.type(), [&](Index i) { return counts.at(i) > 1 ? value(i) : old.at(i); }));
+      };
+      set(state[0], [&](Index i) { return norm.totals.mean.value().at(i); });
+      set(state[1], [&](Index i) {
+        const double count = counts.at(i) - (options.tracks == Tracks::unbiased_variance ? 1 : 0);
+        const double variance = norm.totals.squares.value().at(i) / count;
+        return options.tracks == Tracks::inverse_std ? 1 / std::sqrt(variance + options.epsilon) : variance;
+      });
+      Index& seen = state[2].edit<Index>()[0];
+      seen = std::max<Index>(seen, 0) + (std::holds_alternative<TimeConstant>(options.averaging) ? samples : batches);
+    }
+  }
+
+ private:
+  struct Norm {
+    BatchNorm layer;
+    ChannelTotals totals{};
+    std::optional<Index> pass{};  // in which it is measured
+  };
+
+  std::optional<Running> visit(Norm& norm, const Vars& shards, const NormOptions& options) {
+    if (!norm.pass && (!std::exchange(measuring_, true) || all_at_once_)) norm.pass = pass_;
+    if (!norm.pass) return std::nullopt;
+    for (const Var& shard : norm.pass == pass_ ? shards : Vars()) norm.totals.add(shard, options);
+    return norm.totals.statistics(shards[0]);
+  }
+
+  Layer copy_;
+  bool all_at_once_;
+  std::deque<Norm> norms_;
+  Index pass_ = 0;
+  bool measuring_ = false;  // whether this pass has found a norm to measure
+};
 
 void recompute_statistics(const Layer& model, const Dataset& data, const RecomputeOptions& options, Line line) {
-  // The work is done on a copy, so that the model's own switches and counters stay as they are, whatever happens.
-  const Layer copy = model.clone();
   model.state();  // an error unless the model has its shapes
-  require(!BatchNorm::all_in(model).empty(), "the model has no BatchNorm layer to recompute");
-  for (const BatchNorm& layer : BatchNorm::all_in(copy)) layer.start_finetuning();
-  detail::Programs programs(
-      Phase::train, {.seed = options.seed}, [&](const Vars& inputs) { return copy.call(inputs); },
-      [&](const Vars& outputs) { return compile(outputs, {.device = options.device}); });
-  for (const std::vector<Index>& batch : data.batches(options.batch, {.seed = options.seed})) {
-    programs.run(data.select(batch).inputs(), line);
-  }
-  const std::vector<BatchNorm> sources = BatchNorm::all_in(copy);
-  auto source = sources.begin();
-  for (const BatchNorm& target : BatchNorm::all_in(model)) {
-    for (const Parameter& own : target.state()) own.set(source->parameter(own.name()).value());
-    ++source;
-  }
+  const std::vector<std::vector<Index>> batches = data.batches(options.batch, {.seed = options.seed});
+  detail::Recount recount(model, /*all_at_once=*/batches.size() == 1);
+  do {
+    detail::Programs programs(
+        Phase::inference, {.seed = options.seed}, [&](const Vars& inputs) { return recount.build(inputs); },
+        [&](const Vars& outputs) { return compile(outputs, {.device = options.device}); });
+    for (const std::vector<Index>& batch : batches) programs.run(data.select(batch).inputs(), line);
+  } while (recount.end_pass());
+  recount.store(data.size(), std::ssize(batches));
 }
 
 }  // namespace cotan

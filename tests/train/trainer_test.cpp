@@ -86,7 +86,7 @@ TEST_CASE("bad data is an error that changes nothing") {
   CHECK(values_of(net) == before);
 }
 
-TEST_CASE("recomputed statistics are the average of the batches', and nothing else changes") {
+TEST_CASE("recomputed statistics are the whole set's, and nothing else changes") {
   const Sequential net{BatchNorm(), BatchNorm(), Linear(2)};
   Trainer trainer(net, SoftmaxCrossEntropy(), Sgd());
   trainer.step(quadrants(8));
@@ -102,9 +102,41 @@ TEST_CASE("recomputed statistics are the average of the batches', and nothing el
   CHECK(values_of(net[1]) == frozen);
   CHECK(values_of(net[2]) == weights);
 
-  CHECK_FAILS("single element", recompute_statistics(net, data, {.batch = 1}));
+  CHECK_FAILS("single element", recompute_statistics(net, data.select({0})));
   trainer.step({zeros({2, 2}), Tensor({2}, {0, 1})});  // with the usual weight again
   CHECK(near(net.parameter("0.running_mean").value(), {2.7, 9}));
+}
+
+TEST_CASE("recomputed statistics do not depend on the batch size") {
+  const Dataset data(generate({DType::f32, {258, 1}}, std::identity()), zeros({258}));
+  const auto cube = [](const Var& x) { return x * x * x; };
+  double sixth_moment = 0;
+  for (int i = 0; i < 258; ++i) sixth_moment += std::pow((i - 128.5) / std::sqrt(5568.5 * 257 / 258), 6) / 258;
+  for (const Index batch : {1, 2, 100, 256, 258}) {
+    INFO(batch);
+    const Sequential net{BatchNorm(), Dropout(0.5), cube, BatchNorm(presets::deeppy())};
+    Predictor{net}(ones({1, 1}));
+    recompute_statistics(net, data, {.batch = batch});
+    CHECK(near(net.parameter("0.running_mean").value(), {128.5}));
+    CHECK(near(net.parameter("0.running_var").value(), {5568.5}));
+    CHECK(near(net.parameter("3.running_mean").value(), {0}));
+    CHECK(near(net.parameter("3.running_inv_std").value(), {1 / std::sqrt(sixth_moment + 1e-5)}));
+    CHECK_FAILS("call freeze(false)", recompute_statistics(WeightAverage(net), data));
+  }
+}
+
+TEST_CASE("recomputed statistics count each element once, under a mask and in a loop") {
+  const Dataset data(tensor({3, 1, 2}, {1, -9, 2, 3, -9, 6}), zeros({3}));
+  const LambdaLayer masked({{"norm", BatchNorm()}},
+                           [](const NamedParts& my, const Var& x) { return my["norm"](x, x > 0); });
+  const Layer looped = Recurrent(Sequential{[](const Var& x, const Var&) { return x; }, BatchNorm()}, {1});
+  const Dataset steps(tensor({2, 2, 1}, {1, 2, 3, 6}), zeros({2}));
+  for (const auto& [net, set] : {std::pair<Layer, Dataset>{masked, data}, {looped, steps}}) {
+    Predictor{net}(set.inputs()[0]);
+    recompute_statistics(net, set, {.batch = 1});
+    CHECK(near(net.state()[0].value(), {3}));
+    CHECK(near(net.state()[1].value(), {14.0 / 3}));
+  }
 }
 
 TEST_CASE("early stopping gives the best epoch's weights back") {
