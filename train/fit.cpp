@@ -29,16 +29,12 @@ Dataset augmented(const Dataset& batch, const FitOptions& options, std::uint64_t
 }
 
 /// Says why a fit that ran to its end has done less than it seems to have.
-void warn_if_idle(const detail::Run& run, const Optimizer& optimizer, const FitOptions& options) {
+void warn_if_idle(const detail::Run& run, const FitOptions& options) {
   const auto warn = [](const auto&... parts) { std::cerr << message("warning: ", parts..., '\n'); };
-  const Parameters own = optimizer.state({});
-  const auto waiting = std::ranges::find(own, "accumulated", &Parameter::name);  // steps since the weights moved
   if (run.taken == 0) {
     warn(options.checkpoint.string(), ": its run has already ended after ", run.history.epochs(),
          " epochs, so this fit took no step. For a new run, use another checkpoint; to go on, raise the ",
          run.history.epochs() < options.epochs ? "patience" : "epochs");
-  } else if (waiting != own.end() && waiting->value().item() >= static_cast<double>(run.taken)) {
-    warn("no weight moved: the fit took ", run.taken, " steps, and the optimizer is set to accumulate more");
   } else if (!run.had_rate) {
     warn("no weight moved: the rate was 0 at each of the fit's ", run.taken, " steps");
   }
@@ -47,20 +43,6 @@ void warn_if_idle(const detail::Run& run, const Optimizer& optimizer, const FitO
 }
 
 }  // namespace
-
-/// Takes a schedule's factor off an optimizer, however the fit ends.
-class detail::ScheduleScope {
- public:
-  explicit ScheduleScope(Optimizer optimizer) : optimizer_(std::move(optimizer)) {}
-  ScheduleScope(const ScheduleScope&) = delete;
-  ScheduleScope& operator=(const ScheduleScope&) = delete;
-  ~ScheduleScope() { set(1); }  // NOLINT(bugprone-exception-escape): 1 is valid
-
-  void set(double factor) const { optimizer_.set_rate_factor(factor); }
-
- private:
-  Optimizer optimizer_;
-};
 
 class Trainer::Fit {
  public:
@@ -90,6 +72,10 @@ class Trainer::Fit {
     own_.team.require_same(message(run_.history.epochs(), " ", run_.steps), "checkpoints: all must see the same file");
   }
 
+  Fit(const Fit&) = delete;
+  Fit& operator=(const Fit&) = delete;
+  ~Fit() { own_.optimizer.set_rate_factor(1); }  // NOLINT(bugprone-exception-escape): 1 is valid
+
   History run() {
     const bool kept_last = std::exchange(run_.keeps_last, !options_.patience);
     if (run_.finished(options_) && kept_last != run_.keeps_last && !run_.best.tensors.empty())
@@ -100,10 +86,14 @@ class Trainer::Fit {
       save();
     }
     own_.epochs_done = std::max(own_.epochs_done, run_.earlier_epochs + run_.history.epochs());
-    if (run_.finished(options_) && own_.team.rank() == 0 && !only_validates)
-      warn_if_idle(run_, own_.optimizer, options_);
+    if (run_.finished(options_) && own_.team.rank() == 0 && !only_validates) warn_if_idle(run_, options_);
     const auto lock = own_.alone();
-    if (options_.patience && !run_.best.tensors.empty()) load_weights(own_.model, run_.best);
+    if (options_.patience && !run_.best.tensors.empty()) {
+      load_weights(own_.model, run_.best);
+      own_.optimizer.drop_accumulated();  // which are gradients at other weights
+    } else if (run_.taken > 0 && options_.checkpoint.empty()) {
+      apply_rest();  // if it was stopped, and cannot go on
+    }
     return run_.history;
   }
 
@@ -116,7 +106,7 @@ class Trainer::Fit {
 
   void save() const {
     if (options_.checkpoint.empty() || own_.team.rank() > 0 || (run_.steps == 0 && run_.history.epochs() == 0)) return;
-    detail::save(run_, {own_.model, own_.optimizer, own_.average}, options_.checkpoint);
+    detail::save(run_, trained_, options_.checkpoint);
   }
 
   /// The steps so far outlast a failure of the data.
@@ -152,14 +142,27 @@ class Trainer::Fit {
       const Index number = std::min(run_.steps, source_.batches - 1);
       return augmented(detail::read_batch(source_, run_.history.epochs(), seeds(), number), options_, 0);
     };
-    if (!detail::resume(run_, {own_.model, own_.optimizer, own_.average}, any_batch, options_, line_) || !shows())
-      return;
+    if (!detail::resume(run_, trained_, any_batch, options_, line_) || !shows()) return;
     std::cerr << options_.checkpoint.string() << ": resuming with " << run_.history.epochs() << " of "
               << options_.epochs << " epochs done, and with its rate of " << own_.optimizer.rate() << '\n';
   }
 
-  double rate_factor(Index step) const {
-    return options_.schedule ? options_.schedule(step, options_.epochs * source_.batches) : 1;
+  void schedule(Index step) {
+    if (!options_.schedule) return;
+    factor_ = options_.schedule(step, options_.epochs * source_.batches);
+    own_.optimizer.set_rate_factor(factor_);
+  }
+
+  /// Applies the gradients that are still accumulating. The checkpoint keeps what that changes, for a run that goes on.
+  void apply_rest() {
+    const auto lock = own_.alone();
+    if (own_.optimizer.accumulated() == 0) return;
+    const auto state = [&] { return options_.checkpoint.empty() ? TensorFile() : detail::state_of(trained_); };
+    TensorFile before = state();
+    own_.optimizer.apply_accumulated(own_.model.parameters(), own_.compiling.device);
+    if (own_.average) own_.average->update();
+    std::erase_if(before.tensors, [after = state()](const auto& entry) { return after[entry.first] == entry.second; });
+    run_.before_rest = std::move(before);
   }
 
   /// The rest of the current epoch. Returns whether it came to the end.
@@ -168,12 +171,12 @@ class Trainer::Fit {
     if (own_.training_stream && run_.steps == 0) own_.training_stream->reset();
     progress_.emplace(message("epoch ", epoch + 1, "/", options_.epochs), source_.batches, run_.steps, shows());
     detail::Reader reader(source_, epoch, seeds(), run_.steps);
-    if (run_.steps == source_.batches) factor_ = rate_factor((epoch + 1) * source_.batches - 1);
+    if (run_.steps == source_.batches) schedule((epoch + 1) * source_.batches - 1);
     while (run_.steps < source_.batches) {
       if (stopped()) return false;
       const Index number = epoch * source_.batches + run_.steps;
       const Dataset batch = saving_on_failure([&] { return reader.next(); });
-      if (options_.schedule) schedule_.set(factor_ = rate_factor(number));
+      schedule(number);
       const std::optional<double> loss = take_step(batch);
       run_.samples += batch.size();
       ++run_.taken;
@@ -214,6 +217,7 @@ class Trainer::Fit {
   }
 
   void end_epoch() {
+    if (run_.history.epochs() + 1 == options_.epochs) apply_rest();
     const Metrics metrics = saving_on_failure([&] {
       return validation_ ? own_.evaluate(*validation_, line_, !run_.adds_sums && loss_is_summed()) : Metrics();
     });
@@ -231,8 +235,8 @@ class Trainer::Fit {
   const FitOptions& options_;
   Line line_;
   detail::Run run_;
+  detail::Trained trained_{own_.model, own_.optimizer, own_.average};
   std::optional<BatchSource> validation_;
-  detail::ScheduleScope schedule_{own_.optimizer};
   mutable std::optional<bool> summed_;
   double factor_ = 1;  // of the schedule, at the last step
   std::optional<detail::Progress> progress_;

@@ -103,6 +103,35 @@ class Optimizer::Data {
     return {for_kernel.as_kernels(update_by_kernel(trained, for_kernel)), plain};
   }
 
+  Index accumulated() const { return accumulated_ ? static_cast<Index>(accumulated_->value().item()) : 0; }
+
+  void apply_accumulated(Parameters parameters, const Device& device) {
+    std::erase_if(parameters,
+                  [&](const Parameter& one) { return one.frozen().on() || !slots_of(one).back().has_value(); });
+    if (parameters.empty()) return;
+    const Graph graph;
+    const double factor = static_cast<double>(options_.accumulate) / static_cast<double>(accumulated());
+    StepDraft draft;
+    for (const Parameter& parameter : parameters) {
+      add_gradient(draft, parameter, graph.parameter(slots_of(parameter).back()) * factor, /*may_be_sparse=*/false);
+      draft.slots.back().pop_back();
+    }
+    clip(draft.gradients, draft.check);
+    const Update update = rule_.prepare ? update_by_kernel(parameters, draft) : update_by_function(parameters, draft);
+    Program step =
+        detail::compile_step({graph.constant(Tensor())}, {.device = device}, {.kernels = draft.as_kernels(update)});
+    step.fprop();
+    step.wait();
+  }
+
+  void drop_accumulated() const {
+    if (accumulated() == 0) return;
+    accumulated_->set(zeros({}, DType::i64));
+    for (const auto& [identity, slots] : slots_) {
+      if (slots.back().has_value()) slots.back().set(Tensor(slots.back().value().type()));
+    }
+  }
+
   Parameters state(const Parameters& parameters) {
     Parameters all{rate};
     for (const auto& optional : {clip_value, clip_norm, accumulated_}) {
@@ -121,17 +150,20 @@ class Optimizer::Data {
   std::optional<Parameter> clip_value, clip_norm;
 
  private:
+  void add_gradient(StepDraft& draft, const Parameter& parameter, const Var& gradient, bool may_be_sparse) {
+    const Graph& graph = gradient.graph();
+    draft.slots.push_back(with_state(graph, parameter));
+    const auto sparse = may_be_sparse ? detail::sum_rows(gradient) : std::nullopt;
+    draft.gradients.push_back(sparse ? sparse->values : gradient);
+    draft.rows.push_back(sparse ? sparse->rows : Var());
+    draft.check.add(draft.gradients.back(), "the gradient of '" + parameter.name() + "'", headroom(graph, parameter));
+  }
+
   StepDraft draft_step(const Var& loss, const Parameters& trained, const Vars& gradients, bool may_be_sparse) {
     const Graph& graph = loss.graph();
     StepDraft draft;
     draft.check.add(loss, "the loss");
-    for (std::size_t i = 0; i < trained.size(); ++i) {
-      draft.slots.push_back(with_state(graph, trained[i]));
-      const auto sparse = may_be_sparse ? detail::sum_rows(gradients[i]) : std::nullopt;
-      draft.gradients.push_back(sparse ? sparse->values : gradients[i]);
-      draft.rows.push_back(sparse ? sparse->rows : Var());
-      draft.check.add(draft.gradients[i], "the gradient of '" + trained[i].name() + "'", headroom(graph, trained[i]));
-    }
+    for (std::size_t i = 0; i < trained.size(); ++i) add_gradient(draft, trained[i], gradients[i], may_be_sparse);
     if (accumulated_) accumulate(graph, draft);
     clip(draft.gradients, draft.check);
     return draft;
@@ -277,6 +309,14 @@ void Optimizer::set_rate(double rate) const { change(data_->rate, rate); }
 void Optimizer::set_rate_factor(double factor) const { change(data_->rate_factor, factor); }
 void Optimizer::set_clip_value(double limit) const { change(data_->clip_value, limit); }
 void Optimizer::set_clip_norm(double limit) const { change(data_->clip_norm, limit); }
+Index Optimizer::accumulated() const { return data_->accumulated(); }
+void Optimizer::drop_accumulated() const { data_->drop_accumulated(); }
+
+void Optimizer::apply_accumulated(const Parameters& parameters, const Device& device) const {
+  data_->apply_accumulated(parameters, device);
+  drop_accumulated();
+}
+
 Parameters Optimizer::state(const Parameters& parameters) const { return data_->state(parameters); }
 
 Program Optimizer::minimize(const Operands& outputs, const Parameters& parameters,

@@ -17,7 +17,7 @@ struct ParameterGroup {
 /// What every optimizer can do. Gradients are averaged, clipped by value and clipped by norm, in this order.
 struct StepOptions {
   /// The weights move once in this many steps, along the mean of their gradients. All steps must be for the same
-  /// parameters.
+  /// parameters. When a fit ends, it applies the mean of those that are left.
   Index accumulate = 1;
   /// Limits each element of the gradient to plus or minus this.
   std::optional<double> clip_value{};
@@ -27,9 +27,7 @@ struct StepOptions {
   std::vector<ParameterGroup> groups{};
 };
 
-namespace detail {
-class ScheduleScope;
-}
+class Trainer;
 
 class Optimizer {
  public:
@@ -55,11 +53,16 @@ class Optimizer {
   Optimizer(double rate, Rule rule, const StepOptions& options);
 
  private:
-  friend class detail::ScheduleScope;
+  friend class Trainer;
   class Data;
 
   /// Multiplies the rate, and leaves `rate()` as it is.
   void set_rate_factor(double factor) const;
+  /// The count of steps whose gradients have not moved the weights yet.
+  Index accumulated() const;
+  /// Both leave none.
+  void apply_accumulated(const Parameters& parameters, const Device& device) const;
+  void drop_accumulated() const;
 
   std::shared_ptr<Data> data_;
 };

@@ -161,10 +161,48 @@ TEST_CASE("a checkpoint that cannot be written is refused before the first step"
 TEST_CASE("a fit that moves no weight says why") {
   const ScratchFolder folder;
   const auto said = [](Job job, const FitOptions& options) { return warnings_of([&] { job.fit(options); }); };
-  const auto accumulating = [] { return Job(8, Sgd({}, {.accumulate = 4})); };
-  CHECK(said(accumulating(), {}).starts_with("warning: no weight moved: the fit took 3 steps"));
-  CHECK(said(accumulating(), {.epochs = 2}).empty());
   CHECK(said(Job(8, Sgd({.rate = 0})), {}).find("the rate was 0") != std::string::npos);
   CHECK(said(Job(), {.checkpoint = folder.path() / "run"}).empty());
   CHECK(said(Job(), {.checkpoint = folder.path() / "run"}).find("already ended after 1 epochs") != std::string::npos);
+}
+
+TEST_CASE("a fit ends by applying the gradients that are still accumulating") {
+  const Dataset data(tensor({3, 1}, {1, 2, 6}), zeros({3, 1}));
+  const Loss output = [](const Var& y, const Var&) { return mean(y); };
+  const auto descend = [](ParameterStep& p) { p.weights -= p.rate * p.gradient; };
+  const auto weight_after = [&](const Optimizer& optimizer, Index stop_after = -1) {
+    const Layer net = Linear(1, {.bias = false, .initializer = init::constant(0)});
+    const WeightAverage average(net, {.decay = 0});
+    Trainer trainer(net, output, optimizer, {.average = average});
+    const auto stop = [&](Index step, double) {
+      if (step == stop_after) trainer.stop();
+    };
+    const History history =
+        trainer.fit(data, {.batch = 1, .shuffle = false, .validation = data, .after_step = stop, .progress = false});
+    if (stop_after < 0) CHECK(history["validation loss"][0] == trainer.evaluate(data).loss);
+    CHECK(values_of(average) == values_of(net));
+    return net.parameter("weight").value().item();
+  };
+  const Sgd sgd({.rate = 1}, {.accumulate = 2});
+  CHECK(weight_after(sgd) == -7.5);
+  CHECK(sgd.state({}).back().value().item() == 0);  // steps that are left over
+  CHECK(weight_after(Sgd({.rate = 1}, {.accumulate = 4})) == -3);
+  CHECK(weight_after(Sgd({.rate = 1}, {.accumulate = 4}), /*stop_after=*/1) == -1.5);
+  CHECK(weight_after(Sgd({.rate = 1}, {.accumulate = 2, .clip_value = 2})) == -3.5);
+  CHECK(weight_after(CustomOptimizer({.rate = 1}, descend, {.accumulate = 2})) == -7.5);
+}
+
+TEST_CASE("a run that has applied its last gradients can be made longer, as if it had not") {
+  const ScratchFolder folder;
+  const fs::path path = folder.path() / "run";
+  const auto values_after = [](const FitOptions& options) {
+    Job job(8, Adam({.rate = 0.05}, {.accumulate = 2}));
+    warnings_of([&] { job.fit(options); });
+    return values_of(job.net);
+  };
+  for (const Index epochs : {1, 1, 3, 4}) {
+    const std::vector<Tensor> unbroken = values_after({.epochs = epochs});
+    CHECK(values_after({.epochs = epochs, .checkpoint = path}) == unbroken);
+    CHECK(weights_from(path) == unbroken);
+  }
 }

@@ -26,12 +26,17 @@ void require_fitting(const TensorFile& checkpoint, const Layer& model, const std
 
 }  // namespace
 
-void save(const Run& run, const Trained& trained, const std::filesystem::path& path) {
+TensorFile state_of(const Trained& trained) {
   TensorFile checkpoint = make_checkpoint(trained.model, {trained.optimizer});
-  run.save(checkpoint);
   for (const Parameter& parameter : trained.average ? trained.average->everything() : Parameters()) {
     if (parameter.has_value()) checkpoint.tensors.emplace(average_prefix + parameter.name(), parameter.value());
   }
+  return checkpoint;
+}
+
+void save(const Run& run, const Trained& trained, const std::filesystem::path& path) {
+  TensorFile checkpoint = state_of(trained);
+  run.save(checkpoint);
   write_safetensors(path, checkpoint);
 }
 
@@ -44,7 +49,7 @@ bool resume(Run& run, const Trained& trained, const std::function<Dataset()>& an
     prepare_to_write(path);
     return false;
   }
-  const TensorFile checkpoint = read_safetensors(path);
+  TensorFile checkpoint = read_safetensors(path);
   about_file(path, [&] { run.load(checkpoint); });
   const bool lacks_best = run.history.best && run.best.tensors.empty();  // as release 1.0 left it without patience
   const bool at_best = run.history.best == run.history.epochs() - 1 && run.steps == 0;
@@ -53,10 +58,16 @@ bool resume(Run& run, const Trained& trained, const std::function<Dataset()>& an
   require_fitting(checkpoint, model, any_batch, options, line);
   if (!run.finished(options)) prepare_to_write(path);
 
+  // With more epochs, the run goes on as if it had never ended.
+  const bool is_ending = run.steps > 0 && run.history.epochs() + 1 == options.epochs;
+  if (!run.finished(options) && !is_ending) {
+    for (auto& [name, tensor] : run.before_rest.tensors) checkpoint.tensors[name] = std::move(tensor);
+    run.before_rest = {};
+  }
   about_file(path, [&] { restore_checkpoint(model, {trained.optimizer}, checkpoint); });
   if (trained.average)
     load_parameters(trained.average->everything(), checkpoint, {.partial = true, .prefix = average_prefix});
-  if (at_best) run.best = weights_of(model);
+  if (at_best && lacks_best) run.best = weights_of(model);
   return true;
 }
 

@@ -12,6 +12,9 @@ struct Trained {
   const std::optional<WeightAverage>& average;
 };
 
+/// Under its names in a checkpoint.
+TensorFile state_of(const Trained& trained);
+
 void save(const Run& run, const Trained& trained, const std::filesystem::path& path);
 
 /// Returns whether there was a checkpoint. Whatever is wrong with it, or with writing the next one, is an error before

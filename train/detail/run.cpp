@@ -5,6 +5,7 @@ namespace cotan::detail {
 namespace {
 
 constexpr std::string_view best_prefix = "run.best.";
+constexpr std::string_view before_rest_prefix = "run.before_rest.";
 constexpr std::string_view stream_prefix = "run.stream.";
 
 Tensor stored(const Run::Feed& feed) {
@@ -45,6 +46,7 @@ void Run::save(TensorFile& checkpoint) const {
       generate({DType::f64, {history.epochs(), width}}, [&](Index i) { return history.rows[i / width][i % width]; });
   for (Index i = 0; i < width; ++i) checkpoint.metadata[message("run.column.", i)] = history.columns[i];
   for (const auto& [name, tensor] : best.tensors) checkpoint.tensors[message(best_prefix, name)] = tensor;
+  for (const auto& [name, tensor] : before_rest.tensors) checkpoint.tensors[message(before_rest_prefix, name)] = tensor;
   checkpoint.metadata["run.result"] = keeps_last ? "last" : "best";
   if (adds_sums) checkpoint.metadata["run.sums"] = "added";
   if (!stream || steps == 0) return;
@@ -88,6 +90,7 @@ void Run::load(const TensorFile& checkpoint) {
   for (auto row = values.begin(); row != values.end(); row += width) history.rows.emplace_back(row, row + width);
   for (const auto& [name, tensor] : checkpoint.tensors) {
     if (name.starts_with(best_prefix)) best.tensors[name.substr(best_prefix.size())] = tensor;
+    if (name.starts_with(before_rest_prefix)) before_rest.tensors[name.substr(before_rest_prefix.size())] = tensor;
   }
   require(steps == 0 || stream.has_value() == checkpoint.tensors.contains("run.stream"),
           "its run had another setting of the option stream");

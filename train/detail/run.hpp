@@ -32,6 +32,9 @@ struct Run {
   /// in any case, since the fit that goes on from it may stop early.
   TensorFile best{};
   bool keeps_last = false;
+  /// What was overwritten by applying the gradients that were left after the last epoch, under its names in a
+  /// checkpoint.
+  TensorFile before_rest{};
   /// The trainer's, if it has one. It is stored in the middle of an epoch.
   std::optional<StreamState> stream{};
 
