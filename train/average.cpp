@@ -92,6 +92,8 @@ void WeightAverage::update() const {
   data_->program->fprop();
 }
 
+const Parameter& WeightAverage::share() const { return data_->share; }
+
 void WeightAverage::set_decay(double decay) const {
   require(0 <= decay && decay <= 1, "an average's decay must be from 0 to 1, not ", decay);
   detail::set_number(data_->share, 1 - decay);

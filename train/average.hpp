@@ -5,6 +5,10 @@
 
 namespace cotan {
 
+namespace detail {
+class Fingerprint;
+}
+
 struct AverageOptions {
   /// The weight of the old average in each update, from 0 to 1. It is 1 - tau, and with 0 an update copies.
   double decay = 0.995;
@@ -26,8 +30,11 @@ class WeightAverage : public Layer {
   void set_decay(double decay) const;
 
  private:
+  friend class detail::Fingerprint;
   struct Data;
   explicit WeightAverage(const std::shared_ptr<Data>& data);
+  /// 1 - decay
+  const Parameter& share() const;
 
   std::shared_ptr<Data> data_;
 };

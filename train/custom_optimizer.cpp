@@ -48,9 +48,35 @@ Var& ParameterStep::state(const std::string& name, const std::optional<Shape>& s
 
 Var ParameterStep::count() { return cast(value_of("step", {DType::i64}), slots_[0].value().dtype()); }
 
+Vars Optimizer::try_rule(const Graph& graph, const Parameters& parameters) const {
+  if (rule().prepare) return {};
+  std::map<int, Parameter> smallest;  // of each rank
+  for (const Parameter& parameter : parameters) {
+    Parameter& kept = smallest.try_emplace(parameter.value().rank(), parameter).first->second;
+    if (parameter.value().size() < kept.value().size()) kept = parameter;
+  }
+  Vars moves;
+  for (const auto& [rank, like] : smallest) {
+    const auto noise = [&type = like.value().type()](std::uint64_t seed) {
+      return randn(type.shape, seed, type.dtype);
+    };
+    Parameters slots{Parameter(noise(0), like.role()).named(like.name())};
+    for (const std::string& name : rule().state) slots.push_back(Parameter(Role::state).named(name));
+    ParameterStep step(slots, graph.constant(noise(1)), graph.constant(0.5, DType::f64), rule().weight_decay);
+    for (std::uint64_t seed = 2; seed < 5; ++seed) {
+      rule().function(step);
+      step.gradient = graph.constant(noise(seed));
+    }
+    moves.push_back(step.weights - graph.parameter(slots[0]));
+    for (const auto& [number, state] : step.values_) moves.push_back(state);
+  }
+  return moves;
+}
+
 CustomOptimizer::CustomOptimizer(const CustomOptimizerOptions& options, UpdateRule rule, const StepOptions& step)
     : Optimizer(options.rate,
-                {.state = with_step_count(options.state),
+                {.description = "CustomOptimizer",
+                 .state = with_step_count(options.state),
                  .function = non_empty(std::move(rule)),
                  .prepare = {},
                  .weight_decay = options.weight_decay,

@@ -46,7 +46,9 @@ void warn_if_idle(const detail::Run& run, const FitOptions& options) {
 
 class Trainer::Fit {
  public:
-  Fit(Trainer& trainer, const BatchSource& source, const detail::Run::Feed& feed, const FitOptions& options, Line line)
+  /// `data` is what the source is made from, if it is a data set.
+  Fit(Trainer& trainer, const Dataset* data, const BatchSource& source, const detail::Run::Feed& feed,
+      const FitOptions& options, Line line)
       : trainer_(trainer),
         own_(*trainer.data_),
         source_(source),
@@ -68,7 +70,7 @@ class Trainer::Fit {
     own_.team.require_same(
         message(feed.samples, " ", feed.batch, " ", options.epochs, feed.shuffle, validation_.has_value()),
         "data or options");
-    resume();
+    resume(data);
     own_.team.require_same(message(run_.history.epochs(), " ", run_.steps), "checkpoints: all must see the same file");
   }
 
@@ -81,9 +83,14 @@ class Trainer::Fit {
     if (run_.finished(options_) && kept_last != run_.keeps_last && !run_.best.tensors.empty())
       save();  // so that load_weights gives what this fit does
     const bool only_validates = run_.steps == source_.batches;
-    while (!run_.finished(options_) && !stopped()) {
-      if (caught_up_after([&] { return take_steps(); })) end_epoch();
-      save();
+    try {
+      while (!run_.finished(options_) && !stopped()) {
+        if (caught_up_after([&] { return take_steps(); })) end_epoch();
+        save();
+      }
+    } catch (...) {
+      if (fingerprint_ && run_.taken > 0) fingerprint_->note_failure();
+      throw;
     }
     own_.epochs_done = std::max(own_.epochs_done, run_.earlier_epochs + run_.history.epochs());
     if (run_.finished(options_) && own_.team.rank() == 0 && !only_validates) warn_if_idle(run_, options_);
@@ -104,14 +111,15 @@ class Trainer::Fit {
                                   : own_.team.all_sum(Tensor({}, {own_.stopping ? 1 : 0})).item() > 0;
   }
 
-  void save() const {
+  void save() {
     if (options_.checkpoint.empty() || own_.team.rank() > 0 || (run_.steps == 0 && run_.history.epochs() == 0)) return;
-    detail::save(run_, trained_, options_.checkpoint);
+    const auto lock = own_.alone();
+    detail::save(run_, trained_, *fingerprint_, options_.checkpoint);
   }
 
   /// The steps so far outlast a failure of the data.
   template <class Action>
-  auto saving_on_failure(const Action& action) const {
+  auto saving_on_failure(const Action& action) {
     try {
       return action();
     } catch (...) {
@@ -135,14 +143,26 @@ class Trainer::Fit {
   }
 
   bool shows() const { return options_.progress && own_.team.rank() == 0; }
-  Stream seeds() const { return Stream(own_.seed).fork("feed").fork(run_.earlier_epochs + run_.history.epochs()); }
+  Stream seeds(Index epoch) const { return Stream(own_.seed).fork("feed").fork(run_.earlier_epochs + epoch); }
 
-  void resume() {
-    const auto any_batch = [&] {
-      const Index number = std::min(run_.steps, source_.batches - 1);
-      return augmented(detail::read_batch(source_, run_.history.epochs(), seeds(), number), options_, 0);
+  void resume(const Dataset* data) {
+    if (options_.checkpoint.empty()) return;
+    const auto read = [this](Index number) { return detail::read_batch(source_, 0, seeds(0), number); };
+    const auto read_validation = [this, source = validation_](Index number) {
+      return detail::read_batch(*source, 0, own_.evaluation_seeds, number);
     };
-    if (!detail::resume(run_, trained_, any_batch, options_, line_) || !shows()) return;
+    const auto augment = [this](const Dataset& batch) { return augmented(batch, options_, seeds(0).bits(0)); };
+    fingerprint_.emplace(trained_, detail::Supply{data, source_.batches, read, read_validation, augment}, options_,
+                         line_);
+    if (options_.validation_source) {
+      validation_->make = [this, make = validation_->make](const BatchRequest& request) {
+        Dataset batch = make(request);
+        fingerprint_->note_validation(request.number, batch);
+        return batch;
+      };
+    }
+    const auto lock = own_.alone();
+    if (!detail::resume(run_, trained_, *fingerprint_, options_) || !shows()) return;
     std::cerr << options_.checkpoint.string() << ": resuming with " << run_.history.epochs() << " of "
               << options_.epochs << " epochs done, and with its rate of " << own_.optimizer.rate() << '\n';
   }
@@ -170,7 +190,7 @@ class Trainer::Fit {
     const Index epoch = run_.history.epochs();
     if (own_.training_stream && run_.steps == 0) own_.training_stream->reset();
     progress_.emplace(message("epoch ", epoch + 1, "/", options_.epochs), source_.batches, run_.steps, shows());
-    detail::Reader reader(source_, epoch, seeds(), run_.steps);
+    detail::Reader reader(source_, epoch, seeds(epoch), run_.steps);
     if (run_.steps == source_.batches) schedule((epoch + 1) * source_.batches - 1);
     while (run_.steps < source_.batches) {
       if (stopped()) return false;
@@ -193,7 +213,11 @@ class Trainer::Fit {
 
   /// Adds the step to the run's loss. Returns its own, unless it is only queued.
   std::optional<double> take_step(const Dataset& batch) {
-    const Dataset changed = augmented(batch, options_, seeds().bits(run_.steps));
+    const Dataset changed = augmented(batch, options_, seeds(run_.history.epochs()).bits(run_.steps));
+    if (fingerprint_ && run_.history.epochs() == 0) {
+      const auto lock = own_.alone();
+      fingerprint_->note_step(run_.steps, batch, changed);
+    }
     // An epoch counts as begun only after a step that is known to be good.
     const bool has_begun = run_.steps > 0 && run_.taken > 0;
     if (has_begun && !options_.after_step && changed.size() == batch.size() && !loss_is_summed() &&
@@ -235,7 +259,9 @@ class Trainer::Fit {
   const FitOptions& options_;
   Line line_;
   detail::Run run_;
-  detail::Trained trained_{own_.model, own_.optimizer, own_.average};
+  detail::Trained trained_{own_.objective, own_.optimizer, own_.average, own_.compiling,
+                           own_.team,      own_.seed,      own_.left};
+  std::optional<detail::Fingerprint> fingerprint_;  // with a checkpoint
   std::optional<BatchSource> validation_;
   mutable std::optional<bool> summed_;
   double factor_ = 1;  // of the schedule, at the last step
@@ -244,11 +270,12 @@ class Trainer::Fit {
 
 History Trainer::fit(const Dataset& data, const FitOptions& options, Line line) {
   const BatchSource source = data_->source_of(data, options.batch, options.shuffle, /*join_single=*/true);
-  return Fit(*this, source, {data.size(), options.batch, data_->seed, options.shuffle}, options, line).run();
+  return Fit(*this, &data, source, {data.size(), options.batch, data_->seed, options.shuffle}, options, line).run();
 }
 
 History Trainer::fit(const BatchSource& source, const FitOptions& options, Line line) {
-  return Fit(*this, source, {source.batches, detail::Run::Feed::of_source, data_->seed, false}, options, line).run();
+  return Fit(*this, nullptr, source, {source.batches, detail::Run::Feed::of_source, data_->seed, false}, options, line)
+      .run();
 }
 
 }  // namespace cotan

@@ -11,6 +11,7 @@
 #include <cotan/train/detail/assign.hpp>
 #include <cotan/train/detail/rule.hpp>
 #include <cotan/train/detail/step_draft.hpp>
+#include <iomanip>
 #include <unordered_map>
 
 namespace cotan {
@@ -101,6 +102,19 @@ class Optimizer::Data {
     const std::vector<Update> plain = dense.as_plain(guards, update_by_function(trained, dense));
     const StepDraft for_kernel = draft_step(loss, trained, gradients, /*may_be_sparse=*/!accumulated_ && !device.cuda);
     return {for_kernel.as_kernels(update_by_kernel(trained, for_kernel)), plain};
+  }
+
+  const Rule& rule() const { return rule_; }
+
+  std::string description() const {
+    std::string text =
+        message(rule_.description, std::setprecision(12), ", weight decay ", rule_.weight_decay, ", accumulate ",
+                options_.accumulate, clip_value ? ", clip_value" : "", clip_norm ? ", clip_norm" : "");
+    for (const ParameterGroup& group : options_.groups) {
+      text += message(std::setprecision(12), ", group '", group.pattern, "' with rate factor ", group.rate_factor,
+                      " and weight decay ", group.weight_decay.value_or(rule_.weight_decay));
+    }
+    return text;
   }
 
   Index accumulated() const { return accumulated_ ? static_cast<Index>(accumulated_->value().item()) : 0; }
@@ -309,6 +323,8 @@ void Optimizer::set_rate(double rate) const { change(data_->rate, rate); }
 void Optimizer::set_rate_factor(double factor) const { change(data_->rate_factor, factor); }
 void Optimizer::set_clip_value(double limit) const { change(data_->clip_value, limit); }
 void Optimizer::set_clip_norm(double limit) const { change(data_->clip_norm, limit); }
+const Optimizer::Rule& Optimizer::rule() const { return data_->rule(); }
+std::string Optimizer::description() const { return data_->description(); }
 Index Optimizer::accumulated() const { return data_->accumulated(); }
 void Optimizer::drop_accumulated() const { data_->drop_accumulated(); }
 

@@ -29,6 +29,11 @@ struct StepOptions {
 
 class Trainer;
 
+namespace detail {
+class Fingerprint;
+class Probe;
+}  // namespace detail
+
 class Optimizer {
  public:
   /// Compiles a whole training step. Each `fprop` of the result computes the outputs, differentiates the first, which
@@ -54,6 +59,8 @@ class Optimizer {
 
  private:
   friend class Trainer;
+  friend class detail::Fingerprint;
+  friend class detail::Probe;
   class Data;
 
   /// Multiplies the rate, and leaves `rate()` as it is.
@@ -63,6 +70,11 @@ class Optimizer {
   /// Both leave none.
   void apply_accumulated(const Parameters& parameters, const Device& device) const;
   void drop_accumulated() const;
+  const Rule& rule() const;
+  /// The kind and the settings that cannot change, as checkpoints store them.
+  std::string description() const;
+  /// What a rule of the user's does to made-up weights like some of these. Nothing for a built-in one.
+  Vars try_rule(const Graph& graph, const Parameters& parameters) const;
 
   std::shared_ptr<Data> data_;
 };

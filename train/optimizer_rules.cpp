@@ -4,6 +4,7 @@
 #include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/train/detail/rule.hpp>
+#include <iomanip>
 
 namespace cotan {
 namespace {
@@ -104,11 +105,21 @@ std::vector<std::string> with_momentum(std::vector<std::string> state, double mo
   return state;
 }
 
+template <class... Parts>
+std::string described(const Parts&... parts) {
+  return message(std::setprecision(12), parts...);
+}
+
+std::string adam_description(const char* kind, const AdamOptions& options) {
+  return described(kind, ", beta1 ", options.beta1, ", beta2 ", options.beta2, ", epsilon ", options.epsilon);
+}
+
 }  // namespace
 
 Sgd::Sgd(const SgdOptions& options, const StepOptions& step)
     : Optimizer(options.rate,
-                {.state = with_momentum({}, options.momentum),
+                {.description = described("Sgd, momentum ", options.momentum, options.nesterov ? ", nesterov" : ""),
+                 .state = with_momentum({}, options.momentum),
                  .function = sgd_rule(options),
                  .prepare = sgd_kernel(options),
                  .weight_decay = options.weight_decay,
@@ -118,7 +129,9 @@ Sgd::Sgd(const SgdOptions& options, const StepOptions& step)
 
 RmsProp::RmsProp(const RmsPropOptions& options, const StepOptions& step)
     : Optimizer(options.rate,
-                {.state = with_momentum({"square_avg"}, options.momentum),
+                {.description = described("RmsProp, alpha ", options.alpha, ", epsilon ", options.epsilon,
+                                          ", momentum ", options.momentum),
+                 .state = with_momentum({"square_avg"}, options.momentum),
                  .function = rms_prop_rule(options),
                  .prepare = rms_prop_kernel(options),
                  .weight_decay = options.weight_decay},
@@ -126,7 +139,8 @@ RmsProp::RmsProp(const RmsPropOptions& options, const StepOptions& step)
 
 Adam::Adam(const AdamOptions& options, const StepOptions& step)
     : Optimizer(options.rate,
-                {.state = {"exp_avg", "exp_avg_sq", "step"},
+                {.description = adam_description("Adam", options),
+                 .state = {"exp_avg", "exp_avg_sq", "step"},
                  .function = adam_rule(options, /*decoupled=*/false),
                  .prepare = adam_kernel(options, /*decoupled=*/false),
                  .weight_decay = options.weight_decay.value_or(0)},
@@ -134,7 +148,8 @@ Adam::Adam(const AdamOptions& options, const StepOptions& step)
 
 AdamW::AdamW(const AdamOptions& options, const StepOptions& step)
     : Optimizer(options.rate,
-                {.state = {"exp_avg", "exp_avg_sq", "step"},
+                {.description = adam_description("AdamW", options),
+                 .state = {"exp_avg", "exp_avg_sq", "step"},
                  .function = adam_rule(options, /*decoupled=*/true),
                  .prepare = adam_kernel(options, /*decoupled=*/true),
                  .weight_decay = options.weight_decay.value_or(0.01)},

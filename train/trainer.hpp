@@ -56,7 +56,8 @@ struct FitOptions {
   /// Steps are counted from 0 over the whole fit.
   std::function<void(Index step, double loss)> after_step{};
   std::function<void(const History& so_far)> after_epoch{};
-  /// The fit goes on from this file if it exists, and saves to it after each epoch and when it is stopped.
+  /// The fit goes on from this file if it exists, and saves to it after each epoch and when it is stopped. A
+  /// file from a program with another model, loss, optimizer or data is an error that names the change.
   std::filesystem::path checkpoint{};
   /// Whether progress goes to standard error.
   bool progress = true;

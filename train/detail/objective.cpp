@@ -136,6 +136,13 @@ GraphOptions Objective::options(std::uint64_t seed, const std::optional<StreamSt
   return {.seed = seed, .divisor = std::cref(divisor_), .stream = stream};
 }
 
+Vars Objective::inputs_for(const Graph& graph, const Dataset& batch, Line line) {
+  roles = roles_of(batch);
+  Types types;
+  for (const Tensor& tensor : batch.tensors()) types.push_back(tensor.type());
+  return add_inputs(graph, types, line);
+}
+
 Objective::Arguments Objective::arguments_for(const Vars& batch, const Function& function) const {
   const auto first_target = batch.end() - static_cast<Index>(latest_.roles.after_inputs());
   return {function(Vars(batch.begin(), first_target)),

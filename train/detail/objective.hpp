@@ -23,6 +23,9 @@ class Objective {
   /// Its graphs must have these.
   GraphOptions options(std::uint64_t seed, const std::optional<StreamState>& stream = {}) const;
 
+  /// Inputs of a graph for the tensors of a batch.
+  Vars inputs_for(const Graph& graph, const Dataset& batch, Line line);
+
   /// Each of these takes a batch's tensors, and gives f64. First, the training loss.
   Var loss(const Vars& batch);
   /// The loss and the other metrics, for a Tally.

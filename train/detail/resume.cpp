@@ -7,44 +7,39 @@ namespace {
 
 constexpr const char* average_prefix = "average.";
 
-/// A model without shapes would take any from a checkpoint, so a copy of it tries them on a batch.
-void require_fitting(const TensorFile& checkpoint, const Layer& model, const std::function<Dataset()>& any_batch,
-                     const FitOptions& options, Line line) {
-  if (std::ranges::all_of(model.everything(), &Parameter::has_value)) return;
-  const Dataset batch = any_batch();
-  const Graph graph(Phase::inference);
-  Vars inputs;
-  for (const Tensor& input : batch.inputs()) inputs.push_back(graph.input("x", input.shape(), input.dtype(), line));
-  try {
-    const Layer copy = model.clone();
-    load_parameters(copy.everything(), checkpoint, {.partial = true, .prefix = "model."});
-    copy.call(inputs);
-  } catch (const Error& error) {
-    fail(options.checkpoint.string(), ": it does not fit this model and its data: ", error.what());
-  }
+/// Only rank 0 compares, since only its first values count.
+void require_unchanged(const std::string& change, const Team& team, const std::filesystem::path& path) {
+  if (team.broadcast(Tensor({}, {change.size()})).item() == 0) return;
+  fail(path.string(), ": since its run began, the program has changed ",
+       change.empty() ? "in a way that rank 0 names" : change,
+       ". To go on with that run, undo the change. For a new run, delete the file or name another; load_weights can "
+       "start "
+       "that from this one's weights");
 }
 
 }  // namespace
 
 TensorFile state_of(const Trained& trained) {
-  TensorFile checkpoint = make_checkpoint(trained.model, {trained.optimizer});
+  TensorFile checkpoint = make_checkpoint(trained.objective.model, {trained.optimizer});
   for (const Parameter& parameter : trained.average ? trained.average->everything() : Parameters()) {
     if (parameter.has_value()) checkpoint.tensors.emplace(average_prefix + parameter.name(), parameter.value());
   }
   return checkpoint;
 }
 
-void save(const Run& run, const Trained& trained, const std::filesystem::path& path) {
+void save(const Run& run, const Trained& trained, Fingerprint& fingerprint, const std::filesystem::path& path) {
   TensorFile checkpoint = state_of(trained);
   run.save(checkpoint);
+  for (const Parameter& extra : fingerprint.extras()) {
+    if (extra.has_value()) checkpoint.tensors.emplace(extra.name(), extra.value());
+  }
+  fingerprint.save(checkpoint);
   write_safetensors(path, checkpoint);
 }
 
-bool resume(Run& run, const Trained& trained, const std::function<Dataset()>& any_batch, const FitOptions& options,
-            Line line) {
-  const Layer& model = trained.model;
+bool resume(Run& run, const Trained& trained, Fingerprint& fingerprint, const FitOptions& options) {
+  const Layer& model = trained.objective.model;
   const std::filesystem::path& path = options.checkpoint;
-  if (path.empty()) return false;
   if (!about_file(path, [&] { return std::filesystem::exists(path); })) {
     prepare_to_write(path);
     return false;
@@ -55,7 +50,7 @@ bool resume(Run& run, const Trained& trained, const std::function<Dataset()>& an
   const bool at_best = run.history.best == run.history.epochs() - 1 && run.steps == 0;
   require(!lacks_best || at_best || !options.patience, path.string(),
           ": it does not hold the weights of its best epoch, so early stopping cannot be added to its run");
-  require_fitting(checkpoint, model, any_batch, options, line);
+  require_unchanged(fingerprint.compare(checkpoint, run), trained.team, path);
   if (!run.finished(options)) prepare_to_write(path);
 
   // With more epochs, the run goes on as if it had never ended.
@@ -65,6 +60,7 @@ bool resume(Run& run, const Trained& trained, const std::function<Dataset()>& an
     run.before_rest = {};
   }
   about_file(path, [&] { restore_checkpoint(model, {trained.optimizer}, checkpoint); });
+  load_parameters(fingerprint.extras(), checkpoint, {.partial = true});
   if (trained.average)
     load_parameters(trained.average->everything(), checkpoint, {.partial = true, .prefix = average_prefix});
   if (at_best && lacks_best) run.best = weights_of(model);

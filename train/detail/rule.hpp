@@ -7,6 +7,8 @@
 namespace cotan {
 
 struct Optimizer::Rule {
+  /// The kind and its own settings. Checkpoints compare this text, so it must stay as it is.
+  std::string description;
   /// Its state, which starts as zeros: "step" is an i64 scalar, and the others have the parameter's type.
   std::vector<std::string> state;
   /// The rule in Vars. Without a kernel, its state is made when it asks for it.

@@ -62,7 +62,7 @@ void Run::load(const TensorFile& checkpoint) {
   require(checkpoint["run.feed"] == stored(feed),
           "its run had other settings: the count of samples, the batch size (or a source's batches, and 0), the seed "
           "and the shuffling were ",
-          checkpoint["run.feed"], ", and are now ", stored(feed));
+          checkpoint["run.feed"], ", and are now ", stored(feed), ". For a new run, delete the file or name another");
   constexpr const char* nonsense = "its position in the run makes no sense";
   const std::vector<Index> position = checkpoint["run.position"].to_vector<Index>();
   const Tensor& table = checkpoint["run.history"];

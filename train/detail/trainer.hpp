@@ -5,6 +5,7 @@
 #include <cotan/engine/counter.hpp>
 #include <cotan/train/detail/objective.hpp>
 #include <cotan/train/detail/programs.hpp>
+#include <cotan/train/detail/sketch.hpp>
 #include <cotan/train/trainer.hpp>
 
 namespace cotan {
@@ -55,7 +56,8 @@ struct Trainer::Data {
                               [this](const Vars& batch) { return objective.measures(batch); },
                               [this](const Vars& values) { return compile(values, compiling); }, kept};
   Index epochs_done = 0;
-  bool shared = false;  // whether the ranks have been given the same model
+  detail::Sketches left;  // see Trained
+  bool shared = false;    // whether the ranks have been given the same model
   std::atomic<bool> stopping = false;
   /// Threads hold `running` for a batch or a prediction, `turn` for a step or a whole evaluation, and `fitting` for a
   /// fit. So a source may predict on its own thread during an evaluation, and a fit's callbacks may wait for other
