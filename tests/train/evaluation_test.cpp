@@ -1,4 +1,7 @@
 // Losses and metrics of a whole data set, and what a loss may capture.
+#include <barrier>
+#include <future>
+
 #include "support.hpp"
 
 namespace {
@@ -16,6 +19,7 @@ TEST_CASE("at any batch size, an evaluation gives what the whole set would as on
       {"mean of shares", [](const Var& y, const Var& t) { return sum(abs(y - t) / y.size(0)); }},
       {"sum of means", [](const Var& y, const Var& t) { return sum(mean(abs(y - t), {0})); }},
       {"sum and mean", [](const Var& y, const Var& t) { return summed_squares(y, t) + 3 * mean(y) + 1; }},
+      {"products", [](const Var& y, const Var& t) { return max(matmul(transpose(y), t)); }},
       {"rmse", [](const Var& y, const Var& t) { return sqrt(squared_error(y, t)); }},
       {"largest", [](const Var& y, const Var& t) { return max(abs(y - t)); }},
       {"least", [](const Var& y, const Var& t) { return min(abs(y - t)); }},
@@ -65,6 +69,35 @@ TEST_CASE("in a summed loss too, a sample of weight 3 counts as three") {
   CHECK(trainer.evaluate(weighted, 1).loss == 7);
   CHECK(trainer.evaluate(weighted).loss == 7);
   CHECK(trainer.step(weighted) == 7);
+}
+
+TEST_CASE("the ranks of a team add a summed loss up, and agree on a largest error") {
+  const auto results = [](const Team& team) {
+    const Layer net = Linear(2);
+    const Metric largest{"largest", [](const Var& y, const Var& t) { return max(abs(y - t)); }};
+    Trainer trainer(net, summed_squares, Sgd(), {.metrics = {largest}, .team = team});
+    const History history =
+        trainer.fit(eleven_samples(), {.batch = 4, .validation = eleven_samples(), .progress = false});
+    return Tensor({4}, history.rows[0]);
+  };
+  std::barrier meeting(2);
+  std::array<Tensor, 2> parts;
+  const auto rank = [&](int number) {
+    const auto add = [&, number](void* elements, const Type& type) {
+      parts.at(number) = Tensor(type);
+      std::copy_n(static_cast<const std::byte*>(elements), type.bytes(), parts.at(number).data());
+      meeting.arrive_and_wait();
+      const Graph graph;
+      const Tensor total = evaluate(graph.constant(parts[0]) + graph.constant(parts[1]));
+      std::copy_n(total.data(), type.bytes(), static_cast<std::byte*>(elements));
+      meeting.arrive_and_wait();
+    };
+    return results(Team({.rank = number, .ranks = 2, .sum = add}));
+  };
+  auto other = std::async(std::launch::async, rank, 1);
+  const Tensor found = rank(0);
+  CHECK(found == other.get());
+  CHECK(near(found, results(Team()), 1e-6));
 }
 
 TEST_CASE("the history has an epoch's sum of a summed loss") {

@@ -2,6 +2,7 @@
 #include <cotan/engine/counter.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <cotan/ops/nodes/matmul.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
 #include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/reduce.hpp>
@@ -75,8 +76,9 @@ struct Candidates {
     for_each_live({root}, [&](const Node& node) {
       const Var value = graph.var(node.first_output);
       const bool is_number = made_by<Constant>(value) != nullptr && value.rank() == 0;
-      if (is_own(node) && (is_number || made_by<Sum>(value) != nullptr || made_by<Max>(value) != nullptr))
-        values.push_back(value);
+      const bool reduces =
+          made_by<Sum>(value) != nullptr || made_by<MatMul>(value) != nullptr || made_by<Max>(value) != nullptr;
+      if (is_own(node) && (is_number || reduces)) values.push_back(value);
     });
   }
 
@@ -92,12 +94,13 @@ TotalKind kind_of_total(const Var& once, const Var& twice) {
   if (const auto* number = made_by<Constant>(once)) {
     const Tensor& other = made_by<Constant>(twice)->value;
     if (number->value == other) return TotalKind::none;
+    if (is_half(once.dtype())) return TotalKind::unknown;  // it could not hold the count of a data set
     if (other.item() == 2 * number->value.item()) return TotalKind::count;
     return 2 * other.item() == number->value.item() ? TotalKind::inverse_count : TotalKind::unknown;
   }
   if (once.type() != twice.type() || once.input(0).size() == twice.input(0).size()) return TotalKind::none;
   if (2 * once.input(0).size() != twice.input(0).size()) return TotalKind::unknown;
-  return made_by<Sum>(once) != nullptr ? TotalKind::sum : TotalKind::maximum;
+  return made_by<Max>(once) != nullptr ? TotalKind::maximum : TotalKind::sum;
 }
 
 /// The totals among the candidates, by their ids. There are none if the metric has no such form.
@@ -120,7 +123,7 @@ std::map<Id, TotalKind> find_totals(const Vars& candidates, const Remeasure& aga
   for (std::size_t i = 0; i < candidates.size(); ++i) {
     const TotalKind kind = kind_of_total(once[i], twice[i]);
     if (kind == TotalKind::none) continue;
-    if (kind == TotalKind::unknown || is_half(once[i].dtype()) || once[i].type() != candidates[i].type()) return {};
+    if (kind == TotalKind::unknown || once[i].type() != candidates[i].type()) return {};
     kinds.emplace(candidates[i].id(), kind);
   }
   return kinds;
