@@ -259,8 +259,14 @@ class Trainer::Fit {
   const FitOptions& options_;
   Line line_;
   detail::Run run_;
-  detail::Trained trained_{own_.objective, own_.optimizer, own_.average, own_.compiling,
-                           own_.team,      own_.seed,      own_.left};
+  detail::Trained trained_{own_.objective,
+                           own_.optimizer,
+                           own_.average,
+                           own_.compiling,
+                           own_.team,
+                           own_.seed,
+                           own_.training_stream.has_value(),
+                           own_.left};
   std::optional<detail::Fingerprint> fingerprint_;  // with a checkpoint
   std::optional<BatchSource> validation_;
   mutable std::optional<bool> summed_;

@@ -157,6 +157,17 @@ TEST_CASE("so is one with another source, augmentation or rule") {
                          {"the optimizer's rule", [](Script& s) { s.optimizer = lion_with(0.95); }}});
 }
 
+TEST_CASE("so is one that streams, at the end of an epoch too") {
+  const ScratchFolder folder;
+  const auto fit = [&](bool stream) {
+    Trainer(GRU(2), SquaredError(), Sgd(), {.stream = stream})
+        .fit({ones({4, 3, 2}), ones({4, 3, 2})},
+             {.batch = 2, .shuffle = false, .checkpoint = folder.path() / "run", .progress = false});
+  };
+  fit(false);
+  CHECK_FAILS("the stream, from (none) to (one)", fit(true));
+}
+
 TEST_CASE("a new schedule takes effect, and is an error once no step is left") {
   const ScratchFolder folder;
   const std::filesystem::path path = folder.path() / "run";

@@ -97,6 +97,7 @@ void Fingerprint::begin(const Dataset& first, const std::function<void()>& with_
   settings_ = {{"optimizer", trained_.optimizer.description()},
                {"validation", validation},
                {"augmentation", whether(options_.augment != nullptr)},
+               {"stream", whether(trained_.streams)},
                {"average", whether(trained_.average.has_value())}};
   feed_["first"] = sketch_of(first);
   feed_["schedule"] = sketch_of_schedule(options_.schedule, options_.epochs * supply_.batches);

@@ -15,6 +15,7 @@ struct Trained {
   const CompileOptions& compiling;
   const Team& team;
   std::uint64_t seed;
+  bool streams;
   /// The values that a failed fit has left, which are ahead of its checkpoint.
   Sketches& left;
 };
