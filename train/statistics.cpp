@@ -101,8 +101,8 @@ class detail::Recount {
         const double variance = norm.totals.squares.value().at(i) / count;
         return options.tracks == Tracks::inverse_std ? 1 / std::sqrt(variance + options.epsilon) : variance;
       });
-      Index& seen = state[2].edit<Index>()[0];
-      seen = std::max<Index>(seen, 0) + (std::holds_alternative<TimeConstant>(options.averaging) ? samples : batches);
+      const Index seen = std::max<Index>(state[2].value().view<Index>()[0], 0);  // -1 if it is unknown
+      state[2].set(Tensor({}, {seen + (std::holds_alternative<TimeConstant>(options.averaging) ? samples : batches)}));
     }
   }
 
