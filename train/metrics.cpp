@@ -37,13 +37,10 @@ Var is_right(const Var& scores, const Var& labels, Index top) {
 
 }  // namespace
 
-Var accuracy(const Operand& scores, const Operand& labels, Index top) {
-  return mean(cast(is_right(scores, labels, top), DType::f64));
-}
-
-Var accuracy(const Operand& scores, const Operand& labels, Index top, Index ignore) {
+Var accuracy(const Operand& scores, const Operand& labels, Index top, std::optional<Index> ignore) {
   const Var right = is_right(scores, labels, top);
-  const Var counts = not_equal(labels, ignore);
+  if (!ignore) return mean(cast(right, DType::f64));
+  const Var counts = not_equal(labels, *ignore);
   return detail::weighted_mean(sum(cast(right & counts, DType::f64)), sum(cast(counts, DType::f64)));
 }
 

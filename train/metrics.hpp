@@ -25,9 +25,8 @@ struct HuberLoss           : Loss { explicit HuberLoss(double delta = 1); };
 
 /// The share of i64 labels whose score is among the `top` largest of the last axis. Of equal scores the first counts as
 /// larger, and a sample with a NaN score or with a label outside the classes is wrong.
-Var accuracy(const Operand& scores, const Operand& labels, Index top = 1);
-/// The same among the labels that are not `ignore`. It is 0 if there are none.
-Var accuracy(const Operand& scores, const Operand& labels, Index top, Index ignore);
+/// Labels that are `ignore` do not count, and it is 0 if there are no others.
+Var accuracy(const Operand& scores, const Operand& labels, Index top = 1, std::optional<Index> ignore = {});
 
 /// The share of logits that are positive just where the target is above one half.
 Var binary_accuracy(const Operand& logits, const Operand& target);

@@ -10,12 +10,11 @@ namespace {
 
 /// The accuracy of the labels that the graph's loss does not ignore.
 Loss accuracy_for_loss(const Graph& graph, Id first_of_loss) {
-  for (Id id = first_of_loss; id < graph.node_count(); ++id) {
-    if (const auto* ignored = op_cast<detail::IsIgnored>(graph.node(id).op))
-      return
-          [label = ignored->label](const Var& scores, const Var& labels) { return accuracy(scores, labels, 1, label); };
+  std::optional<Index> ignore;
+  for (Id id = first_of_loss; id < graph.node_count() && !ignore; ++id) {
+    if (const auto* ignored = op_cast<detail::IsIgnored>(graph.node(id).op)) ignore = ignored->label;
   }
-  return [](const Var& scores, const Var& labels) { return accuracy(scores, labels); };
+  return [=](const Var& scores, const Var& labels) { return accuracy(scores, labels, 1, ignore); };
 }
 
 /// A process's term of the mean over the whole batch, from the mean over its own samples. It must be weighted before it
