@@ -106,6 +106,20 @@ Workload compiling(const std::string& name, Index nodes) {
           }};
 }
 
+/// Building a model of this many small layers, fitting it for one step, and copying its weights to a clone.
+Workload deep_fit(const std::string& name, Index depth) {
+  return {name, [=](const Setting& setting, Layout) -> Step {
+            return {[=] {
+              std::vector<Layer> layers;
+              while (std::ssize(layers) < depth) layers.push_back(Linear(4));
+              const Sequential model(layers);
+              Trainer(model, SquaredError(), Adam(), {.device = setting.device})
+                  .fit({randn({8, 4}, 1), randn({8, 4}, 2)}, {.progress = false});
+              load_weights(model.clone(), weights_of(model));
+            }};
+          }};
+}
+
 Workload extra(Workload workload) {
   workload.extra = true;
   return workload;
@@ -183,6 +197,8 @@ std::vector<Workload> list_workloads() {
       extra({"sac", sac_update}),
       extra({"stream_gru", stream_gru}),
       extra({"compile_scan", compile_scan}),
+      extra(deep_fit("fit_500_layers", 500)),
+      extra(deep_fit("fit_5000_layers", 5000)),
       extra(compiling("compile_10k", 10'000)),
       extra(compiling("compile_100k", 100'000)),
   };
