@@ -14,6 +14,7 @@ namespace cotan {
 TensorFile make_checkpoint(const Layer& model, const std::vector<Optimizer>& optimizers);
 
 /// Works before the model has its shapes too. A checkpoint that does not fit is an error, and then nothing has changed.
+/// Unlike a fit, it restores the rate and what is frozen whatever they were, and compares no code and no data.
 void restore_checkpoint(const Layer& model, const std::vector<Optimizer>& optimizers, const TensorFile& checkpoint);
 
 /// The same for several models, and parameters and random streams that belong to none:

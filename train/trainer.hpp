@@ -43,7 +43,7 @@ struct TrainerOptions {
 struct FitOptions {
   Index epochs = 1;
   Index batch = 32;
-  /// Scales the optimizer's rate during this fit.
+  /// Scales the optimizer's rate during this fit. It may be asked about any step at any time.
   Schedule schedule{};
   bool shuffle = true;
   /// Changes each training batch. With randomness from `seed` alone, runs repeat and resume exactly.
