@@ -70,6 +70,8 @@ void check_refused(const Script& original, const std::vector<Change>& changes) {
     }
   }
   CHECK(original.run(path) == original.run({}));
+  original.run(folder.path() / "unbroken");
+  CHECK(bytes_of(path) == bytes_of(folder.path() / "unbroken"));
 }
 
 Tensor nudged(Tensor tensor, Index element, float by) {
