@@ -1,5 +1,5 @@
 // Losses and metrics for a trainer. Each is a function from the model's output and the target to a batch's mean or sum,
-// so a lambda on Vars is one too.
+// so a lambda on Vars is one too. A trainer also calls it in graphs of other batch sizes, to see which it is.
 #pragma once
 
 #include <cotan/ops/loss.hpp>
