@@ -240,6 +240,18 @@ TEST_CASE("a program goes on with its own trainer after a stop or an error, and 
   CHECK(values_after(folder.path() / "run", false) == expected);
 }
 
+TEST_CASE("a program may load its first weights only when there is no checkpoint") {
+  const ScratchFolder folder;
+  const std::filesystem::path path = folder.path() / "run";
+  Script script;
+  script.prepare = [&](const Layer& net) {
+    if (!std::filesystem::exists(path)) net.parameter("0.weight").set(randn({8, 4}, 9));
+  };
+  const std::vector<Tensor> expected = script.run({});
+  script.run(path, 4);
+  CHECK(script.run(path) == expected);
+}
+
 TEST_CASE("a source that never repeats a batch resumes") {
   const ScratchFolder folder;
   std::uint64_t calls = 0;

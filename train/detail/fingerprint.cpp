@@ -105,6 +105,10 @@ void Fingerprint::begin(const Dataset& first, const std::function<void()>& with_
   if (options_.validation) feed_["validation"] = sketch_of(*options_.validation);
   start_arithmetic_ = arithmetic();
   lengths_ = {options_.epochs};
+  for (const Parameter& parameter : trained_.objective.model.everything()) {
+    if (!parameter.has_value()) shapeless_.insert("model." + parameter.name());
+  }
+  start_shapeless_ = std::ssize(shapeless_);
   probe_.emplace(trained_.objective, trained_.optimizer, trained_.compiling, first, validates, line_);
 
   const Graph graph(Phase::train, trained_.objective.options(trained_.seed));
@@ -137,6 +141,7 @@ void Fingerprint::save(TensorFile& checkpoint) {
   store(feed_prefix, feed_);
   store(start_prefix, start_);
   store(probe_prefix, probe_->run());
+  checkpoint.tensors["run.shapeless"] = Tensor({}, {start_shapeless_});
   checkpoint.tensors["run.epochs"] = Tensor({std::ssize(lengths_)}, lengths_);
   for (const auto& [name, text] : settings_) checkpoint.metadata[settings_prefix + name] = text;
   checkpoint.metadata[start_device] = start_arithmetic_;
@@ -175,7 +180,10 @@ std::string Fingerprint::compare_data(const Sketches& before, const Dataset& bat
 std::string Fingerprint::compare_values(const TensorFile& checkpoint) const {
   const Sketches before = sketches_in(checkpoint, start_prefix);
   const bool same_arithmetic = text_in(checkpoint, start_device) == arithmetic();
+  // A program may load its first weights only when there is no checkpoint.
+  const bool leaves_them_to_the_file = static_cast<double>(shapeless_.size()) > checkpoint["run.shapeless"].item();
   for (const auto& entry : start_) {
+    if (leaves_them_to_the_file && shapeless_.contains(entry.first)) continue;
     const auto is_in = [&](const Sketches& all) {
       return all.contains(entry.first) && agree(all.at(entry.first), entry.second);
     };
@@ -226,17 +234,15 @@ std::string Fingerprint::compare_length(const Sketches& before, const Run& run) 
 }
 
 std::string Fingerprint::compare(const TensorFile& checkpoint, const Run& run) {
-  const Layer& model = trained_.objective.model;
-  Parameters shapeless = model.everything();
-  std::erase_if(shapeless, std::mem_fn(&Parameter::has_value));
   const Dataset batch = supply_.read(0);
   const Dataset augmented = supply_.augment(batch);
   const Sketches before = sketches_in(checkpoint, feed_prefix);
   const bool compares = checkpoint.tensors.contains("run.epochs") && trained_.team.rank() == 0;
   std::string change;
   begin(augmented, [&] {
-    for (const Parameter& parameter : shapeless) {
+    for (const Parameter& parameter : trained_.objective.model.everything()) {
       const auto stored = checkpoint.tensors.find("model." + parameter.name());
+      if (!shapeless_.contains("model." + parameter.name())) continue;
       if (stored == checkpoint.tensors.end() || !parameter.has_value() ||
           stored->second.type() == parameter.value().type())
         continue;
@@ -264,6 +270,7 @@ std::string Fingerprint::compare(const TensorFile& checkpoint, const Run& run) {
   if (!run.finished(options_) && lengths_.back() != options_.epochs) lengths_.push_back(options_.epochs);
   feed_.insert(before.begin(), before.end());
   start_ = sketches_in(checkpoint, start_prefix);
+  start_shapeless_ = static_cast<Index>(checkpoint["run.shapeless"].item());
   start_arithmetic_ = text_in(checkpoint, start_device);
   return change;
 }

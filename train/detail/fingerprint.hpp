@@ -4,6 +4,7 @@
 
 #include <cotan/train/detail/probe.hpp>
 #include <cotan/train/detail/run.hpp>
+#include <set>
 
 namespace cotan::detail {
 
@@ -73,7 +74,10 @@ class Fingerprint {
   Sketches feed_, start_;
   /// What the run began with, and each count of epochs that it has been given.
   std::string start_arithmetic_;
+  Index start_shapeless_ = 0;
   std::vector<Index> lengths_;
+  /// The names of the parameters that had no value when this fit began.
+  std::set<std::string> shapeless_;
   Parameters extras_;
   std::optional<Probe> probe_;
 };
