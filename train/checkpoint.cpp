@@ -1,3 +1,4 @@
+#include <cotan/engine/detail/access.hpp>
 #include <cotan/train/checkpoint.hpp>
 
 namespace cotan {
@@ -50,7 +51,9 @@ void drop_optimizer_state_of_state(const Layer& model, std::size_t optimizers, T
 TensorFile make_checkpoint(const Layer& model, const std::vector<Optimizer>& optimizers) {
   model.parameters();  // an error unless the model has its shapes
   TensorFile checkpoint{.metadata = {{version_key, version}}};
-  for (const Parameter& parameter : Contents(model, optimizers).parameters) {
+  const Contents contents(model, optimizers);
+  const detail::Claim between_steps(contents.parameters);
+  for (const Parameter& parameter : contents.parameters) {
     if (parameter.has_value()) {
       checkpoint.tensors.emplace(parameter.name(), parameter.value());
     } else {

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cotan/engine/detail/access.hpp>
 #include <cotan/layers/batch_norm.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
@@ -86,6 +87,9 @@ class detail::Recount {
                   std::ranges::max(norm.totals.count.value().to_vector()) > 1,
               "a batch norm has a single element in each channel, or none that is finite: it needs more data");
     }
+    Parameters all;
+    for (const Norm& norm : norms_) std::ranges::copy(norm.layer.state(), std::back_inserter(all));
+    const Writing writing(all);
     for (const Norm& norm : norms_) {
       if (!norm.pass) continue;  // inference does not use it
       const BatchNormOptions& options = norm.layer.options();
@@ -93,7 +97,7 @@ class detail::Recount {
       const Tensor& counts = norm.totals.count.value();
       const auto set = [&](const Parameter& target, const auto& value) {
         const Tensor& old = target.value();
-        target.set(generate(old.type(), [&](Index i) { return counts.at(i) > 1 ? value(i) : old.at(i); }));
+        writing.set(target, generate(old.type(), [&](Index i) { return counts.at(i) > 1 ? value(i) : old.at(i); }));
       };
       set(state[0], [&](Index i) { return norm.totals.mean.value().at(i); });
       set(state[1], [&](Index i) {
@@ -102,7 +106,8 @@ class detail::Recount {
         return options.tracks == Tracks::inverse_std ? 1 / std::sqrt(variance + options.epsilon) : variance;
       });
       const Index seen = std::max<Index>(state[2].value().view<Index>()[0], 0);  // -1 if it is unknown
-      state[2].set(Tensor({}, {seen + (std::holds_alternative<TimeConstant>(options.averaging) ? samples : batches)}));
+      writing.set(state[2],
+                  Tensor({}, {seen + (std::holds_alternative<TimeConstant>(options.averaging) ? samples : batches)}));
     }
   }
 

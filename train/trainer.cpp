@@ -99,6 +99,7 @@ Metrics Trainer::Data::evaluate(const BatchSource& source, Line line, bool by_ba
   detail::validate(source);
   const std::lock_guard own_turn(turn);
   detail::Tally tally(team);
+  detail::SameWeights same;
   std::optional<detail::Roles> roles;
   do {
     if (evaluation_stream) evaluation_stream->reset();
@@ -111,7 +112,9 @@ Metrics Trainer::Data::evaluate(const BatchSource& source, Line line, bool by_ba
       const std::lock_guard lock(running);
       detail::Programs::Entry& entry = load(evaluating, batch, line);
       tally.prepare(entry.outputs);
+      same.before(entry.program);
       evaluating.fprop(entry);
+      same.after();
       tally.add(entry.program, entry.outputs, batch.size());
     }
   } while (tally.end_pass());

@@ -106,7 +106,7 @@ TEST_CASE("predictions, streams and clones during training are those of some ste
   }
 }
 
-TEST_CASE("a step between two batches of one prediction is an error") {
+TEST_CASE("a step between two batches of one prediction or evaluation is an error") {
   std::function<void()> meanwhile;
   const Layer net = TwoAdditions{&meanwhile};
   const Layer stepping_while_compiled =
@@ -117,6 +117,11 @@ TEST_CASE("a step between two batches of one prediction is an error") {
   Predictor predictor(stepping_while_compiled, {.batch = 2});
   CHECK_FAILS("changed the model between two batches", predictor(zeros({3, 1})));
   CHECK(predictor(zeros({3, 1})) == full({3, 1}, 2));
+
+  Trainer trainer(stepping_while_compiled, SquaredError(), Sgd());
+  const Dataset data(zeros({3, 1}), zeros({3, 1}));
+  CHECK_FAILS("changed the model between two batches", trainer.evaluate(data, 2));
+  CHECK(trainer.evaluate(data, 2).loss == 16);
 }
 
 TEST_CASE("two threads that train one model lose no step") {

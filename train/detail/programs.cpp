@@ -6,7 +6,8 @@ namespace cotan::detail {
 
 void SameWeights::before(const Program& program) {
   if (runs_++ > 0) return;
-  std::ranges::copy(only_read(program), std::back_inserter(weights_));
+  std::ranges::copy_if(only_read(program), std::back_inserter(weights_),
+                       [](const Parameter& parameter) { return parameter.role() != Role::setting; });
   writes_ = Presence::summary_of(weights_).writes;
 }
 
