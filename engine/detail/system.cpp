@@ -41,7 +41,6 @@ std::thread start_thread(const std::function<void()>& work) {
 
 bool hands_on_low_priority() { return false; }
 void in_forked_children(void (*)()) {}
-bool process_is_gone(int) { return false; }  // only release 1.0 named files after processes, and it did not run here
 
 void wait(std::atomic<int>& value, int seen) { WaitOnAddress(&value, &seen, sizeof seen, INFINITE); }
 void notify_all(std::atomic<int>& value) { WakeByAddressAll(&value); }
@@ -134,7 +133,6 @@ bool hands_on_low_priority() {
 }
 
 void in_forked_children(void (*action)()) { pthread_atfork(nullptr, nullptr, action); }
-bool process_is_gone(int id) { return kill(id, 0) != 0 && errno == ESRCH; }
 
 void wait(std::atomic<int>& value, int seen) { value.wait(seen); }
 void notify_all(std::atomic<int>& value) { value.notify_all(); }

@@ -22,7 +22,6 @@ std::thread start_thread(const std::function<void()>& work);
 /// Whether a thread that the caller starts would need a privilege to get back to the process's priority.
 bool hands_on_low_priority();
 void in_forked_children(void (*action)());
-bool process_is_gone(int id);
 
 /// As std::atomic's, which lose wake-ups in MinGW's GCC 12. A wait can end early.
 void wait(std::atomic<int>& value, int seen);

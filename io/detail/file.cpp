@@ -57,20 +57,6 @@ class Draft {
   OpenFile file_{nullptr, std::fclose};
 };
 
-/// Release 1.0 named its drafts "target.PID-COUNT.part".
-void remove_old_drafts(const std::filesystem::path& target) {
-  const std::string start = target.filename().string() + ".";
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(target.parent_path(), ignored)) {
-    const std::string name = entry.path().filename().string();
-    int process = 0;
-    int end = 0;
-    if (name.starts_with(start)) std::sscanf(&name[start.size()], "%9d-%*9d.part%n", &process, &end);
-    if (end > 0 && start.size() + end == name.size() && system::process_is_gone(process))
-      std::filesystem::remove(entry, ignored);
-  }
-}
-
 }  // namespace
 
 InputFile::InputFile(const std::filesystem::path& path) {
@@ -108,10 +94,7 @@ void write_file(const std::filesystem::path& path, const std::vector<std::string
 }
 
 void prepare_to_write(const std::filesystem::path& path) {
-  about_file(path, [&] {
-    const Draft trial(path);
-    remove_old_drafts(std::filesystem::weakly_canonical(std::filesystem::absolute(path)));
-  });
+  about_file(path, [&] { const Draft trial(path); });
 }
 
 }  // namespace cotan::detail

@@ -98,9 +98,8 @@ TEST_CASE("killed writers leave nothing behind for long") {
   const ScratchFolder folder;
   const fs::path path = folder.path() / "run";
   const TensorFile large{{{"w", zeros({1 << 20})}}};
-  pid_t child = 0;
   for (int kills = 0; kills < 8; ++kills) {
-    child = fork();
+    const pid_t child = fork();
     if (child == 0) {
       while (true) write_safetensors(path, large);
     }
@@ -110,7 +109,6 @@ TEST_CASE("killed writers leave nothing behind for long") {
     CHECK(files_in(folder) <= 2);
   }
   fs::remove(path);
-  std::ofstream(message(path.string(), ".", child, "-3.part")) << "as release 1.0 names them";
   std::ofstream(path.string() + ".0.part") << std::string(100'000, 'x');
   std::ofstream(path.string() + ".notes.part") << "the user's";
   Job().fit({.checkpoint = path});
