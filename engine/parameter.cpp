@@ -44,7 +44,7 @@ void detail::Writing::set(const Parameter& parameter, const Tensor& value) const
   std::copy_n(value.data(), value.type().bytes(), parameter.data_->value->data());
 }
 
-std::uint64_t Parameter::version() const { return data_->gate.word / detail::Gate::one_write; }
+std::uint64_t Parameter::version() const { return data_->usage.word / detail::Usage::one_write; }
 
 const Switch& Parameter::frozen() const { return data_->frozen; }
 
@@ -62,7 +62,7 @@ bool detail::may_be_absent(const Parameter& parameter) { return parameter.data_-
 Tensor& Parameter::lend() const {
   const detail::Writing writing(*this);
   auto& elements = const_cast<Tensor&>(value());
-  data_->gate.word |= detail::Gate::lent;
+  data_->usage.word |= detail::Usage::lent;
   return elements;
 }
 
@@ -95,7 +95,7 @@ std::shared_ptr<std::byte> Parameter::on_gpu() const {
 // A view from `edit` must show the new value at once. The write is counted only afterwards.
 void Parameter::written_on_gpu() const {
   data_->gpu_is_ahead = true;
-  if ((data_->gate.word & detail::Gate::lent) != 0) value();
+  if ((data_->usage.word & detail::Usage::lent) != 0) value();
   data_->gpu_stamp = detail::stamp_of(*this) + 1;
 }
 

@@ -19,7 +19,7 @@ class Parameter;
 namespace detail {
 class Machine;
 class Writing;
-struct Gate;
+struct Usage;
 
 /// Marks a parameter that an earlier release took for a constant. A file may lack it, and it then keeps its value.
 void allow_absence(const Parameter& parameter);
@@ -98,7 +98,7 @@ class Parameter {
   friend class Graph;
   friend class detail::Machine;
   friend class detail::Writing;
-  friend struct detail::Gate;
+  friend struct detail::Usage;
   friend void detail::allow_absence(const Parameter& parameter);
   friend bool detail::may_be_absent(const Parameter& parameter);
   struct Data;

@@ -31,21 +31,21 @@ bool poll_until(const Condition& ready) {
 }
 
 bool any_marked(std::span<const Parameter> parameters) {
-  return (Presence::summary_of(parameters).flags & Gate::marked) != 0;
+  return (Presence::summary_of(parameters).flags & Usage::marked) != 0;
 }
 
-Gate::Seat* take_seat(Gate& gate, const Presence* program) {
-  for (Gate::Seat* seat = gate.seats; seat != nullptr; seat = seat->next) {
+Usage::Seat* take_seat(Usage& usage, const Presence* program) {
+  for (Usage::Seat* seat = usage.seats; seat != nullptr; seat = seat->next) {
     if (const Presence* none = nullptr; seat->program.compare_exchange_strong(none, program)) return seat;
   }
-  auto* const added = new Gate::Seat{program, gate.seats};
-  while (!gate.seats.compare_exchange_weak(added->next, added)) continue;
+  auto* const added = new Usage::Seat{program, usage.seats};
+  while (!usage.seats.compare_exchange_weak(added->next, added)) continue;
   return added;
 }
 
 }  // namespace
 
-Gate::~Gate() {
+Usage::~Usage() {
   for (const Seat* seat = seats; seat != nullptr;) delete std::exchange(seat, seat->next);
 }
 
@@ -55,16 +55,17 @@ std::uint64_t hash_of_bytes(const Tensor& tensor) {
 }
 
 std::uint64_t stamp_of(const Parameter& parameter) {
-  const std::uint64_t word = Gate::of(parameter).word;
-  return word / Gate::one_write + ((word & Gate::lent) != 0 ? hash_of_bytes(parameter.value()) : 0);
+  const std::uint64_t word = Usage::of(parameter).word;
+  return word / Usage::one_write + ((word & Usage::lent) != 0 ? hash_of_bytes(parameter.value()) : 0);
 }
 
 // All or none, so that two claims never wait for each other.
 bool Claim::try_take(bool is_queued) {
   for (const Parameter& parameter : parameters_) {
-    Gate& gate = Gate::of(parameter);
+    Usage& usage = Usage::of(parameter);
     const Claim* owner = nullptr;
-    if ((is_queued || gate.queued == 0) && (gate.owner.compare_exchange_strong(owner, this) || owner == this)) continue;
+    if ((is_queued || usage.queued == 0) && (usage.owner.compare_exchange_strong(owner, this) || owner == this))
+      continue;
     release();
     return false;
   }
@@ -75,34 +76,34 @@ bool Claim::try_take(bool is_queued) {
 void Claim::take() {
   if (try_take(false)) return;
   if (own_ != nullptr) own_->state_ = Presence::busy;
-  for (const Parameter& parameter : parameters_) ++Gate::of(parameter).queued;
+  for (const Parameter& parameter : parameters_) ++Usage::of(parameter).queued;
   std::this_thread::sleep_for(nap);
   const bool taken = poll_until([&] { return try_take(true); });
-  for (const Parameter& parameter : parameters_) --Gate::of(parameter).queued;
+  for (const Parameter& parameter : parameters_) --Usage::of(parameter).queued;
   if (!taken) give_up(parameters_);
   if (own_ != nullptr) own_->state_ = Presence::reading;
 }
 
 void Claim::release() {
   for (const Parameter& parameter : parameters_) {
-    Gate& gate = Gate::of(parameter);
-    if (gate.owner.load(std::memory_order_relaxed) != this) continue;
-    gate.word.store((gate.word.load(std::memory_order_relaxed) & ~Gate::marked) + added_, std::memory_order_release);
-    gate.owner.store(nullptr, std::memory_order_release);
+    Usage& usage = Usage::of(parameter);
+    if (usage.owner.load(std::memory_order_relaxed) != this) continue;
+    usage.word.store((usage.word.load(std::memory_order_relaxed) & ~Usage::marked) + added_, std::memory_order_release);
+    usage.owner.store(nullptr, std::memory_order_release);
   }
 }
 
 void Claim::set_marks(std::uint64_t mark) const {
   for (const Parameter& parameter : parameters_) {
-    std::atomic<std::uint64_t>& word = Gate::of(parameter).word;
-    word.store((word & ~Gate::marked) | mark, std::memory_order_release);
+    std::atomic<std::uint64_t>& word = Usage::of(parameter).word;
+    word.store((word & ~Usage::marked) | mark, std::memory_order_release);
   }
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
 bool Claim::has_readers() const {
   for (const Parameter& parameter : parameters_) {
-    for (const Gate::Seat* seat = Gate::of(parameter).seats; seat != nullptr; seat = seat->next) {
+    for (const Usage::Seat* seat = Usage::of(parameter).seats; seat != nullptr; seat = seat->next) {
       const Presence* program = seat->program;
       if (program != nullptr && program != own_ && program->state_ == Presence::reading) return true;
     }
@@ -113,13 +114,13 @@ bool Claim::has_readers() const {
 // Two programs can each write what the other reads, as an actor and a critic do. One must then let the other go first.
 void Claim::exclude_readers() {
   if (std::exchange(excludes_, true)) return;
-  set_marks(Gate::marked);
+  set_marks(Usage::marked);
   if (!has_readers()) return;
   const bool alone = poll_until([&] {
     if (own_ != nullptr && any_marked(own_->only_read())) {
       set_marks(0);
       own_->give_way();
-      set_marks(Gate::marked);
+      set_marks(Usage::marked);
     }
     return !has_readers();
   });
@@ -133,15 +134,15 @@ Writing::Writing(std::span<const Parameter> parameters) : claim_(parameters) {
 
 Presence::Presence(std::span<const Parameter> parameters, Index written) : parameters_(parameters), written_(written) {
   seats_.reserve(parameters.size());
-  for (const Parameter& parameter : parameters) seats_.push_back(take_seat(Gate::of(parameter), this));
+  for (const Parameter& parameter : parameters) seats_.push_back(take_seat(Usage::of(parameter), this));
 }
 
 // A writer looks at the flag only while its mark is set, and may have found this program in a seat just before.
 Presence::~Presence() {
   for (std::size_t i = 0; i < seats_.size(); ++i) {
     seats_[i]->program = nullptr;
-    const std::atomic<std::uint64_t>& word = Gate::of(parameters_[i]).word;
-    poll_until([&, seen = word.load()] { return (seen & Gate::marked) == 0 || word != seen; });
+    const std::atomic<std::uint64_t>& word = Usage::of(parameters_[i]).word;
+    poll_until([&, seen = word.load()] { return (seen & Usage::marked) == 0 || word != seen; });
   }
 }
 
@@ -154,7 +155,7 @@ Presence::Summary Presence::give_way() {
     if (any_marked(parameters_)) return false;
     state_ = reading;
     summary = summary_of(parameters_);
-    return (summary.flags & Gate::marked) == 0;
+    return (summary.flags & Usage::marked) == 0;
   });
   if (!clear) give_up(parameters_);
   return summary;

@@ -18,7 +18,7 @@ class Presence;
 class Claim;
 
 /// Who is using one parameter.
-struct Gate {
+struct Usage {
   /// The parts of `word`: a writer's mark, whether `edit` has handed out the elements, and the count of writes.
   static constexpr std::uint64_t marked = 1, lent = 2, one_write = 4;
 
@@ -28,12 +28,12 @@ struct Gate {
     Seat* next;
   };
 
-  Gate() = default;
-  Gate(const Gate&) = delete;
-  Gate& operator=(const Gate&) = delete;
-  ~Gate();
+  Usage() = default;
+  Usage(const Usage&) = delete;
+  Usage& operator=(const Usage&) = delete;
+  ~Usage();
 
-  static Gate& of(const Parameter& parameter);
+  static Usage& of(const Parameter& parameter);
 
   std::atomic<std::uint64_t> word = 0;  // only the owner changes it
   std::atomic<const Claim*> owner = nullptr;
@@ -44,7 +44,7 @@ struct Gate {
 }  // namespace detail
 
 struct Parameter::Data {
-  detail::Gate gate;
+  detail::Usage usage;
   Role role = Role::weight;
   std::optional<Tensor> value;
   Switch frozen;
@@ -59,7 +59,7 @@ struct Parameter::Data {
 
 namespace detail {
 
-inline Gate& Gate::of(const Parameter& parameter) { return parameter.data_->gate; }
+inline Usage& Usage::of(const Parameter& parameter) { return parameter.data_->usage; }
 
 std::uint64_t hash_of_bytes(const Tensor& tensor);
 
@@ -82,7 +82,7 @@ class Claim {
 
   /// Keeps the readers away too. It comes before a write, and `count_write` comes after.
   void exclude_readers();
-  void count_write() { added_ = Gate::one_write; }
+  void count_write() { added_ = Usage::one_write; }
 
  private:
   void take();
@@ -157,14 +157,14 @@ class Presence {
     std::uint64_t writes = 0;  ///< of all the parameters together
     std::uint64_t flags = 0;   ///< the bits of their words
 
-    bool any_lent() const { return (flags & Gate::lent) != 0; }
+    bool any_lent() const { return (flags & Usage::lent) != 0; }
   };
 
   static Summary summary_of(std::span<const Parameter> parameters) {
     Summary summary;
     for (const Parameter& parameter : parameters) {
-      const std::uint64_t word = Gate::of(parameter).word;
-      summary.writes += word / Gate::one_write;
+      const std::uint64_t word = Usage::of(parameter).word;
+      summary.writes += word / Usage::one_write;
       summary.flags |= word;
     }
     return summary;
@@ -173,7 +173,7 @@ class Presence {
   /// Afterwards nobody else writes the parameters until the turn ends.
   Summary await_writers() {
     const Summary summary = summary_of(parameters_);
-    return (summary.flags & Gate::marked) == 0 ? summary : give_way();
+    return (summary.flags & Usage::marked) == 0 ? summary : give_way();
   }
 
   std::span<const Parameter> written() const { return parameters_.first(written_); }
@@ -186,7 +186,7 @@ class Presence {
 
   std::span<const Parameter> parameters_;
   Index written_;
-  std::vector<Gate::Seat*> seats_;
+  std::vector<Usage::Seat*> seats_;
   std::atomic<int> state_ = idle;
 };
 
