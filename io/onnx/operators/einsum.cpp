@@ -1,7 +1,6 @@
 // Einsum, as one matrix product for each operand after the first.
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/io/onnx/operators/families.hpp>
-#include <cotan/ops/matmul.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 
 namespace cotan::detail::operators {
@@ -91,7 +90,7 @@ Factor times(const Factor& first, const Factor& second, const Letters& needed) {
     const Shape matrix{count(down), count(across)};
     return reshape(x.in_order(batch + down + across), batch.empty() ? matrix : prepended(count(batch), matrix));
   };
-  const Var product = matmul(matrices(a, rows, inner), matrices(b, inner, columns));
+  const Var product = matrix_product(matrices(a, rows, inner), matrices(b, inner, columns));
   return {reshape(product, joined(a.shape_of(batch + rows), b.shape_of(columns))), batch + rows + columns};
 }
 
@@ -103,7 +102,7 @@ Vars contracted(N n) {
   int ellipsis_axes = 0;
   std::istringstream terms(equation.substr(0, arrow) + ",");
   for (std::string term; getline(terms, term, ',');) {
-    const Var x = as_float(n.x(static_cast<int>(factors.size())));
+    V x = n.x(static_cast<int>(factors.size()));
     const int unnamed = x.rank() - static_cast<int>(spelled_out(term, 0).size());
     Factor& factor = factors.emplace_back(Factor{x, spelled_out(term, unnamed)});
     require(std::ssize(factor.letters) == x.rank(), "its term '", term, "' does not fit ", x.type());
@@ -127,7 +126,7 @@ Vars contracted(N n) {
     for (const Factor& later : std::span(factors).subspan(i + 1)) needed += later.letters;
     result = times(result, factors[i], needed);
   }
-  return {cast(result.summed_to(wanted).in_order(wanted), n.x().dtype())};
+  return {result.summed_to(wanted).in_order(wanted)};
 }
 
 }  // namespace

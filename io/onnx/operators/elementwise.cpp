@@ -67,7 +67,22 @@ Var integer_power(const Var& base, const Var& exponent) {
 
 Var power(V a, V b) {
   if (is_integer(a) && is_integer(b)) return integer_power(a, b);
-  return cast(pow(as_float(a), cast(b, as_float(a).dtype())), a.dtype());
+  if (a.dtype() == b.dtype()) return pow(a, b);
+  return cast(pow(cast(a, DType::f64), cast(b, DType::f64)), a.dtype());  // the base's dtype may not hold the exponent
+}
+
+/// int32 is held as i64, so its high bits must be dropped here.
+Vars converted(N n) {
+  const Var y = cast(n.x(), dtype_from_onnx(n.integer("to")).value());
+  if (n.integer("to") != onnx::TensorProto::INT32 || !is_integer(n.x())) return {y};
+  constexpr Index count = Index{1} << 32;
+  const Var low = y - y / count * count;
+  return {where(low >= count / 2, low - count, where(low < -count / 2, low + count, low))};
+}
+
+Vars averaged(N n) {
+  const Var total = combined(n, [](V a, V b) { return widened(a) + widened(b); });
+  return {cast(total / std::ssize(n.inputs), n.x().dtype())};
 }
 
 Vars clipped(N n) {
@@ -110,7 +125,7 @@ OnnxOperators elementwise() {
       {"Elu", tuned([](V x, double alpha) { return elu(x, alpha); }, 1)},
       {"Celu", tuned([](V x, double alpha) { return relu(x) + alpha * expm1(negative_part(x) / alpha); }, 1)},
       {"LeakyRelu", tuned([](V x, double alpha) { return leaky_relu(x, alpha); }, 0.01)},
-      {"ThresholdedRelu", tuned([](V x, double alpha) { return where(x <= alpha, 0, x); }, 1)},
+      {"ThresholdedRelu", tuned(thresholded, 1)},
       {"Swish", tuned([](V x, double alpha) { return x * sigmoid(alpha * x); }, 1)},
       {"Selu", {selu, {"alpha", "gamma"}}},
       {"Mish", {[](N n) { return Vars{n.x() * tanh(softplus(n.x()))}; }}},
@@ -122,9 +137,7 @@ OnnxOperators elementwise() {
       {"Gelu",
        {[](N n) { return Vars{gelu(n.x(), n.text("approximate", "none") == "tanh" ? Gelu::tanh : Gelu::exact)}; },
         {{"approximate", {"none", "tanh"}}}}},
-      {"Cast",
-       {[](N n) { return Vars{cast(n.x(), dtype_from_onnx(n.integer("to")).value())}; },
-        {"to", "saturate", "round_mode"}}},
+      {"Cast", {converted, {"to", "saturate", "round_mode"}}},
       {"CastLike", {[](N n) { return Vars{cast(n.x(), n.x(1).dtype())}; }, {"saturate", "round_mode"}}},
       {"Add", binary([](V a, V b) { return a + b; })},
       {"Sub", binary([](V a, V b) { return a - b; })},
@@ -132,7 +145,7 @@ OnnxOperators elementwise() {
       {"Div", binary([](V a, V b) { return a / b; })},
       {"Mod", {modulo, {"fmod"}}},
       {"Pow", binary(power)},
-      {"PRelu", binary([](V a, V b) { return leaky_relu(a, b); })},
+      {"PRelu", binary([](V a, V b) { return is_integer(a) ? where(a < 0, a * b, a) : leaky_relu(a, b); })},
       {"And", binary([](V a, V b) { return a & b; })},
       {"Or", binary([](V a, V b) { return a | b; })},
       {"Xor", binary([](V a, V b) { return not_equal(a, b); })},
@@ -144,7 +157,7 @@ OnnxOperators elementwise() {
       {"Max", variadic([](V a, V b) { return maximum(a, b); })},
       {"Min", variadic([](V a, V b) { return minimum(a, b); })},
       {"Sum", variadic([](V a, V b) { return a + b; })},
-      {"Mean", {[](N n) { return Vars{combined(n, [](V a, V b) { return a + b; }) / std::ssize(n.inputs)}; }}},
+      {"Mean", {averaged}},
       {"Clip", {clipped, {"min", "max"}}},
       {"Where", {[](N n) { return Vars{where(n.x(0), n.x(1), n.x(2))}; }}},
   };

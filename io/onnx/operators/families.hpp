@@ -17,9 +17,16 @@ inline bool is_integer(V x) { return x.dtype() == DType::i64; }
 /// Where ONNX has no exact meaning for integers or bools, they go through ops for floats as f64.
 inline Var as_float(V x) { return is_floating(x.dtype()) ? x : cast(x, DType::f64); }
 
+/// For sums and products on the way to a result, which a 16-bit float may not hold.
+inline Var widened(V x) { return cast(x, compute_dtype(x.dtype())); }
+
 /// Clipped to [0, 1], with no gradient at the bounds, as PyTorch's hard activations have it.
 inline Var saturated(V x) { return where(x <= 0, 0, where(x >= 1, 1, x)); }
 inline Var softsign(V x) { return x / (1 + abs(x)); }
+inline Var thresholded(V x, double alpha) { return where(x > alpha, x, 0); }
+
+/// As `matmul`, and exact for integers.
+Var matrix_product(V a, V b);
 
 inline int axis_of(N n, Index fallback) {
   return static_cast<int>(resolve_axes({n.integer("axis", fallback)}, n.x().rank())[0]);

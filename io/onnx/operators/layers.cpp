@@ -1,4 +1,5 @@
 // The operators that make up layers.
+#include <cmath>
 #include <cotan/io/onnx/operators/families.hpp>
 #include <cotan/ops/batch_norm.hpp>
 #include <cotan/ops/convolution.hpp>
@@ -101,12 +102,16 @@ OnnxOperator global_pooling(decltype(global_max_pool)* pool) {
 Vars gemm(N n) {
   require((n.x(0).rank() == 2 || (n.opset >= 29 && n.x(0).rank() > 0)) && n.x(1).rank() == 2, "it needs two matrices");
   const auto operand = [&](int i, const char* name) { return n.flag(name) ? transpose(n.x(i)) : n.x(i); };
-  const auto scaled = [&](const Var& x, const char* factor) {
-    return n.number(factor, 1) == 1 ? x : n.number(factor, 1) * x;
+  const Var product = matrix_product(operand(0, "transA"), operand(1, "transB"));
+  const double alpha = n.number("alpha", 1);
+  const double beta = n.optional(2).has_value() ? n.number("beta", 1) : 0;
+  const bool whole = alpha == std::trunc(alpha) && beta == std::trunc(beta);
+  const auto scaled = [&](V x, double factor) {
+    const Var term = whole ? x : as_float(x);
+    return factor == 1 ? term : factor * term;
   };
-  const Var product = scaled(matmul(operand(0, "transA"), operand(1, "transB")), "alpha");
-  const bool adds = n.optional(2).has_value() && (n.opset < 29 || n.number("beta", 1) != 0);
-  return {adds ? product + scaled(n.x(2), "beta") : product};
+  const Var y = scaled(product, alpha);
+  return {cast(beta == 0 ? y : y + scaled(n.x(2), beta), product.dtype())};  // as in BLAS, C is then not read
 }
 
 Vars batch_normalization(N n) {
@@ -182,6 +187,30 @@ Vars normal_draw(N n) {
 
 }  // namespace
 
+// The kernels take only floats. In f64, digits of 13 bits have exact sums of up to 2^27 products.
+Var matrix_product(V a, V b) {
+  if (!is_integer(a) || !is_integer(b)) return matmul(a, b);
+  constexpr int bits = 13;
+  constexpr int digits = 5;
+  const auto digits_of = [](Var rest) {
+    Vars all;
+    for (int i = 0; i < digits; ++i) {
+      const Var higher = rest / (1 << bits);
+      all.push_back(as_float(rest - higher * (1 << bits)));
+      rest = higher;
+    }
+    return all;
+  };
+  const Vars left = digits_of(a);
+  const Vars right = digits_of(b);
+  Var total = a.graph().constant(0, DType::i64);
+  for (int i = 0; i < digits; ++i) {
+    for (int j = 0; i + j < digits; ++j)  // the others wrap round to 0
+      total += cast(matmul(left[i], right[j]), DType::i64) * (Index{1} << (bits * (i + j)));
+  }
+  return total;
+}
+
 OnnxOperators layers() {
   return {
       {"Conv", {conv, {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"}}},
@@ -192,7 +221,7 @@ OnnxOperators layers() {
       {"AveragePool", pooling(average_pool)},
       {"GlobalMaxPool", global_pooling(global_max_pool)},
       {"GlobalAveragePool", global_pooling(global_average_pool)},
-      {"MatMul", {[](N n) { return Vars{matmul(n.x(0), n.x(1))}; }}},
+      {"MatMul", {[](N n) { return Vars{matrix_product(n.x(0), n.x(1))}; }}},
       {"Gemm", {gemm, {"alpha", "beta", "transA", "transB"}}},
       {"BatchNormalization", {batch_normalization, {"epsilon", "momentum", "spatial", "training_mode"}, {}, 3}},
       {"LayerNormalization", {layer_normalization, {"axis", "epsilon", "stash_type"}, {}, 3}},

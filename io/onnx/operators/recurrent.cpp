@@ -26,7 +26,7 @@ const std::map<std::string_view, Activation>& named_activations() {
       {"Softplus", {[](V x, double, double) { return softplus(x); }}},
       {"Elu", {[](V x, double a, double) { return elu(x, a); }, 1}},
       {"LeakyRelu", {[](V x, double a, double) { return leaky_relu(x, a); }, 0.01}},
-      {"ThresholdedRelu", {[](V x, double a, double) { return where(x <= a, 0, x); }, 1}},
+      {"ThresholdedRelu", {[](V x, double a, double) { return thresholded(x, a); }, 1}},
       {"Affine", {[](V x, double a, double b) { return a * x + b; }, 1, 0}},
       {"ScaledTanh", {[](V x, double a, double b) { return a * tanh(b * x); }, 1, 1}},
       {"HardSigmoid", {[](V x, double a, double b) { return saturated(a * x + b); }, 0.2, 0.5}}};

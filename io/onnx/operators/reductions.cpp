@@ -27,7 +27,7 @@ Var length_of_any(const Operand& x, const Axes& axes, const ReduceOptions& optio
 }
 
 Var log_of_sum(const Operand& x, const Axes& axes, const ReduceOptions& options) {
-  return log(sum(as_float(x), axes, options));
+  return log(sum(widened(as_float(x)), axes, options));
 }
 
 Var logsumexp_of_any(const Operand& x, const Axes& axes, const ReduceOptions& options) {
@@ -36,7 +36,7 @@ Var logsumexp_of_any(const Operand& x, const Axes& axes, const ReduceOptions& op
 
 // One half times the other, again and again. No gradient divides, so zeros need no care.
 Var product_of(const Operand& x, const Axes& axes, const ReduceOptions& options) {
-  Var y = cast(x, compute_dtype(x.dtype()));
+  Var y = widened(x);
   for (const Index axis : resolve_axes(axes, x.rank())) {
     while (y.size(axis) > 1) {
       const Index half = y.size(axis) / 2;
@@ -95,8 +95,9 @@ Vars running_sums(N n) {
 Vars unit_length(N n) {
   const Index p = n.integer("p", 2);
   require(p == 1 || p == 2, "its p must be 1 or 2, not ", p);
-  const Var length = (p == 1 ? sum_of_sizes : length_of_any)(n.x(), {axis_of(n, -1)}, {.keep_axes = true});
-  return {n.x() / length};
+  const Var x = widened(n.x());
+  const Var length = (p == 1 ? sum_of_sizes : length_of_any)(x, {axis_of(n, -1)}, {.keep_axes = true});
+  return {cast(x / where(equal(length, 0), 1, length), n.x().dtype())};
 }
 
 }  // namespace

@@ -51,15 +51,16 @@ std::vector<Stretch> stretches_of(N n) {
   for (int i = 0; i < axes.size(); ++i) {
     const Index from = n.x().size(axes[i]);
     const double scale = scales[i];
-    const double exact = static_cast<double>(from) * scale;
+    const double start = crops ? region[i] : 0;
+    const double end = crops ? region[i + axes.size()] : 1;
+    const double exact = static_cast<double>(from) * (sizes.empty() ? end - start : 1) * scale;
     // A scale is an f32, so 0.7 times 10 is 7 only in f32.
     const double to =
         sizes.empty() ? std::floor(static_cast<float>(exact)) : (from == 0 ? sizes[i] : std::round(exact));
     require(0 <= to && to <= 0x1p24 && (to == 0 || from > 0), "axis ", axes[i], " cannot go from ", from, " to ", to,
             " elements");
     if (!crops && scale == 1) continue;
-    all.push_back(
-        {axes[i], from, static_cast<Index>(to), scale, crops ? region[i] : 0, crops ? region[i + axes.size()] : 1});
+    all.push_back({axes[i], from, static_cast<Index>(to), scale, start, end});
   }
   return all;
 }
@@ -69,8 +70,8 @@ std::vector<double> places_of(N n, const Stretch& stretch) {
   const std::string mode = n.text("coordinate_transformation_mode", n.opset < 11 ? "asymmetric" : "half_pixel");
   const auto from = static_cast<double>(stretch.from);
   const auto to = static_cast<double>(stretch.to);
-  // ONNX spreads the corners over a length that need not be whole. PyTorch means the whole one.
-  const double length = n.settings.from_pytorch ? to : from * stretch.scale;
+  // ONNX aligns the corners over a length that need not be whole. PyTorch means the whole one.
+  const double length = mode == "align_corners" && !n.settings.from_pytorch ? from * stretch.scale : to;
   double step = 1 / stretch.scale;
   double first = mode == "asymmetric" ? 0 : step / 2 - (mode == "tf_half_pixel_for_nn" ? 0 : 0.5);
   if (mode == "half_pixel_symmetric") first += (from - to * step) / 2;
@@ -133,7 +134,7 @@ Var interpolated(N n, V x, const Stretch& stretch, const std::vector<double>& pl
 
 Vars resized(N n) {
   const bool copies = n.text("mode", "nearest") == "nearest";
-  Var y = copies ? n.x() : cast(as_float(n.x()), compute_dtype(as_float(n.x()).dtype()));
+  Var y = copies ? n.x() : widened(as_float(n.x()));
   std::vector<Stretch> stretches = stretches_of(n);
   // The innermost axis goes first, while there is least to copy one by one.
   std::ranges::sort(stretches, std::greater(), &Stretch::axis);
