@@ -32,10 +32,10 @@ const char* advice_for(const Type& type, OnnxModel::Input input) {
 }
 
 /// Brings the tensors of attributes and of subgraphs into the message, wherever their data was.
-void load_tensors(onnx::GraphProto& model, const std::filesystem::path& folder) {
+void load_tensors(onnx::GraphProto& model, const std::filesystem::path& path) {
   const auto load = [&](onnx::TensorProto& tensor) {
     const std::string name = tensor.name();
-    (tensor = detail::to_onnx(detail::from_onnx(tensor, folder))).set_name(name);
+    (tensor = detail::to_onnx(detail::from_onnx(tensor, path))).set_name(name);
   };
   for (std::vector pending{&model}; !pending.empty();) {
     onnx::GraphProto& graph = *pending.back();
@@ -59,15 +59,14 @@ struct OnnxModel::Definition {
     const detail::Survey survey(*file);
     opset = survey.opset;
     settings.from_pytorch = file->producer_name() == "pytorch";
-    const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
-    detail::Initializers initializers(*file->mutable_graph(), survey, folder, options);
+    detail::Initializers initializers(*file->mutable_graph(), survey, path, options);
     constants = std::move(initializers.constants);
     weights = std::move(initializers.parameters);
     for (const std::string& warning : initializers.warnings)
       std::cerr << message("warning: ", path.string(), ": ", warning, '\n');
     for (const onnx::ValueInfoProto& info : file->graph().input()) take_input(describe(info), survey, options);
     for (const onnx::ValueInfoProto& info : file->graph().output()) outputs.push_back(info.name());
-    load_tensors(*file->mutable_graph(), folder);
+    load_tensors(*file->mutable_graph(), path);
     model = file;
   }
 

@@ -73,14 +73,14 @@ std::set<std::string> copies_among(const std::map<std::string, Parameter>& param
 
 }  // namespace
 
-Initializers::Initializers(onnx::GraphProto& graph, const Survey& survey, const std::filesystem::path& folder,
+Initializers::Initializers(onnx::GraphProto& graph, const Survey& survey, const std::filesystem::path& model,
                            const ImportOptions& options) {
   std::map<std::string, Tensor> values;
   for (onnx::TensorProto& initializer : *graph.mutable_initializer()) {
     onnx::TensorProto whole = std::move(initializer);
     initializer.Clear();
     initializer.set_name(whole.name());
-    values.emplace(whole.name(), from_onnx(whole, folder));
+    values.emplace(whole.name(), from_onnx(whole, model));
   }
   const Provenance provenance(graph);
   graph.clear_initializer();

@@ -7,8 +7,8 @@
 namespace cotan::detail {
 
 struct Initializers {
-  /// Takes them out of the graph. External data is in `folder`.
-  Initializers(onnx::GraphProto& graph, const Survey& survey, const std::filesystem::path& folder,
+  /// Takes them out of the graph. External data is beside the file `model`.
+  Initializers(onnx::GraphProto& graph, const Survey& survey, const std::filesystem::path& model,
                const ImportOptions& options);
 
   std::map<std::string, Tensor> constants;

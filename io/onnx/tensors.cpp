@@ -13,7 +13,21 @@ using Proto = onnx::TensorProto;
 /// In the order of DType.
 constexpr std::array codes{Proto::FLOAT, Proto::DOUBLE, Proto::FLOAT16, Proto::BFLOAT16, Proto::INT64, Proto::BOOL};
 
-std::string read_external(const Proto& proto, const std::filesystem::path& folder, Index bytes) {
+/// A model must not get to read other files. Where it is a link, as in Hugging Face's cache, its data may be a link
+/// into the same folder.
+std::filesystem::path beside(const std::filesystem::path& model, const std::filesystem::path& location) {
+  namespace fs = std::filesystem;
+  const fs::path folder = fs::canonical(fs::absolute(model).parent_path());
+  fs::path real = fs::weakly_canonical(folder / location);
+  const fs::path inside = real.lexically_relative(folder);
+  const bool linked_alike = !location.has_root_path() && std::count(location.begin(), location.end(), "..") == 0 &&
+                            real.parent_path() == fs::canonical(model).parent_path();
+  require(linked_alike || (!inside.empty() && *inside.begin() != ".."), "its data is in ", location.string(),
+          ", outside the model's folder");
+  return real;
+}
+
+std::string read_external(const Proto& proto, const std::filesystem::path& model, Index bytes) {
   std::map<std::string, std::string> fields;
   for (const auto& entry : proto.external_data()) fields[entry.key()] = entry.value();
   const auto number = [&](const char* key, Index fallback) {
@@ -23,12 +37,10 @@ std::string read_external(const Proto& proto, const std::filesystem::path& folde
     return fallback;
   };
   const std::string& location = fields["location"];
-  require(!folder.empty(), "its data is in another file");
-  const std::filesystem::path inside =
-      std::filesystem::weakly_canonical(folder / location).lexically_relative(std::filesystem::canonical(folder));
-  require(!inside.empty() && *inside.begin() != "..", "its data is in ", location, ", outside the model's folder");
+  require(!model.empty(), "its data is in another file");
+  const std::filesystem::path path = beside(model, location);
   return about_file(location, [&] {
-    InputFile file(folder / inside);
+    InputFile file(path);
     file.skip(number("offset", 0));
     return file.read(number("length", bytes), "the tensor");
   });
@@ -39,13 +51,13 @@ std::string_view bytes_in(const google::protobuf::RepeatedField<T>& field) {
   return {reinterpret_cast<const char*>(field.data()), field.size() * sizeof(T)};
 }
 
-Tensor read_elements(const Proto& proto, const std::filesystem::path& folder) {
+Tensor read_elements(const Proto& proto, const std::filesystem::path& model) {
   const std::optional<DType> dtype = dtype_from_onnx(proto.data_type());
   if (!dtype) fail("its dtype ", onnx_dtype_name(proto.data_type()), " is not supported");
   const Shape shape(std::span(proto.dims().data(), proto.dims().size()));
   const Encoding encoding = proto.data_type() == Proto::INT32 ? Encoding{'i', 4} : Encoding::of(*dtype);
   if (proto.data_location() == Proto::EXTERNAL)
-    return decode(read_external(proto, folder, element_count(shape) * encoding.width), shape, encoding);
+    return decode(read_external(proto, model, element_count(shape) * encoding.width), shape, encoding);
   if (proto.has_raw_data()) return decode(proto.raw_data(), shape, encoding);
   if (dtype == DType::f32) return decode(bytes_in(proto.float_data()), shape, encoding);
   if (dtype == DType::f64) return decode(bytes_in(proto.double_data()), shape, encoding);
@@ -70,9 +82,9 @@ std::string onnx_dtype_name(Index code) {
                                                   : message("number ", code);
 }
 
-Tensor from_onnx(const Proto& proto, const std::filesystem::path& folder) {
+Tensor from_onnx(const Proto& proto, const std::filesystem::path& model) {
   try {
-    return read_elements(proto, folder);
+    return read_elements(proto, model);
   } catch (const std::exception& error) {
     fail("tensor '", proto.name(), "': ", error.what());
   }

@@ -15,8 +15,8 @@ std::optional<DType> dtype_from_onnx(Index code);
 int dtype_to_onnx(DType dtype);
 std::string onnx_dtype_name(Index code);
 
-/// External data is read from inside `folder`, and refused without one.
-Tensor from_onnx(const onnx::TensorProto& proto, const std::filesystem::path& folder = {});
+/// External data is read from the folder of the file `model`, and refused without one.
+Tensor from_onnx(const onnx::TensorProto& proto, const std::filesystem::path& model = {});
 onnx::TensorProto to_onnx(const Tensor& tensor);
 
 /// `what` names the kind of message in an error.
