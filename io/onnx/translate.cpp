@@ -1,4 +1,5 @@
 #include <cotan/engine/detail/shapes.hpp>
+#include <cotan/engine/detail/transform.hpp>
 #include <cotan/io/onnx/tensors.hpp>
 #include <cotan/io/onnx/translate.hpp>
 #include <cotan/ops/indexing.hpp>
@@ -66,13 +67,18 @@ struct MapTranslation {
   Var operator()(f::LessEqual) const { return ordered("LessOrEqual"); }
   Var operator()(f::Fmod) const { return written("Mod", x, y, {{"fmod", Index{1}}}); }
   Var operator()(f::Cast) const { return written("Cast", x, y, {{"to", Index{dtype_to_onnx(y.dtype)}}}); }
-  Var operator()(f::Expm1) const { return exp(x[0]) - 1; }
   Var operator()(f::Gate) const { return where(x[1] <= 0, 0, x[0]); }
   Var operator()(f::OtherGate) const { return where(x[1] > 0, 0, x[0]); }
   Var operator()(f::IsFinite) const {
     return abs(cast(x[0], is_floating(x[0].dtype()) ? x[0].dtype() : DType::f32)) < infinity;
   }
   Var operator()(f::Select) const { return y.dtype == DType::boolean ? (x[0] & x[1]) | (~x[0] & x[2]) : as("Where"); }
+
+  // Near 0, where the subtraction would cancel, exp(x) - 1 = tanh(x / 2) (exp(x) + 1).
+  Var operator()(f::Expm1) const {
+    const Var power = exp(x[0]);
+    return where(abs(x[0]) < 1, tanh(x[0] / 2) * (power + 1), power - 1);
+  }
 
   // The quotient undoes the rounding of 1 + x.
   Var operator()(f::Log1p) const {
@@ -197,9 +203,32 @@ Var arithmetic(const OpPtr& op, const Vars& x, const Type& y) {
   return cast(written(is_uniform ? "RandomUniformLike" : "RandomNormalLike", {pattern}, pattern.type()), y.dtype);
 }
 
+/// Whether a 16-bit node is written in f32: opset 19 lacks some operators for bf16, and a formula of several would
+/// round after each.
+bool needs_widening(const OpPtr& op, DType dtype) {
+  static const std::set<std::string> without_bf16{"Atan",    "AveragePool", "Conv", "ConvTranspose", "Cos",
+                                                  "MaxPool", "Round",       "Sin",  "Softplus",      "TopK"};
+  if (const auto* own = op_cast<WrittenOperator>(op)) return dtype == DType::bf16 && without_bf16.contains(own->type);
+  const auto* map = op_cast<Map>(op);
+  constexpr std::array formulas{f::All::position<f::Expm1>(), f::All::position<f::Log1p>(),
+                                f::All::position<f::Atan2>()};
+  return is_half(dtype) && map != nullptr && std::ranges::count(formulas, map->functor) > 0;
+}
+
+Vars in_f32(const Node& node, const Graph& graph) {
+  OpPtr op = node.op;
+  if (const auto* own = op_cast<WrittenOperator>(op)) {
+    WrittenOperator wide = *own;
+    for (Type& output : wide.outputs) output.dtype = compute_dtype(output.dtype);
+    op = make_op(std::move(wide));
+  }
+  return cast_each(graph.add(op, cast_each(graph.inputs_of(node), compute_dtype)), graph.output_types(node));
+}
+
 }  // namespace
 
 std::optional<Vars> translated(const Node& node, const Graph& graph) {
+  if (!node.inputs.empty() && needs_widening(node.op, graph.type(node.inputs[0]).dtype)) return in_f32(node, graph);
   if (node.inputs.empty() || op_cast<WrittenOperator>(node.op) != nullptr || op_cast<Scan>(node.op) != nullptr)
     return std::nullopt;
   const Vars x = graph.inputs_of(node);

@@ -178,7 +178,8 @@ std::optional<Vars> translated_layer(const Node& node, const Graph& graph) {
   }
 
   const Vars operands(x.begin() + std::min<Index>(node.output_count, std::ssize(x)), x.end());  // for a label
-  if (const auto* label = op_cast<Label<LayerNormFunction>>(node.op))
+  // ONNX's operator takes its statistics in f32.
+  if (const auto* label = op_cast<Label<LayerNormFunction>>(node.op); label != nullptr && y.dtype != DType::f64)
     return Vars{
         written("LayerNormalization", operands, y,
                 {{"axis", label->function.first_axis}, {"epsilon", static_cast<float>(label->function.epsilon)}})};
