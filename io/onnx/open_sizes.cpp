@@ -42,9 +42,10 @@ struct Formula {
 /// Merges one graph, or one loop's body.
 class Merger {
  public:
-  /// `visible` are the values round it, from the oldest.
-  Merger(const Trials& trials, const PerTrial<const onnx::GraphProto*>& graphs, std::vector<std::string> visible)
-      : merged(*graphs[0]), trials_(trials), visible_(std::move(visible)) {
+  /// `visible` are the values round it, from the oldest. Its own join them while it works.
+  Merger(const Trials& trials, const PerTrial<const onnx::GraphProto*>& graphs, std::vector<std::string>& visible)
+      : merged(*graphs[0]), trials_(trials), visible_(visible) {
+    const std::size_t outer = visible.size();
     if (!in_all([&](int k) { return graphs[k]->node_size() == merged.node_size(); })) refuse("the model's graph");
     merged.clear_node();
     for (const onnx::ValueInfoProto& input : merged.input()) visible_.push_back(input.name());
@@ -55,6 +56,7 @@ class Merger {
             next.op_type() == "Reshape" && next.input(1) == node.output(0));
       visible_.insert(visible_.end(), node.output().begin(), node.output().end());
     }
+    visible.resize(outer);
   }
 
   onnx::GraphProto merged;
@@ -137,10 +139,9 @@ class Merger {
   /// As a list of one number. The inputs come first, and then the values that were made last.
   std::string computed(const Series& wanted) {
     if (const auto known = sizes_.find(wanted); known != sizes_.end()) return known->second;
-    std::vector<std::string> sources;
-    for (const onnx::ValueInfoProto& input : trials_[0].graph.input()) sources.push_back(input.name());
-    sources.insert(sources.end(), visible_.rbegin(), visible_.rend());
-    for (const std::string& source : sources) {
+    const std::size_t inputs = trials_[0].graph.input_size();
+    for (std::size_t i = 0; i < visible_.size(); ++i) {
+      const std::string& source = visible_[i < inputs ? i : visible_.size() - 1 - (i - inputs)];
       if (const auto size = from_shape_of(source, wanted)) return sizes_[wanted] = *size;
     }
     refuse(name_);
@@ -178,7 +179,7 @@ class Merger {
   }
 
   const Trials& trials_;
-  std::vector<std::string> visible_;
+  std::vector<std::string>& visible_;
   std::map<Series, std::string> sizes_;
   std::string name_;  // of the node at hand
 };
@@ -186,7 +187,8 @@ class Merger {
 }  // namespace
 
 onnx::GraphProto for_any_size(const Trials& trials) {
-  return Merger(trials, in_each([&](int k) { return &trials[k].graph; }), {}).merged;
+  std::vector<std::string> visible;
+  return Merger(trials, in_each([&](int k) { return &trials[k].graph; }), visible).merged;
 }
 
 }  // namespace cotan::detail

@@ -85,23 +85,43 @@ Var pooled(const Pooling& op, const Var& given, const Type& y) {
   return in_order(all / pool(counts, none, none), inverse_order(order));
 }
 
-/// For an operand that comes from parameters: the name of the one that it is a cast or a reshape of, or else `usual`.
-std::optional<std::string> name_of_parameter(const Var& operand, const std::string& usual) {
-  std::optional<std::string> name;
-  for_each_live({operand}, [&](const Node& node) {
-    if (const auto* read = op_cast<Read>(node.op)) {
-      name = read->parameter.name();
-    } else if (name && !is_cast(node.op) && op_cast<Reshaping>(node.op) == nullptr) {
-      name = usual;
-    }
-  });
-  return name;
+/// What `var` is a widening or a reshape of.
+Var underlying(Var var) {
+  while ((is_cast(var.node().op) && var.dtype() == DType::f64) || made_by<Reshaping>(var) != nullptr)
+    var = var.input(0);
+  return var;
+}
+
+/// A value that comes from parameters and constants by a short way, built again in `target`.
+Var copied(const Var& var, const Graph& target, Parameters& sources) {
+  if (const auto* read = made_by<Read>(var)) return target.constant(sources.emplace_back(read->parameter).value());
+  Vars inputs = var.graph().inputs_of(var.node());
+  for (Var& input : inputs) input = copied(input, target, sources);
+  return target.add(var.node().op, inputs)[var.id() - var.node().first_output];
+}
+
+/// A batch norm's operand as ONNX wants it. Weights stay the model's own, so that they train and are tied as there.
+/// Statistics in another form become state of the name `usual`, since a reader updates only what is stored.
+Var norm_operand(const Var& operand, const Type& type, const char* usual) {
+  const Graph& graph = operand.graph();
+  const Var stored = underlying(operand);
+  const auto* read = made_by<Read>(stored);
+  if (read != nullptr && stored.type() == type) return stored;
+  Parameters sources;
+  const Var copy = copied(operand, Graph(Phase::inference), sources);
+  if (std::ranges::any_of(sources, &Parameter::trainable)) return reshape(cast(operand, type.dtype), type.shape);
+  const Tensor value = evaluate(copy).to(type.dtype).reshaped(type.shape);
+  if (sources.empty()) return graph.constant(value);
+  const std::string path = graph.origin().path ? *graph.origin().path : "";
+  const Parameter state(value, Role::state);
+  state.frozen().set(sources[0].frozen().on());
+  return graph.add(make_op(Read(state.named(read != nullptr ? read->parameter.name() : join_path(path, usual)))),
+                   {})[0];
 }
 
 /// ONNX wants the channels on axis 1. Where they are not, the data becomes a matrix with a column a channel.
 Var batch_normalized(const BatchNormFunction& norm, const Vars& operands) {
   const Var& x = operands[0];
-  const Graph& graph = x.graph();
   Axes order = norm.reduced;
   for (const Index axis : all_axes(x.rank())) {
     if (!norm.reduced.contains(axis)) order.push_back(axis);
@@ -109,13 +129,8 @@ Var batch_normalized(const BatchNormFunction& norm, const Vars& operands) {
   const bool direct = order.size() == norm.reduced.size() + 1 && order.back() == 1;
   const Index channels = operands[1].size();
   Vars inputs{direct ? x : reshape(in_order(x, order), {-1, channels})};
-  for (const char* name : {"weight", "bias", "running_mean", "running_var"}) {
-    const Var copy = rewrite(operands[inputs.size()], {.built_in = false})[0];  // in a graph without the model's inputs
-    const Tensor value = evaluate(copy).to(compute_dtype(x.dtype())).reshaped({channels});
-    const std::string path = graph.origin().path ? *graph.origin().path : "";
-    const std::optional<std::string> own = name_of_parameter(copy, join_path(path, name));
-    inputs.push_back(own ? graph.add(make_op(Read(Parameter(value).named(*own))), {})[0] : graph.constant(value));
-  }
+  for (const char* name : {"weight", "bias", "running_mean", "running_var"})
+    inputs.push_back(norm_operand(operands[inputs.size()], {compute_dtype(x.dtype()), {channels}}, name));
   const Var y =
       written("BatchNormalization", inputs, inputs[0].type(),
               {{"epsilon", static_cast<float>(norm.epsilon)}, {"momentum", static_cast<float>(1 - norm.batch_weight)}});

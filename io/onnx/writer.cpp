@@ -106,12 +106,11 @@ class Writer {
   }
 
   std::string initializer(const Parameter& parameter) {
-    for (const auto& [name, known] : written.initializers) {
-      if (known == parameter) return name;
-    }
-    const std::string name =
-        fresh(parameter.name().empty() ? "parameter" : parameter.name(), parameter.value().shape());
-    return written.initializers.emplace(name, parameter).first->first;
+    std::string& name = parameter_names_[parameter.identity()];
+    if (name.empty())
+      name = fresh(parameter.name().empty() ? "parameter" : parameter.name(), parameter.value().shape());
+    written.initializers.emplace(name, parameter);
+    return name;
   }
 
   /// Gives the names of its outputs.
@@ -176,6 +175,7 @@ class Writer {
     return all;
   }
 
+  std::map<const void*, std::string> parameter_names_;
   std::set<std::string> unsupported_;
   std::size_t repeats_ = 0;
 };
