@@ -1,5 +1,7 @@
 #include <cotan/io/detail/file.hpp>
+#include <cotan/io/detail/list.hpp>
 #include <cotan/io/onnx.hpp>
+#include <cotan/io/onnx/equivalence.hpp>
 #include <cotan/io/onnx/open_sizes.hpp>
 
 namespace cotan {
@@ -21,13 +23,25 @@ detail::NamedVars with_names(const Vars& vars, const std::vector<std::string>& n
   return named;
 }
 
-Written write_for(const Layer& model, const Types& inputs, const ExportOptions& options, Line line) {
-  const Graph graph(Phase::inference, {.labels = true});
-  const Vars vars = detail::add_inputs(graph, inputs, line);
-  const Vars outputs = model.call(Operands(vars, line));
-  Written written = detail::write_graph(with_names(vars, options.input_names, "input"),
-                                        with_names(outputs, options.output_names, "output"));
-  for (const auto& [state, value] : graph.updates()) {
+struct Trace {
+  Trace(const Layer& model, const Types& types, Line line)
+      : inputs(detail::add_inputs(graph, types, line)), outputs(model.call(Operands(inputs, line))) {}
+
+  bool has_empty_value() const {
+    for (Id id = 0; id < graph.value_count(); ++id) {
+      if (graph.type(id).size() == 0) return true;
+    }
+    return false;
+  }
+
+  Graph graph{Phase::inference, {.labels = true}};
+  Vars inputs, outputs;
+};
+
+Written write_trace(const Trace& trace, const ExportOptions& options) {
+  Written written = detail::write_graph(with_names(trace.inputs, options.input_names, "input"),
+                                        with_names(trace.outputs, options.output_names, "output"));
+  for (const auto& [state, value] : trace.graph.updates()) {
     const bool counts_draws = state.role() == Role::setting && value.type() == Type{DType::i64, {2}};
     require(counts_draws, "the model changes '", state.name(),
             "' as it runs, which ONNX cannot: make it an input and an output");
@@ -66,64 +80,201 @@ constexpr std::array<TrialSize, 3> trial_sizes{
     [](Index given, Index number, int k) { return given * (2 + number + k * (k + number + 1) / 2 + k); },
     [](Index given, Index number, int k) { return std::max<Index>(given - (k + number) % detail::trial_count, 2); }};
 
-Written with_open_axes(const Layer& model, const Types& inputs, const OpenAxes& axes, TrialSize trial_size,
-                       const ExportOptions& options, Line line) {
-  Trials trials;
-  std::map<std::string, std::vector<Index>> sizes;
-  for (int k = 0; k < detail::trial_count; ++k) {
-    Types types = inputs;
-    for (const auto& [input, axis, name] : axes) {
-      const auto first = std::ranges::find(axes, name, &ExportOptions::OpenAxis::name);
-      const Index given = inputs[first->input].shape[first->axis];
-      // A batch costs nothing to trace, so it is larger than any fixed size that it might be compared with.
-      const Index size =
-          name == "batch" ? trial_sizes[0](1000, first - axes.begin(), k) : trial_size(given, first - axes.begin(), k);
-      sizes[name].resize(detail::trial_count);
-      types[input].shape[axis] = sizes[name][k] = size;
-    }
-    trials.at(k) = write_for(model, types, options, line);
+template <class Function>
+auto attempt(const Function& function) -> std::optional<decltype(function())> {
+  try {
+    return function();
+  } catch (const std::exception&) {
+    return std::nullopt;
   }
-  for (const auto& [name, tried] : sizes)
-    require(std::set(tried.begin(), tried.end()).size() == tried.size(), "the axis '", name,
-            "' is too short to try other sizes");
+}
 
-  Written result{detail::for_any_size(trials), trials[0].initializers, {}};
-  for (auto* list : {result.graph.mutable_input(), result.graph.mutable_output()}) {
-    for (onnx::ValueInfoProto& info : *list) {
-      auto& shape = *info.mutable_type()->mutable_tensor_type()->mutable_shape();
-      for (int axis = 0; axis < shape.dim_size(); ++axis) {
-        std::vector<Index> found;
-        for (const Written& trial : trials) found.push_back(trial.shapes.at(info.name())[axis]);
-        if (std::ranges::count(found, found[0]) == detail::trial_count) continue;
-        const auto named = std::ranges::find_if(sizes, [&](const auto& entry) { return entry.second == found; });
-        shape.mutable_dim(axis)->set_dim_param(named != sizes.end() ? named->first : message(info.name(), "_", axis));
+/// Merges the graphs of a few trials, and then holds the result against the model at the given sizes and at both ends
+/// of each axis. Whatever changes at a threshold, as `min(size, 16)` or an `if` does, differs at one of the ends.
+class OpenExport {
+ public:
+  OpenExport(const Layer& model, const Types& inputs, OpenAxes axes, const ExportOptions& options, Line line)
+      : model_(model), inputs_(inputs), axes_(std::move(axes)), options_(options), line_(line) {
+    for (const auto& [input, axis, name] : axes_) given_.emplace(name, inputs[input].shape[axis]);
+  }
+
+  Written written() {
+    std::exception_ptr first_error;
+    for (const TrialSize trial_size : trial_sizes) {
+      try {
+        OpenSizes start = given_;
+        if (start.contains("batch")) start["batch"] = 1000;  // past the fixed sizes that it might be taken for
+        if (holds(start, trial_size)) return finished();
+        // A slice that cuts only a longer axis is in the graphs of longer trials.
+        for (std::size_t i = 0; i < given_.size() && raise(start); ++i) {
+          if (holds(start, trial_sizes[0])) return finished();
+        }
+      } catch (const Error&) {
+        if (!first_error) first_error = std::current_exception();
+      }
+      if (options_.open_axes.empty()) break;
+    }
+    if (wrong_.empty()) std::rethrow_exception(first_error);
+    std::vector<std::string> sizes;
+    for (const auto& [name, size] : wrong_) sizes.push_back(message(name, " = ", size));
+    detail::refuse_open_size("the model computes something else at " + detail::join_list(sizes) +
+                             " than at other sizes, as after an `if` or a `min` on a size. So it");
+  }
+
+ private:
+  using OpenSizes = std::map<std::string, Index>;
+
+  Types types_at(const OpenSizes& sizes) const {
+    Types types = inputs_;
+    for (const auto& [input, axis, name] : axes_) types[input].shape[axis] = sizes.at(name);
+    return types;
+  }
+
+  bool raise(OpenSizes& start) const {
+    const OpenSizes before = start;
+    for (auto& [name, size] : start) size = std::max(size, wrong_.at(name));
+    return start != before;
+  }
+
+  /// Whether trials round `start` give a graph that is right wherever it is checked.
+  bool holds(const OpenSizes& start, TrialSize trial_size) {
+    Trials trials;
+    seen_.clear();
+    for (int k = 0; k < detail::trial_count; ++k) {
+      OpenSizes sizes;
+      for (const auto& [name, size] : start) {
+        const Index number = std::ranges::find(axes_, name, &ExportOptions::OpenAxis::name) - axes_.begin();
+        sizes[name] = (name == "batch" ? trial_sizes[0] : trial_size)(size, number, k);
+        for (const auto& earlier : seen_)
+          require(earlier.first.at(name) != sizes[name], "the axis '", name, "' is too short to try other sizes");
+      }
+      const Trace trace(model_, types_at(sizes), line_);
+      trials.at(k) = write_trace(trace, options_);
+      note(sizes, trace);
+    }
+    onnx::GraphProto merged = detail::for_any_size(trials);
+    file_ = std::move(trials[0]);
+    file_.graph = std::move(merged);
+    return is_right() || (detail::compute_counts_of_means(file_) && is_right());
+  }
+
+  void note(const OpenSizes& sizes, const Trace& trace) {
+    Types& types = seen_.emplace_back(sizes, types_of(trace.inputs)).second;
+    for (const Var& output : trace.outputs) types.push_back(output.type());
+  }
+
+  bool is_right() {
+    failed_ = false;
+    OpenSizes usual = given_;
+    for (auto& [name, size] : usual) size = std::max<Index>(size, 2);  // at 1 too much does nothing
+    if (usual != given_) check(given_);
+    std::optional<Index> bytes = check(usual);
+    if (!bytes) bytes = check(usual = seen_[0].first);
+    for (const auto& [name, size] : usual) {
+      check_smallest(usual, name);
+      check_largest(usual, name, bytes.value_or(0));
+    }
+    return !failed_;
+  }
+
+  /// The two smallest sizes that the model takes.
+  void check_smallest(OpenSizes sizes, const std::string& name) {
+    const Index usual = sizes[name];
+    int taken = 0;
+    for (Index& size = sizes[name] = 1; size < usual && taken < 2 && !failed_; size += 1 + size / 256)
+      taken += check(sizes) ? 1 : 0;
+  }
+
+  /// Ever larger sizes, up to the largest that the model takes. A trace costs nothing for its size, unless it holds
+  /// constants that grow with it, perhaps as its square.
+  void check_largest(OpenSizes sizes, const std::string& name, Index usual_bytes) {
+    const bool has_f16 = std::ranges::count(inputs_, DType::f16, &Type::dtype) > 0;
+    const Index largest = Index{1} << (has_f16 ? 15 : 24);  // the dtype must hold a size
+    constexpr Index most_bytes = Index{1} << 22;
+    Index taken = sizes[name];
+    Index bytes = usual_bytes;
+    bool bisecting = false;
+    for (Index step = 3 * taken; step > 0 && taken < largest && bytes - usual_bytes < most_bytes && !failed_;) {
+      sizes[name] = std::min(taken + step, largest);
+      const std::optional<Index> found = check(sizes);
+      bisecting = bisecting || !found;
+      if (found) taken = sizes[name];
+      step = bisecting ? step / 2 : taken * (found == bytes ? 255 : 3);
+      bytes = found.value_or(bytes);
+    }
+  }
+
+  /// Gives the bytes of constants that it took, or nothing for sizes that the model or import refuses.
+  std::optional<Index> check(const OpenSizes& sizes) {
+    const Types types = types_at(sizes);
+    const auto trace = attempt([&] { return Trace(model_, types, line_); });
+    if (failed_ || !trace) return std::nullopt;
+    const auto own = attempt([&] { return write_trace(*trace, options_); });
+    Index bytes = own ? own->constant_bytes : 0;
+    bool right = own &&
+                 std::ranges::equal(own->graph.node(), file_.graph.node(), {}, &onnx::NodeProto::SerializeAsString,
+                                    &onnx::NodeProto::SerializeAsString) &&
+                 own->initializers == file_.initializers;
+    if (own && !right) {
+      const auto expected = attempt([&] { return detail::specialized(*own, types); });
+      if (!expected) return std::nullopt;
+      const auto found = attempt([&] { return detail::specialized(file_, types); });
+      if (!found && trace->has_empty_value())
+        return std::nullopt;  // a reader then fails too, and gives no wrong number
+      right = found && detail::same_computation(*found, *expected);
+      bytes += expected->constant_bytes;
+    }
+    if (right) note(sizes, *trace);
+    if (!right) wrong_ = sizes;
+    failed_ = !right;
+    return bytes;
+  }
+
+  /// Names the sizes of inputs and outputs that were not always the same.
+  Written finished() {
+    std::size_t place = 0;
+    for (auto* list : {file_.graph.mutable_input(), file_.graph.mutable_output()}) {
+      for (onnx::ValueInfoProto& info : *list) {
+        auto& shape = *info.mutable_type()->mutable_tensor_type()->mutable_shape();
+        for (int axis = 0; axis < shape.dim_size(); ++axis) {
+          const auto is_always = [&](const auto& size) {
+            return std::ranges::all_of(
+                seen_, [&](const auto& one) { return one.second[place].shape[axis] == size(one.first); });
+          };
+          if (is_always([&](const OpenSizes&) { return shape.dim(axis).dim_value(); })) continue;
+          const auto named = std::ranges::find_if(given_, [&](const auto& open) {
+            return is_always([&](const OpenSizes& sizes) { return sizes.at(open.first); });
+          });
+          shape.mutable_dim(axis)->set_dim_param(named != given_.end() ? named->first
+                                                                       : message(info.name(), "_", axis));
+        }
+        ++place;
       }
     }
+    return std::move(file_);
   }
-  return result;
-}
 
-Written written_model(const Layer& model, const Types& inputs, const ExportOptions& options, Line line) {
-  const OpenAxes axes = open_axes_of(inputs, options);
-  if (axes.empty()) return write_for(model, inputs, options, line);
-  std::exception_ptr first_error;
-  for (const TrialSize trial_size : trial_sizes) {
-    try {
-      return with_open_axes(model, inputs, axes, trial_size, options, line);
-    } catch (const Error&) {
-      if (options.open_axes.empty()) throw;
-      if (!first_error) first_error = std::current_exception();
-    }
-  }
-  std::rethrow_exception(first_error);
-}
+  const Layer& model_;
+  const Types& inputs_;
+  OpenAxes axes_;
+  const ExportOptions& options_;
+  Line line_;
+  OpenSizes given_;
+
+  Written file_;
+  std::vector<std::pair<OpenSizes, Types>> seen_;  // the inputs and outputs wherever the file is right
+  bool failed_ = false;
+  OpenSizes wrong_;  // where a check last failed
+};
 
 }  // namespace
 
 void export_onnx(const Layer& model, const Types& inputs, const std::filesystem::path& path,
                  const ExportOptions& options, Line line) {
   model.parameters();  // an error unless the model has its shapes
-  Written written = written_model(model, inputs, options, line);
+  const OpenAxes axes = open_axes_of(inputs, options);
+  Written written = axes.empty() ? write_trace(Trace(model, inputs, line), options)
+                                 : OpenExport(model, inputs, axes, options, line).written();
   for (const auto& [name, parameter] : written.initializers) {
     (*written.graph.add_initializer() = detail::to_onnx(parameter.value())).set_name(name);
   }
@@ -131,7 +282,7 @@ void export_onnx(const Layer& model, const Types& inputs, const std::filesystem:
   onnx::ModelProto file;
   file.set_ir_version(9);
   file.set_producer_name("cotan");
-  file.add_opset_import()->set_version(19);
+  file.add_opset_import()->set_version(detail::written_opset);
   *file.mutable_graph() = std::move(written.graph);
   require(file.ByteSizeLong() < std::size_t{1} << 31, "the model is past the 2 GiB that an ONNX file can have");
   detail::write_file(path, {file.SerializeAsString()});

@@ -17,10 +17,16 @@ auto in_each(const Function& function) {
 bool in_all(const auto& holds) { return std::ranges::count(in_each(holds), false) == 0; }
 bool is_steady(const Series& sizes) { return std::ranges::count(sizes, sizes[0]) == trial_count; }
 
-[[noreturn]] void refuse(const std::string& what) {
-  fail(what,
-       " depends on the batch size, or on another open size, in a way that cannot be exported. "
-       "Export with .any_batch = false, or open fewer axes");
+/// What the numbers of a constant are for.
+enum class Use : std::uint8_t { new_shape, positions, other };
+
+std::map<std::string, Use> uses_in(const onnx::GraphProto& graph) {
+  std::map<std::string, Use> uses;
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (node.op_type() == "Reshape") uses[node.input(1)] = Use::new_shape;
+    if (node.op_type() == "Slice") uses[node.input(1)] = uses[node.input(2)] = Use::positions;
+  }
+  return uses;
 }
 
 /// factor * size + offset, or size / divisor rounded down.
@@ -46,14 +52,15 @@ class Merger {
   Merger(const Trials& trials, const PerTrial<const onnx::GraphProto*>& graphs, std::vector<std::string>& visible)
       : merged(*graphs[0]), trials_(trials), visible_(visible) {
     const std::size_t outer = visible.size();
-    if (!in_all([&](int k) { return graphs[k]->node_size() == merged.node_size(); })) refuse("the model's graph");
+    if (!in_all([&](int k) { return graphs[k]->node_size() == merged.node_size(); }))
+      refuse_open_size("the model's graph");
     merged.clear_node();
+    const std::map<std::string, Use> uses = uses_in(*graphs[0]);
     for (const onnx::ValueInfoProto& input : merged.input()) visible_.push_back(input.name());
     for (int i = 0; i < graphs[0]->node_size(); ++i) {
       const onnx::NodeProto& node = graphs[0]->node(i);
-      const onnx::NodeProto& next = graphs[0]->node(std::min(i + 1, graphs[0]->node_size() - 1));
-      merge(in_each([&](int k) { return &graphs[k]->node(i); }),
-            next.op_type() == "Reshape" && next.input(1) == node.output(0));
+      const auto use = uses.find(node.output(0));
+      merge(in_each([&](int k) { return &graphs[k]->node(i); }), use != uses.end() ? use->second : Use::other);
       visible_.insert(visible_.end(), node.output().begin(), node.output().end());
     }
     visible.resize(outer);
@@ -62,14 +69,14 @@ class Merger {
   onnx::GraphProto merged;
 
  private:
-  void merge(const PerTrial<const onnx::NodeProto*>& nodes, bool is_new_shape) {
+  void merge(const PerTrial<const onnx::NodeProto*>& nodes, Use use) {
     PerTrial<onnx::NodeProto> copies = in_each([&](int k) { return *nodes[k]; });
     const onnx::NodeProto& node = copies[0];
     name_ = node.output(0);
     if (!in_all([&](int k) {
           return copies[k].op_type() == node.op_type() && copies[k].attribute_size() == node.attribute_size();
         }))
-      refuse("the model's graph");
+      refuse_open_size("the model's graph");
     for (int i = 0; i < node.attribute_size(); ++i) {
       if (!node.attribute(i).has_g()) continue;
       const Merger body(trials_, in_each([&](int k) { return &nodes[k]->attribute(i).g(); }), visible_);
@@ -80,8 +87,8 @@ class Merger {
       *merged.add_node() = node;
       return;
     }
-    if (node.op_type() != "Constant") refuse(name_);
-    computed(in_each([&](int k) { return from_onnx(copies[k].attribute(0).t()); }), is_new_shape);
+    if (node.op_type() != "Constant") refuse_open_size(name_);
+    computed(in_each([&](int k) { return from_onnx(copies[k].attribute(0).t()); }), use);
     merged.mutable_node()->rbegin()->set_output(0, name_);
   }
 
@@ -92,7 +99,7 @@ class Merger {
   std::string list(const std::vector<Index>& values) { return constant(Tensor({std::ssize(values)}, values)); }
 
   /// A list of numbers, or a tensor that is one number everywhere or counts from 0. It is the last node.
-  std::string computed(const PerTrial<Tensor>& values, bool is_new_shape) {
+  std::string computed(const PerTrial<Tensor>& values, Use use) {
     const Tensor& first = values[0];
     const auto typed = [&](const std::string& integers) {
       return first.dtype() == DType::i64 ? integers
@@ -103,28 +110,29 @@ class Merger {
           [&](int k) { return values[k].rank() == first.rank() && values[k] == generate(values[k].type(), element); });
     };
     if (in_all([&](int k) { return values[k].type() == first.type(); })) {
-      if (first.size() > Index{2} * max_rank) refuse(name_);
-      const std::string flat = computed(in_each([&](int k) { return whole_numbers(values[k]); }), is_new_shape);
+      if (first.size() > Index{2} * max_rank) refuse_open_size(name_);
+      const std::string flat = computed(in_each([&](int k) { return whole_numbers(values[k]); }), use);
       return typed(first.rank() == 1 ? flat
                                      : add("Reshape", {flat, list({first.shape().begin(), first.shape().end()})}));
     }
     const auto shapes = in_each([&](int k) { return std::vector(values[k].shape().begin(), values[k].shape().end()); });
     if (first.size() > 0 && holds([&](Index) { return first.at(0); }))
-      return add("Expand", {constant(full({}, first.at(0), first.dtype())), computed(shapes, false)});
-    if (first.rank() != 1 || !holds(std::identity())) refuse(name_);
-    const std::string count = add("Reshape", {computed(shapes, false), list({})});
+      return add("Expand", {constant(full({}, first.at(0), first.dtype())), computed(shapes, Use::other)});
+    if (first.rank() != 1 || !holds(std::identity())) refuse_open_size(name_);
+    const std::string count = add("Reshape", {computed(shapes, Use::other), list({})});
     return typed(add("Range", {constant(zeros({}, DType::i64)), count, constant(ones({}, DType::i64))}));
   }
 
   std::vector<Index> whole_numbers(const Tensor& value) const {
-    if (value.to(DType::i64).to(value.dtype()) != value) refuse(name_);
+    if (value.to(DType::i64).to(value.dtype()) != value) refuse_open_size(name_);
     return value.to_vector<Index>();
   }
 
-  std::string computed(const PerTrial<std::vector<Index>>& lists, bool is_new_shape) {
+  std::string computed(const PerTrial<std::vector<Index>>& lists, Use use) {
     std::vector<Series> entries;
     for (std::size_t i = 0; i < lists[0].size(); ++i) entries.push_back(in_each([&](int k) { return lists[k].at(i); }));
-    if (is_new_shape && std::ranges::count_if(entries, std::not_fn(is_steady)) == 1 && std::ranges::min(lists[0]) > 0) {
+    if (use == Use::new_shape && std::ranges::count_if(entries, std::not_fn(is_steady)) == 1 &&
+        std::ranges::min(lists[0]) > 0) {
       std::vector<Index> shape(entries.size());
       std::ranges::transform(entries, shape.begin(),
                              [](const Series& entry) { return is_steady(entry) ? entry[0] : -1; });
@@ -132,7 +140,11 @@ class Merger {
     }
     std::vector<std::string> parts;
     parts.reserve(entries.size());
-    for (const Series& entry : entries) parts.push_back(is_steady(entry) ? list({entry[0]}) : computed(entry));
+    for (const Series& entry : entries) {
+      parts.push_back(is_steady(entry) ? list({entry[0]}) : computed(entry));
+      // On a short axis the formula of a position may be negative, which Slice would count from the end.
+      if (use == Use::positions && !is_steady(entry)) parts.back() = add("Max", {parts.back(), list({0})});
+    }
     return add("Concat", parts, {{"axis", Index{0}}});
   }
 
@@ -144,7 +156,7 @@ class Merger {
       const std::string& source = visible_[i < inputs ? i : visible_.size() - 1 - (i - inputs)];
       if (const auto size = from_shape_of(source, wanted)) return sizes_[wanted] = *size;
     }
-    refuse(name_);
+    refuse_open_size(name_);
   }
 
   /// By a formula of the product of some of its open sizes.
@@ -185,6 +197,47 @@ class Merger {
 };
 
 }  // namespace
+
+void refuse_open_size(const std::string& what) {
+  fail(what,
+       " depends on the batch size, or on another open size, in a way that cannot be exported. "
+       "Export with .any_batch = false, or open fewer axes");
+}
+
+bool compute_counts_of_means(Written& written) {
+  std::map<std::string, const onnx::NodeProto*> makers;
+  const auto made_by = [&](const std::string& name, const char* op) {
+    const auto found = makers.find(name);
+    return found != makers.end() && found->second->op_type() == op ? found->second : nullptr;
+  };
+  const auto size_of = [&](const std::string& name) {
+    return static_cast<double>(element_count(written.shapes.at(name)));
+  };
+  onnx::GraphProto result = written.graph;
+  result.clear_node();
+  const auto add = [&](const char* type, const std::vector<std::string>& inputs, const Attributes& attributes = {}) {
+    return add_node(result, type, inputs, {message("/count<", result.node_size(), ">")}, attributes).output(0);
+  };
+  for (const onnx::NodeProto& node : written.graph.node()) {
+    makers[node.output(0)] = &node;
+    onnx::NodeProto copy = node;
+    if (const onnx::NodeProto* count = node.op_type() == "Div" ? made_by(node.input(1), "Constant") : nullptr) {
+      const onnx::NodeProto* reshaped = made_by(node.input(0), "Reshape");
+      const onnx::NodeProto* sum = made_by((reshaped != nullptr ? *reshaped : node).input(0), "ReduceSum");
+      const onnx::TensorProto& value = count->attribute(0).t();
+      if (sum != nullptr && value.dims().empty() &&
+          from_onnx(value).item() == size_of(sum->input(0)) / size_of(sum->output(0))) {
+        const std::string all = add("Size", {sum->input(0)});
+        copy.set_input(
+            1, add("Cast", {add("Div", {all, add("Size", {sum->output(0)})})}, {{"to", Index{value.data_type()}}}));
+      }
+    }
+    *result.add_node() = std::move(copy);
+  }
+  const bool changed = result.node_size() > written.graph.node_size();
+  written.graph = std::move(result);
+  return changed;
+}
 
 onnx::GraphProto for_any_size(const Trials& trials) {
   std::vector<std::string> visible;

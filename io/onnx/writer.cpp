@@ -66,6 +66,11 @@ class Writer {
     write(written.graph, inputs, outputs);
     require(unsupported_.empty(),
             "these ops cannot be exported, as they have no const member lower(const Vars&): ", join_list(unsupported_));
+    const Graph& graph = outputs[0].second.graph();
+    for (Id id = 0; id < graph.node_count(); ++id) {
+      if (const auto* constant = op_cast<Constant>(graph.node(id).op))
+        written.constant_bytes += constant->value.type().bytes();
+    }
   }
 
   Written written;

@@ -8,12 +8,16 @@
 
 namespace cotan::detail {
 
+constexpr Index written_opset = 19;
+
 struct Written {
   /// With its nodes, inputs and outputs, but no initializers yet.
   onnx::GraphProto graph;
   std::map<std::string, Parameter> initializers;
   /// Of every value, in loops too.
   std::map<std::string, Shape> shapes;
+  /// What the constants of the graph that it was written from took, needed or not.
+  Index constant_bytes = 0;
 };
 
 using NamedVars = std::vector<std::pair<std::string, Var>>;

@@ -1,0 +1,93 @@
+#include <cotan/io/detail/encoding.hpp>
+#include <cotan/io/onnx/builder.hpp>
+#include <cotan/io/onnx/equivalence.hpp>
+#include <unordered_map>
+
+namespace cotan::detail {
+namespace {
+
+/// Value numbering: a number for each value that depends on how it is computed, and not on names or the order of nodes.
+class Numbering {
+ public:
+  explicit Numbering(const Written& written) : written_(written) {
+    // Each trace makes its own copies of some statistics.
+    for (const auto& [name, parameter] : written.initializers)
+      set(name, parameter.role() == Role::state ? contents_of(parameter.value()) : message(parameter.identity()));
+  }
+
+  /// The numbers of its outputs.
+  std::string of(const onnx::GraphProto& graph, int depth = 0) {
+    for (int i = 0; i < graph.input_size(); ++i) set(graph.input(i).name(), message("input ", depth, " ", i));
+    for (const onnx::NodeProto& node : graph.node()) {
+      const std::string recipe = recipe_of(node, depth);
+      for (int i = 0; i < node.output_size(); ++i) set(node.output(i), recipe + std::to_string(i));
+    }
+    std::string numbers;
+    for (const onnx::ValueInfoProto& output : graph.output()) numbers += number_of(output.name());
+    return numbers;
+  }
+
+ private:
+  static std::string contents_of(const Tensor& value) { return message(value.dtype(), bytes_of(value)); }
+
+  std::string number_of(const std::string& name) const { return std::to_string(numbers_.at(name)) + " "; }
+
+  void set(const std::string& name, const std::string& recipe) {
+    const Shape& shape = written_.shapes.at(name);
+    numbers_[name] = std::hash<std::string>()(message(shape, shape.contains(0) ? "" : recipe));
+  }
+
+  // A large tensor of one number, or one that counts, is a constant in one graph and computed in the other.
+  std::string recipe_of(const onnx::NodeProto& node, int depth) {
+    const std::string& op = node.op_type();
+    if (op == "Constant") {
+      const Tensor value = from_onnx(node.attribute(0).t());
+      const std::string_view bytes = bytes_of(value);
+      const std::size_t width = Type{value.dtype(), {}}.bytes();
+      if (value.size() > 0 && bytes.substr(width) == bytes.substr(0, bytes.size() - width))
+        return fills_[node.output(0)] = message("fill ", value.dtype(), bytes.substr(0, width));
+      if (value != generate(value.type(), std::identity())) return contents_of(value);
+      if (value.dtype() == DType::i64) counts_.insert(node.output(0));
+      return message("count ", dtype_to_onnx(value.dtype()));
+    }
+    if (op == "Expand" && fills_.contains(node.input(0))) return fills_[node.output(0)] = fills_.at(node.input(0));
+    if (op == "Cast" && counts_.contains(node.input(0))) return message("count ", node.attribute(0).i());
+    std::string recipe = op;
+    for (const std::string& input : node.input()) recipe += number_of(input);
+    for (const onnx::AttributeProto& attribute : node.attribute())
+      recipe += attribute.has_g() ? of(attribute.g(), depth + 1) : attribute.SerializeAsString();
+    return recipe;
+  }
+
+  const Written& written_;
+  std::unordered_map<std::string, std::size_t> numbers_{{"", 0}};
+  std::unordered_map<std::string, std::string> fills_;
+  std::set<std::string> counts_;
+};
+
+}  // namespace
+
+Written specialized(const Written& written, const Types& inputs) {
+  const Graph graph(Phase::inference, {.labels = true});
+  NamedVars named_inputs;
+  Vars arguments;
+  for (const onnx::ValueInfoProto& info : written.graph.input()) {
+    const Type& type = inputs[arguments.size()];
+    named_inputs.emplace_back(info.name(), arguments.emplace_back(graph.input(info.name(), type.shape, type.dtype)));
+  }
+  const OnnxSettings settings;
+  const OnnxBuilder::Call call{written_opset, settings, written.initializers, arguments};
+  OnnxBuilder builder(call);
+  for (const auto& [name, input] : named_inputs) builder.set(name, input);
+  for (const auto& [name, parameter] : written.initializers) builder.set(name, graph.parameter(parameter));
+  NamedVars outputs;
+  for (const Var& output : builder.build(written.graph))
+    outputs.emplace_back(written.graph.output(static_cast<int>(outputs.size())).name(), output);
+  return write_graph(named_inputs, outputs);
+}
+
+bool same_computation(const Written& a, const Written& b) {
+  return Numbering(a).of(a.graph) == Numbering(b).of(b.graph);
+}
+
+}  // namespace cotan::detail
