@@ -41,7 +41,10 @@ void run_model(const Settings& settings) {
       wrt.push_back(inputs[i]);
       names.push_back(model.inputs()[i].name + ".grad");
     }
-    for (const Parameter& parameter : model.parameters()) names.push_back(parameter.name() + ".grad");
+    for (const Parameter& parameter : model.parameters()) {
+      parameter.frozen().set(true);  // nothing is trained here, so a doubt about what should be is no obstacle
+      names.push_back(parameter.name() + ".grad");
+    }
     std::ranges::copy(gradients(results, {wrt, model.parameters()}, options), std::back_inserter(results));
   }
 

@@ -22,7 +22,8 @@ struct ExportOptions {
   std::vector<OpenAxis> open_axes{};
 };
 
-/// Writes the model's inference graph, in opset 19. Ops that ONNX cannot express are listed in one error.
+/// Writes the model's inference graph, in opset 19, and which of its tensors train. Ops that ONNX cannot express are
+/// listed in one error.
 void export_onnx(const Layer& model, const Types& inputs, const std::filesystem::path& path,
                  const ExportOptions& options = {}, Line line = Line::current());
 
@@ -34,10 +35,13 @@ struct ImportOptions {
   bool train_scalars = false;
   /// Whether batch norms that the file has in inference mode use and track batch statistics in the training phase.
   bool train_norms = false;
+  /// By an initializer's name, whether it trains, whatever the file says or leaves in doubt.
+  std::map<std::string, bool> trains{};
 };
 
 /// A model from a file of opset 7 to 29, as a trainable layer. Its parameters and state have the initializers' names.
-/// Buffers and masks are state; docs/onnx.md says how they are told from weights.
+/// Buffers and masks are state; docs/onnx.md says how they are told from weights. Where the file leaves that in doubt,
+/// or its exporter has merged or copied weights, the model runs, and training it is an error that names them.
 /// In the training phase each node does what the file says; in inference, dropout and batch statistics are off.
 class OnnxModel : public Layer {
  public:
@@ -48,7 +52,7 @@ class OnnxModel : public Layer {
     std::optional<Shape> shape;
   };
 
-  /// Whatever is not supported is listed in one error. External weights must lie in the model's own folder.
+  /// Whatever is not supported is listed in one error. External weights must lie beside the model.
   explicit OnnxModel(const std::filesystem::path& path, const ImportOptions& options = {});
 
   /// What `call` takes and gives, in order.

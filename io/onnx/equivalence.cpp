@@ -42,10 +42,9 @@ class Numbering {
     const std::string& op = node.op_type();
     if (op == "Constant") {
       const Tensor value = from_onnx(node.attribute(0).t());
-      const std::string_view bytes = bytes_of(value);
-      const std::size_t width = Type{value.dtype(), {}}.bytes();
-      if (value.size() > 0 && bytes.substr(width) == bytes.substr(0, bytes.size() - width))
-        return fills_[node.output(0)] = message("fill ", value.dtype(), bytes.substr(0, width));
+      if (is_one_number(value))
+        return fills_[node.output(0)] =
+                   message("fill ", value.dtype(), bytes_of(value).substr(0, value.type().bytes() / value.size()));
       if (value != generate(value.type(), std::identity())) return contents_of(value);
       if (value.dtype() == DType::i64) counts_.insert(node.output(0));
       return message("count ", dtype_to_onnx(value.dtype()));

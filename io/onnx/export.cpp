@@ -3,6 +3,7 @@
 #include <cotan/io/onnx.hpp>
 #include <cotan/io/onnx/equivalence.hpp>
 #include <cotan/io/onnx/open_sizes.hpp>
+#include <cotan/io/onnx/provenance.hpp>
 
 namespace cotan {
 namespace {
@@ -276,7 +277,10 @@ void export_onnx(const Layer& model, const Types& inputs, const std::filesystem:
   Written written = axes.empty() ? write_trace(Trace(model, inputs, line), options)
                                  : OpenExport(model, inputs, axes, options, line).written();
   for (const auto& [name, parameter] : written.initializers) {
-    (*written.graph.add_initializer() = detail::to_onnx(parameter.value())).set_name(name);
+    onnx::TensorProto& stored = *written.graph.add_initializer() = detail::to_onnx(parameter.value());
+    stored.set_name(name);
+    stored.set_doc_string(
+        detail::Mark{parameter.role(), parameter.frozen().on(), written.in_doubt.contains(name)}.text());
   }
   written.graph.set_name("model");
   onnx::ModelProto file;

@@ -3,7 +3,6 @@
 #include <cotan/io/onnx.hpp>
 #include <cotan/io/onnx/builder.hpp>
 #include <cotan/io/onnx/initializers.hpp>
-#include <iostream>
 
 namespace cotan {
 namespace {
@@ -59,11 +58,10 @@ struct OnnxModel::Definition {
     const detail::Survey survey(*file);
     opset = survey.opset;
     settings.from_pytorch = file->producer_name() == "pytorch";
-    detail::Initializers initializers(*file->mutable_graph(), survey, path, options);
+    detail::Initializers initializers(*file, survey, path, options);
     constants = std::move(initializers.constants);
     weights = std::move(initializers.parameters);
-    for (const std::string& warning : initializers.warnings)
-      std::cerr << message("warning: ", path.string(), ": ", warning, '\n');
+    doubts = std::move(initializers.doubts);
     for (const onnx::ValueInfoProto& info : file->graph().input()) take_input(describe(info), survey, options);
     for (const onnx::ValueInfoProto& info : file->graph().output()) outputs.push_back(info.name());
     load_tensors(*file->mutable_graph(), path);
@@ -108,7 +106,12 @@ struct OnnxModel::Definition {
       builder.set(inputs[i].name, arguments[i]);
     }
     for (const auto& [name, value] : constants) builder.set(name, graph.constant(value));
-    for (const auto& [name, parameter] : weights) builder.set(name, graph.parameter(parameter));
+    const auto questions = doubts.empty() ? nullptr : std::make_shared<const detail::OpenQuestions>(doubts, weights);
+    for (const auto& [name, parameter] : weights) {
+      const Var value = graph.parameter(parameter);
+      builder.set(name,
+                  questions && parameter.trainable() ? apply(detail::QuestionedWeight{questions, name}, value) : value);
+    }
     return builder.build(model->graph());
   }
 
@@ -119,6 +122,7 @@ struct OnnxModel::Definition {
   std::vector<std::string> outputs;
   std::map<std::string, Tensor> constants;
   std::map<std::string, Parameter> weights;
+  detail::Doubts doubts;
 };
 
 OnnxModel::OnnxModel(const std::filesystem::path& path, const ImportOptions& options)

@@ -1,6 +1,4 @@
-#include <cotan/io/detail/list.hpp>
 #include <cotan/io/onnx/initializers.hpp>
-#include <cotan/io/onnx/provenance.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -22,6 +20,14 @@ bool has_two_runs_at_most(const Tensor& tensor) {
   return std::unique(values.begin(), values.end()) - values.begin() <= 2;
 }
 
+bool is_weight(std::optional<Role> role) { return role == Role::weight || role == Role::undecayed_weight; }
+
+/// Exporters store a 0.5 or the limit of a Clip as they store weights.
+bool is_plain_number(const std::string& name, const Tensor& value, const Survey& survey, const ImportOptions& options) {
+  return (value.rank() == 0 && !options.train_scalars) ||
+         (!survey.operands.contains(name) && (value.size() == 1 || !survey.settings.contains(name)));
+}
+
 /// For a float that the graph computes with, where the file does not say.
 bool looks_trainable(const std::string& name, const Tensor& value, const Survey& survey, const Provenance& provenance,
                      const ImportOptions& options) {
@@ -31,92 +37,107 @@ bool looks_trainable(const std::string& name, const Tensor& value, const Survey&
   return value.size() == 1 ? options.train_scalars : !is_mask(value);
 }
 
-/// Exporters store equal tensors once. The older one leaves an Identity for each of the others. The newer one leaves
-/// only that a tensor serves in several places, and that others are gone.
-std::set<std::string> merged_among(const std::map<std::string, Parameter>& parameters, const onnx::GraphProto& graph,
-                                   const Survey& survey, const Provenance& provenance) {
-  std::map<std::string, std::set<std::string>> copies;
-  std::map<std::string, std::set<std::string>> places;
-  for (const onnx::NodeProto& node : graph.node()) {
-    for (int i = 0; i < node.input_size(); ++i) {
-      if (!parameters.contains(node.input(i))) continue;
-      if (node.op_type() == "Identity" && node.output_size() > 0 && !survey.outputs.contains(node.output(0)))
-        copies[node.input(i)].insert(node.output(0));
-      if (provenance.has_lost_tensors() || node.op_type() == "BatchNormalization")
-        places[node.input(i)].insert(message(Provenance::module_of(node), " ", node.op_type(), i));
-    }
-  }
-  std::set<std::string> merged;
-  for (const auto& [name, parameter] : parameters) {
-    if (!parameter.trainable() && !survey.statistics.contains(name)) continue;
-    if (copies.contains(name)) {
-      merged.insert(name + " (also " + join_list(copies[name]) + ")");
-    } else if (places[name].size() > 1) {
-      merged.insert(name);
-    }
-  }
-  return merged;
+/// Whether that is a guess that may well be wrong. PyTorch's older exporter stores parameters and buffers alike, so
+/// only a name can tell them apart. In other files, the doubt is about what looks like a mean or a deviation.
+bool is_mere_guess(const std::string& name, const Tensor& value, bool trains, const Survey& survey, bool from_pytorch) {
+  if (!from_pytorch) return trains && survey.normalizers.contains(name);
+  if (has_made_up_name(name)) return trains && !survey.layer_weights.contains(name);
+  const std::string own = name.substr(name.rfind('.') + 1);
+  const bool named_so = own.find("weight") != std::string::npos || own.find("bias") != std::string::npos;
+  return trains ? !named_so : value.size() == 1;
 }
 
-/// Those that the exporter has computed from a weight that the file holds too, such as a tied weight's transpose.
-std::set<std::string> copies_among(const std::map<std::string, Parameter>& parameters, const Provenance& provenance) {
-  std::set<std::string> copies;
-  for (const auto& [name, parameter] : parameters) {
-    for (const std::string& source : provenance.sources_of(name)) {
-      const auto original = parameters.find(source);
-      if (parameter.trainable() && source != name && original != parameters.end() && original->second.trainable())
-        copies.insert(message(name, " (from ", source, ")"));
-    }
+/// The newer exporter names a tensor that it has folded after the last function, as "exp_2".
+bool only_moves_its_sources(const std::string& name) {
+  static const std::set<std::string> moves{"val",      "t",       "transpose", "permute",   "view",  "_unsafe_view",
+                                           "reshape",  "flatten", "squeeze",   "unsqueeze", "slice", "select",
+                                           "split",    "getitem", "cat",       "stack",     "clone", "contiguous",
+                                           "_to_copy", "to",      "type_as"};
+  return moves.contains(name.substr(0, name.find_last_not_of("_0123456789") + 1));
+}
+
+/// What an initializer becomes: a parameter of this role, or else a constant.
+struct Verdict {
+  std::optional<Role> role{};
+  std::string doubt{};
+};
+
+Verdict judged(const std::string& name, const Tensor& value, const Survey& survey, const Provenance& provenance,
+               bool from_pytorch, const ImportOptions& options) {
+  const Kind kind = provenance.kind_of(name);
+  const bool used = survey.operands.contains(name) || survey.settings.contains(name);
+  const bool is_constant = is_plain_number(name, value, survey, options) && (kind != Kind::parameter || !used);
+  const bool trains =
+      !is_constant && !survey.statistics.contains(name) &&
+      (kind == Kind::unknown ? looks_trainable(name, value, survey, provenance, options) : kind == Kind::parameter);
+  Verdict verdict;
+  if (!is_constant) verdict.role = trains ? Role::weight : Role::state;
+  const std::vector<std::string> sources = provenance.sources_of(name);
+  const bool settled =
+      !used || survey.statistics.contains(name) || (value.size() == 1 && options.train_scalars && trains);
+  if (kind == Kind::mixture) {
+    verdict.doubt = "was folded from parameters and buffers";
+  } else if (trains && !sources.empty() && std::ranges::count(sources, name) == 0 && !only_moves_its_sources(name)) {
+    verdict.doubt = "is a function of parameters, and would train in their place";
+  } else if (kind == Kind::unknown && !provenance.complete() && !settled &&
+             is_mere_guess(name, value, trains, survey, from_pytorch)) {
+    verdict.doubt = "may be a parameter or a stored value, which the file does not say";
   }
-  return copies;
+  return verdict;
 }
 
 }  // namespace
 
-Initializers::Initializers(onnx::GraphProto& graph, const Survey& survey, const std::filesystem::path& model,
+Initializers::Initializers(onnx::ModelProto& file, const Survey& survey, const std::filesystem::path& model,
                            const ImportOptions& options) {
+  onnx::GraphProto& graph = *file.mutable_graph();
   std::map<std::string, Tensor> values;
+  std::map<std::string, Mark> marks;
   for (onnx::TensorProto& initializer : *graph.mutable_initializer()) {
     onnx::TensorProto whole = std::move(initializer);
     initializer.Clear();
     initializer.set_name(whole.name());
     values.emplace(whole.name(), from_onnx(whole, model));
+    if (const std::optional<Mark> mark = Mark::read(whole.doc_string())) marks.emplace(whole.name(), *mark);
   }
   const Provenance provenance(graph);
-  graph.clear_initializer();
 
-  std::set<std::string> mixtures;
+  NamedParameters unmarked;
   for (auto& [name, value] : values) {
-    const Kind kind = provenance.kind_of(name);
     const bool computed_with = is_floating(value.dtype()) && !survey.deciding.contains(name);
-    const bool plain_number =
-        (value.rank() == 0 && !options.train_scalars) ||
-        (!survey.operands.contains(name) && (value.size() == 1 || !survey.settings.contains(name)));
-    const bool used = survey.operands.contains(name) || survey.settings.contains(name);
-    if (!computed_with || (plain_number && (kind != Kind::parameter || !used))) {
+    const auto mark = marks.find(name);
+    const auto said = options.trains.find(name);
+    Verdict verdict;
+    if (computed_with && mark != marks.end()) {
+      if (mark->second.role != Role::setting) verdict.role = mark->second.role;
+      if (mark->second.in_doubt) verdict.doubt = "comes from an imported model that did not say what trains";
+    } else if (computed_with) {
+      verdict = judged(name, value, survey, provenance, file.producer_name() == "pytorch", options);
+    }
+    if (computed_with && said != options.trains.end() && said->second != is_weight(verdict.role))
+      verdict.role = said->second ? Role::weight : Role::state;
+    if (!verdict.doubt.empty()) doubts.emplace(name, verdict.doubt);
+    if (!verdict.role) {
       constants.emplace(name, std::move(value));
       continue;
     }
-    const bool trains =
-        !survey.statistics.contains(name) &&
-        (kind == Kind::unknown ? looks_trainable(name, value, survey, provenance, options) : kind == Kind::parameter);
-    const Parameter parameter(std::move(value), trains ? Role::weight : Role::state);
-    if (plain_number) allow_absence(parameter);
-    if (kind == Kind::mixture) mixtures.insert(name);
+    const bool may_be_absent = is_plain_number(name, value, survey, options);
+    const Parameter parameter(std::move(value), *verdict.role);
+    if (may_be_absent) allow_absence(parameter);
+    if (mark != marks.end() && said == options.trains.end()) parameter.frozen().set(mark->second.frozen);
     parameters.emplace(name, parameter);
+    if (mark == marks.end()) unmarked.emplace(name, parameter);
   }
 
-  if (const std::set<std::string> merged = merged_among(parameters, graph, survey, provenance); !merged.empty()) {
-    warnings.push_back("the exporter seems to have merged equal tensors, which cannot be trained apart: " +
-                       join_list(merged) + ". To train this model, export it with dynamo=True and optimize=False");
-  }
-  if (const std::set<std::string> copies = copies_among(parameters, provenance); !copies.empty()) {
-    warnings.push_back("the exporter has folded copies of some weights, which would train apart from them: " +
-                       join_list(copies) + ". To train this model, export it with optimize=False");
-  }
-  if (!mixtures.empty()) {
-    warnings.push_back("the exporter has folded parameters together with buffers, so these are not trained: " +
-                       join_list(mixtures) + ". To train them, export with optimize=False");
+  doubts.merge(find_changed_ties(file, unmarked, provenance, options.train_norms));
+  graph.clear_initializer();
+  for (const std::string& name : survey.inner_weights)
+    doubts.emplace(name, "is stored in a subgraph, and cannot train");
+  for (const auto& [name, trains] : options.trains) {
+    const bool known = doubts.erase(name) > 0 || values.contains(name) || provenance.kind_of(name) != Kind::unknown;
+    require(known, "the option `trains` names '", name, "', which is not in the file");
+    require(!trains || parameters.contains(name), "'", name,
+            "' cannot train: only the floats that the main graph stores and computes with can");
   }
 }
 

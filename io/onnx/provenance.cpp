@@ -30,25 +30,36 @@ std::vector<std::string> quoted_names(const std::string& text) {
 
 }  // namespace
 
+std::string Mark::text() const {
+  constexpr std::array roles{"weight", "undecayed weight", "state", "setting"};
+  return message("cotan: ", roles.at(static_cast<std::size_t>(role)), frozen ? ", frozen" : "",
+                 in_doubt ? ", in doubt" : "");
+}
+
+std::optional<Mark> Mark::read(const std::string& text) {
+  for (const Role role : {Role::weight, Role::undecayed_weight, Role::state, Role::setting}) {
+    const Mark mark{role, text.find(", frozen") != std::string::npos, text.ends_with(", in doubt")};
+    if (text.starts_with("cotan: ") && mark.text() == text) return mark;
+  }
+  return std::nullopt;
+}
+
 Provenance::Provenance(const onnx::GraphProto& graph) {
   constexpr int of_value = 4;
   constexpr int of_graph = 16;
-  std::set<std::string> present;
-  for (const onnx::TensorProto& initializer : graph.initializer()) present.insert(initializer.name());
   for (const auto* list : {&graph.value_info(), &graph.input()}) {
     for (const onnx::ValueInfoProto& value : *list) {
       if (const std::string kind = property(value, of_value, "InputSpec.kind"); !kind.empty())
         declared_[value.name()] = kind == "PARAMETER" ? Kind::parameter : Kind::other;
       const std::vector<std::string> sources = quoted_names(property(value, of_value, "folded_from"));
       if (!sources.empty()) folded_from_[value.name()] = sources;
-      present.insert(sources.begin(), sources.end());
     }
   }
-  read_signature(property(graph, of_graph, "graph_signature"), present);
+  read_signature(property(graph, of_graph, "graph_signature"));
 }
 
 // A line is like "p_head_weight: PARAMETER target='head.weight'".
-void Provenance::read_signature(const std::string& signature, const std::set<std::string>& present) {
+void Provenance::read_signature(const std::string& signature) {
   complete_ = !signature.empty();
   std::istringstream lines(signature);
   for (std::string line; getline(lines, line);) {
@@ -57,8 +68,7 @@ void Provenance::read_signature(const std::string& signature, const std::set<std
     const std::string alias = line.substr(0, line.find(':'));
     declared_[alias] = declared_[target[0]] =
         line.find(": PARAMETER ") != std::string::npos ? Kind::parameter : Kind::other;
-    if (!present.contains(alias) && !present.contains(target[0]) && !target[0].ends_with("num_batches_tracked"))
-      has_lost_tensors_ = true;
+    targets_[alias] = target[0];
   }
 }
 
@@ -78,13 +88,24 @@ Provenance::Kind Provenance::kind_of(const std::string& initializer) const {
 
 std::vector<std::string> Provenance::sources_of(const std::string& initializer) const {
   const auto folded = folded_from_.find(initializer);
-  return folded == folded_from_.end() ? std::vector<std::string>() : folded->second;
+  std::vector<std::string> sources;
+  if (folded == folded_from_.end()) return sources;
+  for (const std::string& source : folded->second) {
+    if (declared_.contains(source)) sources.push_back(targets_.contains(source) ? targets_.at(source) : source);
+  }
+  return sources;
 }
 
-std::string Provenance::module_of(const onnx::NodeProto& node) {
+// The record is like "%linear = call_function[...](args = (%x, %p_head_weight), kwargs = {})".
+std::set<std::string> Provenance::tensors_read_by(const onnx::NodeProto& node) const {
   constexpr int of_node = 9;
-  const std::vector<std::string> scopes = quoted_names(property(node, of_node, "name_scopes"));
-  return scopes.size() < 2 ? "" : scopes[scopes.size() - 2];  // the last is the op's own
+  std::set<std::string> names;
+  std::istringstream record(property(node, of_node, "fx_node"));
+  for (std::string rest; getline(record, rest, '%');) {
+    const auto target = targets_.find(rest.substr(0, rest.find_first_of(" ,)]}")));
+    if (target != targets_.end()) names.insert(target->second);
+  }
+  return names;
 }
 
 }  // namespace cotan::detail

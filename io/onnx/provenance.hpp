@@ -1,11 +1,26 @@
-// What PyTorch's newer exporter records about where each initializer comes from. Other files say none of this.
+// What cotan and PyTorch's newer exporter record about where each initializer comes from. Other files say none of this.
 #pragma once
 
+#include <cotan/engine/parameter.hpp>
 #include <cotan/io/onnx/tensors.hpp>
 #include <map>
 #include <set>
 
 namespace cotan::detail {
+
+/// What cotan says of an initializer in its doc_string, as in "cotan: weight, frozen".
+struct Mark {
+  Role role;
+  bool frozen;
+  /// It comes from an imported model that would not train it.
+  bool in_doubt;
+
+  std::string text() const;
+  static std::optional<Mark> read(const std::string& text);
+};
+
+/// The doc_string of an Identity that passes no gradient.
+constexpr const char* stop_gradient_mark = "cotan: stop_gradient";
 
 class Provenance {
  public:
@@ -20,25 +35,22 @@ class Provenance {
 
   Kind kind_of(const std::string& initializer) const;
 
-  /// What the exporter computed it from, if it did.
+  /// The module's tensors that the exporter computed it from, if it did.
   std::vector<std::string> sources_of(const std::string& initializer) const;
 
   /// Whether the file lists all of the module's parameters.
   bool complete() const { return complete_; }
 
-  /// Whether some tensor of the module is neither an initializer nor folded into one, as after a merge.
-  bool has_lost_tensors() const { return has_lost_tensors_; }
-
-  /// The path of the module that made a node, or nothing.
-  static std::string module_of(const onnx::NodeProto& node);
+  /// The module's tensors that a node read before the exporter optimized the graph, by their names in the module.
+  std::set<std::string> tensors_read_by(const onnx::NodeProto& node) const;
 
  private:
-  void read_signature(const std::string& signature, const std::set<std::string>& present);
+  void read_signature(const std::string& signature);
 
+  std::map<std::string, std::string> targets_;  // "p_head_weight" stands for "head.weight"
   std::map<std::string, Kind> declared_;
   std::map<std::string, std::vector<std::string>> folded_from_;
   bool complete_ = false;
-  bool has_lost_tensors_ = false;
 };
 
 }  // namespace cotan::detail

@@ -142,6 +142,20 @@ NameSet find_layer_weights(const onnx::GraphProto& graph, const NameSet& stored)
   return weights;
 }
 
+NameSet find_normalizers(const onnx::GraphProto& graph, const NameSet& stored) {
+  NameSet normalizers;
+  NameSet centred;
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (node.input_size() != 2 || node.output_size() < 1) continue;
+    if (node.op_type() == "Sub" || node.op_type() == "Div") normalizers.insert(node.input(1));
+    if (node.op_type() == "Sub" && stored.contains(node.input(1))) centred.insert(node.output(0));
+    for (int i = 0; i < 2 && node.op_type() == "Mul"; ++i) {
+      if (centred.contains(node.input(i))) normalizers.insert(node.input(1 - i));
+    }
+  }
+  return normalizers;
+}
+
 }  // namespace
 
 std::vector<const onnx::GraphProto*> subgraphs_of(const onnx::NodeProto& node) {
@@ -161,10 +175,15 @@ Survey::Survey(const onnx::ModelProto& model) {
   check_order(model.graph(), [](const std::string&) { return false; });
 
   note_uses(model.graph());
-  for (const onnx::ValueInfoProto& output : model.graph().output()) outputs.insert(output.name());
   NameSet stored;
   for (const onnx::TensorProto& initializer : model.graph().initializer()) stored.insert(initializer.name());
   for (const onnx::GraphProto* graph : graphs) layer_weights.merge(find_layer_weights(*graph, stored));
+  normalizers = find_normalizers(model.graph(), stored);
+  for (const onnx::GraphProto* graph : std::span(graphs).subspan(1)) {
+    for (const onnx::TensorProto& initializer : graph->initializer()) {
+      if (layer_weights.contains(initializer.name())) inner_weights.insert(initializer.name());
+    }
+  }
 }
 
 void Survey::note_uses(const onnx::GraphProto& graph) {

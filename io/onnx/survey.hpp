@@ -24,7 +24,10 @@ struct Survey {
   std::set<std::string> layer_weights;
   /// What a recurrence or a scatter starts from, and what OneHot fills in.
   std::set<std::string> backgrounds;
-  std::set<std::string> outputs;
+  /// What is subtracted or divided by, and what scales such a difference.
+  std::set<std::string> normalizers;
+  /// The weights of layers that subgraphs store.
+  std::set<std::string> inner_weights;
 
  private:
   /// After the nodes that read its outputs.

@@ -98,6 +98,12 @@ Proto to_onnx(const Tensor& tensor) {
   return proto;
 }
 
+bool is_one_number(const Tensor& tensor) {
+  const std::string_view bytes = bytes_of(tensor);
+  const std::size_t width = Type{tensor.dtype(), {}}.bytes();
+  return tensor.size() > 0 && bytes.substr(width) == bytes.substr(0, bytes.size() - width);
+}
+
 void read_message(const std::filesystem::path& path, google::protobuf::MessageLite& message, const char* what) {
   InputFile file(path);
   require(file.left() < Index{1} << 31, "it has ", file.left(), " bytes, past the 2 GiB that an ONNX file can have");

@@ -19,6 +19,9 @@ std::string onnx_dtype_name(Index code);
 Tensor from_onnx(const onnx::TensorProto& proto, const std::filesystem::path& model = {});
 onnx::TensorProto to_onnx(const Tensor& tensor);
 
+/// Whether it has elements, all with the same bits.
+bool is_one_number(const Tensor& tensor);
+
 /// `what` names the kind of message in an error.
 void read_message(const std::filesystem::path& path, google::protobuf::MessageLite& message, const char* what);
 

@@ -1,5 +1,6 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <cotan/io/onnx/doubts.hpp>
 #include <cotan/io/onnx/tensors.hpp>
 #include <cotan/io/onnx/translate.hpp>
 #include <cotan/ops/indexing.hpp>
@@ -172,8 +173,9 @@ Var movement(const OpPtr& op, const Vars& x, const Type& y) {
   if (const auto* own = op_cast<Slice>(op)) return sliced(own->region, x[0], y);
   if (const auto* own = op_cast<InsertSlices>(op)) return inserted(*own, x, y);
   if (const auto* own = op_cast<Gather>(op)) return gathered(*own, x, y);
-  const bool only_looks = op_cast<StopGradient>(op) != nullptr || op_cast<Print>(op) != nullptr ||
-                          op_cast<Guard>(op) != nullptr || op_cast<Within>(op) != nullptr;
+  if (op_cast<StopGradient>(op) != nullptr) return written("Identity", x, y);  // which the writer marks
+  const bool only_looks =
+      op_cast<Print>(op) != nullptr || op_cast<Guard>(op) != nullptr || op_cast<Within>(op) != nullptr;
   return only_looks ? x[0] : Var();
 }
 
@@ -229,7 +231,8 @@ Vars in_f32(const Node& node, const Graph& graph) {
 
 std::optional<Vars> translated(const Node& node, const Graph& graph) {
   if (!node.inputs.empty() && needs_widening(node.op, graph.type(node.inputs[0]).dtype)) return in_f32(node, graph);
-  if (node.inputs.empty() || op_cast<WrittenOperator>(node.op) != nullptr || op_cast<Scan>(node.op) != nullptr)
+  if (node.inputs.empty() || op_cast<WrittenOperator>(node.op) != nullptr || op_cast<Scan>(node.op) != nullptr ||
+      op_cast<QuestionedWeight>(node.op) != nullptr)
     return std::nullopt;
   const Vars x = graph.inputs_of(node);
   for (const auto family : {movement, arithmetic}) {

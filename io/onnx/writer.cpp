@@ -1,5 +1,6 @@
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/io/detail/list.hpp>
+#include <cotan/io/onnx/doubts.hpp>
 #include <cotan/io/onnx/writer.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/scan/node.hpp>
@@ -121,6 +122,10 @@ class Writer {
   /// Gives the names of its outputs.
   Names write_node(onnx::GraphProto& target, const Node& node, const Graph& graph, Names inputs) {
     if (const auto* read = op_cast<Read>(node.op)) return {initializer(read->parameter)};
+    if (const auto* imported = op_cast<QuestionedWeight>(node.op)) {
+      if (imported->questions->forbid_training(imported->weight)) written.in_doubt.insert(inputs[0]);
+      return inputs;
+    }
     const auto* constant = op_cast<Constant>(node.op);
     const auto* op = op_cast<WrittenOperator>(node.op);
     const std::string type = op != nullptr ? op->type : "Constant";
@@ -128,6 +133,7 @@ class Writer {
     for (const Type& output : graph.output_types(node)) outputs.push_back(name_at(node, type, output.shape));
     if (op != nullptr && op->gap) inputs.insert(inputs.begin() + *op->gap, "");
     if (op != nullptr) add_node(target, type, inputs, outputs, op->attributes);
+    if (type == "Identity") target.mutable_node()->rbegin()->set_doc_string(stop_gradient_mark);
     if (constant != nullptr) add_node(target, type, {}, outputs, {{"value", constant->value}});
     if (op == nullptr && constant == nullptr) unsupported_.insert(message(node.origin, node.op->name()));
     return outputs;

@@ -14,6 +14,8 @@ struct Written {
   /// With its nodes, inputs and outputs, but no initializers yet.
   onnx::GraphProto graph;
   std::map<std::string, Parameter> initializers;
+  /// Those that come from an imported model which refuses to train them.
+  std::set<std::string> in_doubt;
   /// Of every value, in loops too.
   std::map<std::string, Shape> shapes;
   /// What the constants of the graph that it was written from took, needed or not.

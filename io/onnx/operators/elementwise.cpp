@@ -1,5 +1,6 @@
 // The operators that make each element from one element of each operand.
 #include <cotan/io/onnx/operators/families.hpp>
+#include <cotan/io/onnx/provenance.hpp>
 #include <cotan/ops/activation.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 
@@ -110,7 +111,8 @@ OnnxOperators elementwise() {
       {"Softplus", unary(softplus)},
       {"Sqrt", unary(sqrt)},
       {"Tanh", unary(tanh)},
-      {"Identity", {[](N n) { return Vars{n.x()}; }}},
+      {"Identity",
+       {[](N n) { return Vars{n.proto.doc_string() == stop_gradient_mark ? stop_gradient(n.x()) : n.x()}; }}},
       {"Neg", {[](N n) { return Vars{-n.x()}; }}},
       {"Not", {[](N n) { return Vars{~n.x()}; }}},
       {"Reciprocal", {[](N n) { return Vars{1 / n.x()}; }}},

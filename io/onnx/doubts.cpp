@@ -1,0 +1,195 @@
+#include <cotan/io/detail/encoding.hpp>
+#include <cotan/io/detail/list.hpp>
+#include <cotan/io/onnx/doubts.hpp>
+
+namespace cotan::detail {
+namespace {
+
+constexpr const char* merged_doubt = "stands for several equal tensors, which would train as one";
+
+/// The same for a tensor and its transpose.
+std::size_t hash_in_any_order(const Tensor& tensor) {
+  const std::string_view bytes = bytes_of(tensor);
+  const std::size_t width = Type{tensor.dtype(), {}}.bytes();
+  std::size_t total = 0;
+  for (std::size_t i = 0; i < bytes.size(); i += width) total += std::hash<std::string_view>()(bytes.substr(i, width));
+  return total;
+}
+
+/// The older exporter names the nodes of a module's second call "/block_1/MatMul" after "/block/MatMul".
+std::string at_first_call(const std::string& node) {
+  std::string name;
+  std::istringstream scopes(node);
+  for (std::string scope; getline(scopes, scope, '/');) {
+    const std::size_t last = scope.find_last_not_of("0123456789");
+    name += (last != std::string::npos && scope[last] == '_' ? scope.substr(0, last) : scope) + '/';
+  }
+  return name;
+}
+
+/// Exporters store equal tensors once. The older one leaves an Identity for each of the others.
+void find_merged(const onnx::GraphProto& graph, const NamedParameters& parameters, const Provenance& provenance,
+                 bool train_norms, Doubts& doubts) {
+  struct Uses {
+    std::set<std::string> tensors;  // a name for each that it stands for
+    std::set<std::string> nodes;    // that read it under its own name
+    std::set<int> places_in_norms;
+    bool as_weight = false;
+  };
+  std::map<std::string, std::string> stored_as;
+  for (const auto& [name, parameter] : parameters) stored_as[name] = name;
+  std::map<std::string, Uses> all;
+  for (const onnx::NodeProto& node : graph.node()) {
+    for (int i = 0; i < node.input_size(); ++i) {
+      const std::string& input = node.input(i);
+      const auto stored = stored_as.find(input);
+      if (stored == stored_as.end()) continue;
+      if (node.op_type() == "Identity" && node.output_size() > 0) {
+        stored_as[node.output(0)] = stored->second;
+        continue;
+      }
+      Uses& uses = all[stored->second];
+      if (input == stored->second) uses.nodes.insert(node.name() + '/');
+      const bool called_again =
+          has_made_up_name(input) && !node.name().empty() && uses.nodes.contains(at_first_call(node.name()));
+      uses.tensors.insert(called_again || provenance.complete() ? stored->second : input);
+      if (node.op_type() == "BatchNormalization") uses.places_in_norms.insert(i);
+      uses.as_weight = uses.as_weight || node.op_type() != "BatchNormalization" || i < 3;
+    }
+  }
+  for (const auto& [name, uses] : all) {
+    const std::set<int>& places = uses.places_in_norms;
+    const bool changes = parameters.at(name).trainable() || (!places.empty() && (uses.as_weight || train_norms));
+    if (changes && (uses.tensors.size() > 1 || places.size() > 1)) doubts.emplace(name, merged_doubt);
+  }
+}
+
+/// The newer exporter records what each node read in the module. What is no longer in the file was merged with the
+/// tensor that the node reads in its place, or else dropped, as a bias of zeros is.
+void find_replaced(const onnx::GraphProto& graph, const NamedParameters& parameters, const Provenance& provenance,
+                   bool train_norms, Doubts& doubts) {
+  std::set<std::string> present;
+  for (const onnx::TensorProto& initializer : graph.initializer()) {
+    present.insert(initializer.name());
+    for (const std::string& source : provenance.sources_of(initializer.name())) present.insert(source);
+  }
+  std::map<std::string, std::set<std::string>> stand_ins;  // for each that is lost
+  std::map<std::string, int> readers;
+  std::set<std::string> unexpected;
+  for (const onnx::NodeProto& node : graph.node()) {
+    const std::set<std::string> recorded = provenance.tensors_read_by(node);
+    const auto is_recorded = [&](const std::string& name) { return recorded.contains(name); };
+    std::set<std::string> others;
+    for (const std::string& input : node.input()) {
+      if (!parameters.contains(input)) continue;
+      ++readers[input];
+      if (!is_recorded(input) && std::ranges::none_of(provenance.sources_of(input), is_recorded)) others.insert(input);
+    }
+    unexpected.insert(others.begin(), others.end());
+    const auto is_statistic = [](const std::string& name) {
+      return name.ends_with("running_mean") || name.ends_with("running_var");
+    };
+    if (node.op_type() != "BatchNormalization" && std::ranges::any_of(recorded, is_statistic))
+      continue;  // a folded norm
+    for (const std::string& name : recorded) {
+      const bool changes =
+          provenance.kind_of(name) == Provenance::Kind::parameter || (train_norms && is_statistic(name));
+      if (changes && !present.contains(name)) stand_ins[name].insert(others.begin(), others.end());
+    }
+  }
+  for (const auto& [lost, others] : stand_ins) {
+    if (others.empty()) doubts.emplace(lost, "was dropped by the exporter, and cannot train");
+    for (const std::string& name : others) doubts.emplace(name, merged_doubt);
+  }
+  for (const std::string& name : unexpected) {  // merged with a constant, or on a way that the records do not show
+    const Parameter& parameter = parameters.at(name);
+    if (parameter.trainable() && readers[name] > 1 && is_one_number(parameter.value()))
+      doubts.emplace(name, merged_doubt);
+  }
+}
+
+/// Exporters store a tied weight's transpose as a tensor of its own. Only the newer one says so.
+void find_copies(const NamedParameters& parameters, const Provenance& provenance, Doubts& doubts) {
+  const auto note = [&](const std::string& copy, const std::string& original) {
+    doubts.emplace(copy, "is a copy of '" + original + "', and would train apart from it");
+    doubts.emplace(original, "has the copy '" + copy + "'");
+  };
+  std::map<std::pair<Index, std::vector<std::string>>, std::vector<std::string>> alike;  // by size and sources
+  for (const auto& [name, parameter] : parameters) {
+    if (!parameter.trainable()) continue;
+    const std::vector<std::string> sources = provenance.sources_of(name);
+    for (const std::string& source : sources) {
+      if (source != name && parameters.contains(source) && parameters.at(source).trainable()) note(name, source);
+    }
+    if (!provenance.complete() || !sources.empty()) alike[{parameter.value().size(), sources}].push_back(name);
+  }
+  for (const auto& [kind, names] : alike) {
+    if (names.size() < 2 || (kind.second.empty() && std::ranges::none_of(names, has_made_up_name))) continue;
+    std::map<std::size_t, std::string> by_values;
+    for (const std::string& name : names) {
+      const Tensor& value = parameters.at(name).value();
+      if (is_one_number(value)) continue;
+      const auto [first, is_new] = by_values.emplace(hash_in_any_order(value), name);
+      if (!is_new && (!kind.second.empty() || has_made_up_name(name) || has_made_up_name(first->second)))
+        note(name, first->second);
+    }
+  }
+}
+
+}  // namespace
+
+bool has_made_up_name(const std::string& initializer) {
+  return initializer.starts_with("onnx::") || initializer.starts_with("val_") ||
+         initializer.find_first_not_of("0123456789") == std::string::npos;
+}
+
+Doubts find_changed_ties(const onnx::ModelProto& model, const NamedParameters& parameters, const Provenance& provenance,
+                         bool train_norms) {
+  Doubts doubts;
+  find_merged(model.graph(), parameters, provenance, train_norms, doubts);
+  if (provenance.complete()) find_replaced(model.graph(), parameters, provenance, train_norms, doubts);
+  if (model.producer_name() == "pytorch" || provenance.complete()) find_copies(parameters, provenance, doubts);
+  return doubts;
+}
+
+OpenQuestions::OpenQuestions(Doubts doubts, NamedParameters parameters)
+    : doubts_(std::move(doubts)), parameters_(std::move(parameters)) {
+  for (const auto& [name, doubt] : doubts_) {
+    if (!parameters_.contains(name) || !parameters_.at(name).trainable()) untrained_.push_back(name);
+  }
+}
+
+bool OpenQuestions::is_frozen(const std::string& name) const {
+  return parameters_.contains(name) && parameters_.at(name).frozen().on();
+}
+
+bool OpenQuestions::forbid_training(const std::string& weight) const {
+  return !is_frozen(weight) &&
+         (doubts_.contains(weight) ||
+          !std::ranges::all_of(untrained_, [&](const std::string& name) { return is_frozen(name); }));
+}
+
+void OpenQuestions::refuse(const Origin& origin) const {
+  std::map<std::string, std::vector<std::string>> by_doubt;
+  std::string example;
+  for (const auto& [name, doubt] : doubts_) {
+    if (is_frozen(name)) continue;
+    by_doubt[doubt].push_back("'" + name + "'");
+    if (example.empty()) example = name;
+  }
+  std::string list;
+  for (const auto& [doubt, names] : by_doubt)
+    list += (names.size() > 1 ? "each of " : "") + join_list(names) + " " + doubt + "; ";
+  fail(Origin{origin.line, origin.path}, "the imported model might not train as the original does: ", list,
+       "so export it from PyTorch with dynamo=True and optimize=False, or say for each whether it trains as it is "
+       "stored, "
+       "by importing with .trains = {{\"",
+       example, "\", false}, ...}");
+}
+
+Vars QuestionedWeight::bprop(const Adjoint& g) const {
+  if (questions->forbid_training(weight)) questions->refuse(g.x().graph().origin());
+  return {g.dy()};
+}
+
+}  // namespace cotan::detail

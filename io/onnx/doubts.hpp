@@ -1,0 +1,52 @@
+// Where training an imported model might differ from training the one that was exported. Such a model runs, and gives
+// gradients for its inputs. Asking for those of its weights is an error until the user has said what trains.
+#pragma once
+
+#include <cotan/engine/apply.hpp>
+#include <cotan/io/onnx/provenance.hpp>
+#include <cotan/io/onnx/survey.hpp>
+
+namespace cotan::detail {
+
+/// By a tensor's name, what is in doubt about it.
+using Doubts = std::map<std::string, std::string>;
+
+using NamedParameters = std::map<std::string, Parameter>;
+
+/// The tensors that an exporter has merged, copied or dropped. `parameters` are the file's weights and state.
+Doubts find_changed_ties(const onnx::ModelProto& model, const NamedParameters& parameters, const Provenance& provenance,
+                         bool train_norms);
+
+/// Whether an exporter named it, and not the model's author.
+bool has_made_up_name(const std::string& initializer);
+
+/// A model's doubts, with its parameters. Freezing one settles its doubt.
+class OpenQuestions {
+ public:
+  OpenQuestions(Doubts doubts, NamedParameters parameters);
+
+  /// Whether this weight is in doubt, or something that perhaps should train with it.
+  bool forbid_training(const std::string& weight) const;
+
+  [[noreturn]] void refuse(const Origin& origin) const;
+
+ private:
+  bool is_frozen(const std::string& name) const;
+
+  Doubts doubts_;
+  NamedParameters parameters_;
+  std::vector<std::string> untrained_;  // those in doubt that are no weights
+};
+
+/// A weight of such a model again.
+struct QuestionedWeight {
+  std::shared_ptr<const OpenQuestions> questions;
+  std::string weight;
+
+  static std::string name() { return "imported weight"; }
+  static Types setup(const Types& inputs) { return inputs; }
+  static Vars lower(const Vars& inputs) { return inputs; }
+  Vars bprop(const Adjoint& g) const;
+};
+
+}  // namespace cotan::detail
