@@ -69,7 +69,8 @@ Scanned along_first_axis(const Graph& graph, const ScanBody& body, const Vars& c
     return nothing;
   }
   const bool recomputes = options.recompute && !graph.options().labels;  // an export has no backward pass
-  Scanned result = length == 1 ? inlined(traced) : (recomputes ? in_chunks(traced, inputs) : traced.close());
+  const bool inlines = length == 1 && !graph.options().labels;  // an export compares the graphs of several lengths
+  Scanned result = inlines ? inlined(traced) : (recomputes ? in_chunks(traced, inputs) : traced.close());
   for (std::size_t i = 0; i < traced.states.size(); ++i)
     graph.update(traced.states[i], result.carried[carried.size() + i]);
   result.carried.resize(carried.size());
