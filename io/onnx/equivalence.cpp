@@ -19,6 +19,10 @@ class Numbering {
   std::string of(const onnx::GraphProto& graph, int depth = 0) {
     for (int i = 0; i < graph.input_size(); ++i) set(graph.input(i).name(), message("input ", depth, " ", i));
     for (const onnx::NodeProto& node : graph.node()) {
+      if (node.op_type() == "Reshape" || node.op_type() == "Identity") {
+        numbers_[node.output(0)] = numbers_.at(node.input(0));
+        continue;
+      }
       const std::string recipe = recipe_of(node, depth);
       for (int i = 0; i < node.output_size(); ++i) set(node.output(i), recipe + std::to_string(i));
     }
@@ -30,12 +34,14 @@ class Numbering {
  private:
   static std::string contents_of(const Tensor& value) { return message(value.dtype(), bytes_of(value)); }
 
-  std::string number_of(const std::string& name) const { return std::to_string(numbers_.at(name)) + " "; }
-
-  void set(const std::string& name, const std::string& recipe) {
+  std::string number_of(const std::string& name) const {
+    if (name.empty()) return "none ";
     const Shape& shape = written_.shapes.at(name);
-    numbers_[name] = std::hash<std::string>()(message(shape, shape.contains(0) ? "" : recipe));
+    return message(shape, shape.contains(0) ? 0 : numbers_.at(name), " ");
   }
+
+  /// The number stands for the elements, and not for their shape.
+  void set(const std::string& name, const std::string& recipe) { numbers_[name] = std::hash<std::string>()(recipe); }
 
   // A large tensor of one number, or one that counts, is a constant in one graph and computed in the other.
   std::string recipe_of(const onnx::NodeProto& node, int depth) {
@@ -59,7 +65,7 @@ class Numbering {
   }
 
   const Written& written_;
-  std::unordered_map<std::string, std::size_t> numbers_{{"", 0}};
+  std::unordered_map<std::string, std::size_t> numbers_;
   std::unordered_map<std::string, std::string> fills_;
   std::set<std::string> counts_;
 };

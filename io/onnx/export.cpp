@@ -153,10 +153,8 @@ class OpenExport {
       trials.at(k) = write_trace(trace, options_);
       note(sizes, trace);
     }
-    onnx::GraphProto merged = detail::for_any_size(trials);
-    file_ = std::move(trials[0]);
-    file_.graph = std::move(merged);
-    return is_right() || (detail::compute_counts_of_means(file_) && is_right());
+    if (is_right(trials)) return true;
+    return std::ranges::all_of(trials, detail::compute_counts_of_means) && is_right(trials);
   }
 
   void note(const OpenSizes& sizes, const Trace& trace) {
@@ -164,7 +162,8 @@ class OpenExport {
     for (const Var& output : trace.outputs) types.push_back(output.type());
   }
 
-  bool is_right() {
+  bool is_right(const Trials& trials) {
+    file_ = {detail::for_any_size(trials), trials[0].initializers, trials[0].in_doubt, {}};
     failed_ = false;
     OpenSizes usual = given_;
     for (auto& [name, size] : usual) size = std::max<Index>(size, 2);  // at 1 too much does nothing
@@ -220,8 +219,9 @@ class OpenExport {
       const auto expected = attempt([&] { return detail::specialized(*own, types); });
       if (!expected) return std::nullopt;
       const auto found = attempt([&] { return detail::specialized(file_, types); });
-      if (!found && trace->has_empty_value())
-        return std::nullopt;  // a reader then fails too, and gives no wrong number
+      // A formula may divide by 0 for a reflection of one element, or lose a size of 0. A reader then gives an error.
+      const bool has_one = std::ranges::any_of(sizes, [](const auto& open) { return open.second == 1; });
+      if (!found && sizes != given_ && (has_one || trace->has_empty_value())) return std::nullopt;
       right = found && detail::same_computation(*found, *expected);
       bytes += expected->constant_bytes;
     }

@@ -216,7 +216,9 @@ bool compute_counts_of_means(Written& written) {
   onnx::GraphProto result = written.graph;
   result.clear_node();
   const auto add = [&](const char* type, const std::vector<std::string>& inputs, const Attributes& attributes = {}) {
-    return add_node(result, type, inputs, {message("/count<", result.node_size(), ">")}, attributes).output(0);
+    const std::string name = message("/count<", result.node_size(), ">");
+    written.shapes[name] = {};
+    return add_node(result, type, inputs, {name}, attributes).output(0);
   };
   for (const onnx::NodeProto& node : written.graph.node()) {
     makers[node.output(0)] = &node;

@@ -126,7 +126,14 @@ Var sliced(const Region& region, const Var& x, const Type& y) {
 
 Var spread_out(Var piece, const Region& region, const Shape& whole) {
   for (int axis = 0; axis < whole.size(); ++axis) {
-    if (piece.size(axis) == whole[axis] && region.step[axis] == 1) continue;
+    if (region.step[axis] == 1) {
+      Dims before = Dims::filled(whole.size(), 0);
+      Dims after = before;
+      before[axis] = region.start[axis];
+      after[axis] = whole[axis] - piece.size(axis) - before[axis];
+      piece = pad(piece, before, after);
+      continue;
+    }
     Shape shape = piece.shape();
     shape[axis] = whole[axis];
     const Var places = region.start[axis] + region.step[axis] * arange(piece.graph(), piece.size(axis));
@@ -205,6 +212,18 @@ Var arithmetic(const OpPtr& op, const Vars& x, const Type& y) {
   return cast(written(is_uniform ? "RandomUniformLike" : "RandomNormalLike", {pattern}, pattern.type()), y.dtype);
 }
 
+/// The outputs of a loop of one step, without the loop.
+Vars inlined(const Scan& loop, const Node& node, const Graph& graph) {
+  Vars arguments = graph.inputs_of(node);
+  for (Id i = loop.carried(); i < loop.carried() + loop.sliced; ++i)
+    arguments[i] = reshape(arguments[i], loop.body.type(i).shape);
+  const Vars values = loop.replay(arguments);
+  Vars outputs;
+  for (const Id next : loop.next) outputs.push_back(values[next]);
+  for (const Var& value : values) outputs.push_back(reshape(value, stacked(value.type(), 1).shape));
+  return outputs;
+}
+
 /// Whether a 16-bit node is written in f32: opset 19 lacks some operators for bf16, and a formula of several would
 /// round after each.
 bool needs_widening(const OpPtr& op, DType dtype) {
@@ -231,7 +250,9 @@ Vars in_f32(const Node& node, const Graph& graph) {
 
 std::optional<Vars> translated(const Node& node, const Graph& graph) {
   if (!node.inputs.empty() && needs_widening(node.op, graph.type(node.inputs[0]).dtype)) return in_f32(node, graph);
-  if (node.inputs.empty() || op_cast<WrittenOperator>(node.op) != nullptr || op_cast<Scan>(node.op) != nullptr ||
+  if (const auto* loop = op_cast<Scan>(node.op))
+    return loop->length == 1 ? std::optional(inlined(*loop, node, graph)) : std::nullopt;
+  if (node.inputs.empty() || op_cast<WrittenOperator>(node.op) != nullptr ||
       op_cast<QuestionedWeight>(node.op) != nullptr)
     return std::nullopt;
   const Vars x = graph.inputs_of(node);
