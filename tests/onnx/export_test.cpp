@@ -185,6 +185,111 @@ TEST_CASE("attention, and whatever counts or indexes the open axes") {
                    [](const Var& x) { return gradient(sum(square(slice(tanh(x), 2, {.step = -2}))), x); });
 }
 
+TEST_CASE("a slice that cuts only a long axis is right at every size") {
+  const auto check = [](const std::string& name, Index cut, const Layer& model) {
+    std::vector<Tensors> runs;
+    for (const Index steps : {Index{8}, Index{1}, cut - 3, cut, cut + 5}) runs.push_back({randn({2, steps}, steps)});
+    check_round_trips(message(name, " ", cut), model, runs, 1e-5, {.open_axes = {{0, 1, "steps"}}});
+  };
+  for (const Index cut : {16, 5000}) {
+    check("head", cut, [=](const Var& x) { return slice(x, 1, {0, cut}); });
+    check("tail", cut, [=](const Var& x) { return slice(x, 1, {-cut}); });
+    check("mean of head", cut, [=](const Var& x) { return mean(slice(x, 1, {0, cut})); });
+    check("sum of head", cut, [=](const Var& x) { return sum(slice(x, 1, {0, cut}), {1}) / cut; });
+  }
+  check_round_trips(
+      "first samples",
+      [](const Var& x) {
+        return mean(slice(x, 0, {0, 4}), {0});
+      },
+      {{randn({1, 2}, 1)}, {randn({3, 2}, 2)}, {randn({9, 2}, 3)}}, 1e-6);
+}
+
+TEST_CASE("a branch or a limit on an open size is refused, wherever its threshold lies") {
+  const ScratchFile file("old");
+  const auto write = [&](Index batch, const Layer& model) {
+    export_onnx(model, {{DType::f32, {batch, 3}}}, file.path());
+  };
+  for (const Index batch : {1, 4}) {
+    for (const Index limit : {1, 2, 100, 5000, 1'000'000}) {
+      INFO(batch, " ", limit);
+      CHECK_FAILS(".any_batch = false",
+                  write(batch, [=](const Var& x) { return x.size(0) > limit ? clip(x, -1e6, 1e6) : x; }));
+      CHECK_FAILS(".any_batch = false", write(batch, [=](const Var& x) { return x / std::min(x.size(0), limit + 1); }));
+    }
+  }
+  CHECK_FAILS("at batch = 7", write(7, [](const Var& x) { return x.size(0) == 7 ? -x : x; }));
+
+  // The ends are those of what the model takes.
+  for (const Index limit : {20, 1900}) {
+    CHECK_FAILS(".any_batch = false", write(64, [=](const Var& x) {
+                  require(x.size(0) >= 10 && x.size(0) <= 2000, "not this size");
+                  return x * (x.size(0) > limit ? 2 : 3);
+                }));
+  }
+  CHECK(file.contents() == "old");
+}
+
+TEST_CASE("ops that do nothing at a size of 1 are no branch") {
+  const std::map<std::string, Layer> models{
+      {"tiled",
+       [](const Var& x) {
+         return tile(mean(x, {1}, {.keep_axes = true}), {1, x.size(1), 1});
+       }},
+      {"last step", [](const Var& x) { return gradient(sum(square(select(x, 1, -1))), x); }},
+      {"rolled",
+       [](const Var& x) {
+         return concatenate({slice(x, 1, {-1}), slice(x, 1, {0, -1})}, 1);
+       }},
+      {"one step", LSTM(5, {.projection = 2})}};
+  for (const auto& [name, model] : models)
+    check_round_trips(name, model, {{randn({1, 1, 4}, 1)}, {randn({3, 5, 4}, 2)}}, 1e-5,
+                      {.open_axes = {{0, 1, "steps"}}});
+}
+
+TEST_CASE("exported functions keep their digits near 0") {
+  const Layer model = [](const Var& x) { return Vars{expm1(x) / x, log1p(x) / x, elu(x) / x}; };
+  check_round_trip("near 0", model, {tensor({7}, {1e-8, -1e-8, 1e-4, -1e-4, 0.9, -0.9, 30})}, 1e-6);
+  check_round_trip(
+      "far from 0", [](const Var& x) { return expm1(x); }, {tensor({5}, {-inf, -200, 200, inf, not_a_number})}, 1e-6);
+}
+
+TEST_CASE("every op is exported in every dtype, with none that its operator lacks") {
+  const std::set<std::string> without_bf16{"Atan",    "AveragePool", "Conv", "ConvTranspose", "Cos",
+                                           "MaxPool", "Round",       "Sin",  "Softplus",      "TopK"};
+  const ScratchFile file;
+  for (const OpCase& op : op_cases()) {
+    for (const DType dtype : {DType::f16, DType::bf16, DType::f64, DType::i64, DType::boolean}) {
+      INFO(op.name, " ", dtype);
+      const Graph graph(Phase::inference);
+      Vars inputs;
+      for (const Tensor& input : op.inputs_as(dtype)) inputs.push_back(graph.constant(input));
+      Vars expected;
+      try {
+        expected = op.function(inputs);
+      } catch (const Error&) {
+        continue;  // it does not take this dtype
+      }
+      export_onnx(op.function, types_of(inputs), file.path(), {.any_batch = false});
+      CHECK(types_of(OnnxModel(file.path()).call(inputs)) == types_of(expected));
+      if (const char* kept = std::getenv("COTAN_EXPORTS"))  // for ONNX's checker
+        std::filesystem::copy_file(file.path(), message(kept, "/", op.name, " in ", dtype, ".typed"));
+
+      onnx::ModelProto proto;
+      REQUIRE(proto.ParseFromString(file.contents()));
+      std::set<std::string> widened;
+      for (const onnx::NodeProto& node : proto.graph().node()) {
+        if (node.op_type() == "Cast" && node.attribute(0).i() == onnx::TensorProto::FLOAT)
+          widened.insert(node.output(0));
+        if (node.input_size() > 0 && node.op_type() != "Cast" &&
+            std::ranges::any_of(node.input(), [&](const std::string& name) { return widened.contains(name); }))
+          widened.insert(node.output(0));
+        if (dtype == DType::bf16 && without_bf16.contains(node.op_type())) CHECK(widened.contains(node.input(0)));
+      }
+    }
+  }
+}
+
 TEST_CASE("images of any size") {
   const Layer down =
       Sequential{Conv2d(3, {.stride = 2, .padding = 1}), ReLU(), Upsample(2, {.interpolation = Interpolation::linear})};

@@ -1,4 +1,5 @@
 #include <cotan/io/onnx.hpp>
+#include <fstream>
 
 #include "text_models.hpp"
 
@@ -64,6 +65,31 @@ TEST_CASE("external weights come from the model's own folder alone") {
   CHECK_FAILS("outside the model's folder", at("/beside"));
   CHECK_FAILS("missing: cannot open it", at("missing"));
 }
+
+#ifndef _WIN32  // where making a link needs a privilege
+TEST_CASE("a model and its data may both be links into one folder") {
+  namespace fs = std::filesystem;
+  const ScratchFolder cache;
+  const fs::path snapshot = cache.path() / "snapshots";
+  for (const char* folder : {"blobs", "snapshots", "other"}) fs::create_directory(cache.path() / folder);
+  for (const char* file : {"blobs/data", "other/data"})
+    std::ofstream(cache.path() / file) << std::string("\0\0\xc0\x3f", 4);
+  fs::create_symlink("../blobs/model", snapshot / "model.onnx");
+  fs::create_symlink("../blobs/data", snapshot / "model.data");
+  fs::create_symlink("../other/data", snapshot / "other.data");
+  const auto at = [&](const std::string& location) {
+    std::ofstream(cache.path() / "blobs/model") << model_of(
+        "initializer { name: 'y' data_type: 1 dims: 1 data_location: EXTERNAL external_data { key: 'location' value: "
+        "'" +
+        location + "' } }");
+    return OnnxModel(snapshot / "model.onnx");
+  };
+  CHECK(Predictor(at("model.data"))(zeros({1})).item() == 1.5);
+  CHECK_FAILS("outside the model's folder", at("other.data"));
+  CHECK_FAILS("outside the model's folder", at("../blobs/data"));
+  CHECK_FAILS("outside the model's folder", at(cache.path() / "blobs/data"));
+}
+#endif
 
 TEST_CASE("an argument that is a constant still has a gradient") {
   const Var x = Graph().constant(tensor({3}, {1, 2, 3}));

@@ -22,6 +22,13 @@ inline OnnxModel imported(const std::string& graph, const ImportOptions& options
   return OnnxModel(ScratchFile(model_of(graph, opset)).path(), options);
 }
 
+inline std::string node_of(const std::string& op, const std::vector<std::string>& inputs,
+                           const std::string& output = "y", const std::string& more = "") {
+  std::string text = "node { op_type: '" + op + "' output: '" + output + "' " + more;
+  for (const std::string& input : inputs) text += " input: '" + input + "'";
+  return text + " }";
+}
+
 inline std::string floats(const char* name, const std::string& dims, const std::string& values) {
   return message("initializer { name: '", name, "' data_type: 1 dims: [", dims, "] float_data: [", values, "] }");
 }
