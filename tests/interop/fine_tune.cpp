@@ -1,5 +1,5 @@
-// For test_onnx_models.py: MODEL IN OUT. Takes three steps of SGD from the inputs in IN towards its `target`, and
-// writes the output after them.
+// For test_onnx_models.py: MODEL IN OUT [+NAME | -NAME]... Takes three steps of SGD from the inputs in IN towards its
+// `target`, and writes the output after them. The names are of initializers that train, or do not.
 #include <cotan/cotan.hpp>
 #include <cotan/io/onnx.hpp>
 #include <iostream>
@@ -7,8 +7,10 @@
 using namespace cotan;
 
 int main(int argc, char** argv) try {
-  require(argc == 4, "needs a model and two files");
-  const OnnxModel model(argv[1]);
+  require(argc >= 4, "needs a model and two files");
+  ImportOptions options;
+  for (int i = 4; i < argc; ++i) options.trains[argv[i] + 1] = argv[i][0] == '+';
+  const OnnxModel model(argv[1], options);
   const TensorFile given = read_safetensors(argv[2]);
   const Graph graph(Phase::train);
   Vars inputs;

@@ -142,6 +142,11 @@ class Interop(unittest.TestCase):
         run("cotan_tests", "--source-file=*/export_test.cpp", COTAN_EXPORTS=str(self.folder))
         models = sorted(self.folder.glob("*.onnx"))
         self.assertGreater(len(models), 100)
+        typed = sorted(self.folder.glob("*.typed"))  # in dtypes for which ONNX Runtime may have no kernel
+        self.assertGreater(len(typed), 300)
+        for path in typed:
+            with self.subTest(path.stem):
+                onnx.checker.check_model(path, full_check=True)
         for path in models:
             with self.subTest(path.stem):
                 onnx.checker.check_model(path, full_check=True)
@@ -174,19 +179,16 @@ class Interop(unittest.TestCase):
                     assert_close(found[f"{name}.grad"], net.get_parameter(name).grad)
 
     def gradients_of_export(self, net, x, **options):
-        """What run_onnx trains of the exported module, and what it warns of."""
+        """The gradients that run_onnx gives for the weights of the exported module."""
         path = self.folder / "net.onnx"
         torch.onnx.export(net.eval(), (x,), path, input_names=["x"], output_names=["y"], verbose=False, **options)
         y = net(x)
         net.zero_grad()
         y.backward(dy := torch.randn_like(y))
         save_file({"x": x, "y.grad": dy}, self.folder / "in")
-        command = [BIN / "run_onnx", path, "--inputs", self.folder / "in", "--outputs", self.folder / "out", "--grad"]
-        ran = subprocess.run(command, capture_output=True, text=True, check=False)
-        self.assertEqual(ran.returncode, 0, ran.stderr)
-        said = ran.stderr
+        run("run_onnx", path, "--inputs", self.folder / "in", "--outputs", self.folder / "out", "--grad")
         found = load_file(self.folder / "out")
-        return {name[:-5]: value for name, value in found.items() if name.endswith(".grad") and name != "x.grad"}, said
+        return {name[:-5]: value for name, value in found.items() if name.endswith(".grad") and name != "x.grad"}
 
     def test_only_parameters_train(self):
         net = Causal()
@@ -194,30 +196,13 @@ class Interop(unittest.TestCase):
             parameter.data += torch.randn_like(parameter) / 10
         for options in ({"dynamo": True}, {"dynamo": True, "optimize": False}, {"dynamo": False}):
             with self.subTest(**options):
-                found, said = self.gradients_of_export(net, torch.randn(3, 4, 8), **options)
-                self.assertEqual(said, "")
+                found = self.gradients_of_export(net, torch.randn(3, 4, 8), **options)
                 if not options["dynamo"]:
                     del found["mean"]  # which this exporter does not tell from a bias
                 expected = [parameter.grad for parameter in net.parameters()]
                 self.assertEqual(len(found), len(expected), list(found))
                 ours, theirs = (torch.cat([g.flatten() for g in all]).sort()[0] for all in (found.values(), expected))
                 assert_close(ours, theirs, atol=1e-4, rtol=1e-4)  # sorted, since exporters rename and transpose
-
-    def test_merged_tensors_are_named(self):
-        net = nn.Sequential(nn.LayerNorm(4), nn.Tanh(), nn.LayerNorm(4), nn.Linear(4, 3), nn.Tanh(), nn.BatchNorm1d(3))
-        x = torch.randn(5, 4)
-        for dynamo in (False, True):
-            _, said = self.gradients_of_export(net, x, dynamo=dynamo)
-            for name in ("0.weight", "0.bias", "5.weight"):
-                self.assertIn(name, said)
-        found, said = self.gradients_of_export(net, x, dynamo=True, optimize=False)  # as the warning advises
-        self.assertEqual(said, "")
-        assert_close(found, {name: parameter.grad for name, parameter in net.named_parameters()})
-
-    def test_folded_copies_are_named(self):
-        net = nn.Linear(4, 4, bias=False)
-        net.register_forward_hook(lambda tied, _, y: y.tanh() @ tied.weight)
-        self.assertIn("(from weight)", self.gradients_of_export(net, torch.randn(2, 3, 4), dynamo=True)[1])
 
     def test_where_the_peers_lose_digits(self):
         """In f32, on a constant channel and on a long reduction far from zero."""

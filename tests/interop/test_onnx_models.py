@@ -105,6 +105,32 @@ def models():
     yield "resampling", Model(resampled, nn.Conv2d(4, 2, 1)), images
 
 
+EXPORTERS = {"older": {"dynamo": False}, "newer": {"dynamo": True}, "unoptimized": {"dynamo": True, "optimize": False}}
+
+
+def obscured_models():
+    """Each with an input, and the exporters whose files cannot train as it does."""
+    both, x = ("older", "newer"), torch.randn(2, 4, 3)
+    tied = nn.Sequential(nn.Embedding(5, 3), nn.Tanh(), nn.Linear(3, 5, bias=False))
+    tied[2].weight = tied[0].weight
+    yield "tied weights", tied, torch.tensor([[1, 2, 4]]), both
+    yield "untrained norms", nn.Sequential(nn.LayerNorm(3), nn.Linear(3, 3), nn.LayerNorm(3)), x, both
+    yield "untrained batch norm", nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.BatchNorm1d(4)), x, both
+    linear, norm = nn.Linear(3, 3), nn.LayerNorm(3)
+    yield "clones", nn.Sequential(linear, nn.Tanh(), copy.deepcopy(linear)), x, both
+    yield "layers called twice", nn.Sequential(linear, norm, nn.Tanh(), linear, norm), x, ()
+    zeroed = nn.Conv1d(4, 2, 1)
+    nn.init.zeros_(zeroed.bias)
+    yield "bias of zeros", zeroed, x, ("newer",)
+    centred = Model(lambda x, head: head(x), nn.Linear(3, 2))
+    centred.register_buffer("mean", torch.randn(3))
+    centred.temperature = nn.Parameter(torch.tensor(1.5))
+    centred.register_forward_pre_hook(lambda own, inputs: inputs[0] - own.mean)
+    centred.register_forward_hook(lambda own, _, y: y * own.temperature)
+    yield "stored mean", centred, x, ("older",)
+    yield "function of a weight", Model(lambda x, layer: layer(x) * layer.bias.exp(), nn.Linear(3, 3)), x, ("newer",)
+
+
 class OnnxModels(unittest.TestCase):
     def setUp(self):
         torch.manual_seed(0)
@@ -135,14 +161,34 @@ class OnnxModels(unittest.TestCase):
                 expected = [parameter.grad for parameter in net.parameters()]
                 ours, theirs = (torch.cat([g.flatten() for g in all]).sort()[0] for all in (found.values(), expected))
                 assert_close(ours, theirs, atol=1e-4, rtol=1e-4, msg=lambda text, found=found: f"{text} {list(found)}")
+                self.check_fine_tuning(net, x, target)
 
-                optimizer = torch.optim.SGD(net.parameters(), 0.1)
-                for _ in range(3):
-                    optimizer.zero_grad()
-                    F.mse_loss(net(x), target).backward()
-                    optimizer.step()
-                run("fine_tune", self.model, self.given, self.found)
-                assert_close(load_file(self.found)["y"], net(x), atol=1e-4, rtol=1e-4)
+    def check_fine_tuning(self, net, x, target, *choices):
+        """The file takes the same three steps as the module."""
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            F.mse_loss(net(x), target).backward()
+            optimizer.step()
+        run("fine_tune", self.model, self.given, self.found, *choices)
+        assert_close(load_file(self.found)["y"], net(x), atol=1e-4, rtol=1e-4)
+
+    def test_what_an_exporter_obscures_runs_and_refuses_to_train(self):
+        for (name, original, x, refusing), exporter in itertools.product(obscured_models(), EXPORTERS):
+            with self.subTest(name, exporter=exporter):
+                net = copy.deepcopy(original).eval()
+                names = {"input_names": ["x"], "output_names": ["y"]}
+                torch.onnx.export(copy.deepcopy(net), (x,), self.model, verbose=False, **names, **EXPORTERS[exporter])
+                save_file({"x": x, "target": (target := torch.randn(net(x).shape))}, self.given)
+                self.assertEqual(run("run_onnx", self.model, "--inputs", self.given, "--outputs", self.found), "")
+                assert_close(load_file(self.found)["y"], net(x))
+                if exporter not in refusing:
+                    self.check_fine_tuning(net, x, target)
+                    continue
+                with self.assertRaisesRegex(AssertionError, "might not train as the original.*optimize=False"):
+                    run("fine_tune", self.model, self.given, self.found)
+                if name == "stored mean":
+                    self.check_fine_tuning(net, x, target, "-mean", "+temperature")
 
     def in_c(self, x, y):
         """Fills y through onnx_to_c and gcc."""
