@@ -121,7 +121,7 @@ Initializers::Initializers(onnx::ModelProto& file, const Survey& survey, const s
       constants.emplace(name, std::move(value));
       continue;
     }
-    const bool may_be_absent = is_plain_number(name, value, survey, options);
+    const bool may_be_absent = mark == marks.end() && is_plain_number(name, value, survey, options);
     const Parameter parameter(std::move(value), *verdict.role);
     if (may_be_absent) allow_absence(parameter);
     if (mark != marks.end() && said == options.trains.end()) parameter.frozen().set(mark->second.frozen);
