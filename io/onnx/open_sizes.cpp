@@ -1,4 +1,5 @@
 #include <cotan/io/onnx/open_sizes.hpp>
+#include <cotan/io/onnx/survey.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -27,6 +28,13 @@ std::map<std::string, Use> uses_in(const onnx::GraphProto& graph) {
     if (node.op_type() == "Slice") uses[node.input(1)] = uses[node.input(2)] = Use::positions;
   }
   return uses;
+}
+
+void note_reads(const onnx::GraphProto& graph, std::set<std::string>& names) {
+  for (const onnx::NodeProto& node : graph.node()) {
+    names.insert(node.input().begin(), node.input().end());
+    for (const onnx::GraphProto* body : subgraphs_of(node)) note_reads(*body, names);
+  }
 }
 
 /// factor * size + offset, or size / divisor rounded down.
@@ -213,8 +221,7 @@ bool compute_counts_of_means(Written& written) {
   const auto size_of = [&](const std::string& name) {
     return static_cast<double>(element_count(written.shapes.at(name)));
   };
-  onnx::GraphProto result = written.graph;
-  result.clear_node();
+  onnx::GraphProto result;
   const auto add = [&](const char* type, const std::vector<std::string>& inputs, const Attributes& attributes = {}) {
     const std::string name = message("/count<", result.node_size(), ">");
     written.shapes[name] = {};
@@ -237,7 +244,12 @@ bool compute_counts_of_means(Written& written) {
     *result.add_node() = std::move(copy);
   }
   const bool changed = result.node_size() > written.graph.node_size();
-  written.graph = std::move(result);
+  std::set<std::string> read;
+  note_reads(result, read);
+  written.graph.clear_node();
+  for (onnx::NodeProto& node : *result.mutable_node()) {
+    if (node.op_type() != "Constant" || read.contains(node.output(0))) *written.graph.add_node() = std::move(node);
+  }
   return changed;
 }
 
