@@ -29,7 +29,7 @@ void export_onnx(const Layer& model, const Types& inputs, const std::filesystem:
 
 struct ImportOptions {
   /// Values for inputs. Those that decide a shape or an attribute are bound for good. So are the integers, bools and
-  /// single numbers that decide an If. The others are not used.
+  /// single numbers that decide an If. One for an input that has a default replaces it. The others remain inputs.
   std::map<std::string, Tensor> values{};
   /// Whether single numbers are trained, where the file does not say what they are. Exporters store 0.5 that way.
   bool train_scalars = false;

@@ -74,12 +74,19 @@ struct OnnxModel::Definition {
     const auto is_switch = [&](const Tensor& value) {
       return survey.conditions.contains(input.name) && (value.size() == 1 || !is_floating(value.dtype()));
     };
-    if (given != options.values.end() && (deciding || is_switch(given->second))) {
+    const auto weight = weights.find(input.name);
+    const bool has_default = constants.contains(input.name) || weight != weights.end();
+    if (given != options.values.end() && (deciding || has_default || is_switch(given->second))) {
       require(fits(given->second.type(), input), "the value for '", input.name, "' is ", given->second.type(),
               ", which does not fit it");
-      constants[input.name] = given->second;
+      if (weight != weights.end()) {
+        weight->second = Parameter(given->second, weight->second.role());
+      } else {
+        constants[input.name] = given->second;
+      }
+      return;
     }
-    if (constants.contains(input.name) || weights.contains(input.name)) return;
+    if (has_default) return;
     require(!deciding, "the input '", input.name,
             "' decides a shape or an attribute, so its value is needed to import the model");
     inputs.push_back(input);

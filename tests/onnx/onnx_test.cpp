@@ -34,6 +34,15 @@ TEST_CASE("inputs that decide a shape are bound at import") {
   CHECK(run_layer(imported(graph, {.values = {{"s", Tensor({2}, {1, -2})}}}), {zeros({6})}).y.shape() == Shape{3, 2});
 }
 
+TEST_CASE("a value for an input replaces its default") {
+  for (const char* dims : {"", "1"}) {  // a constant, and state
+    const std::string graph = "input { name: 'k' type { tensor_type { elem_type: 1 } } }" + floats("k", dims, "2") +
+                              node_of("Mul", {"x", "k"});
+    CHECK(Predictor(imported(graph))(ones({1})).item() == 2);
+    CHECK(Predictor(imported(graph, {.values = {{"k", full({1}, 3)}}}))(ones({1})).item() == 3);
+  }
+}
+
 TEST_CASE("bad models get one clear error") {
   CHECK_FAILS(
       "not supported: Foo, Pad with mode mirror, Relu's attribute leak, com.x.Relu, opset 30, the dtype UINT8",
