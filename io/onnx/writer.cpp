@@ -4,6 +4,7 @@
 #include <cotan/io/onnx/writer.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/scan/node.hpp>
+#include <unordered_set>
 
 namespace cotan::detail {
 namespace {
@@ -15,8 +16,8 @@ struct Translation {
   /// Depth first, with a stack of its own, since graphs can be deep.
   Translation(const Vars& inputs, const Vars& roots) {
     for (const Var& input : inputs) stands_for[input.id()] = input.id();
-    std::map<Id, std::optional<Vars>> replacements;
-    std::set<Id> listed;
+    std::unordered_map<Id, std::optional<Vars>> replacements;
+    std::unordered_set<Id> listed;
     for (Vars pending(roots.rbegin(), roots.rend()); !pending.empty();) {
       const Var var = pending.back();
       const Graph& graph = var.graph();
@@ -41,7 +42,7 @@ struct Translation {
 
   std::vector<const Node*> nodes;
   /// For each value that is needed, the one that is written for it.
-  std::map<Id, Id> stands_for;
+  std::unordered_map<Id, Id> stands_for;
 };
 
 void declare(onnx::ValueInfoProto& info, const std::string& name, DType dtype, const std::optional<Shape>& shape = {}) {
@@ -85,7 +86,7 @@ class Writer {
     };
     const Translation translation(vars_of(inputs), vars_of(outputs));
     const Graph& graph = outputs[0].second.graph();
-    std::map<Id, std::string> names;
+    Names names(graph.value_count());
     for (const auto& [name, var] : inputs) names[var.id()] = name;
     for (const Node* node : translation.nodes) {
       Names given;
@@ -186,7 +187,7 @@ class Writer {
     return all;
   }
 
-  std::map<const void*, std::string> parameter_names_;
+  std::unordered_map<const void*, std::string> parameter_names_;
   std::set<std::string> unsupported_;
   std::size_t repeats_ = 0;
 };

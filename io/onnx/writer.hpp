@@ -5,6 +5,7 @@
 #include <cotan/io/onnx/tensors.hpp>
 #include <cotan/io/onnx/translate.hpp>
 #include <map>
+#include <unordered_map>
 
 namespace cotan::detail {
 
@@ -17,7 +18,7 @@ struct Written {
   /// Those that come from an imported model which refuses to train them.
   std::set<std::string> in_doubt;
   /// Of every value, in loops too.
-  std::map<std::string, Shape> shapes;
+  std::unordered_map<std::string, Shape> shapes;
   /// What the constants of the graph that it was written from took, needed or not.
   Index constant_bytes = 0;
 };
