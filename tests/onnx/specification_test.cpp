@@ -67,6 +67,16 @@ TEST_CASE("products of integers are exact") {
   CHECK(operator_result("PRelu", {a, three}) == Tensor({1, 2}, {large, Index{-9111001497}}));
 }
 
+TEST_CASE("a scatter of bools adds as or, and multiplies as and") {
+  const Tensor data({3}, {true, false, true});
+  const auto result = [&](const char* reduction) {
+    return operator_result("ScatterElements", {data, Tensor({3}, {0, 1, 2}), Tensor({3}, {false, true, true})},
+                           text_attribute("reduction", reduction));
+  };
+  CHECK(result("add") == Tensor({3}, {true, true, true}));
+  CHECK(result("mul") == Tensor({3}, {false, false, true}));
+}
+
 TEST_CASE("Cast to int32 drops the high bits") {
   CHECK(operator_result("Cast", {Tensor({4}, std::vector<Index>{4294967301, 2147483648, -2147483649, -7})},
                         integer_attribute("to", 6)) == Tensor({4}, std::vector<Index>{5, -2147483648, 2147483647, -7}));

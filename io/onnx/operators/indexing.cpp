@@ -114,6 +114,8 @@ Vars gather_slices(N n) {
 Var scattered(V table, V numbers, V updates, const std::string& reduction) {
   const Index count = listable(numbers.size());
   if (count == 0) return table;
+  if (table.dtype() == DType::boolean && reduction != "none")
+    return scattered(cast(table, DType::i64), numbers, cast(updates, DType::i64), reduction) > 0;
   if (reduction == "add") return table + segment_sum(updates, numbers, table.size(0));
   const auto combine = [&](V earlier, V later) {
     if (reduction == "none") return later;
