@@ -167,7 +167,7 @@ class OpenExport {
     failed_ = false;
     OpenSizes usual = given_;
     for (auto& [name, size] : usual) size = std::max<Index>(size, 2);  // at 1 too much does nothing
-    if (usual != given_) check(given_);
+    if (usual != given_ && std::ranges::all_of(given_, [](const auto& open) { return open.second > 0; })) check(given_);
     std::optional<Index> bytes = check(usual);
     if (!bytes) bytes = check(usual = seen_[0].first);
     for (const auto& [name, size] : usual) {

@@ -228,6 +228,7 @@ TEST_CASE("a branch or a limit on an open size is refused, wherever its threshol
                 }));
   }
   CHECK(file.contents() == "old");
+  CHECK_NOTHROW(write(0, Flatten()));  // which stands for any size
 }
 
 TEST_CASE("ops that do nothing at a size of 1 are no branch") {
