@@ -27,113 +27,149 @@ std::string at_first_call(const std::string& node) {
   return name;
 }
 
-/// Exporters store equal tensors once. The older one leaves an Identity for each of the others.
-void find_merged(const onnx::GraphProto& graph, const NamedParameters& parameters, const Provenance& provenance,
-                 bool train_norms, Doubts& doubts) {
-  struct Uses {
-    std::set<std::string> tensors;  // a name for each that it stands for
-    std::set<std::string> nodes;    // that read it under its own name
-    std::set<int> places_in_norms;
-    bool as_weight = false;
-  };
+/// How the nodes read an initializer.
+struct Readings {
+  void add(const onnx::NodeProto& node, int place, const std::string& stored) {
+    const std::string& input = node.input(place);
+    if (input == stored) nodes.insert(node.name() + '/');
+    const bool called_again =
+        has_made_up_name(input) && !node.name().empty() && nodes.contains(at_first_call(node.name()));
+    names.insert(called_again ? stored : input);
+    const bool in_norm = node.op_type() == "BatchNormalization";
+    if (in_norm) places_in_norms.insert(place);
+    as_statistic_alone = as_statistic_alone && in_norm && place >= 3;
+  }
+
+  std::set<std::string> names;  // one for each tensor that it stands for
+  std::set<std::string> nodes;  // that read it under its own name
+  std::set<int> places_in_norms;
+  bool as_statistic_alone = true;
+};
+
+std::map<std::string, Readings> readings_in(const onnx::GraphProto& graph, const NamedParameters& parameters) {
   std::map<std::string, std::string> stored_as;
   for (const auto& [name, parameter] : parameters) stored_as[name] = name;
-  std::map<std::string, Uses> all;
+  std::map<std::string, Readings> all;
   for (const onnx::NodeProto& node : graph.node()) {
     for (int i = 0; i < node.input_size(); ++i) {
-      const std::string& input = node.input(i);
-      const auto stored = stored_as.find(input);
+      const auto stored = stored_as.find(node.input(i));
       if (stored == stored_as.end()) continue;
       if (node.op_type() == "Identity" && node.output_size() > 0) {
         stored_as[node.output(0)] = stored->second;
-        continue;
+      } else {
+        all[stored->second].add(node, i, stored->second);
       }
-      Uses& uses = all[stored->second];
-      if (input == stored->second) uses.nodes.insert(node.name() + '/');
-      const bool called_again =
-          has_made_up_name(input) && !node.name().empty() && uses.nodes.contains(at_first_call(node.name()));
-      uses.tensors.insert(called_again || provenance.complete() ? stored->second : input);
-      if (node.op_type() == "BatchNormalization") uses.places_in_norms.insert(i);
-      uses.as_weight = uses.as_weight || node.op_type() != "BatchNormalization" || i < 3;
     }
   }
-  for (const auto& [name, uses] : all) {
-    const std::set<int>& places = uses.places_in_norms;
-    const bool changes = parameters.at(name).trainable() || (!places.empty() && (uses.as_weight || train_norms));
-    if (changes && (uses.tensors.size() > 1 || places.size() > 1)) doubts.emplace(name, merged_doubt);
+  return all;
+}
+
+/// Exporters store equal tensors once. The older one leaves an Identity for each of the others.
+void find_merged(const onnx::GraphProto& graph, const NamedParameters& parameters, const Provenance& provenance,
+                 bool train_norms, Doubts& doubts) {
+  for (const auto& [name, read] : readings_in(graph, parameters)) {
+    const bool changes =
+        parameters.at(name).trainable() || (!read.places_in_norms.empty() && (!read.as_statistic_alone || train_norms));
+    const bool merged = (read.names.size() > 1 && !provenance.complete()) || read.places_in_norms.size() > 1;
+    if (changes && merged) doubts.emplace(name, merged_doubt);
   }
 }
 
-/// The newer exporter records what each node read in the module. What is no longer in the file was merged with the
+bool names_a_statistic(const std::string& name) {
+  return name.ends_with("running_mean") || name.ends_with("running_var");
+}
+
+/// The parameters that a node reads, though its record has neither them nor what they were folded from.
+std::set<std::string> unrecorded_inputs(const onnx::NodeProto& node, const std::set<std::string>& recorded,
+                                        const NamedParameters& parameters, const Provenance& provenance) {
+  const auto is_recorded = [&](const std::string& name) { return recorded.contains(name); };
+  std::set<std::string> names;
+  for (const std::string& input : node.input()) {
+    if (parameters.contains(input) && !is_recorded(input) &&
+        std::ranges::none_of(provenance.sources_of(input), is_recorded))
+      names.insert(input);
+  }
+  return names;
+}
+
+/// The newer exporter records what each node read in the module. What is missing from the file was merged with the
 /// tensor that the node reads in its place, or else dropped, as a bias of zeros is.
 void find_replaced(const onnx::GraphProto& graph, const NamedParameters& parameters, const Provenance& provenance,
                    bool train_norms, Doubts& doubts) {
   std::set<std::string> present;
   for (const onnx::TensorProto& initializer : graph.initializer()) {
+    const std::vector<std::string> sources = provenance.sources_of(initializer.name());
+    present.insert(sources.begin(), sources.end());
     present.insert(initializer.name());
-    for (const std::string& source : provenance.sources_of(initializer.name())) present.insert(source);
   }
+  const auto is_lost = [&](const std::string& name) {
+    return !present.contains(name) &&
+           (provenance.kind_of(name) == Provenance::Kind::parameter || (train_norms && names_a_statistic(name)));
+  };
   std::map<std::string, std::set<std::string>> stand_ins;  // for each that is lost
-  std::map<std::string, int> readers;
-  std::set<std::string> unexpected;
   for (const onnx::NodeProto& node : graph.node()) {
     const std::set<std::string> recorded = provenance.tensors_read_by(node);
-    const auto is_recorded = [&](const std::string& name) { return recorded.contains(name); };
-    std::set<std::string> others;
-    for (const std::string& input : node.input()) {
-      if (!parameters.contains(input)) continue;
-      ++readers[input];
-      if (!is_recorded(input) && std::ranges::none_of(provenance.sources_of(input), is_recorded)) others.insert(input);
-    }
-    unexpected.insert(others.begin(), others.end());
-    const auto is_statistic = [](const std::string& name) {
-      return name.ends_with("running_mean") || name.ends_with("running_var");
-    };
-    if (node.op_type() != "BatchNormalization" && std::ranges::any_of(recorded, is_statistic))
-      continue;  // a folded norm
+    const bool holds_folded_norm =
+        node.op_type() != "BatchNormalization" && std::ranges::any_of(recorded, names_a_statistic);
     for (const std::string& name : recorded) {
-      const bool changes =
-          provenance.kind_of(name) == Provenance::Kind::parameter || (train_norms && is_statistic(name));
-      if (changes && !present.contains(name)) stand_ins[name].insert(others.begin(), others.end());
+      if (!holds_folded_norm && is_lost(name))
+        stand_ins[name].merge(unrecorded_inputs(node, recorded, parameters, provenance));
     }
   }
   for (const auto& [lost, others] : stand_ins) {
     if (others.empty()) doubts.emplace(lost, "was dropped by the exporter, and cannot train");
     for (const std::string& name : others) doubts.emplace(name, merged_doubt);
   }
-  for (const std::string& name : unexpected) {  // merged with a constant, or on a way that the records do not show
+}
+
+/// An untrained weight may also be merged with a constant, or on a way that the records do not show.
+void find_unexpected(const onnx::GraphProto& graph, const NamedParameters& parameters, const Provenance& provenance,
+                     Doubts& doubts) {
+  std::map<std::string, int> readers;
+  std::set<std::string> unexpected;
+  for (const onnx::NodeProto& node : graph.node()) {
+    for (const std::string& input : node.input()) ++readers[input];
+    unexpected.merge(unrecorded_inputs(node, provenance.tensors_read_by(node), parameters, provenance));
+  }
+  for (const std::string& name : unexpected) {
     const Parameter& parameter = parameters.at(name);
     if (parameter.trainable() && readers[name] > 1 && is_one_number(parameter.value()))
       doubts.emplace(name, merged_doubt);
   }
 }
 
+void note_copy(const std::string& copy, const std::string& original, Doubts& doubts) {
+  doubts.emplace(copy, "is a copy of '" + original + "', and would train apart from it");
+  doubts.emplace(original, "has the copy '" + copy + "'");
+}
+
+/// Among weights of one size, those that hold the same numbers. Without a common source, one must be the exporter's.
+void find_equal_numbers(const std::vector<std::string>& names, bool of_one_source, const NamedParameters& parameters,
+                        Doubts& doubts) {
+  if (names.size() < 2 || (!of_one_source && std::ranges::none_of(names, has_made_up_name))) return;
+  std::map<std::size_t, std::string> by_values;
+  for (const std::string& name : names) {
+    const Tensor& value = parameters.at(name).value();
+    if (is_one_number(value)) continue;
+    const auto [first, is_new] = by_values.emplace(hash_in_any_order(value), name);
+    if (!is_new && (of_one_source || has_made_up_name(name) || has_made_up_name(first->second)))
+      note_copy(name, first->second, doubts);
+  }
+}
+
 /// Exporters store a tied weight's transpose as a tensor of its own. Only the newer one says so.
 void find_copies(const NamedParameters& parameters, const Provenance& provenance, Doubts& doubts) {
-  const auto note = [&](const std::string& copy, const std::string& original) {
-    doubts.emplace(copy, "is a copy of '" + original + "', and would train apart from it");
-    doubts.emplace(original, "has the copy '" + copy + "'");
-  };
   std::map<std::pair<Index, std::vector<std::string>>, std::vector<std::string>> alike;  // by size and sources
   for (const auto& [name, parameter] : parameters) {
     if (!parameter.trainable()) continue;
     const std::vector<std::string> sources = provenance.sources_of(name);
     for (const std::string& source : sources) {
-      if (source != name && parameters.contains(source) && parameters.at(source).trainable()) note(name, source);
+      if (source != name && parameters.contains(source) && parameters.at(source).trainable())
+        note_copy(name, source, doubts);
     }
     if (!provenance.complete() || !sources.empty()) alike[{parameter.value().size(), sources}].push_back(name);
   }
-  for (const auto& [kind, names] : alike) {
-    if (names.size() < 2 || (kind.second.empty() && std::ranges::none_of(names, has_made_up_name))) continue;
-    std::map<std::size_t, std::string> by_values;
-    for (const std::string& name : names) {
-      const Tensor& value = parameters.at(name).value();
-      if (is_one_number(value)) continue;
-      const auto [first, is_new] = by_values.emplace(hash_in_any_order(value), name);
-      if (!is_new && (!kind.second.empty() || has_made_up_name(name) || has_made_up_name(first->second)))
-        note(name, first->second);
-    }
-  }
+  for (const auto& [kind, names] : alike) find_equal_numbers(names, !kind.second.empty(), parameters, doubts);
 }
 
 }  // namespace
@@ -147,7 +183,10 @@ Doubts find_changed_ties(const onnx::ModelProto& model, const NamedParameters& p
                          bool train_norms) {
   Doubts doubts;
   find_merged(model.graph(), parameters, provenance, train_norms, doubts);
-  if (provenance.complete()) find_replaced(model.graph(), parameters, provenance, train_norms, doubts);
+  if (provenance.complete()) {
+    find_replaced(model.graph(), parameters, provenance, train_norms, doubts);
+    find_unexpected(model.graph(), parameters, provenance, doubts);
+  }
   if (model.producer_name() == "pytorch" || provenance.complete()) find_copies(parameters, provenance, doubts);
   return doubts;
 }

@@ -20,8 +20,6 @@ bool has_two_runs_at_most(const Tensor& tensor) {
   return std::unique(values.begin(), values.end()) - values.begin() <= 2;
 }
 
-bool is_weight(std::optional<Role> role) { return role == Role::weight || role == Role::undecayed_weight; }
-
 /// Exporters store a 0.5 or the limit of a Clip as they store weights.
 bool is_plain_number(const std::string& name, const Tensor& value, const Survey& survey, const ImportOptions& options) {
   return (value.rank() == 0 && !options.train_scalars) ||
@@ -44,7 +42,7 @@ bool is_mere_guess(const std::string& name, const Tensor& value, bool trains, co
   if (has_made_up_name(name)) return trains && !survey.layer_weights.contains(name);
   const std::string own = name.substr(name.rfind('.') + 1);
   const bool named_so = own.find("weight") != std::string::npos || own.find("bias") != std::string::npos;
-  return trains ? !named_so : value.size() == 1;
+  return trains ? !named_so : value.size() == 1 || survey.backgrounds.contains(name);
 }
 
 /// The newer exporter names a tensor that it has folded after the last function, as "exp_2".
@@ -60,7 +58,22 @@ bool only_moves_its_sources(const std::string& name) {
 struct Verdict {
   std::optional<Role> role{};
   std::string doubt{};
+  bool frozen = false;
 };
+
+Verdict as_marked(const Mark& mark) {
+  return {mark.role != Role::setting ? std::optional(mark.role) : std::nullopt,
+          mark.in_doubt ? "comes from an imported model that did not say what trains" : "", mark.frozen};
+}
+
+/// With the user's word, if that is another.
+Verdict overruled(Verdict verdict, const std::string& name, const ImportOptions& options) {
+  const auto said = options.trains.find(name);
+  if (said == options.trains.end()) return verdict;
+  const bool is_weight = verdict.role == Role::weight || verdict.role == Role::undecayed_weight;
+  if (said->second != is_weight) verdict.role = said->second ? Role::weight : Role::state;
+  return {verdict.role};
+}
 
 Verdict judged(const std::string& name, const Tensor& value, const Survey& survey, const Provenance& provenance,
                bool from_pytorch, const ImportOptions& options) {
@@ -103,30 +116,24 @@ Initializers::Initializers(onnx::ModelProto& file, const Survey& survey, const s
   const Provenance provenance(graph);
 
   NamedParameters unmarked;
+  const bool from_pytorch = file.producer_name() == "pytorch";
   for (auto& [name, value] : values) {
-    const bool computed_with = is_floating(value.dtype()) && !survey.deciding.contains(name);
-    const auto mark = marks.find(name);
-    const auto said = options.trains.find(name);
+    const bool marked = marks.contains(name);
     Verdict verdict;
-    if (computed_with && mark != marks.end()) {
-      if (mark->second.role != Role::setting) verdict.role = mark->second.role;
-      if (mark->second.in_doubt) verdict.doubt = "comes from an imported model that did not say what trains";
-    } else if (computed_with) {
-      verdict = judged(name, value, survey, provenance, file.producer_name() == "pytorch", options);
-    }
-    if (computed_with && said != options.trains.end() && said->second != is_weight(verdict.role))
-      verdict.role = said->second ? Role::weight : Role::state;
+    if (is_floating(value.dtype()) && !survey.deciding.contains(name))
+      verdict =
+          overruled(marked ? as_marked(marks.at(name)) : judged(name, value, survey, provenance, from_pytorch, options),
+                    name, options);
     if (!verdict.doubt.empty()) doubts.emplace(name, verdict.doubt);
     if (!verdict.role) {
       constants.emplace(name, std::move(value));
       continue;
     }
-    const bool may_be_absent = mark == marks.end() && is_plain_number(name, value, survey, options);
-    const Parameter parameter(std::move(value), *verdict.role);
-    if (may_be_absent) allow_absence(parameter);
-    if (mark != marks.end() && said == options.trains.end()) parameter.frozen().set(mark->second.frozen);
-    parameters.emplace(name, parameter);
-    if (mark == marks.end()) unmarked.emplace(name, parameter);
+    const Parameter& parameter = parameters.emplace(name, Parameter(std::move(value), *verdict.role)).first->second;
+    parameter.frozen().set(verdict.frozen);
+    if (marked) continue;
+    unmarked.emplace(name, parameter);
+    if (is_plain_number(name, parameter.value(), survey, options)) allow_absence(parameter);
   }
 
   doubts.merge(find_changed_ties(file, unmarked, provenance, options.train_norms));

@@ -20,7 +20,7 @@ from onnx import helper, numpy_helper
 from safetensors.numpy import load_file as load_arrays
 from safetensors.numpy import save_file as save_arrays
 from safetensors.torch import load_file, save_file
-from test_interop import run
+from test_interop import Block, run
 from torch import nn
 from torch.testing import assert_close
 
@@ -119,6 +119,11 @@ def obscured_models():
     linear, norm = nn.Linear(3, 3), nn.LayerNorm(3)
     yield "clones", nn.Sequential(linear, nn.Tanh(), copy.deepcopy(linear)), x, both
     yield "layers called twice", nn.Sequential(linear, norm, nn.Tanh(), linear, norm), x, ()
+    residual = nn.Sequential(Block(2, 4), nn.Flatten(), nn.Linear(16, 2))
+    yield "untrained residual block", residual, torch.randn(2, 2, 4, 4), both
+    started = Model(lambda x, cell: cell(x, cell.start.expand(1, 4, 2).contiguous())[0], nn.GRU(3, 2))
+    started.parts[0].start = nn.Parameter(torch.zeros(1, 1, 2))
+    yield "learned initial state", started, x, both
     zeroed = nn.Conv1d(4, 2, 1)
     nn.init.zeros_(zeroed.bias)
     yield "bias of zeros", zeroed, x, ("newer",)
