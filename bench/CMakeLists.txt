@@ -9,6 +9,11 @@ if(NOT CMAKE_CROSSCOMPILING)
   target_link_libraries(ceiling PRIVATE command_line cotan::cotan Threads::Threads)
 endif()
 
+if(TARGET cotan::onnx)
+  add_executable(onnx_depth onnx_depth.cpp)
+  target_link_libraries(onnx_depth PRIVATE cotan::onnx command_line)
+endif()
+
 find_package(Eigen3 QUIET)
 if(TARGET cotan::c AND Eigen3_FOUND AND NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(exported)
