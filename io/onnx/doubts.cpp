@@ -111,9 +111,11 @@ void find_replaced(const onnx::GraphProto& graph, const NamedParameters& paramet
     const std::set<std::string> recorded = provenance.tensors_read_by(node);
     const bool holds_folded_norm =
         node.op_type() != "BatchNormalization" && std::ranges::any_of(recorded, names_a_statistic);
+    if (holds_folded_norm && node.input_size() > 2) continue;  // its weight and its bias train in the norm's place
     for (const std::string& name : recorded) {
-      if (!holds_folded_norm && is_lost(name))
-        stand_ins[name].merge(unrecorded_inputs(node, recorded, parameters, provenance));
+      if (!is_lost(name)) continue;
+      std::set<std::string>& others = stand_ins[name];
+      if (!holds_folded_norm) others.merge(unrecorded_inputs(node, recorded, parameters, provenance));
     }
   }
   for (const auto& [lost, others] : stand_ins) {

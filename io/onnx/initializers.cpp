@@ -41,17 +41,9 @@ bool is_mere_guess(const std::string& name, const Tensor& value, bool trains, co
   if (!from_pytorch) return trains && survey.normalizers.contains(name);
   if (has_made_up_name(name)) return trains && !survey.layer_weights.contains(name);
   const std::string own = name.substr(name.rfind('.') + 1);
-  const bool named_so = own.find("weight") != std::string::npos || own.find("bias") != std::string::npos;
+  const bool named_so = own.find("weight") != std::string::npos || own.find("bias") != std::string::npos ||
+                        name.find(".weight.original") != std::string::npos;
   return trains ? !named_so : value.size() == 1 || survey.backgrounds.contains(name);
-}
-
-/// The newer exporter names a tensor that it has folded after the last function, as "exp_2".
-bool only_moves_its_sources(const std::string& name) {
-  static const std::set<std::string> moves{"val",      "t",       "transpose", "permute",   "view",  "_unsafe_view",
-                                           "reshape",  "flatten", "squeeze",   "unsqueeze", "slice", "select",
-                                           "split",    "getitem", "cat",       "stack",     "clone", "contiguous",
-                                           "_to_copy", "to",      "type_as"};
-  return moves.contains(name.substr(0, name.find_last_not_of("_0123456789") + 1));
 }
 
 /// What an initializer becomes: a parameter of this role, or else a constant.
@@ -85,12 +77,11 @@ Verdict judged(const std::string& name, const Tensor& value, const Survey& surve
       (kind == Kind::unknown ? looks_trainable(name, value, survey, provenance, options) : kind == Kind::parameter);
   Verdict verdict;
   if (!is_constant) verdict.role = trains ? Role::weight : Role::state;
-  const std::vector<std::string> sources = provenance.sources_of(name);
   const bool settled =
       !used || survey.statistics.contains(name) || (value.size() == 1 && options.train_scalars && trains);
   if (kind == Kind::mixture) {
     verdict.doubt = "was folded from parameters and buffers";
-  } else if (trains && !sources.empty() && std::ranges::count(sources, name) == 0 && !only_moves_its_sources(name)) {
+  } else if (trains && provenance.is_computed(name)) {
     verdict.doubt = "is a function of parameters, and would train in their place";
   } else if (kind == Kind::unknown && !provenance.complete() && !settled &&
              is_mere_guess(name, value, trains, survey, from_pytorch)) {

@@ -96,6 +96,21 @@ std::vector<std::string> Provenance::sources_of(const std::string& initializer) 
   return sources;
 }
 
+// The values on the way are named after their functions, as "exp_2" is. The list also has some of those that other
+// tensors came from, so it is searched for arithmetic, and not for what is unknown.
+bool Provenance::is_computed(const std::string& initializer) const {
+  static const std::set<std::string> arithmetic{
+      "abs",        "add",    "clamp",  "cos",    "cumsum", "div",     "einsum", "exp",     "expand",
+      "index",      "linear", "log",    "matmul", "mean",   "mm",      "mul",    "neg",     "pow",
+      "reciprocal", "relu",   "repeat", "rsqrt",  "rsub",   "sigmoid", "sin",    "softmax", "softplus",
+      "sqrt",       "sub",    "sum",    "tanh",   "tril",   "triu",    "where"};
+  const auto computes = [&](const std::string& name) {
+    return !declared_.contains(name) && arithmetic.contains(name.substr(0, name.find_last_not_of("_0123456789") + 1));
+  };
+  const auto folded = folded_from_.find(initializer);
+  return folded != folded_from_.end() && (computes(initializer) || std::ranges::any_of(folded->second, computes));
+}
+
 // The record is like "%linear = call_function[...](args = (%x, %p_head_weight), kwargs = {})".
 std::set<std::string> Provenance::tensors_read_by(const onnx::NodeProto& node) const {
   constexpr int of_node = 9;

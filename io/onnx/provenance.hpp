@@ -38,6 +38,9 @@ class Provenance {
   /// The module's tensors that the exporter computed it from, if it did.
   std::vector<std::string> sources_of(const std::string& initializer) const;
 
+  /// Whether the exporter did more to those than move their elements about.
+  bool is_computed(const std::string& initializer) const;
+
   /// Whether the file lists all of the module's parameters.
   bool complete() const { return complete_; }
 

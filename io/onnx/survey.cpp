@@ -142,6 +142,21 @@ NameSet find_layer_weights(const onnx::GraphProto& graph, const NameSet& stored)
   return weights;
 }
 
+/// PyTorch writes a group norm as InstanceNormalization, Reshape, Mul and Add. These are its scale and its shift.
+NameSet find_group_norm_weights(const onnx::GraphProto& graph) {
+  const std::array<std::string, 4> steps{"InstanceNormalization", "Reshape", "Mul", "Add"};
+  std::map<std::string, std::size_t> done;  // how many of them have led to a value
+  NameSet weights;
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (node.input_size() < 2 || node.output_size() < 1) continue;
+    const std::size_t step = done.contains(node.input(0)) ? done.at(node.input(0)) % steps.size() : 0;
+    if (node.op_type() != steps.at(step)) continue;
+    done[node.output(0)] = step + 1;
+    if (step >= 2) weights.insert(node.input(1));
+  }
+  return weights;
+}
+
 NameSet find_normalizers(const onnx::GraphProto& graph, const NameSet& stored) {
   NameSet normalizers;
   NameSet centred;
@@ -178,6 +193,7 @@ Survey::Survey(const onnx::ModelProto& model) {
   NameSet stored;
   for (const onnx::TensorProto& initializer : model.graph().initializer()) stored.insert(initializer.name());
   for (const onnx::GraphProto* graph : graphs) layer_weights.merge(find_layer_weights(*graph, stored));
+  layer_weights.merge(find_group_norm_weights(model.graph()));
   normalizers = find_normalizers(model.graph(), stored);
   for (const onnx::GraphProto* graph : std::span(graphs).subspan(1)) {
     for (const onnx::TensorProto& initializer : graph->initializer()) {

@@ -124,6 +124,11 @@ def obscured_models():
     started = Model(lambda x, cell: cell(x, cell.start.expand(1, 4, 2).contiguous())[0], nn.GRU(3, 2))
     started.parts[0].start = nn.Parameter(torch.zeros(1, 1, 2))
     yield "learned initial state", started, x, both
+    yield "weight norm", nn.utils.parametrizations.weight_norm(nn.Linear(3, 2)), x, ("newer",)
+    grouped = nn.GroupNorm(2, 4)
+    for parameter in grouped.parameters():
+        parameter.data += torch.randn(4)
+    yield "group norm", grouped, x, ()
     zeroed = nn.Conv1d(4, 2, 1)
     nn.init.zeros_(zeroed.bias)
     yield "bias of zeros", zeroed, x, ("newer",)
