@@ -49,12 +49,38 @@ void load_tensors(onnx::GraphProto& model, const std::filesystem::path& path) {
   }
 }
 
+/// PyTorch's unoptimized files split a tensor into a sequence, and then take its pieces. A Var is no sequence, so each
+/// SequenceAt gets the split's own operands. A split that is used in another way stays, and is not supported.
+void join_sequences(onnx::GraphProto& graph) {
+  std::map<std::string, onnx::NodeProto> splits;
+  std::set<std::string> read;
+  for (const onnx::ValueInfoProto& output : graph.output()) read.insert(output.name());
+  const auto is_split = [](const onnx::NodeProto& node) {
+    return node.op_type() == "SplitToSequence" && node.input_size() > 0 && node.output_size() == 1;
+  };
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    if (is_split(node)) splits[node.output(0)] = node;
+    if (node.op_type() == "SequenceAt" && node.input_size() == 2 && splits.contains(node.input(0))) {
+      const onnx::NodeProto& split = splits.at(node.input(0));
+      node.add_input(std::string(node.input(1)));
+      node.set_input(0, split.input(0));
+      node.set_input(1, split.input_size() > 1 ? split.input(1) : "");
+      *node.mutable_attribute() = split.attribute();
+    }
+    if (!splits.empty()) read.insert(node.input().begin(), node.input().end());
+  }
+  auto& nodes = *graph.mutable_node();
+  const auto is_unread = [&](const onnx::NodeProto& node) { return is_split(node) && !read.contains(node.output(0)); };
+  nodes.erase(std::remove_if(nodes.begin(), nodes.end(), is_unread), nodes.end());
+}
+
 }  // namespace
 
 struct OnnxModel::Definition {
   Definition(const std::filesystem::path& path, const ImportOptions& options) : settings{options.train_norms} {
     const auto file = std::make_shared<onnx::ModelProto>();
     detail::read_message(path, *file, "an ONNX model");
+    if (file->has_graph()) join_sequences(*file->mutable_graph());
     const detail::Survey survey(*file);
     opset = survey.opset;
     settings.from_pytorch = file->producer_name() == "pytorch";

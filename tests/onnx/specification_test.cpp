@@ -77,6 +77,23 @@ TEST_CASE("a scatter of bools adds as or, and multiplies as and") {
   CHECK(result("mul") == Tensor({3}, {false, false, true}));
 }
 
+TEST_CASE("SequenceAt takes a piece of a split") {
+  const auto piece = [](const std::string& lengths, int position, const std::string& more = "") {
+    const std::string graph =
+        message("initializer { name: 'at' data_type: 7 int64_data: ", position,
+                " } initializer { name: 'lengths' data_type: 7 ", lengths.empty() ? "int64_data: 0" : lengths, " }",
+                node_of("SplitToSequence", {"x", lengths.empty() ? "" : "lengths"}, "all", more),
+                node_of("SequenceAt", {"all", "at"}));
+    return evaluate(imported(graph)(Graph().constant(tensor({5}, {1, 2, 3, 4, 5}))));
+  };
+  CHECK(piece("int64_data: 2", 1) == tensor({2}, {3, 4}));
+  CHECK(piece("int64_data: 2", -1) == tensor({1}, {5}));
+  CHECK(piece("dims: 2 int64_data: [2, 3]", 1) == tensor({3}, {3, 4, 5}));
+  CHECK(piece("", 3) == tensor({1}, {4}));
+  CHECK_FAILS("no piece 3 among 3", piece("int64_data: 2", 3));
+  CHECK_FAILS("not supported: SplitToSequence", imported(node_of("SplitToSequence", {"x"})));
+}
+
 TEST_CASE("Cast to int32 drops the high bits") {
   CHECK(operator_result("Cast", {Tensor({4}, std::vector<Index>{4294967301, 2147483648, -2147483649, -7})},
                         integer_attribute("to", 6)) == Tensor({4}, std::vector<Index>{5, -2147483648, 2147483647, -7}));

@@ -30,6 +30,23 @@ Vars pieces(N n) {
   return all;
 }
 
+/// Its inputs are those of the SplitToSequence before it, and then its position: see `join_sequences`.
+Vars piece_at(N n) {
+  const int axis = axis_of(n, 0);
+  const Index whole = n.x().size(axis);
+  const Index given = n.whole_number(2);
+  const std::optional<Tensor> lengths = n.known(1);
+  if (!lengths && !n.flag("keepdims", true)) return {select(n.x(), axis, given)};
+  const bool listed = lengths && lengths->rank() > 0;
+  const Index length = lengths && !listed ? n.whole_number(1) : 1;
+  require(length > 0, "its pieces must have a positive length");
+  const Index count = listed ? lengths->size() : whole / length + (whole % length != 0 ? 1 : 0);
+  require(-count <= given && given < count, "there is no piece ", given, " among ", count);
+  const Index position = given < 0 ? given + count : given;
+  if (listed) return {split(n.x(), axis, lengths->to_vector<Index>())[position]};
+  return {slice(n.x(), axis, {position * length, (position + 1) * length})};
+}
+
 Vars padded(N n) {
   const std::vector<Index> pads = n.integers("pads", 1).value_or(std::vector<Index>());
   const Axes axes = resolve_axes(n.dims("axes", 3, all_axes(n.x().rank())), n.x().rank());
@@ -160,6 +177,7 @@ OnnxOperators indexing() {
       {"Concat", {[](N n) { return Vars{concatenate(n.inputs, n.integer("axis"))}; }, {"axis"}}},
       {"Slice", {sliced, {"starts", "ends", "axes"}, {1, 2, 3, 4}}},
       {"Split", {pieces, {"axis", "split", "num_outputs"}, {1}, std::numeric_limits<int>::max()}},
+      {"SequenceAt", {piece_at, {"axis", "keepdims"}, {1, 2}}},
       {"Pad", {padded, {{"mode", {"constant", "reflect", "edge", "wrap"}}, "pads", "value"}, {1, 2, 3}}},
       {"Gather", {[](N n) { return Vars{gather(n.x(), n.integer("axis", 0), n.x(1))}; }, {"axis"}}},
       {"GatherElements", {[](N n) { return Vars{elements_of(n.x(), axis_of(n, 0), n.x(1))}; }, {"axis"}}},
