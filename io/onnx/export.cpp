@@ -188,7 +188,7 @@ class OpenExport {
   /// Ever larger sizes, up to the largest that the model takes. A trace costs nothing for its size, unless it holds
   /// constants that grow with it, perhaps as its square.
   void check_largest(OpenSizes sizes, const std::string& name, Index usual_bytes) {
-    const bool has_f16 = std::ranges::count(inputs_, DType::f16, &Type::dtype) > 0;
+    const bool has_f16 = std::ranges::count(seen_[0].second, DType::f16, &Type::dtype) > 0;
     const Index largest = Index{1} << (has_f16 ? 15 : 24);  // the dtype must hold a size
     constexpr Index most_bytes = Index{1} << 22;
     Index taken = sizes[name];
