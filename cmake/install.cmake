@@ -20,7 +20,7 @@ foreach(folder IN LISTS cotan_folders)
   file(GLOB public_headers CONFIGURE_DEPENDS ${folder}/*.hpp ${folder}/*.cuh)
   install(FILES ${public_headers} DESTINATION ${header_folder}/${folder})
 endforeach()
-install(FILES README.md CONTRIBUTING.md LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 configure_file(cmake/cotan-config.cmake.in cotan-config.cmake @ONLY)
