@@ -1,14 +1,14 @@
 #include "support.hpp"
 
-TEST_CASE("the NaN guard names the op and the line, and the safe form needs none") {
-  const auto unsafe = [](const Var& x) { return where(x > 0, log(x), 2 * x); };
+TEST_CASE("the NaN guard names the op and the line, and passes a choice that avoids a singularity") {
+  const auto singular = [](const Var& x) { return square(sqrt(x)); };
   const std::string place = message("debug_test.cpp:", __LINE__ - 1, ": ");
-  const auto safe = [](const Var& x) { return where(x > 0, log(where(x > 0, x, 1)), 2 * x); };
+  const auto safe = [](const Var& x) { return where(x > 0, log(x), 2 * x); };
   const CompileOptions guarded{.debug = {.guard_nan = true}};
-  CHECK_FAILS(place + "gradient of log: divide(f32[2], f32[2]): gave NaN at [1]",
-              run(unsafe, {tensor({2}, {1, 0})}, guarded));
-  CHECK_FAILS(place + "log(f32[]): gave NaN", run(unsafe, {full({}, -1)}, guarded));
-  CHECK_FAILS("was given NaN", run(unsafe, {full({}, not_a_number)}, guarded));
+  CHECK_FAILS(place + "gradient of sqrt: divide(f32[2], f32[2]): gave NaN at [1]",
+              run(singular, {tensor({2}, {1, 0})}, guarded));
+  CHECK_FAILS(place + "sqrt(f32[]): gave NaN", run(singular, {full({}, -1)}, guarded));
+  CHECK_FAILS("was given NaN", run(singular, {full({}, not_a_number)}, guarded));
   CHECK(near(run(safe, {tensor({2}, {1, 0})}, guarded, ones({2})).gradients[0], {1, 2}));
 }
 
