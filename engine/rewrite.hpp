@@ -9,7 +9,7 @@ namespace cotan {
 struct RewriteOptions {
   /// The built-in rules: those that docs/architecture.md lists, and those that the graph's ops bring along.
   bool built_in = true;
-  /// The names of built-in rules to leave out.
+  /// The passes and rules to leave out: built-in ones, or those of `rules`. A name that none of them has is an error.
   std::vector<std::string> skip{};
   /// More rules, which are tried first.
   std::vector<Rewrite> rules{};

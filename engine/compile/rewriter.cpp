@@ -63,6 +63,7 @@ class Rewriter {
         rules_(options.rules),
         merge_(is_enabled(options, "merge")),
         merger_(source_.node_count()) {
+    std::erase_if(rules_, [&](const Rewrite& rule) { return std::ranges::count(options.skip, rule.name) > 0; });
     for (const auto& [first_phase, rule] : built_in_rules()) {
       if (first_phase <= phase && is_enabled(options, rule.name)) built_in_.push_back(rule);
     }

@@ -21,6 +21,15 @@ struct BuiltInRule {
 /// In the order in which they are tried. The list is in ops/rewrites/.
 std::vector<BuiltInRule> built_in_rules();
 
+/// The names of cotan's passes and rules, each after those that it builds on. A new pass must be added to them.
+std::vector<std::string> built_in_passes();
+
+/// All that `skip` can name for these roots: the built-in passes, then the rules of the ops, then those of `options`.
+std::vector<std::string> pass_names(const Vars& roots, const RewriteOptions& options, const Device& device);
+
+/// An error if `skip` names anything else.
+void validate(const RewriteOptions& options, const Vars& roots, const Device& device);
+
 bool is_enabled(const RewriteOptions& options, std::string_view rule);
 
 Vars apply_rules(RulePhase phase, const Vars& roots, const RewriteOptions& options, const Device& device);
