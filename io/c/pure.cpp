@@ -91,6 +91,8 @@ PureFunction make_pure(const detail::PlainProgram& program, const Parameters& st
   demands = demands.with_roots(rewrite(demands.roots(), program.rewrites, options.device));
   demands = with_prologue_as_constants(demands, options);
   options.rewrites = {.skip = {"tile", "pack", "epilogue", "absorb"}, .rules = program.rewrites.rules};
+  std::erase_if(options.rewrites.rules,
+                [&](const Rewrite& rule) { return std::ranges::count(program.rewrites.skip, rule.name) > 0; });
   options.rewrites.rules.push_back(lower_for_c);
 
   PureFunction pure{
