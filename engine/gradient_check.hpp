@@ -1,6 +1,8 @@
 // Checks the gradients of any function of Vars, layer or model against finite differences, for its floating-point
-// inputs and its trainable parameters. The model is left as it was found. A mismatch goes into the report; only a
-// function that cannot be built, differentiated or run throws. docs/custom-ops.md explains the method.
+// inputs and its trainable parameters. It also holds each custom op to its contract: a `bprop` that is linear in dy,
+// and members such as `lower` and `batched` that agree with the op. The model is left as it was found. A mismatch goes
+// into the report; only a function that cannot be built, differentiated or run throws. docs/custom-ops.md explains the
+// method.
 #pragma once
 
 #include <cotan/engine/device.hpp>

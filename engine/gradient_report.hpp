@@ -13,8 +13,8 @@ enum class Verdict : std::uint8_t {
   nothing_checked,       ///< no input is differentiable, or one has a kink wherever it was probed
   too_little_precision,  ///< the differences are too uncertain to confirm or to blame some entry
   not_finite,            ///< the function or its gradient is NaN or infinite here
-  wrong_gradient,
-  bad_kernel,  ///< a kernel breaks its contract, or the real program computes another function than the f64 replay
+  wrong_gradient,        ///< at some entry, at a kink, or for some output gradient
+  bad_kernel,            ///< a kernel breaks its contract, or a member of an op or a pass computes another function
 };
 
 /// One entry of a gradient.
@@ -62,6 +62,7 @@ struct GradientReport {
   /// The random draws, running state and stop_gradient values that were held fixed.
   std::vector<std::string> held{};
 
+  /// What limits the check, as each member of a custom op that it could not run, and what to try next.
   std::vector<std::string> notes{};
 
   explicit operator bool() const { return verdict == Verdict::passed; }

@@ -1,9 +1,7 @@
 #include <cotan/engine/check/agreement.hpp>
 #include <cotan/engine/check/differences.hpp>
 #include <cotan/engine/compile/rewriter.hpp>
-#include <cotan/engine/detail/transform.hpp>
 #include <cotan/engine/primitives.hpp>
-#include <map>
 
 namespace cotan::detail {
 namespace {
@@ -13,37 +11,57 @@ double tolerance_of(DType dtype) {
   return tolerances.at(static_cast<std::size_t>(dtype));
 }
 
-/// The rewrite rule without which `agrees`, if there is one.
-std::optional<std::string> guilty_rule(const Subject& real, const RewriteOptions& given,
-                                       const std::function<bool(const RewriteOptions&)>& agrees) {
-  for (const Rewrite& rule : given.rules) {
-    RewriteOptions without = given;
-    std::erase_if(without.rules, [&](const Rewrite& other) { return other.replace == rule.replace; });
-    if (agrees(without)) return rule.name;
-  }
-  std::vector<std::string> names{"merge"};
-  for (const BuiltInRule& built_in : built_in_rules()) names.emplace_back(built_in.rule.name);
-  for_each_live(real.outputs, [&](const Node& node) {
-    for (const Rewrite& rule : node.op->rewrites()) {
-      if (std::ranges::count(names, rule.name) == 0) names.emplace_back(rule.name);
-    }
-  });
-  for (const std::string& name : names) {
-    RewriteOptions without = given;
-    without.skip.push_back(name);
-    if (agrees(without)) return name;
-  }
-  return std::nullopt;
+std::string blame_pass(const std::string& name) {
+  if (name == "merge") return "The pass 'merge' changes the result: an operator== calls different nodes equal";
+  if (name == "layout") return "The pass 'layout' changes the result: a member permuted computes something else";
+  return message(std::ranges::count(built_in_passes(), name) > 0 ? "The pass '" : "The rule '", name,
+                 "' changes the result");
 }
 
-std::string cause_of(const std::optional<std::string>& rule) {
-  if (!rule) return "Its kernels compute different functions";
-  if (rule == "merge") return "Its operator== calls it equal to a node that computes something else";
-  if (rule == "layout") return "Its member permuted computes something else";
-  return "The rule '" + *rule + "' changes the result";
+bool repeats(const RealRun& run, const CheckOptions& options) {
+  constexpr int runs = 16;
+  for (int i = 0; i < runs; ++i) {
+    if (RealRun(run.subject, options).outputs != run.outputs) return false;
+  }
+  return true;
 }
+
+/// What changes how a program computes, and is no pass.
+struct Setting {
+  const char* text;
+  void (*turn_off)(CompileOptions&);
+};
+
+constexpr std::array<Setting, 4> suspect_settings{{
+    {".threads = 1", [](CompileOptions& options) { options.device.threads = 1; }},
+    {".winograd = false", [](CompileOptions& options) { options.device.winograd = false; }},
+    {".onednn = false", [](CompileOptions& options) { options.device.onednn = false; }},
+    {".reuse_buffers = false", [](CompileOptions& options) { options.reuse_buffers = false; }},
+}};
 
 }  // namespace
+
+std::optional<std::string> find_cause(const Subject& real, const CompileOptions& given,
+                                      const std::function<bool(const CompileOptions&)>& agrees) {
+  std::string cause;
+  // From the last, since leaving out an earlier pass also takes away what the later ones work on.
+  const std::vector<std::string> names = pass_names(real.outputs, given.rewrites, given.device);
+  CompileOptions fewer = given;
+  for (auto name = names.rbegin(); name != names.rend() && cause.empty(); ++name) {
+    fewer.rewrites.skip.push_back(*name);
+    try {
+      if (agrees(fewer)) cause = blame_pass(*name);
+    } catch (const Error&) {  // some op cannot run without this rule
+      fewer.rewrites.skip.pop_back();
+    }
+  }
+  for (const Setting& setting : suspect_settings) {
+    CompileOptions other = given;
+    setting.turn_off(other);
+    if (agrees(other)) cause += message(cause.empty() ? "It" : ". It also", " agrees with ", setting.text);
+  }
+  return cause.empty() ? std::nullopt : std::optional(cause);
+}
 
 Agreement::Agreement(const Subject& real, Subject wide, const CheckOptions& options)
     : wide_(std::move(wide)),
@@ -51,6 +69,15 @@ Agreement::Agreement(const Subject& real, Subject wide, const CheckOptions& opti
       precision_(precision_of(real, options.tolerance)),
       tolerance_(std::max(tolerance_of(least_precise(real)), options.tolerance)),
       expected_(evaluate_all(wide_.outputs, wide_.feed(), plain_options(device_))) {}
+
+void Agreement::measure_noise() {
+  constexpr int runs = 12;
+  noise_ = rounding_noise(wide_, precision_, runs, device_);
+  if (!other_) return;
+  const std::vector<std::vector<double>> more = rounding_noise(*other_, precision_, runs, device_);
+  for (std::size_t k = 0; k < more.size(); ++k)
+    std::ranges::transform(noise_[k], more[k], noise_[k].begin(), std::plus());
+}
 
 Agreement::Comparison Agreement::compare(std::size_t output, const Tensor& found) {
   const std::vector<double> real = found.to_vector();
@@ -61,7 +88,7 @@ Agreement::Comparison Agreement::compare(std::size_t output, const Tensor& found
     const double difference = std::abs(real[i] - expected[i]);
     if (real[i] == expected[i] || (std::isnan(real[i]) && std::isnan(expected[i]))) continue;
     if (std::isfinite(difference) && difference <= tolerance_ * std::max(std::abs(expected[i]), typical)) continue;
-    if (noise_.empty()) noise_ = rounding_noise(wide_, precision_, /*runs=*/12, device_);
+    if (noise_.empty()) measure_noise();
     if (!(difference <= 4 * noise_[output][i])) {
       result.mismatches.push_back(compared(expected.shape, i, real[i], expected[i], typical));
     } else if (difference > tolerance_) {
@@ -79,52 +106,38 @@ std::optional<std::pair<std::size_t, GradientEntry>> Agreement::first_mismatch(c
   return std::nullopt;
 }
 
-std::optional<std::string> find_divergence(const Subject& real, const CheckOptions& options) {
-  const auto run = [&](const Subject& subject, const RewriteOptions& rewrites) {
-    return evaluate_all(subject.outputs, subject.feed(), {.device = options.device, .rewrites = rewrites});
-  };
+Subject with_f64_outputs(Subject subject) {
+  for (Var& output : subject.outputs) output = cast(output, DType::f64);
+  return subject;
+}
+
+std::optional<Divergence> find_divergence(const RealRun& run, const CheckOptions& options) {
+  const Subject& real = run.subject;
   Agreement of_outputs(real, widened(real), options);
-  auto mismatch = of_outputs.first_mismatch(run(real, options.rewrites));
+  auto mismatch = of_outputs.first_mismatch(run.outputs);
   if (!mismatch) return std::nullopt;
-  if (auto inside = has_scan(real) ? find_divergence(unrolled(real), options) : std::nullopt) return inside;
+  if (auto inside = has_scan(real) ? find_divergence({unrolled(real), options}, options) : std::nullopt) return inside;
   Var place = real.outputs[mismatch->first];
 
   const Vars values = real.live_values();
-  Subject every{{}, real.sources};
-  for (const Var& value : values) every.outputs.push_back(cast(value, DType::f64));
+  const Subject every = with_f64_outputs({values, real.sources});
   // A rule that needs a value to have no other reader now leaves it alone, and only the output shows its work.
-  if (const auto earlier = Agreement(real, widened(every), options).first_mismatch(run(every, options.rewrites))) {
+  if (const auto earlier = Agreement(real, widened(every), options).first_mismatch(RealRun(every, options).outputs)) {
     mismatch = earlier;
     place = values[earlier->first];
   }
-  const auto rule = guilty_rule(real, options.rewrites, [&](const RewriteOptions& fewer) {
-    return !of_outputs.first_mismatch(run(real, fewer));
-  });
+  const auto agrees = [&](const CompileOptions& chosen) {
+    return !of_outputs.first_mismatch(evaluate_all(real.outputs, real.feed(), chosen));
+  };
+  const std::optional<std::string> cause =
+      repeats(run, options) ? find_cause(real, real_options(options), agrees)
+                            : "Its result changes from run to run: suspect a race, and try .threads = 1";
   const GradientEntry& entry = mismatch->second;
-  return message(real.graph().describe(place.node()), ": gives ", entry.bprop, " at ", entry.index,
-                 options.device.cuda ? " on the GPU" : " in the real program", ", but ", entry.expected,
-                 options.device.cuda ? " on the CPU. " : " in the f64 replay. ", cause_of(rule));
-}
-
-std::optional<std::string> find_wrong_lowering(const Subject& real, const CheckOptions& options) {
-  const Subject flat = unrolled(real);
-  std::map<std::string, std::string> places;  // the first of each op
-  for_each_live(flat.outputs, [&](const Node& node) {
-    if (has_fprop_and_lower(*node.op)) places.try_emplace(node.op->name(), flat.graph().describe(node));
-  });
-  if (places.empty()) return std::nullopt;
-  Agreement with_fprop(real, widened(real), options);
-  for (const auto& [name, place] : places) {
-    const Subject lowered = with_lowered(flat, name);
-    const auto found = evaluate_all(lowered.outputs, lowered.feed(), plain_options(options.device));
-    if (const auto mismatch = with_fprop.first_mismatch(found)) {
-      const GradientEntry& entry = mismatch->second;
-      return message(place, ": its lower, which exports use, computes something else than its fprop. Output ",
-                     mismatch->first, " of the function is then ", entry.bprop, " at ", entry.index, ", and not ",
-                     entry.expected);
-    }
-  }
-  return std::nullopt;
+  return Divergence{message(real.graph().describe(place.node()), ": gives ", entry.bprop, " at ", entry.index,
+                            options.device.cuda ? " on the GPU" : " in the real program", ", but ", entry.expected,
+                            options.device.cuda ? " on the CPU. " : " in the f64 replay. ",
+                            cause.value_or("Its kernels compute different functions")),
+                    cause.has_value()};
 }
 
 }  // namespace cotan::detail

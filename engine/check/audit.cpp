@@ -50,8 +50,9 @@ struct Trial {
   std::string fault;
 };
 
+/// The first output takes the buffer of the input `overwritten`, if that is given.
 Trial run_guarded(const Kernel& kernel, const Preparation& node, const std::vector<const Tensor*>& inputs,
-                  std::byte fill) {
+                  std::byte fill, std::optional<int> overwritten = {}) {
   std::vector<Guarded> buffers;
   for (const Tensor* input : inputs) {
     std::copy_n(input->data(), input->type().bytes(), buffers.emplace_back(input->type().bytes(), fill).data());
@@ -62,6 +63,7 @@ Trial run_guarded(const Kernel& kernel, const Preparation& node, const std::vect
   const std::unique_ptr<Machine> machine = make_machine(node.device);
   std::vector<void*> addresses(buffers.size());
   std::ranges::transform(buffers, addresses.begin(), [&](Guarded& buffer) { return buffer.send(*machine); });
+  if (overwritten) addresses[inputs.size()] = addresses[*overwritten];
   const auto launch = [&](cuda::Queue queue) {
     queue.complaint = 1;
     kernel({addresses.data(), &addresses[inputs.size()], static_cast<std::byte*>(addresses.back()), &queue});
@@ -113,6 +115,10 @@ Trial audit_node(const Op& op, Preparation node, const std::vector<const Tensor*
     return {{}, "gives another result each time it runs"};
   for (std::size_t i = 0; i < first.outputs.size(); ++i) {
     if (first.outputs[i] != marked.outputs[i]) return {{}, leftover_fault(first.outputs[i], marked.outputs[i], i)};
+  }
+  for (int i = 0; i < node.in_place; ++i) {
+    if (node.inputs[i] == node.outputs[0] && run_guarded(kernel, node, inputs, zero, i).outputs != first.outputs)
+      return {{}, message("gives another result when it overwrites its input ", i, ", which its in_place allows")};
   }
   return first;
 }

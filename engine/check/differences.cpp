@@ -1,5 +1,6 @@
 #include <cotan/engine/check/differences.hpp>
 #include <cotan/engine/detail/shapes.hpp>
+#include <iomanip>
 #include <set>
 
 namespace cotan::detail {
@@ -20,64 +21,13 @@ Differences::Rules Differences::Rules::of(const Precision& precision) {
           .resolution = coarsest};
 }
 
-/// A random direction through the elements `first` to `last` of one source. A single entry is a special case.
-struct Differences::Direction {
-  std::size_t number;  // of the source, among the checked ones
-  const Subject::Source* source;
-  std::span<const double> values;
-  std::span<const double> gradient;
-  std::span<const double> gradient_noise;
-  double typical_value;
-  double typical_gradient;
-  Index first;
-  Index last;
-  Stream stream;
-  /// Whether the rounding of all outputs counts. That of the ones that stand still could hide a small slope.
-  bool all_noise = false;
-
-  bool single() const { return last - first == 1; }
-
-  /// Each element moves in proportion to its size, but a small one no less than its neighbours.
-  double operator[](Index i) const {
-    const double size = std::max(std::abs(values[i]), typical_value);
-    if (single()) return size;
-    const double draw = 2 * stream.uniform(i) - 1;
-    return size * (draw + std::copysign(0.5, draw));
-  }
-
-  double length() const {
-    double length = 0;
-    for (Index i = first; i < last; ++i) length = std::hypot(length, (*this)[i]);
-    return length;
-  }
-
-  /// The slope for each unit of length, as a gradient has it.
-  double slope_of(std::span<const double> entries) const {
-    double sum = 0;
-    for (Index i = first; i < last; ++i) sum += entries[i] * (*this)[i];
-    return sum / length();
-  }
-
-  /// What an error in the slope must be multiplied by, if it all comes from the entry that moves the least.
-  double dilution() const {
-    double least = INFINITY;
-    for (Index i = first; i < last; ++i) least = std::min(least, std::abs((*this)[i]));
-    return length() / least;
-  }
-
-  Direction part(Index from, Index to) const {
-    Direction result = *this;
-    result.first = from;
-    result.last = to;
-    return result;
-  }
-};
-
 struct Differences::Finding {
   enum Kind : std::uint8_t { confirmed, wrong, kink, imprecise, not_finite } kind;
   Estimate estimate;
   /// The largest error of bprop that would have gone unblamed.
   double margin = 0;
+  /// At a kink, the slopes that its two sides allow.
+  std::optional<Interval> sides{};
 };
 
 double typical_size(std::span<const double> values) {
@@ -100,6 +50,7 @@ Differences::Differences(Subject wide, const Subject& claims, std::vector<Tensor
       precision_(precision_of(subject_, options.tolerance)),
       rules_(Rules::of(precision_)),
       program_(compile(subject_.outputs, plain_options(options.device))),
+      gradients_(claims),
       claims_(evaluate_all(claims.outputs, claims.feed(), plain_options(options.device))),
       claim_noise_(rounding_noise(claims, precision_of(claims, options.tolerance), /*runs=*/4, options.device)) {
   for (const auto& [input, value] : subject_.feed()) program_.set(input, value);
@@ -108,45 +59,51 @@ Differences::Differences(Subject wide, const Subject& claims, std::vector<Tensor
   for (std::size_t k = 0; k < noise.size(); ++k) {
     std::ranges::copy(output_gradients_[k].to_vector(), std::back_inserter(weights_));
     std::ranges::copy(program_.borrow<double>(subject_.outputs[k]), std::back_inserter(base_));
-    std::ranges::copy(noise[k], std::back_inserter(noise_));
+    // A solver stops at some residual, so its error does not vanish where an output does.
+    const double small = std::min(typical_size(program_.borrow<double>(subject_.outputs[k])), 1.0) / 4;
+    for (const double own : noise[k]) noise_.push_back(std::max(own, options.tolerance * small));
   }
   for (const double own : noise_) total_noise_ = std::hypot(total_noise_, own);
   largest_noise_ = std::ranges::max(noise_);
 }
 
+/// How far each element of the outputs moves when an input goes to `point`.
+std::vector<double> Differences::changes(const Var& input, std::span<const double> point) {
+  program_.set(input, point);
+  std::vector<double> changes(base_.size(), NAN);
+  try {
+    program_.fprop();
+  } catch (const Error&) {  // the step has left a kernel's domain
+    return changes;
+  }
+  auto next = changes.begin();
+  for (const Var& output : subject_.outputs) next = std::ranges::copy(program_.borrow<double>(output), next).out;
+  std::ranges::transform(changes, base_, changes.begin(), std::minus());
+  return changes;
+}
+
 Rung Differences::differences(const Direction& direction, double step) {
-  std::vector<double> point(direction.values.begin(), direction.values.end());
+  const std::vector<double> up = changes(direction.source->var, direction.point_at(step));
+  const std::vector<double> down = changes(direction.source->var, direction.point_at(-step));
   moved_.assign(base_.size(), false);
+  double right = 0;
+  double left = 0;
+  double spread = 0;
   double noise = 0;
-  const auto rise = [&](double signed_step) -> double {
-    for (Index i = direction.first; i < direction.last; ++i)
-      point[i] = direction.values[i] + signed_step * direction[i];
-    program_.set(direction.source->var, std::span(point));
-    try {
-      program_.fprop();
-    } catch (const Error&) {  // the step has left a kernel's domain
-      return NAN;
+  for (std::size_t j = 0; j < base_.size(); ++j) {
+    right += weights_[j] * up[j];
+    left -= weights_[j] * down[j];
+    spread += std::abs(weights_[j] * (up[j] + down[j]));
+    for (const double change : {up[j], down[j]}) {
+      if (change == 0) continue;
+      moved_[j] = true;
+      noise = std::hypot(noise, noise_[j]);
     }
-    double sum = 0;
-    std::size_t j = 0;
-    for (const Var& output : subject_.outputs) {
-      for (const double value : program_.borrow<double>(output)) {
-        sum += weights_[j] * (value - base_[j]);
-        if (value != base_[j]) {
-          moved_[j] = true;
-          noise = std::hypot(noise, noise_[j]);
-        }
-        ++j;
-      }
-    }
-    return sum;
-  };
-  const double right = rise(step);
-  const double left = -rise(-step);
+  }
   if (right == 0 && left == 0) noise = largest_noise_;
   if (direction.all_noise) noise = std::max(noise, total_noise_);
   const double run = step * direction.length();
-  return {step, (right + left) / (2 * run), (right - left) / run, noise / run};
+  return {step, (right + left) / (2 * run), (right - left) / run, spread / run, noise / run};
 }
 
 Differences::Finding Differences::judge(const Direction& direction) {
@@ -209,7 +166,9 @@ Differences::Finding Differences::climb(const Direction& direction, const Rung& 
     const bool certain = best.uncertainty <= rules_.resolution * scale;
     const bool drowned = ladder.back().noise > std::min(best.uncertainty, coarsest * std::max(scale, error));
     const bool at_bottom = drowned || ladder.back().step <= least_step(direction);
-    if (!certain && (shows_kink(ladder) || (at_bottom && shows_jump(ladder)))) return {Finding::kink, best};
+    if (!certain && shows_kink(ladder)) return {Finding::kink, best, margin, slopes_at_kink(ladder)};
+    if (!certain && at_bottom && shows_jump(ladder)) return {Finding::kink, best};
+    if (error > margin && kinks_allow(ladder, claimed)) return {Finding::kink, best};
     if (error > margin && at_bottom) return {Finding::wrong, best, margin};
     const bool consistent = error <= margin && error + best.uncertainty <= coarsest * scale;
     if (consistent && certain) return {Finding::confirmed, best, margin};
@@ -222,6 +181,8 @@ Differences::Finding Differences::climb(const Direction& direction, const Rung& 
       return {Finding::confirmed, best, margin};
     } else if (!std::isfinite(best.uncertainty)) {
       return {Finding::not_finite, best};
+    } else if (smoothly_agrees(ladder, claimed, coarsest * scale)) {
+      return {Finding::confirmed, best, margin};
     } else if (one_side_agrees(ladder, claimed, coarsest * scale)) {
       return {Finding::kink, best};
     } else {
@@ -246,6 +207,41 @@ bool Differences::blames_still_outputs(const Direction& direction, const Finding
   return direction.slope_of(claim[0].view<double>()) != 0;
 }
 
+/// Tied entries, as of a sort, share out some slopes between them, and the least move deals those anew. So an entry
+/// may have, beside its own `slopes`, one that passes to another entry when it moves.
+bool Differences::tie_explains(const Direction& entry, Interval slopes) {
+  if (!gradient_program_) gradient_program_ = compile(gradients_.outputs, plain_options(options_.device));
+  for (const auto& [input, value] : gradients_.feed()) gradient_program_->set(input, value);
+  const double value = entry.values[entry.first];
+  const double claimed = entry.gradient[entry.first];
+  const double step = rules_.step / std::pow(rules_.ratio, 2) * (value != 0 ? value : entry[entry.first]);
+  const double margin = coarsest * std::max(std::abs(claimed), entry.typical_gradient);
+  Tensor point = entry.source->value;
+  bool jumps = false;
+  for (const double moved : {value - step, value + step}) {
+    point.view<double>()[entry.first] = moved;
+    gradient_program_->set(gradients_.checked()[entry.number], point);
+    try {
+      gradient_program_->fprop();
+    } catch (const Error&) {  // the step has left a kernel's domain
+      continue;
+    }
+    for (std::size_t k = 0; k < claims_.size(); ++k) {
+      const View<const double> before = std::as_const(claims_[k]).view<double>();
+      const View<const double> after = gradient_program_->borrow<double>(gradients_.outputs[k]);
+      for (Index i = 0; i < std::ssize(after); ++i) {
+        if (!(std::abs(after[i] - before[i]) > std::max(margin, coarsest * std::abs(before[i])) / 2)) continue;
+        if (k == entry.number && i == entry.first) {
+          jumps = true;
+        } else {
+          slopes.include(after[i]);
+        }
+      }
+    }
+  }
+  return jumps && slopes.contains(claimed, margin);
+}
+
 /// Halves a direction until one entry is left, always keeping the half that disagrees more. It uses the smaller of
 /// the usual steps, which crosses fewer kinks.
 Index Differences::narrow(Direction direction) {
@@ -263,7 +259,7 @@ Index Differences::narrow(Direction direction) {
   return direction.first;
 }
 
-Differences::Direction Differences::whole_of(std::size_t number, Stream stream) const {
+Direction Differences::whole_of(std::size_t number, Stream stream) const {
   const Var var = subject_.checked()[number];
   const Subject::Source& source =
       *std::ranges::find_if(subject_.sources, [&](const Subject::Source& one) { return one.var.is(var); });
@@ -290,9 +286,21 @@ Differences::Direction Differences::whole_of(std::size_t number, Stream stream) 
 }
 
 void Differences::add_entry(const Direction& whole, Index i, InputReport& report) {
-  const Finding finding = judge(whole.part(i, i + 1));
+  const Direction single = whole.part(i, i + 1);
+  Finding finding = judge(single);
   const GradientEntry entry =
       compared(whole.source->value.shape(), i, whole.gradient[i], finding.estimate.slope, whole.typical_gradient);
+  const double margin = coarsest * std::max(std::abs(entry.bprop), whole.typical_gradient);
+  if (finding.sides && !stray_slope_ && !finding.sides->contains(entry.bprop, margin) &&
+      !tie_explains(single, *finding.sides)) {
+    stray_slope_ = message("for ", report.name, ", the slope at the kink at ", entry.index, " is not between those of ",
+                           "its two sides: bprop gives ", entry.bprop, ", and they give ", std::setprecision(3),
+                           finding.sides->low, " and ", finding.sides->high);
+  }
+  // The median of three equal entries stands still whichever of them moves, and yet that is a kink.
+  if (finding.kind == Finding::wrong && entry.error > coarsest &&
+      tie_explains(single, {entry.expected, entry.expected}))
+    finding.kind = Finding::kink;
   const std::array<std::vector<GradientEntry>*, 5> lists{nullptr, &report.wrong, &report.kinks, &report.imprecise,
                                                          &report.not_finite};
   if (finding.kind == Finding::confirmed) {
@@ -303,6 +311,22 @@ void Differences::add_entry(const Direction& whole, Index i, InputReport& report
     lists.at(finding.kind)->push_back(entry);
   }
   if (finding.kind <= Finding::wrong && entry.error >= report.worst.error) report.worst = entry;
+}
+
+std::vector<double> Differences::untransposed(std::size_t number) {
+  const Direction whole = whole_of(number, Stream(0));
+  if (whole.values.size() != weights_.size()) return {};
+  const double step = rules_.step * whole.typical_value;
+  const auto changes_along = [&](double signed_step) {
+    std::vector<double> point(weights_.size());
+    for (std::size_t i = 0; i < point.size(); ++i) point[i] = whole.values[i] + signed_step * weights_[i];
+    return changes(whole.source->var, point);
+  };
+  std::vector<double> slopes = changes_along(step);
+  std::ranges::transform(slopes, changes_along(-step), slopes.begin(),
+                         [&](double up, double down) { return (up - down) / (2 * step); });
+  program_.set(whole.source->var, whole.source->value);
+  return slopes;
 }
 
 InputReport Differences::check(std::size_t number, Stream stream) {

@@ -1,9 +1,8 @@
 // Judging a gradient by central differences of the sum of the outputs, each weighted by its output gradient.
 #pragma once
 
+#include <cotan/engine/check/direction.hpp>
 #include <cotan/engine/check/ladder.hpp>
-#include <cotan/engine/check/subject.hpp>
-#include <cotan/engine/counter.hpp>
 #include <cotan/engine/gradient_check.hpp>
 
 namespace cotan::detail {
@@ -21,6 +20,14 @@ class Differences {
   /// Judges the gradient of the checked source with this number.
   InputReport check(std::size_t number, Stream stream);
 
+  /// What bprop gives for that source.
+  const Tensor& claim(std::size_t number) const { return claims_[number]; }
+  /// The Jacobian times the output gradients, where bprop must use its transpose. It is empty if that is not square.
+  std::vector<double> untransposed(std::size_t number);
+
+  /// Describes the first kink so far at which bprop's slope is not between those of the two sides.
+  const std::optional<std::string>& stray_slope() const { return stray_slope_; }
+
  private:
   /// How differences are taken at some precision.
   struct Rules {
@@ -31,10 +38,10 @@ class Differences {
 
     static Rules of(const Precision& precision);
   };
-  struct Direction;
   struct Finding;
 
   Direction whole_of(std::size_t number, Stream stream) const;
+  std::vector<double> changes(const Var& input, std::span<const double> point);
   Rung differences(const Direction& direction, double step);
   Finding judge(const Direction& direction);
   void add_entry(const Direction& whole, Index i, InputReport& report);
@@ -42,6 +49,7 @@ class Differences {
   double least_step(const Direction& direction) const;
   Finding climb(const Direction& direction, const Rung& usual);
   bool blames_still_outputs(const Direction& direction, const Finding& finding);
+  bool tie_explains(const Direction& entry, Interval slopes);
   Index narrow(Direction direction);
 
   Subject subject_;
@@ -50,6 +58,8 @@ class Differences {
   Precision precision_;
   Rules rules_;
   Program program_;
+  Subject gradients_;
+  std::optional<Program> gradient_program_;  // compiled when it is first needed
   std::vector<Tensor> claims_;
   std::vector<std::vector<double>> claim_noise_;
   // One entry for each element of each output.
@@ -57,6 +67,7 @@ class Differences {
   std::vector<bool> moved_;  // in the latest differences
   double total_noise_ = 0;
   double largest_noise_ = 0;
+  std::optional<std::string> stray_slope_;
 };
 
 }  // namespace cotan::detail

@@ -1,6 +1,10 @@
 #include <cotan/engine/check/agreement.hpp>
 #include <cotan/engine/check/audit.hpp>
+#include <cotan/engine/check/custom_ops.hpp>
+#include <cotan/engine/check/diagnosis.hpp>
 #include <cotan/engine/check/differences.hpp>
+#include <cotan/engine/check/site.hpp>
+#include <cotan/engine/compile/rewriter.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
@@ -9,46 +13,6 @@
 
 namespace cotan::detail {
 namespace {
-
-/// Signed, and never near zero: all ones would miss any mistake that sums to zero, as those of batch norm do.
-std::vector<Tensor> draw_output_gradients(const Vars& outputs, Stream stream) {
-  std::vector<Tensor> gradients;
-  for (const Var& output : outputs) {
-    gradients.push_back(generate(output.type(), [own = stream.fork(gradients.size())](Index i) {
-      const double draw = 2 * own.uniform(i) - 1;
-      return draw + std::copysign(0.5, draw);
-    }));
-  }
-  return gradients;
-}
-
-Vars floating(Vars vars) {
-  std::erase_if(vars, [](const Var& var) { return !is_floating(var.dtype()); });
-  return vars;
-}
-
-bool all_finite(const Tensor& tensor) {
-  const Tensor wide = tensor.to(DType::f64);
-  return std::ranges::all_of(wide.view<double>(), [](double value) { return std::isfinite(value); });
-}
-
-std::string diagnose(const InputReport& input) {
-  const std::vector<GradientEntry>& wrong = input.wrong;
-  if (wrong.empty())
-    return std::ranges::any_of(input.not_finite, [](const auto& entry) { return std::isfinite(entry.expected); })
-               ? "bprop is not finite where the function is smooth"
-               : "";
-  if (wrong.size() == 1 && input.entries > 1)
-    return message("bprop is wrong at the single entry ", wrong[0].index, " of those checked");
-  const double factor = wrong[0].bprop / wrong[0].expected;
-  const bool one_factor = std::ranges::all_of(wrong, [&](const GradientEntry& entry) {
-    return std::abs(entry.bprop / entry.expected - factor) <= 0.01 * std::min(std::abs(factor), std::abs(factor - 1));
-  });
-  if (!one_factor) return message("bprop is wrong at ", wrong.size(), " entries");
-  if (factor == 0) return "bprop gives zeros";
-  return std::abs(factor + 1) < 0.01 ? "bprop has the wrong sign"
-                                     : message("bprop is off by a constant factor of ", factor);
-}
 
 Verdict verdict_on(const InputReport& input) {
   if (!input.wrong.empty()) return Verdict::wrong_gradient;
@@ -64,10 +28,13 @@ class Check {
       : real_(std::move(subject)), options_(options), stream_(Stream(options.seed).fork("gradient check")) {}
 
   GradientReport run() {
-    if (replay() && kernels_keep_their_contract() && outputs_are_finite() && values_agree() && differences_agree())
-      compare_real_gradients();
+    if (replay() && kernels_keep_their_contract() && values_agree() && differences_agree()) compare_real_gradients();
     return report_;
   }
+
+  /// The outputs or gradients that came out wrong or not finite in the real program, if any did.
+  std::optional<RealRun> failed;
+  std::optional<std::string> stray_slope;
 
  private:
   bool stop(Verdict verdict, std::string note) {
@@ -85,10 +52,8 @@ class Check {
     output_gradients_ = draw_output_gradients(real_.outputs, stream_);
     std::vector<std::string> narrow_nodes;
     wide_ = widened(real_, &narrow_nodes);
-    for (const std::string& node : narrow_nodes) {
-      const std::string note = node + " has no f64 kernel, so the check used an f32 step";
-      if (std::ranges::count(report_.notes, note) == 0) report_.notes.push_back(note);
-    }
+    for (const std::string& node : narrow_nodes)
+      report_.notes.push_back(node + " has no f64 kernel, so the check used an f32 step");
 
     real_gradients_ = real_.differentiated(output_gradients_);
     wide_gradients_ = wide_.differentiated(output_gradients_);
@@ -107,16 +72,15 @@ class Check {
            audit(wide_, wide_gradients_, plain_options(options_.device));
   }
 
-  bool outputs_are_finite() {
-    return std::ranges::all_of(evaluate_all(real_.outputs, real_.feed(), real_options(options_)), all_finite) ||
-           stop(Verdict::not_finite, "the forward value is not finite at these inputs");
-  }
-
   /// The differences are those of the replay, so they say nothing about a program that computes another function.
   bool values_agree() {
-    std::optional<std::string> divergence = find_divergence(real_, options_);
-    if (!divergence) divergence = find_wrong_lowering(real_, options_);
-    return !divergence || stop(Verdict::bad_kernel, *divergence);
+    const RealRun run(real_, options_);
+    if (!std::ranges::all_of(run.outputs, all_finite)) {
+      failed = run;
+      return stop(Verdict::not_finite, "the forward value is not finite at these inputs");
+    }
+    const std::optional<Divergence> divergence = find_divergence(run, options_);
+    return !divergence || stop(Verdict::bad_kernel, divergence->text);
   }
 
   /// Whether the gradients of the f64 replay match its differences.
@@ -125,11 +89,14 @@ class Check {
                             wide_gradients_, output_gradients_, options_);
     for (std::size_t i = 0; i < real_.sources.size(); ++i) {
       if (!real_.sources[i].checked) continue;
-      InputReport& input =
-          report_.inputs.emplace_back(differences.check(report_.inputs.size(), stream_.fork(i + 1000)));
+      const std::size_t k = report_.inputs.size();
+      InputReport& input = report_.inputs.emplace_back(differences.check(k, stream_.fork(i + 1000)));
       input.type = real_.sources[i].var.type();
-      conclude(input, "");
+      const std::vector<double> untransposed =
+          input.wrong.empty() ? std::vector<double>() : differences.untransposed(k);
+      conclude(input, "", diagnose(input, differences.claim(k), untransposed));
     }
+    stray_slope = differences.stray_slope();
     return static_cast<bool>(report_);
   }
 
@@ -144,30 +111,31 @@ class Check {
         (std::isfinite(entry.bprop) ? input.wrong : input.not_finite).push_back(entry);
         if (entry.error > input.worst.error) input.worst = entry;
       }
-      conclude(input, context);
+      conclude(input, context, diagnose(input, found));
       return comparison.rounding;
     };
     const DType dtype = least_precise(real_);
-    const std::vector<Tensor> together = evaluate_all(real_gradients_.outputs, real_.feed(), real_options(options_));
-    for (std::size_t k = 0; k < together.size(); ++k) {
+    const RealRun together(real_gradients_, options_);
+    for (std::size_t k = 0; k < together.outputs.size(); ++k) {
       const double rounding =
-          compare(k, together[k], message("right in the f64 replay, but in the real ", dtype, " program "));
+          compare(k, together.outputs[k], message("right in the f64 replay, but in the real ", dtype, " program "));
       if (rounding == 0) continue;
       report_.notes.push_back(
           message("rounding to ", dtype, " moves the gradient of ", report_.inputs[k].name, " by up to ", rounding));
     }
     const Vars wrt = real_.checked();
+    if (!report_) failed = together;
     if (!report_ || wrt.size() == 1) return;
     for (std::size_t k = 0; k < wrt.size(); ++k) {
-      const Subject alone = real_.differentiated(output_gradients_, {wrt[k]});
-      compare(k, evaluate_all(alone.outputs, real_.feed(), real_options(options_))[0],
-              "right beside the other gradients, but when it alone is wanted, ");
+      const RealRun alone(real_.differentiated(output_gradients_, {wrt[k]}), options_);
+      compare(k, alone.outputs[0], "right beside the other gradients, but when it alone is wanted, ");
+      if (!report_ && !failed) failed = alone;
     }
   }
 
-  void conclude(InputReport& input, const std::string& context) {
+  void conclude(InputReport& input, const std::string& context, const std::string& diagnosis) {
     input.verdict = verdict_on(input);
-    if (const std::string diagnosis = diagnose(input); !diagnosis.empty()) input.diagnosis = context + diagnosis;
+    if (!diagnosis.empty()) input.diagnosis = context + diagnosis;
     report_.verdict = std::max(report_.verdict, input.verdict);
   }
 
@@ -179,21 +147,11 @@ class Check {
 };
 
 /// Describes what is wrong with one node, checked alone at the inputs that it had in the whole graph.
-std::optional<std::string> fault_of(const Node& node, const std::vector<Tensor>& recorded,
-                                    const std::vector<bool>& active, const CheckOptions& options) {
-  const Graph graph(options.phase);
-  const Graph::Scope scope(graph, node.origin);
-  Subject alone;
-  Vars inputs;
-  for (const Id input : node.inputs) {
-    if (is_floating(recorded[input].dtype()) && !all_finite(recorded[input]) && active[input])
-      return std::nullopt;  // a victim
-    const std::string name = message("input ", inputs.size());
-    inputs.push_back(graph.input(name, recorded[input].shape(), recorded[input].dtype()));
-    alone.sources.push_back({name, inputs.back(), recorded[input], active[input]});
+std::optional<std::string> fault_of(const Site& site, const CheckOptions& options) {
+  for (std::size_t i = 0; i < site.values.size(); ++i) {
+    if (site.active[i] && !all_finite(site.values[i])) return std::nullopt;  // a victim
   }
-  alone.outputs = floating(graph.add(node.op, inputs));
-  const GradientReport report = Check(alone, options).run();
+  const GradientReport report = Check(site.alone(), options).run();
   if (report.verdict < Verdict::not_finite) return std::nullopt;
   if (!report.culprits.empty()) return report.culprits[0].substr(report.culprits[0].rfind("): ") + 3);
   for (const InputReport& input : report.inputs) {
@@ -205,34 +163,27 @@ std::optional<std::string> fault_of(const Node& node, const std::vector<Tensor>&
 void find_culprits(const Subject& subject, const CheckOptions& options, GradientReport& report) {
   constexpr std::size_t most_culprits = 3;
   const Graph& graph = subject.graph();
-  const Vars values = subject.live_values();
-  std::vector<Tensor> computed = evaluate_all(values, subject.feed(), plain_options(options.device));
-  std::vector<Tensor> recorded(graph.value_count());
-  for (std::size_t i = 0; i < values.size(); ++i) recorded[values[i].id()] = std::move(computed[i]);
-
   const std::vector<bool> active = subject.active_values();
+  const auto is_active = [&](const Node& node) {
+    return std::ranges::any_of(node.inputs, [&](Id input) { return active[input]; });
+  };
   std::vector<std::string> stops_in_gradients;
   std::unordered_set<const Op*> seen;
-  for_each_live(subject.outputs, [&](const Node& node) {
-    if (std::ranges::none_of(node.inputs, [&](Id input) { return active[input]; }) ||
-        report.culprits.size() == most_culprits)
-      return;
+  for (const Site& site : sites_of(subject, options.device, is_active)) {
+    const Node& node = *site.node;
+    if (report.culprits.size() == most_culprits) break;
     // The steps of a loop share their ops.
-    if (!seen.insert(node.op.get()).second && !report.culprits.empty()) return;
-    if (op_cast<StopGradient>(node.op) != nullptr) {
-      if (node.origin.differentiated) {
-        stops_in_gradients.push_back(graph.describe(node) + ": hides its input from the derivative of this gradient");
-      } else if (!options.hold) {
-        report.culprits.push_back(graph.describe(node) + ": passes no gradient, and its value was not held");
-      }
-      return;
+    if (!seen.insert(node.op.get()).second && !report.culprits.empty()) continue;
+    if (op_cast<StopGradient>(node.op) == nullptr) {
+      if (const auto fault = fault_of(site, options)) report.culprits.push_back(graph.describe(node) + ": " + *fault);
+    } else if (node.origin.differentiated) {
+      stops_in_gradients.push_back(graph.describe(node) + ": hides its input from the derivative of this gradient");
+    } else if (!options.hold) {
+      report.culprits.push_back(graph.describe(node) + ": passes no gradient, and its value was not held");
     }
-    if (const auto fault = fault_of(node, recorded, active, options))
-      report.culprits.push_back(graph.describe(node) + ": " + *fault);
-  });
+  }
   stops_in_gradients.resize(std::min(stops_in_gradients.size(), most_culprits));
   if (report.culprits.empty()) report.culprits = stops_in_gradients;
-  if (report.culprits.empty()) report.notes.emplace_back("each node is right on its own: suspect kinks that cancel");
 }
 
 /// The least tolerance with which a failed check would pass.
@@ -242,9 +193,10 @@ void suggest_tolerance(const Subject& subject, const CheckOptions& options, Grad
     if (tolerance <= options.tolerance) break;
     CheckOptions lenient = options;
     lenient.tolerance = tolerance;
-    const Verdict verdict = Check(subject, lenient).run().verdict;
-    if (verdict > Verdict::too_little_precision) break;
-    if (verdict == Verdict::passed) least = tolerance;
+    GradientReport other = Check(subject, lenient).run();
+    if (other) check_custom_ops(subject, lenient, other);
+    if (other.verdict > Verdict::too_little_precision) break;
+    if (other) least = tolerance;
   }
   if (!least) return;
   report.notes.push_back(
@@ -253,13 +205,23 @@ void suggest_tolerance(const Subject& subject, const CheckOptions& options, Grad
 }
 
 GradientReport check_and_blame(const Subject& subject, const CheckOptions& options) {
-  GradientReport report = Check(subject, options).run();
-  if (report.verdict == Verdict::wrong_gradient) {
-    const Subject gradients = subject.differentiated(draw_output_gradients(subject.outputs, Stream(options.seed)));
-    if (const auto divergence = find_divergence(gradients, options)) report.culprits.push_back(*divergence);
-  }
-  if ((report.verdict == Verdict::wrong_gradient && report.culprits.empty()) || report.verdict == Verdict::not_finite)
+  Check check(subject, options);
+  GradientReport report = check.run();
+  const bool wrong = report.verdict == Verdict::wrong_gradient;
+  const bool not_finite = report.verdict == Verdict::not_finite;
+  const std::optional<Divergence> divergence = check.failed ? find_divergence(*check.failed, options) : std::nullopt;
+  if (divergence && (wrong || divergence->has_cause)) {
+    report.culprits.push_back(divergence->text);
+  } else if (wrong || not_finite) {
     find_culprits(unrolled(subject), options, report);
+  }
+  if (!report.inputs.empty() && !not_finite) check_custom_ops(subject, options, report);
+
+  if (report.culprits.empty() && (wrong || not_finite || check.stray_slope)) {
+    if (check.stray_slope) report.notes.push_back(*check.stray_slope);
+    report.notes.emplace_back(
+        "each node is right on its own: suspect kinks that cancel, as in relu(x) - relu(-x), whose gradient at 0 is 0");
+  }
   if (report.verdict == Verdict::too_little_precision) {
     report.notes.emplace_back(
         "look for a huge term, a saturated or rapidly varying function, or a kernel that rounds to float");
@@ -267,19 +229,6 @@ GradientReport check_and_blame(const Subject& subject, const CheckOptions& optio
   if (report.verdict >= Verdict::too_little_precision && report.verdict != Verdict::not_finite)
     suggest_tolerance(subject, options, report);
   return report;
-}
-
-/// The gradient as a function of the inputs and of the output gradients.
-Subject gradient_function(Subject subject, Stream stream) {
-  const Vars wrt = subject.checked();
-  Vars seeds;
-  for (Tensor& value : draw_output_gradients(subject.outputs, stream)) {
-    const std::string name = message("gradient of output ", seeds.size());
-    seeds.push_back(subject.graph().input(name, value.shape(), value.dtype()));
-    subject.sources.push_back({name, seeds.back(), std::move(value), true});
-  }
-  subject.outputs = gradients(subject.outputs, wrt, {.output_gradients = seeds, .unreached = Unreached::zeros});
-  return subject;
 }
 
 /// What `jvp` differentiates: the gradient as a function of the output gradients alone, where those are 0.
@@ -299,7 +248,20 @@ void extend(GradientReport& report, const Subject& further, const CheckOptions& 
   std::ranges::for_each(longer.inputs, mark);
   longer.inputs.insert(longer.inputs.begin(), report.inputs.begin(), report.inputs.end());
   longer.held = report.held;
+  longer.notes.insert(longer.notes.begin(), report.notes.begin(), report.notes.end());
   report = std::move(longer);
+}
+
+/// The check also compiles parts of the function, which may lack the op that brings a skipped rule along. So it
+/// validates the names once, and then declares them as rules, which are skipped and need no function.
+RewriteOptions with_skips_declared(const Subject& subject, const CheckOptions& options) {
+  RewriteOptions rewrites = options.rewrites;
+  if (rewrites.skip.empty()) return rewrites;
+  Vars roots = subject.differentiated(draw_output_gradients(subject.outputs, Stream(0))).outputs;
+  roots.insert(roots.end(), subject.outputs.begin(), subject.outputs.end());
+  validate(rewrites, roots, options.device);
+  for (const std::string& name : options.rewrites.skip) rewrites.rules.push_back({name.c_str(), nullptr});
+  return rewrites;
 }
 
 }  // namespace
@@ -338,11 +300,15 @@ GradientReport check_function(const Function& function, const std::vector<Tensor
     if (!checked) held_state.push_back(message(Origin{node.origin.line}, "state '", parameter.name(), "'"));
   });
 
-  GradientReport report = check_and_blame(subject, options);
+  CheckOptions own = options;
+  own.rewrites = with_skips_declared(subject, options);
+  GradientReport report = check_and_blame(subject, own);
   if (report && options.forward_mode)
-    extend(report, linear_function(subject), options, [](InputReport& row) { row.forward_mode = true; });
+    extend(report, linear_function(subject), own, [](InputReport& row) { row.forward_mode = true; });
   if (report && options.second_order)
-    extend(report, gradient_function(subject, Stream(options.seed)), options, [](InputReport& row) { row.order = 2; });
+    extend(report, gradient_function(subject, Stream(options.seed)), own, [](InputReport& row) { row.order = 2; });
+  std::unordered_set<std::string> said;
+  std::erase_if(report.notes, [&](const std::string& note) { return !said.insert(note).second; });
   report.held.insert(report.held.end(), held_state.begin(), held_state.end());
   return report;
 }

@@ -1,5 +1,4 @@
 #include <cotan/engine/check/subject.hpp>
-#include <cotan/engine/counter.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/transform.hpp>
 
@@ -109,6 +108,39 @@ Subject Subject::differentiated(const std::vector<Tensor>& output_gradients, con
   return {gradients(outputs, wrt, {.output_gradients = seeds, .unreached = Unreached::zeros}), sources};
 }
 
+std::vector<Tensor> draw_output_gradients(const Vars& outputs, Stream stream) {
+  std::vector<Tensor> gradients;
+  for (const Var& output : outputs) {
+    gradients.push_back(generate(output.type(), [own = stream.fork(gradients.size())](Index i) {
+      const double draw = 2 * own.uniform(i) - 1;
+      return draw + std::copysign(0.5, draw);
+    }));
+  }
+  return gradients;
+}
+
+Vars floating(Vars vars) {
+  std::erase_if(vars, [](const Var& var) { return !is_floating(var.dtype()); });
+  return vars;
+}
+
+bool all_finite(const Tensor& tensor) {
+  const Tensor wide = tensor.to(DType::f64);
+  return std::ranges::all_of(wide.view<double>(), [](double value) { return std::isfinite(value); });
+}
+
+Subject gradient_function(Subject subject, Stream stream) {
+  const Vars wrt = subject.checked();
+  Vars seeds;
+  for (Tensor& value : draw_output_gradients(subject.outputs, stream)) {
+    const std::string name = message("gradient of output ", seeds.size());
+    seeds.push_back(subject.graph().input(name, value.shape(), value.dtype()));
+    subject.sources.push_back({name, seeds.back(), std::move(value), true});
+  }
+  subject.outputs = gradients(subject.outputs, wrt, {.output_gradients = seeds, .unreached = Unreached::zeros});
+  return subject;
+}
+
 CompileOptions plain_options(const Device& device) {
   return {.device = {.threads = 1, .isa = device.isa, .onednn = false, .winograd = false},
           .rewrites = {.built_in = false},
@@ -144,15 +176,10 @@ Subject widened(const Subject& subject, std::vector<std::string>* narrow_nodes) 
     if (is_cast(node.op)) return {cast(inputs[0], to_f64(source.type(node.first_output).dtype))};
     if (accepts(node.op, inputs)) return cast_each(target.add(node.op, inputs), to_f64);
     if (narrow_nodes != nullptr) narrow_nodes->push_back(source.describe(node));
-    return cast_each(target.add(node.op, cast_each(inputs, source.input_types(node))), to_f64);
-  });
-}
-
-Subject with_lowered(const Subject& subject, const std::string& name) {
-  const Graph target = empty_like(subject.graph());
-  return copied(subject, target, [&](const Node& node, const Vars& inputs) {
-    const auto lowered = node.op->name() == name ? lower_node(subject.graph(), node, inputs) : std::nullopt;
-    return lowered ? *lowered : target.add(node.op, inputs);
+    Types types = source.input_types(node);
+    for (Type& type : types) type.dtype = compute_dtype(type.dtype);
+    if (!accepts(node.op, cast_each(inputs, types))) types = source.input_types(node);
+    return cast_each(target.add(node.op, cast_each(inputs, types)), to_f64);
   });
 }
 

@@ -1,6 +1,7 @@
 // What the gradient checker works on, and the copies of it that it replays.
 #pragma once
 
+#include <cotan/engine/counter.hpp>
 #include <cotan/engine/program.hpp>
 
 namespace cotan::detail {
@@ -34,6 +35,15 @@ struct Subject {
   Subject differentiated(const std::vector<Tensor>& output_gradients, const Vars& wrt) const;
 };
 
+Vars floating(Vars vars);
+bool all_finite(const Tensor& tensor);
+
+/// Signed, and never near zero: all ones would miss any mistake that sums to zero, as those of batch norm do.
+std::vector<Tensor> draw_output_gradients(const Vars& outputs, Stream stream);
+
+/// The gradient as a function of the inputs and of the output gradients, which are its last sources.
+Subject gradient_function(Subject subject, Stream stream);
+
 /// No rewrites and one thread, on the instruction set of `device`.
 CompileOptions plain_options(const Device& device);
 
@@ -41,10 +51,7 @@ CompileOptions plain_options(const Device& device);
 Subject unrolled(const Subject& subject);
 bool has_scan(const Subject& subject);
 
-/// A copy in which each op with this name is replaced by its lowering.
-Subject with_lowered(const Subject& subject, const std::string& name);
-
-/// An unrolled copy in f64, in which parameters are inputs too. A node that has no f64 kernel keeps its dtype, between
+/// An unrolled copy in f64, in which parameters are inputs too. A node that has no f64 kernel runs in f32, between
 /// casts, and is described in `narrow_nodes`.
 Subject widened(const Subject& subject, std::vector<std::string>* narrow_nodes = nullptr);
 

@@ -1,4 +1,6 @@
 // The checker at the edge of what differences can see: it must neither blame what is right nor pass what it cannot see.
+#include <numeric>
+
 #include "support.hpp"
 
 namespace {
@@ -86,6 +88,53 @@ struct WantsTheOther {
   static Vars bprop(G g) { return {g.wants(0) ? g.dy() * g.x(1) : Var(), g.wants(0) ? g.dy() * g.x(0) : Var()}; }
 };
 
+/// Built-in ops as one custom op, with their gradient as its own.
+struct Opaque {
+  Function function;
+
+  Types setup(const Types& inputs) const {
+    return types_of(function({Graph().input("x", inputs[0].shape, inputs[0].dtype)}));
+  }
+  Vars lower(const Vars& x) const { return function(x); }
+  Vars bprop(G g) const {
+    Vars dy;
+    for (Index i = 0; i < std::ssize(g.outputs()); ++i) dy.push_back(g.dy(i));
+    return gradients(function(g.inputs()), g.x(), {.output_gradients = dy});
+  }
+};
+
+struct SoftmaxKernels {
+  static Types setup(const Types& inputs) { return inputs; }
+  template <class T>
+  static void fprop(Forward<T> call) {
+    const T largest = std::ranges::max(call.x());
+    std::ranges::transform(call.x(), call.y().begin(), [&](T x) { return std::exp(x - largest); });
+    const T total = std::accumulate(call.y().begin(), call.y().end(), T{0});
+    for (T& y : call.y()) y /= total;
+  }
+  template <class T>
+  static void bprop(Backward<T> call) {
+    const T mean = std::inner_product(call.y().begin(), call.y().end(), call.dy().begin(), T{0});
+    std::ranges::transform(call.y(), call.dy(), call.dx().begin(), [&](T y, T dy) { return y * (dy - mean); });
+  }
+};
+
+/// y = x / 2, which both kernels find by iterating until the residual is small.
+struct Halving {
+  double residual;
+
+  static Types setup(const Types& inputs) { return inputs; }
+  void solve(View<const double> from, View<double> to) const {
+    std::ranges::transform(from, to.begin(), [&](double x) {
+      double y = 0;
+      for (int step = 0; step < 500 && std::abs(2 * y - x) > residual; ++step) y -= 0.2 * (2 * y - x);
+      return y;
+    });
+  }
+  void fprop(Forward<double> call) const { solve(call.x(), call.y()); }
+  void bprop(Backward<double> call) const { solve(call.dy(), call.dx()); }
+};
+
 }  // namespace
 
 TEST_CASE("a saturated softmax is never blamed") {
@@ -96,6 +145,24 @@ TEST_CASE("a saturated softmax is never blamed") {
       const GradientReport report = check_gradients([](V x) { return softmax(x); }, {logits}, {.seed = seed});
       CHECK_MESSAGE(report.verdict <= (spread == 10 ? Verdict::passed : Verdict::too_little_precision), report);
     }
+  }
+}
+
+TEST_CASE("nor is its bprop called nonlinear for the terms that it loses") {
+  for (std::uint64_t seed = 0; seed < seed_count(10); ++seed) {
+    for (const DType dtype : {DType::f32, DType::f64, DType::f16}) {
+      const Tensor logits = generate({dtype, {2}}, [z = randn({2}, seed)](Index i) { return 20 * z.at(i); });
+      const GradientReport report = check_op(SoftmaxKernels{}, {logits}, {.seed = seed});
+      CHECK_MESSAGE(report.verdict <= Verdict::too_little_precision, report);
+    }
+  }
+}
+
+TEST_CASE("a float-only op is checked in f32 where its data are f16") {
+  const Pointwise<float> sine{[](float x) { return std::sin(x); }, [](float x, auto) { return std::cos(x); }};
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    const GradientReport report = check_op(sine, {randn({20}, 1, dtype)});
+    CHECK_MESSAGE(report, report);
   }
 }
 
@@ -219,6 +286,79 @@ TEST_CASE("a solver is checked at its own tolerance, which the report suggests")
     CHECK(!says(check(2, 0), ".tolerance"));
   }
   CHECK_FAILS("tolerance must be", check_op(LazyCube{}, {ones({})}, {.tolerance = 0.1}));
+}
+
+TEST_CASE("at a coarse tolerance a smooth solver has no kinks, and one wrong entry is no factor") {
+  const auto solve = [](double x) {
+    double y = 0;
+    while (std::abs(y * y * y + y - x) > 1e-4) y -= 0.05 * (y * y * y + y - x);
+    return y;
+  };
+  const auto check = [&](const Tensor& x, double first, std::uint64_t seed) {
+    const Pointwise<double> root{
+        [&](double v) { return solve(v) + 3; },
+        [&](double v, auto i) { return (i == 0 ? first : 1) / (3 * std::pow(solve(v), 2) + 1); }};
+    return check_op(root, {x}, {.seed = seed, .tolerance = 1e-4});
+  };
+  for (std::uint64_t seed = 0; seed < seed_count(10); ++seed) {
+    const GradientReport right = check(randn({8}, seed, DType::f64), 1, seed);
+    CHECK_MESSAGE(right.verdict <= Verdict::too_little_precision, right);
+    CHECK_MESSAGE(right.inputs.at(0).kinks.empty(), right);
+    const GradientReport wrong = check(tensor({2}, {0.5, 1}, DType::f64), 2, seed);
+    CHECK_MESSAGE(names(wrong, "Pointwise", "the single entry [0]"), wrong);
+  }
+}
+
+TEST_CASE("a bprop that iterates to a fixed residual counts as linear") {
+  for (std::uint64_t seed = 0; seed < seed_count(3); ++seed) {
+    for (const auto& [residual, tolerance] : {std::pair(1e-11, 0.0), std::pair(1e-5, 1e-5)}) {
+      const GradientReport report = check_op(Halving{residual}, {rand_uniform({5}, 1, 2, seed, DType::f64)},
+                                             {.seed = seed, .tolerance = tolerance});
+      CHECK_MESSAGE(report, report);
+    }
+  }
+}
+
+TEST_CASE("right ops are not blamed at ties and kinks, or where their gradient is all rounding") {
+  const std::vector<Function> functions{as_function([](V x) { return max(x); }),
+                                        as_function([](V x) { return top_k(x, 2).values; }),
+                                        as_function([](V x) { return top_k(x, x.size()).values; }),
+                                        as_function([](V x) { return select(top_k(x, 2).values, 0, 1); }),
+                                        as_function([](V x) { return abs(x); }),
+                                        as_function([](V x) {
+                                          return Vars{relu(x), relu(-x)};
+                                        }),
+                                        as_function([](V x) { return maximum(x, select(x, 0, 0)); }),
+                                        as_function([](V x) { return clip(x, 0, 1) + floor(x); }),
+                                        as_function([](V x) { return softmax(8 * x); }),
+                                        as_function([](V x) { return x - mean(x) + sum(x - mean(x)); })};
+  for (std::uint64_t seed = 0; seed < seed_count(3); ++seed) {
+    for (const DType dtype : {DType::f32, DType::f64, DType::f16}) {
+      for (const Index size : {2, 7, 150}) {
+        const Tensor x = rand_integers({size}, 2, seed).to(dtype);
+        for (const Function& function : functions) {
+          for (const GradientReport& report :
+               {check_gradients(function, {x}, {.seed = seed}),
+                check_gradients([&](V v) { return apply_all(Opaque{function}, v); }, {x}, {.seed = seed})}) {
+            CHECK_MESSAGE(report.verdict <= Verdict::too_little_precision, (&function - functions.data()), ", seed ",
+                          seed, ": ", report);
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("no op is blamed where kinks of several meet") {
+  const Tensor x = tensor({3}, {-1, 0, 2});
+  const auto rectify = [](V v) { return apply(Opaque{as_function([](V a) { return relu(a); })}, v); };
+  const GradientReport leaky = check_gradients([&](V v) { return rectify(v) - 0.5 * rectify(-v); }, {x});
+  CHECK_MESSAGE((leaky && says(leaky, "kinks that cancel")), leaky);
+
+  // This one is smooth, with a slope of 1, so a gradient of 0 is wrong.
+  const GradientReport identity = check_gradients([&](V v) { return rectify(v) - rectify(-v); }, {x});
+  CHECK(identity.inputs.at(0).wrong.size() == 1);
+  CHECK_MESSAGE((identity.culprits.empty() && says(identity, "kinks that cancel")), identity);
 }
 
 TEST_CASE("a float-only op does not fail the network round it") {

@@ -115,6 +115,42 @@ std::vector<Bug> gradient_bugs() {
             return {transpose(g.dy(), {1, 2, 0})};
           }),
       bug(
+          "transposed", {randn({3, 3}, 1)}, squared, [](G g) -> Vars { return {transpose(2 * g.dy() * g.x())}; },
+          "the transpose of the gradient"),
+      bug(
+          "written column by column", {randn({2, 3}, 1)}, squared,
+          [](G g) -> Vars { return {reshape(transpose(2 * g.dy() * g.x()), g.x().shape())}; },
+          "the transpose of the gradient"),
+      bug(
+          "read column by column", {randn({30, 40}, 1)}, squared,
+          [](G g) -> Vars {
+            return {transpose(reshape(2 * g.dy() * g.x(), {40, 30}))};
+          },
+          "the transpose of the gradient"),
+      bug(
+          "Jacobian for its transpose", {randn({5}, 1)}, [](V a) { return cumsum(a, 0); },
+          [](G g) -> Vars { return {cumsum(g.dy(), 0)}; }, "must use its transpose"),
+      bug(
+          "steep at a kink", {tensor({3}, {-1, 0, 2})}, [](V a) { return abs(a); },
+          [](G g) -> Vars { return {g.dy() * where(equal(g.x(), 0), 1000, sign(g.x()))}; }, "kink at [1]"),
+      bug(
+          "steep at a kink of a large input",
+          {generate(large.type(), [&](Index i) { return i == 7 ? 0 : large.at(i); })}, [](V a) { return abs(a); },
+          [](G g) -> Vars { return {g.dy() * where(equal(g.x(), 0), 1000, sign(g.x()))}; }, "[0,7]"),
+      bug(
+          "a little too steep at the only kink", {zeros({})}, [](V a) { return relu(a); },
+          [](G g) -> Vars { return {g.dy() * where(equal(g.x(), 0), 1.1, relu(sign(g.x())))}; }, "not between"),
+      bug(
+          "downhill at kinks", {zeros({4})}, [](V a) { return relu(a); },
+          [](G g) -> Vars { return {g.dy() * where(equal(g.x(), 0), -0.5, relu(sign(g.x())))}; }, "not between"),
+      bug(
+          "twice the gradient for each of a tie", {tensor({3}, {2, 2, 1})}, [](V a) { return max(a); },
+          [](G g) -> Vars {
+            const Var wins = cast(equal(g.x(), g.y()), g.y().dtype());
+            return {g.dy() * wins * sum(wins)};
+          },
+          "not between"),
+      bug(
           "mean as sum", {x}, [](V a) { return mean(a); },
           [](G g) -> Vars { return {broadcast_to(g.dy(), g.x().shape())}; }, "constant factor of 16"),
       bug(
@@ -195,6 +231,18 @@ struct Faulty {
   }
 };
 
+struct ClipsGradient {
+  static Types setup(const Types& inputs) { return inputs; }
+  template <class T>
+  static void fprop(Forward<T> call) {
+    std::ranges::copy(call.x(), call.y().begin());
+  }
+  template <class T>
+  static void bprop(Backward<T> call) {
+    std::ranges::transform(call.dy(), call.dx().begin(), [](T dy) { return std::clamp<T>(dy, -10, 10); });
+  }
+};
+
 bool blames(const GradientReport& report, const std::string& op, const std::string& what) {
   return report.culprits.size() == 1 && report.culprits[0].find(op) != std::string::npos &&
          report.culprits[0].find(what) != std::string::npos;
@@ -212,6 +260,64 @@ TEST_CASE("every planted gradient bug is caught and diagnosed") {
       CHECK(blames(report, "Planted", planted.diagnosis));
     }
   }
+}
+
+TEST_CASE("a bprop that is not linear in dy is caught, at any size and for any output") {
+  const std::vector<std::pair<std::string, Var (*)(V)>> distortions{
+      {"sign", [](V dy) { return abs(dy); }},
+      {"one side", [](V dy) { return relu(dy); }},
+      {"clipped", [](V dy) { return clip(dy, -10, 10); }},
+      {"clipped below, far out", [](V dy) { return maximum(dy, -1e6); }},
+      {"norm clipped", [](V dy) { return dy / maximum(vector_norm(dy) / 100, 1); }},
+      {"flushed", [](V dy) { return where(abs(dy) < 1e-7, 0, dy); }},
+      {"NaN for zero", [](V dy) { return dy * abs(dy) / abs(dy); }},
+      {"offset for zero", [](V dy) { return where(equal(dy, 0), 1, dy); }},
+      {"clipped in f32 alone", [](V dy) { return dy.dtype() == DType::f32 ? clip(dy, -10, 10) : dy; }},
+      {"clipped in f64 alone", [](V dy) { return dy.dtype() == DType::f64 ? clip(dy, -10, 10) : dy; }}};
+  for (const auto& distortion : distortions) {
+    const Planted op{as_function([](V a) {
+                       return Vars{sin(a), a * a};
+                     }),
+                     [&](G g) -> Vars { return {g.dy(0) * cos(g.x()) + 2 * g.x() * distortion.second(g.dy(1))}; }};
+    for (const Shape& shape : {Shape{}, Shape{3}, Shape{300}}) {
+      for (std::uint64_t seed = 0; seed < seed_count(2); ++seed) {
+        const GradientReport report =
+            check_gradients([&](V x) { return apply_all(op, x); }, {rand_uniform(shape, 0.5, 2, 1)}, {.seed = seed});
+        INFO(distortion.first, ", seed ", seed, ": ", report);
+        CHECK(report.verdict == Verdict::wrong_gradient);
+        CHECK(blames(report, "Planted", "not linear in dy"));
+      }
+    }
+  }
+}
+
+TEST_CASE("so is one that scales with dy, and does not add") {
+  const Planted drops_small{as_function([](V a) { return a * a; }), [](G g) -> Vars {
+                              return {2 * g.x() * where(abs(g.dy()) < 0.2 * max(abs(g.dy())), 0, g.dy())};
+                            }};
+  for (std::uint64_t seed = 0; seed < seed_count(2); ++seed) {
+    const GradientReport report =
+        check_gradients([&](V x) { return apply(drops_small, x); }, {rand_uniform({4}, 1, 2, 1)}, {.seed = seed});
+    CHECK_MESSAGE(blames(report, "Planted", "for dy in two terms"), report);
+  }
+}
+
+TEST_CASE("and a kernel that clips dy, in each dtype and inside a loop") {
+  for (const DType dtype : {DType::f32, DType::f64, DType::f16, DType::bf16}) {
+    const auto step = [](const Vars&, const Vars& slices) { return Scanned{{}, {apply(ClipsGradient{}, slices[0])}}; };
+    const GradientReport report =
+        check_gradients([&](V x) { return scan(step, {}, {x}).outputs[0]; }, {randn({9, 1}, 1, dtype)});
+    CHECK_MESSAGE(blames(report, "ClipsGradient", "not linear in dy: for dy times 1024"), report);
+  }
+}
+
+TEST_CASE("a bprop that gives up when one output has no gradient") {
+  const Planted op{as_function([](V a) {
+                     return Vars{sin(a), 2 * a};
+                   }),
+                   [](G g) -> Vars { return {g.has_dy(0) ? g.dy(0) * cos(g.x()) + 2 * g.dy(1) : Var()}; }};
+  const GradientReport report = check_gradients([&](V x) { return apply_all(op, x); }, {randn({3}, 1)});
+  CHECK_MESSAGE(blames(report, "Planted", "when only output 1 has a gradient"), report);
 }
 
 TEST_CASE("the faulty node is named inside a whole network") {
@@ -250,6 +356,16 @@ TEST_CASE("a wrong rewrite") {
       report);
 }
 
+TEST_CASE("a rewrite that gives NaN is named") {
+  const Rewrite reckless{"reckless", [](const Match& match) {
+                           return match.op->name() == "abs" ? std::optional(Vars{exp(log(match.inputs[0]))})
+                                                            : std::nullopt;
+                         }};
+  const GradientReport report =
+      check_gradients([](V x) { return abs(x); }, {tensor({2}, {-1, 2})}, {.rewrites = {.rules = {reckless}}});
+  CHECK_MESSAGE(blames(report, "abs(", "The rule 'reckless' changes the result"), report);
+}
+
 TEST_CASE("kernels that break their contract are reported by name") {
   const auto check = [](Fault forward, Fault backward) {
     return check_gradients([&](V x) { return tanh(apply(Faulty{forward, backward}, exp(x))); }, {randn({5}, 1)});
@@ -270,30 +386,4 @@ TEST_CASE("kernels that break their contract are reported by name") {
     CHECK_MESSAGE(blames(forward, "Faulty(", fault.second), forward);
     CHECK_MESSAGE(blames(backward, "Faulty::bprop(", fault.second), backward);
   }
-}
-
-namespace {
-
-struct Doubled {
-  double in_lower;
-
-  static Types setup(const Types& inputs) { return {inputs[0]}; }
-  template <class T>
-  void fprop(Forward<T> call) const {
-    std::ranges::transform(call.x(), call.y().begin(), [](T x) { return 2 * x; });
-  }
-  Vars lower(const Vars& inputs) const { return {inputs[0] * in_lower}; }
-  static Vars bprop(G g) { return {2 * g.dy()}; }
-};
-
-}  // namespace
-
-TEST_CASE("a lowering that only an export would run is held to the kernel") {
-  const auto check = [](double factor) {
-    return check_gradients([&](V x) { return tanh(apply(Doubled{factor}, x)); }, {randn({5}, 1)});
-  };
-  CHECK(check(2));
-  const GradientReport report = check(2.01);
-  CHECK(report.verdict == Verdict::bad_kernel);
-  CHECK_MESSAGE(blames(report, "Doubled(", "its lower"), report);
 }
