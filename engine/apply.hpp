@@ -208,8 +208,6 @@ class OpOf final : public Op {
   }
 
  private:
-  bool has_fprop_and_lower() const override { return (Fprops<D, float> || Fprops<D, double>)&&Lowers<D>; }
-
   template <class T>
   Kernel bind_fprop(Preparation& node) const {
     if constexpr (Fprops<D, T>) {

@@ -88,8 +88,6 @@ struct Rewrite {
 namespace detail {
 template <class Definition>
 class OpOf;
-/// Such an op states its function twice.
-inline bool has_fprop_and_lower(const Op& op);
 }  // namespace detail
 
 class Op {
@@ -130,11 +128,7 @@ class Op {
  private:
   template <class Definition>
   friend class detail::OpOf;
-  friend bool detail::has_fprop_and_lower(const Op& op);
   Op() = default;
-  virtual bool has_fprop_and_lower() const = 0;
 };
-
-inline bool detail::has_fprop_and_lower(const Op& op) { return op.has_fprop_and_lower(); }
 
 }  // namespace cotan
