@@ -1,3 +1,4 @@
+#include <cotan/engine/compile/masks.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
@@ -96,7 +97,7 @@ class Backpropagation {
       }
       for (Index i = 0; i < std::ssize(*dx); ++i) {
         if (!adjoint.wants(i) || !(*dx)[i].has_value()) continue;
-        const Var gradient = fitted((*dx)[i], node, i);
+        const Var gradient = fitted(detail::masked_again((*dx)[i], adjoint), node, i);
         accumulate(adjoint.x(i), gradient, gradient.id() >= first_new);
       }
     } else if (const std::optional<Vars> lowered = detail::lower_node(graph_, node, adjoint.inputs())) {

@@ -1,3 +1,4 @@
+#include <cotan/engine/compile/masks.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/masks.hpp>
@@ -104,7 +105,23 @@ std::optional<Index> masked_input(const Var& gradient) {
   return std::nullopt;
 }
 
+bool is_multiple_of(const Var& gradient, const Var& dy, int depth = 8) {
+  if (gradient.id() <= dy.id() || depth == 0) return gradient.is(dy);
+  const auto is_multiple = [&](Index input) { return is_multiple_of(gradient.input(input), dy, depth - 1); };
+  if (is_made_by_map<Add, Subtract>(gradient)) return is_multiple(0) && is_multiple(1);
+  if (is_made_by_map<Multiply>(gradient)) return is_multiple(0) || is_multiple(1);
+  return is_made_by_map<Divide, Negate>(gradient) && is_multiple(0);
+}
+
 }  // namespace
+
+Var masked_again(const Var& gradient, const Adjoint& adjoint) {
+  if (adjoint.outputs().size() > 1 || made_by<Map>(adjoint.y()) != nullptr) return gradient;
+  const Var dy = adjoint.dy();
+  const bool is_scaled = gradient.graph() == dy.graph() && !gradient.is(dy) && is_multiple_of(gradient, dy);
+  const Var reach = is_scaled ? Reach(/*by_position=*/true).of(dy) : Var();
+  return reach.has_value() ? gate(gradient, reach) : gradient;
+}
 
 Vars masked_gradients(const Map& map, const Adjoint& adjoint) {
   const Var& y = adjoint.y();

@@ -5,6 +5,12 @@ namespace {
 
 using Unary = Var (*)(const Var&);
 
+struct OwnLogarithm {
+  static Types setup(const Types& inputs) { return inputs; }
+  static Vars lower(const Vars& x) { return {log(x[0])}; }
+  static Vars bprop(const Adjoint& g) { return {1 / g.x() * g.dy()}; }
+};
+
 /// The slope of the sum of a function, by each way that there is to ask for it.
 std::vector<Tensor> slopes_of(Unary function, const Tensor& point) {
   const Graph graph;
@@ -35,6 +41,7 @@ TEST_CASE("a choice that is not taken passes no derivative") {
       {"a sum", [](V x) { return where(x > 0, mean(log(stack({x, x, x}, 1)), {1}), 0); }, 0.25},
       {"a broadcast", [](V x) { return where(x > 0, max(x) / x * x, 0); }, 1},
       {"casts", [](V x) { return where(x > 0, cast(log(cast(x, DType::f64)), DType::f32), 0); }, 0.25},
+      {"an op of one's own", [](V x) { return where(x > 0, apply(OwnLogarithm{}, sqrt(x)), 0); }, 0.125},
       {"maximum", [](V x) { return maximum(log(x), -100); }, 0.25},
       {"clip", [](V x) { return clip(1 / x, 0, 10); }, -1.0 / 16},
       {"relu after", [](V x) { return relu(log(x)); }, 0.25},
