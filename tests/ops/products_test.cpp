@@ -229,6 +229,24 @@ TEST_CASE("a huge pixel or a NaN spoils only the windows that hold it") {
   }
 }
 
+TEST_CASE("one large channel hides no other's rounding error, and a window of zeros gives zeros") {
+  const auto convolve = [](const Var& x, const Var& w) { return convolution(x, w, {}, {.padding = 1}); };
+  const Shape shape{1, 16, 32, 32};
+  const auto with = [&](const std::function<double(Index)>& pixel, const Tensor& w, double tolerance) {
+    const std::vector inputs{generate({DType::f32, shape}, pixel), w};
+    return near(run(convolve, inputs, {}, ones(shape)),
+                run(convolve, inputs, {.device = {.winograd = false}}, ones(shape)), tolerance);
+  };
+  constexpr Index middle = 1024 + 32 * 13 + 13;
+  CHECK(with([](Index i) { return i == 0 || i == middle ? 1e6 : 1e-3; }, ones({16, 16, 3, 3}), 1e-3));
+  const Tensor apart = generate({DType::f32, {16, 16, 3, 3}}, [](Index i) { return i < 9 || i % 144 >= 9; });
+  CHECK(with([](Index i) { return i < 1024 ? 1e5 : (i == middle ? 1e6 : 1e-3); }, apart, 1e-3));
+
+  const Tensor margin = generate({DType::f32, shape}, [](Index i) { return i % 32 < 4 ? 0 : std::sin(i); });
+  const Tensor y = run(convolve, {margin, randn({16, 16, 3, 3}, 1)}).y;
+  CHECK(evaluate(max(abs(slice(Graph().constant(y), 3, {0, 3})))).item() == 0);
+}
+
 TEST_CASE("with one outlier anywhere, Winograd's method gives each element that the direct one does") {
   const auto convolve = [](const Var& x, const Var& w) { return convolution(x, w, {}, {.padding = 1}); };
   for (std::uint64_t seed = 0; seed < seed_count(108); ++seed) {

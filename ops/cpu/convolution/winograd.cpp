@@ -1,5 +1,7 @@
 // At each of Winograd's 36 points, the sum over the channels is a matrix product with a row for each square. The
 // gradient of x is the same convolution with the filters turned round. That of w sums over the squares instead.
+#include <bit>
+#include <cmath>
 #include <cotan/ops/cpu/convolution/convolver.hpp>
 #include <cotan/ops/cpu/convolution/winograd.hpp>
 
@@ -7,6 +9,7 @@ namespace cotan::cpu {
 namespace {
 
 constexpr Index point_count = 36;
+constexpr Index most_result_squares = 32;
 
 /// A window is a square: it reads six pixels along each axis, and gives four.
 std::vector<Slide> square_slides(const ConvolutionSizes& sizes) {
@@ -20,7 +23,9 @@ std::vector<Slide> square_slides(const ConvolutionSizes& sizes) {
 }
 
 /// Enough rows, or depth, for the products. With more, the values at the points would leave the cache.
-Index squares_at_a_time(const ConvolutionSizes& sizes) { return sizes.unknown == Unknown::w ? 64 : 32; }
+Index squares_at_a_time(const ConvolutionSizes& sizes) {
+  return sizes.unknown == Unknown::w ? 64 : most_result_squares;
+}
 
 class WinogradConvolver final : public Convolver<float> {
  public:
@@ -36,7 +41,8 @@ class WinogradConvolver final : public Convolver<float> {
         gathering_gemm_(on_isa(isa, [](auto known) { return gathering_gemm<known, float>(false); })),
         pack_(on_isa(isa, [](auto known) { return &cpu::pack<known, float>; })) {
     list_corners(sizes.unknown);
-    if (sizes.unknown != Unknown::w) list_windows();
+    const Index row_pitch = bands.axes()[1].pitch;
+    for (Index i = 0; i < 9 * depth_; ++i) elements_.push_back(i / (3 * depth_) * row_pitch + i % (3 * depth_));
     together_ = std::min(std::ssize(sources_), squares_at_a_time(sizes));
     const Index lanes = vector_bytes(isa) / Index{sizeof(float)};
     const Index source_row = detail::round_up(depth_, lanes);
@@ -71,9 +77,7 @@ class WinogradConvolver final : public Convolver<float> {
   void convolve(const Bands::Band& band, const float* padded, const float* packed, float* result,
                 float* scratch) const override {
     const Index step = at_source_.point_step;
-    bool is_sound = true;
     in_chunks(band, [&](const Squares& sources, const Squares& results) {
-      if (!is_sound) return;
       transforms_.source(sources, at_source_, padded, scratch + step);
       for (Index point = 0; point < point_count; ++point) {
         gemm_({.rows = sources.count,
@@ -87,19 +91,10 @@ class WinogradConvolver final : public Convolver<float> {
               nullptr);
       }
       transforms_.result(results, at_result_, scratch, result);
-      is_sound = transforms_.is_result_sound(results, at_result_, scratch, result);
+      std::array<Index, 16 * most_result_squares> lost;
+      const Index count = transforms_.find_lost_pixels(results, at_result_, scratch, result, lost.data());
+      if (count > 0) convolve_directly(std::span(lost).first(count), sources, results, padded, packed, result);
     });
-    if (is_sound) return;
-    gathering_gemm_({.rows = (band.last - band.first) / columns_,
-                     .columns = columns_,
-                     .depth = 9 * depth_,
-                     .a = {padded, 0, 0},
-                     .b = {packed + transformed_size_, layout_.across, 9 * depth_},
-                     .c = result,
-                     .c_row_step = columns_,
-                     .packed = true,
-                     .offsets = {windows_.data(), elements_.data(), nullptr}},
-                    nullptr);
   }
 
   void gather(const Bands::Band& band, const float* padded, const float* y, bool is_first,
@@ -154,16 +149,44 @@ class WinogradConvolver final : public Convolver<float> {
     for (Index i = 0; i < (unknown == Unknown::w ? columns_ : depth_); ++i) filters_.push_back({i * filter_step, 0, 0});
   }
 
-  /// For the direct method: where each window of a band starts, and where its elements are from there.
-  void list_windows() {
-    const std::vector<Bands::Axis>& axes = bands.axes();
-    for (Index image = 0; image < axes[0].extent; ++image) {
-      for (Index row = 0; row < std::min(4 * axes[1].extent, axes[1].result); ++row) {
-        for (Index column = 0; column < axes[2].result; ++column)
-          windows_.push_back(image * axes[0].pitch + row * axes[1].pitch + column * depth_);
+  void convolve_directly(std::span<const Index> pixels, const Squares& sources, const Squares& results,
+                         const float* padded, const float* packed, float* result) const {
+    std::array<Index, 16 * most_result_squares> windows;
+    std::array<Index, 16 * most_result_squares> places;
+    Index rows = 0;
+    for (const Index pixel : pixels) {
+      const auto offset_in = [&](const Squares& squares) {
+        return squares.corners[pixel / 16].offset + pixel % 16 / 4 * squares.row_step + pixel % 4 * squares.column_step;
+      };
+      // Most are windows of zeros, in a sparse image or gradient. If the result is finite, so are the weights.
+      const std::span own(result + offset_in(results), columns_);
+      if (is_zero(padded + offset_in(sources), sources.row_step) &&
+          std::ranges::count_if(own, [](float y) { return std::isfinite(y); }) == columns_) {
+        std::ranges::fill(own, 0);
+      } else {
+        windows.at(rows) = offset_in(sources);
+        places.at(rows++) = offset_in(results);
       }
     }
-    for (Index i = 0; i < 9 * depth_; ++i) elements_.push_back(i / (3 * depth_) * axes[1].pitch + i % (3 * depth_));
+    if (rows == 0) return;
+    gathering_gemm_({.rows = rows,
+                     .columns = columns_,
+                     .depth = 9 * depth_,
+                     .a = {padded, 0, 0},
+                     .b = {packed + transformed_size_, layout_.across, 9 * depth_},
+                     .c = result,
+                     .c_row_step = 0,
+                     .packed = true,
+                     .offsets = {windows.data(), elements_.data(), places.data()}},
+                    nullptr);
+  }
+
+  bool is_zero(const float* window, Index row_step) const {
+    std::uint32_t bits = 0;
+    for (const float* row : {window, window + row_step, window + 2 * row_step}) {
+      for (Index i = 0; i < 3 * depth_; ++i) bits |= std::bit_cast<std::uint32_t>(row[i]);
+    }
+    return bits << 1 == 0;  // of either sign
   }
 
   template <class Work>
@@ -187,8 +210,8 @@ class WinogradConvolver final : public Convolver<float> {
   void (*pack_)(Strided<float>, Index, Index, float*, Index);
 
   std::vector<Squares::Corner> sources_, results_, filters_;
-  std::vector<Index> windows_, elements_;
-  Index together_;  // squares
+  std::vector<Index> elements_;  // of a 3x3 window, from its corner
+  Index together_;               // squares
   Index transformed_size_;
   Points at_source_, at_result_, at_weights_;
 };

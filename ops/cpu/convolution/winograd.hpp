@@ -36,9 +36,10 @@ struct WinogradTransforms {
   /// From the points, by A' and G'.
   Transform result, filter_gradient;
 
-  /// Whether what those two gave stands clear of the rounding error: each square of a result, and all filters together.
-  using Check = bool (*)(const Squares& squares, Points points, const float* from, const float* to);
-  Check is_result_sound, is_filter_gradient_sound;
+  /// What those two gave must stand clear of the rounding error. This lists the pixels that do not, 16 numbers to a
+  /// square, and returns their count.
+  Index (*find_lost_pixels)(const Squares& squares, Points points, const float* from, const float* to, Index* lost);
+  bool (*is_filter_gradient_sound)(const Squares& filters, Points points, const float* from, const float* to);
 };
 
 template <Isa>

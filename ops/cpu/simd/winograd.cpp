@@ -157,71 +157,93 @@ template <class Matrix>
   });
 }
 
-/// The size that a result must reach for the rounding error to be about 1e-4 of it. It is NaN if nothing can be
-/// trusted. Five points are enough to see every pixel that adds to more than one result.
-float least_sound_size(const Squares& squares, Index first, Index last, Points points, const float* from) {
+/// For each channel, the size that a result must reach for the rounding error to be about 1e-4 of it. Five points are
+/// enough to see every pixel that adds to more than one result.
+V least_sound_size(const float* row, Points points, auto lanes) {
+  const auto at = [&](Index point) { return abs(lanes.load(row + point * points.point_step)); };
+  return ((at(1) + at(6)) + (at(11) + at(31)) + at(7)) * 0x1p-9F;
+}
+
+/// The largest of those sizes for some squares. It is NaN if nothing can be trusted.
+float largest_size(const float* row, Index squares, Index channels, Points points) {
   V largest(0);
   V total(0);  // since a maximum loses NaN
-  for (const float* row = from + first * points.row_step; first < last; ++first, row += points.row_step) {
-    sweep<float>(0, squares.channels, [&](Index channel, auto lanes) {
-      const auto at = [&](Index point) { return abs(lanes.load(row + point * points.point_step + channel)); };
-      const V size = (at(1) + at(6)) + (at(11) + at(31)) + at(7);
+  for (; squares > 0; --squares, row += points.row_step) {
+    sweep<float>(0, channels, [&](Index channel, auto lanes) {
+      const V size = least_sound_size(row + channel, points, lanes);
       largest = max(largest, size);
       total += size;
     });
   }
-  if (!all(total < V(1e36F))) return __builtin_nanf("");
-  return fold_lanes<float>(largest, [](V x, V y) { return max(x, y); }) * 0x1p-10F;
+  return all(total < V(1e33F)) ? fold_lanes<float>(largest, [](V x, V y) { return max(x, y); }) : __builtin_nanf("");
 }
 
-bool some_channel_reaches(const float* pixel, Index channels, V size) {
-  Index channel = 0;
-  for (; channel + width<float> <= channels; channel += width<float>) {
-    if (any(abs(Whole<float>::load(pixel + channel)) >= size)) return true;
-  }
-  return channel < channels && any(abs(Partial<float>{channels - channel}.load(pixel + channel)) >= size);
+V one_where(xsimd::batch_bool<float> condition) { return select(condition, V(1), V(0)); }
+
+float total_of(V counts) {
+  return fold_lanes<float>(counts, [](V x, V y) { return x + y; });
 }
 
-/// The usual case, with one branch: one of the first channels reaches the size in every pixel of a whole square.
-bool one_channel_reaches(const Squares& squares, const float* corner, V size) {
-  V least = abs(Whole<float>::load(corner));
-#pragma GCC unroll 15
-  for (Index i = 1; i < 16; ++i)
-    least = min(least, abs(Whole<float>::load(corner + i / 4 * squares.row_step + i % 4 * squares.column_step)));
-  return any(least >= size);
+/// Any channel can be small by chance. But a window misses the square's large values if no channel reaches the largest
+/// size, or if most do not reach their own. `size_of(channel, lanes)` gives the results' sizes.
+bool is_sound(const float* row, Points points, Index channels, float largest, const auto& size_of) {
+  bool reaches = false;
+  V short_of_own(0);
+  sweep<float>(0, channels, [&](Index channel, auto lanes) {
+    const V size = size_of(channel, lanes);
+    reaches = reaches || any(size >= V(largest));
+    short_of_own += one_where(size < least_sound_size(row + channel, points, lanes));
+  });
+  return reaches && 2 * total_of(short_of_own) <= static_cast<float>(channels);
 }
 
-// One channel of a pixel can be small by chance. If all are, its window holds none of the square's large values.
-[[gnu::flatten]] bool is_result_sound(const Squares& given, Points points, const float* from, const float* to) {
+[[gnu::flatten]] Index find_lost_pixels(const Squares& given, Points points, const float* from, const float* to,
+                                        Index* lost) {
   const Squares squares = given;
-  for (Index i = 0; i < squares.count; ++i) {
-    const V size(least_sound_size(squares, i, i + 1, points, from));
+  Index count = 0;
+  for (Index i = 0; i < squares.count; ++i, from += points.row_step) {
+    const float largest = largest_size(from, 1, squares.channels, points);
     const Squares::Corner corner = squares.corners[i];
-    const Index columns = smaller(4, squares.width - corner.column);
     const Index rows = smaller(4, squares.height - corner.row);
-    if (rows * columns == 16 && squares.channels >= width<float> &&
-        one_channel_reaches(squares, to + corner.offset, size))
-      continue;
-    for (Index row = 0; row < rows; ++row) {
-      const float* pixel = to + corner.offset + row * squares.row_step;
-      for (Index column = 0; column < columns; ++column, pixel += squares.column_step) {
-        if (!some_channel_reaches(pixel, squares.channels, size)) return false;
+    const Index columns = smaller(4, squares.width - corner.column);
+    const auto size_at = [&](Index row, Index column, Index channel, auto lanes) {
+      return abs(lanes.load(to + corner.offset + row * squares.row_step + column * squares.column_step + channel));
+    };
+    // Usually the least of all pixels is sound, in the first channels alone.
+    const auto least_of_all = [&](Index channel, auto lanes) {
+      V least = size_at(0, 0, channel, lanes);
+      for (Index row = 0; row < rows; ++row) {
+        const auto at = [&](Index column) { return size_at(row, smaller(column, columns - 1), channel, lanes); };
+        least = min(least, min(min(at(0), at(1)), min(at(2), at(3))));
       }
+      return least;
+    };
+    if (is_sound(from, points, smaller(squares.channels, 16), largest, least_of_all)) continue;
+    for (Index k = 0; k < 4 * rows; ++k) {
+      const auto own = [&](Index channel, auto lanes) { return size_at(k / 4, k % 4, channel, lanes); };
+      if (k % 4 < columns && !is_sound(from, points, squares.channels, largest, own)) lost[count++] = 16 * i + k;
     }
   }
-  return true;
+  return count;
 }
 
-bool is_filter_gradient_sound(const Squares& filters, Points points, const float* from, const float* to) {
-  const V size(least_sound_size(filters, 0, filters.count, points, from));
-  for (Index tap = 0; tap < 9; ++tap) {
-    bool reaches = false;
-    for (Index i = 0; i < filters.count && !reaches; ++i)
-      reaches =
-          some_channel_reaches(to + filters.corners[i].offset + tap * filters.column_step, filters.channels, size);
-    if (!reaches) return false;
+// Beside a huge pixel at the edge, a third of a filter's taps are lost. By chance it is one in sixty.
+[[gnu::flatten]] bool is_filter_gradient_sound(const Squares& filters, Points points, const float* from,
+                                               const float* to) {
+  const float largest = largest_size(from, filters.count, filters.channels, points);
+  V large(0);
+  V lost(0);
+  for (Index i = 0; i < filters.count; ++i) {
+    sweep<float>(0, filters.channels, [&](Index channel, auto lanes) {
+      const V own = least_sound_size(from + i * points.row_step + channel, points, lanes);
+      const auto is_large = own > V(largest / 16);
+      large += one_where(is_large);
+      for (Index tap = 0; tap < 9; ++tap)
+        lost += one_where(is_large &&
+                          abs(lanes.load(to + filters.corners[i].offset + tap * filters.column_step + channel)) < own);
+    });
   }
-  return true;
+  return largest >= 0 && total_of(lost) <= total_of(large);
 }
 
 }  // namespace
@@ -233,7 +255,7 @@ WinogradTransforms winograd_transforms() {
           to_points<A>,
           from_points<ATransposed>,
           from_points<GTransposed>,
-          is_result_sound,
+          find_lost_pixels,
           is_filter_gradient_sound};
 }
 
