@@ -8,15 +8,18 @@ namespace cotan::detail {
 namespace {
 
 /// Samples that are like a site's values, and differ from each other. An active value moves by up to `reach` of its
-/// size, which also takes it off any kink. Others may be indices or masks, so their elements only change places.
+/// size, which also takes it off any kink. Others may be indices or masks, so their elements only change places, unless
+/// all are equal.
 Site with_samples(Site site, const std::vector<bool>& varying, Index samples, double reach, Stream stream) {
   for (std::size_t k = 0; k < site.values.size(); ++k) {
     const Tensor one = site.values[k];
     const Type type{one.dtype(), varying[k] ? prepended(samples, one.shape()) : one.shape()};
+    const bool is_uniform = one.size() > 0 && one == full(one.shape(), one.at(0), one.dtype());
     site.values[k] = generate(type, [&, own = stream.fork(k)](Index i) {
       const Index sample = i / one.size();
-      if (!site.active[k]) return one.at((reach > 0 ? i + sample : i) % one.size());
       const double value = one.at(i % one.size());
+      if (!site.active[k] && !is_uniform) return one.at((reach > 0 ? i + sample : i) % one.size());
+      if (!is_floating(one.dtype())) return reach > 0.1 && sample % 2 == 1 ? std::abs(value - 1) : value;
       return value == 0 ? reach * own.uniform(i) : value * (1 - reach * own.uniform(i));
     });
   }

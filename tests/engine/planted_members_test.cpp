@@ -120,6 +120,9 @@ TEST_CASE("batched is held to a loop over the samples") {
       CHECK_MESSAGE(report, report);
     }
   }
+  const WithBatched first_only{{}, [](S s) { return Vars{select(s.x(1), 0, 0) * cumsum(s.x(), -1)}; }};
+  const auto with_constant = [&](const Var& x) { return apply(first_only, x, full_like(x, 2)); };
+  CHECK(faults(check_gradients(with_constant, {randn({4}, 1)}), "WithBatched", "Output 0"));
   const auto shared_weights = [](S s) {
     require(!s.varies(1), "the weights must be shared");
     return Vars{s.given(1) * cumsum(s.x(), -1)};
