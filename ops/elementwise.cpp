@@ -71,10 +71,12 @@ Var operator*(const Term& a, const Term& b) {
 }
 
 Var operator/(const Term& a, const Term& b) {
-  const Vars both = Term::resolve({a, b});
-  const bool is_checked = both[1].dtype() == DType::i64 && (b.var().has_value() || b.number() == 0);
-  const Term divisor =
-      is_checked ? detail::guarded(both[1], not_equal(both[1], 0), "divide", "an integer is divided by zero") : b;
+  const Var& typed = b.var().has_value() ? b.var() : a.var();
+  Term divisor = b;
+  if (typed.has_value() && typed.dtype() == DType::i64 && (b.var().has_value() || b.number() == 0)) {
+    const Var given = b.in(typed.graph(), DType::i64);
+    divisor = detail::guarded(given, not_equal(given, 0), "divide", "an integer is divided by zero");
+  }
   return map<f::Divide>("divide", {a, divisor}, [](const Adjoint& g) -> Vars {
     const Var da = g.dy() / g.x(1);
     return {da, g.wants(1) ? -sum_to(da * g.y(), g.x(1).shape()) : Var()};  // never squares b, which could overflow

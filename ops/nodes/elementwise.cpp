@@ -10,24 +10,25 @@ namespace {
 /// A comparison rounds the number as the data was rounded, so that 0.1 equals 0.1. Arithmetic on halves is in f32.
 bool can_hold(DType dtype, double number, bool compares) {
   if (!is_floating(dtype) || dtype == DType::f64 || !std::isnormal(number)) return true;
-  const double rounded = full({}, number, dtype).item();
-  if (is_half(dtype) && !compares) return rounded == number;
-  return std::isfinite(rounded) && std::abs(rounded) >= (dtype == DType::f16 ? 0x1p-14 : 0x1p-126);
+  const double size = std::abs(number);
+  const bool in_range = dtype == DType::f16 ? 0x1p-14 <= size && size <= 65504
+                                            : 0x1p-126 <= size && size <= std::numeric_limits<float>::max();
+  return in_range && (compares || !is_half(dtype) || full({}, number, dtype).item() == number);
 }
 
 }  // namespace
 
 Var Map::of_terms(std::initializer_list<Term> terms) const {
   const bool compares = signature == functors::Signature::predicate;
-  Vars inputs = Term::resolve(terms);
-  const DType dtype = inputs[0].dtype();
+  const Term* typed = std::ranges::find_if(terms, [](const Term& term) { return term.var().has_value(); });
+  const DType dtype = typed != terms.end() ? typed->var().dtype() : DType::f64;
   DType wide = dtype;
   for (const Term& term : terms) {
     while (!can_hold(wide, term.number(), compares)) wide = is_half(wide) ? DType::f32 : DType::f64;
   }
-  if (wide == dtype) return apply(*this, inputs);
-  std::ranges::transform(terms, inputs.begin(),
-                         [&](const Term& term) { return cast(term.in(inputs[0].graph(), wide), wide); });
+  if (wide == dtype) return apply(*this, Term::resolve(terms));
+  Vars inputs;
+  for (const Term& term : terms) inputs.push_back(cast(term.in(typed->var().graph(), wide), wide));
   const Var y = apply(*this, inputs);
   return compares ? y : cast(y, dtype);
 }

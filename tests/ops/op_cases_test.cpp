@@ -48,6 +48,7 @@ TEST_CASE("no op and no optimizer traps, in a program that has turned floating-p
       feenableexcept(traps);
     }
     CHECK(run([](const Var& x) { return x / x; }, {ones({3})}, {.device = device}).y == ones({3}));
+    CHECK(run([](const Var& x) { return clip(x, 0, 1e300) / 1e40 * 1e10; }, {zeros({3})}).y == zeros({3}));
     Trainer trainer(Sequential{Linear(3), BatchNorm(), Linear(1)}, SquaredError(), Adam(), {.device = device});
     trainer.step({randn({9, 2}, 1), randn({9, 1}, 2)});
   }
