@@ -132,13 +132,27 @@ class Backpropagation {
   std::priority_queue<Id> pending_;
 };
 
+/// Within a `bprop`, a zero stands for no gradient. But forward mode differentiates with respect to its seeds of zero.
+Var as_variable(const Var& seed) {
+  Var source = seed;
+  while (source.node().inputs.size() == 1) source = source.input(0);
+  const bool is_constant = made_by<detail::Constant>(source) != nullptr;
+  return is_constant && source.node().origin.differentiated ? apply(detail::Identity{}, seed) : seed;
+}
+
 /// For a value that no gradient reaches. If the outputs use what it was made from instead, zeros are not what was
 /// meant.
 const char* advice_for(const Var& target, const Vars& outputs) {
   const Graph& graph = target.graph();
   const std::vector<bool> used = detail::live_nodes(graph, outputs);
+  const auto is_part =
+      [&](const Var& var) {  // as a slice or a lookup is: of one float, and no function of each element
+        const std::span<const Id> inputs = var.node().inputs;
+        return std::ranges::count_if(inputs, [&](Id input) { return is_floating(graph.type(input).dtype); }) == 1 &&
+               var.input(0).shape() != var.shape();
+      };
   Var source = target;
-  while (!used[graph.producer(source.id())] && !source.node().inputs.empty()) source = source.input(0);
+  while (!used[graph.producer(source.id())] && is_part(source)) source = source.input(0);
   if (source.id() == target.id() || !used[graph.producer(source.id())])
     return ". If that is meant, ask for zeros with .unreached = Unreached::zeros";
   return ", since the output was computed from its source and not from it. Differentiate with respect to that source, "
@@ -182,7 +196,7 @@ Vars gradients(const Operands& outputs, const Wrt& wrt, const GradientOptions& o
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     graph.require(outputs[i].graph() == graph && seeds[i].graph() == graph,
                   "an output or its gradient is a Var of another graph");
-    pass.accumulate(outputs[i], seeds[i]);
+    pass.accumulate(outputs[i], as_variable(seeds[i]));
   }
   pass.run();
 

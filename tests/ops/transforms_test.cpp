@@ -197,6 +197,7 @@ TEST_CASE("Jacobians in parameters, and of each sample") {
   CHECK(same(each[1], sum(jacobian(driven(x, u), u), {2})));
   CHECK_FAILS("slice the Jacobian", jacobian(y, slice(x, 1, {0, 1})));
   CHECK_FALSE(fails_with("Unreached::zeros", [&] { jacobian(y, select(x, 1, 0)); }));
+  CHECK_FAILS("Unreached::zeros", jacobian(y, Linear(1)(x)));
   const Var earlier = slice(x, 1, {0, 1});
   CHECK_FAILS("slice the Jacobian", gradient(tanh(x), earlier));
   CHECK_FAILS("Unreached::zeros", gradient(stop_gradient(earlier) + x, earlier));
