@@ -1,5 +1,6 @@
 #include <cotan/engine/compile/masks.hpp>
 #include <cotan/ops/elementwise.hpp>
+#include <cotan/ops/nodes/cumsum.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/masks.hpp>
 #include <cotan/ops/nodes/movement.hpp>
@@ -32,7 +33,7 @@ Var scaled_in(const Var& var) {
 }
 
 /// Whether a function with a pole or an overflow is among the last few maps that computed a value.
-bool may_be_singular(const Var& var, int depth = 4) {
+bool may_be_singular(const Var& var, int depth = 8) {
   if (depth == 0 || made_by<Map>(var) == nullptr) return false;
   if (is_made_by_map<Log, Log1p, Sqrt, Divide, Pow, Exp, Expm1>(var) && !scaled_in(var).has_value()) return true;
   return std::ranges::any_of(var.graph().inputs_of(var.node()),
@@ -42,8 +43,8 @@ bool may_be_singular(const Var& var, int depth = 4) {
 /// Works out which elements a gradient reaches, by doing to ones what masks, sums and movements did to the gradient.
 class Reach {
  public:
-  /// A slice, a lookup and a max pool choose too, `by_position`. Their masks cost another pass over the data.
-  explicit Reach(bool by_position) : by_position_(by_position) {}
+  /// For the gradient of `y`, which is about to meet that op's slopes.
+  explicit Reach(Var y) : y_(std::move(y)) {}
 
   /// Positive where the gradient reaches, and else zero. It is empty if nothing is known to stop it.
   Var of(const Var& gradient) {
@@ -54,7 +55,7 @@ class Reach {
       const Var first = last.has_value() ? of(gradient.input(0)) : Var();
       return first.has_value() ? first + last : Var();
     }
-    const Var same = is_made_by_map<Negate, Cast>(gradient) ? gradient.input(0) : scaled_in(gradient);
+    const Var same = is_made_by_map<Negate, Cast, Divide>(gradient) ? gradient.input(0) : scaled_in(gradient);
     if (!same.has_value()) return repeated(gradient);
     const Var reach = is_floating(same.dtype()) ? of(same) : Var();
     return reach.has_value() ? broadcast_to(cast(reach, gradient.dtype()), gradient.shape()) : Var();
@@ -67,18 +68,21 @@ class Reach {
     bool masks = false;
   };
 
+  /// A slice, a lookup and a max pool choose too. Their masks cost a pass over the data, so they need a reason.
+  bool by_position() const { return made_by<Map>(y_) == nullptr || may_be_singular(y_); }
+
   Linear linear_part(const Var& var) const {
     const Index inputs = std::ssize(var.node().inputs);
     if (is_made_by_map<Select>(var)) return {1, 3};
     if (is_made_by_map<Gate, OtherGate>(var)) return {0, 1, true};
-    if (const auto* op = made_by<Gather>(var)) return {0, 1, by_position_ && op->scatter_to};
+    if (const auto* op = made_by<Gather>(var)) return {0, 1, op->scatter_to && by_position()};
     if (const auto* op = made_by<Pooling>(var); op != nullptr && op->scatter_to)
-      return by_position_ ? Linear{inputs - 1, inputs, true} : Linear{};
+      return by_position() ? Linear{inputs - 1, inputs, true} : Linear{};
     if (const auto* op = made_by<InsertSlices>(var); op != nullptr && op->fill == 0)
-      return {0, inputs, by_position_ && op->background()};
+      return {0, inputs, op->background() && by_position()};
     const bool moves = made_by<Reshaping>(var) != nullptr || made_by<Transpose>(var) != nullptr ||
                        made_by<Broadcast>(var) != nullptr || made_by<Slice>(var) != nullptr;
-    return {0, moves || made_by<Sum>(var) != nullptr ? 1 : 0};
+    return {0, moves || made_by<Sum>(var) != nullptr || made_by<CumulativeSum>(var) != nullptr ? 1 : 0};
   }
 
   Var repeated(const Var& gradient) {
@@ -93,7 +97,7 @@ class Reach {
     return gradient.graph().add(gradient.node().op, inputs)[0];
   }
 
-  bool by_position_;
+  Var y_;
   int nodes_left_ = 128;  // which bounds the work for one factor, and the recursion
 };
 
@@ -119,7 +123,7 @@ Var masked_again(const Var& gradient, const Adjoint& adjoint) {
   if (adjoint.outputs().size() > 1 || made_by<Map>(adjoint.y()) != nullptr) return gradient;
   const Var dy = adjoint.dy();
   const bool is_scaled = gradient.graph() == dy.graph() && !gradient.is(dy) && is_multiple_of(gradient, dy);
-  const Var reach = is_scaled ? Reach(/*by_position=*/true).of(dy) : Var();
+  const Var reach = is_scaled ? Reach(adjoint.y()).of(dy) : Var();
   return reach.has_value() ? gate(gradient, reach) : gradient;
 }
 
@@ -130,12 +134,10 @@ Vars masked_gradients(const Map& map, const Adjoint& adjoint) {
   if (only_routes || scaled_in(y).has_value()) return map.gradient(adjoint);
 
   // A single mask moves, which costs nothing. Several are applied again, as one.
-  const bool by_position = may_be_singular(y);
   const Var dy = adjoint.dy();
   const std::optional<Index> inner = masked_input(dy);
-  const bool moves =
-      inner && dy.input(*inner).shape() == dy.shape() && !Reach(by_position).of(dy.input(*inner)).has_value();
-  const Var reach = moves ? Var() : Reach(by_position).of(dy);
+  const bool moves = inner && dy.input(*inner).shape() == dy.shape() && !Reach(y).of(dy.input(*inner)).has_value();
+  const Var reach = moves ? Var() : Reach(y).of(dy);
   if (!moves && !reach.has_value()) return map.gradient(adjoint);
 
   Vars x = adjoint.inputs();

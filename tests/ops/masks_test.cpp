@@ -11,6 +11,13 @@ struct OwnLogarithm {
   static Vars bprop(const Adjoint& g) { return {1 / g.x() * g.dy()}; }
 };
 
+/// Its gradient comes from forward mode, whose seeds are zeros too.
+struct SineByForwardMode {
+  static Types setup(const Types& inputs) { return inputs; }
+  static Vars lower(const Vars& x) { return {sin(x[0])}; }
+  static Vars bprop(const Adjoint& g) { return {jvp(sin(g.x()), g.x(), g.dy())}; }
+};
+
 /// The slope of the sum of a function, by each way that there is to ask for it.
 std::vector<Tensor> slopes_of(Unary function, const Tensor& point) {
   const Graph graph;
@@ -42,6 +49,8 @@ TEST_CASE("a choice that is not taken passes no derivative") {
       {"a broadcast", [](V x) { return where(x > 0, max(x) / x * x, 0); }, 1},
       {"casts", [](V x) { return where(x > 0, cast(log(cast(x, DType::f64)), DType::f32), 0); }, 0.25},
       {"an op of one's own", [](V x) { return where(x > 0, apply(OwnLogarithm{}, sqrt(x)), 0); }, 0.125},
+      {"a row's maximum", [](V x) { return where(x > 0, max(log(stack({x, x / 2}, 1)), {1}), 0); }, 0.25},
+      {"a running sum", [](V x) { return where(x > 0, cumsum(log(x), 0, {.reverse = true}), 0); }, 0.25},
       {"maximum", [](V x) { return maximum(log(x), -100); }, 0.25},
       {"clip", [](V x) { return clip(1 / x, 0, 10); }, -1.0 / 16},
       {"relu after", [](V x) { return relu(log(x)); }, 0.25},
@@ -91,4 +100,10 @@ TEST_CASE("a true singularity is not hidden, also in a choice that is taken") {
                                +[](const Var& x) { return where(x >= 0, square(sqrt(x)), 0); }}) {
     for (const Tensor& slope : slopes_of(function, tensor({2}, {0, 4}))) CHECK(std::isnan(slope.at(0)));
   }
+}
+
+TEST_CASE("the seeds of forward mode inside a bprop are no mask") {
+  const auto sine = [](const Var& x) { return apply(SineByForwardMode{}, x); };
+  for (const Tensor& slope : slopes_of(sine, tensor({2}, {0, 4}))) CHECK(near(slope, {1, std::cos(4)}));
+  CHECK(near(run(sine, {full({}, 4)}, {}, ones({})).gradients[0], {std::cos(4)}));
 }
