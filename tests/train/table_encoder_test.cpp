@@ -231,16 +231,18 @@ Names classes_of(const Names& cells, const EncoderOptions& options = {.target = 
 
 }  // namespace
 
-TEST_CASE("letter case counts in codes, and not in words") {
+TEST_CASE("letter case merges no classes but yes and no") {
   for (const Names& codes :
-       {Names{"AA", "Aa", "aa", "BB"}, Names{"CO", "Co", "Ni", "other"}, Names{"AaBbCc", "AABBCC", "aabbcc", "x"}}) {
+       {Names{"AA", "Aa", "aa", "BB"}, Names{"CO", "Co", "Ni", "other"}, Names{"AaBbCc", "AABBCC", "aabbcc", "x"},
+        Names{"CM7", "Cm7", "G7", "x"}, Names{"ABC", "Abc", "abc", "x"}, Names{"RRYYCC", "rryycc", "y", "x"}}) {
     CHECK_FAILS("could be one class or two", classes_of(codes));
     CHECK_FAILS("declare the column text", classes_of(codes, {.target = "x"}));
     CHECK(classes_of(codes, {.target = "x", .text = {"x"}, .as_published = true}) == codes);
     const TableEncoder encoder = saved_and_opened(encoder_for(in_turn(codes), published));
     CHECK(near(encoder.inputs(table_of("x,a\n" + codes[1] + ",0\n")), {0, 1, 0, 0, -1}));
   }
-  CHECK(classes_of({"Yes", "no", "yes", "NO", "Not sure", "NOT  SURE"}) == Names{"Yes", "no", "Not sure"});
+  CHECK(classes_of({"Yes", "no", "yes", "NO", "Not sure", "Not  sure"}) == Names{"Yes", "no", "Not sure"});
+  CHECK_FAILS("could be one class or two", classes_of({"Rryy", "rryy", "x"}));
 }
 
 TEST_CASE("a class that is spelled like a missing cell is never lost") {

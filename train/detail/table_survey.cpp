@@ -18,6 +18,7 @@ enum class Content : std::uint8_t { nothing_useful, numbers, dates, categories }
 /// Up to this many values may be labels or categories, whatever they look like.
 constexpr Index few_values = 20;
 constexpr std::array totals{"total", "total:", "totals", "grandtotal", "sum"};
+constexpr std::array answers{"yes", "no", "true", "false"};
 constexpr std::array postcodes{"zip", "zipcode", "postcode", "postalcode"};
 constexpr const char* small_letters = "abcdefghijklmnopqrstuvwxyz";
 
@@ -39,11 +40,9 @@ std::vector<double> without_nan(std::vector<double> values) {
   return values;
 }
 
-/// Letter case means nothing in a word. It may in a code, such as Aa, CO or kPa.
-bool is_word(const std::string& text) {
-  const std::string plain = folded(text);
-  return plain == "no" ||
-         (std::set(plain.begin(), plain.end()).size() > 2 && std::ranges::adjacent_find(text, is_hump) == text.end());
+std::string letters_of(std::string text) {
+  std::erase_if(text, [](char letter) { return !has_letters({&letter, 1}); });
+  return text;
 }
 
 struct Examination {
@@ -224,7 +223,9 @@ struct Examination {
     std::unordered_map<std::string, std::string> spellings;
     for (Index row = 0; row < table.rows(); ++row) {
       const std::string& first = spellings.try_emplace(folded(texts[row]), texts[row]).first->second;
-      if (first == texts[row] || (!is_text && is_word(first) && is_word(texts[row]))) continue;
+      if (first == texts[row] || (!is_text && std::ranges::count(answers, folded(first)) > 0)) continue;
+      const std::size_t from = !is_target && letters_of(first).size() > 3 ? 1 : 0;  // past the capital of Oslo
+      if (!is_text && letters_of(first).substr(from) == letters_of(texts[row]).substr(from)) continue;
       require(is_text || !is_target, table.place(row, column), ": '", texts[row], "' and '", first,
               "' could be one class or two. Spell them alike, or declare the column text");
       return true;
