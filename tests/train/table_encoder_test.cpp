@@ -145,7 +145,7 @@ TEST_CASE("amounts and dates become numbers") {
     return saved_and_opened(encoder_for(text, options)).inputs(table_of("x,a\n" + cell + ",0\n")).at(0);
   };
   CHECK(first_input(with_column([](Index i) { return message("\"$1,00", i % 10, ".50\""); }), "($2.00)") == -2006);
-  CHECK(first_input(with_column([](Index i) { return message(i, " km"); }), "3 KM") == 5);
+  CHECK(first_input(with_column([](Index i) { return message(i, " km"); }), "3 km") == 5);
   CHECK_FAILS("'3 mi' is not a finite number",
               first_input(with_column([](Index i) { return message(i, " km"); }), "3 mi"));
   CHECK(first_input(with_column([](Index i) { return message(1 + i % 28, "/2/2024"); }), "1/3/2024") == 57);
@@ -186,8 +186,15 @@ TEST_CASE("a unit is never dropped from some cells alone") {
   struct Clash {
     const char *usual, *odd;
   };
-  for (const Clash clash :
-       {Clash{".2M", "50000"}, {"50000", ".2M"}, {"%", ".5"}, {" g", " kg"}, {" mW", " MW"}, {" MB", " Mb"}}) {
+  for (const Clash clash : {Clash{".2M", "50000"},
+                            {"50000", ".2M"},
+                            {"%", ".5"},
+                            {" g", " kg"},
+                            {" mW", " MW"},
+                            {" MB", " Mb"},
+                            {" Gbps", " GBps"},
+                            {" kb/s", " kB/s"},
+                            {" cal", " Cal"}}) {
     for (const Index every : {2, 3, 20}) {
       INFO(clash.usual, " with every ", every);
       const auto cell = [&](Index i) { return message(1 + i, i % every == 1 ? clash.odd : clash.usual); };
@@ -203,6 +210,8 @@ TEST_CASE("a unit is never dropped from some cells alone") {
     const std::string prices = with_column([&](Index i) { return message(i % every == 0 ? "$" : "", i); });
     CHECK(near(encoder_for(prices, published).inputs(table_of("x,a\n$3,0\n3,0\n")), {5, -1, 5, -1}));
   }
+  const std::string distances = with_column([](Index i) { return i % 5 == 0 ? "0" : message(i, " km"); });
+  CHECK(near(encoder_for(distances, published).inputs(table_of("x,a\n3 km,0\n0,0\n")), {5, -1, -1, -1}));
   const std::string seats = with_column([](Index i) { return message(1 + i, "ABCDEF"[i % 6]); });
   CHECK(encoder_for(seats, published).features() == std::vector<std::string>{"a"});
 }

@@ -56,9 +56,8 @@ Amount::Amount(std::string_view cell) {
 
 bool TableColumn::takes(const Amount& amount) const {
   if (amount.number.empty() || amount.unit == unit) return !amount.number.empty();
-  if (amount.unit.empty()) return !exact_unit || std::ranges::count(currencies, unit) > 0;
-  const std::string plain = folded(unit);
-  return folded(amount.unit) == plain && !(exact_unit && (plain.starts_with('m') || plain.ends_with('b')));
+  if (!exact_unit) return amount.unit.empty() || folded(amount.unit) == folded(unit);
+  return amount.unit.empty() && (std::ranges::count(currencies, unit) > 0 || parse_number(amount.number, '.') == 0.0);
 }
 
 std::string_view TableColumn::cell(const Table& table, Index row, Index column) const {

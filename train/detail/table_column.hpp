@@ -35,8 +35,8 @@ struct TableColumn {
   Reading reading = Reading::strict;
   /// What stands beside its numbers.
   std::string unit{};
-  /// Whether a number needs it, as 950000 does beside 1.2M, unless it is a currency; and whether mW and MW, or Mb and
-  /// MB, differ. Not so in stored models before version 3.
+  /// Whether every number but 0 needs it, in the same letter case, unless it is a currency. Not so in stored models
+  /// before version 3.
   bool exact_unit = false;
   /// Whether the last input tells that the cell is missing.
   bool indicator = false;
