@@ -278,6 +278,10 @@ TEST_CASE("a repeated number far from the rest is said") {
       CHECK(said[0].find("line 7, column 1 (x): 6 cells are exactly " + mark) != std::string::npos);
     }
   }
+  const std::string skewed = with_column([](Index i) { return message(i % 6 == 5 ? -200 : std::pow(1.3, i)); });
+  const Names said = encoder_for(skewed, {.target = "x", .as_published = true}).warnings();
+  REQUIRE(said.size() == 1);
+  CHECK(said[0].find("6 cells are exactly -200") != std::string::npos);
   CHECK(encoder_for(in_turn({"0", "1", "2", "4", "8"}), published).warnings().empty());
 }
 

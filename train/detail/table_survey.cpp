@@ -257,7 +257,8 @@ struct Examination {
   /// Warns of a repeated number at either end of the range, far from the others.
   void suspect_marks(const std::vector<double>& numbers, std::vector<double> steps, Texts& warnings) const {
     for (int end = 0; end < 2 && steps.size() > 2; ++end, std::ranges::reverse(steps)) {
-      const double usual_gap = (steps.back() - steps[1]) / std::min(static_cast<double>(steps.size() - 2), 100.0);
+      const std::size_t half = (steps.size() - 1) / 2;  // the nearer one, since the other may have a long tail
+      const double usual_gap = (steps[1 + half] - steps[1]) / std::min(static_cast<double>(half), 50.0);
       const Index count = std::ranges::count(numbers, steps[0]);
       if (count < 3 || (steps[1] - steps[0]) / usual_gap < 10) continue;
       const Index row = std::ranges::find(numbers, steps[0]) - numbers.begin();
