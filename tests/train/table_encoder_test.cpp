@@ -301,15 +301,17 @@ TEST_CASE("a name alone makes no identifier") {
   const auto is_feature = [](const char* name, const std::function<Index(Index)>& value) {
     return encoder_for(with_column([&](Index i) { return message(value(i)); }, name), published).features().size() == 2;
   };
-  for (const char* name : {"NO", "No.", "index", "row", "serial", "customer_number", "instant"}) {
+  for (const char* name :
+       {"NO", "No.", "index", "row", "serial", "customer_number", "instant", "rownum", "customerid"}) {
     INFO(name);
     CHECK(is_feature(name, [](Index i) { return i % 27 * 3; }));
     CHECK(!is_feature(name, [](Index i) { return 1 + i; }));
     CHECK(!is_feature(name, [](Index i) { return i + i / 5; }));  // as rows without a target leave it
   }
   CHECK(!is_feature("OrderNumber", [](Index i) { return 5000 + i * 7 % 40; }));
-  CHECK(!is_feature("Kunde", [](Index i) { return i; }));
-  CHECK(is_feature("day", [](Index i) { return 1 + i; }));
+  CHECK(!is_feature("customer", [](Index i) { return 1001 + i; }));
+  for (const char* name : {"day", "age", "dose"}) CHECK(is_feature(name, [](Index i) { return 1 + i; }));
+  CHECK(is_feature("year", [](Index i) { return 2001 + i; }));
   CHECK(is_feature("reynolds_number", [](Index i) { return 1000 + 77 * i; }));
 }
 

@@ -19,6 +19,7 @@ enum class Content : std::uint8_t { nothing_useful, numbers, dates, categories }
 constexpr Index few_values = 20;
 constexpr std::array totals{"total", "total:", "totals", "grandtotal", "sum"};
 constexpr std::array answers{"yes", "no", "true", "false"};
+constexpr std::array counters{"number", "num", "key", "code", "instant", "rownames"};
 constexpr std::array postcodes{"zip", "zipcode", "postcode", "postalcode"};
 constexpr const char* small_letters = "abcdefghijklmnopqrstuvwxyz";
 
@@ -151,14 +152,15 @@ struct Examination {
     const std::string key = name_key(own.name);
     std::set<double> numbers;
     for (const std::string_view text : cells) numbers.insert(parse_number(text, '.').value_or(0));
-    const double range = *numbers.rbegin() - *numbers.begin();  // rows without a target leave holes in it
-    const bool counts_rows =
-        10 * numbers.size() > 9 * cells.size() && range < 1.9 * static_cast<double>(numbers.size());
+    const double first = *numbers.begin();
+    const bool counts_rows = 10 * numbers.size() > 9 * cells.size() &&  // rows without a target leave holes
+                             *numbers.rbegin() - first < 1.9 * static_cast<double>(numbers.size());
     if (ends_in(own.name, {"no", "nr", "#", "index", "idx", "row"}) || key.starts_with("serial") || key == "unnamed:0")
       return counts_rows || numbers.size() == cells.size();
-    const bool leads = column == 0 && table.names().size() > 2 && *numbers.begin() < 10 && !has_few_values() &&
-                       !ends_in(own.name, {"x", "t", "time", "step", "hour", "day", "week", "month", "year"});
-    return counts_rows && (leads || ends_in(own.name, {"number", "num", "key", "code"}));
+    const bool named = std::ranges::any_of(counters, [&](const char* end) { return key.ends_with(end); });
+    const bool leads = !table.has_header() && column == 0 && table.names().size() > 2 && !has_few_values();
+    return counts_rows && (named || (first <= 1 && key.ends_with("id")) || (first == 1 && leads) ||
+                           (first > 1000 && std::fmod(std::log10(first - 1), 1) == 0));  // 1001, as no quantity starts
   }
 
   /// Digits that are no amounts: postcodes, and others of one length that may start with a zero.
