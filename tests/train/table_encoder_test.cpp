@@ -326,6 +326,26 @@ TEST_CASE("postcodes are categories") {
     CHECK(near(encoder_for(in_turn(amounts), published).inputs(table_of("x,a\n4,0\n")), {2, -1}));
 }
 
+TEST_CASE("padded headings and times of day are numbers") {
+  for (const Index base : {1000, 10000}) {
+    const std::string text = with_column([&](Index i) { return message(base + 9 * i).substr(1); });
+    CHECK(near(encoder_for(text, published).inputs(table_of("x,a\n027,0\n")), {5, -1}));
+    CHECK(encoder_for(text, {.target = "x", .as_published = true}).task() == Task::regression);
+  }
+}
+
+TEST_CASE("whole numbers with letters that repeat are labels") {
+  for (const Names& ends : {Names{"st", "nd", "th"}, Names{"", "", "B"}}) {
+    std::string text = "x,y\n";
+    for (Index i = 0; i < 120; ++i) text += message(1 + i % 30, ends[i % 3], ",", i % 2, "\n");
+    const Tensor inputs = encoder_for(text, published).inputs(table_of("x\n3" + ends[2] + "\n"));
+    CHECK(inputs == generate({DType::f32, {1, 30}}, [](Index i) { return i == 2 ? 1 : 0; }));
+  }
+  std::string amounts = "x,y\n";
+  for (Index i = 0; i < 120; ++i) amounts += message(1 + i % 30, i % 3 > 0 ? ".2M," : "50000,", i % 2, "\n");
+  CHECK_FAILS("ignore the column", encoder_for(amounts, published));
+}
+
 TEST_CASE("a row of totals is no sample") {
   CHECK_FAILS("line 42, column 1 (x): this looks like a row of totals",
               encoder_for(in_turn({"north", "south"}) + "Total,115,20\n", published));

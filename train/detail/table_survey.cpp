@@ -26,7 +26,6 @@ constexpr const char* small_letters = "abcdefghijklmnopqrstuvwxyz";
 bool has_letters(std::string_view text) { return folded(text).find_first_of(small_letters) != std::string::npos; }
 bool is_letters(std::string_view text) { return folded(text).find_first_not_of(small_letters) == std::string::npos; }
 bool is_digits(std::string_view text) { return text.find_first_not_of("0123456789") == std::string_view::npos; }
-bool is_padded(std::string_view text) { return text.size() > 2 && text[0] == '0' && is_digits(text); }
 
 /// Whether the name ends in one of the words, as "PassengerId", "customer_id" and "Serial No." do.
 bool ends_in(std::string_view name, std::initializer_list<std::string_view> words) {
@@ -85,9 +84,7 @@ struct Examination {
     if (!is_kept && identifies_rows()) return left_out("it looks like an identifier");
     if (numeric) return Content::numbers;
     if (const std::optional<Content> dates = as_dates()) return *dates;
-    const Index count = std::ssize(values);
-    const Index most = std::min(options.max_categories, std::max(std::ssize(cells) / 2, few_values));
-    if (!is_kept && (count > most || (count >= 10 && count >= table.rows())))
+    if (!is_kept && (hardly_repeats() || std::ssize(values) >= std::max<Index>(table.rows(), 10)))
       return left_out("its values hardly repeat, as in free text or an identifier");
     if (doubtful_gap(false)) own.reading = Reading::text;
     if (std::ranges::any_of(cells, is_number)) remark = "read as categories: codes, or numbers and text";
@@ -101,6 +98,9 @@ struct Examination {
 
   std::string_view cell(Index row) const { return own.cell(table, row, column); }
   bool has_few_values() const { return std::ssize(values) <= few_values; }
+  bool hardly_repeats() const {
+    return std::ssize(values) > std::min(options.max_categories, std::max(std::ssize(cells) / 2, few_values));
+  }
   bool regresses() const { return is_target && options.task == Task::regression; }
 
   /// How many cells do not fit, unless the column is of another kind: they are more than one in ten, or its values are
@@ -140,6 +140,7 @@ struct Examination {
     const auto fitting = [&](const std::string& unit) { return own.unit = unit, std::ranges::count_if(sample, fits); };
     if (3 * fitting(std::ranges::max(units, {}, fitting)) < std::ssize(sample)) return false;  // as with seats
     if (strays(fits)) return !has_letters(own.unit) || !has_few_values();
+    if (!hardly_repeats() && std::ranges::all_of(numbers, is_digits)) return false;  // labels, as 1st and 16B are
     // Many numbers in a few units are still amounts, and reading them reports the clash.
     return std::ssize(numbers) > few_values && strays([](auto text) { return !Amount(text).number.empty(); });
   }
@@ -163,10 +164,13 @@ struct Examination {
                            (first > 1000 && std::fmod(std::log10(first - 1), 1) == 0));  // 1001, as no quantity starts
   }
 
-  /// Digits that are no amounts: postcodes, and others of one length that may start with a zero.
+  /// Digits that are no amounts: postcodes, and others of one length that may start with a zero, unless they are
+  /// many and short, as headings and times of day are.
   bool holds_codes() const {
     if (std::ranges::count(postcodes, name_key(own.name)) > 0) return true;
-    const auto padded = std::ranges::find_if(cells, is_padded);
+    const auto padded = std::ranges::find_if(cells, [&](std::string_view text) {
+      return std::ssize(text) > (has_few_values() ? 2 : 4) && text[0] == '0' && is_digits(text);
+    });
     return padded != cells.end() && strays([&](std::string_view text) { return text.size() == padded->size(); });
   }
 
