@@ -4,6 +4,7 @@
 #include <cotan/io/onnx/equivalence.hpp>
 #include <cotan/io/onnx/open_sizes.hpp>
 #include <cotan/io/onnx/provenance.hpp>
+#include <numeric>
 
 namespace cotan {
 namespace {
@@ -170,26 +171,31 @@ class OpenExport {
     if (usual != given_ && std::ranges::all_of(given_, [](const auto& open) { return open.second > 0; })) check(given_);
     std::optional<Index> bytes = check(usual);
     if (!bytes) bytes = check(usual = seen_[0].first);
+    OpenSizes smallest;
     for (const auto& [name, size] : usual) {
-      check_smallest(usual, name);
+      smallest[name] = check_smallest(usual, name);
       check_largest(usual, name, bytes.value_or(0));
     }
+    if (smallest.size() > 1 && smallest != given_) check(smallest);
     return !failed_;
   }
 
-  /// The two smallest sizes that the model takes.
-  void check_smallest(OpenSizes sizes, const std::string& name) {
+  /// The two smallest sizes that the model takes. Gives the first.
+  Index check_smallest(OpenSizes sizes, const std::string& name) {
     const Index usual = sizes[name];
-    int taken = 0;
-    for (Index& size = sizes[name] = 1; size < usual && taken < 2 && !failed_; size += 1 + size / 256)
-      taken += check(sizes) ? 1 : 0;
+    std::vector<Index> taken;
+    for (Index& size = sizes[name] = 1; size < usual && taken.size() < 2 && !failed_; size += 1 + size / 256) {
+      if (check(sizes)) taken.push_back(size);
+    }
+    return taken.empty() ? usual : taken[0];
   }
 
   /// Ever larger sizes, up to the largest that the model takes. A trace costs nothing for its size, unless it holds
-  /// constants that grow with it, perhaps as its square.
+  /// constants that grow with it, perhaps as its square. The last size is highly composite, to show a branch on a
+  /// remainder.
   void check_largest(OpenSizes sizes, const std::string& name, Index usual_bytes) {
     const bool has_f16 = std::ranges::count(seen_[0].second, DType::f16, &Type::dtype) > 0;
-    const Index largest = Index{1} << (has_f16 ? 15 : 24);  // the dtype must hold a size
+    const Index largest = has_f16 ? 25'200 : 14'414'400;  // the dtype must hold a size
     constexpr Index most_bytes = Index{1} << 22;
     Index taken = sizes[name];
     Index bytes = usual_bytes;
@@ -202,6 +208,10 @@ class OpenExport {
       step = bisecting ? step / 2 : taken * (found == bytes ? 255 : 3);
       bytes = found.value_or(bytes);
     }
+    Index composite = 1;
+    for (Index factor = 2; std::lcm(composite, factor) <= taken; ++factor) composite = std::lcm(composite, factor);
+    sizes[name] = taken - taken % composite;
+    if (taken != largest && sizes[name] != taken) check(sizes);
   }
 
   /// Gives the bytes of constants that it took, or nothing for sizes that the model or import refuses.

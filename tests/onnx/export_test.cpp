@@ -231,6 +231,23 @@ TEST_CASE("a branch or a limit on an open size is refused, wherever its threshol
   CHECK_NOTHROW(write(0, Flatten()));  // which stands for any size
 }
 
+TEST_CASE("a branch on several open sizes together, or on a remainder, is refused") {
+  const ScratchFile file;
+  const auto write = [&](const std::function<bool(Index, Index)>& branches) {
+    const Layer model = [&](const Var& x) { return branches(x.size(0), x.size(1)) ? x * 2 : x; };
+    export_onnx(model, {{DType::f32, {1, 8, 4}}}, file.path(), {.open_axes = {{0, 1, "steps"}}});
+  };
+  CHECK_FAILS("batch = 1", write([](Index batch, Index steps) { return batch == 1 && steps == 1; }));
+  for (const Index divisor : {3, 5, 7, 11, 13, 100}) {
+    INFO(divisor);
+    CHECK_FAILS("open fewer axes", write([=](Index, Index steps) { return steps % divisor == 0; }));
+  }
+  CHECK_FAILS("open fewer axes", write([](Index, Index steps) {
+                require(steps <= 512, "too long");
+                return steps % 35 == 0;
+              }));
+}
+
 TEST_CASE("ops that do nothing at a size of 1 are no branch") {
   const std::map<std::string, Layer> models{
       {"tiled",
