@@ -14,9 +14,6 @@ std::string folded(std::string_view text);
 /// Likewise, but without spaces, '_', '-' and '#'.
 std::string name_key(std::string_view name);
 
-/// A capital after a small letter, as in "kPa".
-inline bool is_hump(char first, char next) { return 'a' <= first && first <= 'z' && 'A' <= next && next <= 'Z'; }
-
 /// A finite number with this decimal mark. Its digits may be grouped in threes by the other mark, spaces or
 /// apostrophes.
 std::optional<double> parse_number(std::string_view text, char decimal_mark);

@@ -20,29 +20,27 @@ constexpr Index few_values = 20;
 constexpr std::array totals{"total", "total:", "totals", "grandtotal", "sum"};
 constexpr std::array answers{"yes", "no", "true", "false"};
 constexpr std::array counters{"number", "num", "key", "code", "instant", "rownames"};
-constexpr std::array postcodes{"zip", "zipcode", "postcode", "postalcode"};
-constexpr const char* small_letters = "abcdefghijklmnopqrstuvwxyz";
 
-bool has_letters(std::string_view text) { return folded(text).find_first_of(small_letters) != std::string::npos; }
-bool is_letters(std::string_view text) { return folded(text).find_first_not_of(small_letters) == std::string::npos; }
+std::string letters_of(std::string_view text) {
+  std::string all(text);
+  std::erase_if(all, [](char c) { return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z'); });
+  return all;
+}
+
 bool is_digits(std::string_view text) { return text.find_first_not_of("0123456789") == std::string_view::npos; }
 
 /// Whether the name ends in one of the words, as "PassengerId", "customer_id" and "Serial No." do.
 bool ends_in(std::string_view name, std::initializer_list<std::string_view> words) {
   if (name.ends_with('.')) name.remove_suffix(1);
   std::size_t start = name.find_last_of(" _-.") + 1;
-  for (std::size_t i = start + 1; i < name.size(); ++i) start = is_hump(name[i - 1], name[i]) ? i : start;
+  for (std::size_t i = start + 1; i < name.size(); ++i)
+    start = 'a' <= name[i - 1] && name[i - 1] <= 'z' && 'A' <= name[i] && name[i] <= 'Z' ? i : start;
   return std::ranges::count(words, folded(name.substr(start))) > 0;
 }
 
 std::vector<double> without_nan(std::vector<double> values) {
   std::erase_if(values, [](double value) { return std::isnan(value); });
   return values;
-}
-
-std::string letters_of(std::string text) {
-  std::erase_if(text, [](char letter) { return !has_letters({&letter, 1}); });
-  return text;
 }
 
 struct Examination {
@@ -116,12 +114,12 @@ struct Examination {
 
   /// A word for a missing cell that may be a value: NA beside EU and AS, or one as common in a target as a class.
   std::optional<Index> doubtful_gap(bool numeric) const {
-    const auto is_code = [](auto text) { return text.size() == 2 && is_letters(text) && folded(text) != "no"; };
+    const auto is_code = [](auto s) { return s.size() == 2 && letters_of(s) == s && folded(s) != "no"; };
     const bool has_codes = std::ranges::any_of(cells, is_code);
     Index count = 0;
     for (Index row = 0; row < table.rows(); ++row) {
       const std::string_view text = cell(row);
-      if (numeric ? folded(text) != "none" : text.empty() || !is_missing(text) || !is_letters(text)) continue;
+      if (numeric ? folded(text) != "none" : text.empty() || !is_missing(text) || letters_of(text) != text) continue;
       const bool is_common = is_target && has_few_values() && !values.contains("no") && 5 * ++count > table.rows();
       if (is_common || (has_codes && is_code(text))) return row;
     }
@@ -139,7 +137,7 @@ struct Examination {
     const auto fits = [&](std::string_view text) { return own.takes(Amount(text)); };
     const auto fitting = [&](const std::string& unit) { return own.unit = unit, std::ranges::count_if(sample, fits); };
     if (3 * fitting(std::ranges::max(units, {}, fitting)) < std::ssize(sample)) return false;  // as with seats
-    if (strays(fits)) return !has_letters(own.unit) || !has_few_values();
+    if (strays(fits)) return letters_of(own.unit).empty() || !has_few_values();
     if (!hardly_repeats() && std::ranges::all_of(numbers, is_digits)) return false;  // labels, as 1st and 16B are
     // Many numbers in a few units are still amounts, and reading them reports the clash.
     return std::ssize(numbers) > few_values && strays([](auto text) { return !Amount(text).number.empty(); });
@@ -164,14 +162,12 @@ struct Examination {
                            (first > 1000 && std::fmod(std::log10(first - 1), 1) == 0));  // 1001, as no quantity starts
   }
 
-  /// Digits that are no amounts: postcodes, and others of one length that may start with a zero, unless they are
-  /// many and short, as headings and times of day are.
+  /// Digits that are no amounts: postcodes, and others of one length with a leading zero, unless many and short.
   bool holds_codes() const {
-    if (std::ranges::count(postcodes, name_key(own.name)) > 0) return true;
-    const auto padded = std::ranges::find_if(cells, [&](std::string_view text) {
-      return std::ssize(text) > (has_few_values() ? 2 : 4) && text[0] == '0' && is_digits(text);
-    });
-    return padded != cells.end() && strays([&](std::string_view text) { return text.size() == padded->size(); });
+    if (std::ranges::count(std::array{"zip", "zipcode", "postcode", "postalcode"}, name_key(own.name)) > 0) return true;
+    const auto padded = std::ranges::find_if(cells, [](auto s) { return s.size() > 2 && s[0] == '0' && is_digits(s); });
+    return padded != cells.end() && (padded->size() > 4 || has_few_values()) &&
+           strays([&](std::string_view text) { return text.size() == padded->size(); });
   }
 
   std::optional<Content> as_dates() {
@@ -290,7 +286,7 @@ struct Examination {
   /// A strict table has no text that would do harm as categories: missing values, and amounts or dates.
   void refuse_disguised() const {
     const auto has_digit = [](std::string_view text) { return text.find_first_of("0123456789") != std::string::npos; };
-    const auto is_amount = [](std::string_view text) { return !Amount(text).number.empty() && !has_letters(text); };
+    const auto is_amount = [](const auto& text) { return !Amount(text).number.empty() && letters_of(text).empty(); };
     if (std::ranges::all_of(own.categories, is_amount) ||
         (std::ssize(own.categories) > few_values && std::ranges::all_of(own.categories, has_digit)))
       fail(table.place(0, column), ": '", table.cell(0, column),
