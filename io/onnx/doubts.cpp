@@ -107,8 +107,10 @@ void find_replaced(const onnx::GraphProto& graph, const NamedParameters& paramet
            (provenance.kind_of(name) == Provenance::Kind::parameter || (train_norms && names_a_statistic(name)));
   };
   std::map<std::string, std::set<std::string>> stand_ins;  // for each that is lost
+  std::set<std::string> unread = provenance.tensors();
   for (const onnx::NodeProto& node : graph.node()) {
     const std::set<std::string> recorded = provenance.tensors_read_by(node);
+    for (const std::string& name : recorded) unread.erase(name);
     const bool holds_folded_norm =
         node.op_type() != "BatchNormalization" && std::ranges::any_of(recorded, names_a_statistic);
     if (holds_folded_norm && node.input_size() > 2) continue;  // its weight and its bias train in the norm's place
@@ -118,6 +120,14 @@ void find_replaced(const onnx::GraphProto& graph, const NamedParameters& paramet
       if (!holds_folded_norm) others.merge(unrecorded_inputs(node, recorded, parameters, provenance));
     }
   }
+  // A gain of 1 goes with its Mul, and leaves no record. Nor does a layer that the module never calls.
+  const std::set<std::string> removed = provenance.functions_removed_from(graph);
+  const bool lost_arithmetic = std::ranges::any_of(std::array{"add", "sub", "mul", "div", "pow"},
+                                                   [&](const char* function) { return removed.contains(function); });
+  for (const std::string& name : unread) {
+    if (is_lost(name) && !removed.empty() && (lost_arithmetic || !names_a_layer_weight(name))) stand_ins[name];
+  }
+  if (removed.contains("detach")) doubts.emplace("detach", "was dropped by the exporter, and stops no gradient");
   for (const auto& [lost, others] : stand_ins) {
     if (others.empty()) doubts.emplace(lost, "was dropped by the exporter, and cannot train");
     for (const std::string& name : others) doubts.emplace(name, merged_doubt);
@@ -174,7 +184,49 @@ void find_copies(const NamedParameters& parameters, const Provenance& provenance
   for (const auto& [kind, names] : alike) find_equal_numbers(names, !kind.second.empty(), parameters, doubts);
 }
 
+/// "/block/" of "/block/MatMul".
+std::string module_of(const onnx::NodeProto& node) { return node.name().substr(0, node.name().rfind('/') + 1); }
+
+/// The older exporter gives a made-up name to whatever it computes from parameters and buffers. Of PyTorch's own layers
+/// that leaves the transposed weight of a MatMul, and the weight and bias of a Conv that a batch norm is folded into.
+void find_computed(const onnx::GraphProto& graph, const NamedParameters& parameters, Doubts& doubts) {
+  std::map<std::string, std::set<std::string>> ops;  // by module
+  std::map<std::string, std::string> biases;         // by what they are added to
+  for (const onnx::NodeProto& node : graph.node()) {
+    ops[module_of(node)].insert(node.op_type());
+    if (node.op_type() == "Add" && node.input_size() == 2 && parameters.contains(node.input(0)))
+      biases[node.input(1)] = node.input(0);
+  }
+  const auto is_linear = [&](const onnx::NodeProto& node) {
+    const bool at_top = module_of(node) == "/";
+    if (const auto bias = biases.find(node.output(0)); bias != biases.end())
+      return !at_top || bias->second.find('.') == std::string::npos;
+    if (at_top) return node.input(1) == "onnx::MatMul_4";  // as the weight of a Linear that is the whole model is
+    const std::set<std::string>& own = ops.at(module_of(node));
+    return own.size() == 1 + own.count("Cast") + own.count("Add") || own.contains("Softmax") ||
+           own.contains("Tanh");  // attention, or a cell
+  };
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (!node.name().starts_with('/') || node.input_size() < 2 || node.output_size() < 1) continue;
+    const std::string& op = node.op_type();
+    const std::string& weight = node.input(1);
+    if (!has_made_up_name(weight) || !parameters.contains(weight) || !parameters.at(weight).trainable()) continue;
+    if (op == "Gemm" || op == "ConvTranspose" || op == "LayerNormalization" || (op == "MatMul" && !is_linear(node)) ||
+        (op == "Conv" && (node.input_size() < 3 || !has_made_up_name(node.input(2)))))
+      doubts.emplace(weight, "may be a buffer or a function of parameters, which the file does not say");
+  }
+}
+
 }  // namespace
+
+bool names_a_layer_weight(const std::string& name) {
+  static const std::set<std::string> whole{"weight", "bias", "weight_g", "weight_v", "weight_orig", "bias_k", "bias_v"};
+  const std::string own = name.substr(name.rfind('.') + 1);
+  const auto starts = [&](const char* start) { return own.starts_with(start); };
+  return whole.contains(own) || own.ends_with("_proj_weight") || own == "in_proj_bias" ||
+         std::ranges::any_of(std::array{"weight_ih", "weight_hh", "weight_hr", "bias_ih", "bias_hh"}, starts) ||
+         name.find(".weight.original") != std::string::npos;
+}
 
 bool has_made_up_name(const std::string& initializer) {
   return initializer.starts_with("onnx::") || initializer.starts_with("val_") ||
@@ -190,6 +242,7 @@ Doubts find_changed_ties(const onnx::ModelProto& model, const NamedParameters& p
     find_unexpected(model.graph(), parameters, provenance, doubts);
   }
   if (model.producer_name() == "pytorch" || provenance.complete()) find_copies(parameters, provenance, doubts);
+  if (model.producer_name() == "pytorch" && !provenance.complete()) find_computed(model.graph(), parameters, doubts);
   return doubts;
 }
 

@@ -13,12 +13,15 @@ using Doubts = std::map<std::string, std::string>;
 
 using NamedParameters = std::map<std::string, Parameter>;
 
-/// The tensors that an exporter has merged, copied or dropped. `parameters` are the file's weights and state.
+/// The tensors that an exporter has merged, copied, computed or dropped. `parameters` are the file's weights and state.
 Doubts find_changed_ties(const onnx::ModelProto& model, const NamedParameters& parameters, const Provenance& provenance,
                          bool train_norms);
 
 /// Whether an exporter named it, and not the model's author.
 bool has_made_up_name(const std::string& initializer);
+
+/// Whether PyTorch's own layers call a parameter so, as they do "head.weight" and not "class_weights".
+bool names_a_layer_weight(const std::string& name);
 
 /// A model's doubts, with its parameters. Freezing one settles its doubt.
 class OpenQuestions {

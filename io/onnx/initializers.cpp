@@ -40,10 +40,7 @@ bool looks_trainable(const std::string& name, const Tensor& value, const Survey&
 bool is_mere_guess(const std::string& name, const Tensor& value, bool trains, const Survey& survey, bool from_pytorch) {
   if (!from_pytorch) return trains && survey.normalizers.contains(name);
   if (has_made_up_name(name)) return trains && !survey.layer_weights.contains(name);
-  const std::string own = name.substr(name.rfind('.') + 1);
-  const bool named_so = own.find("weight") != std::string::npos || own.find("bias") != std::string::npos ||
-                        name.find(".weight.original") != std::string::npos;
-  return trains ? !named_so : value.size() == 1 || survey.backgrounds.contains(name);
+  return trains ? !names_a_layer_weight(name) : value.size() == 1 || survey.backgrounds.contains(name);
 }
 
 /// What an initializer becomes: a parameter of this role, or else a constant.
@@ -105,6 +102,9 @@ Initializers::Initializers(onnx::ModelProto& file, const Survey& survey, const s
     if (const std::optional<Mark> mark = Mark::read(whole.doc_string())) marks.emplace(whole.name(), *mark);
   }
   const Provenance provenance(graph);
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    if (is_detach(node)) node.set_doc_string(stop_gradient_mark);
+  }
 
   NamedParameters unmarked;
   const bool from_pytorch = file.producer_name() == "pytorch";

@@ -28,7 +28,28 @@ std::vector<std::string> quoted_names(const std::string& text) {
   return names;
 }
 
+/// The value that a node made in the module, and then those that it read. The record is like
+/// "%linear : [num_users=1] = call_function[...](args = (%x, %p_head_weight), kwargs = {})".
+std::vector<std::string> recorded_values(const onnx::NodeProto& node) {
+  constexpr int of_node = 9;
+  std::vector<std::string> names;
+  std::istringstream record(property(node, of_node, "fx_node"));
+  for (std::string rest; getline(record, rest, '%');) {
+    if (!rest.empty()) names.push_back(rest.substr(0, rest.find_first_of(" ,)]}")));
+  }
+  return names;
+}
+
+/// Values are named after their functions, as "exp_2" is.
+std::string function_of(const std::string& value) { return value.substr(0, value.find_last_not_of("_0123456789") + 1); }
+
 }  // namespace
+
+bool is_detach(const onnx::NodeProto& node) {
+  if (node.op_type() != "Identity") return false;
+  const std::vector<std::string> values = recorded_values(node);
+  return !values.empty() && function_of(values[0]) == "detach";
+}
 
 std::string Mark::text() const {
   constexpr std::array roles{"weight", "undecayed weight", "state", "setting"};
@@ -64,8 +85,10 @@ void Provenance::read_signature(const std::string& signature) {
   std::istringstream lines(signature);
   for (std::string line; getline(lines, line);) {
     const std::vector<std::string> target = quoted_names(line);
-    if (target.empty()) continue;
     const std::string alias = line.substr(0, line.find(':'));
+    if (line.ends_with(": USER_OUTPUT")) outputs_.insert(alias);
+    if (line.ends_with(": USER_INPUT")) inputs_.insert(alias);
+    if (target.empty()) continue;
     declared_[alias] = declared_[target[0]] =
         line.find(": PARAMETER ") != std::string::npos ? Kind::parameter : Kind::other;
     targets_[alias] = target[0];
@@ -96,8 +119,8 @@ std::vector<std::string> Provenance::sources_of(const std::string& initializer) 
   return sources;
 }
 
-// The values on the way are named after their functions, as "exp_2" is. The list also has some of those that other
-// tensors came from, so it is searched for arithmetic, and not for what is unknown.
+// The list of the values on the way also has some that other tensors came from, so it is searched for arithmetic, and
+// not for what is unknown.
 bool Provenance::is_computed(const std::string& initializer) const {
   static const std::set<std::string> arithmetic{
       "abs",        "add",    "clamp",  "cos",    "cumsum", "div",     "einsum", "exp",     "expand",
@@ -105,22 +128,40 @@ bool Provenance::is_computed(const std::string& initializer) const {
       "reciprocal", "relu",   "repeat", "rsqrt",  "rsub",   "sigmoid", "sin",    "softmax", "softplus",
       "sqrt",       "sub",    "sum",    "tanh",   "tril",   "triu",    "where"};
   const auto computes = [&](const std::string& name) {
-    return !declared_.contains(name) && arithmetic.contains(name.substr(0, name.find_last_not_of("_0123456789") + 1));
+    return !declared_.contains(name) && arithmetic.contains(function_of(name));
   };
   const auto folded = folded_from_.find(initializer);
   return folded != folded_from_.end() && (computes(initializer) || std::ranges::any_of(folded->second, computes));
 }
 
-// The record is like "%linear = call_function[...](args = (%x, %p_head_weight), kwargs = {})".
 std::set<std::string> Provenance::tensors_read_by(const onnx::NodeProto& node) const {
-  constexpr int of_node = 9;
   std::set<std::string> names;
-  std::istringstream record(property(node, of_node, "fx_node"));
-  for (std::string rest; getline(record, rest, '%');) {
-    const auto target = targets_.find(rest.substr(0, rest.find_first_of(" ,)]}")));
-    if (target != targets_.end()) names.insert(target->second);
+  for (const std::string& value : recorded_values(node)) {
+    if (targets_.contains(value)) names.insert(targets_.at(value));
   }
   return names;
+}
+
+std::set<std::string> Provenance::tensors() const {
+  std::set<std::string> names;
+  for (const auto& [alias, name] : targets_) names.insert(name);
+  return names;
+}
+
+std::set<std::string> Provenance::functions_removed_from(const onnx::GraphProto& graph) const {
+  std::set<std::string> read = outputs_;
+  std::set<std::string> made = inputs_;
+  for (const onnx::TensorProto& initializer : graph.initializer()) made.insert(initializer.name());
+  for (const onnx::NodeProto& node : graph.node()) {
+    const std::vector<std::string> values = recorded_values(node);
+    read.insert(values.begin(), values.end());
+    if (!values.empty()) made.insert(values[0]);
+  }
+  std::set<std::string> functions;
+  for (const std::string& value : read) {
+    if (!made.contains(value) && !declared_.contains(value)) functions.insert(function_of(value));
+  }
+  return functions;
 }
 
 }  // namespace cotan::detail

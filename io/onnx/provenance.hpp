@@ -22,6 +22,9 @@ struct Mark {
 /// The doc_string of an Identity that passes no gradient.
 constexpr const char* stop_gradient_mark = "cotan: stop_gradient";
 
+/// Whether PyTorch's newer exporter wrote it for `detach`.
+bool is_detach(const onnx::NodeProto& node);
+
 class Provenance {
  public:
   enum class Kind : std::uint8_t {
@@ -47,12 +50,19 @@ class Provenance {
   /// The module's tensors that a node read before the exporter optimized the graph, by their names in the module.
   std::set<std::string> tensors_read_by(const onnx::NodeProto& node) const;
 
+  /// All of the module's parameters and buffers, used or not.
+  std::set<std::string> tensors() const;
+
+  /// Such as "mul", if the module used a product that no node of the graph computes.
+  std::set<std::string> functions_removed_from(const onnx::GraphProto& graph) const;
+
  private:
   void read_signature(const std::string& signature);
 
   std::map<std::string, std::string> targets_;  // "p_head_weight" stands for "head.weight"
   std::map<std::string, Kind> declared_;
   std::map<std::string, std::vector<std::string>> folded_from_;
+  std::set<std::string> inputs_, outputs_;  // by their names in the records
   bool complete_ = false;
 };
 

@@ -36,6 +36,19 @@ class Model(nn.Module):
         return self.function(x, *self.parts)
 
 
+class Own(nn.Module):
+    """A function of the input, of a Linear called `head` and of other members."""
+
+    def __init__(self, function, **members):
+        super().__init__()
+        self.function, self.head = function, nn.Linear(3, 3)
+        for name, member in members.items():
+            setattr(self, name, member)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
 def causal_attention(x, mix, out):
     query, key, value = mix(x).view(x.size(0), x.size(1), 3, 2, 4).permute(2, 0, 3, 1, 4)
     return out(F.scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2).flatten(2))
@@ -139,6 +152,19 @@ def obscured_models():
     centred.register_forward_hook(lambda own, _, y: y * own.temperature)
     yield "stored mean", centred, x, ("older",)
     yield "function of a weight", Model(lambda x, layer: layer(x) * layer.bias.exp(), nn.Linear(3, 3)), x, ("newer",)
+    yield "gain of 1", Own(lambda own, x: own.gain * own.head(x), gain=nn.Parameter(torch.tensor(1.0))), x, both
+    yield "shift of 0", Own(lambda own, x: own.head(x + own.shift), shift=nn.Parameter(torch.tensor(0.0))), x, both
+    yield "unused layer", Own(lambda own, x: F.dropout(own.head(x), training=False), spare=nn.Linear(3, 3)), x, ()
+    yield "class weights", Own(lambda own, x: own.head(x) * own.class_weights, class_weights=nn.Buffer(torch.randn(3))), x, ("older",)
+    fourier = Own(lambda own, x: own.head(F.linear(x, own.waves).sin()), waves=nn.Buffer(torch.randn(3, 3)))
+    yield "stored matrix", fourier, x, ("older",)
+    yield "stored matrix in a part", nn.Sequential(fourier), x, ("older",)
+    masked = Own(lambda own, x: F.linear(x, own.head.weight * own.mask, own.head.bias), mask=nn.Buffer(torch.ones(3, 3).tril()))
+    yield "masked weight", masked, x[0], both
+    yield "masked weight over steps", masked, x, both
+    yield "halved weight", Own(lambda own, x: F.linear(x, own.head.weight * 0.5)), x, both
+    yield "no bias", nn.Linear(3, 2, bias=False), x, ()
+    yield "no biases", nn.Sequential(nn.Linear(3, 3, bias=False), nn.ReLU(), nn.Conv1d(4, 2, 1, bias=False)), x, ()
 
 
 class OnnxModels(unittest.TestCase):
@@ -200,6 +226,15 @@ class OnnxModels(unittest.TestCase):
                     run("fine_tune", self.model, self.given, self.found)
                 if name == "stored mean":
                     self.check_fine_tuning(net, x, target, "-mean", "+temperature")
+
+    def test_detach_stops_the_gradient_where_the_file_keeps_it(self):
+        net, x = Own(lambda own, x: own.head(own.head(x).detach())).eval(), torch.randn(4, 3)
+        save_file({"x": x, "target": (target := torch.randn(4, 3))}, self.given)
+        torch.onnx.export(net, (x,), self.model, verbose=False, **EXPORTERS["newer"])
+        with self.assertRaisesRegex(AssertionError, "'detach' was dropped.*optimize=False"):
+            run("fine_tune", self.model, self.given, self.found)
+        torch.onnx.export(net, (x,), self.model, verbose=False, **EXPORTERS["unoptimized"])
+        self.check_fine_tuning(net, x, target)
 
     def in_c(self, x, y):
         """Fills y through onnx_to_c and gcc."""

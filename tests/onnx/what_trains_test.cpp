@@ -141,6 +141,28 @@ TEST_CASE("the transpose of a tied weight refuses to train apart from it") {
   CHECK(trained_by_a_step(with("1, 3, 2, 5")) == "first.weight onnx::MatMul_6 ");
 }
 
+TEST_CASE("a matrix that the older exporter computed trains only where one of PyTorch's layers would have it") {
+  const auto product = [](const char* op, const std::string& module, const char* next_module) {
+    return from_pytorch(floats("onnx::Weight_7", "2, 2", "1, 2, 3, 4") +
+                        node_of(op, {"x", "onnx::Weight_7"}, "h", "name: '" + module + op + "'") +
+                        node_of("Sin", {"h"}, "y", message("name: '", next_module, "Sin'")));
+  };
+  CHECK(trained_by_a_step(product("MatMul", "/linear/", "/")) == "onnx::Weight_7 ");
+  for (const OnnxModel& model : {product("MatMul", "/fourier/", "/fourier/"), product("MatMul", "/", "/sine/"),
+                                 product("Gemm", "/masked/", "/")})
+    CHECK_FAILS("'onnx::Weight_7' may be a buffer or a function of parameters", trained_by_a_step(model));
+}
+
+TEST_CASE("only the names that PyTorch's layers use tell a parameter from a buffer") {
+  const auto scaled = [](const char* name) {
+    return from_pytorch(floats(name, "2", "2, 3") + node_of("Mul", {"x", name}));
+  };
+  for (const char* name : {"class_weights", "loss.pos_weight", "attention_bias"})
+    CHECK_FAILS("may be a parameter or a stored value", trained_by_a_step(scaled(name)));
+  for (const char* name : {"norm.weight", "cell.bias_hh", "attention.in_proj_bias"})
+    CHECK(trained_by_a_step(scaled(name)) == message(name, " "));
+}
+
 TEST_CASE("what may be a stored mean or a learned scalar is not guessed") {
   const std::string centred = floats("mean", "2", "0.3, 0.7") + floats("head.weight", "2, 2", "1, 2, 3, 4") +
                               node_of("Sub", {"x", "mean"}, "c");
