@@ -1,11 +1,15 @@
 #include <cmath>
 #include <cotan/engine/detail/access.hpp>
+#include <cotan/engine/detail/scope.hpp>
 #include <cotan/layers/batch_norm.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
+#include <cotan/ops/norm/batch_norm.hpp>
+#include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/train/detail/programs.hpp>
 #include <cotan/train/statistics.hpp>
+#include <unordered_set>
 
 namespace cotan {
 namespace detail {
@@ -132,9 +136,56 @@ class detail::Recount {
   bool measuring_ = false;  // whether this pass has found a norm to measure
 };
 
+namespace {
+
+/// Whether a value comes from a batch's moments by way of values for each channel alone.
+bool is_running_statistic(const Var& root) {
+  Vars pending{root};
+  std::unordered_set<Id> seen;
+  while (!pending.empty()) {
+    const Var value = pending.back();
+    pending.pop_back();
+    if (value.size() > root.size() || !seen.insert(value.id()).second) continue;
+    if (detail::is_moments(value.node().op) || detail::is_fused_batch_norm(value.node().op)) return true;
+    std::ranges::copy(value.graph().inputs_of(value.node()), std::back_inserter(pending));
+  }
+  return false;
+}
+
+/// Statistics that training tracks outside a BatchNorm layer, as in an imported model, would be left stale.
+void require_no_other_norms(const Layer& model, const Dataset& data, std::vector<Index> rows, Line line) {
+  std::unordered_set<const void*> others;
+  for (const Parameter& state : model.state()) {
+    if (is_floating(state.value().dtype()) && !state.frozen().on()) others.insert(state.identity());
+  }
+  for (const BatchNorm& norm : BatchNorm::all_in(model)) {
+    for (const Parameter& state : norm.state()) others.erase(state.identity());
+  }
+  if (others.empty()) return;
+  if (rows.size() == 1) rows.push_back(rows[0]);  // a norm cannot train on one sample
+  const Dataset batch = data.select(rows);
+  const Graph graph(Phase::train);
+  const Graph::Transaction never_committed(graph);
+  Vars inputs;
+  for (const Tensor& input : batch.inputs()) inputs.push_back(graph.input("x", input.shape(), input.dtype(), line));
+  try {
+    model.call(inputs);
+  } catch (const Error&) {
+    return;  // a model that cannot train tracks nothing
+  }
+  for (const auto& [state, value] : graph.updates()) {
+    require(!others.contains(state.identity()) || !is_running_statistic(value), "'", state.name(),
+            "' is a statistic of a norm that is no BatchNorm layer, such as an imported one, and cannot be recomputed. "
+            "To keep it as it is, freeze it, or import without train_norms");
+  }
+}
+
+}  // namespace
+
 void recompute_statistics(const Layer& model, const Dataset& data, const RecomputeOptions& options, Line line) {
   model.state();  // an error unless the model has its shapes
   const std::vector<std::vector<Index>> batches = data.batches(options.batch, {.seed = options.seed});
+  if (!batches.empty()) require_no_other_norms(model, data, batches[0], line);
   detail::Recount recount(model, /*all_at_once=*/batches.size() == 1);
   do {
     detail::Programs programs(
