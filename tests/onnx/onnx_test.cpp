@@ -15,7 +15,13 @@ TEST_CASE("batch norm in training mode, and per activation") {
     CHECK(near(model.parameter("m").value(), {0.5}));
     CHECK(near(model.parameter("v").value(), {1.05}));
     CHECK(near(Predictor(model)(full({1, 1}, 0.5)), {0}));
+    const Sequential both{model, BatchNorm()};
+    const Dataset data(tensor({2, 1}, {0.5, 2.5}), zeros({2}));
+    Predictor{both}(ones({1, 1}));
+    CHECK_FAILS("is no BatchNorm layer", recompute_statistics(both, data, {.batch = 1}));
     model.freeze();
+    recompute_statistics(both, data);
+    CHECK(near(both.parameter("1.running_mean").value(), {0.975895}));
     CHECK(near(run(model, {full({2, 1}, 1.5)}).y, {0.975895, 0.975895}));  // 1 / sqrt(1.05 + epsilon)
   }
   const std::string wide = floats("g", "1, 2", "1, 2") + floats("b", "1, 2", "0, 0") + floats("m", "1, 2", "1, 0") +
