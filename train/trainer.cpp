@@ -95,34 +95,94 @@ void Trainer::Data::catch_up() {
   training.latest().program.wait();
 }
 
-Metrics Trainer::Data::evaluate(const BatchSource& source, Line line, bool by_batches) {
+void Trainer::Data::for_each_batch(const BatchSource& source, const std::function<bool(const Dataset&)>& visit) {
+  if (evaluation_stream) evaluation_stream->reset();
+  detail::Reader reader(source, 0, evaluation_seeds, 0);
+  for (Index number = 0; number < source.batches; ++number) {
+    const Dataset batch = reader.next();
+    const std::lock_guard lock(running);
+    if (!visit(batch)) return;
+  }
+}
+
+std::optional<Dataset> Trainer::Data::all_outputs(const BatchSource& source, Index samples, detail::SameWeights& same,
+                                                  Line line) {
+  constexpr Index most_bytes = Index{1} << 30;
+  std::vector<Tensor> all;
+  detail::Roles roles;
+  Index done = 0;
+  for_each_batch(source, [&](const Dataset& batch) {
+    detail::Programs::Entry& entry = collecting.load(batch.inputs(), line);
+    same.before(entry.program);
+    collecting.fprop(entry);
+    same.after();
+    roles = detail::roles_of(batch);
+    std::vector<Tensor> parts;
+    for (const Var& output : entry.outputs) parts.push_back(entry.program.value(output));
+    std::ranges::copy(std::span(batch.tensors()).last(roles.after_inputs()), std::back_inserter(parts));
+    Index bytes = 0;
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      Type whole = parts[i].type();
+      if (whole.rank() == 0 || whole.shape[0] != batch.size() || done + batch.size() > samples) return false;
+      whole.shape[0] = samples;
+      bytes += whole.bytes();
+      if (bytes > most_bytes) return false;
+      if (i == all.size()) all.emplace_back(whole);
+      if (all[i].type() != whole) return false;
+      std::copy_n(parts[i].data(), parts[i].type().bytes(), all[i].data() + whole.bytes() / samples * done);
+    }
+    done += batch.size();
+    return true;
+  });
+  if (done < samples) return std::nullopt;
+  const auto take = [&](std::size_t count) {
+    const auto first = all.end() - static_cast<Index>(count);
+    std::vector<Tensor> last(std::make_move_iterator(first), std::make_move_iterator(all.end()));
+    all.erase(first, all.end());
+    return last;
+  };
+  const auto weights = roles.weighted ? std::optional(take(1)[0]) : std::nullopt;
+  std::vector<Tensor> targets = take(roles.targets);
+  return Dataset(std::move(all), std::move(targets), weights);
+}
+
+Metrics Trainer::Data::evaluate(const BatchSource& source, Line line, bool averages_sums) {
   detail::validate(source);
   const std::lock_guard own_turn(turn);
   detail::Tally tally(team);
   detail::SameWeights same;
   std::optional<detail::Roles> roles;
   do {
-    if (evaluation_stream) evaluation_stream->reset();
-    detail::Reader reader(source, 0, evaluation_seeds, 0);
-    for (Index number = 0; number < source.batches; ++number) {
-      const Dataset batch = reader.next();
+    for_each_batch(source, [&](const Dataset& batch) {
       if (!roles) roles = detail::roles_of(batch);
       require(roles == detail::roles_of(batch),
               "the batches of an evaluation must have equally many targets, and all have weights or none");
-      const std::lock_guard lock(running);
       detail::Programs::Entry& entry = load(evaluating, batch, line);
       tally.prepare(entry.outputs);
       same.before(entry.program);
       evaluating.fprop(entry);
       same.after();
       tally.add(entry.program, entry.outputs, batch.size());
-    }
+      return true;
+    });
   } while (tally.end_pass());
 
+  const bool by_batches = averages_sums && objective.growth() != detail::Growth::none;
+  const bool has_parts = source.batches > 1 || team.ranks() > 1;
+  std::vector<bool> at_once(tally.size());
+  for (std::size_t i = 0; has_parts && !by_batches && i < objective.metrics.size(); ++i)
+    at_once[i] = !tally.has_totals(i) && team.all_sum(Tensor({}, {objective.needs_all_outputs(i) ? 1 : 0})).item() > 0;
+  const std::optional<Dataset> outputs =
+      std::ranges::count(at_once, true) > 0 ? all_outputs(source, tally.samples(), same, line) : std::nullopt;
+
+  const std::lock_guard lock(running);
+  const auto value_of = [&](std::size_t i) {
+    if (outputs && at_once[i]) return objective.value_for(objective.metrics[i], *outputs, compiling, line);
+    return by_batches ? tally.mean_of_batches(i) : tally.of_whole(i);
+  };
   Metrics result{.accuracy = std::nan("")};
   for (std::size_t i = 0; i < tally.size(); ++i) {
-    const auto& [name, value] =
-        result.all.emplace_back(objective.name_of(i), by_batches ? tally.mean_of_batches(i) : tally.of_whole(i));
+    const auto& [name, value] = result.all.emplace_back(objective.name_of(i), value_of(i));
     if (name == "accuracy") result.accuracy = value;
   }
   result.loss = result["loss"];

@@ -26,6 +26,14 @@ TEST_CASE("at any batch size, an evaluation gives what the whole set would as on
       {"masked", [](const Var& y, const Var& t) { return sum(where(t > 0, y, 0)) / sum(cast(t > 0, y.dtype())); }},
       {"count", [](const Var& y, const Var& t) { return sum(cast(y > t, DType::i64)); }},
       {"r2", [](const Var& y, const Var& t) { return 1 - squared_error(y, t) / variance(t); }},
+      {"sum and shares", [](const Var& y, const Var& t) { return summed_squares(y, t) + sum(abs(y) / y.size(0)); }},
+      {"sum and deviation",
+       [](const Var& y, const Var& t) {
+         return summed_squares(y, t) + standard_deviation(y, {0, 1}, {.unbiased = true});
+       }},
+      {"unbiased", [](const Var& y, const Var&) { return mean(variance(y, {0}, {.unbiased = true})); }},
+      {"norm",
+       [](const Var& y, const Var& t) { return vector_norm(y - t) / std::sqrt(static_cast<double>(y.size())); }},
       {"centred", [](const Var& y, const Var&) { return mean(abs(y - mean(y, {0}))); }}};
   const Dataset data = eleven_samples();
   Trainer trainer(Sequential{}, summed_squares, Sgd(), {.metrics = metrics});
@@ -71,14 +79,34 @@ TEST_CASE("in a summed loss too, a sample of weight 3 counts as three") {
   CHECK(trainer.step(weighted) == 7);
 }
 
-TEST_CASE("the ranks of a team add a summed loss up, and agree on a largest error") {
-  const auto results = [](const Team& team) {
+TEST_CASE("under sample weights, what is added to a sum counts once") {
+  const Dataset weighted(tensor({2, 1}, {1, 2}), zeros({2, 1}), tensor({2}, {3, 1}));
+  const Layer net = Linear(1, {.bias = false, .initializer = init::constant(1)});
+  const Loss loss = [&](const Var& y, const Var& t) {
+    return summed_squares(y, t) + mean(y) + 10 * sum(square(y.graph().parameter(net.parameter("weight"))));
+  };
+  Trainer trainer(net, loss, Sgd({.rate = 0.01}));
+  CHECK(trainer.evaluate(weighted, 1).loss == 7 + 1.25 + 10);
+  CHECK(trainer.evaluate(weighted).loss == 7 + 1.25 + 10);
+  CHECK(trainer.step(weighted) == 7 + 1.25 + 10);
+  CHECK(near(net.parameter("weight").value(), {1 - 0.01 * (14 + 1.25 + 20)}));
+}
+
+TEST_CASE("the ranks of a team add a sum up, count a penalty once, and agree on other metrics") {
+  double penalty = 0;
+  SUBCASE("a sum") {}
+  SUBCASE("with a penalty") { penalty = 1; }
+  const auto results = [&](const Team& team) {
     const Layer net = Linear(2);
     const Metric largest{"largest", [](const Var& y, const Var& t) { return max(abs(y - t)); }};
-    Trainer trainer(net, summed_squares, Sgd(), {.metrics = {largest}, .team = team});
+    const Metric spread{"spread", [](const Var& y, const Var&) { return mean(variance(y, {0}, {.unbiased = true})); }};
+    const Loss loss = [&](const Var& y, const Var& t) {
+      return summed_squares(y, t) + penalty * sum(square(y.graph().parameter(net.parameter("weight"))));
+    };
+    Trainer trainer(net, loss, Sgd(), {.metrics = {largest, spread}, .team = team});
     const History history =
         trainer.fit(eleven_samples(), {.batch = 4, .validation = eleven_samples(), .progress = false});
-    return Tensor({4}, history.rows[0]);
+    return Tensor({5}, history.rows[0]);
   };
   std::barrier meeting(2);
   std::array<Tensor, 2> parts;

@@ -1,4 +1,6 @@
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/scope.hpp>
+#include <cotan/ops/indexing.hpp>
 #include <cotan/ops/nodes/loss.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/ops/vmap.hpp>
@@ -19,14 +21,19 @@ Loss accuracy_for_loss(const Graph& graph, Id first_of_loss) {
 
 /// A process's term of the mean over the whole batch, from the mean over its own samples. It must be weighted before it
 /// is differentiated, because synchronized batch norm mixes the gradients of all processes.
-Var term_of(const Var& mean, bool is_sum) {
+Var term_of(const Var& mean, Growth growth) {
   const std::optional<Shard>& shard = mean.graph().options().shard;
-  if (!shard || is_sum) return mean;
+  if (!shard || growth == Growth::sum) return mean;
   const double share = static_cast<double>(shard->count) / static_cast<double>(shard->total);
   return where(mean.graph().constant(share > 0 ? 1 : 0, DType::boolean), mean * share, 0);  // the mean of none is NaN
 }
 
-Var batch_mean(const Metric& metric, const Vars& outputs, const Vars& targets) {
+/// With `twice`, of a batch that has each sample twice.
+Var batch_mean(const Metric& metric, Vars outputs, Vars targets, bool twice = false) {
+  const Index samples = targets[0].size(0);
+  for (Vars* list : {&outputs, &targets}) {
+    for (Var& x : *list) x = twice && x.rank() > 0 && x.size(0) == samples ? concatenate({x, x}, 0) : x;
+  }
   const Graph& graph = targets[0].graph();
   const auto* joint = metric.mean.target<JointLoss>();
   graph.require(joint != nullptr || (outputs.size() == 1 && targets.size() == 1), "the ", metric.name,
@@ -35,6 +42,14 @@ Var batch_mean(const Metric& metric, const Vars& outputs, const Vars& targets) {
   const Var mean = joint != nullptr ? joint->mean(outputs, targets) : metric.mean(outputs[0], targets[0]);
   graph.require(mean.size() == 1, "the ", metric.name, " must be a single number, not ", mean.shape());
   return cast(reshape(mean, {}), DType::f64);
+}
+
+/// For a metric that is partly a sum: that part is what having each sample twice adds. The rest, such as a penalty on
+/// the weights, is a mean. The sum is scaled so that `term_of` leaves it whole.
+Var sum_and_mean(const Var& sum, const Var& mean) {
+  const std::optional<Shard>& shard = sum.graph().options().shard;
+  if (!shard || shard->count == 0 || sum.graph().phase() != Phase::train) return sum + mean;
+  return sum * (static_cast<double>(shard->total) / static_cast<double>(shard->count)) + mean;
 }
 
 /// The metric as it would be if each sample were there as often as its weight says.
@@ -46,25 +61,33 @@ class WeightedSamples {
         weights_(cast(arguments.weights, DType::f64)),
         divisor_(divisor) {}
 
-  // A mean inside the metric, such as one with class weights, must divide by that of all samples and not by a sample's
-  // own.
-  Var value(const Metric& metric, bool is_sum) const {
-    Vars each = of_each_sample(metric, [](const Var& own, std::size_t) { return own; });
-    if (each.size() > 1) {
-      const Var samples = divisor_(sum(weights_));
-      Vars shared;
-      for (const Var& inner : std::span(each).subspan(1))
-        shared.push_back(divisor_(total(inner)) / where(samples > 0, samples, 1));
-      each = of_each_sample(metric, [&](const Var& own, std::size_t i) { return cast(shared.at(i), own.dtype()); });
-    }
-    return is_sum ? total(each[0]) : weighted_mean(total(each[0]), sum(weights_));
+  Var value(const Metric& metric, Growth growth) const {
+    const Var once = of_each_sample(metric, /*twice=*/false);
+    if (growth == Growth::sum) return total(once);
+    if (growth == Growth::none) return weighted_mean(total(once), sum(weights_));
+    const Var added = of_each_sample(metric, /*twice=*/true) - once;
+    return sum_and_mean(total(added), weighted_mean(total(once - added), sum(weights_)));
   }
 
  private:
+  // A mean inside the metric, such as one with class weights, must divide by that of all samples and not by a sample's
+  // own.
+  Var of_each_sample(const Metric& metric, bool twice) const {
+    const Vars each = with_divisors(metric, twice, [](const Var& own, std::size_t) { return own; });
+    if (each.size() == 1) return each[0];
+    const Var samples = divisor_(sum(weights_));
+    Vars shared;
+    for (const Var& inner : std::span(each).subspan(1))
+      shared.push_back(divisor_(total(inner)) / where(samples > 0, samples, 1));
+    return with_divisors(metric, twice,
+                         [&](const Var& own, std::size_t i) { return cast(shared.at(i), own.dtype()); })[0];
+  }
+
   Var total(const Var& each) const { return sum(weights_ * where(weights_ > 0, each, 0)); }
 
   /// The metric, and then the total weight of each weighted mean inside it.
-  Vars of_each_sample(const Metric& metric, const std::function<Var(const Var&, std::size_t)>& divisor) const {
+  Vars with_divisors(const Metric& metric, bool twice,
+                     const std::function<Var(const Var&, std::size_t)>& divisor) const {
     const auto has_samples = [&](const Var& y) { return y.rank() > 0 && y.size(0) == weights_.size(); };
     Vars stacks = targets_;
     std::ranges::copy_if(outputs_, std::back_inserter(stacks), has_samples);
@@ -78,7 +101,7 @@ class WeightedSamples {
         results.push_back(cast(weight, DType::f64));
         return divisor(weight, results.size() - 2);
       });
-      const Var value = batch_mean(metric, outputs, targets);
+      const Var value = batch_mean(metric, outputs, targets, twice);
       divisor_ = std::move(outer);
       results[0] = value;
       return results;
@@ -163,8 +186,8 @@ void Objective::reset_divisor() {
   divisor_ = [this](const Var& weight) { return latest_.phase == Phase::train ? shard_divisor(weight) : weight; };
 }
 
-Remeasure Objective::again(const Metric& metric, bool weighted, bool is_sum) {
-  const auto build = [this, metric, weighted, is_sum](const Graph& graph, Index samples) {
+Remeasure Objective::again(const Metric& metric, bool weighted, Growth growth) {
+  const auto build = [this, metric, weighted, growth](const Graph& graph, Index samples) {
     const auto inputs_like = [&](Types types) {
       for (Type& type : types) type.shape[0] = samples;
       return add_inputs(graph, types, Line::current());
@@ -174,26 +197,57 @@ Remeasure Objective::again(const Metric& metric, bool weighted, bool is_sum) {
       return latest_.outputs.empty() ? model.call(inputs) : inputs_like(latest_.outputs);
     });
     if (!weighted) arguments.weights = {};
-    return Measure{0, value(metric, arguments, is_sum)};
+    return Measure{0, value(metric, arguments, growth)};
   };
   return {latest_.phase, options(0), build};
 }
 
 // It matters only where a batch is put together from parts.
-bool Objective::adds_parts(const Metric& metric, const Arguments& arguments) {
+Growth Objective::growth_of_parts(const Metric& metric, const Arguments& arguments) {
   const bool has_parts = arguments.weights.has_value() || arguments.targets[0].graph().options().shard;
-  return has_parts && growth_of(again(metric, /*weighted=*/false, /*is_sum=*/false)) == Growth::sum;
+  return has_parts ? growth_of(again(metric, /*weighted=*/false, Growth::none)) : Growth::none;
 }
 
-Var Objective::value(const Metric& metric, const Arguments& arguments, bool is_sum) {
+Var Objective::value(const Metric& metric, const Arguments& arguments, Growth growth) {
   reset_divisor();
-  return arguments.weights.has_value() ? WeightedSamples(arguments, divisor_).value(metric, is_sum)
-                                       : batch_mean(metric, arguments.outputs, arguments.targets);
+  if (arguments.weights.has_value()) return WeightedSamples(arguments, divisor_).value(metric, growth);
+  Var once = batch_mean(metric, arguments.outputs, arguments.targets);
+  if (growth != Growth::partly || latest_.phase != Phase::train) return once;
+  const Var added = batch_mean(metric, arguments.outputs, arguments.targets, /*twice=*/true) - once;
+  return sum_and_mean(added, once - added);
 }
 
 Var Objective::value(const Metric& metric, const Arguments& arguments) {
-  const bool is_sum = adds_parts(metric, arguments);
-  return term_of(value(metric, arguments, is_sum), is_sum);
+  const Growth growth = growth_of_parts(metric, arguments);
+  return term_of(value(metric, arguments, growth), growth);
+}
+
+bool Objective::scales(const Metric& metric) {
+  const auto elements = [&](Index samples) {
+    const Graph graph(Phase::inference, options(0));
+    const Graph::Transaction never_committed(graph);
+    again(metric, roles.weighted, Growth::none).build(graph, samples);
+    double count = 0;
+    for (Id value = 0; value < graph.value_count(); ++value) count += static_cast<double>(graph.type(value).size());
+    return count;
+  };
+  try {
+    return !latest_.outputs.empty() && elements(120) + elements(360) <= 2 * elements(240);
+  } catch (const std::exception&) {
+    return false;  // it is written for one batch size
+  }
+}
+
+double Objective::value_for(const Metric& metric, const Dataset& outputs, const CompileOptions& compiling, Line line) {
+  const Graph graph(Phase::inference, options(0));
+  const Vars inputs = inputs_for(graph, outputs, line);
+  latest_ = {Phase::inference, roles, types_of(inputs), types_of(inputs)};
+  latest_.outputs.resize(outputs.inputs().size());
+  const Var result = value(metric, arguments_for(inputs, [](const Vars& given) { return given; }));
+  Program program = compile(result, compiling);
+  for (std::size_t i = 0; i < inputs.size(); ++i) program.set(inputs[i], outputs.tensors()[i]);
+  program.fprop();
+  return program.value(result).item();
 }
 
 Var Objective::loss(const Vars& batch) {
@@ -208,10 +262,11 @@ Vars Objective::measures(const Vars& batch) {
   const Id first_of_loss = graph.node_count();
   Vars values;
   const auto add = [&](const Metric& metric) {
-    const bool is_sum = adds_parts(metric, arguments);
-    const Measure measure{latest_.outputs.empty() ? 0 : first_of_loss, value(metric, arguments, is_sum)};
-    std::ranges::copy(pooled(term_of(measure.value, is_sum), measure, again(metric, roles.weighted, is_sum)),
-                      std::back_inserter(values));
+    const Growth growth = growth_of_parts(metric, arguments);
+    const Measure measure{latest_.outputs.empty() ? 0 : first_of_loss, value(metric, arguments, growth)};
+    const Vars own = pooled(term_of(measure.value, growth), measure, again(metric, roles.weighted, growth));
+    if (own.size() == 1 && scales(metric)) need_all_outputs_.insert(metric.name);
+    std::ranges::copy(own, std::back_inserter(values));
   };
   std::ranges::for_each(metrics, add);
   if (are_labels(arguments.targets, arguments.outputs) && std::ranges::count(metrics, "accuracy", &Metric::name) == 0)
@@ -220,7 +275,7 @@ Vars Objective::measures(const Vars& batch) {
 }
 
 Growth Objective::growth() {
-  if (!growth_) growth_ = growth_of(again(metrics[0], /*weighted=*/false, /*is_sum=*/false));
+  if (!growth_) growth_ = growth_of(again(metrics[0], /*weighted=*/false, Growth::none));
   return *growth_;
 }
 

@@ -5,6 +5,7 @@
 #include <cotan/train/dataset.hpp>
 #include <cotan/train/detail/totals.hpp>
 #include <cotan/train/metrics.hpp>
+#include <set>
 
 namespace cotan::detail {
 
@@ -34,6 +35,11 @@ class Objective {
   Arguments predict(const Vars& batch);
   Var value(const Metric& metric, const Arguments& arguments);
 
+  /// Whether `measures` has found a metric to have no totals, but to take the model's outputs for any count of samples.
+  bool needs_all_outputs(std::size_t metric) const { return need_all_outputs_.contains(metrics[metric].name); }
+  /// A metric's value for a data set whose inputs are the model's outputs.
+  double value_for(const Metric& metric, const Dataset& outputs, const CompileOptions& compiling, Line line);
+
   /// Whether the loss is summed over the samples. It is known once a graph has been built.
   Growth growth();
 
@@ -47,10 +53,12 @@ class Objective {
  private:
   Arguments arguments_for(const Vars& batch, const Function& function) const;
   /// For a batch like the latest.
-  Remeasure again(const Metric& metric, bool weighted, bool is_sum);
-  /// Whether the values for single samples, or for the ranks' shards, are to be added up rather than averaged.
-  bool adds_parts(const Metric& metric, const Arguments& arguments);
-  Var value(const Metric& metric, const Arguments& arguments, bool is_sum);
+  Remeasure again(const Metric& metric, bool weighted, Growth growth);
+  /// How the values for single samples, or for the ranks' shards, are to be put together.
+  Growth growth_of_parts(const Metric& metric, const Arguments& arguments);
+  Var value(const Metric& metric, const Arguments& arguments, Growth growth);
+  /// Whether it takes any count of samples, at a cost in proportion.
+  bool scales(const Metric& metric);
   void reset_divisor();
 
   /// See GraphOptions::divisor.
@@ -62,6 +70,7 @@ class Objective {
     Types batch{}, outputs{};
   } latest_;
   std::optional<Growth> growth_;
+  std::set<std::string> need_all_outputs_;
 };
 
 }  // namespace cotan::detail

@@ -2,8 +2,8 @@
 // But a sum, a weighted mean, a root mean square and a largest error are all functions of *totals*: of sums and maxima
 // over the samples, and of counts. Those can be merged over the batches, and the function applied once at the end.
 //
-// The totals are found by building the metric for two batch sizes, and comparing. A metric that has no such form, as
-// when it compares pairs of samples, is averaged over the batches.
+// The totals are found by building the metric for two batch sizes, and comparing. For a metric that has no such
+// form, a tally knows only the mean of the batches.
 #pragma once
 
 #include <cotan/engine/program.hpp>
@@ -50,6 +50,8 @@ class Tally {
   bool end_pass();
 
   std::size_t size() const { return metrics_.size(); }
+  Index samples() const { return samples_; }
+  bool has_totals(std::size_t metric) const { return metrics_[metric].pool != nullptr; }
   double of_whole(std::size_t metric) const;
   /// Each batch counts as often as it has samples.
   double mean_of_batches(std::size_t metric) const { return metrics_[metric].weighted / static_cast<double>(samples_); }

@@ -25,8 +25,13 @@ struct Trainer::Data {
   void catch_up();
   Vars training_loss(const Vars& batch);
 
-  /// With `by_batches`, each value is the mean of the batches'.
-  Metrics evaluate(const BatchSource& source, Line line, bool by_batches = false);
+  /// With `averages_sums` and a summed loss, each value is the mean of the batches'.
+  Metrics evaluate(const BatchSource& source, Line line, bool averages_sums = false);
+  /// One pass of an evaluation.
+  void for_each_batch(const BatchSource& source, const std::function<bool(const Dataset&)>& visit);
+  /// The model's outputs for all samples, as the inputs of a data set. There is none if the batches cannot be joined,
+  /// or take too much memory.
+  std::optional<Dataset> all_outputs(const BatchSource& source, Index samples, detail::SameWeights& same, Line line);
 
   /// A data set's batches. A stream keeps the order of its samples, whatever their lengths.
   BatchSource source_of(const Dataset& data, Index size, bool shuffle, bool join_single) const;
@@ -55,6 +60,9 @@ struct Trainer::Data {
   detail::Programs evaluating{Phase::inference, objective.options(seed, evaluation_stream),
                               [this](const Vars& batch) { return objective.measures(batch); },
                               [this](const Vars& values) { return compile(values, compiling); }, kept};
+  detail::Programs collecting{Phase::inference, objective.options(seed, evaluation_stream),
+                              [this](const Vars& inputs) { return model.call(inputs); },
+                              [this](const Vars& outputs) { return compile(outputs, compiling); }, kept};
   Index epochs_done = 0;
   detail::Sketches left;  // see Trained
   bool shared = false;    // whether the ranks have been given the same model
