@@ -114,7 +114,7 @@ class Trainer::Fit {
   void save() {
     if (options_.checkpoint.empty() || own_.team.rank() > 0 || (run_.steps == 0 && run_.history.epochs() == 0)) return;
     const auto lock = own_.alone();
-    detail::save(run_, trained_, *fingerprint_, options_.checkpoint);
+    detail::save(run_, trained_, fingerprint_, options_.checkpoint);
   }
 
   /// The steps so far outlast a failure of the data.
@@ -147,22 +147,23 @@ class Trainer::Fit {
 
   void resume(const Dataset* data) {
     if (options_.checkpoint.empty()) return;
-    const auto read = [this](Index number) { return detail::read_batch(source_, 0, seeds(0), number); };
-    const auto read_validation = [this, source = validation_](Index number) {
+    const auto read = [this](Index epoch, Index number) {
+      return augmented(detail::read_batch(source_, epoch, seeds(epoch), number), options_, seeds(epoch).bits(number));
+    };
+    const auto read_validation = [this, source = validation_](Index, Index number) {
       return detail::read_batch(*source, 0, own_.evaluation_seeds, number);
     };
-    const auto augment = [this](const Dataset& batch) { return augmented(batch, options_, seeds(0).bits(0)); };
-    fingerprint_.emplace(trained_, detail::Supply{data, source_.batches, read, read_validation, augment}, options_,
-                         line_);
+    fingerprint_.emplace(trained_, detail::Supply{data, source_.batches, read, read_validation}, options_, line_);
     if (options_.validation_source) {
       validation_->make = [this, make = validation_->make](const BatchRequest& request) {
         Dataset batch = make(request);
-        fingerprint_->note_validation(request.number, batch);
+        if (fingerprint_) fingerprint_->note_validation(request.number, batch);
         return batch;
       };
     }
     const auto lock = own_.alone();
-    if (!detail::resume(run_, trained_, *fingerprint_, options_) || !shows()) return;
+    const auto batch = data != nullptr && !options_.augment ? std::optional(read(0, 0)) : std::nullopt;
+    if (!detail::resume(run_, trained_, fingerprint_, batch, options_, line_) || !shows()) return;
     std::cerr << options_.checkpoint.string() << ": resuming with " << run_.history.epochs() << " of "
               << options_.epochs << " epochs done, and with its rate of " << own_.optimizer.rate() << '\n';
   }
@@ -197,7 +198,12 @@ class Trainer::Fit {
       const Index number = epoch * source_.batches + run_.steps;
       const Dataset batch = saving_on_failure([&] { return reader.next(); });
       schedule(number);
-      const std::optional<double> loss = take_step(batch);
+      const Dataset changed = augmented(batch, options_, seeds(epoch).bits(run_.steps));
+      const std::optional<double> loss = take_step(changed, batch.size());
+      if (fingerprint_) {
+        const auto lock = own_.alone();
+        fingerprint_->note_step(number, changed, factor_);
+      }
       run_.samples += batch.size();
       ++run_.taken;
       run_.had_rate = run_.had_rate || own_.optimizer.rate() * factor_ > 0;
@@ -211,20 +217,21 @@ class Trainer::Fit {
     return true;
   }
 
-  /// Adds the step to the run's loss. Returns its own, unless it is only queued.
-  std::optional<double> take_step(const Dataset& batch) {
-    const Dataset changed = augmented(batch, options_, seeds(run_.history.epochs()).bits(run_.steps));
-    if (fingerprint_ && run_.history.epochs() == 0) {
+  /// Adds the step to the run's loss, for the `samples` that the batch had before it was augmented. Returns its own,
+  /// unless it is only queued.
+  std::optional<double> take_step(const Dataset& batch, Index samples) {
+    if (fingerprint_ && fingerprint_->is_blank()) {
       const auto lock = own_.alone();
-      fingerprint_->note_step(run_.steps, batch, changed);
+      own_.load(own_.training, batch, line_);
+      fingerprint_->begin(batch);
     }
     // An epoch counts as begun only after a step that is known to be good.
     const bool has_begun = run_.steps > 0 && run_.taken > 0;
-    if (has_begun && !options_.after_step && changed.size() == batch.size() && !loss_is_summed() &&
-        own_.queue_step(changed, run_.loss_sum, line_))
+    if (has_begun && !options_.after_step && batch.size() == samples && !loss_is_summed() &&
+        own_.queue_step(batch, run_.loss_sum, line_))
       return std::nullopt;
-    const double loss = trainer_.step(changed, line_);
-    run_.loss_sum += loss * static_cast<double>(run_.adds_sums && loss_is_summed() ? 1 : batch.size());
+    const double loss = trainer_.step(batch, line_);
+    run_.loss_sum += loss * static_cast<double>(run_.adds_sums && loss_is_summed() ? 1 : samples);
     return loss;
   }
 
@@ -242,9 +249,8 @@ class Trainer::Fit {
 
   void end_epoch() {
     if (run_.history.epochs() + 1 == options_.epochs) apply_rest();
-    const Metrics metrics = saving_on_failure([&] {
-      return validation_ ? own_.evaluate(*validation_, line_, !run_.adds_sums && loss_is_summed()) : Metrics();
-    });
+    const Metrics metrics = saving_on_failure(
+        [&] { return validation_ ? own_.evaluate(*validation_, line_, !run_.adds_sums) : Metrics(); });
     progress_->report_validation(metrics.all);
     progress_.reset();
     const bool improved = run_.end_epoch(own_.optimizer.rate() * factor_, epoch_loss(), metrics.all);

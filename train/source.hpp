@@ -19,7 +19,7 @@ struct BatchSource {
   /// In each epoch. Their sizes may differ.
   Index batches = 0;
   /// It is asked for the numbers in rising order, from 0 or from where a fit resumes, and may be asked for one again.
-  /// Before that, a fit that resumes asks for a few batches of its first epoch, to see whether the data is the same.
+  /// A fit whose checkpoint leaves it no step asks for the first few batches, to see whether the data is the same.
   /// If a batch depends on its request alone, runs repeat and resume exactly. Calls never overlap each other, or a
   /// fit's `after_epoch`. If it throws, a fit saves its checkpoint with all the batches before, and throws that on.
   std::function<Dataset(const BatchRequest&)> make{};

@@ -43,7 +43,7 @@ struct TrainerOptions {
 struct FitOptions {
   Index epochs = 1;
   Index batch = 32;
-  /// Scales the optimizer's rate during this fit. It may be asked about any step at any time.
+  /// Scales the optimizer's rate during this fit.
   Schedule schedule{};
   bool shuffle = true;
   /// Changes each training batch. With randomness from `seed` alone, runs repeat and resume exactly.
@@ -57,7 +57,7 @@ struct FitOptions {
   std::function<void(Index step, double loss)> after_step{};
   std::function<void(const History& so_far)> after_epoch{};
   /// The fit goes on from this file if it exists, and saves to it after each epoch and when it is stopped. A
-  /// file from a program with another model, loss, optimizer or data is an error that names the change.
+  /// file from a program with another model, loss, optimizer or data set is an error: docs/files.md has the limits.
   std::filesystem::path checkpoint{};
   /// Whether progress goes to standard error.
   bool progress = true;
@@ -84,10 +84,11 @@ class Trainer {
   /// With the option `stream`, has the next step start a new one.
   void reset_stream();
 
-  /// In the inference phase, `batch` samples at a time. Each value is what the whole set would give as one batch,
-  /// unless it compares samples with each other: such a one is averaged over the batches.
+  /// In the inference phase, `batch` samples at a time. Each value is what the whole set would give as one batch. One
+  /// that takes only one batch size, or compares pairs of samples, is averaged over the batches. So is one that needs
+  /// all outputs at once, if those exceed 1 GiB or differ in shape: see docs/training.md.
   Metrics evaluate(const Dataset& data, Index batch = 256, Line line = Line::current());
-  /// It is read again for a metric that needs one total before it can add up another, as a variance needs the mean.
+  /// It is read again for a metric that needs all outputs, or one total before another, as a variance needs the mean.
   Metrics evaluate(const BatchSource& source, Line line = Line::current());
   /// For several inputs or outputs, or a real-time loop, there is Predictor.
   Tensor predict(const Tensor& input, Line line = Line::current());

@@ -79,10 +79,9 @@ Tensor nudged(Tensor tensor, Index element, float by) {
   return tensor;
 }
 
-BatchSource source_with(std::uint64_t middle_seed) {
+BatchSource source_with(std::uint64_t seed) {
   return {3, [=](const BatchRequest& request) {
-            return Dataset(randn({8, 4}, request.number == 1 ? middle_seed : request.seed),
-                           rand_integers({8}, 3, request.seed));
+            return Dataset(randn({8, 4}, seed + request.seed), rand_integers({8}, 3, request.seed));
           }};
 }
 
@@ -146,17 +145,51 @@ TEST_CASE("a changed program is refused by name, and loses nothing") {
        {"the count of epochs", [](Script& s) { s.options.epochs = 1; }}});
 }
 
-TEST_CASE("so is one with another source, augmentation or rule") {
-  const auto shifted = [](float by) {
-    return
-        [=](const Dataset& batch, std::uint64_t) { return Dataset(nudged(batch.inputs()[0], 0, by), batch.target()); };
+TEST_CASE("so is one with another rule or penalty, whatever its batches are") {
+  std::uint64_t calls = 0;
+  const auto make = [&](const BatchRequest&) { return Dataset(randn({8, 4}, ++calls), full({8, 4}, 30)); };
+  const auto fit = [&](const std::filesystem::path& path, const Layer& activation, double penalty, double beta) {
+    const Sequential net{Linear(4), activation};
+    const Loss loss = [&](const Var& y, const Var& t) {
+      return squared_error(y, t) + penalty * sum(square(y.graph().parameter(net.parameter("0.weight"))));
+    };
+    Trainer(net, loss, lion_with(beta)()).fit(BatchSource{3, make}, {.checkpoint = path, .progress = false});
   };
-  Script script{.optimizer = lion_with(0.9), .source = source_with(1)};
-  script.options = {.epochs = 4, .augment = shifted(1), .validation_source = source_with(2)};
-  check_refused(script, {{"the training data", [](Script& s) { s.source = source_with(3); }},
-                         {"the validation data", [](Script& s) { s.options.validation_source = source_with(3); }},
-                         {"the augmentation", [&](Script& s) { s.options.augment = shifted(2); }},
-                         {"the optimizer's rule", [](Script& s) { s.optimizer = lion_with(0.95); }}});
+  const ScratchFolder folder;
+  fit(folder.path() / "run", ReLU(), 0, 0.9);
+  CHECK_FAILS("other outputs", fit(folder.path() / "run", Tanh(), 0, 0.9));
+  CHECK_FAILS("its penalty", fit(folder.path() / "run", ReLU(), 1e-6, 0.9));
+  CHECK_FAILS("the optimizer's rule", fit(folder.path() / "run", ReLU(), 0, 0.95));
+  CHECK(calls == 3);
+}
+
+TEST_CASE("so is one with other pretrained weights, on another thread count too") {
+  const ScratchFolder folder;
+  const auto run = [&](std::uint64_t seed, int threads) {
+    const auto load = [=](const Layer& net) {
+      net.parameter("0.weight").set(randn({8, 4}, seed));
+      net.parameter("4.weight").set(randn({3, 8}, seed));
+    };
+    return Script{.prepare = load, .device = {.threads = threads}}.run(folder.path() / "run");
+  };
+  const std::vector<Tensor> values = run(1, 1);
+  CHECK_FAILS("the first weights", run(2, 2));
+  CHECK(run(1, 2) == values);
+}
+
+TEST_CASE("so is one with another teacher, or another built-in schedule") {
+  const ScratchFolder folder;
+  const auto fit = [&](double taught, double last) {
+    const Parameter teacher(full({}, taught));
+    teacher.frozen().set(true);
+    Script script{.loss = [&](const Var& y, const Var&) { return mean(square(y - y.graph().parameter(teacher))); }};
+    script.options.schedule = cosine_decay(last);
+    return script.run(folder.path() / "run");
+  };
+  const std::vector<Tensor> values = fit(1, 0);
+  CHECK_FAILS("a function has captured", fit(2, 0));
+  CHECK_FAILS("the schedule", fit(1, 0.1));
+  CHECK(fit(1, 0) == values);
 }
 
 TEST_CASE("so is one that streams, at the end of an epoch too") {
@@ -170,16 +203,33 @@ TEST_CASE("so is one that streams, at the end of an epoch too") {
   CHECK_FAILS("the stream, from (none) to (one)", fit(true));
 }
 
-TEST_CASE("a new schedule takes effect, and is an error once no step is left") {
+TEST_CASE("a new source, augmentation or schedule takes effect, and is an error once no step is left") {
+  const auto shifted = [](float by) {
+    return
+        [=](const Dataset& batch, std::uint64_t) { return Dataset(nudged(batch.inputs()[0], 0, by), batch.target()); };
+  };
+  Script original{.source = source_with(1)};
+  original.options = {.epochs = 4, .augment = shifted(1), .validation_source = source_with(2)};
+  const std::vector<Change> changes{{"the training data", [](Script& s) { s.source = source_with(3); }},
+                                    {"the augmentation", [&](Script& s) { s.options.augment = shifted(2); }},
+                                    {"the schedule", [](Script& s) { s.options.schedule = cosine_decay(); }}};
   const ScratchFolder folder;
-  const std::filesystem::path path = folder.path() / "run";
-  Script script;
-  script.run(path, 4);
-  script.options.schedule = cosine_decay();
-  const std::vector<Tensor> values = script.run(path);
-  CHECK(values != Script().run({}));
-  CHECK(script.run(path) == values);
-  CHECK_FAILS("the schedule", Script().run(path));
+  const std::vector<Tensor> unchanged = original.run(folder.path() / "ended");
+  for (const Change& change : changes) {
+    Script changed = original;
+    change.second(changed);
+    CHECK_FAILS(change.first, changed.run(folder.path() / "ended"));
+    const std::filesystem::path path = folder.path() / change.first;
+    original.run(path, 4);
+    const std::vector<Tensor> values = changed.run(path);
+    CHECK(values != unchanged);
+    CHECK(changed.run(path) == values);
+  }
+  CHECK(original.run(folder.path() / "ended") == unchanged);
+  for (const Index stop_after : {1, 7, -1}) original.run(folder.path() / "broken", stop_after);
+  CHECK(bytes_of(folder.path() / "broken") == bytes_of(folder.path() / "ended"));
+  original.options.validation_source = source_with(3);
+  CHECK_FAILS("the validation data", original.run(folder.path() / "ended"));
 }
 
 TEST_CASE("an unchanged program resumes on another device, with data that is rounded differently") {
@@ -250,18 +300,6 @@ TEST_CASE("a program may load its first weights only when there is no checkpoint
   const std::vector<Tensor> expected = script.run({});
   script.run(path, 4);
   CHECK(script.run(path) == expected);
-}
-
-TEST_CASE("a source that never repeats a batch resumes") {
-  const ScratchFolder folder;
-  std::uint64_t calls = 0;
-  const auto make = [&](const BatchRequest&) { return Dataset(randn({8, 4}, ++calls), zeros({8}, DType::i64)); };
-  Script script{.source = BatchSource{3, make, /*read_ahead=*/0}};
-  script.run(folder.path() / "run", 4);
-  Index steps = 0;
-  script.options.after_step = [&](Index, double) { ++steps; };
-  script.run(folder.path() / "run");
-  CHECK(steps == 7);
 }
 
 TEST_CASE("the settings and the draws that a loss has captured resume with the run") {

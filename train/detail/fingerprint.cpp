@@ -1,6 +1,7 @@
+#include <cmath>
+#include <cotan/engine/detail/access.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
-#include <cotan/io/detail/file.hpp>
 #include <cotan/train/checkpoint.hpp>
 #include <cotan/train/detail/fingerprint.hpp>
 #include <unordered_set>
@@ -9,14 +10,14 @@ namespace cotan::detail {
 namespace {
 
 constexpr const char* settings_prefix = "run.setting.";
-constexpr const char* feed_prefix = "run.sketch.";
+constexpr const char* data_prefix = "run.data.";
+constexpr const char* passed_prefix = "run.passed.";
 constexpr const char* start_prefix = "run.start.";
+constexpr const char* borrowed_prefix = "borrowed.";
 constexpr const char* probe_prefix = "run.probe.";
-constexpr const char* start_device = "run.start.device";
-constexpr const char* probe_device = "run.probe.device";
 
-/// At most 16 batches of a source are compared, since each must be read again.
-Index sampling_stride(Index batches) { return (batches + 15) / 16; }
+/// So many batches of a source or of an augmentation are compared.
+constexpr Index noted_batches = 8;
 
 Sketches sketches_in(const TensorFile& checkpoint, const std::string& prefix) {
   Sketches found;
@@ -26,16 +27,39 @@ Sketches sketches_in(const TensorFile& checkpoint, const std::string& prefix) {
   return found;
 }
 
-std::string text_in(const TensorFile& checkpoint, const std::string& name) {
-  return checkpoint.metadata.contains(name) ? checkpoint.metadata.at(name) : "";
+Sketch sketch_of_value(const Tensor& value) { return sketch_of(value, 4); }
+
+bool has_sketch(const Sketches& all, const std::string& name, const Sketch& sketch, double tolerance = 1e-5) {
+  return all.contains(name) && agree(all.at(name), sketch, tolerance);
 }
 
-Sketch sketch_of_schedule(Schedule schedule,
-                          Index steps) {  // NOLINT(performance-unnecessary-value-param): it may count calls
-  const Index count = std::min<Index>(steps, 4096);
-  return sketch_of(
-      generate({DType::f64, {count}}, [&](Index i) { return schedule ? schedule(steps / count * i, steps) : 1; }), 1);
+bool has_value_like(const TensorFile& checkpoint, const std::string& name, const Sketch& sketch) {
+  return checkpoint.tensors.contains(name) && agree(sketch_of_value(checkpoint[name]), sketch);
 }
+
+/// Whether no batch is the run's, and each is the same whenever it is read. One that is drawn from a generator of the
+/// user's may repeat by chance, so that takes many reads.
+bool are_other_batches(const Sketches& passed, const std::string& name, Index last_epoch,
+                       const std::function<Dataset(Index, Index)>& read) {
+  constexpr Index reads = 64;
+  Index count = 0;
+  while (passed.contains(message(name, count))) ++count;
+  Sketches seen;
+  for (Index i = 0; count > 0 && i < reads; ++i) {
+    const std::string key = message(name, i % count);
+    const Sketch now = sketch_of(read(0, i % count));
+    if (agree(passed.at(key), now) || !agree(seen.emplace(key, now).first->second, now)) return false;
+  }
+  return count > 0 && !has_sketch(passed, name + "last", sketch_of(read(last_epoch, 0)));
+}
+
+bool is_built_in(const Schedule& schedule) {
+  static const std::array<Schedule, 3> known{Schedule(), cosine_decay(), step_decay(1)};
+  return std::ranges::any_of(known, [&](const Schedule& one) { return one.target_type() == schedule.target_type(); });
+}
+
+/// A schedule's sketch is the count of its steps, and a sum of their factors.
+void add_factor(Sketch& schedule, double factor) { schedule.at(1) += factor * std::sqrt(++schedule.at(0)); }
 
 /// From its name in a checkpoint.
 std::string meaning_of(const std::string& name, const Sketch& before, const Sketch& now) {
@@ -47,232 +71,264 @@ std::string meaning_of(const std::string& name, const Sketch& before, const Sket
   if (const std::string path = after("model."); !path.empty()) return message("the first value of '", path, "'");
   if (const std::string setting = after("optimizer.0."); !setting.empty())
     return message("the optimizer's ", setting, ", from ", before.at(0), " to ", now.at(0));
-  return name == "run.average_share" ? "the average's decay" : "a setting or a state that a function has captured";
+  return name == "run.average_share" ? "the average's decay" : "a value that a function has captured";
 }
 
 }  // namespace
 
 Fingerprint::Fingerprint(const Trained& trained, Supply supply, const FitOptions& options, Line line)
-    : trained_(trained), supply_(std::move(supply)), options_(options), line_(line) {}
+    : trained_(trained), supply_(std::move(supply)), options_(options), line_(line) {
+  const bool validates = options.validation || options.validation_source;
+  std::string validation = validates ? "a data set" : "none";
+  if (options.validation_source) validation = message("a source of ", options.validation_source->batches, " batches");
+  for (const Metric& metric : validates ? trained.objective.metrics : std::vector<Metric>())
+    validation += ", " + metric.name;
+  const auto whether = [](bool has) { return has ? "one" : "none"; };
+  settings_ = {{"optimizer", trained.optimizer.description()},
+               {"validation", validation},
+               {"augmentation", whether(options.augment != nullptr)},
+               {"stream", whether(trained.streams)},
+               {"average", whether(trained.average.has_value())}};
+  if (supply_.data != nullptr) data_["training"] = sketch_of(*supply_.data);
+  if (options.validation) data_["validation"] = sketch_of(*options.validation);
+  for (const Parameter& parameter : trained.objective.model.everything()) {
+    if (!parameter.has_value()) shapeless_.insert("model." + parameter.name());
+  }
+}
 
-std::string Fingerprint::arithmetic() const {
-  const Device& device = trained_.compiling.device;
-  return message(device.cuda ? "cuda " : "cpu ", device.isa, " ", device.threads, " ", trained_.team.ranks(), " ",
-                 device.onednn, device.winograd, device.tf32, device.flush_denormals);
+Sketch Fingerprint::arithmetic() const {
+  Sketch sketch = arithmetic_of(trained_.compiling.device);
+  sketch.push_back(trained_.team.ranks());
+  return sketch;
 }
 
 Sketches Fingerprint::values() const {
   Sketches all;
   const TensorFile model = make_checkpoint(trained_.objective.model, {});
-  for (const auto& [name, tensor] : model.tensors) all[name] = sketch_of(tensor, 1);
+  for (const auto& [name, tensor] : model.tensors) all[name] = sketch_of_value(tensor);
   for (const Parameter& setting : trained_.optimizer.state({})) {
-    if (setting.role() == Role::setting) all["optimizer.0." + setting.name()] = sketch_of(setting.value(), 1);
+    if (setting.role() == Role::setting) all["optimizer.0." + setting.name()] = sketch_of_value(setting.value());
   }
-  for (const Parameter& extra : extras_) {
-    if (extra.has_value()) all[extra.name()] = sketch_of(extra.value(), 1);
+  for (const Parameters* list : {&extras_, &borrowed_}) {
+    for (const Parameter& other : *list) {
+      if (other.has_value()) all[other.name()] = sketch_of_value(other.value());
+    }
   }
   return all;
 }
 
-void Fingerprint::find_extras(const Graph& graph) {
-  std::unordered_set<const void*> own;
-  for (const Parameter& parameter : trained_.objective.model.everything()) own.insert(parameter.identity());
-  for (Id id = 0; id < graph.node_count(); ++id) {
-    const auto* read = op_cast<Read>(graph.node(id).op);
-    if (read == nullptr || read->parameter.trainable() || read->parameter.frozen().on() ||
-        own.contains(read->parameter.identity()))
-      continue;
-    extras_.push_back(read->parameter.named(message("run.captured.", extras_.size())));
-  }
-  if (trained_.average) extras_.push_back(trained_.average->share().named("run.average_share"));
-}
-
-void Fingerprint::begin(const Dataset& first, const std::function<void()>& with_shapes) {
-  const bool validates = options_.validation || options_.validation_source;
-  std::string validation = validates ? "a data set" : "none";
-  if (options_.validation_source) validation = message("a source of ", options_.validation_source->batches, " batches");
-  for (const Metric& metric : validates ? trained_.objective.metrics : std::vector<Metric>())
-    validation += ", " + metric.name;
-  const auto whether = [](bool has) { return has ? "one" : "none"; };
-  settings_ = {{"optimizer", trained_.optimizer.description()},
-               {"validation", validation},
-               {"augmentation", whether(options_.augment != nullptr)},
-               {"stream", whether(trained_.streams)},
-               {"average", whether(trained_.average.has_value())}};
-  feed_["first"] = sketch_of(first);
-  feed_["schedule"] = sketch_of_schedule(options_.schedule, options_.epochs * supply_.batches);
-  if (supply_.data != nullptr) feed_["data"] = sketch_of(*supply_.data);
-  if (options_.validation) feed_["validation"] = sketch_of(*options_.validation);
-  start_arithmetic_ = arithmetic();
-  lengths_ = {options_.epochs};
-  for (const Parameter& parameter : trained_.objective.model.everything()) {
-    if (!parameter.has_value()) shapeless_.insert("model." + parameter.name());
-  }
-  start_shapeless_ = std::ssize(shapeless_);
-  probe_.emplace(trained_.objective, trained_.optimizer, trained_.compiling, first, validates, line_);
-
+Sketches Fingerprint::first_values() {
   const Graph graph(Phase::train, trained_.objective.options(trained_.seed));
   const Graph::Transaction never_committed(graph);
-  trained_.objective.loss(trained_.objective.inputs_for(graph, first, line_));
-  find_extras(graph);
-  start_ = values();
-  if (with_shapes) with_shapes();
+  trained_.objective.loss(trained_.objective.inputs_for(graph, batch_from(outline_), line_));
+  std::unordered_set<const void*> own;
+  for (const Parameter& parameter : trained_.objective.model.everything()) own.insert(parameter.identity());
+  extras_ = borrowed_ = {};
+  for (Id id = 0; id < graph.node_count(); ++id) {
+    const auto* read = op_cast<Read>(graph.node(id).op);
+    if (read == nullptr || own.contains(read->parameter.identity())) continue;
+    if (read->parameter.trainable() || read->parameter.frozen().on()) {
+      borrowed_.push_back(read->parameter.named(message(borrowed_prefix, borrowed_.size())));
+    } else {
+      extras_.push_back(read->parameter.named(message("run.captured.", extras_.size())));
+    }
+  }
+  if (trained_.average) extras_.push_back(trained_.average->share().named("run.average_share"));
+  return values();
 }
 
-void Fingerprint::note_step(Index number, const Dataset& batch, const Dataset& augmented) {
-  if (!probe_) begin(augmented);
-  if (supply_.data == nullptr && number % sampling_stride(supply_.batches) == 0)
-    feed_[message("data.", number)] = sketch_of(batch);
+std::string Fingerprint::probe() {
+  probe_.emplace(trained_.objective, trained_.optimizer, trained_.compiling, batch_from(outline_),
+                 options_.validation || options_.validation_source, line_);
+  if (std::ranges::any_of(forms_, [&](const Sketches& form) { return probe_->differing(form).empty(); })) return {};
+  forms_.push_back(probe_->results());
+  return probe_->differing(forms_[0]);
+}
+
+void Fingerprint::begin(const Dataset& batch) {
+  outline_ = outline_of(batch);
+  start_ = first_values();
+  start_["arithmetic"] = arithmetic();
+  start_shapeless_ = std::ssize(shapeless_);
+  lengths_ = {options_.epochs};
+}
+
+void Fingerprint::note_step(Index step, const Dataset& batch, double factor) {
+  if (trained_.team.rank() > 0) return;
+  if (step == 0) probe();  // not before it: a metric that calls an average would make that start a step early
+  if (supply_.data == nullptr || options_.augment) {
+    if (step < std::min(noted_batches, supply_.batches)) passed_[message("training.", step)] = sketch_of(batch);
+    if (step % supply_.batches == 0) passed_["training.last"] = sketch_of(batch);
+  }
+  // A schedule of the user's may read what callbacks write, so it counts only until one has run.
+  const bool counts = step == 0 || is_built_in(options_.schedule) ||
+                      (!options_.after_step && (!options_.after_epoch || step < supply_.batches));
+  Sketch& schedule = passed_.try_emplace("schedule", 2).first->second;
+  if (counts && schedule.at(0) == static_cast<double>(step)) add_factor(schedule, factor);
+  passed_["schedule.last"] = {factor, factor * factor};
 }
 
 void Fingerprint::note_validation(Index number, const Dataset& batch) {
   const std::string name = message("validation.", number);
-  if (number % sampling_stride(options_.validation_source->batches) == 0 && !feed_.contains(name))
-    feed_[name] = sketch_of(batch);
+  if (number < noted_batches && !passed_.contains(name)) passed_[name] = sketch_of(batch);
+  if (number == 0) passed_["validation.last"] = sketch_of(batch);
 }
 
 void Fingerprint::note_failure() { trained_.left = values(); }
 
 void Fingerprint::save(TensorFile& checkpoint) {
+  if (probe_->stale()) probe();
+  for (const Parameter& weight : borrowed_) {  // the program has its own way to resume those that it changes
+    if (weight.has_value() && !has_sketch(start_, weight.name(), sketch_of_value(weight.value())))
+      start_.erase(weight.name());
+  }
   const auto store = [&](const std::string& prefix, const Sketches& sketches) {
     for (const auto& [name, sketch] : sketches)
       checkpoint.tensors[prefix + name] = Tensor({std::ssize(sketch)}, sketch);
   };
-  store(feed_prefix, feed_);
+  store(data_prefix, data_);
+  store(passed_prefix, passed_);
   store(start_prefix, start_);
-  store(probe_prefix, probe_->run());
+  for (std::size_t i = 0; i < forms_.size(); ++i) store(message(probe_prefix, i, "."), forms_[i]);
+  checkpoint.tensors.insert(outline_.tensors.begin(), outline_.tensors.end());
+  for (const Parameter& extra : extras_) {
+    if (extra.has_value()) checkpoint.tensors.emplace(extra.name(), extra.value());
+  }
   checkpoint.tensors["run.shapeless"] = Tensor({}, {start_shapeless_});
   checkpoint.tensors["run.epochs"] = Tensor({std::ssize(lengths_)}, lengths_);
   for (const auto& [name, text] : settings_) checkpoint.metadata[settings_prefix + name] = text;
-  checkpoint.metadata[start_device] = start_arithmetic_;
-  checkpoint.metadata[probe_device] = arithmetic();
 }
 
-// What gives another batch each time that it is asked cannot be compared.
-std::string Fingerprint::compare_data(const Sketches& before, const Dataset& batch, const Dataset& augmented) const {
-  const auto has_changed = [&](const std::string& name, const Sketch& now, const std::function<Dataset()>& again) {
-    return before.contains(name) && !agree(before.at(name), now) && (!again || agree(now, sketch_of(again())));
-  };
-  const auto source_has_changed = [&](const char* name, Index batches, const std::function<Dataset(Index)>& read) {
-    for (Index number = 0; number < batches; number += sampling_stride(batches)) {
-      const std::string key = message(name, ".", number);
-      if (before.contains(key) && has_changed(key, sketch_of(read(number)), [&] { return read(number); })) return true;
-    }
-    return false;
-  };
-  if (supply_.data != nullptr ? has_changed("data", feed_.at("data"), {})
-                              : source_has_changed("data", supply_.batches, supply_.read))
-    return "the training data";
-  if (options_.validation
-          ? has_changed("validation", feed_.at("validation"), {})
-          : options_.validation_source &&
-                source_has_changed("validation", options_.validation_source->batches, supply_.read_validation))
-    return "the validation data";
-  const bool same_batch =
-      supply_.data != nullptr || (before.contains("data.0") && agree(before.at("data.0"), sketch_of(batch)));
-  if (options_.augment && same_batch &&
-      has_changed("first", sketch_of(augmented), [&] { return supply_.augment(batch); }))
-    return "the augmentation";
-  return {};
+bool Fingerprint::goes_on(const TensorFile& checkpoint, const Sketches& now) const {
+  return std::ranges::any_of(trained_.objective.model.everything(), [&](const Parameter& parameter) {
+    const std::string name = "model." + parameter.name();
+    return parameter.trainable() && now.contains(name) && !has_sketch(start_, name, now.at(name)) &&
+           (has_sketch(trained_.left, name, now.at(name)) || has_value_like(checkpoint, name, now.at(name)) ||
+            has_value_like(checkpoint, "run.best." + parameter.name(), now.at(name)));
+  });
 }
 
 // A program that is run again has the values that the run began with. One that goes on has those that a fit has left.
-std::string Fingerprint::compare_values(const TensorFile& checkpoint) const {
-  const Sketches before = sketches_in(checkpoint, start_prefix);
-  const bool same_arithmetic = text_in(checkpoint, start_device) == arithmetic();
+std::string Fingerprint::compare_values(const TensorFile& checkpoint, const Sketches& now) {
   // A program may load its first weights only when there is no checkpoint.
-  const bool leaves_them_to_the_file = static_cast<double>(shapeless_.size()) > checkpoint["run.shapeless"].item();
-  for (const auto& entry : start_) {
-    if (leaves_them_to_the_file && shapeless_.contains(entry.first)) continue;
-    const auto is_in = [&](const Sketches& all) {
-      return all.contains(entry.first) && agree(all.at(entry.first), entry.second);
-    };
-    const auto is_stored_as = [&](const std::string& name) {
-      return checkpoint.tensors.contains(name) && agree(sketch_of(checkpoint[name], 1), entry.second);
-    };
-    const auto& [name, now] = entry;
-    if (!before.contains(name) || is_in(before) || is_in(trained_.left) || is_stored_as(name)) continue;
+  const bool leaves_them_to_the_file = std::ssize(shapeless_) > start_shapeless_;
+  const bool same_arithmetic = start_["arithmetic"] == arithmetic();
+  const bool is_going_on = goes_on(checkpoint, now);
+  std::set<std::string> state;
+  for (const Parameter& parameter : trained_.objective.model.everything()) {
+    if (parameter.role() == Role::state) state.insert("model." + parameter.name());
+  }
+  std::optional<Sketches> again;
+  for (const auto& [name, value] : now) {
+    if (!start_.contains(name) || has_sketch(start_, name, value) || has_sketch(trained_.left, name, value) ||
+        has_value_like(checkpoint, name, value))
+      continue;
+    const bool is_borrowed = name.starts_with(borrowed_prefix);
+    if (is_borrowed && (is_going_on || !same_arithmetic)) continue;
+    if (is_going_on && state.contains(name)) continue;  // as after recompute_statistics: the run has its own
+    if (is_borrowed || shapeless_.contains(name)) {
+      if (leaves_them_to_the_file) continue;
+      if (!again) again = first_values();
+      if (!has_sketch(*again, name, value)) continue;  // its initializer has a generator of its own
+    }
     const std::string path = name.starts_with("model.") ? name.substr(name.find('.') + 1) : "";
-    // The weights may come from an earlier fit of the same program, which other arithmetic does not repeat.
-    if (start_.contains("frozen." + path) && (!same_arithmetic || is_stored_as("run.best." + path))) continue;
-    return meaning_of(name, before.at(name), now);
+    const bool is_weight = now.contains("frozen." + path);
+    if (is_weight && (!same_arithmetic || has_value_like(checkpoint, "run.best." + path, value))) continue;
+    return meaning_of(name, start_.at(name), value);
   }
-  return {};
+  if (same_arithmetic || leaves_them_to_the_file || is_going_on) return {};
+
+  // The weights may come from an earlier fit of the same program, which other arithmetic does not repeat. So they count
+  // only if steps have not written them, and if most of the matrices are far off.
+  constexpr std::uint64_t writes_of_loading = 4;
+  Index majority = 0;
+  for (const Parameter& weight : trained_.objective.model.everything()) {
+    const std::string name = "model." + weight.name();
+    if (!weight.trainable() || !weight.has_value() || weight.value().rank() < 2) continue;
+    const bool was_trained = Presence::summary_of({&weight, 1}).writes > writes_of_loading;
+    majority += was_trained || has_sketch(start_, name, now.at(name), 0.5) ? -1 : 1;
+  }
+  return majority > 0 ? "the first weights" : "";
 }
 
-std::string Fingerprint::compare_functions(const TensorFile& checkpoint) {
-  const Layer& model = trained_.objective.model;
-  const auto restore = [&](const TensorFile& file) {
-    restore_checkpoint(model, {}, file);
-    load_parameters(extras_, file, {.partial = true});
+// With steps left, another source, augmentation or schedule takes effect. Without, asking them can spoil no step. They
+// may be those that the run began with, or those that it ended with.
+std::string Fingerprint::compare_replayed(Index epochs) const {
+  const auto factor_at = [&](Index step) {
+    return options_.schedule ? options_.schedule(step, options_.epochs * supply_.batches) : 1;
   };
-  TensorFile own = make_checkpoint(model, {});
-  TensorFile stored{.metadata = checkpoint.metadata};
-  for (const Parameter& extra : extras_) own.tensors[extra.name()] = extra.value();
-  for (const auto& [name, tensor] : checkpoint.tensors) {
-    if (!name.starts_with("optimizer.") && (!name.starts_with("run.") || own.tensors.contains(name)))
-      stored.tensors[name] = tensor;
+  const auto factors = [&] {
+    Sketch all(2);
+    for (Index step = 0; all[0] < passed_.at("schedule").at(0) && step < epochs * supply_.batches; ++step)
+      add_factor(all, factor_at(step));
+    return all[1];
+  };
+  const auto equal = [](double a, double b) { return std::abs(a - b) <= 1e-9 * std::abs(b); };
+  try {
+    if (are_other_batches(passed_, "training.", epochs - 1, supply_.read))
+      return options_.augment ? "the training data or the augmentation" : "the training data";
+    if (are_other_batches(passed_, "validation.", 0, supply_.read_validation)) return "the validation data";
+    if (lengths_.size() > 1) return {};
+    const double now = factors();
+    const bool differs = !equal(now, passed_.at("schedule").at(1)) && equal(now, factors()) &&
+                         !equal(factor_at(epochs * supply_.batches - 1), passed_.at("schedule.last").at(0));
+    return differs ? "the schedule" : "";
+  } catch (const std::exception&) {
+    return {};  // they cannot be asked outside a run
   }
-  restore(stored);
-  const Sketches now = probe_->run();
-  probe_->forget();  // its program reads values that are about to be taken back
-  restore(own);
-  return Probe::differing(sketches_in(checkpoint, probe_prefix), now,
-                          text_in(checkpoint, probe_device) == arithmetic());
-}
-
-// In the steps that are left, a new length or schedule takes effect. A program in stages asks for each of its lengths
-// again.
-std::string Fingerprint::compare_length(const Sketches& before, const Run& run) const {
-  const bool has_gone_further = run.history.epochs() + (run.steps > 0 ? 1 : 0) > options_.epochs;
-  if (has_gone_further && std::ranges::count(lengths_, options_.epochs) == 0)
-    return message("the count of epochs, to ", options_.epochs, ", and the run is already past that");
-  if (run.finished(options_) && lengths_.back() == options_.epochs && before.contains("schedule") &&
-      !agree(before.at("schedule"), feed_.at("schedule")))
-    return "the schedule";
-  return {};
 }
 
 std::string Fingerprint::compare(const TensorFile& checkpoint, const Run& run) {
-  const Dataset batch = supply_.read(0);
-  const Dataset augmented = supply_.augment(batch);
-  const Sketches before = sketches_in(checkpoint, feed_prefix);
-  const bool compares = checkpoint.tensors.contains("run.epochs") && trained_.team.rank() == 0;
-  std::string change;
-  begin(augmented, [&] {
-    for (const Parameter& parameter : trained_.objective.model.everything()) {
-      const auto stored = checkpoint.tensors.find("model." + parameter.name());
-      if (!shapeless_.contains("model." + parameter.name())) continue;
-      if (stored == checkpoint.tensors.end() || !parameter.has_value() ||
-          stored->second.type() == parameter.value().type())
-        continue;
-      fail(options_.checkpoint.string(), ": it does not fit this model and its data: parameter '", parameter.name(),
-           "' is ", stored->second.type(), ", but this input needs ", parameter.value().type());
-    }
-    if (!compares) return;
-    change = compare_values(checkpoint);
-    if (change.empty() && before.contains("first") && agree(before.at("first"), feed_.at("first")))
-      change = about_file(options_.checkpoint, [&] { return compare_functions(checkpoint); });
-  });
-  if (!compares) return {};
-
   for (const auto& [name, now] : settings_) {
-    const std::string then = text_in(checkpoint, settings_prefix + name);
+    const auto found = checkpoint.metadata.find(settings_prefix + name);
+    const std::string then = found == checkpoint.metadata.end() ? "" : found->second;
     if (then != now) return message("the ", name, ", from (", then, ") to (", now, ")");
   }
-  if (std::string data = compare_data(before, batch, augmented); !data.empty()) return data;
-  if (!change.empty()) return change;
-  lengths_ = checkpoint["run.epochs"].to_vector<Index>();
-  require(!lengths_.empty(), options_.checkpoint.string(), ": its count of epochs is missing");
-  change = compare_length(before, run);
-
-  if (run.finished(options_)) feed_.erase("schedule");
-  if (!run.finished(options_) && lengths_.back() != options_.epochs) lengths_.push_back(options_.epochs);
-  feed_.insert(before.begin(), before.end());
+  for (const auto& [name, then] : sketches_in(checkpoint, data_prefix)) {
+    if (!has_sketch(data_, name, then)) return message("the ", name, " data");
+  }
+  for (const auto& entry : checkpoint.tensors) {
+    if (entry.first.starts_with("run.batch")) outline_.tensors.insert(entry);
+  }
+  while (forms_.empty() || checkpoint.tensors.contains(message(probe_prefix, forms_.size(), ".arithmetic")))
+    forms_.push_back(sketches_in(checkpoint, message(probe_prefix, forms_.size(), ".")));
   start_ = sketches_in(checkpoint, start_prefix);
   start_shapeless_ = static_cast<Index>(checkpoint["run.shapeless"].item());
-  start_arithmetic_ = text_in(checkpoint, start_device);
-  return change;
+  lengths_ = checkpoint["run.epochs"].to_vector<Index>();
+  require(!lengths_.empty(), "its count of epochs is missing");
+
+  require_fitting_shapes(trained_, batch_from(outline_), checkpoint, line_);
+  const Sketches now = first_values();
+  const bool is_finished = run.finished(options_);
+  const bool is_going_on = goes_on(checkpoint, now);
+  if (trained_.team.rank() > 0) return {};  // only its first values count
+  if (std::string change = compare_values(checkpoint, now); !change.empty()) return change;
+  // A program in stages may change its functions from one to the next, which takes effect, and asks for each of its
+  // lengths again.
+  const Index begun = run.history.epochs() + (run.steps > 0 ? 1 : 0);
+  const bool may_change = is_going_on && (!is_finished || begun > options_.epochs);
+  if (std::string change = probe(); !change.empty() && !may_change) return change;
+  if (begun > options_.epochs && std::ranges::count(lengths_, options_.epochs) == 0)
+    return message("the count of epochs, to ", options_.epochs, ", and the run is already past that");
+  if (!is_finished && lengths_.back() != options_.epochs) lengths_.push_back(options_.epochs);
+  passed_ = sketches_in(checkpoint, passed_prefix);
+  const bool has_ended_here = is_finished && run.steps == 0 && lengths_.back() == options_.epochs;
+  return has_ended_here && !is_going_on ? compare_replayed(begun) : "";
+}
+
+void require_fitting_shapes(const Trained& trained, const Dataset& batch, const TensorFile& checkpoint, Line line) {
+  Parameters shapeless = trained.objective.model.everything();
+  std::erase_if(shapeless, [](const Parameter& parameter) { return parameter.has_value(); });
+  if (shapeless.empty()) return;
+  const Graph graph(Phase::inference, trained.objective.options(trained.seed));
+  const Graph::Transaction never_committed(graph);
+  trained.objective.predict(trained.objective.inputs_for(graph, batch, line));
+  for (const Parameter& parameter : shapeless) {
+    const auto stored = checkpoint.tensors.find("model." + parameter.name());
+    if (stored == checkpoint.tensors.end() || !parameter.has_value()) continue;
+    require(stored->second.type() == parameter.value().type(), "it does not fit this model and its data: parameter '",
+            parameter.name(), "' is ", stored->second.type(), ", but this input needs ", parameter.value().type());
+  }
 }
 
 }  // namespace cotan::detail

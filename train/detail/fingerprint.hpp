@@ -26,25 +26,26 @@ struct Supply {
   /// Null for a source.
   const Dataset* data;
   Index batches;
-  /// Batches of the run's first epoch, and of a validation source.
-  std::function<Dataset(Index number)> read, read_validation;
-  /// As for the run's first step.
-  std::function<Dataset(const Dataset&)> augment;
+  /// The run's batches, augmented, and those of a validation source.
+  std::function<Dataset(Index epoch, Index number)> read, read_validation;
 };
 
 class Fingerprint {
  public:
   Fingerprint(const Trained& trained, Supply supply, const FitOptions& options, Line line);
 
-  // A new run asks its sources for nothing extra, and shows their batches as they pass.
+  // A source, an augmentation, a schedule and an initializer may have state, so a new run asks them for nothing extra,
+  // and shows their results as they pass.
 
-  /// Before each step of the first epoch.
-  void note_step(Index number, const Dataset& batch, const Dataset& augmented);
+  /// Whether the next step is the run's first. `begin` comes before it, once the model has its shapes.
+  bool is_blank() const { return lengths_.empty(); }
+  void begin(const Dataset& batch);
+  /// After each step, with the schedule's factor.
+  void note_step(Index step, const Dataset& batch, double factor);
   void note_validation(Index number, const Dataset& batch);
   void note_failure();
 
-  /// For a run that resumes: what has changed, or nothing. A checkpoint without a fingerprint need only fit the model.
-  /// The model stays as it is.
+  /// For a run that resumes: what has changed, or nothing. The model stays as it is.
   std::string compare(const TensorFile& checkpoint, const Run& run);
 
   /// What changes in a run, and belongs neither to the model nor to the optimizer: the state and settings that
@@ -54,32 +55,41 @@ class Fingerprint {
   void save(TensorFile& checkpoint);
 
  private:
-  /// Describes the fit as it is now. During `with_shapes` the model has its first values.
-  void begin(const Dataset& first, const std::function<void()>& with_shapes = {});
-  void find_extras(const Graph& graph);
+  /// Finds the extras, and the values that the fit starts from.
+  Sketches first_values();
   Sketches values() const;
-  std::string arithmetic() const;
+  Sketch arithmetic() const;
+  /// Probes the functions as they are now. Returns how they differ from all that the run has had.
+  std::string probe();
 
-  std::string compare_data(const Sketches& before, const Dataset& batch, const Dataset& augmented) const;
-  std::string compare_values(const TensorFile& checkpoint) const;
-  std::string compare_functions(const TensorFile& checkpoint);
-  std::string compare_length(const Sketches& before, const Run& run) const;
+  /// Whether the model has weights that the run has made.
+  bool goes_on(const TensorFile& checkpoint, const Sketches& now) const;
+  std::string compare_values(const TensorFile& checkpoint, const Sketches& now);
+  std::string compare_replayed(Index epochs) const;
 
   Trained trained_;
   Supply supply_;
   const FitOptions& options_;
   Line line_;
   std::map<std::string, std::string> settings_;
-  /// Of the data and the schedule, and of the values at the start of the run.
-  Sketches feed_, start_;
-  /// What the run began with, and each count of epochs that it has been given.
-  std::string start_arithmetic_;
-  Index start_shapeless_ = 0;
+  /// Of the data sets, of the batches and factors that have passed, and of the values at its start.
+  Sketches data_, passed_, start_;
+  /// Each count of epochs that the run has been given.
   std::vector<Index> lengths_;
-  /// The names of the parameters that had no value when this fit began.
+  /// The names of the parameters that had no value when this fit began, and their count when the run did.
   std::set<std::string> shapeless_;
-  Parameters extras_;
+  Index start_shapeless_ = 0;
+  /// Beside the extras, the weights that functions have captured, such as a teacher's. They are compared and not
+  /// stored.
+  Parameters extras_, borrowed_;
+  /// Of the run's first batch.
+  TensorFile outline_;
   std::optional<Probe> probe_;
+  /// The results of each form that the functions have had.
+  std::vector<Sketches> forms_;
 };
+
+/// A model without shapes would take any from a checkpoint. It stays without them.
+void require_fitting_shapes(const Trained& trained, const Dataset& batch, const TensorFile& checkpoint, Line line);
 
 }  // namespace cotan::detail

@@ -1,8 +1,11 @@
+#include <cmath>
+#include <cotan/engine/counter.hpp>
+#include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
+#include <cotan/engine/detail/transform.hpp>
 #include <cotan/engine/primitives.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/train/detail/probe.hpp>
-#include <numeric>
 
 namespace cotan::detail {
 namespace {
@@ -15,16 +18,17 @@ struct Probed {
 };
 
 // A gradient jumps wherever rounding takes a value across a kink.
-constexpr std::array<Probed, 6> probed{
+constexpr std::array<Probed, 7> probed{
     {{"outputs", "the model: it gives other outputs for the same weights", 1e-4, 1e-2},
-     {"loss", "the loss", 1e-4, 1e-3},
+     {"loss", "the loss", 1e-5, 1e-3},
+     {"penalty", "the loss: its penalty on the weights is another", 1e-4, 0.5},
      {"metrics", "a metric", 1e-4, 1e-3},
      {"state", "the model: it updates its state in another way", 1e-4, 1e-2},
      {"gradient", "the model or the loss: the gradient is another", 1e-2, 0.5},
      {"rule", "the optimizer's rule", 1e-4, 1e-2}}};
 
-/// With other numbers for the model's outputs, and the same gradient. A trained model's own give a loss near 0, which
-/// says little about the function. Probabilities suit any loss, and large numbers show how it treats large errors.
+/// With other numbers for the model's outputs, and the same gradient. Probabilities suit any loss, and large numbers
+/// show how it treats large errors.
 Objective::Arguments with_noise_for_outputs(Objective::Arguments arguments, bool large) {
   std::uint64_t seed = 0;
   for (Var& y : arguments.outputs) {
@@ -35,90 +39,134 @@ Objective::Arguments with_noise_for_outputs(Objective::Arguments arguments, bool
   return arguments;
 }
 
+/// Matrices keep the scale of their inputs. The rest is positive, as a variance must be.
+Tensor made_up_value(const Parameter& parameter, const Type& type, std::uint64_t seed) {
+  if (!is_floating(type.dtype) || type.size() == 0) return Tensor(type);
+  if (type.rank() < 2 || !parameter.trainable()) return rand_uniform(type.shape, 0.25, 1, seed, type.dtype);
+  const double limit = std::sqrt(3.0 * static_cast<double>(type.shape[0]) / static_cast<double>(type.size()));
+  return rand_uniform(type.shape, -limit, limit, seed, type.dtype);
+}
+
+/// What `roots` are for this batch and made-up parameters.
+std::vector<Tensor> made_up_results(const Vars& roots, const Dataset& batch, const CompileOptions& compiling) {
+  const Graph graph = empty_like(roots[0].graph());
+  std::map<std::string, std::uint64_t> seen;
+  std::vector<std::pair<Var, Tensor>> inputs;
+  const Vars copies = transform(roots, graph, [&](const Node& node, const Vars& operands) {
+    require(node.op->name() != "all_sum", "only one rank runs a probe");
+    const auto* read = op_cast<Read>(node.op);
+    if (read == nullptr && op_cast<Input>(node.op) == nullptr) return graph.add(node.op, operands);
+    const Type& type = roots[0].graph().type(node.first_output);
+    const std::string name = node.op->name();
+    inputs.emplace_back(graph.input(message(inputs.size()), type.shape, type.dtype),
+                        read != nullptr ? made_up_value(read->parameter, type, Stream(0).fork(name).bits(seen[name]++))
+                                        : batch.tensors().at(node.first_output));
+    return Vars{inputs.back().first};
+  });
+  Program program = compile(copies, compiling);
+  for (const auto& [input, value] : inputs) program.set(input, value);
+  program.fprop();
+  std::vector<Tensor> values;
+  for (const Var& copy : copies) values.push_back(program.value(copy));
+  return values;
+}
+
 }  // namespace
 
-Probe::Probe(Objective& objective, Optimizer optimizer, CompileOptions compiling, Dataset batch, bool all_metrics,
-             Line line)
-    : objective_(objective),
-      optimizer_(std::move(optimizer)),
-      compiling_(std::move(compiling)),
-      batch_(std::move(batch)),
-      all_metrics_(all_metrics),
-      line_(line) {
-  compiling_.commit = false;
-  compiling_.debug = {};
+TensorFile outline_of(const Dataset& batch) {
+  TensorFile outline;
+  outline.tensors["run.batch"] = Tensor({2}, {std::ssize(batch.inputs()), std::ssize(batch.targets())});
+  for (std::size_t i = 0; i < batch.tensors().size(); ++i) {
+    const Tensor& tensor = batch.tensors()[i];
+    std::vector<double> values = tensor.to_vector();
+    std::erase_if(values, [](double x) { return !std::isfinite(x); });
+    if (values.empty()) values = {0};
+    const auto [low, high] = std::ranges::minmax(values);
+    outline.tensors[message("run.batch.range.", i)] = Tensor({2}, {low, high}).to(tensor.dtype());
+    outline.tensors[message("run.batch.shape.", i)] =
+        generate({DType::i64, {tensor.rank()}}, [&](Index axis) { return tensor.size(axis); });
+  }
+  return outline;
 }
 
-void Probe::build(const Dataset& batch) {
-  program_.reset();
-  results_.clear();
-  const Graph graph(Phase::train, objective_.options(0));
-  Graph::Transaction transaction(graph);
-  const Vars tensors = objective_.inputs_for(graph, batch, line_);
-  const Objective::Arguments arguments = objective_.predict(tensors);
-  results_["outputs"] = arguments.outputs;
-  for (const auto& [state, value] : graph.updates()) {
-    if (is_floating(value.dtype())) results_["state"].push_back(value);
-  }
-  for (const bool large : {false, true}) {
-    const Objective::Arguments noisy = with_noise_for_outputs(arguments, large);
-    for (std::size_t i = 0; i < (all_metrics_ ? objective_.metrics.size() : 1); ++i)
-      results_[i == 0 ? "loss" : "metrics"].push_back(objective_.value(objective_.metrics[i], noisy));
-  }
-  Parameters trained = objective_.model.parameters();
-  std::erase_if(trained, [&](const Parameter& parameter) { return graph.read(parameter.frozen()); });
-  results_["gradient"] = gradients(results_["loss"][0], trained, {.unreached = Unreached::zeros});
-  results_["rule"] = optimizer_.try_rule(graph, trained);
-
-  for (Id id = 0; id < graph.node_count(); ++id)
-    require(graph.node(id).op->name() != "all_sum", "only one rank runs a probe");
-  Vars all;
-  for (const auto& [name, values] : results_) all.insert(all.end(), values.begin(), values.end());
-  program_ = compile(all, compiling_);
-  transaction.commit();
-  inputs_ = tensors;
-  batch_ = batch;
+Dataset batch_from(const TensorFile& outline) {
+  std::uint64_t next = 0;
+  const auto has_more = [&] { return outline.tensors.contains(message("run.batch.range.", next)); };
+  const auto take = [&](double count) {
+    std::vector<Tensor> tensors;
+    for (; static_cast<double>(tensors.size()) < count; ++next) {
+      const Tensor& range = outline[message("run.batch.range.", next)];
+      Type type{range.dtype(), {}};
+      for (const Index size : outline[message("run.batch.shape.", next)].to_vector<Index>()) type.shape.push_back(size);
+      tensors.push_back(generate(type, [&, low = range.at(0), high = range.at(1), stream = Stream(next)](Index i) {
+        const double x = std::lerp(low, high, static_cast<double>(stream.uniform(i)));
+        return is_floating(type.dtype) ? x : std::round(x);
+      }));
+    }
+    return tensors;
+  };
+  std::vector<Tensor> inputs = take(outline["run.batch"].at(0));
+  std::vector<Tensor> targets = take(outline["run.batch"].at(1));
+  return {std::move(inputs), std::move(targets), has_more() ? std::optional(take(1)[0]) : std::nullopt};
 }
 
-Sketches Probe::run() {
-  Sketches sketches;
+Sketch arithmetic_of(const Device& device) {
+  const std::string text = message(device.cuda, device.isa, " ", device.threads, " ", device.onednn, device.winograd,
+                                   device.tf32, device.flush_denormals);
+  return {static_cast<double>(Stream(0).fork(text).bits(0)), 0};
+}
+
+Probe::Probe(Objective& objective, const Optimizer& optimizer, CompileOptions compiling, const Dataset& batch,
+             bool all_metrics, Line line)
+    : graph_(Phase::train, objective.options(0)) {
+  compiling.debug = {};
+  const Graph::Transaction never_committed(graph_);
   try {
-    if (!program_ || program_->stale()) build_smallest();
-    for (std::size_t i = 0; i < inputs_.size(); ++i) program_->set(inputs_[i], batch_.tensors()[i]);
-    program_->fprop();
-    for (const auto& [name, values] : results_) {
+    Objective::Arguments arguments = objective.predict(objective.inputs_for(graph_, batch, line));
+    std::map<std::string, Vars> named{{"outputs", arguments.outputs}};
+    for (const auto& [state, value] : graph_.updates()) {
+      if (is_floating(value.dtype())) named["state"].push_back(value);
+    }
+    for (const bool large : {false, true}) {
+      const Objective::Arguments noisy = with_noise_for_outputs(arguments, large);
+      for (std::size_t i = 0; i < (all_metrics ? objective.metrics.size() : 1); ++i)
+        named[i == 0 ? "loss" : "metrics"].push_back(objective.value(objective.metrics[i], noisy));
+    }
+    Parameters trained = objective.model.parameters();
+    std::erase_if(trained, [&](const Parameter& parameter) { return graph_.read(parameter.frozen()); });
+    named["gradient"] = gradients(named["loss"][0], trained, {.unreached = Unreached::zeros});
+    // A penalty is small beside the rest of the gradient, so it is measured alone.
+    for (Var& y : arguments.outputs) y = stop_gradient(y);
+    named["penalty"] = gradients(objective.value(objective.metrics[0], with_noise_for_outputs(arguments, false)),
+                                 trained, {.unreached = Unreached::zeros});
+    named["rule"] = optimizer.try_rule(graph_, trained);
+
+    Vars all;
+    for (const auto& [name, values] : named) all.insert(all.end(), values.begin(), values.end());
+    const std::vector<Tensor> found = made_up_results(all, batch, compiling);
+    auto next = found.begin();
+    for (const auto& [name, values] : named) {
       // Some gradients and statistics are rounding noise alone, as that of a bias before batch norm is.
-      const bool together = name == "gradient" || name == "state";
+      const bool together = name == "gradient" || name == "penalty" || name == "state";
       for (std::size_t i = 0; i < values.size(); ++i) {
-        const Sketch one = sketch_of(program_->value(values[i]), 4, i);
-        if (together) merge(sketches[name], one);
-        if (!together) std::ranges::copy(one, std::back_inserter(sketches[name]));
+        const Sketch one = sketch_of(*next++, 4, i);
+        if (together) merge(results_[name], one);
+        if (!together) std::ranges::copy(one, std::back_inserter(results_[name]));
       }
     }
   } catch (const std::exception&) {
-    return {};
+    results_.clear();
   }
-  return sketches;
+  results_["arithmetic"] = arithmetic_of(compiling.device);
 }
 
-void Probe::build_smallest() {
-  constexpr Index enough = 64;
-  if (batch_.size() <= enough) return build(batch_);
-  std::vector<Index> rows(enough);
-  std::iota(rows.begin(), rows.end(), 0);
-  try {
-    build(batch_.select(rows));
-  } catch (const std::exception&) {
-    build(batch_);  // the model is written for one batch size
-  }
-}
-
-std::string Probe::differing(const Sketches& before, const Sketches& now, bool same_arithmetic) {
-  if (before.empty()) return {};
+std::string Probe::differing(const Sketches& other) const {
+  if (!other.contains("loss")) return {};
+  if (!results_.contains("loss")) return "the model or the loss: it fails where the run's did not";
   const auto in = [](const Sketches& all, const char* name) { return all.contains(name) ? all.at(name) : Sketch(); };
-  if (now.empty()) return "the model or the loss: it fails where the run's did not";
+  const bool same_arithmetic = in(other, "arithmetic") == in(results_, "arithmetic");
   for (const Probed& one : probed) {
-    if (!agree(in(before, one.name), in(now, one.name), same_arithmetic ? one.tolerance : one.loose_tolerance))
+    if (!agree(in(other, one.name), in(results_, one.name), same_arithmetic ? one.tolerance : one.loose_tolerance))
       return one.meaning;
   }
   return {};

@@ -1,41 +1,37 @@
 // What a trainer's functions compute. They are code, which cannot be stored, so a checkpoint has sketches of their
-// results for one batch and the weights that it holds.
+// results. The batch and all parameters are made up, so these depend neither on the data nor on how far a run has come.
 #pragma once
 
+#include <cotan/io/safetensors.hpp>
 #include <cotan/train/detail/objective.hpp>
 #include <cotan/train/detail/sketch.hpp>
 #include <cotan/train/optimizer.hpp>
 
 namespace cotan::detail {
 
+/// The types and the ranges of a batch's tensors, under their names in a checkpoint, and a batch made up from those.
+TensorFile outline_of(const Dataset& batch);
+Dataset batch_from(const TensorFile& outline);
+
 class Probe {
  public:
-  /// It measures the loss, and with `all_metrics` the others too.
-  Probe(Objective& objective, Optimizer optimizer, CompileOptions compiling, Dataset batch, bool all_metrics,
-        Line line);
+  /// It measures the loss, and with `all_metrics` the others too. It changes no state.
+  Probe(Objective& objective, const Optimizer& optimizer, CompileOptions compiling, const Dataset& batch,
+        bool all_metrics, Line line);
 
-  /// It changes no state. There are no results if the functions fail on its numbers.
-  Sketches run();
-  /// Has the next run build its program again.
-  void forget() { program_.reset(); }
-
-  /// What the first difference between two runs is in, or nothing.
-  static std::string differing(const Sketches& before, const Sketches& now, bool same_arithmetic);
+  /// Only the arithmetic is among them if the functions fail on its numbers.
+  const Sketches& results() const { return results_; }
+  /// Whether a switch has changed the functions since.
+  bool stale() const { return graph_.stale(); }
+  /// What the first difference from another probe's results is in, or nothing.
+  std::string differing(const Sketches& other) const;
 
  private:
-  void build(const Dataset& batch);
-  /// For the first samples of the batch, if that works.
-  void build_smallest();
-
-  Objective& objective_;
-  Optimizer optimizer_;
-  CompileOptions compiling_;
-  Dataset batch_;
-  bool all_metrics_;
-  Line line_;
-  Vars inputs_;
-  std::map<std::string, Vars> results_;
-  std::optional<Program> program_;
+  Graph graph_;
+  Sketches results_;
 };
+
+/// Equal for devices that round alike.
+Sketch arithmetic_of(const Device& device);
 
 }  // namespace cotan::detail

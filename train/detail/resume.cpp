@@ -7,14 +7,13 @@ namespace {
 
 constexpr const char* average_prefix = "average.";
 
-/// Only rank 0 compares, since only its first values count.
+/// Rank 0 decides.
 void require_unchanged(const std::string& change, const Team& team, const std::filesystem::path& path) {
   if (team.broadcast(Tensor({}, {change.size()})).item() == 0) return;
   fail(path.string(), ": since its run began, the program has changed ",
        change.empty() ? "in a way that rank 0 names" : change,
        ". To go on with that run, undo the change. For a new run, delete the file or name another; load_weights can "
-       "start "
-       "that from this one's weights");
+       "start that from this one's weights");
 }
 
 }  // namespace
@@ -27,17 +26,16 @@ TensorFile state_of(const Trained& trained) {
   return checkpoint;
 }
 
-void save(const Run& run, const Trained& trained, Fingerprint& fingerprint, const std::filesystem::path& path) {
+void save(const Run& run, const Trained& trained, std::optional<Fingerprint>& fingerprint,
+          const std::filesystem::path& path) {
   TensorFile checkpoint = state_of(trained);
   run.save(checkpoint);
-  for (const Parameter& extra : fingerprint.extras()) {
-    if (extra.has_value()) checkpoint.tensors.emplace(extra.name(), extra.value());
-  }
-  fingerprint.save(checkpoint);
+  if (fingerprint) fingerprint->save(checkpoint);
   write_safetensors(path, checkpoint);
 }
 
-bool resume(Run& run, const Trained& trained, Fingerprint& fingerprint, const FitOptions& options) {
+bool resume(Run& run, const Trained& trained, std::optional<Fingerprint>& fingerprint,
+            const std::optional<Dataset>& batch, const FitOptions& options, Line line) {
   const Layer& model = trained.objective.model;
   const std::filesystem::path& path = options.checkpoint;
   if (!about_file(path, [&] { return std::filesystem::exists(path); })) {
@@ -50,7 +48,12 @@ bool resume(Run& run, const Trained& trained, Fingerprint& fingerprint, const Fi
   const bool at_best = run.history.best == run.history.epochs() - 1 && run.steps == 0;
   require(!lacks_best || at_best || !options.patience, path.string(),
           ": it does not hold the weights of its best epoch, so early stopping cannot be added to its run");
-  require_unchanged(fingerprint.compare(checkpoint, run), trained.team, path);
+  if (!checkpoint.tensors.contains("run.batch")) fingerprint.reset();
+  if (fingerprint) {
+    require_unchanged(about_file(path, [&] { return fingerprint->compare(checkpoint, run); }), trained.team, path);
+  } else if (batch) {
+    about_file(path, [&] { require_fitting_shapes(trained, *batch, checkpoint, line); });
+  }
   if (!run.finished(options)) prepare_to_write(path);
 
   // With more epochs, the run goes on as if it had never ended.
@@ -60,7 +63,7 @@ bool resume(Run& run, const Trained& trained, Fingerprint& fingerprint, const Fi
     run.before_rest = {};
   }
   about_file(path, [&] { restore_checkpoint(model, {trained.optimizer}, checkpoint); });
-  load_parameters(fingerprint.extras(), checkpoint, {.partial = true});
+  if (fingerprint) load_parameters(fingerprint->extras(), checkpoint, {.partial = true});
   if (trained.average)
     load_parameters(trained.average->everything(), checkpoint, {.partial = true, .prefix = average_prefix});
   if (at_best && lacks_best) run.best = weights_of(model);
