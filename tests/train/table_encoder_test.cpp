@@ -145,7 +145,7 @@ TEST_CASE("amounts and dates become numbers") {
     return saved_and_opened(encoder_for(text, options)).inputs(table_of("x,a\n" + cell + ",0\n")).at(0);
   };
   CHECK(first_input(with_column([](Index i) { return message("\"$1,00", i % 10, ".50\""); }), "($2.00)") == -2006);
-  CHECK(first_input(with_column([](Index i) { return message(i, " km"); }), "3 km") == 5);
+  CHECK(first_input(with_column([](Index i) { return message(i, " km"); }), "3 KM") == 5);
   CHECK_FAILS("'3 mi' is not a finite number",
               first_input(with_column([](Index i) { return message(i, " km"); }), "3 mi"));
   CHECK(first_input(with_column([](Index i) { return message(1 + i % 28, "/2/2024"); }), "1/3/2024") == 57);
@@ -240,7 +240,7 @@ Names classes_of(const Names& cells, const EncoderOptions& options = {.target = 
 
 }  // namespace
 
-TEST_CASE("letter case merges no classes but yes and no") {
+TEST_CASE("letter case counts in codes, and not in words") {
   for (const Names& codes :
        {Names{"AA", "Aa", "aa", "BB"}, Names{"CO", "Co", "Ni", "other"}, Names{"AaBbCc", "AABBCC", "aabbcc", "x"},
         Names{"CM7", "Cm7", "G7", "x"}, Names{"ABC", "Abc", "abc", "x"}, Names{"RRYYCC", "rryycc", "y", "x"}}) {
@@ -250,7 +250,8 @@ TEST_CASE("letter case merges no classes but yes and no") {
     const TableEncoder encoder = saved_and_opened(encoder_for(in_turn(codes), published));
     CHECK(near(encoder.inputs(table_of("x,a\n" + codes[1] + ",0\n")), {0, 1, 0, 0, -1}));
   }
-  CHECK(classes_of({"Yes", "no", "yes", "NO", "Not sure", "Not  sure"}) == Names{"Yes", "no", "Not sure"});
+  CHECK(classes_of({"Yes", "no", "yes", "NO", "Not sure", "NOT  SURE"}) == Names{"Yes", "no", "Not sure"});
+  CHECK(classes_of({"Male", "MALE", "male", "Cat", "cat"}) == Names{"Male", "Cat"});
   CHECK_FAILS("could be one class or two", classes_of({"Rryy", "rryy", "x"}));
 }
 

@@ -56,7 +56,10 @@ Amount::Amount(std::string_view cell) {
 
 bool TableColumn::takes(const Amount& amount) const {
   if (amount.number.empty() || amount.unit == unit) return !amount.number.empty();
-  if (!exact_unit) return amount.unit.empty() || folded(amount.unit) == folded(unit);
+  const std::string plain = folded(unit);  // KM is km, but mW is not MW, Gb not GB, and Cal not cal
+  const bool may_shout = plain.find('b') == std::string::npos && !plain.starts_with('m') && plain != "cal";
+  if (folded(amount.unit) == plain) return !exact_unit || may_shout;
+  if (!exact_unit) return amount.unit.empty();
   return amount.unit.empty() && (std::ranges::count(currencies, unit) > 0 || parse_number(amount.number, '.') == 0.0);
 }
 

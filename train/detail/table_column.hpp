@@ -35,8 +35,8 @@ struct TableColumn {
   Reading reading = Reading::strict;
   /// What stands beside its numbers.
   std::string unit{};
-  /// Whether every number but 0 needs it, in the same letter case, unless it is a currency. Not so in stored models
-  /// before version 3.
+  /// Whether every number but 0 needs it, unless it is a currency, and its letter case can count. Not so in stored
+  /// models before version 3.
   bool exact_unit = false;
   /// Whether the last input tells that the cell is missing.
   bool indicator = false;

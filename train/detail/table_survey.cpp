@@ -18,7 +18,6 @@ enum class Content : std::uint8_t { nothing_useful, numbers, dates, categories }
 /// Up to this many values may be labels or categories, whatever they look like.
 constexpr Index few_values = 20;
 constexpr std::array totals{"total", "total:", "totals", "grandtotal", "sum"};
-constexpr std::array answers{"yes", "no", "true", "false"};
 constexpr std::array counters{"number", "num", "key", "code", "instant", "rownames"};
 
 std::string letters_of(std::string_view text) {
@@ -29,12 +28,23 @@ std::string letters_of(std::string_view text) {
 
 bool is_digits(std::string_view text) { return text.find_first_not_of("0123456789") == std::string_view::npos; }
 
+bool is_hump(char first, char next) { return 'a' <= first && first <= 'z' && 'A' <= next && next <= 'Z'; }
+
+/// Letter case means nothing in a word. It may in a code, such as Aa, ABC, Cm7 or kPa.
+bool is_word(const std::string& text) {
+  const std::string plain = folded(text);
+  const std::size_t least = plain.empty() || text.ends_with(plain.substr(1)) ? 3 : 4;  // different letters
+  return plain == "yes" || plain == "no" ||
+         (std::set(plain.begin(), plain.end()).size() >= least &&
+          plain.find_first_of("0123456789") == std::string::npos &&
+          std::ranges::adjacent_find(text, is_hump) == text.end());
+}
+
 /// Whether the name ends in one of the words, as "PassengerId", "customer_id" and "Serial No." do.
 bool ends_in(std::string_view name, std::initializer_list<std::string_view> words) {
   if (name.ends_with('.')) name.remove_suffix(1);
   std::size_t start = name.find_last_of(" _-.") + 1;
-  for (std::size_t i = start + 1; i < name.size(); ++i)
-    start = 'a' <= name[i - 1] && name[i - 1] <= 'z' && 'A' <= name[i] && name[i] <= 'Z' ? i : start;
+  for (std::size_t i = start + 1; i < name.size(); ++i) start = is_hump(name[i - 1], name[i]) ? i : start;
   return std::ranges::count(words, folded(name.substr(start))) > 0;
 }
 
@@ -129,7 +139,8 @@ struct Examination {
   /// It also gives the column the unit that fits the most cells.
   bool holds_numbers() {
     const std::span sample = std::span(cells).first(std::min<std::size_t>(cells.size(), 200));
-    std::set<std::string> units{""}, numbers;
+    std::set<std::string> units{""};
+    std::set<std::string> numbers;
     for (const std::string_view text : sample) {
       units.insert(Amount(text).unit);
       numbers.insert(Amount(text).number);
@@ -225,9 +236,8 @@ struct Examination {
     std::unordered_map<std::string, std::string> spellings;
     for (Index row = 0; row < table.rows(); ++row) {
       const std::string& first = spellings.try_emplace(folded(texts[row]), texts[row]).first->second;
-      if (first == texts[row] || (!is_text && std::ranges::count(answers, folded(first)) > 0)) continue;
-      const std::size_t from = !is_target && letters_of(first).size() > 3 ? 1 : 0;  // past the capital of Oslo
-      if (!is_text && letters_of(first).substr(from) == letters_of(texts[row]).substr(from)) continue;
+      const bool are_one = letters_of(first) == letters_of(texts[row]) || (is_word(first) && is_word(texts[row]));
+      if (first == texts[row] || (!is_text && are_one)) continue;
       require(is_text || !is_target, table.place(row, column), ": '", texts[row], "' and '", first,
               "' could be one class or two. Spell them alike, or declare the column text");
       return true;
