@@ -28,6 +28,11 @@ struct Differences::Finding {
   double margin = 0;
   /// At a kink, the slopes that its two sides allow.
   std::optional<Interval> sides{};
+
+  static Finding unconfirmed(const Estimate& best, bool fits_one_side) {
+    if (!std::isfinite(best.uncertainty)) return {not_finite, best};
+    return {fits_one_side ? kink : imprecise, best};
+  }
 };
 
 double typical_size(std::span<const double> values) {
@@ -177,16 +182,10 @@ Differences::Finding Differences::climb(const Direction& direction, const Rung& 
       go_down();
     } else if (ladder.front().step * rules_.ratio <= most_step && 4 * ladder[1].noise > rules_.resolution * scale) {
       go_up();
-    } else if (consistent) {
+    } else if (consistent || (std::isfinite(best.uncertainty) && smoothly_agrees(ladder, claimed, coarsest * scale))) {
       return {Finding::confirmed, best, margin};
-    } else if (!std::isfinite(best.uncertainty)) {
-      return {Finding::not_finite, best};
-    } else if (smoothly_agrees(ladder, claimed, coarsest * scale)) {
-      return {Finding::confirmed, best, margin};
-    } else if (one_side_agrees(ladder, claimed, coarsest * scale)) {
-      return {Finding::kink, best};
     } else {
-      return {Finding::imprecise, best};
+      return Finding::unconfirmed(best, one_side_agrees(ladder, claimed, coarsest * scale));
     }
   }
 }

@@ -42,6 +42,18 @@ Subject mapped(const Site& site, const std::vector<bool>& varying, bool by_loop)
   });
 }
 
+/// A rule that confuses two axes is an error for most counts of samples, and wrong where their sizes are equal.
+std::vector<Index> counts_of_samples(const Site& site) {
+  constexpr Index most_samples = 32;
+  std::vector<Index> counts{3};
+  for (const Tensor& value : site.values) {
+    for (const Index size : value.shape()) {
+      if (1 < size && size <= most_samples && std::ranges::count(counts, size) == 0) counts.push_back(size);
+    }
+  }
+  return counts;
+}
+
 bool runs(const Subject& subject, const Device& device) {
   try {
     return std::ranges::all_of(evaluate_all(subject.outputs, subject.feed(), plain_options(device)), all_finite);
@@ -167,14 +179,7 @@ std::optional<std::string> MemberChecks::wrong_batched(bool with_gradients) cons
   }
   std::erase_if(cases, [&](const auto& one) { return !has_batched(one.second); });
 
-  // A rule that confuses two axes is an error for most counts of samples, and wrong where their sizes are equal.
-  constexpr Index most_samples = 32;
-  std::vector<Index> counts{3};
-  for (const Tensor& value : site_.values) {
-    for (const Index size : value.shape()) {
-      if (1 < size && size <= most_samples && std::ranges::count(counts, size) == 0) counts.push_back(size);
-    }
-  }
+  const std::vector<Index> counts = counts_of_samples(site_);
   std::vector<std::pair<std::string, std::string>> refusals;
   for (const auto& [where, varying] : cases) {
     for (const Index samples : counts) {

@@ -104,7 +104,7 @@ Var copied(const Var& var, const Graph& target, Parameters& sources) {
 /// Statistics in another form become state of the name `usual`, since a reader updates only what is stored.
 Var norm_operand(const Var& operand, const Type& type, const char* usual) {
   const Graph& graph = operand.graph();
-  const Var stored = underlying(operand);
+  Var stored = underlying(operand);
   const auto* read = made_by<Read>(stored);
   if (read != nullptr && stored.type() == type) return stored;
   Parameters sources;

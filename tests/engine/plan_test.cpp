@@ -108,7 +108,7 @@ TEST_CASE("programs share only results that are the same") {
     Var forward(Var x) const {
       const Index rows = x.size(0);
       const Var w = x.graph().parameter(rows % 2 == 0 ? a : b);
-      const Var part = slice(w, 0, {rows % 3, rows % 3 + 2}) * static_cast<double>(1 + rows / 7);
+      const Var part = slice(w, 0, {rows % 3, rows % 3 + 2}) * (1 + rows / 7);
       return x * concatenate({rows % 5 == 0 ? exp(part) : -part, pad(part, {1}, {0})}, 0);
     }
   };

@@ -272,9 +272,26 @@ TEST_CASE("exported functions keep their digits near 0") {
       "far from 0", [](const Var& x) { return expm1(x); }, {tensor({5}, {-inf, -200, 200, inf, not_a_number})}, 1e-6);
 }
 
-TEST_CASE("every op is exported in every dtype, with none that its operator lacks") {
+namespace {
+
+/// The operators that have no bf16 must read what was cast to f32.
+void check_widened(const onnx::ModelProto& proto) {
   const std::set<std::string> without_bf16{"Atan",    "AveragePool", "Conv", "ConvTranspose", "Cos",
                                            "MaxPool", "Round",       "Sin",  "Softplus",      "TopK"};
+  std::set<std::string> widened;
+  for (const onnx::NodeProto& node : proto.graph().node()) {
+    const bool is_wide =
+        node.op_type() == "Cast"
+            ? node.attribute(0).i() == onnx::TensorProto::FLOAT
+            : std::ranges::any_of(node.input(), [&](const std::string& name) { return widened.contains(name); });
+    if (is_wide) widened.insert(node.output(0));
+    if (without_bf16.contains(node.op_type())) CHECK(widened.contains(node.input(0)));
+  }
+}
+
+}  // namespace
+
+TEST_CASE("every op is exported in every dtype, with none that its operator lacks") {
   const ScratchFile file;
   for (const OpCase& op : op_cases()) {
     for (const DType dtype : {DType::f16, DType::bf16, DType::f64, DType::i64, DType::boolean}) {
@@ -295,15 +312,7 @@ TEST_CASE("every op is exported in every dtype, with none that its operator lack
 
       onnx::ModelProto proto;
       REQUIRE(proto.ParseFromString(file.contents()));
-      std::set<std::string> widened;
-      for (const onnx::NodeProto& node : proto.graph().node()) {
-        if (node.op_type() == "Cast" && node.attribute(0).i() == onnx::TensorProto::FLOAT)
-          widened.insert(node.output(0));
-        if (node.input_size() > 0 && node.op_type() != "Cast" &&
-            std::ranges::any_of(node.input(), [&](const std::string& name) { return widened.contains(name); }))
-          widened.insert(node.output(0));
-        if (dtype == DType::bf16 && without_bf16.contains(node.op_type())) CHECK(widened.contains(node.input(0)));
-      }
+      if (dtype == DType::bf16) check_widened(proto);
     }
   }
 }
