@@ -59,13 +59,30 @@ std::uint64_t stamp_of(const Parameter& parameter) {
   return word / Usage::one_write + ((word & Usage::lent) != 0 ? hash_of_bytes(parameter.value()) : 0);
 }
 
+bool Claim::try_take_alone() {
+  for (const Parameter& parameter : parameters_) {
+    if (Usage::of(parameter).programs != 1) return false;
+  }
+  for (const Parameter& parameter : parameters_)
+    Usage::of(parameter).in_sole_use.store(true, std::memory_order_relaxed);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  alone_ = excludes_ = std::ranges::all_of(parameters_, [](const Parameter& parameter) {
+    const Usage& usage = Usage::of(parameter);
+    return usage.programs == 1 && usage.owner == nullptr && usage.queued == 0;
+  });
+  if (alone_) return true;
+  for (const Parameter& parameter : parameters_) Usage::of(parameter).in_sole_use = false;
+  return false;
+}
+
 // All or none, so that two claims never wait for each other.
 bool Claim::try_take(bool is_queued) {
   for (const Parameter& parameter : parameters_) {
     Usage& usage = Usage::of(parameter);
     const Claim* owner = nullptr;
-    if ((is_queued || usage.queued == 0) && (usage.owner.compare_exchange_strong(owner, this) || owner == this))
-      continue;
+    const bool owns =
+        (is_queued || usage.queued == 0) && (usage.owner.compare_exchange_strong(owner, this) || owner == this);
+    if (owns && !usage.in_sole_use) continue;
     release();
     return false;
   }
@@ -74,7 +91,7 @@ bool Claim::try_take(bool is_queued) {
 
 // The first nap lets those that were queued earlier go first. Otherwise a training loop would never let anyone in.
 void Claim::take() {
-  if (try_take(false)) return;
+  if ((own_ != nullptr && own_->is_known_ && try_take_alone()) || try_take(false)) return;
   if (own_ != nullptr) own_->state_ = Presence::busy;
   for (const Parameter& parameter : parameters_) ++Usage::of(parameter).queued;
   std::this_thread::sleep_for(nap);
@@ -87,9 +104,13 @@ void Claim::take() {
 void Claim::release() {
   for (const Parameter& parameter : parameters_) {
     Usage& usage = Usage::of(parameter);
-    if (usage.owner.load(std::memory_order_relaxed) != this) continue;
-    usage.word.store((usage.word.load(std::memory_order_relaxed) & ~Usage::marked) + added_, std::memory_order_release);
-    usage.owner.store(nullptr, std::memory_order_release);
+    if (!alone_ && usage.owner.load(std::memory_order_relaxed) != this) continue;
+    if (excludes_) {
+      const std::uint64_t word = usage.word.load(std::memory_order_relaxed);
+      usage.word.store((word & ~Usage::marked) + added_, std::memory_order_release);
+    }
+    alone_ ? usage.in_sole_use.store(false, std::memory_order_release)
+           : usage.owner.store(nullptr, std::memory_order_release);
   }
 }
 
@@ -135,18 +156,29 @@ Writing::Writing(std::span<const Parameter> parameters) : claim_(parameters) {
 Presence::Presence(std::span<const Parameter> parameters, Index written) : parameters_(parameters), written_(written) {
   seats_.reserve(parameters.size());
   for (const Parameter& parameter : parameters) seats_.push_back(take_seat(Usage::of(parameter), this));
+  for (const Parameter& parameter : parameters) ++Usage::of(parameter).programs;
 }
 
 // A writer looks at the flag only while its mark is set, and may have found this program in a seat just before.
 Presence::~Presence() {
   for (std::size_t i = 0; i < seats_.size(); ++i) {
     seats_[i]->program = nullptr;
+    --Usage::of(parameters_[i]).programs;
     const std::atomic<std::uint64_t>& word = Usage::of(parameters_[i]).word;
     poll_until([&, seen = word.load()] { return (seen & Usage::marked) == 0 || word != seen; });
   }
 }
 
 void Presence::refuse() { fail("two threads are using one Program: compile one for each, which may share the model"); }
+
+// A run that began while it had a parameter to itself knows nothing of this program.
+void Presence::await_sole_users() {
+  const auto is_taken = [](const Parameter& parameter) { return Usage::of(parameter).in_sole_use.load(); };
+  state_ = busy;
+  if (!poll_until([&] { return std::ranges::none_of(parameters_, is_taken); })) give_up(parameters_);
+  state_ = reading;
+  is_known_ = true;
+}
 
 Presence::Summary Presence::give_way() {
   Summary summary;

@@ -4,6 +4,9 @@
 //
 // A reader raises its flag and then looks for marks. A writer sets its marks and then looks for flags. All of that is
 // sequentially consistent, so at least one of them sees the other.
+//
+// A program that is the only one to use all that it writes needs neither marks nor an atomic exchange for each
+// parameter. It says so and then looks for others, and a claim or a new program does the reverse.
 #pragma once
 
 #include <atomic>
@@ -39,6 +42,8 @@ struct Usage {
   std::atomic<const Claim*> owner = nullptr;
   std::atomic<int> queued = 0;  // claims
   std::atomic<Seat*> seats = nullptr;
+  std::atomic<int> programs = 0;
+  std::atomic<bool> in_sole_use = false;  // which stands for an owner and its mark
 };
 
 }  // namespace detail
@@ -86,6 +91,7 @@ class Claim {
 
  private:
   void take();
+  bool try_take_alone();
   bool try_take(bool is_queued);
   void release();
   void set_marks(std::uint64_t mark) const;
@@ -95,6 +101,7 @@ class Claim {
   Presence* own_;
   std::uint64_t added_ = 0;
   bool excludes_ = false;
+  bool alone_ = false;
 };
 
 /// One write to some parameters, of which a program sees all or nothing. It allocates nothing.
@@ -172,6 +179,7 @@ class Presence {
 
   /// Afterwards nobody else writes the parameters until the turn ends.
   Summary await_writers() {
+    if (!is_known_) await_sole_users();
     const Summary summary = summary_of(parameters_);
     return (summary.flags & Usage::marked) == 0 ? summary : give_way();
   }
@@ -182,12 +190,14 @@ class Presence {
  private:
   friend class Claim;
   [[noreturn]] static void refuse();
+  void await_sole_users();
   Summary give_way();
 
   std::span<const Parameter> parameters_;
   Index written_;
   std::vector<Usage::Seat*> seats_;
   std::atomic<int> state_ = idle;
+  bool is_known_ = false;  // to all runs that are under way
 };
 
 }  // namespace detail

@@ -124,6 +124,28 @@ TEST_CASE("a step between two batches of one prediction or evaluation is an erro
   CHECK(trainer.evaluate(data, 2).loss == 16);
 }
 
+TEST_CASE("a program that had its parameters to itself is joined by readers and writers") {
+  const Parameters counts{Parameter(zeros({4096})), Parameter(zeros({4096}))};
+  constexpr int steps = 3000;
+  std::future<void> training = on_other_thread([&] {
+    Program step = counting_step(counts);
+    for (int i = 0; i < steps; ++i) step.fprop();
+  });
+  int others = 0;
+  Index torn = 0;
+  do {
+    const Graph graph;
+    torn += evaluate(max(abs(graph.parameter(counts[0]) - graph.parameter(counts[1])))).item() == 0 ? 0 : 1;
+    const std::vector<double> copy = parameters_to_vector(counts);
+    torn += copy.front() == copy.back() ? 0 : 1;
+    counting_step(counts).fprop();
+    ++others;
+  } while (training.wait_for(0s) != std::future_status::ready);
+  training.get();
+  CHECK(torn == 0);
+  CHECK(counts[1].value() == full({4096}, steps + others));
+}
+
 TEST_CASE("two threads that train one model lose no step") {
   const Parameters counts{Parameter(zeros({256})), Parameter(zeros({256}))};
   std::function<void()> meanwhile;
