@@ -9,11 +9,16 @@ namespace cotan {
 namespace {
 
 namespace f = functors;
-using detail::gate;
 
 template <class Functor>
 Var map(const char* name, std::initializer_list<Term> terms, Vars (*gradient)(const Adjoint&)) {
   return detail::Map::of<Functor>(name, gradient).of_terms(terms);
+}
+
+Var gate(const Var& gradient, const Var& y) {
+  return map<f::Gate>("relu gradient", {gradient, y}, [](const Adjoint& g) -> Vars {
+    return {gate(g.dy(), g.x(1)), {}};
+  });
 }
 
 Var other_gate(const Var& gradient, const Var& y) {
@@ -107,10 +112,6 @@ Var tanh(const Operand& x) {
 
 Var sigmoid(const Operand& x) {
   return map<f::Sigmoid>("sigmoid", {x}, [](const Adjoint& g) -> Vars { return {g.dy() * (g.y() * (1 - g.y()))}; });
-}
-
-Var detail::gate(const Var& value, const Var& y) {
-  return map<f::Gate>("relu gradient", {value, y}, [](const Adjoint& g) -> Vars { return {gate(g.dy(), g.x(1)), {}}; });
 }
 
 Var relu(const Operand& x) {

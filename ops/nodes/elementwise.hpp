@@ -44,9 +44,6 @@ bool is_map(const OpPtr& op) {
   return map != nullptr && map->functor == functors::All::position<Functor>();
 }
 
-/// `value` where `y` is positive or NaN, and else 0.
-Var gate(const Var& value, const Var& y);
-
 /// x - relu(x). Its gradient at 0 is 1.
 Var negative_part(const Var& x);
 

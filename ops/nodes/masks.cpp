@@ -14,7 +14,8 @@ using namespace functors;
 
 template <class... Functors>
 bool is_made_by_map(const Var& var) {
-  return (is_map<Functors>(var.node().op) || ...);
+  const auto* map = made_by<Map>(var);
+  return map != nullptr && ((map->functor == All::position<Functors>()) || ...);
 }
 
 std::optional<double> number_in(const Var& var) {
@@ -40,6 +41,15 @@ bool may_be_singular(const Var& var, int depth = 8) {
                              [&](const Var& input) { return may_be_singular(input, depth - 1); });
 }
 
+Vars gradient_of_mask(const Adjoint& g);
+
+/// A gradient, and zeros where it does not reach. As a gate of its own, it tells the next factor that reach.
+Var masked(const Var& gradient, const Var& reach) {
+  return apply(Map::of<Gate>("mask", gradient_of_mask), gradient, reach);
+}
+
+Vars gradient_of_mask(const Adjoint& g) { return {masked(g.dy(), g.x(1)), {}}; }
+
 /// Works out which elements a gradient reaches, by doing to ones what masks, sums and movements did to the gradient.
 class Reach {
  public:
@@ -50,6 +60,8 @@ class Reach {
   Var of(const Var& gradient) {
     if (is_no_gradient(gradient)) return gradient;
     if (--nodes_left_ < 0) return {};
+    if (const auto* map = made_by<Map>(gradient); map != nullptr && map->gradient == gradient_of_mask)
+      return broadcast_to(gradient.input(1), gradient.shape());
     if (is_made_by_map<Add, Subtract>(gradient)) {
       const Var last = of(gradient.input(1));
       const Var first = last.has_value() ? of(gradient.input(0)) : Var();
@@ -87,6 +99,7 @@ class Reach {
 
   Var repeated(const Var& gradient) {
     const auto [first, last, masks] = linear_part(gradient);
+    if (first == last) return {};
     Vars inputs = gradient.graph().inputs_of(gradient.node());
     const std::span linear = std::span(inputs).subspan(first, last - first);
     Vars reaches;
@@ -124,7 +137,7 @@ Var masked_again(const Var& gradient, const Adjoint& adjoint) {
   const Var dy = adjoint.dy();
   const bool is_scaled = gradient.graph() == dy.graph() && !gradient.is(dy) && is_multiple_of(gradient, dy);
   const Var reach = is_scaled ? Reach(adjoint.y()).of(dy) : Var();
-  return reach.has_value() ? gate(gradient, reach) : gradient;
+  return reach.has_value() ? masked(gradient, reach) : gradient;
 }
 
 Vars masked_gradients(const Map& map, const Adjoint& adjoint) {
@@ -151,7 +164,7 @@ Vars masked_gradients(const Map& map, const Adjoint& adjoint) {
   for (Var& gradient : gradients) {
     if (!gradient.has_value()) continue;
     if (moves) mask[*inner] = gradient;
-    gradient = moves ? dy.graph().add(dy.node().op, mask)[0] : gate(gradient, reach);
+    gradient = moves ? dy.graph().add(dy.node().op, mask)[0] : masked(gradient, reach);
   }
   return gradients;
 }
