@@ -26,6 +26,7 @@ void time_round_trips(const std::string& path) {
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     std::cout << count << " layers: " << taken.count() << " s, " << taken.count() / count * 1e6 << " us a layer\n";
   }
+  std::filesystem::remove(path);
 }
 
 }  // namespace
@@ -33,5 +34,5 @@ void time_round_trips(const std::string& path) {
 int main(int argc, char** argv) {
   std::string path = "depth.onnx";
   return run(argc, argv, "Times ONNX round trips of 500, 5,000 and 15,000 small layers.",
-             {{"--file", &path, "The ONNX file to write"}}, [&] { time_round_trips(path); });
+             {{"--file", &path, "The ONNX file to write, and to remove at the end"}}, [&] { time_round_trips(path); });
 }
