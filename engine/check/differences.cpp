@@ -29,9 +29,13 @@ struct Differences::Finding {
   /// At a kink, the slopes that its two sides allow.
   std::optional<Interval> sides{};
 
-  static Finding unconfirmed(const Estimate& best, bool fits_one_side) {
+  /// When no other step can help.
+  static Finding at_last(const Ladder& ladder, bool consistent, double claimed, double allowed, double margin) {
+    const Estimate best = best_estimate(ladder);
+    if (consistent) return {confirmed, best, margin};
     if (!std::isfinite(best.uncertainty)) return {not_finite, best};
-    return {fits_one_side ? kink : imprecise, best};
+    if (smoothly_agrees(ladder, claimed, allowed)) return {confirmed, best, margin};
+    return {one_side_agrees(ladder, claimed, allowed) ? kink : imprecise, best};
   }
 };
 
@@ -182,10 +186,8 @@ Differences::Finding Differences::climb(const Direction& direction, const Rung& 
       go_down();
     } else if (ladder.front().step * rules_.ratio <= most_step && 4 * ladder[1].noise > rules_.resolution * scale) {
       go_up();
-    } else if (consistent || (std::isfinite(best.uncertainty) && smoothly_agrees(ladder, claimed, coarsest * scale))) {
-      return {Finding::confirmed, best, margin};
     } else {
-      return Finding::unconfirmed(best, one_side_agrees(ladder, claimed, coarsest * scale));
+      return Finding::at_last(ladder, consistent, claimed, coarsest * scale, margin);
     }
   }
 }

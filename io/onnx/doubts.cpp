@@ -6,6 +6,7 @@ namespace cotan::detail {
 namespace {
 
 constexpr const char* merged_doubt = "stands for several equal tensors, which would train as one";
+constexpr const char* dropped_doubt = "was dropped by the exporter, and cannot train";
 
 /// The same for a tensor and its transpose.
 std::size_t hash_in_any_order(const Tensor& tensor) {
@@ -92,6 +93,16 @@ std::set<std::string> unrecorded_inputs(const onnx::NodeProto& node, const std::
   return names;
 }
 
+/// A gain of 1 goes with its Mul, and leaves no record. Nor does a layer that the module never calls.
+void find_removed(const std::set<std::string>& functions, const std::set<std::string>& lost_unread, Doubts& doubts) {
+  const bool lost_arithmetic = std::ranges::any_of(std::array{"add", "sub", "mul", "div", "pow"},
+                                                   [&](const char* function) { return functions.contains(function); });
+  for (const std::string& name : lost_unread) {
+    if (!functions.empty() && (lost_arithmetic || !names_a_layer_weight(name))) doubts.emplace(name, dropped_doubt);
+  }
+  if (functions.contains("detach")) doubts.emplace("detach", "was dropped by the exporter, and stops no gradient");
+}
+
 /// The newer exporter records what each node read in the module. What is missing from the file was merged with the
 /// tensor that the node reads in its place, or else dropped, as a bias of zeros is.
 void find_replaced(const onnx::GraphProto& graph, const NamedParameters& parameters, const Provenance& provenance,
@@ -120,16 +131,10 @@ void find_replaced(const onnx::GraphProto& graph, const NamedParameters& paramet
       if (!holds_folded_norm) others.merge(unrecorded_inputs(node, recorded, parameters, provenance));
     }
   }
-  // A gain of 1 goes with its Mul, and leaves no record. Nor does a layer that the module never calls.
-  const std::set<std::string> removed = provenance.functions_removed_from(graph);
-  const bool lost_arithmetic = std::ranges::any_of(std::array{"add", "sub", "mul", "div", "pow"},
-                                                   [&](const char* function) { return removed.contains(function); });
-  for (const std::string& name : unread) {
-    if (is_lost(name) && !removed.empty() && (lost_arithmetic || !names_a_layer_weight(name))) stand_ins[name];
-  }
-  if (removed.contains("detach")) doubts.emplace("detach", "was dropped by the exporter, and stops no gradient");
+  std::erase_if(unread, std::not_fn(is_lost));
+  find_removed(provenance.functions_removed_from(graph), unread, doubts);
   for (const auto& [lost, others] : stand_ins) {
-    if (others.empty()) doubts.emplace(lost, "was dropped by the exporter, and cannot train");
+    if (others.empty()) doubts.emplace(lost, dropped_doubt);
     for (const std::string& name : others) doubts.emplace(name, merged_doubt);
   }
 }

@@ -74,6 +74,14 @@ std::string meaning_of(const std::string& name, const Sketch& before, const Sket
   return name == "run.average_share" ? "the average's decay" : "a value that a function has captured";
 }
 
+std::set<std::string> names_of_state(const Layer& model) {
+  std::set<std::string> names;
+  for (const Parameter& parameter : model.everything()) {
+    if (parameter.role() == Role::state) names.insert("model." + parameter.name());
+  }
+  return names;
+}
+
 }  // namespace
 
 Fingerprint::Fingerprint(const Trained& trained, Supply supply, const FitOptions& options, Line line)
@@ -208,38 +216,44 @@ bool Fingerprint::goes_on(const TensorFile& checkpoint, const Sketches& now) con
   });
 }
 
+bool Fingerprint::is_known(const TensorFile& checkpoint, const std::string& name, const Sketch& value) const {
+  return !start_.contains(name) || has_sketch(start_, name, value) || has_sketch(trained_.left, name, value) ||
+         has_value_like(checkpoint, name, value);
+}
+
 // A program that is run again has the values that the run began with. One that goes on has those that a fit has left.
 std::string Fingerprint::compare_values(const TensorFile& checkpoint, const Sketches& now) {
   // A program may load its first weights only when there is no checkpoint.
   const bool leaves_them_to_the_file = std::ssize(shapeless_) > start_shapeless_;
   const bool same_arithmetic = start_["arithmetic"] == arithmetic();
   const bool is_going_on = goes_on(checkpoint, now);
-  std::set<std::string> state;
-  for (const Parameter& parameter : trained_.objective.model.everything()) {
-    if (parameter.role() == Role::state) state.insert("model." + parameter.name());
-  }
-  std::optional<Sketches> again;
-  for (const auto& [name, value] : now) {
-    if (!start_.contains(name) || has_sketch(start_, name, value) || has_sketch(trained_.left, name, value) ||
-        has_value_like(checkpoint, name, value))
-      continue;
-    const bool is_borrowed = name.starts_with(borrowed_prefix);
-    if (is_borrowed && (is_going_on || !same_arithmetic)) continue;
-    if (is_going_on && state.contains(name)) continue;  // as after recompute_statistics: the run has its own
-    if (is_borrowed || shapeless_.contains(name)) {
-      if (leaves_them_to_the_file) continue;
-      if (!again) again = first_values();
-      if (!has_sketch(*again, name, value)) continue;  // its initializer has a generator of its own
-    }
+  const std::set<std::string> state = names_of_state(trained_.objective.model);
+  // The run has its own state, as after recompute_statistics. And weights may be its best, or of other arithmetic.
+  const auto may_differ = [&](const std::string& name, const Sketch& value) {
+    if (name.starts_with(borrowed_prefix)) return is_going_on || !same_arithmetic;
     const std::string path = name.starts_with("model.") ? name.substr(name.find('.') + 1) : "";
-    const bool is_weight = now.contains("frozen." + path);
-    if (is_weight && (!same_arithmetic || has_value_like(checkpoint, "run.best." + path, value))) continue;
+    return (is_going_on && state.contains(name)) ||
+           (now.contains("frozen." + path) &&
+            (!same_arithmetic || has_value_like(checkpoint, "run.best." + path, value)));
+  };
+  std::optional<Sketches> again;
+  const auto repeats = [&](const std::string& name, const Sketch& value) {  // an initializer may have its own generator
+    if (!again) again = first_values();
+    return has_sketch(*again, name, value);
+  };
+  for (const auto& [name, value] : now) {
+    if (is_known(checkpoint, name, value) || may_differ(name, value)) continue;
+    const bool is_initialized = name.starts_with(borrowed_prefix) || shapeless_.contains(name);
+    if (is_initialized && (leaves_them_to_the_file || !repeats(name, value))) continue;
     return meaning_of(name, start_.at(name), value);
   }
-  if (same_arithmetic || leaves_them_to_the_file || is_going_on) return {};
+  const bool compares_roughly = !same_arithmetic && !leaves_them_to_the_file && !is_going_on;
+  return compares_roughly && has_other_weights(now) ? "the first weights" : "";
+}
 
-  // The weights may come from an earlier fit of the same program, which other arithmetic does not repeat. So they count
-  // only if steps have not written them, and if most of the matrices are far off.
+// The weights may come from an earlier fit of the same program, which other arithmetic does not repeat. So they count
+// only if steps have not written them, and if most of the matrices are far off.
+bool Fingerprint::has_other_weights(const Sketches& now) const {
   constexpr std::uint64_t writes_of_loading = 4;
   Index majority = 0;
   for (const Parameter& weight : trained_.objective.model.everything()) {
@@ -248,7 +262,7 @@ std::string Fingerprint::compare_values(const TensorFile& checkpoint, const Sket
     const bool was_trained = Presence::summary_of({&weight, 1}).writes > writes_of_loading;
     majority += was_trained || has_sketch(start_, name, now.at(name), 0.5) ? -1 : 1;
   }
-  return majority > 0 ? "the first weights" : "";
+  return majority > 0;
 }
 
 // With steps left, another source, augmentation or schedule takes effect. Without, asking them can spoil no step. They
@@ -278,15 +292,7 @@ std::string Fingerprint::compare_replayed(Index epochs) const {
   }
 }
 
-std::string Fingerprint::compare(const TensorFile& checkpoint, const Run& run) {
-  for (const auto& [name, now] : settings_) {
-    const auto found = checkpoint.metadata.find(settings_prefix + name);
-    const std::string then = found == checkpoint.metadata.end() ? "" : found->second;
-    if (then != now) return message("the ", name, ", from (", then, ") to (", now, ")");
-  }
-  for (const auto& [name, then] : sketches_in(checkpoint, data_prefix)) {
-    if (!has_sketch(data_, name, then)) return message("the ", name, " data");
-  }
+void Fingerprint::load(const TensorFile& checkpoint) {
   for (const auto& entry : checkpoint.tensors) {
     if (entry.first.starts_with("run.batch")) outline_.tensors.insert(entry);
   }
@@ -296,7 +302,18 @@ std::string Fingerprint::compare(const TensorFile& checkpoint, const Run& run) {
   start_shapeless_ = static_cast<Index>(checkpoint["run.shapeless"].item());
   lengths_ = checkpoint["run.epochs"].to_vector<Index>();
   require(!lengths_.empty(), "its count of epochs is missing");
+}
 
+std::string Fingerprint::compare(const TensorFile& checkpoint, const Run& run) {
+  for (const auto& [name, now] : settings_) {
+    const auto found = checkpoint.metadata.find(settings_prefix + name);
+    const std::string then = found == checkpoint.metadata.end() ? "" : found->second;
+    if (then != now) return message("the ", name, ", from (", then, ") to (", now, ")");
+  }
+  for (const auto& [name, then] : sketches_in(checkpoint, data_prefix)) {
+    if (!has_sketch(data_, name, then)) return message("the ", name, " data");
+  }
+  load(checkpoint);
   require_fitting_shapes(trained_, batch_from(outline_), checkpoint, line_);
   const Sketches now = first_values();
   const bool is_finished = run.finished(options_);

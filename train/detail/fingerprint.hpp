@@ -64,6 +64,10 @@ class Fingerprint {
 
   /// Whether the model has weights that the run has made.
   bool goes_on(const TensorFile& checkpoint, const Sketches& now) const;
+  void load(const TensorFile& checkpoint);
+  /// Whether the run began with this value, or has left it.
+  bool is_known(const TensorFile& checkpoint, const std::string& name, const Sketch& value) const;
+  bool has_other_weights(const Sketches& now) const;
   std::string compare_values(const TensorFile& checkpoint, const Sketches& now);
   std::string compare_replayed(Index epochs) const;
 
