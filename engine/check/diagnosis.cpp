@@ -1,6 +1,7 @@
 #include <cmath>
 #include <cotan/engine/check/diagnosis.hpp>
 #include <cotan/engine/detail/shapes.hpp>
+#include <functional>
 #include <numeric>
 
 namespace cotan::detail {
