@@ -3,6 +3,7 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <functional>
 #include <numeric>
+#include <optional>
 
 namespace cotan::detail {
 namespace {

@@ -48,7 +48,7 @@ Amount::Amount(std::string_view cell) {
   }
   const std::size_t end = std::min(rest.find_first_not_of("0123456789.,'+- "), rest.size());
   const std::string_view after = trimmed(std::string_view(rest).substr(end));
-  number = (owed ? "-" : "") + std::string(trimmed(std::string_view(rest).substr(0, end)));
+  number = std::string(owed ? 1 : 0, '-').append(trimmed(std::string_view(rest).substr(0, end)));
   unit += after;
   if (!is_number(number) || after.size() > 12 || after.find_first_of("0123456789") != std::string::npos)
     number = unit = "";
