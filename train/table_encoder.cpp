@@ -39,10 +39,10 @@ TableColumn restored_column(const Json& stored) {
 
 }  // namespace
 
-struct TableEncoder::Data : detail::Survey {
-  explicit Data(Survey found) : Survey(std::move(found)) {}
+struct TableEncoder::Data : detail::TableSurvey {
+  explicit Data(TableSurvey found) : TableSurvey(std::move(found)) {}
 
-  explicit Data(const Json& stored) : Survey{stored.value("unnamed_columns", Index{0})} {
+  explicit Data(const Json& stored) : TableSurvey{stored.value("unnamed_columns", Index{0})} {
     const int version = stored.at("version");
     require(1 <= version && version <= table_version, "it has version ", version, ", and this cotan reads 1 to ",
             table_version);

@@ -206,7 +206,7 @@ struct Examination {
   }
 
   /// Gives the column its categories or its statistics, and adds it to the others.
-  void fit(std::span<const Index> rows, Survey& all) {
+  void fit(std::span<const Index> rows, TableSurvey& all) {
     const auto note = [&](const std::string& text) { all.notes.push_back("column '" + own.name + "': " + text); };
     if (!remark.empty()) note(remark);
     if (content == Content::nothing_useful) return;
@@ -329,7 +329,7 @@ std::vector<Examination> examinations(const Table& table, const EncoderOptions& 
 
 }  // namespace
 
-Survey survey(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options) {
+TableSurvey survey(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options) {
   require(!training_rows.empty(), "there are no training rows");
   std::vector<Examination> columns = examinations(table, options);
   Problems problems(most_columns_named);
@@ -340,7 +340,7 @@ Survey survey(const Table& table, std::span<const Index> training_rows, const En
     one.cells = std::vector<std::string_view>();  // or they would all take memory at once
   }
   const Table typed = table.with_numbers_in(numeric);
-  Survey all{table.has_header() ? 0 : std::ssize(columns)};
+  TableSurvey all{table.has_header() ? 0 : std::ssize(columns)};
   for (Examination& one : columns) {
     one.table = typed;
     problems.note([&] { one.fit(training_rows, all); });
