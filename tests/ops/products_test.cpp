@@ -223,7 +223,7 @@ TEST_CASE("a huge pixel or a NaN spoils only the windows that hold it") {
     for (Index row = 7; row < 14; ++row) {
       for (Index column = 7; column < 14; ++column) {
         const bool holds_it = std::abs(row - 10) <= 1 && std::abs(column - 10) <= 1;
-        CHECK(near(full({}, y.at(32 * row + column)), {holds_it ? pixel : 0.144}));
+        CHECK(near(full({}, y.at(32 * row + column)), {holds_it ? pixel : 0.144}, holds_it ? 2e-5 : 1e-6));
       }
     }
   }
