@@ -63,12 +63,7 @@ std::vector<Tensor> made_up_results(const Vars& roots, const Dataset& batch, con
                                         : batch.tensors().at(node.first_output));
     return Vars{inputs.back().first};
   });
-  Program program = compile(copies, compiling);
-  for (const auto& [input, value] : inputs) program.set(input, value);
-  program.fprop();
-  std::vector<Tensor> values;
-  for (const Var& copy : copies) values.push_back(program.value(copy));
-  return values;
+  return evaluate_all(copies, inputs, compiling);
 }
 
 }  // namespace
