@@ -2,10 +2,9 @@
 // train/mpi.hpp and engine/launch.cuh.
 #pragma once
 
+#include <cotan/check/gradient_check.hpp>
 #include <cotan/engine/apply.hpp>
 #include <cotan/engine/counter.hpp>
-#include <cotan/engine/gradient_check.hpp>
-#include <cotan/engine/program.hpp>
 #include <cotan/io/idx.hpp>
 #include <cotan/io/npy.hpp>
 #include <cotan/io/weights.hpp>
@@ -32,6 +31,7 @@
 #include <cotan/ops/scan.hpp>
 #include <cotan/ops/upsample.hpp>
 #include <cotan/ops/vmap.hpp>
+#include <cotan/run/program.hpp>
 #include <cotan/train/average.hpp>
 #include <cotan/train/checkpoint.hpp>
 #include <cotan/train/custom_optimizer.hpp>

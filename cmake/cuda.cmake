@@ -32,8 +32,8 @@ set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "")
 enable_language(CUDA)
 set_target_properties(cotan PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
 
-file(GLOB cotan_kernels CONFIGURE_DEPENDS engine/cuda/*.cu ops/cuda/*.cu)
-file(GLOB callers CONFIGURE_DEPENDS engine/cuda/*.cpp engine/run/gpu.cpp ops/cuda/*.cpp)
+file(GLOB cotan_kernels CONFIGURE_DEPENDS engine/cuda/*.cu run/cuda/*.cu)
+file(GLOB callers CONFIGURE_DEPENDS engine/cuda/*.cpp run/cuda/*.cpp)
 target_sources(cotan PRIVATE ${cotan_kernels} ${callers})
 set_source_files_properties(${cotan_kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

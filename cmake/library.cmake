@@ -6,7 +6,7 @@ find_package(nlohmann_json 3.11 REQUIRED)
 set(cotan_needs ZLIB)  # what a program must find to link the installed library
 
 # Headers sit beside their sources and are included as <cotan/...>, so the build tree links to them under that name.
-set(cotan_folders engine ops layers io train)
+set(cotan_folders engine ops compiler run check layers io train)
 set(cotan_include ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${cotan_include}/cotan)
 foreach(entry IN LISTS cotan_folders ITEMS cotan.hpp xtensor.hpp)
@@ -16,13 +16,13 @@ endforeach()
 list(TRANSFORM cotan_folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 set(simd_sources ${sources})
-list(FILTER simd_sources INCLUDE REGEX "/ops/cpu/simd/[^/]*$")
-list(FILTER sources EXCLUDE REGEX "/(engine/cuda|ops/cuda|io/c|io/npz|io/onnx|io/onnx/operators|train/mpi)/[^/]*$")
-list(REMOVE_ITEM sources ${simd_sources} ${PROJECT_SOURCE_DIR}/engine/run/gpu.cpp ${PROJECT_SOURCE_DIR}/ops/cpu/onednn.cpp)
+list(FILTER simd_sources INCLUDE REGEX "/run/cpu/simd/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/(engine/cuda|run/cuda|io/c|io/npz|io/onnx|io/onnx/operators|train/mpi)/[^/]*$")
+list(REMOVE_ITEM sources ${simd_sources} ${PROJECT_SOURCE_DIR}/run/cpu/onednn.cpp)
 
 # Moves the sources that match the patterns into a library of objects.
 macro(cotan_set_apart name)
-  file(GLOB apart CONFIGURE_DEPENDS ${ARGN})
+  file(GLOB_RECURSE apart CONFIGURE_DEPENDS ${ARGN})
   list(REMOVE_ITEM sources ${apart})
   add_library(${name} OBJECT ${apart})
   target_include_directories(${name} PRIVATE ${cotan_include})
@@ -30,12 +30,11 @@ macro(cotan_set_apart name)
 endmacro()
 
 # Code that builds and compiles graphs runs once and not at each step, so a release optimizes it for size.
-cotan_set_apart(cotan_setup engine/compile/*.cpp layers/*.cpp ops/*.cpp ops/fusion/*.cpp ops/nodes/*.cpp ops/norm/*.cpp
-                ops/rewrites/*.cpp ops/scan/*.cpp)
+cotan_set_apart(cotan_setup compiler/*.cpp layers/*.cpp ops/*.cpp)
 target_compile_options(cotan_setup PRIVATE $<$<CONFIG:Release>:-Os>)
 
 # A static link takes whole objects, so what few programs use shares no unity file with what all of them do.
-cotan_set_apart(cotan_extras engine/check/*.cpp io/csv.cpp io/detail/dates.cpp io/detail/header.cpp io/detail/records.cpp
+cotan_set_apart(cotan_extras check/*.cpp io/csv.cpp io/detail/dates.cpp io/detail/header.cpp io/detail/records.cpp
                 io/idx.cpp io/npy.cpp train/table_encoder.cpp train/detail/table_*.cpp train/lbfgs.cpp train/detail/line_search.cpp)
 target_link_libraries(cotan_extras PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
 
@@ -97,7 +96,7 @@ endif()
 if(COTAN_ONEDNN AND COTAN_ONEDNN_INCLUDE AND COTAN_ONEDNN_LIBRARY AND OpenMP_FOUND)
   message(STATUS "cotan uses oneDNN: ${COTAN_ONEDNN_LIBRARY}")
   set(cotan_has_onednn ON)
-  target_sources(cotan PRIVATE ops/cpu/onednn.cpp)
+  target_sources(cotan PRIVATE run/cpu/onednn.cpp)
   target_compile_definitions(cotan PRIVATE COTAN_WITH_ONEDNN)
   target_include_directories(cotan SYSTEM PRIVATE ${COTAN_ONEDNN_INCLUDE})
   target_link_libraries(cotan PRIVATE ${COTAN_ONEDNN_LIBRARY})

@@ -17,7 +17,7 @@ bool inside_cotan(std::string_view file) {
   if (file.find("include/cotan/") != std::string_view::npos) return true;  // a header
   if (!file.starts_with(root)) return false;
   file.remove_prefix(root.size());
-  constexpr std::array folders{"engine/", "ops/", "layers/", "io/", "train/"};
+  constexpr std::array folders{"engine/", "ops/", "compiler/", "run/", "check/", "layers/", "io/", "train/"};
   return std::ranges::any_of(folders, [&](const char* folder) { return file.starts_with(folder); });
 }
 

@@ -6,8 +6,8 @@
 // start from those values, and live in the memory that the C program owns.
 #pragma once
 
-#include <cotan/engine/program.hpp>
 #include <cotan/layers/layer.hpp>
+#include <cotan/run/program.hpp>
 #include <filesystem>
 
 namespace cotan {

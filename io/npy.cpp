@@ -1,9 +1,9 @@
 #include <charconv>
 #include <cotan/engine/primitives.hpp>
-#include <cotan/engine/program.hpp>
 #include <cotan/io/detail/encoding.hpp>
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/npy.hpp>
+#include <cotan/run/program.hpp>
 
 namespace cotan {
 namespace {

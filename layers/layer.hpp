@@ -15,7 +15,7 @@
 // its second input.
 #pragma once
 
-#include <cotan/engine/gradient_check.hpp>
+#include <cotan/check/gradient_check.hpp>
 #include <cotan/ops/random.hpp>
 #include <map>
 #include <variant>

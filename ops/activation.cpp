@@ -2,10 +2,10 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/engine/primitives.hpp>
 #include <cotan/ops/activation.hpp>
-#include <cotan/ops/cpu/activation.hpp>
 #include <cotan/ops/nodes/activation.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/reduce.hpp>
+#include <cotan/run/cpu/activation.hpp>
 #include <numbers>
 
 namespace cotan {

@@ -2,16 +2,16 @@
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/shapes.hpp>
-#include <cotan/engine/gradient.hpp>
 #include <cotan/ops/activation.hpp>
 #include <cotan/ops/attention.hpp>
-#include <cotan/ops/cpu/attention.hpp>
+#include <cotan/ops/gradient.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/matmul.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/random.hpp>
 #include <cotan/ops/reduce.hpp>
+#include <cotan/run/cpu/attention.hpp>
 
 namespace cotan {
 namespace {

@@ -1,4 +1,4 @@
-#include <cotan/engine/compile/layout.hpp>
+#include <cotan/compiler/rules/layout.hpp>
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/elementwise.hpp>

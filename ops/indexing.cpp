@@ -4,8 +4,8 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
-#include <cotan/ops/nodes/loop.hpp>
 #include <cotan/ops/nodes/movement.hpp>
+#include <cotan/run/loop.hpp>
 
 namespace cotan {
 

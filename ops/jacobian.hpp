@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cotan/engine/function.hpp>
-#include <cotan/engine/gradient.hpp>
+#include <cotan/ops/gradient.hpp>
 
 namespace cotan {
 

@@ -3,12 +3,12 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/activation.hpp>
-#include <cotan/ops/cpu/loss.hpp>
-#include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/loss.hpp>
 #include <cotan/ops/nodes/loss.hpp>
 #include <cotan/ops/reduce.hpp>
+#include <cotan/run/cpu/loss.hpp>
+#include <cotan/run/cuda/kernels.hpp>
 
 namespace cotan {
 namespace {

@@ -1,11 +1,11 @@
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/ops/cpu/matmul.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/matmul.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
 #include <cotan/ops/nodes/movement.hpp>
+#include <cotan/run/cpu/matmul.hpp>
 
 namespace cotan {
 namespace {

@@ -1,7 +1,7 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/movement.hpp>
-#include <cotan/ops/nodes/loop.hpp>
 #include <cotan/ops/nodes/movement.hpp>
+#include <cotan/run/loop.hpp>
 
 namespace cotan {
 

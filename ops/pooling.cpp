@@ -1,9 +1,9 @@
-#include <cotan/engine/compile/layout.hpp>
+#include <cotan/compiler/rules/layout.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/engine/primitives.hpp>
-#include <cotan/ops/cpu/pooling.hpp>
 #include <cotan/ops/nodes/pooling.hpp>
 #include <cotan/ops/reduce.hpp>
+#include <cotan/run/cpu/pooling.hpp>
 
 namespace cotan {
 

@@ -1,11 +1,11 @@
 #include <cotan/engine/detail/checked.hpp>
-#include <cotan/ops/cpu/indexing.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
 #include <cotan/ops/nodes/top_k.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/ops/scan.hpp>
+#include <cotan/run/cpu/indexing.hpp>
 
 namespace cotan {
 

@@ -1,4 +1,4 @@
-#include <cotan/engine/check/members.hpp>
+#include <cotan/check/members.hpp>
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/ops/scan/batching.hpp>

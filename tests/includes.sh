@@ -31,7 +31,7 @@ in_order() {
 in_order engine cuda detail compile run check
 refuse "the engine's base includes one of its later parts" "cotan/engine/(compile|run|check)/" engine/*.cpp
 in_order ops math cpu cuda nodes norm scan rewrites fusion
-refuse "the GPU's kernels include the CPU's" "cotan/ops/cpu/" ops/cuda
+refuse "the GPU's kernels include the CPU's" "cotan/run/cpu/" ops/cuda
 refuse "a family includes a rule" "cotan/ops/(rewrites|fusion)/" ops/*.cpp
 
 refuse "a public header includes something private or heavy" "xtensor|xsimd|dnnl|omp|zlib|cotan/xtensor|cotan/[a-z]+/[a-z]+/" \

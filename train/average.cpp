@@ -1,7 +1,7 @@
 #include <cotan/engine/detail/access.hpp>
 #include <cotan/engine/primitives.hpp>
-#include <cotan/engine/program.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/run/program.hpp>
 #include <cotan/train/average.hpp>
 #include <cotan/train/detail/assign.hpp>
 #include <unordered_set>

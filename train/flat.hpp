@@ -2,7 +2,7 @@
 // each in row-major order.
 #pragma once
 
-#include <cotan/engine/gradient.hpp>
+#include <cotan/ops/gradient.hpp>
 
 namespace cotan {
 

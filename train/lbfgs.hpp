@@ -2,7 +2,7 @@
 // above all in f64.
 #pragma once
 
-#include <cotan/engine/program.hpp>
+#include <cotan/run/program.hpp>
 
 namespace cotan {
 

@@ -1,4 +1,4 @@
-#include <cotan/engine/compile/demands.hpp>
+#include <cotan/compiler/computation.hpp>
 #include <cotan/engine/detail/access.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>

@@ -2,7 +2,7 @@
 // it is attached to continue one run. They follow PyTorch's formulas, and take f32 and f64 parameters.
 #pragma once
 
-#include <cotan/engine/program.hpp>
+#include <cotan/run/program.hpp>
 
 namespace cotan {
 

@@ -1,8 +1,8 @@
 // Each kind of optimizer: its options, its rule in Vars, and the kernel that does the same.
 #include <cotan/engine/primitives.hpp>
-#include <cotan/ops/cpu/optimizer.hpp>
-#include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/run/cpu/optimizer.hpp>
+#include <cotan/run/cuda/kernels.hpp>
 #include <cotan/train/detail/rule.hpp>
 #include <iomanip>
 

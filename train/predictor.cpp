@@ -1,5 +1,5 @@
 #include <atomic>
-#include <cotan/engine/run/executable.hpp>
+#include <cotan/run/executable.hpp>
 #include <cotan/train/dataset.hpp>
 #include <cotan/train/detail/programs.hpp>
 #include <cotan/train/predictor.hpp>

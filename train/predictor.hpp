@@ -4,8 +4,8 @@
 // an error.
 #pragma once
 
-#include <cotan/engine/program.hpp>
 #include <cotan/layers/layer.hpp>
+#include <cotan/run/program.hpp>
 #include <ranges>
 
 namespace cotan {

@@ -1,6 +1,6 @@
 #include <cmath>
-#include <cotan/engine/program.hpp>
 #include <cotan/ops/norm/passes.hpp>
+#include <cotan/run/program.hpp>
 #include <cotan/train/scaler.hpp>
 
 namespace cotan {

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <cotan/engine/detail/access.hpp>
-#include <cotan/engine/run/executable.hpp>
 #include <cotan/layers/summary.hpp>
 #include <cotan/ops/elementwise.hpp>
+#include <cotan/run/executable.hpp>
 #include <cotan/train/detail/reader.hpp>
 #include <cotan/train/detail/trainer.hpp>
 #include <numeric>

@@ -84,7 +84,7 @@ bool is_scan(const OpPtr& op);
 Var add(const Var& a, const Var& b);
 
 /// A value that is used T times gets T gradients, and adding those one by one takes T passes over it. Some kinds can
-/// be added all at once instead, before they are ever computed alone. ops/rewrites/sums.cpp has them.
+/// be added all at once instead, before they are ever computed alone. ops/gradient/summands.cpp has them.
 struct Summand {
   using Kind = std::pair<int, Index>;  // with a size or an axis that they must share
 

@@ -1,5 +1,5 @@
 // All that cotan asks of the operating system beyond standard C++, for POSIX and for Windows. Only the usable
-// cores are elsewhere, in engine/run/cores.hpp.
+// cores are elsewhere, in engine/detail/cores.hpp.
 #pragma once
 
 #include <atomic>

@@ -1,5 +1,5 @@
 // Where a schedule's buffers go.
-#include <cotan/engine/compile/arena.hpp>
+#include <cotan/compiler/arena.hpp>
 #include <cotan/io/c/schedule.hpp>
 
 namespace cotan::c {

@@ -1,7 +1,7 @@
 // A program as a function without side effects: its state comes in as more inputs, and goes out as more outputs.
 #pragma once
 
-#include <cotan/engine/compile/plan.hpp>
+#include <cotan/compiler/plan.hpp>
 
 namespace cotan::c {
 

@@ -1,7 +1,7 @@
+#include <cotan/compiler/fusion/fused.hpp>
+#include <cotan/compiler/planned.hpp>
 #include <cotan/io/c/ops.hpp>
 #include <cotan/io/c/schedule.hpp>
-#include <cotan/ops/fusion/fused.hpp>
-#include <cotan/ops/scan/planned.hpp>
 
 namespace cotan::c {
 namespace {

@@ -1,4 +1,4 @@
-#include <cotan/engine/compile/fuse.hpp>
+#include <cotan/compiler/passes.hpp>
 #include <cotan/io/c/source.hpp>
 #include <cotan/io/detail/encoding.hpp>
 #include <cotan/io/detail/list.hpp>

@@ -1,8 +1,8 @@
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/engine/program.hpp>
 #include <cotan/io/onnx/builder.hpp>
 #include <cotan/io/onnx/survey.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/run/program.hpp>
 
 namespace cotan::detail {
 namespace {

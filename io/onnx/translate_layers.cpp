@@ -1,7 +1,6 @@
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/engine/detail/transform.hpp>
-#include <cotan/engine/program.hpp>
 #include <cotan/io/onnx/tensors.hpp>
 #include <cotan/io/onnx/translate.hpp>
 #include <cotan/ops/indexing.hpp>
@@ -11,6 +10,7 @@
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/nodes/pooling.hpp>
 #include <cotan/ops/norm/passes.hpp>
+#include <cotan/run/program.hpp>
 
 namespace cotan::detail {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <cotan/engine/apply.hpp>
 #include <cotan/ops/convolution.hpp>
-#include <cotan/ops/cpu/convolution.hpp>
-#include <cotan/ops/cuda/kernels.hpp>
+#include <cotan/run/cpu/convolution.hpp>
+#include <cotan/run/cuda/kernels.hpp>
 
 namespace cotan::detail {
 

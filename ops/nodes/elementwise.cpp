@@ -1,8 +1,8 @@
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/ops/gradient/masks.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
-#include <cotan/ops/nodes/loop.hpp>
-#include <cotan/ops/nodes/masks.hpp>
 #include <cotan/ops/nodes/movement.hpp>
+#include <cotan/run/loop.hpp>
 
 namespace cotan::detail {
 namespace {

@@ -1,5 +1,5 @@
-#include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/nodes/guard.hpp>
+#include <cotan/run/cuda/kernels.hpp>
 
 namespace cotan::detail {
 

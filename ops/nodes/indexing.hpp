@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cotan/engine/apply.hpp>
-#include <cotan/ops/cpu/indexing.hpp>
-#include <cotan/ops/cuda/kernels.hpp>
+#include <cotan/run/cpu/indexing.hpp>
+#include <cotan/run/cuda/kernels.hpp>
 
 namespace cotan::detail {
 

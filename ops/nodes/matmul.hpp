@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cotan/engine/apply.hpp>
-#include <cotan/ops/cpu/matmul.hpp>
-#include <cotan/ops/cuda/kernels.hpp>
+#include <cotan/run/cpu/matmul.hpp>
+#include <cotan/run/cuda/kernels.hpp>
 
 namespace cotan::detail {
 

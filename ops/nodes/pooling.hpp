@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cotan/engine/apply.hpp>
-#include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/math/window.hpp>
 #include <cotan/ops/pooling.hpp>
+#include <cotan/run/cuda/kernels.hpp>
 
 namespace cotan::detail {
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cotan/engine/apply.hpp>
-#include <cotan/ops/cpu/random.hpp>
-#include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/random.hpp>
+#include <cotan/run/cpu/random.hpp>
+#include <cotan/run/cuda/kernels.hpp>
 
 namespace cotan::detail {
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/logic.hpp>
-#include <cotan/ops/nodes/loop.hpp>
+#include <cotan/run/cuda/kernels.hpp>
+#include <cotan/run/loop.hpp>
 
 namespace cotan::detail {
 

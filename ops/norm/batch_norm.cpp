@@ -1,10 +1,10 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/shapes.hpp>
-#include <cotan/ops/cpu/norm.hpp>
-#include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/norm/batch_norm.hpp>
 #include <cotan/ops/norm/passes.hpp>
+#include <cotan/run/cpu/norm.hpp>
+#include <cotan/run/cuda/kernels.hpp>
 
 namespace cotan::detail {
 namespace {

@@ -1,7 +1,7 @@
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/ops/cpu/norm.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/norm/passes.hpp>
+#include <cotan/run/cpu/norm.hpp>
 
 namespace cotan::detail {
 namespace {

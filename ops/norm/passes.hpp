@@ -3,7 +3,7 @@
 #pragma once
 
 #include <cotan/engine/apply.hpp>
-#include <cotan/ops/cuda/kernels.hpp>
+#include <cotan/run/cuda/kernels.hpp>
 
 namespace cotan::detail {
 

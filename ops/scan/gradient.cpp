@@ -2,7 +2,7 @@
 // comes from the ops' own `bprop`s, and can be differentiated again.
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
-#include <cotan/engine/gradient.hpp>
+#include <cotan/ops/gradient.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/matmul.hpp>

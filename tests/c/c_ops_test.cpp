@@ -1,5 +1,5 @@
 // Exported ops against the library's.
-#include "../engine/random_graphs.hpp"
+#include "../compiler/random_graphs.hpp"
 #include "../ops/cases.hpp"
 #include "harness.hpp"
 

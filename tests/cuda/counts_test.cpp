@@ -1,6 +1,6 @@
 // What the simulator can count and a real GPU cannot.
 #include <cotan/engine/launch.cuh>
-#include <cotan/ops/cuda/channels.cuh>
+#include <cotan/run/cuda/channels.cuh>
 
 #include "simulator/simulator.hpp"
 #include "support.hpp"

@@ -1,4 +1,4 @@
-#include <cotan/ops/cpu/optimizer.hpp>
+#include <cotan/run/cpu/optimizer.hpp>
 #include <cotan/train/detail/assign.hpp>
 
 namespace cotan::detail {

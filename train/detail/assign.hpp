@@ -1,7 +1,7 @@
 // Storing new values in many parameters.
 #pragma once
 
-#include <cotan/engine/compile/demands.hpp>
+#include <cotan/compiler/computation.hpp>
 
 namespace cotan::detail {
 

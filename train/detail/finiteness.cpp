@@ -1,8 +1,8 @@
 #include <cotan/engine/primitives.hpp>
-#include <cotan/ops/cpu/optimizer.hpp>
-#include <cotan/ops/cuda/kernels.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/nodes/guard.hpp>
+#include <cotan/run/cpu/optimizer.hpp>
+#include <cotan/run/cuda/kernels.hpp>
 #include <cotan/train/detail/finiteness.hpp>
 
 namespace cotan::detail {

@@ -1,7 +1,7 @@
 // Gathers the values that must be finite for an optimizer's step to go ahead.
 #pragma once
 
-#include <cotan/engine/compile/demands.hpp>
+#include <cotan/compiler/computation.hpp>
 #include <cotan/ops/elementwise.hpp>
 
 namespace cotan::detail {

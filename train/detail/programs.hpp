@@ -3,7 +3,7 @@
 
 #include <cotan/engine/detail/stream_slots.hpp>
 #include <cotan/engine/function.hpp>
-#include <cotan/engine/program.hpp>
+#include <cotan/run/program.hpp>
 #include <cotan/train/dataset.hpp>
 #include <cotan/train/predictor.hpp>
 #include <deque>

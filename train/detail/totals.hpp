@@ -6,7 +6,7 @@
 // form, a tally knows only the mean of the batches.
 #pragma once
 
-#include <cotan/engine/program.hpp>
+#include <cotan/run/program.hpp>
 #include <cotan/train/team.hpp>
 
 namespace cotan::detail {

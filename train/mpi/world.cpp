@@ -1,5 +1,5 @@
 #include <cotan/engine/cuda/choice.hpp>
-#include <cotan/engine/run/cores.hpp>
+#include <cotan/engine/detail/cores.hpp>
 #include <cotan/train/mpi.hpp>
 #include <cstdlib>
 

@@ -1,0 +1,70 @@
+#include <cotan/compiler/computation.hpp>
+#include <cotan/engine/cuda/runtime.hpp>
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/transform.hpp>
+#include <unordered_set>
+
+namespace cotan::detail {
+namespace {
+
+/// Calls `visit` on each Var of some Demands.
+void for_each_root(auto& demands, const auto& visit) {
+  for (auto* list : {&demands.outputs, &demands.inputs, &demands.gradients}) std::ranges::for_each(*list, visit);
+  for (auto& update : demands.updates) std::ranges::for_each(update.inputs, visit);
+}
+
+}  // namespace
+
+Vars Demands::roots() const {
+  Vars all;
+  for_each_root(*this, [&](const Var& var) { all.push_back(var); });
+  return all;
+}
+
+Demands Demands::with_roots(const Vars& roots) const {
+  Demands result = *this;
+  auto next = roots.begin();
+  for_each_root(result, [&](Var& var) { var = *next++; });
+  return result;
+}
+
+std::vector<std::optional<Stage>> Demands::stages() const {
+  Vars forward_roots = outputs;
+  std::unordered_set<const void*> written;
+  for (const Update& update : updates) {
+    forward_roots.insert(forward_roots.end(), update.inputs.begin(), update.inputs.end());
+    for (const Parameter& target : update.targets)
+      require(written.insert(target.identity()).second, "parameter '", target.name(), "' is updated twice in a step");
+  }
+  const std::vector<bool> forward = live_nodes(graph(), forward_roots);
+  const std::vector<bool> backward = live_nodes(graph(), gradients);
+
+  std::vector<std::optional<Stage>> stages(forward.size());
+  const auto is_invariant = [&](Id value) { return stages[graph().producer(value)] == Stage::prologue; };
+  for (Id id = 0; id < std::ssize(stages); ++id) {
+    if (!forward[id] && !backward[id]) continue;
+    const Node& node = graph().node(id);
+    const auto* read = op_cast<Read>(node.op);
+    const bool invariant = (read != nullptr && !written.contains(read->parameter.identity())) ||
+                           op_cast<Constant>(node.op) != nullptr ||
+                           (std::ranges::all_of(node.inputs, is_invariant) && node.op->equals(*node.op));
+    const Stage needed = forward[id] ? Stage::forward : Stage::backward;
+    stages[id] = invariant && !is_body ? Stage::prologue : needed;
+  }
+  return stages;
+}
+
+Kernel prepare_copy(Preparation& node) {
+  if constexpr (has_cuda) {
+    if (node.device.cuda) return cuda::prepare_copy(node);
+  }
+  node.internal.row_wise = {node.outputs[0].size(), node.outputs[0].size() / 2, {true}, {true}};
+  return [bytes = node.outputs[0].bytes()](const Call& call) {
+    const Index share = call.internal.shares > 1 ? bytes / call.internal.shares : bytes;
+    const auto* from = call.in<std::byte>(0);
+    std::copy(from + share * call.internal.first_share, from + share * call.internal.last_share,
+              call.out<std::byte>() + share * call.internal.first_share);
+  };
+}
+
+}  // namespace cotan::detail

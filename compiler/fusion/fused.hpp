@@ -1,0 +1,43 @@
+// The op of a fused step: a loop, which may be the epilogue of a product, a convolution or a norm. Fusion comes after
+// differentiation, so it has no gradient.
+#pragma once
+
+#include <cotan/compiler/passes.hpp>
+#include <cotan/ops/math/loop.hpp>
+
+namespace cotan::detail {
+
+struct Fused {
+  Loop loop{};
+  Types outputs{};
+  /// The user's nodes that it stands for.
+  std::vector<FusedPart> parts{};
+  /// Whether it belongs to the prologue.
+  bool invariant = false;
+  /// The outputs of which an earlier step has written other regions, each with the input that brings those.
+  std::vector<Alias> continued{};
+
+  /// An op whose inputs and outputs are this one's first. It calls the loop on each stretch of its first output as it
+  /// finishes that.
+  OpPtr head{};
+  Types head_inputs{};
+  Types head_outputs{};
+
+  std::string name() const;
+  Types setup(const Types&) const { return outputs; }
+  static bool has_kernel(const Types&) { return true; }
+  Kernel prepare(Preparation& node) const;
+  Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
+  bool operator==(const Fused& other) const;
+};
+
+/// A step of the fused graph, with the tensors of the graph before it as operands: a node as it was, or a Fused.
+struct Unit {
+  const Node* node = nullptr;
+  std::optional<Fused> fused{};
+  std::vector<Id> inputs{};
+  std::vector<Id> outputs{};
+  Stage stage = Stage::forward;
+};
+
+}  // namespace cotan::detail

@@ -1,0 +1,94 @@
+// The order of the passes, and their names.
+#include <cotan/compiler/passes.hpp>
+#include <cotan/compiler/plan.hpp>
+#include <cotan/compiler/rewriter.hpp>
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/transform.hpp>
+
+namespace cotan {
+namespace {
+
+void put_last(std::vector<std::string>& names, const std::string& name) {
+  std::erase(names, name);
+  names.push_back(name);
+}
+
+/// Also looks at the ops that only compiling brings to light: those in a scan's body or in a lowering.
+void add_rules_of_ops(const Vars& roots, const Device& device, std::vector<std::string>& names) {
+  const Graph& graph = roots[0].graph();
+  detail::for_each_live(roots, [&](const Node& node) {
+    for (const Rewrite& rule : node.op->rewrites()) put_last(names, rule.name);
+    const Types types = graph.input_types(node);
+    if (!detail::is_scan(node.op) && node.op->has_kernel(types, device)) return;
+    const Graph scratch = detail::empty_like(graph);
+    Vars inputs;
+    for (const Type& type : types) inputs.push_back(scratch.input("", type.shape, type.dtype));
+    if (const std::optional<Vars> lowered = node.op->lower(inputs)) add_rules_of_ops(*lowered, device, names);
+  });
+}
+
+Vars apply_all_rules(const Vars& roots, const RewriteOptions& options, const Device& device) {
+  using detail::RulePhase;
+  auto alone = detail::lock(roots[0].graph());
+  Vars current = detail::apply_rules(RulePhase::simplify, roots, options, device);
+  alone.unlock();  // the rest works on a copy
+  for (const RulePhase phase : {RulePhase::lower, RulePhase::fold})
+    current = detail::apply_rules(phase, current, options, device);
+  return current;
+}
+
+}  // namespace
+
+std::vector<std::string> detail::built_in_passes() {
+  std::vector<std::string> names{"merge"};
+  for (const BuiltInRule& built_in : built_in_rules()) put_last(names, built_in.rule.name);
+  for (const char* pass : {"pointwise", "pack", "fuse", "epilogue", "absorb", "recompute", "tile"})
+    put_last(names, pass);
+  return names;
+}
+
+std::vector<std::string> detail::pass_names(const Vars& roots, const RewriteOptions& options, const Device& device) {
+  std::vector<std::string> names = built_in_passes();
+  const auto alone = lock(roots[0].graph());
+  add_rules_of_ops(roots, device, names);
+  for (const Rewrite& rule : options.rules) put_last(names, rule.name);
+  return names;
+}
+
+void detail::validate(const RewriteOptions& options, const Vars& roots, const Device& device) {
+  for (const std::string& skipped : options.skip) {
+    if (std::ranges::count(built_in_passes(), skipped) > 0) continue;  // which spares a walk through the graph
+    const std::vector<std::string> names = pass_names(roots, options, device);
+    if (std::ranges::count(names, skipped) > 0) continue;
+    std::string list;
+    for (const std::string& name : names) list += message(list.empty() ? "'" : ", '", name, "'");
+    fail("cannot skip '", skipped, "': no pass or rule of this program has that name. There are ", list);
+  }
+}
+
+const Rewrite lower_everything{"lower everything", [](const Match& match) { return match.op->lower(match.inputs); }};
+
+Vars rewrite(const Operands& roots, const RewriteOptions& options, const Device& device) {
+  detail::validate(options, roots, device);
+  return apply_all_rules(roots, options, device);
+}
+
+detail::Plan detail::plan_program(const Demands& demands, const CompileOptions& options) {
+  const Vars roots = demands.roots();
+  if (!demands.is_body) validate(options.rewrites, roots, options.device);
+  const auto unroll = [](const Match& match) {
+    return is_scan(match.op) ? match.op->lower(match.inputs) : std::nullopt;
+  };
+  RewriteOptions rewrites = options.rewrites;
+  if (options.debug.guard_nan) rewrites.rules.push_back({"unroll", unroll});  // it must see the result of each op
+  Demands current = demands.with_roots(apply_all_rules(roots, rewrites, options.device));
+  current = choose_convolutions(current, options);
+  current = tile(current, options);
+  current = plan_scans(current, options);
+  current = pack_weights(current, options);
+  current = recompute(current, options);
+  current = fuse(current, options);
+  return make_plan(current, options);
+}
+
+}  // namespace cotan

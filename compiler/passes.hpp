@@ -1,0 +1,58 @@
+// The passes between the rules and the plan. They must know the ops, so they are defined in compiler/fusion/ and
+// ops/scan/.
+#pragma once
+
+#include <cotan/compiler/computation.hpp>
+#include <cotan/compiler/rewriter.hpp>
+#include <cotan/engine/apply.hpp>
+#include <cotan/run/program.hpp>
+
+namespace cotan::detail {
+
+template <class Definition>
+bool has_op(const Graph& graph) {
+  for (Id id = 0; id < graph.node_count(); ++id) {
+    if (op_cast<Definition>(graph.node(id).op) != nullptr) return true;
+  }
+  return false;
+}
+
+/// On the CPU, settles each convolution's algorithm, and makes the packing of its weights a step of its own.
+Demands choose_convolutions(const Demands& demands, const CompileOptions& options);
+
+/// On the CPU, has each thread take a few samples at a time through many steps, while they are in its cache.
+Demands tile(const Demands& demands, const CompileOptions& options);
+
+/// Gives the body of each scan a plan, without the stacks and the carried values that nothing reads.
+Demands plan_scans(const Demands& demands, const CompileOptions& options);
+/// The plan that an op repeats, as text. Most have none.
+std::string body_text(const OpPtr& op);
+
+/// Packed weights have gaps that nothing writes, where guard_nan would find what the arena held before.
+inline bool packs(const CompileOptions& options) {
+  return is_enabled(options.rewrites, "pack") && !options.debug.guard_nan;
+}
+
+/// Makes the packing of a product's weights a step of its own, where that serves many products or many runs.
+Demands pack_weights(const Demands& demands, const CompileOptions& options);
+
+/// guard_nan names the first op that gives NaN, and so must see the result of each.
+inline bool fuses(const CompileOptions& options) {
+  return is_enabled(options.rewrites, "fuse") && !options.debug.guard_nan;
+}
+
+/// Computes a cheap value, such as 1 - y * y, again where a later loop needs it, instead of storing it until then.
+Demands recompute(const Demands& demands, const CompileOptions& options);
+
+/// It changes no bit of any elementwise result, since each op still rounds its own.
+Demands fuse(const Demands& demands, const CompileOptions& options);
+
+struct FusedPart {
+  OpPtr op;
+  Origin origin;
+};
+
+/// What a fused op stands for, in order. Any other op has no parts.
+std::span<const FusedPart> parts_of(const OpPtr& op);
+
+}  // namespace cotan::detail

@@ -1,0 +1,222 @@
+#include <cotan/compiler/rewriter.hpp>
+#include <cotan/engine/counter.hpp>
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/scope.hpp>
+#include <cotan/engine/detail/transform.hpp>
+#include <cstring>
+
+namespace cotan::detail {
+namespace {
+
+/// Finds an earlier node with an equal op and the same inputs. It is a cache and not a set: a slot holds the last few
+/// nodes that fell into it, so a lookup takes constant time even among many unequal ops on the same inputs.
+class Merger {
+ public:
+  explicit Merger(Id nodes) : slots_(std::min(nodes, 1 << 16) + 1) {}
+
+  /// The number of such a node, or else `own`, which is remembered.
+  Id find(const Graph& graph, const OpPtr& op, const Vars& inputs, Id own) {
+    const std::uint64_t key = hash(op, inputs);
+    const auto own_tag = static_cast<std::uint32_t>(key >> 32);
+    auto& slot = slots_[key % slots_.size()];
+    for (Entry& entry : slot) {
+      if (entry.node < 0 || entry.tag != own_tag) continue;
+      const Node& node = graph.node(entry.node);
+      if (!std::ranges::equal(node.inputs, inputs, {}, {}, &Var::id) || !op->equals(*node.op)) continue;
+      std::swap(entry, slot[0]);  // so that one which is wanted again and again stays
+      return slot[0].node;
+    }
+    std::shift_right(slot.begin(), slot.end(), 1);
+    slot[0] = {own, own_tag};
+    return own;
+  }
+
+ private:
+  static std::uint64_t hash(const OpPtr& op, const Vars& inputs) {
+    const Op& held = *op;
+    Stream stream = Stream(0).fork(std::hash<std::string_view>()(typeid(held).name()));
+    for (const Var& input : inputs) stream = stream.fork(input.id());
+    std::uint64_t first_bytes = 0;
+    if (const auto* constant = op_cast<Constant>(op); constant != nullptr && constant->value.size() > 0) {
+      std::memcpy(&first_bytes, constant->value.data(), size_of(constant->value.dtype()));
+    }
+    return stream.bits(first_bytes);
+  }
+
+  struct Entry {
+    Id node = -1;
+    std::uint32_t tag = 0;  // more bits of the hash, which spare most visits to the node
+  };
+
+  std::vector<std::array<Entry, 4>> slots_;
+};
+
+class Rewriter {
+ public:
+  Rewriter(RulePhase phase, const Vars& roots, const RewriteOptions& options, const Device& device)
+      : phase_(phase),
+        roots_(roots),
+        device_(device),
+        source_(roots[0].graph()),
+        target_(empty_like(source_)),
+        source_uses_(source_.value_count()),
+        rules_(options.rules),
+        merge_(is_enabled(options, "merge")),
+        merger_(source_.node_count()) {
+    std::erase_if(rules_, [&](const Rewrite& rule) { return std::ranges::count(options.skip, rule.name) > 0; });
+    for (const auto& [first_phase, rule] : built_in_rules()) {
+      if (first_phase <= phase && is_enabled(options, rule.name)) built_in_.push_back(rule);
+    }
+    for (const Var& root : roots) ++source_uses_[root.id()];
+    for_each_live(roots, [&](const Node& node) {
+      for (const Id input : node.inputs) ++source_uses_[input];
+      for (const Rewrite& rule : node.op->rewrites()) {
+        if (std::ranges::count(rules_, rule.replace, &Rewrite::replace) == 0 && is_enabled(options, rule.name))
+          rules_.push_back(rule);
+      }
+    });
+  }
+
+  Vars run() {
+    if (phase_ != RulePhase::simplify && !changes_anything()) return roots_;
+    return transform(roots_, target_, [&](const Node& node, const Vars& inputs) {
+      return emit(source_, node, inputs, std::span(source_uses_).subspan(node.first_output, node.output_count), 0);
+    });
+  }
+
+ private:
+  /// Replacements within replacements. A built-in rule gives up early, so that it does a bounded amount of work for a
+  /// node even where it could move an op back through the whole graph.
+  static constexpr int deepest_built_in = 12;
+  static constexpr int deepest = 100;
+
+  struct Replacement {
+    Vars outputs;
+    const char* rule;
+  };
+
+  /// Asking is cheaper than copying. The source is an earlier pass's copy, so it does no harm if a rule adds to it.
+  bool changes_anything() {
+    uses_ = source_uses_;
+    bool changes = false;
+    for_each_live(roots_, [&](const Node& node) {
+      if (changes) return;
+      const Graph::Scope scope(source_, node.origin);
+      changes =
+          replace(source_, node, {node.op, source_.inputs_of(node), source_.output_types(node), used_once_, device_}, 0)
+              .has_value();
+    });
+    uses_.clear();
+    return changes;
+  }
+
+  /// The outputs of a node of `graph` in the target, where it has these inputs and its outputs these counts of uses.
+  Vars emit(const Graph& graph, const Node& node, const Vars& inputs, std::span<const Id> uses, int depth) {
+    const Id first = target_.node_count();
+    const Types types = graph.output_types(node);
+    if (const std::optional<Replacement> found =
+            replace(graph, node, {node.op, inputs, types, used_once_, device_}, depth)) {
+      const auto& [outputs, rule] = *found;
+      if (types_of(outputs) != types)
+        fail(graph.describe(node), ": '", rule, "' gave ", types_of(outputs), ", not ", types);
+      for (const Var& var : outputs) require(var.graph() == target_, "'", rule, "' gave a Var of another graph");
+      require(depth < deepest, "rewriting does not end: '", rule, "' still applies after ", depth, " replacements");
+      return emit_new_nodes(first, outputs, uses, depth + 1);
+    }
+
+    const bool stays = graph == target_ && std::ranges::equal(node.inputs, inputs, {}, {}, &Var::id);
+    Id id = stays ? target_.producer(node.first_output) : target_.node_count();
+    if (merge_) id = merger_.find(target_, node.op, inputs, id);
+    Vars outputs = id < target_.node_count() ? target_.outputs_of(target_.node(id)) : target_.add(node.op, inputs);
+    uses_.resize(target_.value_count());
+    for (std::size_t i = 0; i < uses.size(); ++i) uses_[outputs[i].id()] += uses[i];
+    return outputs;
+  }
+
+  std::optional<Replacement> replace(const Graph& graph, const Node& node, const Match& match, int depth) const {
+    for (const Rewrite& rule : rules_) {
+      if (std::optional<Vars> outputs = rule.replace(match)) return {{std::move(*outputs), rule.name}};
+    }
+    for (const Rewrite& rule : std::span(built_in_).first(depth < deepest_built_in ? built_in_.size() : 0)) {
+      if (std::optional<Vars> outputs = rule.replace(match)) return {{std::move(*outputs), rule.name}};
+    }
+    if (phase_ == RulePhase::simplify) return std::nullopt;
+
+    const Types types = types_of(match.inputs);
+    if (node.op->has_kernel(types, device_)) return std::nullopt;
+    Types widened = types;
+    for (Type& type : widened) type.dtype = compute_dtype(type.dtype);
+    // On a GPU a lowering comes first where widening does not help, since its parts may read halves themselves.
+    if (widened != types && (!device_.cuda || node.op->has_kernel(widened, device_)))
+      return {{cast_each(match.inputs[0].graph().add(node.op, cast_each(match.inputs, compute_dtype)), match.outputs),
+               "widen"}};
+    if (std::optional<Vars> lowered = node.op->lower(match.inputs)) return {{std::move(*lowered), "lower"}};
+    fail(graph.describe(node),
+         device_.cuda ? ": has no CUDA kernel for these inputs" : ": has no kernel for these dtypes");
+  }
+
+  /// Offers the target's nodes from number `first`, of which `outputs` are the results.
+  Vars emit_new_nodes(Id first, Vars outputs, std::span<const Id> output_uses, int depth) {
+    const Id last = target_.node_count();
+    const Id base = first < last ? target_.node(first).first_output : target_.value_count();
+    std::vector<Id> uses(target_.value_count() - base);
+    const auto uses_of = [&](const Node& node) {
+      return std::span(uses).subspan(node.first_output - base, node.output_count);
+    };
+    const auto is_live = [&](const Node& node) { return std::ranges::max(uses_of(node)) > 0; };
+    uses_.resize(target_.value_count());
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Id value = outputs[i].id();
+      (value < base ? uses_[value] : uses[value - base]) += output_uses[i];
+    }
+    for (Id id = last - 1; id >= first; --id) {
+      if (!is_live(target_.node(id))) continue;
+      for (const Id input : target_.node(id).inputs) {
+        if (input >= base) ++uses[input - base];
+      }
+    }
+
+    Vars renamed(uses.size());
+    const auto rename = [&](Var& var) {
+      var = var.id() < base || !renamed[var.id() - base].has_value() ? var : renamed[var.id() - base];
+    };
+    for (Id id = first; id < last; ++id) {
+      const Node& node = target_.node(id);
+      if (!is_live(node)) continue;
+      const Graph::Scope scope(target_, node.origin);
+      Vars inputs = target_.inputs_of(node);
+      std::ranges::for_each(inputs, rename);
+      std::ranges::move(emit(target_, node, inputs, uses_of(node), depth),
+                        renamed.begin() + (node.first_output - base));
+    }
+    std::ranges::for_each(outputs, rename);
+    return outputs;
+  }
+
+  RulePhase phase_;
+  const Vars& roots_;
+  const Device& device_;
+  Graph source_;
+  Graph target_;
+  std::vector<Id> source_uses_;
+  std::vector<Id> uses_;  // a replacement is taken to read each older value as often as the node that it replaces did
+  std::function<bool(const Var&)> used_once_ = [this](const Var& var) {
+    return var.id() < std::ssize(uses_) && uses_[var.id()] == 1;
+  };
+  std::vector<Rewrite> rules_;  // the caller's, and those that ops bring along
+  std::vector<Rewrite> built_in_;
+  bool merge_;
+  Merger merger_;
+};
+
+}  // namespace
+
+bool is_enabled(const RewriteOptions& options, std::string_view rule) {
+  return options.built_in && std::ranges::count(options.skip, rule) == 0;
+}
+
+Vars apply_rules(RulePhase phase, const Vars& roots, const RewriteOptions& options, const Device& device) {
+  return Rewriter(phase, roots, options, device).run();
+}
+
+}  // namespace cotan::detail

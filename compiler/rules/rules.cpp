@@ -1,0 +1,20 @@
+#include <cotan/compiler/rewriter.hpp>
+#include <cotan/compiler/rules/layout.hpp>
+#include <cotan/compiler/rules/rules.hpp>
+
+namespace cotan::detail {
+
+std::vector<BuiltInRule> built_in_rules() {
+  return {
+      {RulePhase::simplify, {"broadcast", read_through_broadcast}},
+      {RulePhase::simplify, {"transposed product", read_transposed}},
+      {RulePhase::lower, {"layout", defer_transposes}},
+      {RulePhase::lower, {"pool before relu", pool_before_relu}},
+      {RulePhase::fold, {"pool before bias", pool_before_bias}},
+      {RulePhase::fold, {"fold batch norm", fold_batch_norm}},
+      {RulePhase::fold, {"merge sweeps", merge_sweeps}},
+      {RulePhase::fold, {"absorb", spell_out_affine}},
+  };
+}
+
+}  // namespace cotan::detail

@@ -1,0 +1,344 @@
+#include <cotan/ops/math/elementwise.hpp>
+#include <cotan/run/cpu/loop.hpp>
+
+namespace cotan::cpu {
+
+using detail::Loop;
+
+namespace {
+
+/// The shares are along the loop's first axis.
+detail::RowWise row_wise(const Preparation& node, const Loop& loop, Index work) {
+  const Shape shape = loop.shape();
+  const auto splits = [&](const detail::Access& access, const Type& tensor) {
+    const Dims strides = access.strides_over(shape).value();
+    Index lowest = access.start;
+    Index highest = access.start;
+    for (int axis = 1; axis < shape.size(); ++axis)
+      (strides[axis] < 0 ? lowest : highest) += (shape[axis] - 1) * strides[axis];
+    return strides[0] * shape[0] == tensor.size() && 0 <= lowest && highest < strides[0];
+  };
+  detail::RowWise result{shape[0], work, std::vector(node.inputs.size(), true), std::vector(node.outputs.size(), true)};
+  for (const Loop::Load& load : loop.loads) {
+    if (!load.is_output && !splits(load.access, node.inputs[load.buffer])) result.split_inputs[load.buffer] = false;
+  }
+  for (const Loop::Store& store : loop.stores) {
+    if (!splits(store.access, node.outputs[store.output])) result.split_outputs[store.output] = false;
+  }
+  return result;
+}
+
+}  // namespace
+
+/// Gives each value an operand: its place in a tensor where a function can use that, or else an array on the stack.
+class LoopKernel::Builder {
+ public:
+  Builder(LoopKernel& kernel, const Preparation& node, const Loop& loop)
+      : kernel_(kernel), device_(node.device), loop_(loop), shape_(loop.shape()), reads_left_(value_count()) {
+    while (shape_.size() < 2) shape_ = padded_to_rank(shape_, shape_.size() + 1);
+    kernel.columns_ = shape_.back();
+    kernel.rows_ = shape_[-2];
+    for (int axis = shape_.size() - 3; axis >= 0; --axis) kernel.outer_.push_back(shape_[axis]);
+    for (const Loop::Instruction& instruction : loop.instructions) {
+      for (int i = 0; i < instruction.arity; ++i) ++reads_left_[instruction.operands.at(i)];
+    }
+    for (const Loop::Store& store : loop.stores) ++reads_left_[store.value];
+
+    for (const Loop::Load& load : loop.loads)
+      operand_of_.push_back(
+          add_operand(load.is_output ? Base::output : Base::input, load.buffer, load.dtype, load.access));
+    for (const Loop::Store& store : loop.stores) {
+      if (store.value < std::ssize(loop.loads)) add_store(node, store);
+    }
+    for (const Loop::Instruction& instruction : loop.instructions) add_instruction(node, instruction);
+    choose_blocks();
+  }
+
+  /// Roughly how many additions an element costs.
+  Index cost = 1;
+
+ private:
+  std::size_t value_count() const { return loop_.loads.size() + loop_.instructions.size(); }
+
+  int add_operand(Base base, int buffer, DType dtype, const detail::Access& access, Index offset = 0) {
+    const Dims strides = access.strides_over(shape_).value();
+    const Index bytes = size_of(dtype);
+    const Index column_step = kernel_.columns_ == 1 ? 1 : strides.back();
+    kernel_.operands_.push_back({base, buffer, offset + access.start * bytes, strides[-2] * bytes, column_step, bytes});
+    for (int axis = shape_.size() - 3; axis >= 0; --axis) kernel_.outer_steps_.push_back(strides[axis] * bytes);
+    return static_cast<int>(kernel_.operands_.size()) - 1;
+  }
+
+  /// Its `buffer` is the number of the array. `choose_blocks` places it.
+  int add_array(DType dtype) {
+    if (free_arrays_.empty()) free_arrays_.push_back(arrays_++);
+    kernel_.operands_.push_back({Base::stack, free_arrays_.back(), 0, 0, 1, size_of(dtype)});
+    kernel_.outer_steps_.resize(kernel_.operands_.size() * kernel_.outer_.size());
+    free_arrays_.pop_back();
+    return static_cast<int>(kernel_.operands_.size()) - 1;
+  }
+
+  void add_operation(BlockFunction function, int result, std::span<const int> operands) {
+    Operation operation{function, {static_cast<std::uint8_t>(result)}, false};
+    for (std::size_t i = 0; i < 3; ++i) operation.operands.at(i + 1) = operands[std::min(i, operands.size() - 1)];
+    kernel_.operations_.push_back(operation);
+    ++cost;
+  }
+
+  void add_copy(DType dtype, int to, int from) {
+    const Operand& source = kernel_.operands_[from];
+    const bool transposes = source.row_step == source.element_bytes && source.column_step > 1 &&
+                            kernel_.operands_[to].column_step == 1 && std::min(kernel_.rows_, kernel_.columns_) >= 8;
+    BlockFunction function = copy_function(dtype);
+    if (transposes && (dtype == DType::f32 || dtype == DType::f64)) {
+      function = on_float(dtype, [&]<class T>(T) {
+        return on_isa(device_.isa, [](auto isa) { return transpose_function<isa, T>(); });
+      });
+    }
+    add_operation(function, to, {&from, 1});
+  }
+
+  /// An operand for the value with a column step of 1, or if that is allowed of 0.
+  int readable(Loop::Value value, bool may_broadcast) {
+    const int operand = operand_of_[value];
+    const Index step = kernel_.operands_[operand].column_step;
+    if (step == 1 || (step == 0 && may_broadcast)) return operand;
+    operand_of_[value] = add_array(loop_.dtype_of(value));
+    add_copy(loop_.dtype_of(value), operand_of_[value], operand);
+    return operand_of_[value];
+  }
+
+  void was_read(Loop::Value value) {
+    const Operand& operand = kernel_.operands_[operand_of_[value]];
+    if (--reads_left_[value] == 0 && operand.base == Base::stack) free_arrays_.push_back(operand.buffer);
+  }
+
+  void add_instruction(const Preparation& node, const Loop::Instruction& instruction) {
+    BlockFunction function = nullptr;
+    if (instruction.dtype == DType::f32 || instruction.dtype == DType::f64) {
+      function = on_float(instruction.dtype, [&]<class T>(T) {
+        return on_isa(device_.isa, [&](auto isa) { return vector_function<isa, T>(instruction.functor); });
+      });
+    }
+    const std::span values(instruction.operands.data(), instruction.arity);
+    std::vector<int> operands;
+    bool may_broadcast = function != nullptr && instruction.arity == 2 && values[0] != values[1];
+    for (const Loop::Value value : values) {
+      operands.push_back(readable(value, may_broadcast));
+      may_broadcast = may_broadcast && kernel_.operands_[operands.back()].column_step != 0;
+    }
+    functors::All::visit(instruction.functor, [&](auto functor) { cost += functor.cost - 1; });
+
+    // The result goes straight to a tensor that takes it row by row.
+    const auto value = static_cast<Loop::Value>(operand_of_.size());
+    const auto direct = std::ranges::find_if(loop_.stores, [&](const Loop::Store& store) {
+      const Dims& strides = store.access.strides;
+      return store.value == value && store.combine == Loop::Combine::assign && (strides.empty() || strides.back() == 1);
+    });
+    const bool is_direct = direct != loop_.stores.end();
+    operand_of_.push_back(is_direct ? add_operand(Base::output, direct->output, instruction.result, direct->access)
+                                    : add_array(instruction.result));
+    add_operation(function != nullptr ? function : plain_function(instruction), operand_of_.back(), operands);
+    for (const Loop::Value operand : values) was_read(operand);
+    for (const Loop::Store& store : loop_.stores) {
+      if (store.value == value && (!is_direct || &store != &*direct)) add_store(node, store);
+    }
+  }
+
+  void add_store(const Preparation& node, const Loop::Store& store) {
+    const DType dtype = loop_.dtype_of(store.value);
+    if (store.combine == Loop::Combine::assign) {
+      add_copy(dtype, add_operand(Base::output, store.output, dtype, store.access), operand_of_[store.value]);
+    } else {
+      const Index count = node.outputs[store.output].size();
+      cost += 2;
+      const int source = readable(store.value, /*may_broadcast=*/false);
+      const BlockFunction function = on_float(dtype, [&]<class T>(T) {
+        return on_isa(device_.isa, [&](auto isa) { return reduce_function<isa, T>(store.combine); });
+      });
+      add_operation(function, add_operand(Base::totals, 0, DType::f64, store.access, kernel_.totals_pitch_),
+                    {&source, 1});
+      kernel_.reductions_.push_back({store.output, node.outputs[store.output].dtype,
+                                     store.combine == Loop::Combine::max, count, kernel_.totals_pitch_});
+      kernel_.totals_pitch_ += detail::round_up(count * Index{sizeof(double)}, detail::cache_line);
+    }
+    was_read(store.value);
+  }
+
+  void choose_blocks() {
+    constexpr Index most_bytes = 4096;  // of an array, or of the block of a tensor that a later function reads again
+    const Index widest = std::ranges::max(kernel_.operands_, {}, &Operand::element_bytes).element_bytes;
+    const Index array_bytes =
+        std::min(most_bytes, stack_bytes / std::max(arrays_, 1) / detail::cache_line * detail::cache_line);
+    const Index elements = kernel_.operations_.size() == 1 ? std::max<Index>(kernel_.size_, 1) : array_bytes / widest;
+    // Across a transposed operand, a block is nearly square.
+    const bool transposes =
+        kernel_.operations_.size() > 1 && kernel_.rows_ > 1 &&
+        std::ranges::any_of(kernel_.operands_, [](const Operand& one) { return std::abs(one.column_step) > 8; });
+    kernel_.block_columns_ =
+        std::clamp<Index>(kernel_.columns_, 1, transposes ? std::min<Index>(32, elements) : elements);
+    kernel_.block_rows_ = elements / kernel_.block_columns_;
+
+    for (Operand& operand : kernel_.operands_) {
+      if (operand.base != Base::stack) continue;
+      operand.offset = operand.buffer * array_bytes;
+      operand.row_step = kernel_.block_columns_ * operand.element_bytes;
+    }
+    for (Operation& operation : kernel_.operations_) {
+      operation.flat =
+          kernel_.block_columns_ == kernel_.columns_ && std::ranges::all_of(operation.operands, [&](int number) {
+            const Operand& operand = kernel_.operands_[number];
+            return operand.row_step == kernel_.columns_ * operand.column_step * operand.element_bytes;
+          });
+    }
+  }
+
+  LoopKernel& kernel_;
+  const Device& device_;
+  const Loop& loop_;
+  Shape shape_;
+  std::vector<int> reads_left_;  // of each value
+  std::vector<int> operand_of_;  // each value so far
+  std::vector<int> free_arrays_;
+  int arrays_ = 0;
+};
+
+LoopKernel::LoopKernel(Preparation& node, const Loop& loop, std::optional<Index> parts) : size_(loop.size()) {
+  const Builder builder(*this, node, loop);
+  share_out(loop, builder.cost, node.device);
+  copies_ = parts.value_or(copies_);
+  is_one_block_ = size_ > 0 && outer_.empty() && rows_ <= block_rows_ && columns_ <= block_columns_;
+
+  const Index scratch = node.reserve<std::byte>(copies_ * totals_pitch_);
+  for (Operand& operand : operands_) operand.offset += operand.base == Base::totals ? scratch : 0;
+  for (Reduction& reduction : reductions_) {
+    reduction.scratch += scratch;
+    reduction.split = Split(reduction.count, reduction.count * copies_ / elements_per_thread, node.device);
+  }
+  if (copies_ == 1) totals_pitch_ = 0;
+  if (parts.value_or(split_.parts()) == 1 && !reduces() && size_ > 1)
+    node.internal.row_wise = row_wise(node, loop, size_ * builder.cost);
+}
+
+void LoopKernel::share_out(const Loop& loop, Index cost, const Device& device) {
+  const Index worth = size_ / (2 * elements_per_thread / cost);
+  const Index parts = std::min<Index>(worth, device.threads);
+  const Shape shape = loop.shape();
+  const auto all_keep = [&](int axis) {
+    return reduces() && parts > 1 && std::ranges::all_of(loop.stores, [&](const Loop::Store& store) {
+             return store.access.strides_over(shape).value()[axis] != 0;
+           });
+  };
+  // Threads take whole rows where there are enough, as in a product or a norm, and so find them in their caches.
+  unit_ = columns_ > 0 && size_ / columns_ >= 4 * Index{device.threads} ? columns_ : detail::cache_line;
+  const bool by_slices = all_keep(0) && shape[0] >= 4 * parts;
+  if (by_slices) unit_ = size_ / shape[0];
+  by_columns_ = !by_slices && all_keep(-1) && outer_.empty() && columns_ >= 8 * parts * std::max<Index>(rows_, 32);
+  if (by_columns_) {
+    unit_ = detail::cache_line;
+    for (Operation& operation : operations_) operation.flat = false;
+  }
+  split_ = Split(((by_columns_ ? columns_ : size_) + unit_ - 1) / unit_, worth, device);
+  copies_ = by_slices || by_columns_ ? 1 : split_.parts();
+}
+
+void LoopKernel::operator()(const Call& call) const {
+  if (call.internal.shares > 1)
+    return run(call, size_ / call.internal.shares * call.internal.first_share,
+               size_ / call.internal.shares * call.internal.last_share, 0);
+  start(call);
+  split_.run([&](Index first, Index last, Index part) {
+    if (!by_columns_) return run(call, first * unit_, std::min(last * unit_, size_), part);
+    alignas(detail::cache_line) std::array<std::byte, stack_bytes> stack;
+    run_rectangle(call, stack.data(), part,
+                  {0, 0, first * unit_, rows_, std::min(last * unit_, columns_) - first * unit_});
+  });
+  finish(call);
+}
+
+void LoopKernel::start(const Call& call) const {
+  for (const Reduction& reduction : reductions_) {
+    const double nothing = reduction.is_max ? -std::numeric_limits<double>::infinity() : 0;
+    reduction.split.run([&](Index first, Index last, Index) {
+      for (Index copy = 0; copy < copies_; ++copy)
+        std::fill_n(call.scratch<double>(reduction.scratch + copy * totals_pitch_) + first, last - first, nothing);
+    });
+  }
+}
+
+void LoopKernel::finish(const Call& call) const {
+  for (const Reduction& reduction : reductions_) {
+    reduction.split.run([&](Index first, Index last, Index) {
+      double* all = call.scratch<double>(reduction.scratch) + first;
+      double* end = all + (last - first);
+      for (Index copy = 1; copy < copies_; ++copy) {
+        const double* more = call.scratch<double>(reduction.scratch + copy * totals_pitch_) + first;
+        reduction.is_max ? std::transform(all, end, more, all, functors::Maximum())
+                         : std::transform(all, end, more, all, std::plus());
+      }
+      on_float(reduction.dtype, [&]<class T>(T) { std::copy(all, end, call.out<T>(reduction.output) + first); });
+    });
+  }
+}
+
+std::byte* LoopKernel::address(const Operand& operand, const Call& call, std::byte* stack, Index part) const {
+  if (operand.base == Base::input) return const_cast<std::byte*>(call.in<std::byte>(operand.buffer)) + operand.offset;
+  if (operand.base == Base::output) return call.out<std::byte>(operand.buffer) + operand.offset;
+  return (operand.base == Base::stack ? stack : call.scratch_memory + part * totals_pitch_) + operand.offset;
+}
+
+void LoopKernel::run_block(const Block* blocks, Index rows, Index columns) const {
+  for (const auto& [function, at, flat] : operations_)
+    function(flat ? 1 : rows, flat ? rows * columns : columns, blocks[at[0]], blocks[at[1]], blocks[at[2]],
+             blocks[at[3]]);
+}
+
+void LoopKernel::run(const Call& call, Index first, Index last, Index part) const {
+  alignas(detail::cache_line) std::array<std::byte, stack_bytes> stack;
+  if (is_one_block_ && last - first == size_) {
+    std::array<Block, most_operands> blocks;
+    std::ranges::transform(operands_, blocks.begin(), [&](const Operand& operand) {
+      return Block{address(operand, call, stack.data(), part), operand.row_step, operand.column_step};
+    });
+    return run_block(blocks.data(), rows_, columns_);
+  }
+  if (first >= last) return;
+  Index line = first / columns_;
+  for (Index column = first % columns_; first < last; column = 0) {
+    const Index outer = line < rows_ ? 0 : line / rows_;
+    const Index row = line - outer * rows_;
+    const Index columns = std::min(columns_ - column, last - first);
+    const Index rows = columns < columns_ ? 1 : std::min(rows_ - row, (last - first) / columns_);
+    run_rectangle(call, stack.data(), part, {outer, row, column, rows, columns});
+    first += rows * columns;
+    line += rows;
+  }
+}
+
+void LoopKernel::run_rectangle(const Call& call, std::byte* stack, Index part, Rectangle rectangle) const {
+  auto [outer, first_row, first_column, rows, columns] = rectangle;
+  std::array<std::byte*, most_operands> corners;
+  std::array<Block, most_operands> blocks;
+  const std::size_t count = operands_.size();
+  for (std::size_t i = 0; i < count; ++i) {
+    corners[i] = address(operands_[i], call, stack, part);
+    blocks[i] = {corners[i], operands_[i].row_step, operands_[i].column_step};
+  }
+  for (std::size_t axis = 0; outer > 0; outer /= outer_[axis++]) {
+    const Index position = outer % outer_[axis];
+    for (std::size_t i = 0; i < count; ++i) corners[i] += position * outer_steps_[i * outer_.size() + axis];
+  }
+  for (Index row = 0; row < rows; row += block_rows_) {
+    for (Index column = 0; column < columns; column += block_columns_) {
+      for (std::size_t i = 0; i < count; ++i) {
+        const Operand& operand = operands_[i];
+        if (operand.base == Base::stack) continue;
+        blocks[i].data = corners[i] + (first_row + row) * operand.row_step +
+                         (first_column + column) * operand.column_step * operand.element_bytes;
+      }
+      run_block(blocks.data(), std::min(block_rows_, rows - row), std::min(block_columns_, columns - column));
+    }
+  }
+}
+
+}  // namespace cotan::cpu

@@ -1,0 +1,93 @@
+// Runs a Loop block by block. Each instruction is one call for a whole block, and what passes between instructions
+// stays in a few small arrays on the stack, and so in the first-level cache.
+#pragma once
+
+#include <cotan/run/cpu/elementwise.hpp>
+#include <cotan/run/cpu/parallel.hpp>
+
+namespace cotan::cpu {
+
+class LoopKernel {
+ public:
+  /// As an epilogue, it is given the count of the parts that will call `run`.
+  LoopKernel(Preparation& node, const detail::Loop& loop, std::optional<Index> parts = {});
+
+  void operator()(const Call& call) const;
+
+  /// That is `start`, then `run` on ranges that cover the elements, and then `finish`. The ranges of one part come in
+  /// order, on one thread.
+  void start(const Call& call) const;
+  void run(const Call& call, Index first, Index last, Index part) const;
+  void finish(const Call& call) const;
+
+  /// Without a reduction, `start` and `finish` do nothing.
+  bool reduces() const { return !reductions_.empty(); }
+
+ private:
+  class Builder;
+
+  enum class Base : std::uint8_t { input, output, totals, stack };
+
+  /// What a block is a part of. The offset and the row step are in bytes.
+  struct Operand {
+    Base base;
+    int buffer;
+    Index offset;
+    Index row_step;
+    Index column_step;
+    Index element_bytes;
+  };
+
+  struct Operation {
+    BlockFunction function;
+    std::array<std::uint8_t, 4> operands;  // the result first
+    bool flat;                             // whether all rows of a block can be taken as one
+  };
+
+  /// There are `copies_` of the totals, `totals_pitch_` apart from `scratch`: one for each part, unless the parts each
+  /// gather other totals. If those are many, threads share the clearing and the merging.
+  struct Reduction {
+    int output;
+    DType dtype;
+    bool is_max;
+    Index count;
+    Index scratch;
+    Split split{};
+  };
+
+  /// Some rows within the last two axes, or a part of one row. `outer` counts along the other axes.
+  struct Rectangle {
+    Index outer, row, column;
+    Index rows, columns;
+  };
+
+  static constexpr Index stack_bytes = 16 << 10;
+  static constexpr std::size_t most_operands = 256;
+
+  void share_out(const detail::Loop& loop, Index cost, const Device& device);
+  std::byte* address(const Operand& operand, const Call& call, std::byte* stack, Index part) const;
+  void run_block(const Block* blocks, Index rows, Index columns) const;
+  void run_rectangle(const Call& call, std::byte* stack, Index part, Rectangle rectangle) const;
+
+  std::vector<Operand> operands_;
+  std::vector<Operation> operations_;
+  std::vector<Reduction> reductions_;
+  Index size_;
+  Index rows_ = 1, columns_ = 1;  // the last two axes
+  Index block_rows_ = 1, block_columns_ = 1;
+  bool is_one_block_ = false;       // as in most steps of a small network
+  std::vector<Index> outer_;        // the other axes, from the innermost
+  std::vector<Index> outer_steps_;  // [operands, outer], in bytes
+  Index totals_pitch_ = 0;
+  Index unit_ = 1;           // the elements are split between threads at multiples of this
+  bool by_columns_ = false;  // or else the columns are
+  Split split_;
+  Index copies_ = 1;
+};
+
+/// For a kernel that has finished these elements of its first output.
+inline void run_epilogue(const Call& call, Index first, Index last, Index part) {
+  if (call.internal.epilogue != nullptr) call.internal.epilogue->run(call, first, last, part);
+}
+
+}  // namespace cotan::cpu

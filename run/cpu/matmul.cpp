@@ -1,0 +1,225 @@
+#include <cotan/run/cpu/loop.hpp>
+#include <cotan/run/cpu/matmul.hpp>
+#include <cotan/run/cpu/onednn.hpp>
+
+namespace cotan::cpu {
+namespace {
+
+Shape batch_of(const Type& matrices) { return matrices.shape.slice(0, matrices.rank() - 2); }
+
+template <class T>
+Strided<T> matrix(const Type& type, bool transposed) {
+  const Index pitch = type.shape.back();
+  return transposed ? Strided<T>{nullptr, 1, pitch} : Strided<T>{nullptr, pitch, 1};
+}
+
+/// Where, in a stack of matrices that broadcasts to `batch`, each matrix of the batch starts.
+class BatchOffsets {
+ public:
+  BatchOffsets(const Type& stack, const Shape& batch)
+      : walk_(detail::Access::broadcast(batch_of(stack), batch)), size_(stack.shape[-2] * stack.shape[-1]) {}
+
+  Index operator[](Index matrix) const {
+    Index number = 0;
+    for (int axis = walk_.shape.size() - 1; axis > 0; matrix /= walk_.shape[axis--])
+      number += matrix % walk_.shape[axis] * walk_.strides[axis];
+    return (walk_.shape.empty() ? 0 : number + matrix * walk_.strides[0]) * size_;
+  }
+
+ private:
+  detail::Access walk_;
+  Index size_;
+};
+
+/// A product, shared out between threads.
+template <class T>
+class SplitProduct {
+ public:
+  SplitProduct(Preparation& node, const Product<T>& sizes)
+      : sizes_(sizes),
+        a_offsets_(node.inputs[0], batch_of(node.outputs[0])),
+        b_offsets_(node.inputs[1], sizes.packed ? batch_of(node.inputs[1]) : batch_of(node.outputs[0])),
+        size_(sizes.rows * sizes.columns),
+        panel_columns_(panel_columns(node.device.isa, sizeof(T))),
+        gemm_(gemm_for<T>(node.device)),
+        each_row_(sizes.rows, size_ / elements_per_thread, node.device) {
+    const Index matrices = node.outputs[0].size() / size_;
+    const double products = static_cast<double>(node.outputs[0].size()) * static_cast<double>(sizes.depth);
+    const auto worth = convert<Index>(products / products_per_thread);
+    const Index parts = std::min<Index>(worth, node.device.threads);
+    // Where it can, a thread takes the same rows of the batch as in the steps before and after.
+    if (matrices > 1) {
+      cut_ = Cut::matrices;
+    } else if (parts > 1 && !sizes.packed && sizes.depth >= 2 * std::max(sizes.rows, sizes.columns) &&
+               sizes.a.row_step == 1) {
+      cut_ = Cut::depth;
+    } else if (parts > 1 && sizes.columns > std::max(sizes.rows, panel_columns_) &&
+               sizes.rows < (sizes.packed ? 6 : 96) * parts) {
+      cut_ = Cut::columns;
+    }
+    const std::array counts{sizes.rows, (sizes.columns + panel_columns_ - 1) / panel_columns_, sizes.depth, matrices};
+    split_ = Split(counts.at(static_cast<std::size_t>(cut_)), worth, node.device);
+    node.internal.epilogue_parts = (cut_ == Cut::rows || cut_ == Cut::matrices ? split_ : each_row_).parts();
+
+    if constexpr (std::is_same_v<T, float>) {
+      // Below this our own is as fast: oneDNN has a cost for each call, and its blocking pays once the cache is full.
+      constexpr double large = 1 << 27;
+      const bool is_wide = sizes.columns > panel_columns_ / 2;
+      const Gemm<T> theirs =
+          products >= large && is_wide && matrices == 1 && !sizes.packed ? onednn::gemm(node.device, sizes) : nullptr;
+      if (theirs != nullptr) gemm_ = theirs;
+    }
+    if (gemm_ == gemm_for<T>(node.device) && !sizes.packed)
+      panel_size_ = std::min(sizes.depth, panel_depth) * panel_columns_;
+    if (cut_ == Cut::rows && split_.parts() == 1) {
+      constexpr Index products_in_an_addition = 2;
+      node.internal.row_wise = {
+          sizes.rows, size_ * sizes.depth / products_in_an_addition, {sizes.a.column_step == 1, false}, {true}};
+    }
+    panels_ = node.reserve<T>(split_.parts() * panel_size_);
+    if (cut_ == Cut::depth) terms_ = node.reserve<T>((split_.parts() - 1) * size_);
+  }
+
+  void operator()(const Call& call) const {
+    if (call.internal.shares > 1) {
+      const Index rows = sizes_.rows / call.internal.shares;
+      return run(call, rows * call.internal.first_share, rows * call.internal.last_share, 0);
+    }
+    split_.run([&](Index first, Index last, Index part) { run(call, first, last, part); });
+    if (cut_ != Cut::depth && (cut_ != Cut::columns || call.internal.epilogue == nullptr)) return;
+    each_row_.run([&](Index first, Index last, Index part) {
+      T* c = call.out<T>() + first * sizes_.columns;
+      const Index count = (last - first) * sizes_.columns;
+      for (Index other = 1; cut_ == Cut::depth && other < split_.parts(); ++other)
+        std::transform(c, c + count, term(call, other) + first * sizes_.columns, c, std::plus());
+      run_epilogue(call, first * sizes_.columns, last * sizes_.columns, part);
+    });
+  }
+
+ private:
+  enum class Cut : std::uint8_t { rows, columns, depth, matrices };
+
+  T* term(const Call& call, Index part) const { return call.scratch<T>(terms_) + (part - 1) * size_; }
+
+  void run(const Call& call, Index first, Index last, Index part) const {
+    T* panel = call.scratch<T>(panels_) + part * panel_size_;
+    Product<T> p = sizes_;
+    p.a.data = call.in<T>(0);
+    p.b.data = call.in<T>(1);
+    p.c = call.out<T>();
+    switch (cut_) {
+      case Cut::rows: return run_rows(call, p, first, last, part, panel);
+      case Cut::columns:
+        p.columns = std::min(last * panel_columns_, sizes_.columns) - first * panel_columns_;
+        p.b.data += first * panel_columns_ * p.b.column_step;
+        p.c += first * panel_columns_;
+        return gemm_(p, panel);
+      case Cut::depth:
+        p.depth = last - first;
+        p.a.data += first * p.a.column_step;
+        p.b.data += first * p.b.row_step;
+        if (part > 0) p.c = term(call, part);
+        return gemm_(p, panel);
+      case Cut::matrices: return run_matrices(call, p, first, last, part, panel);
+    }
+  }
+
+  /// The epilogue takes small matrices many at a time.
+  void run_matrices(const Call& call, Product<T> p, Index first, Index last, Index part, T* panel) const {
+    constexpr Index worth_a_call = 2048;  // elements
+    for (Index i = first; i < last; ++i) {
+      p.a.data = call.in<T>(0) + a_offsets_[i];
+      p.b.data = call.in<T>(1) + b_offsets_[i];
+      p.c = call.out<T>() + i * size_;
+      gemm_(p, panel);
+      if (i + 1 == last || (i + 1 - first) * size_ >= worth_a_call)
+        run_epilogue(call, std::exchange(first, i + 1) * size_, (i + 1) * size_, part);
+    }
+  }
+
+  /// With an epilogue it takes so many rows at a time that they are in the cache, and yet packing b is worth it.
+  void run_rows(const Call& call, Product<T> p, Index first, Index last, Index part, T* panel) const {
+    constexpr Index in_cache = 192;
+    for (; first < last; first += p.rows) {
+      p.rows = call.internal.epilogue == nullptr || last - first < 2 * in_cache ? last - first : in_cache;
+      p.a.data = call.in<T>(0) + first * p.a.row_step;
+      p.c = call.out<T>() + first * p.columns;
+      gemm_(p, panel);
+      run_epilogue(call, first * p.columns, (first + p.rows) * p.columns, part);
+    }
+  }
+
+  Product<T> sizes_;
+  BatchOffsets a_offsets_, b_offsets_;
+  Index size_;  // of one matrix of the result
+  Index panel_columns_;
+  Gemm<T> gemm_;
+  Cut cut_ = Cut::rows;
+  Split split_, each_row_;
+  Index panel_size_ = 0;
+  Index panels_ = 0, terms_ = 0;  // in scratch memory
+};
+
+}  // namespace
+
+std::optional<Kernel> prepare_empty_product(const Preparation& node) {
+  if (node.inputs[0].size() > 0 && node.inputs[1].size() > 0 && node.outputs[0].size() > 0) return {};
+  return [bytes = node.outputs[0].bytes(), size = node.outputs[0].size()](const Call& call) {
+    std::fill_n(call.out<std::byte>(), bytes, std::byte{});
+    run_epilogue(call, 0, size, 0);
+  };
+}
+
+Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b, bool packed) {
+  if (std::optional<Kernel> kernel = prepare_empty_product(node)) return *std::move(kernel);
+  const Type& a = node.inputs[0];
+  const Type& c = node.outputs[0];
+  return on_float(c.dtype, [&]<class T>(T) -> Kernel {
+    const Shape& b = node.inputs[1].shape;
+    const Product<T> sizes{.rows = c.shape[c.rank() - 2],
+                           .columns = c.shape.back(),
+                           .depth = a.shape[a.rank() - (transpose_a ? 2 : 1)],
+                           .a = matrix<T>(a, transpose_a),
+                           .b = packed ? Strided<T>{nullptr, b[2], b[1]} : matrix<T>(node.inputs[1], transpose_b),
+                           .c = nullptr,
+                           .c_row_step = c.shape.back(),
+                           .packed = packed};
+    if (!packed || sizes.rows > 1) return SplitProduct<T>(node, sizes);
+    return [row = on_isa(node.device.isa, [](auto isa) { return &multiply_row<isa, T>; }), depth = sizes.depth,
+            columns = sizes.columns](const Call& call) {
+      row(call.in<T>(0), call.in<T>(1), depth, columns, call.out<T>());
+      run_epilogue(call, 0, columns, 0);
+    };
+  });
+}
+
+bool gains_from_packing(const Types& inputs, const Type& output) {
+  constexpr Index most_rows = 96;
+  constexpr Index most_bytes = 1 << 20;
+  return output.rank() == 2 && output.size() > 0 && output.shape[0] <= most_rows && inputs[1].size() > 0 &&
+         inputs[1].bytes() <= most_bytes;
+}
+
+Type packed_type(const Type& b, bool transposed, Isa isa) {
+  const Panels panels(b.shape[transposed ? 0 : 1], isa, size_of(b.dtype));
+  return {b.dtype, {panels.count, b.shape[transposed ? 1 : 0], panels.across}};
+}
+
+Kernel prepare_pack(const Preparation& node, bool transposed) {
+  const Type& b = node.inputs[0];
+  const Split panels(node.outputs[0].shape[0], b.size() / elements_per_thread, node.device);
+  return on_float(b.dtype, [&]<class T>(T) -> Kernel {
+    return [=, function = on_isa(node.device.isa, [](auto isa) { return &pack<isa, T>; }),
+            steps = matrix<T>(b, transposed), depth = b.shape[transposed ? 1 : 0],
+            columns = b.shape[transposed ? 0 : 1], across = node.outputs[0].shape[2]](const Call& call) {
+      panels.run([&](Index first, Index last, Index) {
+        for (Index column = first * across; column < last * across; column += across) {
+          function({call.in<T>(0) + column * steps.column_step, steps.row_step, steps.column_step}, depth,
+                   std::min(across, columns - column), call.out<T>() + column * depth, across);
+        }
+      });
+    };
+  });
+}
+
+}  // namespace cotan::cpu

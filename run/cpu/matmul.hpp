@@ -1,0 +1,103 @@
+// A small register-blocked matrix product on one thread, and the kernel of the matmul op that is built on it.
+#pragma once
+
+#include <cotan/run/cpu/isa.hpp>
+#include <cotan/run/cpu/parallel.hpp>
+#include <optional>
+
+namespace cotan::cpu {
+
+/// A matrix that may be transposed, or a part of a wider one.
+template <class T>
+struct Strided {
+  const T* data;
+  Index row_step;
+  Index column_step;
+};
+
+/// Where a convolution finds its windows without copying them. Element (i, k) of a is at `a_rows[i] + a_columns[k]`,
+/// and row i of c at `c_rows[i]`, if there is such a table.
+struct Offsets {
+  const Index* a_rows;
+  const Index* a_columns;
+  const Index* c_rows;
+};
+
+/// c[rows, columns] = a[rows, depth] * b[depth, columns], or += with `accumulate`. No size is 0.
+template <class T>
+struct Product {
+  Index rows;
+  Index columns;
+  Index depth;
+  Strided<T> a;
+  Strided<T> b;
+  T* c;
+  Index c_row_step;
+  bool accumulate = false;
+  /// Whether b is in panels with rows of whole vectors, as after `pack`. Each starts where its first column would.
+  bool packed = false;
+  Offsets offsets{};
+};
+
+/// b is packed in panels of at most this many rows and bytes across.
+inline constexpr Index panel_depth = 256;
+inline constexpr Index panel_row_bytes = 256;
+
+template <class T>
+inline constexpr Index panel_size = panel_depth * panel_row_bytes / Index{sizeof(T)};
+
+/// `panel` is scratch memory for `panel_size<T>` elements.
+template <class T>
+using Gemm = void (*)(const Product<T>& product, T* panel);
+
+template <Isa, class T>
+Gemm<T> gemm();
+
+/// The same with `offsets`. If it is `lanewise`, each column of c has an a of its own, one element further on. Up to a
+/// vector past the last of those is read.
+template <Isa, class T>
+Gemm<T> gathering_gemm(bool lanewise);
+
+/// Copies up to a panel's columns of b into rows that are `across` apart, and pads those to whole vectors with zeros.
+template <Isa, class T>
+void pack(Strided<T> b, Index depth, Index columns, T* panel, Index across);
+
+/// c[columns] = a[depth] * b, where b is packed.
+template <Isa, class T>
+void multiply_row(const T* a, const T* packed, Index depth, Index columns, T* c);
+
+constexpr Index vector_bytes(Isa isa) { return Index{16} << static_cast<int>(isa); }
+
+/// Two vectors, or four of AVX-512's.
+constexpr Index panel_columns(Isa isa, Index element_bytes) {
+  return (isa == Isa::avx512 ? 4 : 2) * vector_bytes(isa) / element_bytes;
+}
+
+/// A packed matrix is [count, depth, across]. A lone panel is no wider than it must be.
+struct Panels {
+  Panels(Index columns, Isa isa, Index element_bytes)
+      : across(
+            std::min(panel_columns(isa, element_bytes), detail::round_up(columns, vector_bytes(isa) / element_bytes))),
+        count((columns + across - 1) / across) {}
+
+  Index across, count;
+};
+
+template <class T>
+Gemm<T> gemm_for(const Device& device) {
+  return on_isa(device.isa, [](auto isa) { return gemm<isa, T>(); });
+}
+
+/// The kernel of a product or a convolution with an empty operand, whose result is zeros. There is none for other
+/// nodes.
+std::optional<Kernel> prepare_empty_product(const Preparation& node);
+
+/// Either input of the node may be stored with its last two axes swapped. The axes before those broadcast.
+Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b, bool packed);
+
+/// Whether packing b would be a good part of this product's work, and b is small enough to be kept twice.
+bool gains_from_packing(const Types& inputs, const Type& output);
+Type packed_type(const Type& b, bool transposed, Isa isa);
+Kernel prepare_pack(const Preparation& node, bool transposed);
+
+}  // namespace cotan::cpu

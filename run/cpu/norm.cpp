@@ -1,0 +1,182 @@
+#include <cmath>
+#include <cotan/run/cpu/loop.hpp>
+#include <cotan/run/cpu/norm.hpp>
+
+namespace cotan::cpu {
+
+template <class T>
+NormPasses<T>::NormPasses(Preparation& node, const Shape& shape, const Shape& channels)
+    : tiling_(detail::Access::broadcast(channels, shape), node.device),
+      tiles_(on_isa(node.device.isa, [](auto isa) { return pass_tiles<isa, T>(); })),
+      channels_(element_count(channels)),
+      pitch_(detail::round_up(channels_, detail::cache_line / Index{sizeof(float)})),
+      count_(static_cast<double>(element_count(shape)) / static_cast<double>(std::max<Index>(channels_, 1))),
+      copies_(detail::Access::broadcast(channels, shape).strides == Dims{1, 0} ? 1 : tiling_.parts()),
+      each_channel_(channels_, 3 * channels_ * copies_ / elements_per_thread, node.device),
+      scratch_(node.reserve<double>(pitch_ * std::max<Index>(5, 3 * copies_))) {  // coefficients, or totals
+  node.internal.epilogue_parts = tiling_.parts();
+}
+
+template <class T>
+Totals NormPasses<T>::totals(const Call& call, Index copy) const {
+  double* start = call.scratch<double>(scratch_) + 3 * copy * pitch_;
+  return {start, start + pitch_, start + 2 * pitch_};
+}
+
+template <class T>
+template <class Work, class Merge>
+void NormPasses<T>::reduce(const Call& call, const Work& work, const Merge& merge) const {
+  each_channel_.run([&](Index first, Index last, Index) {
+    for (Index row = 0; row < 3 * copies_; ++row)
+      std::fill_n(call.scratch<double>(scratch_) + row * pitch_ + first, last - first, 0.0);
+  });
+  tiling_.run([&](const Tile& tile, Index part) { work(tile, totals(call, copies_ > 1 ? part : 0)); });
+  each_channel_.run([&](Index first, Index last, Index) { merge(first, last); });
+}
+
+template <class T>
+void NormPasses<T>::moments(const Call& call, const T* x, double* mean, double* variance) const {
+  const auto merge = [&](Index first, Index last) {
+    const Totals all = totals(call, 0);
+    for (Index copy = 1; copy < copies_; ++copy) {
+      const Totals other = totals(call, copy);
+      for (Index c = first; c < last; ++c) {  // Chan's rule for merging two sets
+        const double gap = other.first[c] - all.first[c];
+        const double share = other.count[c] / std::max(all.count[c] + other.count[c], 1.0);
+        all.first[c] += gap * share;
+        all.second[c] += other.second[c] + (gap * share) * (gap * all.count[c]);
+        all.count[c] += other.count[c];
+      }
+    }
+    const double per_element = 1 / std::max(count_, 1.0);
+    std::copy(all.first + first, all.first + last, mean + first);
+    for (Index c = first; c < last; ++c) variance[c] = std::max(all.second[c] * per_element, 0.0);  // keeps NaN
+  };
+  reduce(
+      call, [&](const Tile& tile, Totals own) { tiles_.moments(tile, x, own); }, merge);
+}
+
+template <class T>
+void NormPasses<T>::sums(const Call& call, const T* g, const T* x, const double* centre, double* g_sum,
+                         double* gx_sum) const {
+  const auto merge = [&](Index first, Index last) {
+    for (const auto& [member, sum] : {std::pair(&Totals::first, g_sum), std::pair(&Totals::second, gx_sum)}) {
+      std::copy(totals(call, 0).*member + first, totals(call, 0).*member + last, sum + first);
+      for (Index copy = 1; copy < copies_; ++copy)
+        std::transform(sum + first, sum + last, totals(call, copy).*member + first, sum + first, std::plus());
+    }
+  };
+  reduce(
+      call, [&](const Tile& tile, Totals own) { tiles_.sums(tile, g, x, centre, own); }, merge);
+}
+
+template <class T>
+Rounded<T> NormPasses<T>::rounded(const Call& call, const Coefficients& exact) const {
+  T* scale = call.scratch<T>(scratch_);
+  T* centre = scale + pitch_;
+  T* shift = centre + pitch_;
+  T* g_scale = shift + pitch_;
+  T* g_centre = g_scale + pitch_;
+  std::copy_n(exact.scale, channels_, scale);
+  // Rounding moves a centre, by much more than the data's spread if they are far from zero. The shift makes up for it.
+  const auto round_centre = [&](Index c, double exact_shift) {
+    centre[c] = static_cast<T>(exact.centre[c]);
+    shift[c] = static_cast<T>(exact_shift + exact.scale[c] * (centre[c] - exact.centre[c]));
+  };
+  if (exact.centre == nullptr) {
+    std::fill(centre, shift + channels_, T{0});
+  } else if (exact.g_scale == nullptr) {
+    for (Index c = 0; c < channels_; ++c) round_centre(c, exact.shift[c]);
+  } else {
+    std::copy_n(exact.g_scale, channels_, g_scale);
+    for (Index c = 0; c < channels_; ++c) {
+      const auto balance = static_cast<T>(-exact.shift[c] / exact.g_scale[c]);
+      g_centre[c] = std::abs(balance) < std::numeric_limits<T>::max() / 2 ? balance : 0;
+    }
+    for (Index c = 0; c < channels_; ++c) round_centre(c, exact.shift[c] + exact.g_scale[c] * g_centre[c]);
+  }
+  constexpr double cache_bytes = 32 << 20;
+  const bool past_cache =
+      call.internal.epilogue == nullptr && count_ * static_cast<double>(channels_ * sizeof(T)) >= cache_bytes;
+  return {g_scale, g_centre, scale, centre, shift, past_cache};
+}
+
+template <class T>
+template <class Work>
+void NormPasses<T>::write(const Call& call, const Work& work) const {
+  tiling_.run([&](const Tile& tile, Index part) {
+    if (call.internal.epilogue == nullptr) return work(tile);
+    constexpr Index in_cache = 4096;
+    const Index rows = std::max<Index>(in_cache / tile.columns, 1);
+    Tile some = tile;
+    for (Index row = 0; row < tile.rows; row += rows) {
+      some.rows = std::min(rows, tile.rows - row);
+      work(some);
+      run_epilogue(call, some.start, some.start + some.rows * some.columns, part);
+      some.start += rows * some.columns;
+      some.walk.start += rows * some.walk.row_step;
+    }
+  });
+}
+
+template <class T>
+void NormPasses<T>::affine(const Call& call, const T* x, const Coefficients& coefficients, T* y) const {
+  const Rounded<T> constants = rounded(call, coefficients);
+  write(call, [&](const Tile& tile) { tiles_.affine(tile, x, constants, y); });
+}
+
+template <class T>
+void NormPasses<T>::combine(const Call& call, const T* g, const T* x, const Coefficients& coefficients, T* dx) const {
+  const Rounded<T> constants = rounded(call, coefficients);
+  write(call, [&](const Tile& tile) { tiles_.combine(tile, g, x, constants, dx); });
+}
+
+template class NormPasses<float>;
+template class NormPasses<double>;
+
+Kernel prepare_batch_norm(Preparation& node) {
+  return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
+    const NormPasses<T> passes(node, node.inputs[0].shape, node.outputs[1].shape);
+    return [passes, scratch = node.reserve<double>(passes.channels())](const Call& call) {
+      auto* mean = call.out<double>(1);
+      auto* variance = call.out<double>(2);
+      auto* inverse_std = call.out<double>(3);
+      auto* slope = call.scratch<double>(scratch);
+      const auto* scale = call.in<double>(1);
+      const double epsilon = *call.in<double>(3);
+      passes.moments(call, call.in<T>(0), mean, variance);
+      for (Index c = 0, channels = passes.channels(); c < channels; ++c) {
+        inverse_std[c] = 1 / std::sqrt(variance[c] + epsilon);
+        slope[c] = scale[c] * inverse_std[c];
+      }
+      passes.affine(call, call.in<T>(0), {nullptr, slope, mean, call.in<double>(2)}, call.out<T>());
+    };
+  });
+}
+
+Kernel prepare_batch_norm_gradient(Preparation& node) {
+  node.in_place = 2;
+  return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
+    const NormPasses<T> passes(node, node.inputs[0].shape, node.inputs[2].shape);
+    return [passes, scratch = node.reserve<double>(3 * passes.channels())](const Call& call) {
+      const Index channels = passes.channels();
+      const auto* scale = call.in<double>(2);
+      const auto* mean = call.in<double>(3);
+      const auto* s = call.in<double>(4);
+      auto* h_sum = call.out<double>(1);
+      auto* g_sum = call.out<double>(2);
+      auto* a = call.scratch<double>(scratch);
+      double* b = a + channels;
+      double* offset = b + channels;
+      const double per_element = 1 / std::max(passes.count(), 1.0);
+      passes.sums(call, call.in<T>(0), call.in<T>(1), mean, g_sum, h_sum);
+      for (Index c = 0; c < channels; ++c) h_sum[c] *= s[c];
+      for (Index c = 0; c < channels; ++c) a[c] = scale[c] * s[c];
+      for (Index c = 0; c < channels; ++c) b[c] = -a[c] * s[c] * h_sum[c] * per_element;
+      for (Index c = 0; c < channels; ++c) offset[c] = -a[c] * g_sum[c] * per_element;
+      passes.combine(call, call.in<T>(0), call.in<T>(1), {a, b, mean, offset}, call.out<T>());
+    };
+  });
+}
+
+}  // namespace cotan::cpu

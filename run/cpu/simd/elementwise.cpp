@@ -1,0 +1,151 @@
+#include <cotan/run/cpu/elementwise.hpp>
+#include <cotan/run/cpu/simd/math.hpp>
+
+namespace cotan::cpu {
+namespace {
+
+template <class T>
+T* row_of(const Block& block, Index row) {
+  return reinterpret_cast<T*>(block.data + row * block.row_step);
+}
+
+/// A row of an operand, which is one number if it is `Broadcast` along the row.
+template <class T, bool Broadcast>
+struct Row {
+  explicit Row(const T* given) : first(given), copies(Broadcast ? *given : 0) {}
+
+  Vector<T> load(Index i, auto lanes) const { return Broadcast ? copies : lanes.load(first + i); }
+
+  const T* first;
+  Vector<T> copies;
+};
+
+template <class T, class Functor, bool BroadcastA, bool BroadcastB>
+void map_rows(Index rows, Index columns, const Block out, const Block a, const Block b) {
+  for (Index row = 0; row < rows; ++row) {
+    T* y = row_of<T>(out, row);
+    const Row<T, BroadcastA> first(row_of<T>(a, row));
+    const Row<T, BroadcastB> second(row_of<T>(b, row));
+    const auto result = [&](Index i, auto lanes) {
+      if constexpr (Functor::arity == 1) {
+        return compute(Functor(), first.load(i, lanes));
+      } else {
+        return compute(Functor(), first.load(i, lanes), second.load(i, lanes));
+      }
+    };
+    Index i = 0;
+    if constexpr (Functor::cost == 1) {  // these are so cheap that counting would cost as much
+      for (; i + 4 * width<T> <= columns; i += 4 * width<T>) {
+#pragma GCC unroll 4
+        for (Index k = 0; k < 4; ++k) Whole<T>::store(y + i + k * width<T>, result(i + k * width<T>, Whole<T>()));
+      }
+    }
+    sweep<T>(i, columns, [&](Index at, auto lanes) { lanes.store(y + at, result(at, lanes)); });
+  }
+}
+
+template <class T, class Functor>
+[[gnu::flatten]] void map_block(Index rows, Index columns, const Block& out, const Block& a, const Block& b,
+                                const Block& /*c*/) {
+  if constexpr (Functor::by_lane) {
+    for (Index row = 0; row < rows; ++row) {
+      for (Index i = 0; i < columns; ++i)
+        row_of<T>(out, row)[i] = Functor()(row_of<T>(a, row)[i * a.column_step], row_of<T>(b, row)[i * b.column_step]);
+    }
+  } else {
+    if constexpr (Functor::arity == 2) {
+      if (a.column_step == 0) return map_rows<T, Functor, true, false>(rows, columns, out, a, b);
+      if (b.column_step == 0) return map_rows<T, Functor, false, true>(rows, columns, out, a, b);
+    }
+    map_rows<T, Functor, false, false>(rows, columns, out, a, b);
+  }
+}
+
+template <class T>
+[[gnu::flatten]] void transpose_block(Index rows, Index columns, const Block& out, const Block& in, const Block& /*b*/,
+                                      const Block& /*c*/) {
+  read_across(row_of<T>(in, 0), in.column_step, columns, rows, [=](Index row, Index column, Vector<T> value) {
+    T* to = row_of<T>(out, row) + column;
+    columns - column >= width<T> ? Whole<T>::store(to, value) : Partial<T>{columns - column}.store(to, value);
+  });
+}
+
+using Wide = Vector<double>;
+
+/// Gathers a row into one number, in independent chains that hide the latency.
+template <class Functor, class T>
+double reduce_row(const T* x, Index columns, Wide nothing) {
+  constexpr Index step = width<double>;
+  const Functor both;
+  Wide chains[4]{nothing, nothing, nothing, nothing};
+  Index i = 0;
+  for (; i + 4 * step <= columns; i += 4 * step) {
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k) chains[k] = both(chains[k], Whole<double>::load(x + i + k * step));
+  }
+  sweep<double>(i, columns, [&](Index at, auto lanes) { chains[0] = both(chains[0], lanes.load(x + at, nothing)); });
+  return fold_lanes(both(both(chains[0], chains[1]), both(chains[2], chains[3])), both);
+}
+
+/// Gathers `Count` neighbouring vectors of each row into the same totals.
+template <class Functor, class T, int Count>
+void reduce_strip(double* totals, const Block& in, Index first_row, Index last_row, Index column, auto lanes) {
+  Wide own[Count];
+  for (int k = 0; k < Count; ++k) own[k] = lanes.load(totals + column + k * width<double>);
+  for (Index row = first_row; row < last_row; ++row) {
+#pragma GCC unroll 4
+    for (int k = 0; k < Count; ++k)
+      own[k] = Functor()(own[k], lanes.load(row_of<T>(in, row) + column + k * width<double>));
+  }
+  for (int k = 0; k < Count; ++k) lanes.store(totals + column + k * width<double>, own[k]);
+}
+
+template <class T, class Functor>
+[[gnu::flatten]] void reduce_block(Index rows, Index columns, const Block& out, const Block& in, const Block& /*b*/,
+                                   const Block& /*c*/) {
+  const Wide nothing(std::is_same_v<Functor, functors::Add> ? 0 : -std::numeric_limits<double>::infinity());
+  const Index together = out.column_step != 0 && out.row_step == 0 ? 32 : 1;
+  for (Index row = 0; row < rows; row += together) {
+    auto* totals = row_of<double>(out, row);
+    if (out.column_step == 0) {
+      *totals = Functor()(*totals, reduce_row<Functor>(row_of<T>(in, row), columns, nothing));
+      continue;
+    }
+    const Index last = smaller(row + together, rows);
+    Index i = 0;
+    for (; i + 4 * width<double> <= columns; i += 4 * width<double>)
+      reduce_strip<Functor, T, 4>(totals, in, row, last, i, Whole<double>());
+    sweep<double>(i, columns,
+                  [&](Index at, auto lanes) { reduce_strip<Functor, T, 1>(totals, in, row, last, at, lanes); });
+  }
+}
+
+}  // namespace
+
+template <Isa, class T>
+[[gnu::flatten]] BlockFunction vector_function(std::size_t functor) {
+  BlockFunction function = nullptr;
+  functors::All::visit(functor, [&]<class Functor>(Functor) {
+    if constexpr (Functor::signature <= functors::Signature::numbers) function = map_block<T, Functor>;
+  });
+  return function;
+}
+
+template <Isa, class T>
+BlockFunction reduce_function(detail::Loop::Combine combine) {
+  return combine == detail::Loop::Combine::sum ? reduce_block<T, functors::Add> : reduce_block<T, functors::Maximum>;
+}
+
+template <Isa, class T>
+BlockFunction transpose_function() {
+  return transpose_block<T>;
+}
+
+template BlockFunction transpose_function<this_isa, float>();
+template BlockFunction transpose_function<this_isa, double>();
+template BlockFunction vector_function<this_isa, float>(std::size_t);
+template BlockFunction vector_function<this_isa, double>(std::size_t);
+template BlockFunction reduce_function<this_isa, float>(detail::Loop::Combine);
+template BlockFunction reduce_function<this_isa, double>(detail::Loop::Combine);
+
+}  // namespace cotan::cpu

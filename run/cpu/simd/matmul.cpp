@@ -1,0 +1,134 @@
+#include <cotan/run/cpu/simd/product.hpp>
+
+namespace cotan::cpu {
+namespace {
+
+/// One row times one panel. Each of several chains sums a share of the depth, which hides the latency of adding.
+template <int Vectors, class T>
+void multiply_row_by_panel(const T* a, const T* panel, Index across, Index depth, Index columns, T* c) {
+  if constexpr (Vectors > 1) {
+    if (columns <= (Vectors - 1) * width<T>)
+      return multiply_row_by_panel<Vectors - 1>(a, panel, across, depth, columns, c);
+  }
+  constexpr int chains = 4;
+  Vector<T> sums[Vectors][chains];
+#pragma GCC unroll 16
+  for (int i = 0; i < Vectors * chains; ++i) sums[i / chains][i % chains] = Vector<T>(0);
+  const auto add_term = [&](Index k, int chain) {
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v)
+      sums[v][chain] = xsimd::fma(Vector<T>(a[k]), Whole<T>::load(panel + k * across + v * width<T>), sums[v][chain]);
+  };
+  Index k = 0;
+  for (; k + chains <= depth; k += chains) {
+#pragma GCC unroll 4
+    for (int chain = 0; chain < chains; ++chain) add_term(k + chain, chain);
+  }
+  for (; k < depth; ++k) add_term(k, 0);
+#pragma GCC unroll 4
+  for (int v = 0; v < Vectors; ++v) {
+    const Vector<T> sum = (sums[v][0] + sums[v][1]) + (sums[v][2] + sums[v][3]);
+    const Index left = columns - v * width<T>;
+    left >= width<T> ? Whole<T>::store(c + v * width<T>, sum) : Partial<T>{left}.store(c + v * width<T>, sum);
+  }
+}
+
+/// Dot products of one row of a with `Count` columns of b, all of which are contiguous.
+template <int Count, class T>
+void dot_products(const Product<T>& p, Index row, Index column) {
+  const T* a = p.a.data + row * p.a.row_step;
+  const T* b = p.b.data + column * p.b.column_step;
+  Vector<T> sums[Count];
+  for (int i = 0; i < Count; ++i) sums[i] = Vector<T>(0);
+  sweep<T>(0, p.depth, [&](Index k, auto lanes) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Count; ++i)
+      sums[i] = xsimd::fma(lanes.load(a + k), lanes.load(b + i * p.b.column_step + k), sums[i]);
+  });
+  T* c = p.c + row * p.c_row_step + column;
+  for (int i = 0; i < Count; ++i) c[i] = sum_of_lanes(sums[i]) + (p.accumulate ? c[i] : 0);
+}
+
+/// For a few rows, as in inference, transposing b into panels would cost more than the whole product.
+template <class T>
+[[gnu::flatten]] void multiply_by_dots(const Product<T> p) {
+  constexpr int together = 8;
+  for (Index column = 0; column < p.columns; column += column + together <= p.columns ? together : 1) {
+    for (Index row = 0; row < p.rows; ++row)
+      column + together <= p.columns ? dot_products<together>(p, row, column) : dot_products<1>(p, row, column);
+  }
+}
+
+template <class T>
+void multiply(const Product<T>& whole, T* panel);
+
+/// c' = b' a'. For few columns, as in a narrow layer and the gradient of its weights, this fills the vectors with the
+/// rows.
+template <class T>
+void multiply_transposed(const Product<T>& p, T* panel) {
+  T tile[pitch<T> / 2 * pitch<T>];
+  for (Index first = 0; first < p.rows; first += pitch<T>) {
+    const Index count = smaller(pitch<T>, p.rows - first);
+    multiply<T>({p.columns,
+                 count,
+                 p.depth,
+                 {p.b.data, p.b.column_step, p.b.row_step},
+                 {p.a.data + first * p.a.row_step, p.a.column_step, p.a.row_step},
+                 tile,
+                 pitch<T>},
+                panel);
+    for (Index row = 0; row < count; ++row) {
+      T* c = p.c + (first + row) * p.c_row_step;
+      for (Index i = 0; i < p.columns; ++i) c[i] = tile[i * pitch<T> + row] + (p.accumulate ? c[i] : 0);
+    }
+  }
+}
+
+template <class T>
+void multiply(const Product<T>& whole, T* panel) {
+  const bool is_narrow = whole.a.row_step == 1
+                             ? whole.columns <= pitch<T> / 2 && whole.depth >= 64
+                             : whole.columns <= width<T> / 4 && whole.depth >= width<T> && whole.rows >= width<T>;
+  if (is_narrow && whole.rows >= 2 * whole.columns && !whole.packed) return multiply_transposed(whole, panel);
+  const bool few_rows = whole.rows <= smaller(8, whole.depth / 8);
+  if (few_rows && !whole.packed && whole.a.column_step == 1 && whole.b.row_step == 1) return multiply_by_dots(whole);
+  multiply_panels<Reading::strided>(whole, panel);
+}
+
+}  // namespace
+
+template <Isa, class T>
+Gemm<T> gemm() {
+  return multiply<T>;
+}
+
+// The rows of b or else its columns are contiguous.
+template <Isa, class T>
+[[gnu::flatten]] void pack(Strided<T> b, Index depth, Index columns, T* panel, Index across) {
+  if (b.column_step != 1) {
+    return read_across(b.data, b.column_step, columns, depth, [=](Index k, Index column, Vector<T> value) {
+      Whole<T>::store(panel + k * across + column, value);
+    });
+  }
+  for (Index k = 0; k < depth; ++k) {
+    sweep<T>(0, columns, [&](Index i, auto lanes) {
+      Whole<T>::store(panel + k * across + i, lanes.load(b.data + k * b.row_step + i));
+    });
+  }
+}
+
+template <Isa, class T>
+[[gnu::flatten]] void multiply_row(const T* a, const T* packed, Index depth, Index columns, T* c) {
+  const Index across = smaller(pitch<T>, whole_vectors<T>(columns));
+  for (Index column = 0; column < columns; column += pitch<T>)
+    multiply_row_by_panel<most_vectors<T>>(a, packed + column * depth, across, depth, columns - column, c + column);
+}
+
+template void multiply_row<this_isa>(const float*, const float*, Index, Index, float*);
+template void multiply_row<this_isa>(const double*, const double*, Index, Index, double*);
+template void pack<this_isa>(Strided<float>, Index, Index, float*, Index);
+template void pack<this_isa>(Strided<double>, Index, Index, double*, Index);
+template Gemm<float> gemm<this_isa, float>();
+template Gemm<double> gemm<this_isa, double>();
+
+}  // namespace cotan::cpu

@@ -1,0 +1,155 @@
+// The register-blocked product behind matrix products and convolutions.
+#pragma once
+
+#include <cotan/run/cpu/matmul.hpp>
+#include <cotan/run/cpu/simd/vector.hpp>
+
+namespace cotan::cpu {
+namespace {  // NOLINT(cert-dcl59-cpp): see vector.hpp
+
+template <class T>
+inline constexpr Index pitch = panel_columns(this_isa, sizeof(T));
+template <class T>
+inline constexpr int most_vectors = pitch<T> / width<T>;
+
+template <class T>
+constexpr Index whole_vectors(Index count) {
+  return (count + width<T> - 1) / width<T> * width<T>;
+}
+
+/// How a product reads a. See `gathering_gemm`.
+enum class Reading : std::uint8_t { strided, gathered, lanewise };
+
+/// Which of a's elements are known to be neighbours: those of a block's rows, or of four steps of the depth. With a
+/// single vector of columns, each multiply-add of AVX-512 reads its own element of a. Intel's processors take it as one
+/// operation only if the address is a register plus a constant.
+enum class Adjacent : std::uint8_t { none, rows, depth };
+
+/// Adds a step of the depth, or a run of four, to the sums of one row. The rows of b are whole vectors.
+template <Reading How, int Run, int Vectors, class T>
+void add_terms(const T* a, const T* b, Index b_row_step, Vector<T>* sums) {
+#pragma GCC unroll 4
+  for (int i = 0; i < Run * Vectors; ++i) {
+    const Index column = i % Vectors * width<T>;
+    const Vector<T> factor = How == Reading::lanewise ? Whole<T>::load(a + column) : Vector<T>(a[i / Vectors]);
+    sums[i % Vectors] = xsimd::fma(factor, Whole<T>::load(b + i / Vectors * b_row_step + column), sums[i % Vectors]);
+  }
+}
+
+template <Reading How, int Rows, int Vectors, class T>
+void write_block(const Product<T>& p, Index first_row, const Vector<T>* sums, bool accumulate, auto last_lanes) {
+  const bool is_listed = How != Reading::strided && p.offsets.c_rows != nullptr;
+  T* next = p.c + first_row * p.c_row_step;
+#pragma GCC unroll 8
+  for (int r = 0; r < Rows; ++r, next = in_a_register(next + p.c_row_step)) {
+    T* c = is_listed ? p.c + p.offsets.c_rows[first_row + r] : next;
+    const auto put = [&](int v, auto lanes) {
+      const Vector<T> sum = sums[r * Vectors + v];
+      lanes.store(c + v * width<T>, accumulate ? lanes.load(c + v * width<T>) + sum : sum);
+    };
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors - 1; ++v) put(v, Whole<T>());
+    put(Vectors - 1, last_lanes);
+  }
+}
+
+template <Reading How, int Rows, int Vectors, Adjacent Known = Adjacent::none, class T>
+void multiply_block(const Product<T>& p, Index first_row) {
+  constexpr int run = Known == Adjacent::depth ? 4 : 1;
+  const T* a[Rows];
+#pragma GCC unroll 8
+  for (int r = 0; r < Rows; ++r)
+    a[r] = p.a.data + (How == Reading::strided ? (first_row + r) * p.a.row_step : p.offsets.a_rows[first_row + r]);
+  Vector<T> sums[Rows * Vectors];
+#pragma GCC unroll 24
+  for (int i = 0; i < Rows * Vectors; ++i) sums[i] = Vector<T>(0);
+
+  const T* b = p.b.data;
+  for (Index k = 0; k < p.depth; k += run, b += run * p.b.row_step) {
+    const Index at = How == Reading::strided ? k * p.a.column_step : p.offsets.a_columns[k];
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r) {
+      const T* from = Known == Adjacent::rows ? in_a_register(a[0] + at) + r : a[r] + at;
+      if constexpr (Known == Adjacent::depth || How == Reading::lanewise) from = in_a_register(from);
+      add_terms<How, run, Vectors>(from, b, p.b.row_step, &sums[r * Vectors]);
+    }
+  }
+
+  const Index last_count = p.columns - (Vectors - 1) * width<T>;
+  if (last_count < width<T>)
+    return write_block<How, Rows, Vectors>(p, first_row, sums, p.accumulate, Partial<T>{last_count});
+  if (p.accumulate) return write_block<How, Rows, Vectors>(p, first_row, sums, true, Whole<T>());
+  write_block<How, Rows, Vectors>(p, first_row, sums, false, Whole<T>());
+}
+
+/// Whether each `run` of so many offsets, or else of multiples of `step`, are neighbours.
+template <Reading How>
+bool is_in_runs(const Index* offsets, Index step, Index count, Index run) {
+  if constexpr (How == Reading::strided) return step == 1;
+  Index misfits = 0;
+  for (Index i = 1; i < count; ++i) misfits |= i % run == 0 ? 0 : offsets[i] - offsets[i - 1] - 1;
+  return misfits == 0;
+}
+
+/// A product that is one panel wide and deep. A block of c takes up to three quarters of the registers.
+template <Reading How, int Vectors, class T>
+[[gnu::flatten, gnu::noinline]] void multiply_panel(const Product<T>& given) {
+  if constexpr (Vectors > 1) {
+    if (given.columns <= (Vectors - 1) * width<T>) return multiply_panel<How, Vectors - 1>(given);
+  }
+  constexpr int block_rows = Vectors < most_vectors<T> ? 8 : 6;
+  const Product<T> p = given;  // which no store can change
+  Index row = 0;
+  if constexpr (this_isa == Isa::avx512 && Vectors == 1 && How != Reading::lanewise) {
+    if (p.depth % 4 == 0 && is_in_runs<How>(p.offsets.a_columns, p.a.column_step, p.depth, 4)) {
+      for (; row + 8 <= p.rows; row += 8) multiply_block<How, 8, 1, Adjacent::depth>(p, row);
+    } else if (is_in_runs<How>(p.offsets.a_rows, p.a.row_step, p.rows, 8)) {
+      for (; row + 8 <= p.rows; row += 8) multiply_block<How, 8, 1, Adjacent::rows>(p, row);
+    }
+  }
+  // Two blocks of four rows are faster than one of six and one of two.
+  for (; row + block_rows <= p.rows && (block_rows == 8 || row + 8 != p.rows); row += block_rows)
+    multiply_block<How, block_rows, Vectors>(p, row);
+  for (; row + 4 <= p.rows; row += 4) multiply_block<How, 4, Vectors>(p, row);
+  for (; row + 2 <= p.rows; row += 2) multiply_block<How, 2, Vectors>(p, row);
+  if (row < p.rows) multiply_block<How, 1, Vectors>(p, row);
+}
+
+template <Reading How, class T>
+void multiply_panels(const Product<T>& whole, T* panel) {
+  static_assert(pitch<T> * sizeof(T) <= panel_row_bytes);
+  // Rows of b are read where they are if they serve one block, or are too short to fight over the sets of the cache.
+  const bool in_place =
+      whole.b.column_step == 1 && (whole.rows <= 6 || whole.b.row_step <= pitch<T> ||
+                                   whole.b.row_step * smaller(whole.depth, panel_depth) * Index{sizeof(T)} <= 32 << 10);
+  // In a gradient of weights, each step of the depth takes a new line of a. Those must last until the next block.
+  // Of a convolution's products, that is the one without a table for c.
+  const bool is_transposed = How == Reading::strided ? whole.a.row_step == 1 : whole.offsets.c_rows == nullptr;
+  const Index deepest = is_transposed && whole.rows >= 256 && whole.rows * whole.columns <= 1 << 17 ? 64 : panel_depth;
+  Product<T> part = whole;
+  for (Index k = 0; k < whole.depth; k += part.depth) {
+    const Index left = whole.depth - k;  // the last two panels are about as deep
+    part.depth = left <= deepest ? left : smaller(deepest, (left + 31) / 32 * 16);
+    part.accumulate = whole.accumulate || k > 0;
+    if constexpr (How == Reading::strided) {
+      part.a.data = whole.a.data + k * whole.a.column_step;
+    } else {
+      part.offsets.a_columns = whole.offsets.a_columns + k;
+    }
+    for (Index column = 0; column < whole.columns; column += pitch<T>) {
+      part.columns = smaller(pitch<T>, whole.columns - column);
+      part.c = whole.c + column;
+      if constexpr (How == Reading::lanewise) part.a.data = whole.a.data + column;
+      part.b = {whole.b.data + k * whole.b.row_step + column * whole.b.column_step, whole.b.row_step,
+                whole.b.column_step};
+      if (!whole.packed && (!in_place || part.columns % width<T> != 0)) {
+        pack<this_isa>(part.b, part.depth, part.columns, panel, whole_vectors<T>(part.columns));
+        part.b = {panel, whole_vectors<T>(part.columns), 1};
+      }
+      multiply_panel<How, most_vectors<T>>(part);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace cotan::cpu

@@ -1,0 +1,151 @@
+// `compile` turns a graph into a program: a flat list of prepared kernel calls on one arena, which allocates nothing
+// when it runs. A program keeps its graph and its parameters alive. A call that throws has changed no parameter
+// and no state. Each thread needs a program of its own, and calls of one that overlap are an error. Programs on several
+// threads can share a model: each run sees the weights of one moment, and those that change it take turns.
+//
+// On a GPU, `fprop` and `bprop` return without waiting. Bad data is then an error of the next call that reads a result,
+// or of a later `fprop`. From that step until the error, the program changes no parameter and no state.
+#pragma once
+
+#include <cotan/compiler/options.hpp>
+#include <cotan/engine/debug.hpp>
+#include <cotan/engine/kernel.hpp>
+#include <cotan/ops/gradient.hpp>
+
+namespace cotan {
+
+namespace detail {
+struct Arena;
+}
+
+struct CompileOptions {
+  /// What `bprop` differentiates the sum of the outputs with respect to.
+  Wrt wrt{};
+  Unreached unreached = Unreached::error;
+  Device device{};
+  RewriteOptions rewrites{};
+  DebugOptions debug{};
+  /// Whether `fprop` commits the updates that the graph declares. Without, state and random draws stand still.
+  bool commit = true;
+  /// Whether values whose lifetimes do not overlap share memory.
+  bool reuse_buffers = true;
+  Index max_arena_bytes = Index{16} << 30;
+  /// For trainers and predictors, whose programs take turns to use one block of memory.
+  std::shared_ptr<detail::Arena> arena{};
+};
+
+class Program;
+
+namespace detail {
+struct StepUpdates;
+struct PlainProgram;
+/// `compile`, with updates that run in order before the graph's own.
+Program compile_step(const Vars& outputs, const CompileOptions& options, const StepUpdates& updates);
+/// For an exporter, which has none of the kernels of updates.
+PlainProgram plain_form(const Program& program);
+/// The parameters that it uses and does not change.
+std::span<const Parameter> only_read(const Program& program);
+/// Copy an input in and an output out, by their positions, for a caller who has checked the types.
+void set_unchecked(Program& program, std::size_t input, const void* elements);
+void get_unchecked(const Program& program, std::size_t output, void* elements);
+/// For a caller who has just set all inputs, and found that the program is not stale.
+void fprop_unchecked(Program& program);
+}  // namespace detail
+
+class Program {
+ public:
+  Program(Program&&) noexcept;
+  Program& operator=(Program&&) noexcept;
+  ~Program();
+
+  /// Copies a value in. It stays until it is set again.
+  void set(const Var& input, const Tensor& value) { set(input, value.type(), value.data()); }
+
+  /// The same from as many elements as the input has, in row-major order.
+  template <class T, std::size_t Extent>
+  void set(const Var& input, std::span<T, Extent> values) {
+    const Shape shape = std::ssize(values) == input.size() ? input.shape() : Shape{std::ssize(values)};
+    set(input, {dtype_of<T>(), shape}, values.data());
+  }
+
+  /// The gradient that `bprop` starts from at an output. It is all ones until it is set. A Var that is among the
+  /// outputs twice has two, which two calls set.
+  void set_output_gradient(const Var& output, const Tensor& gradient);
+
+  /// Computes the outputs, and then commits state and advances the random draws, once.
+  void fprop();
+
+  /// Computes the gradients at the values that the last `fprop` saw. Each call needs an `fprop` of its own, with no
+  /// input or parameter written in between.
+  void bprop();
+
+  /// Waits for a GPU to finish, as reading a result does.
+  void wait() const;
+
+  /// A copy of an output or an input.
+  Tensor value(const Var& var) const;
+
+  /// A copy of the gradient of one of `wrt`.
+  Tensor gradient(const Var& var) const;
+  Tensor gradient(const Parameter& parameter) const;
+
+  /// The same without a copy, valid until the next `fprop`.
+  template <class T>
+  View<const T> borrow(const Var& var) const {
+    return {find_value(var), var.type()};
+  }
+  template <class T>
+  View<const T> borrow_gradient(const Var& var) const {
+    return {find_gradient(var), var.type()};
+  }
+  template <class T>
+  View<const T> borrow_gradient(const Parameter& parameter) const {
+    return borrow_gradient<T>(var_of(parameter));
+  }
+
+  /// Whether a layer was frozen or switched after the graph was built. A stale program refuses to run.
+  bool stale() const;
+
+  /// The memory for inputs and intermediate values, and the most of it that is in use at one time.
+  Index arena_bytes() const;
+  Index live_bytes() const;
+
+  /// The name of each step that runs, in order. A fused one has a name like "matmul+add+tanh".
+  std::vector<std::string> ops() const;
+  /// What will run, as text: a line for each step, with the types and the places of its operands and the user's line.
+  std::string plan() const;
+  /// The time that each op has taken so far. It needs `.debug = {.profile = true}`.
+  Profile profile() const;
+
+ private:
+  friend Program detail::compile_step(const Vars& outputs, const CompileOptions& options,
+                                      const detail::StepUpdates& updates);
+  friend detail::PlainProgram detail::plain_form(const Program& program);
+  friend std::span<const Parameter> detail::only_read(const Program& program);
+  friend void detail::set_unchecked(Program& program, std::size_t input, const void* elements);
+  friend void detail::get_unchecked(const Program& program, std::size_t output, void* elements);
+  friend void detail::fprop_unchecked(Program& program);
+  struct Data;
+
+  explicit Program(std::unique_ptr<Data> data);
+  void set(const Var& input, const Type& type, const void* elements);
+  const std::byte* find_value(const Var& var) const;
+  const std::byte* find_gradient(const Var& var) const;
+  Var var_of(const Parameter& parameter) const;
+
+  std::unique_ptr<Data> data_;
+};
+
+Program compile(const Operands& outputs, const CompileOptions& options = {});
+
+/// A program without outputs, whose `fprop` only commits the updates that the graph declares. It must have one.
+Program compile(const Graph& graph, const CompileOptions& options = {}, Line line = Line::current());
+
+/// Values for some inputs of a graph.
+using Feed = std::vector<std::pair<Var, Tensor>>;
+
+/// Compiles and runs in one line, for experiments and tests. It changes no state.
+Tensor evaluate(const Operand& output, const Feed& feed = {});
+std::vector<Tensor> evaluate_all(const Operands& outputs, const Feed& feed = {}, CompileOptions options = {});
+
+}  // namespace cotan

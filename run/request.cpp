@@ -1,0 +1,75 @@
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/run/request.hpp>
+
+namespace cotan::detail {
+namespace {
+
+/// What an earlier request has added to the graph. Vars would keep their own graph alive.
+struct BackwardPass {
+  std::vector<Id> outputs, wrt;
+  Unreached unreached;
+  std::vector<Id> seeds{}, gradients{};  // empty if it failed
+};
+
+/// The gradient of an output: an input that only the programs with this backward pass have.
+struct Seed : Leaf {
+  Seed(const Type& given, std::shared_ptr<const BackwardPass> of) : type(given), pass(std::move(of)) {}
+
+  Type type;
+  std::shared_ptr<const BackwardPass> pass;
+
+  static std::string name() { return "output gradient"; }
+  Types setup(const Types&) const { return {type}; }
+};
+
+std::vector<Id> ids_of(const Vars& vars) {
+  std::vector<Id> ids(vars.size());
+  std::ranges::transform(vars, ids.begin(), &Var::id);
+  return ids;
+}
+
+}  // namespace
+
+Request::Request(const Vars& outputs, const CompileOptions& options)
+    : graph(outputs[0].graph()), wrt(options.wrt.resolve(graph)) {
+  validate(options.device);
+  demands.outputs = outputs;
+  if (!wrt.empty()) differentiate(options.unreached);
+  for (Id id = 0; id < graph.node_count(); ++id) {
+    const Node& node = graph.node(id);
+    if (op_cast<Input>(node.op) != nullptr) inputs.push_back(graph.var(node.first_output));
+  }
+  demands.inputs = inputs;
+  demands.inputs.insert(demands.inputs.end(), seeds.begin(), seeds.end());
+  if (!options.commit) return;
+  for (const auto& [state, value] : graph.updates()) demands.updates.push_back(assignment(state, value));
+}
+
+Demands Request::with(const std::vector<Update>& earlier) const {
+  Demands all = demands;
+  all.updates.insert(all.updates.begin(), earlier.begin(), earlier.end());
+  return all;
+}
+
+// A graph never shrinks, so compiling the same again must not add to it.
+void Request::differentiate(Unreached unreached) {
+  const Vars& outputs = demands.outputs;
+  for (const Var& output : outputs) graph.require(output.graph() == graph, "an output is a Var of another graph");
+  const auto pass = std::make_shared<BackwardPass>(BackwardPass{ids_of(outputs), ids_of(wrt), unreached});
+  for (Id id = graph.producer(outputs[0].id()); id < graph.node_count(); ++id) {
+    const Seed* seed = graph.node(id).inputs.empty() ? op_cast<Seed>(graph.node(id).op) : nullptr;
+    if (seed == nullptr) continue;
+    const BackwardPass& old = *seed->pass;
+    if (old.gradients.empty() || old.outputs != pass->outputs || old.wrt != pass->wrt || old.unreached != unreached)
+      continue;
+    for (const Id value : old.seeds) seeds.push_back(graph.var(value));
+    for (const Id value : old.gradients) demands.gradients.push_back(graph.var(value));
+    return;
+  }
+  for (const Var& output : outputs) seeds.push_back(graph.add(make_op(Seed(output.type(), pass)), {})[0]);
+  demands.gradients = gradients(outputs, wrt, {.output_gradients = seeds, .unreached = unreached});
+  pass->seeds = ids_of(seeds);
+  pass->gradients = ids_of(demands.gradients);
+}
+
+}  // namespace cotan::detail
