@@ -40,5 +40,5 @@
 #include <cotan/train/predictor.hpp>
 #include <cotan/train/scaler.hpp>
 #include <cotan/train/statistics.hpp>
-#include <cotan/train/table_encoder.hpp>
+#include <cotan/train/tables/encoder.hpp>
 #include <cotan/train/trainer.hpp>

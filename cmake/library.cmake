@@ -13,6 +13,10 @@ foreach(entry IN LISTS cotan_folders ITEMS cotan.hpp xtensor.hpp)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${cotan_include}/cotan/${entry} SYMBOLIC)
 endforeach()
 
+file(GLOB cotan_public_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} engine/*.hpp engine/*.cuh ops/*.hpp
+     compiler/options.hpp run/program.hpp check/gradient_*.hpp layers/*.hpp io/*.hpp train/*.hpp train/tables/csv.hpp
+     train/tables/encoder.hpp)
+
 list(TRANSFORM cotan_folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 set(simd_sources ${sources})
@@ -34,8 +38,7 @@ cotan_set_apart(cotan_setup compiler/*.cpp layers/*.cpp ops/*.cpp)
 target_compile_options(cotan_setup PRIVATE $<$<CONFIG:Release>:-Os>)
 
 # A static link takes whole objects, so what few programs use shares no unity file with what all of them do.
-cotan_set_apart(cotan_extras check/*.cpp io/csv.cpp io/detail/dates.cpp io/detail/header.cpp io/detail/records.cpp
-                io/idx.cpp io/npy.cpp train/table_encoder.cpp train/detail/table_*.cpp train/lbfgs.cpp train/detail/line_search.cpp)
+cotan_set_apart(cotan_extras check/*.cpp io/idx.cpp io/npy.cpp train/tables/*.cpp train/lbfgs.cpp train/detail/line_search.cpp)
 target_link_libraries(cotan_extras PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
 
 add_library(cotan ${sources})

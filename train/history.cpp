@@ -1,7 +1,7 @@
 #include <cmath>
-#include <cotan/io/csv.hpp>
 #include <cotan/io/detail/file.hpp>
 #include <cotan/train/history.hpp>
+#include <cotan/train/tables/csv.hpp>
 #include <iomanip>
 
 namespace cotan {

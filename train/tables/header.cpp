@@ -1,8 +1,8 @@
 #include <cmath>
 #include <cotan/engine/error.hpp>
-#include <cotan/io/detail/dates.hpp>
-#include <cotan/io/detail/header.hpp>
-#include <cotan/io/detail/text.hpp>
+#include <cotan/train/tables/dates.hpp>
+#include <cotan/train/tables/header.hpp>
+#include <cotan/train/tables/text.hpp>
 #include <functional>
 #include <set>
 

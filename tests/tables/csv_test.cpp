@@ -1,4 +1,4 @@
-#include <cotan/io/detail/dates.hpp>
+#include <cotan/train/tables/dates.hpp>
 
 #include "support.hpp"
 

@@ -1,8 +1,8 @@
 // How one column of a table becomes inputs.
 #pragma once
 
-#include <cotan/io/csv.hpp>
-#include <cotan/io/detail/text.hpp>
+#include <cotan/train/tables/csv.hpp>
+#include <cotan/train/tables/text.hpp>
 
 namespace cotan::detail {
 

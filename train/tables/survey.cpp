@@ -1,8 +1,8 @@
 #include <cmath>
-#include <cotan/io/detail/dates.hpp>
-#include <cotan/io/detail/problems.hpp>
-#include <cotan/train/detail/table_survey.hpp>
 #include <cotan/train/scaler.hpp>
+#include <cotan/train/tables/dates.hpp>
+#include <cotan/train/tables/problems.hpp>
+#include <cotan/train/tables/survey.hpp>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>

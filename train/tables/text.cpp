@@ -2,7 +2,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <cotan/io/detail/text.hpp>
+#include <cotan/train/tables/text.hpp>
 
 namespace cotan::detail {
 namespace {

@@ -1,10 +1,10 @@
 #include <cmath>
-#include <cotan/io/csv.hpp>
 #include <cotan/io/detail/file.hpp>
-#include <cotan/io/detail/header.hpp>
 #include <cotan/io/detail/list.hpp>
-#include <cotan/io/detail/problems.hpp>
-#include <cotan/io/detail/text.hpp>
+#include <cotan/train/tables/csv.hpp>
+#include <cotan/train/tables/header.hpp>
+#include <cotan/train/tables/problems.hpp>
+#include <cotan/train/tables/text.hpp>
 #include <locale>
 #include <map>
 

@@ -1,8 +1,8 @@
 // Deciding from its cells what a column of a table holds.
 #pragma once
 
-#include <cotan/train/detail/table_column.hpp>
-#include <cotan/train/table_encoder.hpp>
+#include <cotan/train/tables/column.hpp>
+#include <cotan/train/tables/encoder.hpp>
 
 namespace cotan::detail {
 

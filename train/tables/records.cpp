@@ -1,6 +1,6 @@
 #include <cotan/engine/error.hpp>
-#include <cotan/io/detail/records.hpp>
-#include <cotan/io/detail/text.hpp>
+#include <cotan/train/tables/records.hpp>
+#include <cotan/train/tables/text.hpp>
 #include <functional>
 #include <map>
 

@@ -2,8 +2,8 @@
 #include <array>
 #include <charconv>
 #include <chrono>
-#include <cotan/io/detail/dates.hpp>
-#include <cotan/io/detail/text.hpp>
+#include <cotan/train/tables/dates.hpp>
+#include <cotan/train/tables/text.hpp>
 #include <vector>
 
 namespace cotan::detail {

@@ -2,9 +2,9 @@
 // standardized, and a text column becomes one input for each of its categories. docs/tables.md has the rules.
 #pragma once
 
-#include <cotan/io/csv.hpp>
 #include <cotan/io/safetensors.hpp>
 #include <cotan/train/dataset.hpp>
+#include <cotan/train/tables/csv.hpp>
 
 namespace cotan {
 

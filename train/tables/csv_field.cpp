@@ -1,6 +1,6 @@
 // Apart from the reader, which a program that only writes its history need not link.
-#include <cotan/io/csv.hpp>
-#include <cotan/io/detail/text.hpp>
+#include <cotan/train/tables/csv.hpp>
+#include <cotan/train/tables/text.hpp>
 
 namespace cotan {
 

@@ -1,8 +1,8 @@
 #include <charconv>
 #include <cmath>
-#include <cotan/io/detail/dates.hpp>
-#include <cotan/io/detail/problems.hpp>
-#include <cotan/train/detail/table_column.hpp>
+#include <cotan/train/tables/column.hpp>
+#include <cotan/train/tables/dates.hpp>
+#include <cotan/train/tables/problems.hpp>
 #include <numbers>
 #include <unordered_map>
 

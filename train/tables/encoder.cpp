@@ -1,5 +1,5 @@
-#include <cotan/io/detail/problems.hpp>
-#include <cotan/train/detail/table_survey.hpp>
+#include <cotan/train/tables/problems.hpp>
+#include <cotan/train/tables/survey.hpp>
 #include <nlohmann/json.hpp>
 
 namespace cotan {

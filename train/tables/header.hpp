@@ -1,8 +1,8 @@
 // Finding where a table starts, and whether it starts with the names of its columns.
 #pragma once
 
-#include <cotan/io/csv.hpp>
-#include <cotan/io/detail/records.hpp>
+#include <cotan/train/tables/csv.hpp>
+#include <cotan/train/tables/records.hpp>
 
 namespace cotan::detail {
 
