@@ -65,7 +65,7 @@ Trial run_guarded(const Kernel& kernel, const Preparation& node, const std::vect
   std::ranges::transform(buffers, addresses.begin(), [&](Guarded& buffer) { return buffer.send(*machine); });
   if (overwritten) addresses[inputs.size()] = addresses[*overwritten];
   const auto launch = [&](cuda::Queue queue) {
-    queue.complaint = 1;
+    queue.reporter = 1;
     kernel({addresses.data(), &addresses[inputs.size()], static_cast<std::byte*>(addresses.back()), &queue});
   };
   machine->run(launch, std::nullopt);

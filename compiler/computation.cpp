@@ -7,28 +7,29 @@
 namespace cotan::detail {
 namespace {
 
-/// Calls `visit` on each Var of some Demands.
-void for_each_root(auto& demands, const auto& visit) {
-  for (auto* list : {&demands.outputs, &demands.inputs, &demands.gradients}) std::ranges::for_each(*list, visit);
-  for (auto& update : demands.updates) std::ranges::for_each(update.inputs, visit);
+/// Calls `visit` on each Var of some Computation.
+void for_each_root(auto& computation, const auto& visit) {
+  for (auto* list : {&computation.outputs, &computation.inputs, &computation.gradients})
+    std::ranges::for_each(*list, visit);
+  for (auto& update : computation.updates) std::ranges::for_each(update.inputs, visit);
 }
 
 }  // namespace
 
-Vars Demands::roots() const {
+Vars Computation::roots() const {
   Vars all;
   for_each_root(*this, [&](const Var& var) { all.push_back(var); });
   return all;
 }
 
-Demands Demands::with_roots(const Vars& roots) const {
-  Demands result = *this;
+Computation Computation::with_roots(const Vars& roots) const {
+  Computation result = *this;
   auto next = roots.begin();
   for_each_root(result, [&](Var& var) { var = *next++; });
   return result;
 }
 
-std::vector<std::optional<Stage>> Demands::stages() const {
+std::vector<std::optional<Stage>> Computation::stages() const {
   Vars forward_roots = outputs;
   std::unordered_set<const void*> written;
   for (const Update& update : updates) {

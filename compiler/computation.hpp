@@ -37,7 +37,7 @@ inline Update assignment(const Parameter& target, const Var& value) {
   return {"assign", prepare_copy, {value}, {target}};
 }
 
-struct Demands {
+struct Computation {
   Vars inputs;  ///< with the output gradients
   Vars outputs;
   Vars gradients;
@@ -47,9 +47,9 @@ struct Demands {
 
   const Graph& graph() const { return outputs.at(0).graph(); }
 
-  /// All the Vars above, and the same demands with others in their places.
+  /// All the Vars above, and the same computation with others in their places.
   Vars roots() const;
-  Demands with_roots(const Vars& roots) const;
+  Computation with_roots(const Vars& roots) const;
 
   /// For each node of the graph, when it runs, or nothing if nothing depends on it.
   std::vector<std::optional<Stage>> stages() const;

@@ -73,15 +73,15 @@ Vars rewrite(const Operands& roots, const RewriteOptions& options, const Device&
   return apply_all_rules(roots, options, device);
 }
 
-detail::Plan detail::plan_program(const Demands& demands, const CompileOptions& options) {
-  const Vars roots = demands.roots();
-  if (!demands.is_body) validate(options.rewrites, roots, options.device);
+detail::Plan detail::plan_program(const Computation& computation, const CompileOptions& options) {
+  const Vars roots = computation.roots();
+  if (!computation.is_body) validate(options.rewrites, roots, options.device);
   const auto unroll = [](const Match& match) {
     return is_scan(match.op) ? match.op->lower(match.inputs) : std::nullopt;
   };
   RewriteOptions rewrites = options.rewrites;
   if (options.debug.guard_nan) rewrites.rules.push_back({"unroll", unroll});  // it must see the result of each op
-  Demands current = demands.with_roots(apply_all_rules(roots, rewrites, options.device));
+  Computation current = computation.with_roots(apply_all_rules(roots, rewrites, options.device));
   current = choose_convolutions(current, options);
   current = tile(current, options);
   current = plan_scans(current, options);

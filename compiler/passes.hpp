@@ -18,13 +18,13 @@ bool has_op(const Graph& graph) {
 }
 
 /// On the CPU, settles each convolution's algorithm, and makes the packing of its weights a step of its own.
-Demands choose_convolutions(const Demands& demands, const CompileOptions& options);
+Computation choose_convolutions(const Computation& computation, const CompileOptions& options);
 
 /// On the CPU, has each thread take a few samples at a time through many steps, while they are in its cache.
-Demands tile(const Demands& demands, const CompileOptions& options);
+Computation tile(const Computation& computation, const CompileOptions& options);
 
 /// Gives the body of each scan a plan, without the stacks and the carried values that nothing reads.
-Demands plan_scans(const Demands& demands, const CompileOptions& options);
+Computation plan_scans(const Computation& computation, const CompileOptions& options);
 /// The plan that an op repeats, as text. Most have none.
 std::string body_text(const OpPtr& op);
 
@@ -34,7 +34,7 @@ inline bool packs(const CompileOptions& options) {
 }
 
 /// Makes the packing of a product's weights a step of its own, where that serves many products or many runs.
-Demands pack_weights(const Demands& demands, const CompileOptions& options);
+Computation pack_weights(const Computation& computation, const CompileOptions& options);
 
 /// guard_nan names the first op that gives NaN, and so must see the result of each.
 inline bool fuses(const CompileOptions& options) {
@@ -42,10 +42,10 @@ inline bool fuses(const CompileOptions& options) {
 }
 
 /// Computes a cheap value, such as 1 - y * y, again where a later loop needs it, instead of storing it until then.
-Demands recompute(const Demands& demands, const CompileOptions& options);
+Computation recompute(const Computation& computation, const CompileOptions& options);
 
 /// It changes no bit of any elementwise result, since each op still rounds its own.
-Demands fuse(const Demands& demands, const CompileOptions& options);
+Computation fuse(const Computation& computation, const CompileOptions& options);
 
 struct FusedPart {
   OpPtr op;

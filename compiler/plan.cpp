@@ -9,17 +9,17 @@ namespace {
 /// Gives every value a buffer and every node a step, then finds each buffer's lifetime and offset.
 class Planner {
  public:
-  Planner(const Demands& demands, const CompileOptions& options)
-      : plan{.graph = demands.graph()},
+  Planner(const Computation& computation, const CompileOptions& options)
+      : plan{.graph = computation.graph()},
         options_(options),
-        is_body_(demands.is_body),
+        is_body_(computation.is_body),
         buffer_of_(graph_.value_count(), -1) {
-    const std::vector<std::optional<Stage>> stages = demands.stages();
-    for (const Update& update : demands.updates) {
+    const std::vector<std::optional<Stage>> stages = computation.stages();
+    for (const Update& update : computation.updates) {
       for (const Parameter& target : update.targets) buffer_for(target);
     }
     plan.written = std::ssize(plan.parameters);
-    for (const Var& input : demands.inputs) {
+    for (const Var& input : computation.inputs) {
       if (buffer_of_[input.id()] < 0) buffer_of_[input.id()] = add_buffer_for(input.id());
       plan.inputs.push_back(buffer_of_[input.id()]);
       plan.input_needed.push_back(stages[graph_.producer(input.id())].has_value());
@@ -28,9 +28,9 @@ class Planner {
     for (Id id = 0; id < std::ssize(stages); ++id) {
       if (stages[id]) add_node(graph_.node(id), *stages[id]);
     }
-    for (const Update& update : demands.updates) add_update(update);
-    plan.outputs = results(demands.outputs, Stage::forward);
-    plan.gradients = results(demands.gradients, Stage::backward);
+    for (const Update& update : computation.updates) add_update(update);
+    plan.outputs = results(computation.outputs, Stage::forward);
+    plan.gradients = results(computation.gradients, Stage::backward);
     if (is_body_) leave_ends_to_loop();
     end_regions();
     place_buffers();
@@ -68,8 +68,8 @@ class Planner {
                 const Preparation& node) {
     plan.waits = plan.waits || node.waits;
     if (node.explain) {
-      plan.complaints.push_back({step.node, node.explain});
-      step.complaint = static_cast<int>(plan.complaints.size());
+      plan.reporters.push_back({step.node, node.explain});
+      step.reporter = static_cast<int>(plan.reporters.size());
     }
     step.first = std::ssize(plan.operands);
     step.inputs = static_cast<Id>(inputs.size());
@@ -293,8 +293,8 @@ const Tensor& Plan::constant(const Buffer& buffer) const {
   return op_cast<Constant>(graph.node(graph.producer(buffer.value)).op)->value;
 }
 
-Plan make_plan(const Demands& demands, const CompileOptions& options) {
-  return std::move(Planner(demands, options).plan);
+Plan make_plan(const Computation& computation, const CompileOptions& options) {
+  return std::move(Planner(computation, options).plan);
 }
 
 }  // namespace cotan::detail

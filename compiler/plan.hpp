@@ -33,7 +33,7 @@ struct Plan {
     /// A view's output is its first input's buffer under another type. Every other step has a kernel.
     bool is_view = false;
     Kernel kernel{};
-    int complaint = 0;  ///< an entry of `complaints`, counted from 1
+    int reporter = 0;  ///< an entry of `reporters`, counted from 1
   };
 
   /// Steps of one stage, which each of `parts` threads runs on its own share of `rows` rows. See regions.hpp. Each has
@@ -45,7 +45,7 @@ struct Plan {
   };
 
   /// What a GPU's fault means. See Preparation::explain.
-  struct Complaint {
+  struct Reporter {
     const Node* node;
     std::function<std::string(Index, Index)> explain;
   };
@@ -67,7 +67,7 @@ struct Plan {
   std::vector<Buffer> buffers{};
   std::vector<Id> operands{};
   std::vector<std::string> names{};
-  std::vector<Complaint> complaints{};
+  std::vector<Reporter> reporters{};
 
   /// In a loop's body, for each step of the forward stage, which is its only one.
   std::vector<std::optional<RowWise>> row_wise{};
@@ -90,15 +90,15 @@ struct Plan {
 
 /// What a program was compiled from, with plain updates.
 struct PlainProgram {
-  Demands demands;
+  Computation computation;
   RewriteOptions rewrites;
 };
 
 /// The last pass. Every node of the graph must have a kernel.
-Plan make_plan(const Demands& demands, const CompileOptions& options);
+Plan make_plan(const Computation& computation, const CompileOptions& options);
 
 /// All the passes that follow differentiation.
-Plan plan_program(const Demands& demands, const CompileOptions& options);
+Plan plan_program(const Computation& computation, const CompileOptions& options);
 
 /// A line for each step.
 std::ostream& operator<<(std::ostream& stream, const Plan& plan);

@@ -18,9 +18,9 @@ class LoopKernel;
 
 namespace cuda {
 
-/// Bad data that a GPU's thread has met: whose complaint it is, counted from 1, and two numbers to explain it with.
+/// Bad data that a GPU's thread has met: the step that reports it, counted from 1, and two numbers to explain it with.
 struct Fault {
-  int complaint = 0;
+  int reporter = 0;
   Index first = 0;
   Index second = 0;
 };
@@ -31,7 +31,7 @@ struct Queue {
   /// The program's status word, which the first fault sets, and where the host looks for that fault.
   int* status = nullptr;
   Fault* fault = nullptr;
-  int complaint = 0;
+  int reporter = 0;
   /// Whether launches do nothing once the status word is set, and a flag without which they do nothing.
   bool needs_good_status = false;
   const bool* only_if = nullptr;

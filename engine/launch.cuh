@@ -51,12 +51,12 @@ namespace cotan::cuda {
 /// Records bad data, unless there has been some before. `Preparation::explain` turns the numbers into a message.
 COTAN_SHARED inline void report(const Queue& queue, Index first = 0, Index second = 0) {
 #ifdef __CUDA_ARCH__
-  const int before = atomicCAS(queue.status, 0, queue.complaint);
+  const int before = atomicCAS(queue.status, 0, queue.reporter);
 #else
   const int before = *queue.status;
-  if (before == 0) *queue.status = queue.complaint;
+  if (before == 0) *queue.status = queue.reporter;
 #endif
-  if (before == 0) *queue.fault = {queue.complaint, first, second};
+  if (before == 0) *queue.fault = {queue.reporter, first, second};
 }
 
 /// Calls `body(i)` on the GPU for each i below `count`, in any order.

@@ -176,7 +176,7 @@ void Executable::call_region(std::span<const BoundStep> steps, const Plan::Regio
 
 void Executable::call(BoundStep& bound, cuda::Queue& queue) const {
   bound.call.queue = &queue;
-  queue.complaint = bound.step->complaint;
+  queue.reporter = bound.step->reporter;
   try {
     (*bound.kernel)(bound.call);
   } catch (const std::exception& error) {
@@ -188,7 +188,7 @@ void Executable::call(BoundStep& bound, cuda::Queue& queue) const {
 std::optional<std::string> Executable::take_fault() const {
   const std::optional<cuda::Fault> fault = machine_->take_fault();
   if (!fault) return std::nullopt;
-  const auto& [node, explain] = plan_.complaints.at(fault->complaint - 1);
+  const auto& [node, explain] = plan_.reporters.at(fault->reporter - 1);
   return (node != nullptr ? plan_.graph.describe(*node) + ": " : "") + explain(fault->first, fault->second);
 }
 

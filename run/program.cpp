@@ -46,7 +46,7 @@ struct Program::Data {
         source{request.with(updates.plain), options.rewrites},
         inputs(request.inputs),
         input_positions(inputs),
-        output_positions(request.demands.outputs),
+        output_positions(request.computation.outputs),
         wrt_positions(request.wrt),
         executable(detail::plan_program(request.with(updates.kernels), options), options),
         is_set(inputs.size()),

@@ -33,27 +33,27 @@ std::vector<Id> ids_of(const Vars& vars) {
 Request::Request(const Vars& outputs, const CompileOptions& options)
     : graph(outputs[0].graph()), wrt(options.wrt.resolve(graph)) {
   validate(options.device);
-  demands.outputs = outputs;
+  computation.outputs = outputs;
   if (!wrt.empty()) differentiate(options.unreached);
   for (Id id = 0; id < graph.node_count(); ++id) {
     const Node& node = graph.node(id);
     if (op_cast<Input>(node.op) != nullptr) inputs.push_back(graph.var(node.first_output));
   }
-  demands.inputs = inputs;
-  demands.inputs.insert(demands.inputs.end(), seeds.begin(), seeds.end());
+  computation.inputs = inputs;
+  computation.inputs.insert(computation.inputs.end(), seeds.begin(), seeds.end());
   if (!options.commit) return;
-  for (const auto& [state, value] : graph.updates()) demands.updates.push_back(assignment(state, value));
+  for (const auto& [state, value] : graph.updates()) computation.updates.push_back(assignment(state, value));
 }
 
-Demands Request::with(const std::vector<Update>& earlier) const {
-  Demands all = demands;
+Computation Request::with(const std::vector<Update>& earlier) const {
+  Computation all = computation;
   all.updates.insert(all.updates.begin(), earlier.begin(), earlier.end());
   return all;
 }
 
 // A graph never shrinks, so compiling the same again must not add to it.
 void Request::differentiate(Unreached unreached) {
-  const Vars& outputs = demands.outputs;
+  const Vars& outputs = computation.outputs;
   for (const Var& output : outputs) graph.require(output.graph() == graph, "an output is a Var of another graph");
   const auto pass = std::make_shared<BackwardPass>(BackwardPass{ids_of(outputs), ids_of(wrt), unreached});
   for (Id id = graph.producer(outputs[0].id()); id < graph.node_count(); ++id) {
@@ -63,13 +63,13 @@ void Request::differentiate(Unreached unreached) {
     if (old.gradients.empty() || old.outputs != pass->outputs || old.wrt != pass->wrt || old.unreached != unreached)
       continue;
     for (const Id value : old.seeds) seeds.push_back(graph.var(value));
-    for (const Id value : old.gradients) demands.gradients.push_back(graph.var(value));
+    for (const Id value : old.gradients) computation.gradients.push_back(graph.var(value));
     return;
   }
   for (const Var& output : outputs) seeds.push_back(graph.add(make_op(Seed(output.type(), pass)), {})[0]);
-  demands.gradients = gradients(outputs, wrt, {.output_gradients = seeds, .unreached = unreached});
+  computation.gradients = gradients(outputs, wrt, {.output_gradients = seeds, .unreached = unreached});
   pass->seeds = ids_of(seeds);
-  pass->gradients = ids_of(demands.gradients);
+  pass->gradients = ids_of(computation.gradients);
 }
 
 }  // namespace cotan::detail

@@ -10,14 +10,14 @@ struct Request {
   /// It adds the backward pass to the graph, so the caller holds the graph's lock.
   Request(const Vars& outputs, const CompileOptions& options);
 
-  /// The demands, with more updates before the graph's own.
-  Demands with(const std::vector<Update>& earlier) const;
+  /// The computation, with more updates before the graph's own.
+  Computation with(const std::vector<Update>& earlier) const;
 
   Graph graph;
   Vars wrt;
   Vars inputs;
   Vars seeds;
-  Demands demands;
+  Computation computation;
 
  private:
   void differentiate(Unreached unreached);

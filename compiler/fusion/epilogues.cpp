@@ -3,11 +3,11 @@
 namespace cotan::detail {
 namespace {
 
-/// The unit of `head`'s node with `tail` as its epilogue, which reads the first output in load number `link`.
-Unit with_epilogue(const Unit& head, Unit tail, std::size_t link, const Graph& graph, bool only_reader) {
+/// The step of `head`'s node with `tail` as its epilogue, which reads the first output in load number `link`.
+FusedStep with_epilogue(const FusedStep& head, FusedStep tail, std::size_t link, const Graph& graph, bool only_reader) {
   Fused& fused = *tail.fused;
   Loop& loop = fused.loop;
-  Unit unit{nullptr, {}, head.inputs, head.outputs, head.stage};
+  FusedStep step{nullptr, {}, head.inputs, head.outputs, head.stage};
 
   // A result that nothing else reads is written where the loop will put one of its own.
   const auto in_place = std::ranges::find_if(loop.stores, [&](const Loop::Store& store) {
@@ -17,13 +17,13 @@ Unit with_epilogue(const Unit& head, Unit tail, std::size_t link, const Graph& g
   std::vector<int> output_places;
   for (int output = 0; output < std::ssize(tail.outputs); ++output) {
     const bool takes_first = in_place != loop.stores.end() && in_place->output == output;
-    output_places.push_back(takes_first ? 0 : static_cast<int>(unit.outputs.size()));
-    (takes_first ? unit.outputs[0] : unit.outputs.emplace_back()) = tail.outputs[output];
+    output_places.push_back(takes_first ? 0 : static_cast<int>(step.outputs.size()));
+    (takes_first ? step.outputs[0] : step.outputs.emplace_back()) = tail.outputs[output];
   }
   std::vector<int> input_places;
   for (const Id input : tail.inputs) {
-    input_places.push_back(input == head.outputs[0] ? 0 : static_cast<int>(unit.inputs.size()));
-    if (input != head.outputs[0]) unit.inputs.push_back(input);
+    input_places.push_back(input == head.outputs[0] ? 0 : static_cast<int>(step.inputs.size()));
+    if (input != head.outputs[0]) step.inputs.push_back(input);
   }
 
   for (Loop::Load& load : loop.loads) load.buffer = input_places[load.buffer];
@@ -31,52 +31,52 @@ Unit with_epilogue(const Unit& head, Unit tail, std::size_t link, const Graph& g
   for (Loop::Store& store : loop.stores) store.output = output_places[store.output];
   for (Alias& alias : fused.continued) alias = {output_places[alias.output], input_places[alias.input], true};
   fused.outputs.clear();
-  for (const Id output : unit.outputs) fused.outputs.push_back(graph.type(output));
+  for (const Id output : step.outputs) fused.outputs.push_back(graph.type(output));
   fused.parts.insert(fused.parts.begin(), {head.node->op, head.node->origin});
   fused.head = head.node->op;
   fused.head_inputs = graph.input_types(*head.node);
   fused.head_outputs = graph.output_types(*head.node);
-  unit.fused = std::move(fused);
-  return unit;
+  step.fused = std::move(fused);
+  return step;
 }
 
 class Attacher {
  public:
-  Attacher(std::vector<Unit>& units, const Graph& graph, const std::vector<Id>& roots)
-      : units_(units),
+  Attacher(std::vector<FusedStep>& steps, const Graph& graph, const std::vector<Id>& roots)
+      : steps_(steps),
         graph_(graph),
         writer_(graph.value_count(), -1),
         first_reader_(graph.value_count(), -1),
         readers_(graph.value_count()) {
     for (const Id root : roots) ++readers_[root];
-    for (const Unit& unit : units) {
-      for (const Id input : unit.inputs) ++readers_[input];
+    for (const FusedStep& step : steps) {
+      for (const Id input : step.inputs) ++readers_[input];
     }
   }
 
   void visit(Index place, const std::function<bool(const OpPtr&)>& takes_epilogue) {
-    for (const Id input : units_[place].inputs) {
+    for (const Id input : steps_[place].inputs) {
       Index& first = first_reader_[input];
       if (first < 0) first = place;
     }
-    if (const std::optional<Fused>& fused = units_[place].fused) {
+    if (const std::optional<Fused>& fused = steps_[place].fused) {
       for (std::size_t link = 0; link < fused->loop.loads.size(); ++link) {
-        const Index from = writer_[units_[place].inputs[fused->loop.loads[link].buffer]];
-        if (from < 0 || units_[from].node == nullptr || !takes_epilogue(units_[from].node->op)) continue;
+        const Index from = writer_[steps_[place].inputs[fused->loop.loads[link].buffer]];
+        if (from < 0 || steps_[from].node == nullptr || !takes_epilogue(steps_[from].node->op)) continue;
         if (const std::optional<Index> joined = attach(from, place, link)) {
           place = *joined;
           break;
         }
       }
     }
-    for (const Id output : units_[place].outputs) writer_[output] = place;
+    for (const Id output : steps_[place].outputs) writer_[output] = place;
   }
 
  private:
   /// Returns where the two are now: at the tail's place if nothing before it reads the head, or else at the head's.
   std::optional<Index> attach(Index from, Index to, std::size_t link) {
-    const Unit& head = units_[from];
-    const Unit& tail = units_[to];
+    const FusedStep& head = steps_[from];
+    const FusedStep& tail = steps_[to];
     const Loop& loop = tail.fused->loop;
     const Id y = head.outputs[0];
     const auto reads_head = [&](const Loop::Load& load) { return writer_[tail.inputs[load.buffer]] == from; };
@@ -91,25 +91,25 @@ class Attacher {
     if (!head_can_wait && !tail_is_ready) return std::nullopt;
 
     const Index place = head_can_wait ? to : from;
-    Unit both = with_epilogue(head, std::move(units_[to]), link, graph_, readers_[y] == 1);
-    units_[from] = units_[to] = {};
-    units_[place] = std::move(both);
+    FusedStep both = with_epilogue(head, std::move(steps_[to]), link, graph_, readers_[y] == 1);
+    steps_[from] = steps_[to] = {};
+    steps_[place] = std::move(both);
     return place;
   }
 
-  std::vector<Unit>& units_;
+  std::vector<FusedStep>& steps_;
   const Graph& graph_;
-  std::vector<Index> writer_, first_reader_;  // of each value, among the units so far
+  std::vector<Index> writer_, first_reader_;  // of each value, among the steps so far
   std::vector<Id> readers_;
 };
 
 }  // namespace
 
-void attach_epilogues(std::vector<Unit>& units, const Graph& graph, const std::vector<Id>& roots,
+void attach_epilogues(std::vector<FusedStep>& steps, const Graph& graph, const std::vector<Id>& roots,
                       const std::function<bool(const OpPtr&)>& takes_epilogue) {
-  Attacher attacher(units, graph, roots);
-  for (Index place = 0; place < std::ssize(units); ++place) attacher.visit(place, takes_epilogue);
-  std::erase_if(units, [](const Unit& unit) { return unit.outputs.empty(); });
+  Attacher attacher(steps, graph, roots);
+  for (Index place = 0; place < std::ssize(steps); ++place) attacher.visit(place, takes_epilogue);
+  std::erase_if(steps, [](const FusedStep& step) { return step.outputs.empty(); });
 }
 
 }  // namespace cotan::detail

@@ -32,7 +32,7 @@ struct Fused {
 };
 
 /// A step of the fused graph, with the tensors of the graph before it as operands: a node as it was, or a Fused.
-struct Unit {
+struct FusedStep {
   const Node* node = nullptr;
   std::optional<Fused> fused{};
   std::vector<Id> inputs{};

@@ -30,7 +30,7 @@ class LoopBuilder {
  public:
   /// `started` tells the insertions of which some step has written a part.
   LoopBuilder(const Graph& graph, const Views& views, Group& group, std::vector<bool>& started)
-      : unit{nullptr, Fused{.invariant = group.stage == Stage::prologue}, {}, {}, group.stage}, graph_(graph) {
+      : step{nullptr, Fused{.invariant = group.stage == Stage::prologue}, {}, {}, group.stage}, graph_(graph) {
     group.members.sort([](const Member& a, const Member& b) { return a.order < b.order; });
     std::vector<std::array<Loop::Value, 3>> operands;  // an instruction's is negative until the loads are counted
     for (const Member& member : group.members) {
@@ -44,12 +44,12 @@ class LoopBuilder {
     for (const Member& member : group.members) {
       for (Loop::Value& value : *own) value = value < 0 ? static_cast<int>(loop_.loads.size()) - 1 - value : value;
       add(member, *own++, views, started);
-      unit.fused->parts.push_back({member.node->op, member.node->origin});
+      step.fused->parts.push_back({member.node->op, member.node->origin});
     }
-    for (const Id output : unit.outputs) started[output] = true;
+    for (const Id output : step.outputs) started[output] = true;
   }
 
-  Unit unit;
+  FusedStep step;
 
  private:
   struct Computed {
@@ -68,7 +68,7 @@ class LoopBuilder {
       ++found->reads;
       return static_cast<Loop::Value>(computed_.begin() - found) - 1;
     }
-    const int input = place_in(unit.inputs, source.tensor);
+    const int input = place_in(step.inputs, source.tensor);
     const auto same = [&](const Loop::Load& load) { return load.buffer == input && load.access == source.access; };
     const auto place = static_cast<Loop::Value>(std::ranges::find_if(loop_.loads, same) - loop_.loads.begin());
     if (place == std::ssize(loop_.loads))
@@ -88,12 +88,12 @@ class LoopBuilder {
                                     static_cast<int>(node.inputs.size())});
       if (inner_reads == views.reads(node.first_output)) return;
     }
-    const int output = place_in(unit.outputs, node.first_output);
-    Fused& fused = *unit.fused;
+    const int output = place_in(step.outputs, node.first_output);
+    Fused& fused = *step.fused;
     if (output == std::ssize(fused.outputs)) {
       fused.outputs.push_back(graph_.type(node.first_output));
       if (started[node.first_output])
-        fused.continued.push_back({output, place_in(unit.inputs, node.first_output), true});
+        fused.continued.push_back({output, place_in(step.inputs, node.first_output), true});
     }
     const Loop::Combine reduction = op_cast<Sum>(node.op) != nullptr ? Loop::Combine::sum : Loop::Combine::max;
     loop_.stores.push_back(
@@ -101,7 +101,7 @@ class LoopBuilder {
   }
 
   const Graph& graph_;
-  Loop& loop_ = unit.fused->loop;
+  Loop& loop_ = step.fused->loop;
   std::vector<Computed> computed_;  // by each instruction
 };
 
@@ -117,7 +117,7 @@ class Grouper {
     close_all();
   }
 
-  std::vector<Unit> units;
+  std::vector<FusedStep> steps;
 
  private:
   /// A piece that a loop computes is written to its place by that loop, and not when the user asked for the whole. But
@@ -157,9 +157,9 @@ class Grouper {
       }
     } else if (kind == NodeKind::other) {
       close_all();
-      Unit& unit = units.emplace_back(Unit{&node, {}, {}, {}, *stages_[id]});
-      for (const Id input : node.inputs) unit.inputs.push_back(views_.tensor(input));
-      for (Id i = 0; i < node.output_count; ++i) unit.outputs.push_back(node.first_output + i);
+      FusedStep& step = steps.emplace_back(FusedStep{&node, {}, {}, {}, *stages_[id]});
+      for (const Id input : node.inputs) step.inputs.push_back(views_.tensor(input));
+      for (Id i = 0; i < node.output_count; ++i) step.outputs.push_back(node.first_output + i);
     }
   }
 
@@ -183,7 +183,7 @@ class Grouper {
                {type},
                {{node.op, node.origin}},
                stage == Stage::prologue};
-    units.push_back(
+    steps.push_back(
         {nullptr, std::move(fill), {graph_.constant(full({}, op.fill, type.dtype)).id()}, {node.first_output}, stage});
     started_[node.first_output] = true;
   }
@@ -232,7 +232,7 @@ class Grouper {
 
   void close(Group* group) {
     if (group == nullptr) return;
-    units.push_back(std::move(LoopBuilder(graph_, views_, *group, started_).unit));
+    steps.push_back(std::move(LoopBuilder(graph_, views_, *group, started_).step));
     for (const Member& member : group->members) group_of_[member.node->first_output] = nullptr;
     remove(group);
   }
@@ -258,8 +258,9 @@ class Grouper {
 
 }  // namespace
 
-std::vector<Unit> find_groups(const Graph& graph, const std::vector<std::optional<Stage>>& stages, const Views& views) {
-  return std::move(Grouper(graph, stages, views).units);
+std::vector<FusedStep> find_groups(const Graph& graph, const std::vector<std::optional<Stage>>& stages,
+                                   const Views& views) {
+  return std::move(Grouper(graph, stages, views).steps);
 }
 
 }  // namespace cotan::detail

@@ -9,10 +9,11 @@
 namespace cotan::detail {
 
 /// The steps in order. It may add constants to the graph.
-std::vector<Unit> find_groups(const Graph& graph, const std::vector<std::optional<Stage>>& stages, const Views& views);
+std::vector<FusedStep> find_groups(const Graph& graph, const std::vector<std::optional<Stage>>& stages,
+                                   const Views& views);
 
 /// Joins each loop to the product, convolution or norm whose result it reads, where `takes_epilogue` allows that.
-void attach_epilogues(std::vector<Unit>& units, const Graph& graph, const std::vector<Id>& roots,
+void attach_epilogues(std::vector<FusedStep>& steps, const Graph& graph, const std::vector<Id>& roots,
                       const std::function<bool(const OpPtr&)>& takes_epilogue);
 
 }  // namespace cotan::detail

@@ -25,8 +25,8 @@ NodeKind kind_of(const Graph& graph, const Node& node, const Device& device) {
 
 }  // namespace
 
-Views::Views(const Demands& demands, const std::vector<std::optional<Stage>>& stages, const Device& device)
-    : graph_(demands.graph()), kinds_(stages.size()), view_of_(graph_.value_count()), reads_(graph_.value_count()) {
+Views::Views(const Computation& computation, const std::vector<std::optional<Stage>>& stages, const Device& device)
+    : graph_(computation.graph()), kinds_(stages.size()), view_of_(graph_.value_count()), reads_(graph_.value_count()) {
   for (Id id = 0; id < std::ssize(stages); ++id) {
     if (!stages[id]) continue;
     const Node& node = graph_.node(id);
@@ -43,7 +43,7 @@ Views::Views(const Demands& demands, const std::vector<std::optional<Stage>>& st
       }
     }
   }
-  for (const Var& root : demands.roots()) need_tensor(root.id());
+  for (const Var& root : computation.roots()) need_tensor(root.id());
 }
 
 Views::View Views::view_of(Id value) const {

@@ -22,7 +22,7 @@ enum class NodeKind : std::uint8_t {
 
 class Views {
  public:
-  Views(const Demands& demands, const std::vector<std::optional<Stage>>& stages, const Device& device);
+  Views(const Computation& computation, const std::vector<std::optional<Stage>>& stages, const Device& device);
 
   NodeKind kind(Id node) const { return kinds_[node]; }
 

@@ -11,19 +11,19 @@
 namespace cotan::detail {
 namespace {
 
-/// The graph of some units.
-class UnitGraph {
+/// The graph of some steps.
+class FusedGraph {
  public:
-  explicit UnitGraph(const Graph& source)
+  explicit FusedGraph(const Graph& source)
       : source_(source), target_(empty_like(source)), renamed_(source.value_count(), -1) {}
 
-  void add(Unit& unit) {
-    const Graph::Scope scope(target_, unit.fused ? unit.fused->parts[0].origin : unit.node->origin);
+  void add(FusedStep& step) {
+    const Graph::Scope scope(target_, step.fused ? step.fused->parts[0].origin : step.node->origin);
     Vars inputs;
-    for (const Id input : unit.inputs)
-      inputs.push_back(unit.fused ? tensor(input) : shaped(input, unit.node->inputs[inputs.size()]));
-    const Vars outputs = target_.add(unit.fused ? make_op(std::move(*unit.fused)) : unit.node->op, inputs);
-    for (std::size_t i = 0; i < outputs.size(); ++i) renamed_[unit.outputs[i]] = outputs[i].id();
+    for (const Id input : step.inputs)
+      inputs.push_back(step.fused ? tensor(input) : shaped(input, step.node->inputs[inputs.size()]));
+    const Vars outputs = target_.add(step.fused ? make_op(std::move(*step.fused)) : step.node->op, inputs);
+    for (std::size_t i = 0; i < outputs.size(); ++i) renamed_[step.outputs[i]] = outputs[i].id();
   }
 
   /// A tensor under the shape of a value that is all of it.
@@ -51,27 +51,27 @@ class UnitGraph {
 
 }  // namespace
 
-Demands fuse(const Demands& demands, const CompileOptions& options) {
-  if (!fuses(options)) return demands;
-  const Graph& graph = demands.graph();
-  const std::vector<std::optional<Stage>> stages = demands.stages();
-  const Views views(demands, stages, options.device);
-  std::vector<Unit> units = find_groups(graph, stages, views);
+Computation fuse(const Computation& computation, const CompileOptions& options) {
+  if (!fuses(options)) return computation;
+  const Graph& graph = computation.graph();
+  const std::vector<std::optional<Stage>> stages = computation.stages();
+  const Views views(computation, stages, options.device);
+  std::vector<FusedStep> steps = find_groups(graph, stages, views);
 
-  Vars roots = demands.roots();
+  Vars roots = computation.roots();
   std::vector<Id> tensors;
   for (const Var& root : roots) tensors.push_back(views.tensor(root.id()));
   const bool on_products = !options.device.cuda && is_enabled(options.rewrites, "epilogue");
   const bool on_norms = !options.device.cuda && is_enabled(options.rewrites, "absorb");
-  attach_epilogues(units, graph, tensors, [&](const OpPtr& op) {
+  attach_epilogues(steps, graph, tensors, [&](const OpPtr& op) {
     if (op_cast<MatMul>(op) != nullptr || op_cast<Convolution>(op) != nullptr) return on_products;
     return on_norms && (is_fused_batch_norm(op) || op_cast<Affine>(op) != nullptr || is_combine(op));
   });
 
-  UnitGraph fused(graph);
-  for (Unit& unit : units) fused.add(unit);
+  FusedGraph fused(graph);
+  for (FusedStep& step : steps) fused.add(step);
   for (std::size_t i = 0; i < roots.size(); ++i) roots[i] = fused.shaped(tensors[i], roots[i].id());
-  return demands.with_roots(roots);
+  return computation.with_roots(roots);
 }
 
 }  // namespace cotan::detail

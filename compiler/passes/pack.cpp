@@ -6,10 +6,10 @@
 
 namespace cotan::detail {
 
-Demands pack_weights(const Demands& demands, const CompileOptions& options) {
-  if (options.device.cuda || !packs(options)) return demands;
-  const Graph& graph = demands.graph();
-  const std::vector<std::optional<Stage>> stages = demands.stages();
+Computation pack_weights(const Computation& computation, const CompileOptions& options) {
+  if (options.device.cuda || !packs(options)) return computation;
+  const Graph& graph = computation.graph();
+  const std::vector<std::optional<Stage>> stages = computation.stages();
 
   using Operand = std::pair<Id, bool>;  // a value, and whether it is transposed
   const auto weights_of = [&](const Node& node) -> std::optional<Operand> {
@@ -25,11 +25,11 @@ Demands pack_weights(const Demands& demands, const CompileOptions& options) {
       uses[*weights] += stages[graph.producer(weights->first)] == Stage::prologue ? worth_a_step : 1;
   }
   std::erase_if(uses, [](const auto& entry) { return entry.second < worth_a_step; });
-  if (uses.empty()) return demands;
+  if (uses.empty()) return computation;
 
   const Graph target = empty_like(graph);
   std::map<Operand, Var> packed;
-  return demands.with_roots(transform(demands.roots(), target, [&](const Node& node, const Vars& inputs) {
+  return computation.with_roots(transform(computation.roots(), target, [&](const Node& node, const Vars& inputs) {
     const std::optional<Operand> weights = weights_of(node);
     if (!weights || !uses.contains(*weights)) return target.add(node.op, inputs);
     Var& panels = packed[*weights];

@@ -69,22 +69,23 @@ Var with_choice(Convolution op, Vars inputs, const Device& device, PackedFilters
 
 }  // namespace
 
-Demands choose_convolutions(const Demands& demands, const CompileOptions& options) {
-  const Graph& graph = demands.graph();
-  if (options.device.cuda || !has_op<Convolution>(graph)) return demands;
+Computation choose_convolutions(const Computation& computation, const CompileOptions& options) {
+  const Graph& graph = computation.graph();
+  if (options.device.cuda || !has_op<Convolution>(graph)) return computation;
   const Graph target = empty_like(graph);
   PackedFilters packed;
-  return demands.with_roots(transform(demands.roots(), target, [&](const Node& node, const Vars& inputs) -> Vars {
-    const auto* op = op_cast<Convolution>(node.op);
-    const Type& type = graph.type(node.first_output);
-    if (op == nullptr || op->chosen || std::min({inputs[0].size(), inputs[1].size(), type.size()}) == 0)
-      return target.add(node.op, inputs);
-    const ConvolutionSizes sizes = op->sizes(types_of(inputs));
-    if (is_pointwise(sizes) && is_enabled(options.rewrites, "pointwise"))
-      return {reshape(as_product(sizes, inputs), type.shape)};
-    if (!packs(options)) return target.add(node.op, inputs);
-    return {with_choice(*op, inputs, options.device, packed)};
-  }));
+  return computation.with_roots(
+      transform(computation.roots(), target, [&](const Node& node, const Vars& inputs) -> Vars {
+        const auto* op = op_cast<Convolution>(node.op);
+        const Type& type = graph.type(node.first_output);
+        if (op == nullptr || op->chosen || std::min({inputs[0].size(), inputs[1].size(), type.size()}) == 0)
+          return target.add(node.op, inputs);
+        const ConvolutionSizes sizes = op->sizes(types_of(inputs));
+        if (is_pointwise(sizes) && is_enabled(options.rewrites, "pointwise"))
+          return {reshape(as_product(sizes, inputs), type.shape)};
+        if (!packs(options)) return target.add(node.op, inputs);
+        return {with_choice(*op, inputs, options.device, packed)};
+      }));
 }
 
 }  // namespace cotan::detail

@@ -12,15 +12,15 @@ namespace {
 /// A *stretch* is the nodes between two products or convolutions, within which maps can fuse.
 class Recomputer {
  public:
-  explicit Recomputer(const Demands& demands)
-      : roots_(demands.roots()),
-        graph_(demands.graph()),
+  explicit Recomputer(const Computation& computation)
+      : roots_(computation.roots()),
+        graph_(computation.graph()),
         stretch_(graph_.value_count()),
         last_read_(graph_.value_count()),
         origin_(graph_.value_count(), -1),
         depth_(graph_.value_count()),
         copies_(graph_.value_count()) {
-    const std::vector<std::optional<Stage>> stages = demands.stages();
+    const std::vector<std::optional<Stage>> stages = computation.stages();
     Id stretch = 1;
     for (Id id = 0; id < std::ssize(stages); ++id) {
       if (!stages[id]) continue;
@@ -110,10 +110,10 @@ class Recomputer {
 
 }  // namespace
 
-Demands recompute(const Demands& demands, const CompileOptions& options) {
-  if (!fuses(options) || !is_enabled(options.rewrites, "recompute")) return demands;
-  Recomputer recomputer(demands);
-  return recomputer.finds_any() ? demands.with_roots(recomputer.run()) : demands;
+Computation recompute(const Computation& computation, const CompileOptions& options) {
+  if (!fuses(options) || !is_enabled(options.rewrites, "recompute")) return computation;
+  Recomputer recomputer(computation);
+  return recomputer.finds_any() ? computation.with_roots(recomputer.run()) : computation;
 }
 
 }  // namespace cotan::detail

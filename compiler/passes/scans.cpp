@@ -39,22 +39,24 @@ struct ScanPart {
   Index carried = 0, sliced = 0;
 };
 
-Demands demands_of(const Scan& scan, const ScanPart& part) {
-  Demands demands{.inputs = {}, .outputs = {}, .gradients = {}, .updates = {}, .is_body = true};
-  for (const Id input : part.inputs) demands.inputs.push_back(scan.body.var(input));
-  for (const Id result : part.results) demands.outputs.push_back(scan.body.var(result));
-  return demands;
+Computation computation_of(const Scan& scan, const ScanPart& part) {
+  Computation computation{.inputs = {}, .outputs = {}, .gradients = {}, .updates = {}, .is_body = true};
+  for (const Id input : part.inputs) computation.inputs.push_back(scan.body.var(input));
+  for (const Id result : part.results) computation.outputs.push_back(scan.body.var(result));
+  return computation;
 }
 
 /// Has the body's products read captured weights that were packed outside the loop. Those join `inputs`, the node's.
-Demands with_packed_weights(const Demands& body, Index first_captured, Vars& inputs, const CompileOptions& options) {
-  Demands simple = body.with_roots(apply_rules(RulePhase::simplify, body.roots(), options.rewrites, options.device));
+Computation with_packed_weights(const Computation& body, Index first_captured, Vars& inputs,
+                                const CompileOptions& options) {
+  Computation simple =
+      body.with_roots(apply_rules(RulePhase::simplify, body.roots(), options.rewrites, options.device));
   const Graph source = simple.graph();
   const Graph target = empty_like(source);
   const std::span captured = std::span(simple.inputs).subspan(first_captured);
   std::map<std::pair<Id, bool>, Var> packed;
   Vars added;
-  Demands result = simple.with_roots(transform(simple.roots(), target, [&](const Node& node, const Vars& operands) {
+  Computation result = simple.with_roots(transform(simple.roots(), target, [&](const Node& node, const Vars& operands) {
     const MatMul* product = packable_product(source, node);
     const auto weights = product != nullptr ? std::ranges::find(captured, node.inputs[1], &Var::id) : captured.end();
     const Type& type = source.type(node.first_output);
@@ -74,7 +76,7 @@ Demands with_packed_weights(const Demands& body, Index first_captured, Vars& inp
 }
 
 /// A plan for one thread shows whether threads can split the batch for the whole loop. If not, they share each step.
-PlannedScan planned(const Scan& scan, const ScanPart& part, const Demands& body, CompileOptions options) {
+PlannedScan planned(const Scan& scan, const ScanPart& part, const Computation& body, CompileOptions options) {
   const Device device = options.device;
   options.debug = {};
   options.device.threads = 1;
@@ -112,13 +114,13 @@ std::vector<bool> values_read(const Vars& roots) {
 
 Kernel Scan::prepare(Preparation&) const { fail("its body gets a plan only when a program is compiled"); }
 
-Demands plan_scans(const Demands& demands, const CompileOptions& options) {
-  const Graph& graph = demands.graph();
-  if (!has_op<Scan>(graph)) return demands;
+Computation plan_scans(const Computation& computation, const CompileOptions& options) {
+  const Graph& graph = computation.graph();
+  if (!has_op<Scan>(graph)) return computation;
 
-  const std::vector<bool> read = values_read(demands.roots());
+  const std::vector<bool> read = values_read(computation.roots());
   const Graph target = empty_like(graph);
-  return demands.with_roots(transform(demands.roots(), target, [&](const Node& node, const Vars& all_inputs) {
+  return computation.with_roots(transform(computation.roots(), target, [&](const Node& node, const Vars& all_inputs) {
     Vars outputs = target.add(node.op, all_inputs);  // of a scan, these stand in for the outputs that nothing reads
     const auto* scan = op_cast<Scan>(node.op);
     if (scan == nullptr) return outputs;
@@ -126,7 +128,7 @@ Demands plan_scans(const Demands& demands, const CompileOptions& options) {
     if (part.outputs.empty()) return outputs;
     Vars inputs;
     for (const Id input : part.inputs) inputs.push_back(all_inputs[input]);
-    Demands body = demands_of(*scan, part);
+    Computation body = computation_of(*scan, part);
     CompileOptions own = options;
     if (scan->over_tiles) own.rewrites.rules.clear();  // they have seen these nodes, and in their users' shapes
     if (packs(options)) body = with_packed_weights(body, part.carried + part.sliced, inputs, own);

@@ -152,10 +152,10 @@ class ChainFinder {
 };
 
 /// A batch norm needs all its samples halfway through. As two passes, it can end one chain and start the next.
-Demands with_norms_as_passes(const Demands& demands) {
-  const Graph& graph = demands.graph();
+Computation with_norms_as_passes(const Computation& computation) {
+  const Graph& graph = computation.graph();
   const Graph target = empty_like(graph);
-  return demands.with_roots(transform(demands.roots(), target, [&](const Node& node, const Vars& inputs) {
+  return computation.with_roots(transform(computation.roots(), target, [&](const Node& node, const Vars& inputs) {
     const bool splits =
         is_fused_batch_norm(node.op) && inputs[0].type().bytes() >= 16 * large_bytes && !tileable(graph, node);
     return splits ? node.op->lower(inputs).value() : target.add(node.op, inputs);
@@ -175,12 +175,12 @@ bool has_large_kernels(const Graph& graph) {
 
 }  // namespace
 
-Demands tile(const Demands& demands, const CompileOptions& options) {
+Computation tile(const Computation& computation, const CompileOptions& options) {
   // A profile is to show each step.
-  if (options.device.cuda || demands.is_body || options.debug.profile || !fuses(options) ||
-      !is_enabled(options.rewrites, "tile") || !has_large_kernels(demands.graph()))
-    return demands;
-  const Demands passes = with_norms_as_passes(demands);
+  if (options.device.cuda || computation.is_body || options.debug.profile || !fuses(options) ||
+      !is_enabled(options.rewrites, "tile") || !has_large_kernels(computation.graph()))
+    return computation;
+  const Computation passes = with_norms_as_passes(computation);
   const std::vector<std::optional<Stage>> stages = passes.stages();
   ChainFinder finder(passes.graph(), options.device.threads);
   Vars roots = passes.roots();
@@ -189,7 +189,7 @@ Demands tile(const Demands& demands, const CompileOptions& options) {
     if (live[id]) finder.add(id, stages[id].value_or(Stage::forward));
   }
   finder.close();
-  if (!finder.has_tiled) return demands;
+  if (!finder.has_tiled) return computation;
   for (Var& root : roots) root = finder.result[root.id()];
   return passes.with_roots(roots);
 }

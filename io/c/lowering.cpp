@@ -47,7 +47,7 @@ Var in_range(const Var& indices, Index first, Index last, const std::string& lab
 }
 
 Var lowered(const Guard& op, const Match& match) {
-  return checked_value(match.inputs[0], match.inputs[1], op.label + ", which fails if " + op.complaint,
+  return checked_value(match.inputs[0], match.inputs[1], op.label + ", which fails if " + op.reason,
                        op.is_of_finiteness ? not_finite : bad_data);
 }
 

@@ -8,23 +8,23 @@
 namespace cotan::c {
 namespace {
 
-using detail::Demands;
+using detail::Computation;
 
 constexpr Index most_bytes = (Index{1} << 31) - 1;  // so that an int can index anything
 
-Demands with_state_as_values(const Demands& demands, const Parameters& state) {
-  const Graph target = detail::empty_like(demands.graph());
+Computation with_state_as_values(const Computation& computation, const Parameters& state) {
+  const Graph target = detail::empty_like(computation.graph());
   std::unordered_map<const void*, Var> inputs;
   for (const Parameter& own : state)
     inputs[own.identity()] = target.input(own.name(), own.value().shape(), own.value().dtype());
-  const Demands copy =
-      demands.with_roots(detail::transform(demands.roots(), target, [&](const Node& node, const Vars& operands) {
+  const Computation copy = computation.with_roots(
+      detail::transform(computation.roots(), target, [&](const Node& node, const Vars& operands) {
         const auto* read = op_cast<detail::Read>(node.op);
         const auto input = read != nullptr ? inputs.find(read->parameter.identity()) : inputs.end();
         return input != inputs.end() ? Vars{input->second} : target.add(node.op, operands);
       }));
 
-  Demands pure{copy.inputs, copy.outputs, {}, {}};
+  Computation pure{copy.inputs, copy.outputs, {}, {}};
   for (const Parameter& own : state) pure.inputs.push_back(inputs[own.identity()]);
   std::ranges::copy(copy.gradients, std::back_inserter(pure.outputs));
   for (const bool checks : {false, true}) {
@@ -36,11 +36,11 @@ Demands with_state_as_values(const Demands& demands, const Parameters& state) {
 }
 
 /// The prologue runs now. Only a broadcast stays, since it is larger than what it repeats.
-Demands with_prologue_as_constants(const Demands& demands, const CompileOptions& options) {
-  const Graph& graph = demands.graph();
-  const std::vector<std::optional<detail::Stage>> stages = demands.stages();
+Computation with_prologue_as_constants(const Computation& computation, const CompileOptions& options) {
+  const Graph& graph = computation.graph();
+  const std::vector<std::optional<detail::Stage>> stages = computation.stages();
   std::vector<bool> needed(graph.value_count());
-  for (const Var& root : demands.roots()) needed[root.id()] = true;
+  for (const Var& root : computation.roots()) needed[root.id()] = true;
   Vars fixed;
   for (Id id = graph.node_count() - 1; id >= 0; --id) {
     const Node& node = graph.node(id);
@@ -51,19 +51,20 @@ Demands with_prologue_as_constants(const Demands& demands, const CompileOptions&
       for (const Id input : node.inputs) needed[input] = needed[input] || !is_fixed;
     }
   }
-  if (fixed.empty()) return demands;
+  if (fixed.empty()) return computation;
 
   std::unordered_map<Id, Tensor> values;
   for (Tensor& value : evaluate_all(fixed, {}, options)) values[fixed[values.size()].id()] = std::move(value);
   const Graph target = detail::empty_like(graph);
-  return demands.with_roots(detail::transform(demands.roots(), target, [&](const Node& node, const Vars& operands) {
-    Vars outputs = target.add(node.op, operands);
-    for (Id i = 0; i < node.output_count; ++i) {
-      if (const auto value = values.find(node.first_output + i); value != values.end())
-        outputs[i] = target.constant(std::move(value->second));
-    }
-    return outputs;
-  }));
+  return computation.with_roots(
+      detail::transform(computation.roots(), target, [&](const Node& node, const Vars& operands) {
+        Vars outputs = target.add(node.op, operands);
+        for (Id i = 0; i < node.output_count; ++i) {
+          if (const auto value = values.find(node.first_output + i); value != values.end())
+            outputs[i] = target.constant(std::move(value->second));
+        }
+        return outputs;
+      }));
 }
 
 }  // namespace
@@ -75,8 +76,8 @@ Parameters state_of(const std::vector<detail::PlainProgram>& programs) {
     if (seen.insert(parameter.identity()).second) state.push_back(parameter);
   };
   for (const detail::PlainProgram& program : programs) {
-    for (const detail::Update& update : program.demands.updates) std::ranges::for_each(update.targets, add);
-    detail::for_each_live(program.demands.roots(), [&](const Node& node) {
+    for (const detail::Update& update : program.computation.updates) std::ranges::for_each(update.targets, add);
+    detail::for_each_live(program.computation.roots(), [&](const Node& node) {
       const auto* read = op_cast<detail::Read>(node.op);
       if (read != nullptr && read->parameter.role() == Role::setting) add(read->parameter);
     });
@@ -87,22 +88,25 @@ Parameters state_of(const std::vector<detail::PlainProgram>& programs) {
 PureFunction make_pure(const detail::PlainProgram& program, const Parameters& state) {
   CompileOptions options{.device = {.threads = 1, .onednn = false, .flush_denormals = false},
                          .max_arena_bytes = most_bytes};
-  Demands demands = with_state_as_values(program.demands, state);
-  demands = demands.with_roots(rewrite(demands.roots(), program.rewrites, options.device));
-  demands = with_prologue_as_constants(demands, options);
+  Computation computation = with_state_as_values(program.computation, state);
+  computation = computation.with_roots(rewrite(computation.roots(), program.rewrites, options.device));
+  computation = with_prologue_as_constants(computation, options);
   options.rewrites = {.skip = {"tile", "pack", "epilogue", "absorb"}, .rules = program.rewrites.rules};
   std::erase_if(options.rewrites.rules,
                 [&](const Rewrite& rule) { return std::ranges::count(program.rewrites.skip, rule.name) > 0; });
   options.rewrites.rules.push_back(lower_for_c);
 
-  PureFunction pure{
-      plan_program(demands, options), {}, types_of(program.demands.inputs), types_of(program.demands.outputs), {}};
-  for (const Var& input : program.demands.inputs) {
+  PureFunction pure{plan_program(computation, options),
+                    {},
+                    types_of(program.computation.inputs),
+                    types_of(program.computation.outputs),
+                    {}};
+  for (const Var& input : program.computation.inputs) {
     const auto* named = made_by<detail::Input>(input);
     pure.argument_names.push_back(named != nullptr ? named->label : input.node().op->name());
   }
-  for (const Var& gradient : program.demands.gradients) pure.results.push_back(gradient.type());
-  for (const detail::Update& update : program.demands.updates) {
+  for (const Var& gradient : program.computation.gradients) pure.results.push_back(gradient.type());
+  for (const detail::Update& update : program.computation.updates) {
     for (const Parameter& target : update.targets)
       pure.written.push_back(std::ranges::find(state, target) - state.begin());
   }

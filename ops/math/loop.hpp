@@ -77,7 +77,7 @@ struct Loop {
   bool operator==(const Loop&) const = default;
 
   static constexpr std::size_t most_loads = 40;
-  /// And as many stores.
+  /// Its instructions and its stores are each at most so many.
   static constexpr std::size_t most_instructions = 40;
 
   std::vector<Load> loads;

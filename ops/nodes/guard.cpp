@@ -5,13 +5,13 @@ namespace cotan::detail {
 
 Kernel Guard::prepare(Preparation& node) const {
   return [this, bytes = node.inputs[0].bytes(), count = node.inputs[1].size()](const Call& call) {
-    require(std::count(call.in<bool>(1), call.in<bool>(1) + count, false) == 0, complaint);
+    require(std::count(call.in<bool>(1), call.in<bool>(1) + count, false) == 0, reason);
     std::copy_n(call.in<std::byte>(0), bytes, call.out<std::byte>());
   };
 }
 
 Kernel Guard::prepare_cuda(Preparation& node) const {
-  if constexpr (has_cuda) return cuda::prepare_guard(node, complaint);
+  if constexpr (has_cuda) return cuda::prepare_guard(node, reason);
   return {};
 }
 
@@ -34,8 +34,8 @@ Var within(const Var& values, Index last, std::string name, std::function<std::s
   return apply(Within{last, std::move(name), std::move(explain)}, values);
 }
 
-Var guarded(const Var& value, const Var& condition, std::string name, std::string complaint) {
-  return apply(Guard{std::move(name), std::move(complaint)}, value, condition);
+Var guarded(const Var& value, const Var& condition, std::string name, std::string reason) {
+  return apply(Guard{std::move(name), std::move(reason)}, value, condition);
 }
 
 }  // namespace cotan::detail

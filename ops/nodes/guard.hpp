@@ -6,7 +6,7 @@
 namespace cotan::detail {
 
 /// `value` again. When the program runs, it is an error of `name` unless `condition` is true everywhere.
-Var guarded(const Var& value, const Var& condition, std::string name, std::string complaint);
+Var guarded(const Var& value, const Var& condition, std::string name, std::string reason);
 
 /// The same for i64 values that must be from 0 to `last`. `explain` gets the first that is not, and its position.
 Var within(const Var& values, Index last, std::string name, std::function<std::string(Index, Index)> explain);
@@ -15,7 +15,7 @@ Var within(const Var& values, Index last, std::string name, std::function<std::s
 
 struct Guard {
   std::string label;
-  std::string complaint;
+  std::string reason;
   /// Whether it stands for an optimizer's check.
   bool is_of_finiteness = false;
 

@@ -17,8 +17,8 @@ struct RequireTrue {
 
 }  // namespace
 
-Kernel prepare_guard(Preparation& node, const std::string& complaint) {
-  node.explain = [complaint](Index, Index) { return complaint; };
+Kernel prepare_guard(Preparation& node, const std::string& reason) {
+  node.explain = [reason](Index, Index) { return reason; };
   return [copy = prepare_copy(node), count = node.inputs[1].size()](const Call& call) {
     for_each(*call.queue, count, RequireTrue{*call.queue, call.in<bool>(1)});
     copy(call);

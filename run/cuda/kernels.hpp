@@ -19,9 +19,9 @@ Kernel prepare_loop(const detail::Loop& loop);
 template <class Distribution>
 Kernel prepare_draw(const Preparation& node, const Distribution& distribution, detail::Placement placement);
 
-// guard.cu. It copies input 0, and complains unless all of input 1 is true.
-Kernel prepare_guard(Preparation& node, const std::string& complaint);
-// It copies i64 values, and complains of one that is not from 0 to `last`.
+// guard.cu. It copies input 0, and reports a fault unless all of input 1 is true.
+Kernel prepare_guard(Preparation& node, const std::string& reason);
+// It copies i64 values, and reports one that is not from 0 to `last`.
 Kernel prepare_within(Preparation& node, Index last);
 
 // indexing.cu

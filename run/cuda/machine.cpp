@@ -78,7 +78,7 @@ class Gpu final : public detail::Machine {
   void wait() override { synchronize(); }
 
   std::optional<Fault> take_fault() override {
-    if (static_cast<const volatile Fault*>(queue_.fault)->complaint == 0) return std::nullopt;
+    if (static_cast<const volatile Fault*>(queue_.fault)->reporter == 0) return std::nullopt;
     synchronize();
     zero(queue_.status, sizeof(int));
     return std::exchange(*queue_.fault, {});
