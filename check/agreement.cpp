@@ -41,11 +41,11 @@ constexpr std::array<Setting, 4> suspect_settings{{
 
 }  // namespace
 
-std::optional<std::string> find_cause(const Subject& real, const CompileOptions& given,
+std::optional<std::string> find_cause(const CompileOptions& given,
                                       const std::function<bool(const CompileOptions&)>& agrees) {
   std::string cause;
   // From the last, since leaving out an earlier pass also takes away what the later ones work on.
-  const std::vector<std::string> names = pass_names(real.outputs, given.rewrites, given.device);
+  const std::vector<std::string> names = pass_names(given.rewrites);
   CompileOptions fewer = given;
   for (auto name = names.rbegin(); name != names.rend() && cause.empty(); ++name) {
     fewer.rewrites.skip.push_back(*name);
@@ -130,7 +130,7 @@ std::optional<Divergence> find_divergence(const RealRun& run, const CheckOptions
     return !of_outputs.first_mismatch(evaluate_all(real.outputs, real.feed(), chosen));
   };
   const std::optional<std::string> cause =
-      repeats(run, options) ? find_cause(real, real_options(options), agrees)
+      repeats(run, options) ? find_cause(real_options(options), agrees)
                             : "Its result changes from run to run: suspect a race, and try .threads = 1";
   const GradientEntry& entry = mismatch->second;
   return Divergence{message(real.graph().describe(place.node()), ": gives ", entry.bprop, " at ", entry.index,

@@ -51,7 +51,7 @@ class Agreement {
 };
 
 /// The pass, rule or setting of `given` without which a program of `real` agrees, as a sentence.
-std::optional<std::string> find_cause(const Subject& real, const CompileOptions& given,
+std::optional<std::string> find_cause(const CompileOptions& given,
                                       const std::function<bool(const CompileOptions&)>& agrees);
 
 struct Divergence {

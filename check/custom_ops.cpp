@@ -55,10 +55,7 @@ class CustomOps {
     if (!check_nodes(subject, in_function, /*differentiated=*/true, 0) || forward.empty()) return;
     const Subject gradients = subject.differentiated(draw_output_gradients(subject.outputs, Stream(options_.seed)));
     const auto from_bprop = [&](const Node& node) { return is_custom(node) && !forward.contains(node.op.get()); };
-    if (!check_nodes(gradients, from_bprop, /*differentiated=*/false, 0)) return;
-    Subject both = gradients;
-    both.outputs.insert(both.outputs.end(), subject.outputs.begin(), subject.outputs.end());
-    note_idle_rules(both);
+    check_nodes(gradients, from_bprop, /*differentiated=*/false, 0);
   }
 
  private:
@@ -77,7 +74,6 @@ class CustomOps {
     const bool own_bprop = differentiated && has_own_bprop(site);
     const MemberChecks members(site, options_, report_.notes);
     members.note_unchecked();
-    for (const Rewrite& rule : site.op()->rewrites()) rules_.emplace_back(site.op()->name(), rule.name);
 
     const auto is_right = [&](const char* member, Verdict verdict, const auto& find_fault) {
       try {
@@ -121,29 +117,10 @@ class CustomOps {
     }
   }
 
-  /// The real program has shown that the rules which applied are right.
-  void note_idle_rules(const Subject& subject) {
-    std::ranges::sort(rules_);
-    rules_.erase(std::unique(rules_.begin(), rules_.end()), rules_.end());
-    for (const auto& [op, rule] : rules_) {
-      CompileOptions without = real_options(options_);
-      without.rewrites.skip.push_back(rule);
-      try {
-        if (compile(subject.outputs, without).plan() != compile(subject.outputs, real_options(options_)).plan())
-          continue;
-      } catch (const Error&) {  // some op cannot run without it
-        continue;
-      }
-      report_.notes.push_back(
-          message(op, ": its rule '", rule, "' was not checked: check a function that it rewrites"));
-    }
-  }
-
   const CheckOptions& options_;
   GradientReport& report_;
   bool gradients_are_right_;
   bool may_have_kinks_;
-  std::vector<std::pair<std::string, std::string>> rules_;  // the names of an op and of a rule that it brings along
 };
 
 }  // namespace

@@ -252,23 +252,12 @@ void extend(GradientReport& report, const Subject& further, const CheckOptions& 
   report = std::move(longer);
 }
 
-/// The check also compiles parts of the function, which may lack the op that brings a skipped rule along. So it
-/// validates the names once, and then declares them as rules, which are skipped and need no function.
-RewriteOptions with_skips_declared(const Subject& subject, const CheckOptions& options) {
-  RewriteOptions rewrites = options.rewrites;
-  if (rewrites.skip.empty()) return rewrites;
-  Vars roots = subject.differentiated(draw_output_gradients(subject.outputs, Stream(0))).outputs;
-  roots.insert(roots.end(), subject.outputs.begin(), subject.outputs.end());
-  validate(rewrites, roots, options.device);
-  for (const std::string& name : options.rewrites.skip) rewrites.rules.push_back({name.c_str(), nullptr});
-  return rewrites;
-}
-
 }  // namespace
 
 GradientReport check_function(const Function& function, const std::vector<Tensor>& inputs, const CheckOptions& options,
                               Line line) {
-  detail::validate(options.device);
+  validate(options.device);
+  validate(options.rewrites);
   require(0 <= options.tolerance && options.tolerance <= 1e-3, "the tolerance must be from 0 to 0.001, not ",
           options.tolerance);
   const Graph graph(options.phase, {.seed = options.seed});
@@ -300,13 +289,11 @@ GradientReport check_function(const Function& function, const std::vector<Tensor
     if (!checked) held_state.push_back(message(Origin{node.origin.line}, "state '", parameter.name(), "'"));
   });
 
-  CheckOptions own = options;
-  own.rewrites = with_skips_declared(subject, options);
-  GradientReport report = check_and_blame(subject, own);
+  GradientReport report = check_and_blame(subject, options);
   if (report && options.forward_mode)
-    extend(report, linear_function(subject), own, [](InputReport& row) { row.forward_mode = true; });
+    extend(report, linear_function(subject), options, [](InputReport& row) { row.forward_mode = true; });
   if (report && options.second_order)
-    extend(report, gradient_function(subject, Stream(options.seed)), own, [](InputReport& row) { row.order = 2; });
+    extend(report, gradient_function(subject, Stream(options.seed)), options, [](InputReport& row) { row.order = 2; });
   std::unordered_set<std::string> said;
   std::erase_if(report.notes, [&](const std::string& note) { return !said.insert(note).second; });
   report.held.insert(report.held.end(), held_state.begin(), held_state.end());

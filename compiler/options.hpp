@@ -6,8 +6,24 @@
 
 namespace cotan {
 
+/// A node that is about to be added to a graph that is being rewritten.
+struct Match {
+  const OpPtr& op;
+  const Vars& inputs;
+  const Types& outputs;
+  /// Whether nothing reads a value but one input of one node.
+  const std::function<bool(const Var&)>& used_once;
+  const Device& device;
+};
+
+/// A rule that may replace a node: it builds Vars of the same types from the node's inputs, or returns nothing.
+struct Rewrite {
+  const char* name;
+  std::optional<Vars> (*replace)(const Match&);
+};
+
 struct RewriteOptions {
-  /// The built-in rules: those that docs/architecture.md lists, and those that the graph's ops bring along.
+  /// The built-in rules: those that docs/architecture.md lists.
   bool built_in = true;
   /// The passes and rules to leave out: built-in ones, or those of `rules`. A name that none of them has is an error.
   std::vector<std::string> skip{};

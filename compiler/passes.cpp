@@ -13,20 +13,6 @@ void put_last(std::vector<std::string>& names, const std::string& name) {
   names.push_back(name);
 }
 
-/// Also looks at the ops that only compiling brings to light: those in a scan's body or in a lowering.
-void add_rules_of_ops(const Vars& roots, const Device& device, std::vector<std::string>& names) {
-  const Graph& graph = roots[0].graph();
-  detail::for_each_live(roots, [&](const Node& node) {
-    for (const Rewrite& rule : node.op->rewrites()) put_last(names, rule.name);
-    const Types types = graph.input_types(node);
-    if (!detail::is_scan(node.op) && node.op->has_kernel(types, device)) return;
-    const Graph scratch = detail::empty_like(graph);
-    Vars inputs;
-    for (const Type& type : types) inputs.push_back(scratch.input("", type.shape, type.dtype));
-    if (const std::optional<Vars> lowered = node.op->lower(inputs)) add_rules_of_ops(*lowered, device, names);
-  });
-}
-
 Vars apply_all_rules(const Vars& roots, const RewriteOptions& options, const Device& device) {
   using detail::RulePhase;
   auto alone = detail::lock(roots[0].graph());
@@ -47,18 +33,15 @@ std::vector<std::string> detail::built_in_passes() {
   return names;
 }
 
-std::vector<std::string> detail::pass_names(const Vars& roots, const RewriteOptions& options, const Device& device) {
+std::vector<std::string> detail::pass_names(const RewriteOptions& options) {
   std::vector<std::string> names = built_in_passes();
-  const auto alone = lock(roots[0].graph());
-  add_rules_of_ops(roots, device, names);
   for (const Rewrite& rule : options.rules) put_last(names, rule.name);
   return names;
 }
 
-void detail::validate(const RewriteOptions& options, const Vars& roots, const Device& device) {
+void detail::validate(const RewriteOptions& options) {
   for (const std::string& skipped : options.skip) {
-    if (std::ranges::count(built_in_passes(), skipped) > 0) continue;  // which spares a walk through the graph
-    const std::vector<std::string> names = pass_names(roots, options, device);
+    const std::vector<std::string> names = pass_names(options);
     if (std::ranges::count(names, skipped) > 0) continue;
     std::string list;
     for (const std::string& name : names) list += message(list.empty() ? "'" : ", '", name, "'");
@@ -69,13 +52,13 @@ void detail::validate(const RewriteOptions& options, const Vars& roots, const De
 const Rewrite lower_everything{"lower everything", [](const Match& match) { return match.op->lower(match.inputs); }};
 
 Vars rewrite(const Operands& roots, const RewriteOptions& options, const Device& device) {
-  detail::validate(options, roots, device);
+  detail::validate(options);
   return apply_all_rules(roots, options, device);
 }
 
 detail::Plan detail::plan_program(const Computation& computation, const CompileOptions& options) {
   const Vars roots = computation.roots();
-  if (!computation.is_body) validate(options.rewrites, roots, options.device);
+  if (!computation.is_body) validate(options.rewrites);
   const auto unroll = [](const Match& match) {
     return is_scan(match.op) ? match.op->lower(match.inputs) : std::nullopt;
   };

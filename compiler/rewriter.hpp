@@ -24,11 +24,11 @@ std::vector<BuiltInRule> built_in_rules();
 /// The names of cotan's passes and rules, each after those that it builds on. A new pass must be added to them.
 std::vector<std::string> built_in_passes();
 
-/// All that `skip` can name for these roots: the built-in passes, then the rules of the ops, then those of `options`.
-std::vector<std::string> pass_names(const Vars& roots, const RewriteOptions& options, const Device& device);
+/// All that `skip` can name: the built-in passes, and then the caller's rules.
+std::vector<std::string> pass_names(const RewriteOptions& options);
 
 /// An error if `skip` names anything else.
-void validate(const RewriteOptions& options, const Vars& roots, const Device& device);
+void validate(const RewriteOptions& options);
 
 bool is_enabled(const RewriteOptions& options, std::string_view rule);
 

@@ -19,7 +19,6 @@
 //   Self permuted(const Axes& order)        see Op::permuted; lets the op run in whichever layout its input has
 //   Vars batched(const Stacks& stacks)      see Op::batched; spares `vmap` a loop over the samples
 //   std::string c_code(const Types& inputs) see Op::c_code; lets `export_c` print an op that has no lowering
-//   std::vector<Rewrite> rewrites()         see Op::rewrites
 //
 // Where f16 or bf16 inputs have no kernel, they are widened to f32, and the outputs are rounded back.
 #pragma once
@@ -193,11 +192,6 @@ class OpOf final : public Op {
   std::optional<std::string> c_code(const Types& inputs) const override {
     if constexpr (requires { op_.c_code(inputs); }) return op_.c_code(inputs);
     return std::nullopt;
-  }
-
-  std::vector<Rewrite> rewrites() const override {
-    if constexpr (requires { op_.rewrites(); }) return op_.rewrites();
-    return {};
   }
 
   bool equals(const Op& other) const override {

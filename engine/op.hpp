@@ -69,22 +69,6 @@ class Stacks {
   Lowering lowering_;
 };
 
-/// A node that is about to be added to a graph that is being rewritten.
-struct Match {
-  const OpPtr& op;
-  const Vars& inputs;
-  const Types& outputs;
-  /// Whether nothing reads a value but one input of one node.
-  const std::function<bool(const Var&)>& used_once;
-  const Device& device;
-};
-
-/// A rule that may replace a node: it builds Vars of the same types from the node's inputs, or returns nothing.
-struct Rewrite {
-  const char* name;
-  std::optional<Vars> (*replace)(const Match&);
-};
-
 namespace detail {
 template <class Definition>
 class OpOf;
@@ -118,9 +102,6 @@ class Op {
 
   /// The body of a C function that does what the kernel does. See docs/c.md.
   virtual std::optional<std::string> c_code(const Types& inputs) const = 0;
-
-  /// Rules that are worth trying on a graph in which this op occurs.
-  virtual std::vector<Rewrite> rewrites() const = 0;
 
   /// Whether both give the same outputs for the same inputs. An op without `==` is not even equal to itself.
   virtual bool equals(const Op& other) const = 0;

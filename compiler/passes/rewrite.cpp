@@ -70,10 +70,6 @@ class Rewriter {
     for (const Var& root : roots) ++source_uses_[root.id()];
     for_each_live(roots, [&](const Node& node) {
       for (const Id input : node.inputs) ++source_uses_[input];
-      for (const Rewrite& rule : node.op->rewrites()) {
-        if (std::ranges::count(rules_, rule.replace, &Rewrite::replace) == 0 && is_enabled(options, rule.name))
-          rules_.push_back(rule);
-      }
     });
   }
 
@@ -203,7 +199,7 @@ class Rewriter {
   std::function<bool(const Var&)> used_once_ = [this](const Var& var) {
     return var.id() < std::ssize(uses_) && uses_[var.id()] == 1;
   };
-  std::vector<Rewrite> rules_;  // the caller's, and those that ops bring along
+  std::vector<Rewrite> rules_;  // the caller's
   std::vector<Rewrite> built_in_;
   bool merge_;
   Merger merger_;

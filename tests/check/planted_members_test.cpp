@@ -42,14 +42,6 @@ struct WithC : WeightedSums {
   static std::string c_code(const Types&) { return "y0[0] = 0;"; }
 };
 
-struct WithRule : WeightedSums {
-  static std::vector<Rewrite> rewrites() {
-    return {{"no exp", [](const Match& match) {
-               return match.op->name() == "exp" ? std::optional(Vars{expm1(match.inputs[0]) + 1}) : std::nullopt;
-             }}};
-  }
-};
-
 /// Holds another op where the function does not show it: in its lowering, or in its gradient.
 struct HidesInLower {
   static Types setup(const Types& inputs) { return {inputs[0]}; }
@@ -160,9 +152,7 @@ TEST_CASE("the report says which members were not checked, and how to") {
   CHECK(passes(check_sums(WithC{}), "WithC: its c_code was not checked: compile what export_c prints"));
   CHECK(passes(check_sums(WithPermuted{}), "its permuted was not checked"));
   CHECK(passes(check_sums(WeightedSums{}, {4}, DType::f64), "its f32 kernel was not checked: check again with f32"));
-  CHECK(passes(check_sums(WithRule{}), "its rule 'no exp' was not checked"));
   const std::vector<Tensor> inputs{randn({4}, 1), randn({4}, 2)};
-  CHECK(passes(check_gradients([](const Vars& in) { return exp(apply(WithRule{}, in)); }, inputs)));
   CHECK(passes(check_gradients([](const Vars& in) { return apply(WithC{}, in); }, inputs, {.second_order = true}),
                "c_code"));
 }

@@ -13,21 +13,6 @@ const Rewrite exp_to_tanh{"exp to tanh", [](const Match& match) -> std::optional
                             return Vars{tanh(match.inputs[0])};
                           }};
 
-struct BringsRule {
-  static Types setup(const Types& inputs) { return inputs; }
-  template <class T>
-  static void fprop(Forward<T> call) {
-    std::ranges::copy(call.x(), call.y().begin());
-  }
-  static Vars bprop(const Adjoint& g) { return {g.dy()}; }
-  static std::vector<Rewrite> rewrites() { return {exp_to_tanh}; }
-};
-
-struct HidesRule {
-  static Types setup(const Types& inputs) { return inputs; }
-  static Vars lower(const Vars& inputs) { return {apply(BringsRule{}, exp(inputs[0]))}; }
-};
-
 }  // namespace
 
 TEST_CASE("images stay channels-last between convolutions") {
@@ -67,18 +52,16 @@ TEST_CASE("a name to skip that no pass has is an error, which lists the names") 
               check_gradients([](const Var& x) { return exp(x); }, {ones({})}, {.rewrites = {.skip = {"fusion"}}}));
 }
 
-TEST_CASE("a user's rule can be skipped, wherever its op is") {
+TEST_CASE("a user's rule reaches the body of a loop, and can be skipped") {
   const Var x = Graph().constant(ones({2}));
-  const CompileOptions without{.rewrites = {.skip = {"exp to tanh"}}};
-  const auto brings = [](const Var& v) { return apply(BringsRule{}, exp(v)); };
-  const auto step = [&](const Vars&, const Vars& slices) { return Scanned{{}, {brings(slices[0])}}; };
-  for (const Var& y : {brings(x), scan(step, {}, {x}).outputs[0], apply(HidesRule{}, x)}) {
-    CHECK(near(evaluate(y), {std::tanh(1), std::tanh(1)}));
-    CHECK(near(evaluate_all(y, {}, without)[0], {std::exp(1), std::exp(1)}));
+  const RewriteOptions without{.skip = {"exp to tanh"}, .rules = {exp_to_tanh}};
+  const auto step = [&](const Vars&, const Vars& slices) { return Scanned{{}, {exp(slices[0])}}; };
+  for (const Var& y : {exp(x), scan(step, {}, {x}).outputs[0]}) {
+    CHECK(near(evaluate_all(y, {}, {.rewrites = {.rules = {exp_to_tanh}}})[0], {std::tanh(1), std::tanh(1)}));
+    CHECK(near(evaluate_all(y, {}, {.rewrites = without})[0], {std::exp(1), std::exp(1)}));
   }
-  CHECK(near(evaluate(rewrite(exp(x), {.skip = {"exp to tanh"}, .rules = {exp_to_tanh}})[0]),
-             {std::exp(1), std::exp(1)}));
-  CHECK(check_gradients([&](const Var& v) { return sin(brings(v)); }, {ones({2})}, {.rewrites = without.rewrites}));
+  CHECK(near(evaluate(rewrite(exp(x), without)[0]), {std::exp(1), std::exp(1)}));
+  CHECK(check_gradients([](const Var& v) { return exp(v); }, {ones({2})}, {.rewrites = without}));
 }
 
 TEST_CASE("a user's rule, whose nodes inherit the line and the layer") {
