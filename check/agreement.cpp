@@ -1,7 +1,7 @@
 #include <cotan/check/agreement.hpp>
 #include <cotan/check/differences.hpp>
 #include <cotan/compiler/rewriter.hpp>
-#include <cotan/engine/primitives.hpp>
+#include <cotan/ops/movement.hpp>
 
 namespace cotan::detail {
 namespace {

@@ -1,8 +1,10 @@
 #include <cotan/check/agreement.hpp>
 #include <cotan/check/members.hpp>
-#include <cotan/compiler/rules/layout.hpp>
 #include <cotan/engine/apply.hpp>
 #include <cotan/engine/detail/shapes.hpp>
+#include <cotan/ops/nodes/movement.hpp>
+#include <cotan/ops/scan.hpp>
+#include <cotan/ops/vmap.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -38,7 +40,8 @@ Subject mapped(const Site& site, const std::vector<bool>& varying, bool by_loop)
       for (std::size_t k = 0; k < given.size(); ++k) inputs[k] = varying[k] ? *next++ : given[k];
       return given[0].graph().add(site.op(), inputs);
     };
-    return map_samples(of_sample, stacks, by_loop);
+    if (!by_loop) return vmap_function(of_sample, stacks, {});
+    return scan([&](const Vars&, const Vars& sample) { return Scanned{{}, of_sample(sample)}; }, {}, stacks).outputs;
   });
 }
 

@@ -7,9 +7,6 @@
 
 namespace cotan::detail {
 
-/// `function` for each sample along the first axis, by `vmap` or by a loop. It is defined beside `vmap`.
-Vars map_samples(const Function& function, const Vars& stacks, bool by_loop);
-
 /// Each check describes the fault that it finds, and throws what the op throws.
 class MemberChecks {
  public:

@@ -1,6 +1,9 @@
 #include <cotan/check/subject.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <cotan/ops/nodes/elementwise.hpp>
+#include <cotan/ops/nodes/movement.hpp>
+#include <cotan/ops/scan/node.hpp>
 
 namespace cotan::detail {
 namespace {

@@ -4,6 +4,7 @@
 #include <cotan/compiler/rewriter.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <cotan/ops/scan/node.hpp>
 
 namespace cotan {
 namespace {

@@ -6,6 +6,14 @@
 
 namespace cotan {
 
+Index Adjoint::checked(Index i, const Vars& list, const char* what) const {
+  if (i < 0 || i >= std::ssize(list))
+    fail(y_[0].graph().describe(y_[0].node()), ": bprop asks for ", what, " ", i, ", and there is none");
+  return i;
+}
+
+Var Adjoint::dy(Index i) const { return has_dy(i) ? dy_[i] : full_like(y(i), 0); }
+
 Shape Stacks::stacked(const Shape& shape) const { return prepended(samples_, shape); }
 
 Var Stacks::x(Index i) const { return broadcast_to(given(i), stacked(x_type(i).shape)); }

@@ -1,8 +1,8 @@
 #include <charconv>
-#include <cotan/engine/primitives.hpp>
 #include <cotan/io/detail/encoding.hpp>
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/npy.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/run/program.hpp>
 
 namespace cotan {

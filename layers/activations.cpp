@@ -1,6 +1,6 @@
-#include <cotan/engine/primitives.hpp>
 #include <cotan/layers/activations.hpp>
 #include <cotan/layers/initializers.hpp>
+#include <cotan/ops/movement.hpp>
 
 namespace cotan {
 namespace {

@@ -1,10 +1,10 @@
-#include <cotan/engine/primitives.hpp>
 #include <cotan/layers/attention.hpp>
 #include <cotan/layers/detail/projection.hpp>
 #include <cotan/layers/detail/sequences.hpp>
 #include <cotan/ops/attention.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/guard.hpp>
 
 namespace cotan {

@@ -1,10 +1,10 @@
-#include <cotan/engine/primitives.hpp>
 #include <cotan/layers/detail/sequences.hpp>
 #include <cotan/layers/initializers.hpp>
 #include <cotan/layers/recurrent.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/matmul.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/label.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/ops/sequence.hpp>

@@ -1,7 +1,7 @@
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/shapes.hpp>
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/activation.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/activation.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/reduce.hpp>

@@ -1,9 +1,9 @@
-#include <cotan/compiler/rules/layout.hpp>
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/nodes/convolution.hpp>
+#include <cotan/ops/nodes/movement.hpp>
 
 namespace cotan {
 

@@ -1,10 +1,10 @@
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/shapes.hpp>
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/math/dtypes.hpp>
 #include <cotan/ops/math/indexing.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/cumsum.hpp>
 #include <cotan/ops/reduce.hpp>
 

@@ -1,6 +1,7 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/guard.hpp>
 #include <numbers>
@@ -51,8 +52,6 @@ Var Term::in(const Graph& graph, DType dtype) const {
   if (var_.has_value()) return var_;
   return integer_ && dtype == DType::i64 ? graph.constant(Tensor({}, {*integer_})) : graph.constant(number_, dtype);
 }
-
-Var detail::add(const Var& a, const Var& b) { return a + b; }
 
 Var cast(const Operand& x, DType dtype) {
   const auto back = [](const Adjoint& g) -> Vars { return {cast(g.dy(), g.x().dtype())}; };

@@ -1,8 +1,10 @@
-#include <cotan/compiler/masks.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/gradient.hpp>
+#include <cotan/ops/gradient/masks.hpp>
+#include <cotan/ops/gradient/summands.hpp>
+#include <cotan/ops/movement.hpp>
 #include <map>
 #include <queue>
 #include <unordered_map>
@@ -55,7 +57,7 @@ class Backpropagation {
  private:
   void add_to(const Var& value, const Var& gradient) {
     Var& total = gradients_[value.id() - first_];
-    total = total.has_value() ? detail::add(total, gradient) : gradient;
+    total = total.has_value() ? total + gradient : gradient;
   }
 
   /// A value is active if it is a float that depends on one of `wrt`.
@@ -161,14 +163,6 @@ const char* advice_for(const Var& target, const Vars& outputs) {
 
 }  // namespace
 
-Index Adjoint::checked(Index i, const Vars& list, const char* what) const {
-  if (i < 0 || i >= std::ssize(list))
-    fail(y_[0].graph().describe(y_[0].node()), ": bprop asks for ", what, " ", i, ", and there is none");
-  return i;
-}
-
-Var Adjoint::dy(Index i) const { return has_dy(i) ? dy_[i] : full_like(y(i), 0); }
-
 Vars Wrt::resolve(const Graph& graph) const {
   Vars vars;
   for (const auto& [var, parameter] : items_) {
@@ -233,9 +227,5 @@ Vars jvp(const Operands& outputs, const Wrt& wrt, const Vars& tangents, const Jv
 Var jvp(const Var& output, const Var& wrt, const Var& tangent, const JvpOptions& options, Line line) {
   return jvp(Operands(output, line), Wrt(wrt), Vars{tangent}, options)[0];
 }
-
-Var stop_gradient(const Operand& x) { return apply(detail::StopGradient{}, x); }
-
-Var full_like(const Operand& x, double value) { return broadcast_to(x.graph().constant(value, x.dtype()), x.shape()); }
 
 }  // namespace cotan

@@ -5,6 +5,7 @@
 #include <cotan/ops/activation.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/loss.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/loss.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/run/cpu/loss.hpp>

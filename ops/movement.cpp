@@ -5,18 +5,6 @@
 
 namespace cotan {
 
-Types detail::Reshaping::setup(const Types& inputs) const {
-  Shape result = shape;
-  if (Index* open = std::ranges::find(result, -1); open != result.end()) {
-    *open = 1;
-    require(!result.contains(-1), "only one size of ", shape, " may be -1");
-    require(element_count(result) > 0, "the -1 in ", shape, " could stand for any size");
-    *open = inputs[0].size() / element_count(result);
-  }
-  require(element_count(result) == inputs[0].size(), inputs[0].size(), " elements do not fit the shape ", shape);
-  return {{inputs[0].dtype, result}};
-}
-
 Types detail::Transpose::setup(const Types& inputs) const {
   require(order.size() == inputs[0].rank(), "the order ", order, " must name each of the ", inputs[0].rank(), " axes");
   return {{inputs[0].dtype, permute(inputs[0].shape, resolve_axes(order, order.size()))}};
@@ -35,23 +23,8 @@ Vars detail::Transpose::batched(const Stacks& s) const {
   return {transpose(s.x(), shifted)};
 }
 
-Var detail::aligned_input(const Stacks& s, Index i) {
-  return s.varies(i) ? reshape(s.x(i), s.stacked(padded_to_rank(s.x_type(i).shape, s.y_type().rank()))) : s.given(i);
-}
-
-Vars detail::Broadcast::batched(const Stacks& s) const { return {broadcast_to(aligned_input(s, 0), s.stacked(shape))}; }
-
-Types detail::Broadcast::setup(const Types& inputs) const {
-  require(broadcasts_to(inputs[0].shape, shape), "cannot broadcast to ", shape);
-  return {{inputs[0].dtype, shape}};
-}
-
 Kernel detail::Broadcast::prepare(Preparation& node) const {
   return prepare_strided_copy(node, Access::broadcast(node.inputs[0].shape, shape));
-}
-
-Var reshape(const Operand& x, const Shape& shape) {
-  return x.shape() == shape ? Var(x) : apply(detail::Reshaping{shape}, x);
 }
 
 Var flatten(const Operand& x) {
@@ -78,8 +51,32 @@ Var detail::with_axis_moved(const Var& x, Index from, Index to) {
   return from == to ? x : transpose(x, order);
 }
 
-Var broadcast_to(const Operand& x, const Shape& shape) {
-  return x.shape() == shape ? Var(x) : apply(detail::Broadcast{shape}, x);
+Var detail::reorder(const Var& x, Transpose transpose) {
+  Var source = x;
+  if (const auto* earlier = made_by<Transpose>(x)) {
+    transpose.order = permute(earlier->order, transpose.order);
+    source = x.input(0);
+  }
+  return transpose.order == all_axes(x.rank()) ? source : apply(transpose, source);
+}
+
+Vars detail::apply_in_order(const OpPtr& op, Vars inputs, const Axes& order) {
+  for (Var& input : inputs) {
+    if (input.rank() > 0) input = reorder(reshape(input, padded_to_rank(input.shape(), order.size())), {order});
+  }
+  Vars outputs = inputs[0].graph().add(op, inputs);
+  for (Var& output : outputs) output = reorder(output, {inverse_order(order), /*deferred=*/true});
+  return outputs;
+}
+
+Vars detail::cast_each(Vars vars, DType (*dtype)(DType)) {
+  for (Var& var : vars) var = cast(var, dtype(var.dtype()));
+  return vars;
+}
+
+Vars detail::cast_each(Vars vars, const Types& types) {
+  for (std::size_t i = 0; i < vars.size(); ++i) vars[i] = cast(vars[i], types.at(i).dtype);
+  return vars;
 }
 
 }  // namespace cotan

@@ -1,6 +1,6 @@
-#include <cotan/compiler/rules/layout.hpp>
 #include <cotan/engine/detail/shapes.hpp>
-#include <cotan/engine/primitives.hpp>
+#include <cotan/ops/movement.hpp>
+#include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/nodes/pooling.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/run/cpu/pooling.hpp>

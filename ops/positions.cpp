@@ -1,9 +1,9 @@
 // The functions of indexing.hpp that repeat or select elements by their positions.
 #include <cmath>
 #include <cotan/engine/detail/checked.hpp>
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/movement.hpp>
 
 namespace cotan {
 namespace {

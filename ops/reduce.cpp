@@ -4,6 +4,7 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
 #include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/reduce.hpp>

@@ -1,5 +1,5 @@
 #include <cotan/engine/detail/checked.hpp>
-#include <cotan/engine/primitives.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/label.hpp>
 #include <cotan/ops/norm/batch.hpp>
 #include <cotan/ops/norm/batch_norm.hpp>

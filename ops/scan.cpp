@@ -1,8 +1,8 @@
 #include <cmath>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/shapes.hpp>
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/indexing.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/scan/body.hpp>
 #include <cotan/ops/scan/node.hpp>
 

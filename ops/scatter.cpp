@@ -1,9 +1,9 @@
 // The functions of indexing.hpp that take or add single elements, and rows by segment.
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/shapes.hpp>
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/indexing.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 
 namespace cotan {

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <cotan/engine/detail/checked.hpp>
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/guard.hpp>
 #include <cotan/ops/sequence.hpp>
 

@@ -1,8 +1,8 @@
 #include <cotan/engine/detail/checked.hpp>
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/math/window.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/upsample.hpp>
 
 namespace cotan {

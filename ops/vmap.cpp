@@ -1,4 +1,3 @@
-#include <cotan/check/members.hpp>
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/ops/scan/batching.hpp>
@@ -32,11 +31,6 @@ Vars on_first_axis(const Function& function, const Vars& inputs) {
 }
 
 }  // namespace
-
-Vars map_samples(const Function& function, const Vars& stacks, bool by_loop) {
-  if (!by_loop) return on_first_axis(function, stacks);
-  return scan([&](const Vars&, const Vars& sample) { return Scanned{{}, function(sample)}; }, {}, stacks).outputs;
-}
 
 Vars vmap_function(const Function& function, const Vars& inputs, const VmapOptions& options) {
   const Graph& graph = inputs[0].graph();

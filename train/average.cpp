@@ -1,6 +1,6 @@
 #include <cotan/engine/detail/access.hpp>
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/run/program.hpp>
 #include <cotan/train/average.hpp>
 #include <cotan/train/detail/assign.hpp>

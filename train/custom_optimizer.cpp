@@ -1,5 +1,5 @@
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/elementwise.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/train/detail/rule.hpp>
 
 namespace cotan {

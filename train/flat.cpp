@@ -1,6 +1,6 @@
 #include <cotan/engine/detail/access.hpp>
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/indexing.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/train/flat.hpp>
 
 namespace cotan {

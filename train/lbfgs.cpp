@@ -1,5 +1,5 @@
 #include <cmath>
-#include <cotan/engine/primitives.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/train/detail/line_search.hpp>
 #include <cotan/train/detail/rule.hpp>
 #include <cotan/train/flat.hpp>

@@ -1,5 +1,5 @@
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/indexing.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/loss.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/train/metrics.hpp>

@@ -4,6 +4,7 @@
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/system.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/shard.hpp>
 #include <cotan/ops/norm/passes.hpp>

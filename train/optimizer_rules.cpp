@@ -1,6 +1,6 @@
 // Each kind of optimizer: its options, its rule in Vars, and the kernel that does the same.
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/run/cpu/optimizer.hpp>
 #include <cotan/run/cuda/kernels.hpp>
 #include <cotan/train/detail/rule.hpp>

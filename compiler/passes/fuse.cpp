@@ -2,7 +2,7 @@
 #include <cotan/compiler/rewriter.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
-#include <cotan/engine/primitives.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/convolution.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
 #include <cotan/ops/norm/batch_norm.hpp>

@@ -1,6 +1,6 @@
 #include <cotan/compiler/passes.hpp>
 #include <cotan/engine/detail/transform.hpp>
-#include <cotan/engine/primitives.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/convolution.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
 #include <map>

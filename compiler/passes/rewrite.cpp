@@ -3,6 +3,7 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <cotan/ops/nodes/movement.hpp>
 #include <cstring>
 
 namespace cotan::detail {

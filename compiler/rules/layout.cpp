@@ -1,22 +1,12 @@
-#include <cotan/compiler/rules/layout.hpp>
+// Layout choice. An op that wants another axis order transposes its inputs, and restores the user's order with a
+// *deferred* transpose. One rule then moves deferred transposes past every op that can work in any order, until they
+// cancel against the next op that wants the same. So images stay channels-last between convolutions.
+#include <cotan/compiler/rules/rules.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/shapes.hpp>
+#include <cotan/ops/nodes/movement.hpp>
 
 namespace cotan::detail {
-namespace {
-
-/// A transpose that merges with the one that made x, and vanishes if they cancel.
-Var reorder(const Var& x, Transpose transpose) {
-  Var source = x;
-  if (const auto* earlier = made_by<Transpose>(x)) {
-    transpose.order = permute(earlier->order, transpose.order);
-    source = x.input(0);
-  }
-  return transpose.order == all_axes(x.rank()) ? source : apply(transpose, source);
-}
-
-}  // namespace
-
 std::optional<Vars> defer_transposes(const Match& match) {
   if (const auto* transpose = op_cast<Transpose>(match.op)) {
     if (made_by<Transpose>(match.inputs[0]) == nullptr) return std::nullopt;
@@ -31,15 +21,6 @@ std::optional<Vars> defer_transposes(const Match& match) {
     if (const OpPtr permuted = match.op->permuted(order)) return apply_in_order(permuted, match.inputs, order);
   }
   return std::nullopt;
-}
-
-Vars apply_in_order(const OpPtr& op, Vars inputs, const Axes& order) {
-  for (Var& input : inputs) {
-    if (input.rank() > 0) input = reorder(reshape(input, padded_to_rank(input.shape(), order.size())), {order});
-  }
-  Vars outputs = inputs[0].graph().add(op, inputs);
-  for (Var& output : outputs) output = reorder(output, {inverse_order(order), /*deferred=*/true});
-  return outputs;
 }
 
 }  // namespace cotan::detail

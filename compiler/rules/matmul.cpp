@@ -1,6 +1,7 @@
 #include <cotan/compiler/rules/rules.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
+#include <cotan/ops/nodes/movement.hpp>
 
 namespace cotan::detail {
 namespace {

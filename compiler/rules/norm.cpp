@@ -3,6 +3,7 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/elementwise.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/convolution.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/matmul.hpp>

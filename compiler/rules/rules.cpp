@@ -1,5 +1,4 @@
 #include <cotan/compiler/rewriter.hpp>
-#include <cotan/compiler/rules/layout.hpp>
 #include <cotan/compiler/rules/rules.hpp>
 
 namespace cotan::detail {

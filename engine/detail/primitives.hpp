@@ -1,4 +1,4 @@
-// The ops that the engine recognises. The leaves of a graph are defined here, and the others in ops/.
+// The engine's own ops: the leaves of a graph, and those that only change how a value is seen.
 #pragma once
 
 #include <cotan/engine/apply.hpp>
@@ -63,37 +63,34 @@ struct Identity {
   bool operator==(const Identity&) const = default;
 };
 
-struct Transpose {
-  Axes order;
-  /// Made by the compiler to restore the user's axis order, and put off for as long as later ops can do without.
-  bool deferred = false;
+struct Reshaping {
+  Shape shape;
 
-  static std::string name() { return "transpose"; }
+  static std::string name() { return "reshape"; }
+  Types setup(const Types& inputs) const;
+  static bool has_kernel(const Types&) { return true; }
+  static Kernel prepare(Preparation&) { return {}; }
+  static Kernel prepare_cuda(Preparation&) { return {}; }
+  static Vars bprop(const Adjoint& g) { return {reshape(g.dy(), g.x().shape())}; }
+  static Vars batched(const Stacks& s) { return {reshape(s.x(), s.stacked(s.y_type().shape))}; }
+  bool operator==(const Reshaping&) const = default;
+};
+
+struct Broadcast {
+  Shape shape;
+
+  static std::string name() { return "broadcast_to"; }
   Types setup(const Types& inputs) const;
   static bool has_kernel(const Types&) { return true; }
   Kernel prepare(Preparation& node) const;
   Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
-  Vars bprop(const Adjoint& adjoint) const;
+  static Vars bprop(const Adjoint& g) { return {g.dy()}; }
   Vars batched(const Stacks& s) const;
-  bool operator==(const Transpose&) const = default;
+  Broadcast permuted(const Axes& order) const { return {permute(shape, order)}; }
+  bool operator==(const Broadcast&) const = default;
 };
 
-bool is_cast(const OpPtr& op);
-bool is_scan(const OpPtr& op);
-
-Var add(const Var& a, const Var& b);
-
-/// A value that is used T times gets T gradients, and adding those one by one takes T passes over it. Some kinds can
-/// be added all at once instead, before they are ever computed alone. ops/gradient/summands.cpp has them.
-struct Summand {
-  using Kind = std::pair<int, Index>;  // with a size or an axis that they must share
-
-  Kind kind;
-  /// How many of that kind are best taken together.
-  Index most;
-};
-
-std::optional<Summand> as_summand(const Var& gradient);
-Var add_summands(const Vars& gradients);
+/// For the `batched` of an op that broadcasts: input i, with its samples on the same axis as the output's.
+Var aligned_input(const Stacks& s, Index i);
 
 }  // namespace cotan::detail

@@ -64,14 +64,4 @@ std::optional<Vars> lower_node(const Graph& source, const Node& node, const Vars
   return lowered;
 }
 
-Vars cast_each(Vars vars, DType (*dtype)(DType)) {
-  for (Var& var : vars) var = cast(var, dtype(var.dtype()));
-  return vars;
-}
-
-Vars cast_each(Vars vars, const Types& types) {
-  for (std::size_t i = 0; i < vars.size(); ++i) vars[i] = cast(vars[i], types.at(i).dtype);
-  return vars;
-}
-
 }  // namespace cotan::detail

@@ -26,8 +26,4 @@ Vars transform(const Vars& roots, const Graph& target, const Emit& emit);
 /// What the `lower` of a node of `source` makes of `inputs`, if the op has one. It must give the node's types.
 std::optional<Vars> lower_node(const Graph& source, const Node& node, const Vars& inputs);
 
-/// Casts each Var to what `dtype` makes of its dtype, or to the dtype of its counterpart in `types`.
-Vars cast_each(Vars vars, DType (*dtype)(DType));
-Vars cast_each(Vars vars, const Types& types);
-
 }  // namespace cotan::detail

@@ -11,6 +11,7 @@
 #include <cotan/ops/nodes/print.hpp>
 #include <cotan/ops/nodes/random.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
+#include <cotan/ops/scan/node.hpp>
 
 namespace cotan::c {
 namespace {

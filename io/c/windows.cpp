@@ -1,9 +1,9 @@
 // Convolution and pooling, as strides over a padded image.
-#include <cotan/engine/primitives.hpp>
 #include <cotan/io/c/lowering.hpp>
 #include <cotan/io/c/ops.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/convolution.hpp>
 #include <cotan/ops/nodes/pooling.hpp>
 #include <cotan/ops/reduce.hpp>

@@ -6,6 +6,7 @@
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/nodes/convolution.hpp>
+#include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/label.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/nodes/pooling.hpp>

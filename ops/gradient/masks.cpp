@@ -1,4 +1,3 @@
-#include <cotan/compiler/masks.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/gradient/masks.hpp>
 #include <cotan/ops/nodes/cumsum.hpp>

@@ -10,4 +10,7 @@ namespace cotan::detail {
 /// The gradients of a map's inputs, which are zero wherever a mask has stopped dy.
 Vars masked_gradients(const Map& map, const Adjoint& adjoint);
 
+/// A gradient that a `bprop` has returned. If it is dy times some factors, it is zero wherever a mask has stopped dy.
+Var masked_again(const Var& gradient, const Adjoint& adjoint);
+
 }  // namespace cotan::detail

@@ -1,5 +1,5 @@
-// Adding many gradients of one value at once, as differentiation asks for. See Summand.
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/ops/gradient/summands.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
@@ -8,6 +8,11 @@
 
 namespace cotan::detail {
 namespace {
+
+/// Stacking keeps its operands alive until the product. So many rows already spread a product's fixed cost thin.
+constexpr Index most_stacked_rows = 256;
+/// A larger sum is worth a pass of its own.
+constexpr Index most_stacked_elements = 1 << 14;
 
 Vars each_input(const Vars& gradients, Index input) {
   Vars inputs;
@@ -44,7 +49,7 @@ std::optional<Var> rows_summed_in(const Var& gradient) {
   if (made_by<Reshaping>(gradient) == nullptr || made_by<Sum>(gradient.input(0)) == nullptr) return std::nullopt;
   const Var rows = gradient.input(0).input(0);
   const bool fits = rows.rank() == 2 && gradient.shape() == Shape{rows.size(1)} && gradient.input(0).size(0) == 1;
-  return fits && 0 < rows.size() && rows.size() <= cpu::elements_per_thread ? std::optional(rows) : std::nullopt;
+  return fits && 0 < rows.size() && rows.size() <= most_stacked_elements ? std::optional(rows) : std::nullopt;
 }
 
 }  // namespace
@@ -66,15 +71,15 @@ std::optional<Summand> as_summand(const Var& gradient) {
 
   // A recurrent layer's bias shares the stack of its weights.
   if (const std::optional<Var> rows = rows_summed_in(gradient))
-    return Summand{{bias, rows->size(0)}, cpu::panel_depth / rows->size(0)};
+    return Summand{{bias, rows->size(0)}, most_stacked_rows / rows->size(0)};
 
   // The gradient of a recurrent layer's weights: a1' b1 + a2' b2 + ... is one product of the stacked a and b.
   const auto* product = made_by<MatMul>(gradient);
   if (product == nullptr || !product->transpose_a || product->transpose_b || gradient.rank() != 2) return std::nullopt;
   const Index depth = gradient.input(0).size(0);
   const bool stacking_pays = gradient.input(0).size() + gradient.input(1).size() <= 2 * gradient.size();
-  if (depth == 0 || 2 * depth > cpu::panel_depth || !stacking_pays) return std::nullopt;
-  return Summand{{weights, depth}, cpu::panel_depth / depth};
+  if (depth == 0 || 2 * depth > most_stacked_rows || !stacking_pays) return std::nullopt;
+  return Summand{{weights, depth}, most_stacked_rows / depth};
 }
 
 Var add_summands(const Vars& gradients) {

@@ -65,6 +65,4 @@ Vars Map::batched(const Stacks& s) const {
   return {apply(*this, inputs)};
 }
 
-bool is_cast(const OpPtr& op) { return is_map<functors::Cast>(op); }
-
 }  // namespace cotan::detail

@@ -44,6 +44,8 @@ bool is_map(const OpPtr& op) {
   return map != nullptr && map->functor == functors::All::position<Functor>();
 }
 
+inline bool is_cast(const OpPtr& op) { return is_map<functors::Cast>(op); }
+
 /// x - relu(x). Its gradient at 0 is 1.
 Var negative_part(const Var& x);
 

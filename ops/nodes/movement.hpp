@@ -1,40 +1,36 @@
-// The movement ops that rewrites need to recognise.
+// The op behind `transpose`, and the movements that only the library makes.
 #pragma once
 
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/ops/movement.hpp>
 
 namespace cotan::detail {
 
-struct Reshaping {
-  Shape shape;
+struct Transpose {
+  Axes order;
+  /// Made by the compiler to restore the user's axis order, and put off for as long as later ops can do without.
+  bool deferred = false;
 
-  static std::string name() { return "reshape"; }
-  Types setup(const Types& inputs) const;
-  static bool has_kernel(const Types&) { return true; }
-  static Kernel prepare(Preparation&) { return {}; }
-  static Kernel prepare_cuda(Preparation&) { return {}; }
-  static Vars bprop(const Adjoint& g) { return {reshape(g.dy(), g.x().shape())}; }
-  static Vars batched(const Stacks& s) { return {reshape(s.x(), s.stacked(s.y_type().shape))}; }
-  bool operator==(const Reshaping&) const = default;
-};
-
-struct Broadcast {
-  Shape shape;
-
-  static std::string name() { return "broadcast_to"; }
+  static std::string name() { return "transpose"; }
   Types setup(const Types& inputs) const;
   static bool has_kernel(const Types&) { return true; }
   Kernel prepare(Preparation& node) const;
   Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
-  static Vars bprop(const Adjoint& g) { return {g.dy()}; }
+  Vars bprop(const Adjoint& adjoint) const;
   Vars batched(const Stacks& s) const;
-  Broadcast permuted(const Axes& order) const { return {permute(shape, order)}; }
-  bool operator==(const Broadcast&) const = default;
+  bool operator==(const Transpose&) const = default;
 };
+
+/// A transpose that merges with the one that made x, and vanishes if they cancel.
+Var reorder(const Var& x, Transpose transpose);
+
+/// Adds `op`, which works on operands with their axes in `order`, to operands and results in the user's order.
+Vars apply_in_order(const OpPtr& op, Vars inputs, const Axes& order);
 
 Var with_axis_moved(const Var& x, Index from, Index to);
 
-/// For the `batched` of an op that broadcasts: input i, with its samples on the same axis as the output's.
-Var aligned_input(const Stacks& s, Index i);
+/// Casts each Var to what `dtype` makes of its dtype, or to the dtype of its counterpart in `types`.
+Vars cast_each(Vars vars, DType (*dtype)(DType));
+Vars cast_each(Vars vars, const Types& types);
 
 }  // namespace cotan::detail

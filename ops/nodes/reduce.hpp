@@ -3,6 +3,7 @@
 
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/run/cuda/kernels.hpp>
 #include <cotan/run/loop.hpp>
 

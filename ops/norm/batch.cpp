@@ -1,7 +1,7 @@
 #include <cotan/engine/detail/checked.hpp>
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/shard.hpp>
 #include <cotan/ops/norm/batch.hpp>
 #include <cotan/ops/norm/passes.hpp>

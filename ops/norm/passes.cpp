@@ -1,5 +1,6 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/elementwise.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/norm/passes.hpp>
 #include <cotan/run/cpu/norm.hpp>
 

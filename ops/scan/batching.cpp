@@ -1,6 +1,8 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/shapes.hpp>
+#include <cotan/ops/elementwise.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/scan/batching.hpp>
 #include <cotan/ops/scan/body.hpp>
 #include <cotan/ops/scan/node.hpp>
@@ -32,7 +34,7 @@ Vars sample_by_sample(const Node& node, const Stacks& s, const std::function<boo
   for (Index i = 0; i < inputs && s.samples() == 0; ++i) {  // gradients of zero must still reach the inputs
     for (Var& output : needed) {
       if (is_floating(output.dtype()) && is_floating(s.given(i).dtype()))
-        output = add(output, cast(sum_to(s.given(i), {}), output.dtype()));
+        output += cast(sum_to(s.given(i), {}), output.dtype());
     }
   }
   Vars outputs(node.output_count);

@@ -50,7 +50,7 @@ class SumOverSteps {
         terms_.push_back({term, false, trace.carried.size()});
         const Var wide = cast(term, compute_dtype(term.dtype()));  // a total in bf16 would stop growing at 256 terms
         const Var total = trace.placeholder(wide.type());
-        trace.carried.push_back({total, full_like(wide, 0), add(total, wide)});
+        trace.carried.push_back({total, full_like(wide, 0), total + wide});
       }
     }
   }
@@ -60,7 +60,7 @@ class SumOverSteps {
     for (const auto& [term, is_stacked, place] : terms_) {
       Var part = is_stacked ? of_stacks(term, std::span(results.outputs).subspan(place)) : results.carried[place];
       part = cast(reshape(part, type.shape), compute_dtype(type.dtype));
-      sum = sum.has_value() ? add(sum, part) : part;
+      sum = sum.has_value() ? sum + part : part;
     }
     return cast(sum, type.dtype);
   }

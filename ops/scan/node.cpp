@@ -6,8 +6,6 @@
 
 namespace cotan::detail {
 
-bool is_scan(const OpPtr& op) { return op_cast<Scan>(op) != nullptr; }
-
 Type stacked(const Type& type, Index length) {
   Shape shape = padded_to_rank(type.shape, std::min(type.rank() + 1, max_rank));
   shape[0] = element_count({shape[0], length});

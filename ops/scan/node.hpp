@@ -46,4 +46,6 @@ struct Scan {
   bool operator==(const Scan& other) const;
 };
 
+inline bool is_scan(const OpPtr& op) { return op_cast<Scan>(op) != nullptr; }
+
 }  // namespace cotan::detail

@@ -1,5 +1,5 @@
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/guard.hpp>
 #include <cotan/run/cpu/optimizer.hpp>
 #include <cotan/run/cuda/kernels.hpp>

@@ -1,6 +1,7 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/ops/indexing.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/loss.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/ops/vmap.hpp>

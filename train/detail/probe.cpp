@@ -3,8 +3,8 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/train/detail/probe.hpp>
 
 namespace cotan::detail {
