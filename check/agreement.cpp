@@ -1,6 +1,6 @@
 #include <cotan/check/agreement.hpp>
 #include <cotan/check/differences.hpp>
-#include <cotan/compiler/rewriter.hpp>
+#include <cotan/compiler/passes.hpp>
 #include <cotan/ops/movement.hpp>
 
 namespace cotan::detail {

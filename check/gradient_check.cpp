@@ -5,7 +5,7 @@
 #include <cotan/check/differences.hpp>
 #include <cotan/check/gradient_check.hpp>
 #include <cotan/check/site.hpp>
-#include <cotan/compiler/rewriter.hpp>
+#include <cotan/compiler/passes.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>

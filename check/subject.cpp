@@ -4,6 +4,7 @@
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/scan/node.hpp>
+#include <cotan/run/targets.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -33,7 +34,7 @@ Subject copied(const Subject& subject, const Graph& target, const Emit& emit) {
 bool accepts(const OpPtr& op, const Vars& inputs) {
   try {
     op->setup(types_of(inputs));
-    return op->has_kernel(types_of(inputs), {}) || op->lower(inputs);
+    return has_kernel(op, types_of(inputs), {}) || op->lower(inputs);
   } catch (const std::exception&) {
     return false;
   }

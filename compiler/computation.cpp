@@ -1,5 +1,4 @@
 #include <cotan/compiler/computation.hpp>
-#include <cotan/engine/cuda/runtime.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <unordered_set>
@@ -41,31 +40,21 @@ std::vector<std::optional<Stage>> Computation::stages() const {
   const std::vector<bool> backward = live_nodes(graph(), gradients);
 
   std::vector<std::optional<Stage>> stages(forward.size());
+  std::vector<bool> captured(forward.size());
+  for (const Var& input : std::span(inputs).subspan(varying.value_or(inputs.size())))
+    captured[graph().producer(input.id())] = true;
   const auto is_invariant = [&](Id value) { return stages[graph().producer(value)] == Stage::prologue; };
   for (Id id = 0; id < std::ssize(stages); ++id) {
     if (!forward[id] && !backward[id]) continue;
     const Node& node = graph().node(id);
     const auto* read = op_cast<Read>(node.op);
-    const bool invariant = (read != nullptr && !written.contains(read->parameter.identity())) ||
+    const bool invariant = captured[id] || (read != nullptr && !written.contains(read->parameter.identity())) ||
                            op_cast<Constant>(node.op) != nullptr ||
                            (std::ranges::all_of(node.inputs, is_invariant) && node.op->equals(*node.op));
     const Stage needed = forward[id] ? Stage::forward : Stage::backward;
-    stages[id] = invariant && !is_body ? Stage::prologue : needed;
+    stages[id] = invariant ? Stage::prologue : needed;
   }
   return stages;
-}
-
-Kernel prepare_copy(Preparation& node) {
-  if constexpr (has_cuda) {
-    if (node.device.cuda) return cuda::prepare_copy(node);
-  }
-  node.internal.row_wise = {node.outputs[0].size(), node.outputs[0].size() / 2, {true}, {true}};
-  return [bytes = node.outputs[0].bytes()](const Call& call) {
-    const Index share = call.internal.shares > 1 ? bytes / call.internal.shares : bytes;
-    const auto* from = call.in<std::byte>(0);
-    std::copy(from + share * call.internal.first_share, from + share * call.internal.last_share,
-              call.out<std::byte>() + share * call.internal.first_share);
-  };
 }
 
 }  // namespace cotan::detail

@@ -25,25 +25,13 @@ struct Update {
   Parameters targets{};
 };
 
-/// A step's updates as they run, and as an exporter gets them. A plain one only stores its inputs in its targets.
-struct StepUpdates {
-  std::vector<Update> kernels{}, plain{};
-};
-
-/// A kernel that copies its input to its output.
-Kernel prepare_copy(Preparation& node);
-
-inline Update assignment(const Parameter& target, const Var& value) {
-  return {"assign", prepare_copy, {value}, {target}};
-}
-
 struct Computation {
   Vars inputs;  ///< with the output gradients
   Vars outputs;
   Vars gradients;
   std::vector<Update> updates;
-  /// Whether it is one step of a loop.
-  bool is_body = false;
+  /// For the body of a loop: how many of its first inputs change from step to step. The others are captured.
+  std::optional<Index> varying{};
 
   const Graph& graph() const { return outputs.at(0).graph(); }
 

@@ -1,6 +1,7 @@
 // A plan as text.
-#include <cotan/compiler/passes.hpp>
+#include <cotan/compiler/fusion/fused.hpp>
 #include <cotan/compiler/plan.hpp>
+#include <cotan/compiler/planned.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -51,6 +52,17 @@ std::string indented(const std::string& text) {
   return result;
 }
 
+/// The plans that an op repeats. Most have none.
+std::string body_text(const OpPtr& op) {
+  if (const auto* scan = op_cast<PlannedScan>(op))
+    return message(scan->length, " steps", scan->reverse ? " in reverse: " : ": ", *scan->body);
+  const auto* tiled = op_cast<Tiles>(op);
+  std::string text;
+  for (std::size_t body = 0; tiled != nullptr && body < tiled->bodies.size(); ++body)
+    text += message(std::ranges::count(tiled->tiles, body, &Tiles::Tile::body), " tiles: ", *tiled->bodies[body]);
+  return text;
+}
+
 std::string step_text(const Plan& plan, const Plan::Step& step) {
   const Node* node = step.node;
   const Types outputs = node != nullptr ? plan.graph.output_types(*node) : Types();
@@ -78,15 +90,7 @@ std::ostream& operator<<(std::ostream& stream, const Plan& plan) {
   stream << "arena " << plan.arena_bytes << " bytes, kept " << plan.kept_bytes << " bytes\n";
   for (const Stage stage : all_stages) {
     if (!plan.steps(stage).empty()) stream << stage_names.at(static_cast<std::size_t>(stage)) << ":\n";
-    std::span regions(plan.regions[static_cast<std::size_t>(stage)]);
-    for (const Plan::Step& step : plan.steps(stage)) {
-      if (!regions.empty() && &step == &plan.steps(stage)[regions[0].first]) {
-        stream << "  # " << regions[0].parts << " threads take their own rows through "
-               << regions[0].last - regions[0].first << " steps\n";
-        regions = regions.subspan(1);
-      }
-      stream << step_text(plan, step);
-    }
+    for (const Plan::Step& step : plan.steps(stage)) stream << step_text(plan, step);
   }
   return stream;
 }

@@ -1,46 +1,56 @@
 // The order of the passes, and their names.
 #include <cotan/compiler/passes.hpp>
-#include <cotan/compiler/plan.hpp>
-#include <cotan/compiler/rewriter.hpp>
-#include <cotan/engine/detail/primitives.hpp>
-#include <cotan/engine/detail/transform.hpp>
-#include <cotan/ops/scan/node.hpp>
+#include <cotan/compiler/rules/rules.hpp>
 
-namespace cotan {
+namespace cotan::detail {
 namespace {
+
+Computation optimized(Computation now, const Compilation& how) {
+  const bool shows_each_op = how.debug.guard_nan;  // and packed weights have gaps, in which it would find stale NaN
+  const bool fuses = how.runs("fuse") && !shows_each_op;
+  const auto tiles = fuses && how.runs("tile") && !how.debug.profile ? how.target.tiles : std::nullopt;
+
+  now = now.with_roots(apply_rules(now.roots(), how));
+  if (how.runs("pointwise") && !how.device.cuda) now = multiply_pointwise(now);
+  if (how.runs("pack") && !shows_each_op) now = pack_weights(now, how);
+  if (how.runs("recompute") && fuses) now = recompute(now, tiles);
+  now = plan_scans(now, how);
+  return fuses ? fuse(now, how) : now;
+}
 
 void put_last(std::vector<std::string>& names, const std::string& name) {
   std::erase(names, name);
   names.push_back(name);
 }
 
-Vars apply_all_rules(const Vars& roots, const RewriteOptions& options, const Device& device) {
-  using detail::RulePhase;
-  auto alone = detail::lock(roots[0].graph());
-  Vars current = detail::apply_rules(RulePhase::simplify, roots, options, device);
-  alone.unlock();  // the rest works on a copy
-  for (const RulePhase phase : {RulePhase::lower, RulePhase::fold})
-    current = detail::apply_rules(phase, current, options, device);
-  return current;
-}
-
 }  // namespace
 
-std::vector<std::string> detail::built_in_passes() {
+Plan plan_program(const Computation& computation, const Compilation& how) {
+  validate(how.rewrites);
+  return make_plan(optimized(computation, how), how);
+}
+
+Plan plan_body(const Computation& body, Vars& inputs, const Compilation& how) {
+  Compilation unwatched = how;
+  unwatched.debug = {};
+  return make_plan(hoist(optimized(body, unwatched), inputs), unwatched);
+}
+
+std::vector<std::string> built_in_passes() {
   std::vector<std::string> names{"merge"};
-  for (const BuiltInRule& built_in : built_in_rules()) put_last(names, built_in.rule.name);
+  for (const BuiltInRule& built_in : built_in_rules()) names.emplace_back(built_in.rule.name);
   for (const char* pass : {"pointwise", "pack", "fuse", "epilogue", "absorb", "recompute", "tile"})
     put_last(names, pass);
   return names;
 }
 
-std::vector<std::string> detail::pass_names(const RewriteOptions& options) {
+std::vector<std::string> pass_names(const RewriteOptions& options) {
   std::vector<std::string> names = built_in_passes();
   for (const Rewrite& rule : options.rules) put_last(names, rule.name);
   return names;
 }
 
-void detail::validate(const RewriteOptions& options) {
+void validate(const RewriteOptions& options) {
   for (const std::string& skipped : options.skip) {
     const std::vector<std::string> names = pass_names(options);
     if (std::ranges::count(names, skipped) > 0) continue;
@@ -50,29 +60,4 @@ void detail::validate(const RewriteOptions& options) {
   }
 }
 
-const Rewrite lower_everything{"lower everything", [](const Match& match) { return match.op->lower(match.inputs); }};
-
-Vars rewrite(const Operands& roots, const RewriteOptions& options, const Device& device) {
-  detail::validate(options);
-  return apply_all_rules(roots, options, device);
-}
-
-detail::Plan detail::plan_program(const Computation& computation, const CompileOptions& options) {
-  const Vars roots = computation.roots();
-  if (!computation.is_body) validate(options.rewrites);
-  const auto unroll = [](const Match& match) {
-    return is_scan(match.op) ? match.op->lower(match.inputs) : std::nullopt;
-  };
-  RewriteOptions rewrites = options.rewrites;
-  if (options.debug.guard_nan) rewrites.rules.push_back({"unroll", unroll});  // it must see the result of each op
-  Computation current = computation.with_roots(apply_all_rules(roots, rewrites, options.device));
-  current = choose_convolutions(current, options);
-  current = tile(current, options);
-  current = plan_scans(current, options);
-  current = pack_weights(current, options);
-  current = recompute(current, options);
-  current = fuse(current, options);
-  return make_plan(current, options);
-}
-
-}  // namespace cotan
+}  // namespace cotan::detail

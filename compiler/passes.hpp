@@ -1,58 +1,32 @@
-// The passes between the rules and the plan. They must know the ops, so they are defined in compiler/fusion/ and
-// ops/scan/.
+// The passes that follow differentiation. Each is a file in passes/, and makes a new graph from the one before it.
 #pragma once
 
-#include <cotan/compiler/computation.hpp>
-#include <cotan/compiler/rewriter.hpp>
-#include <cotan/engine/apply.hpp>
-#include <cotan/run/program.hpp>
+#include <cotan/compiler/plan.hpp>
 
 namespace cotan::detail {
 
-template <class Definition>
-bool has_op(const Graph& graph) {
-  for (Id id = 0; id < graph.node_count(); ++id) {
-    if (op_cast<Definition>(graph.node(id).op) != nullptr) return true;
-  }
-  return false;
-}
+/// All of them, and then the plan.
+Plan plan_program(const Computation& computation, const Compilation& how);
 
-/// On the CPU, settles each convolution's algorithm, and makes the packing of its weights a step of its own.
-Computation choose_convolutions(const Computation& computation, const CompileOptions& options);
+/// The same for the body of a loop, whose node has these `inputs`. What depends on captured values alone, such as
+/// packed weights, is added to the graph of the inputs instead, and joins them.
+Plan plan_body(const Computation& body, Vars& inputs, const Compilation& how);
 
-/// On the CPU, has each thread take a few samples at a time through many steps, while they are in its cache.
-Computation tile(const Computation& computation, const CompileOptions& options);
+/// The names of cotan's passes and rules, each after those that it builds on.
+std::vector<std::string> built_in_passes();
+/// All that `skip` can name: those, and then the caller's rules.
+std::vector<std::string> pass_names(const RewriteOptions& options);
+/// An error if `skip` names anything else.
+void validate(const RewriteOptions& options);
 
-/// Gives the body of each scan a plan, without the stacks and the carried values that nothing reads.
-Computation plan_scans(const Computation& computation, const CompileOptions& options);
-/// The plan that an op repeats, as text. Most have none.
-std::string body_text(const OpPtr& op);
-
-/// Packed weights have gaps that nothing writes, where guard_nan would find what the arena held before.
-inline bool packs(const CompileOptions& options) {
-  return is_enabled(options.rewrites, "pack") && !options.debug.guard_nan;
-}
-
-/// Makes the packing of a product's weights a step of its own, where that serves many products or many runs.
-Computation pack_weights(const Computation& computation, const CompileOptions& options);
-
-/// guard_nan names the first op that gives NaN, and so must see the result of each.
-inline bool fuses(const CompileOptions& options) {
-  return is_enabled(options.rewrites, "fuse") && !options.debug.guard_nan;
-}
-
-/// Computes a cheap value, such as 1 - y * y, again where a later loop needs it, instead of storing it until then.
-Computation recompute(const Computation& computation, const CompileOptions& options);
-
-/// It changes no bit of any elementwise result, since each op still rounds its own.
-Computation fuse(const Computation& computation, const CompileOptions& options);
-
-struct FusedPart {
-  OpPtr op;
-  Origin origin;
-};
-
-/// What a fused op stands for, in order. Any other op has no parts.
-std::span<const FusedPart> parts_of(const OpPtr& op);
+/// Applies the rules, and lowers each op that has no kernel.
+Vars apply_rules(const Vars& roots, const Compilation& how);
+Computation multiply_pointwise(const Computation& computation);
+Computation pack_weights(const Computation& computation, const Compilation& how);
+Computation recompute(const Computation& computation, const std::optional<TileLimits>& tiles);
+Computation tile(const Computation& computation, const Compilation& how, const TileLimits& limits);
+Computation plan_scans(const Computation& computation, const Compilation& how);
+Computation fuse(const Computation& computation, const Compilation& how);
+Computation hoist(const Computation& body, Vars& inputs);
 
 }  // namespace cotan::detail

@@ -1,5 +1,4 @@
 #include <cotan/compiler/arena.hpp>
-#include <cotan/compiler/regions.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <unordered_map>
 
@@ -9,11 +8,8 @@ namespace {
 /// Gives every value a buffer and every node a step, then finds each buffer's lifetime and offset.
 class Planner {
  public:
-  Planner(const Computation& computation, const CompileOptions& options)
-      : plan{.graph = computation.graph()},
-        options_(options),
-        is_body_(computation.is_body),
-        buffer_of_(graph_.value_count(), -1) {
+  Planner(const Computation& computation, const Compilation& how)
+      : plan{.graph = computation.graph()}, how_(how), buffer_of_(graph_.value_count(), -1) {
     const std::vector<std::optional<Stage>> stages = computation.stages();
     for (const Update& update : computation.updates) {
       for (const Parameter& target : update.targets) buffer_for(target);
@@ -31,8 +27,7 @@ class Planner {
     for (const Update& update : computation.updates) add_update(update);
     plan.outputs = results(computation.outputs, Stage::forward);
     plan.gradients = results(computation.gradients, Stage::backward);
-    if (is_body_) leave_ends_to_loop();
-    end_regions();
+    if (computation.varying) leave_ends_to_loop();
     place_buffers();
   }
 
@@ -77,12 +72,7 @@ class Planner {
     plan.operands.insert(plan.operands.end(), inputs.begin(), inputs.end());
     plan.operands.insert(plan.operands.end(), outputs.begin(), outputs.end());
     plan.operands.push_back(node.scratch_bytes > 0 ? add_buffer({.bytes = node.scratch_bytes}) : nothing_);
-    std::vector<Plan::Step>& steps = plan.stages[static_cast<std::size_t>(stage)];
-    const bool watched = options_.debug.profile || options_.debug.guard_nan;
-    if (is_body_) plan.row_wise.push_back(node.internal.row_wise);
-    if (!step.is_view && (stage == Stage::forward || stage == Stage::backward) && !watched && !is_body_)
-      finders_[static_cast<std::size_t>(stage)].add(std::ssize(steps), node, inputs, outputs);
-    steps.push_back(std::move(step));
+    plan.stages[static_cast<std::size_t>(stage)].push_back(std::move(step));
   }
 
   void add_node(const Node& node, Stage stage) {
@@ -97,10 +87,10 @@ class Planner {
   }
 
   void add_computed(const Node& node, Stage stage) {
-    Preparation preparation{graph_.input_types(node), graph_.output_types(node), options_.device};
+    Preparation preparation{graph_.input_types(node), graph_.output_types(node), how_.device};
     Plan::Step step{.node = &node};
     try {
-      step.kernel = prepare_kernel(*node.op, preparation);
+      step.kernel = how_.prepare(node.op, preparation);
     } catch (const std::exception& error) {
       fail(graph_.describe(node), ": ", error.what());
     }
@@ -117,7 +107,7 @@ class Planner {
       if (outputs[i] < 0) outputs[i] = add_buffer_for(node.first_output + i);
       buffer_of_[node.first_output + i] = outputs[i];
     }
-    if (options_.reuse_buffers && !options_.debug.guard_nan) allow_aliases(preparation, inputs, outputs);
+    if (how_.reuse_buffers && !how_.debug.guard_nan) allow_aliases(preparation, inputs, outputs);
     add_step(stage, std::move(step), inputs, outputs, preparation);
   }
 
@@ -137,7 +127,7 @@ class Planner {
   }
 
   void add_update(const Update& update) {
-    Preparation preparation{types_of(update.inputs), {}, options_.device};
+    Preparation preparation{types_of(update.inputs), {}, how_.device};
     std::vector<Id> inputs;
     std::vector<Id> outputs;
     for (const Var& input : update.inputs) inputs.push_back(old_value(input.id()));
@@ -169,10 +159,10 @@ class Planner {
   }
 
   Id snapshot(Id value, Stage stage) {
-    Preparation preparation{{graph_.type(value)}, {graph_.type(value)}, options_.device};
+    Preparation preparation{{graph_.type(value)}, {graph_.type(value)}, how_.device};
     const Id copy = add_buffer_for(value);
-    add_step(stage, {.name = name_number("copy"), .kernel = prepare_copy(preparation)}, {buffer_of_[value]}, {copy},
-             preparation);
+    add_step(stage, {.name = name_number("copy"), .kernel = how_.target.prepare_copy(preparation)}, {buffer_of_[value]},
+             {copy}, preparation);
     return copy;
   }
 
@@ -187,40 +177,19 @@ class Planner {
     }
   }
 
-  void end_regions() {
-    for (std::size_t stage = 0; stage < finders_.size(); ++stage) {
-      finders_[stage].close();
-      plan.regions[stage] = std::move(finders_[stage].regions);
-      for (const Plan::Region& region : plan.regions[stage]) {
-        for (const Plan::Step& step : std::span(plan.stages[stage]).first(region.last).subspan(region.first))
-          plan.buffers[plan.scratch_of(step)].bytes *= region.parts;
-      }
-    }
-  }
-
   static constexpr Index end = std::numeric_limits<Index>::max();
 
-  /// Steps are at the times 1, 3, 5... A region ends between two, so that nothing overwrites its inputs. Inputs and
-  /// results last for good.
+  /// Steps are at the times 1, 2, 3... Inputs and results last for good.
   std::vector<Lifetime> lifetimes() const {
     std::vector<Lifetime> lives(plan.buffers.size(), {.first = end});
-    Index start = 1;
+    Index now = 0;
     for (const Stage stage : all_stages) {
-      std::vector<Plan::Region> spans(plan.steps(stage).size());  // what a region uses is in use throughout it
-      for (const Plan::Region& region : plan.regions[static_cast<std::size_t>(stage)])
-        std::fill(spans.begin() + region.first, spans.begin() + region.last, region);
-      for (Index i = 0; i < std::ssize(spans); ++i) {
-        const Plan::Step& step = plan.steps(stage)[i];
+      for (const Plan::Step& step : plan.steps(stage)) {
+        ++now;
         if (step.is_view) continue;
-        const bool shared = spans[i].parts > 1;
-        const Index first = start + 2 * (shared ? spans[i].first : i);
-        const Index last = shared ? start + 2 * spans[i].last - 1 : first;
-        for (const Id buffer : std::span(plan.operands).subspan(step.first, step.inputs + step.outputs + 1)) {
-          lives[buffer].first = std::min(lives[buffer].first, first);
-          lives[buffer].last = last;
-        }
+        for (const Id buffer : std::span(plan.operands).subspan(step.first, step.inputs + step.outputs + 1))
+          lives[buffer] = {.first = std::min(lives[buffer].first, now), .last = now};
       }
-      start += 2 * std::ssize(spans);
     }
     for (const std::vector<Id>* list : {&plan.outputs, &plan.gradients}) {
       for (const Id buffer : *list) lives[buffer].last = end;
@@ -231,7 +200,7 @@ class Planner {
 
   void place_buffers() {
     std::vector<Lifetime> lives = lifetimes();
-    const Index prologue_end = 2 * std::ssize(plan.steps(Stage::prologue));
+    const Index prologue_end = std::ssize(plan.steps(Stage::prologue));
     for (std::size_t i = 0; i < lives.size(); ++i) {
       Plan::Buffer& buffer = plan.buffers[i];
       if (buffer.place != Place::arena) continue;
@@ -241,7 +210,7 @@ class Planner {
         require(plan.kept_bytes < Index{1} << 61, "the program needs more memory than can be addressed");
         continue;
       }
-      if (!options_.reuse_buffers) lives[i] = {.first = 0, .last = end};
+      if (!how_.reuse_buffers) lives[i] = {.first = 0, .last = end};
       lives[i].bytes = buffer.bytes;
     }
     std::vector<bool> overwritten(lives.size());
@@ -255,8 +224,8 @@ class Planner {
     const ArenaLayout layout = lay_out_arena(lives);
     plan.arena_bytes = layout.bytes;
     plan.live_bytes = layout.live_bytes + plan.kept_bytes;
-    if (const Index bytes = plan.arena_bytes + plan.kept_bytes; bytes > options_.max_arena_bytes) {
-      fail(graph_.origin(), "the program needs ", bytes, " bytes, past the limit of ", options_.max_arena_bytes,
+    if (const Index bytes = plan.arena_bytes + plan.kept_bytes; bytes > how_.max_arena_bytes) {
+      fail(graph_.origin(), "the program needs ", bytes, " bytes, past the limit of ", how_.max_arena_bytes,
            ", which max_arena_bytes raises. The largest tensors:", largest_buffers());
     }
     for (std::size_t i = 0; i < lives.size(); ++i) {
@@ -276,12 +245,10 @@ class Planner {
   }
 
   const Graph& graph_ = plan.graph;
-  const CompileOptions& options_;
-  bool is_body_;
+  const Compilation& how_;
   std::vector<Id> buffer_of_;  // each value
   Id nothing_ = add_buffer({});
   Id input_buffers_end_ = 0;
-  std::array<RegionFinder, all_stages.size()> finders_;
   std::unordered_map<const void*, Id> parameter_buffers_;
   std::unordered_map<Id, Id> old_values_;
   std::vector<std::pair<Id, Id>> may_overwrite_;  // an output of a step, and an input of it
@@ -293,8 +260,8 @@ const Tensor& Plan::constant(const Buffer& buffer) const {
   return op_cast<Constant>(graph.node(graph.producer(buffer.value)).op)->value;
 }
 
-Plan make_plan(const Computation& computation, const CompileOptions& options) {
-  return std::move(Planner(computation, options).plan);
+Plan make_plan(const Computation& computation, const Compilation& how) {
+  return std::move(Planner(computation, how).plan);
 }
 
 }  // namespace cotan::detail

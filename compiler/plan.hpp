@@ -3,7 +3,7 @@
 #pragma once
 
 #include <cotan/compiler/computation.hpp>
-#include <cotan/run/program.hpp>
+#include <cotan/compiler/target.hpp>
 
 namespace cotan::detail {
 
@@ -36,14 +36,6 @@ struct Plan {
     int reporter = 0;  ///< an entry of `reporters`, counted from 1
   };
 
-  /// Steps of one stage, which each of `parts` threads runs on its own share of `rows` rows. See regions.hpp. Each has
-  /// its own share of a step's scratch memory too.
-  struct Region {
-    Index first, last;
-    Index rows;
-    Index parts;
-  };
-
   /// What a GPU's fault means. See Preparation::explain.
   struct Reporter {
     const Node* node;
@@ -63,14 +55,10 @@ struct Plan {
 
   Graph graph;
   std::array<std::vector<Step>, all_stages.size()> stages{};
-  std::array<std::vector<Region>, all_stages.size()> regions{};
   std::vector<Buffer> buffers{};
   std::vector<Id> operands{};
   std::vector<std::string> names{};
   std::vector<Reporter> reporters{};
-
-  /// In a loop's body, for each step of the forward stage, which is its only one.
-  std::vector<std::optional<RowWise>> row_wise{};
 
   /// All that are read or written. Those that are written come first.
   Parameters parameters{};
@@ -88,17 +76,8 @@ struct Plan {
   bool waits = false;
 };
 
-/// What a program was compiled from, with plain updates.
-struct PlainProgram {
-  Computation computation;
-  RewriteOptions rewrites;
-};
-
 /// The last pass. Every node of the graph must have a kernel.
-Plan make_plan(const Computation& computation, const CompileOptions& options);
-
-/// All the passes that follow differentiation.
-Plan plan_program(const Computation& computation, const CompileOptions& options);
+Plan make_plan(const Computation& computation, const Compilation& how);
 
 /// A line for each step.
 std::ostream& operator<<(std::ostream& stream, const Plan& plan);

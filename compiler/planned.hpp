@@ -1,20 +1,40 @@
-// A scan whose body has its plan. It is here so that exporters can recognise it.
+// The ops that repeat a plan. The inputs of each are the plan's: first those that vary, and then the captured ones.
 #pragma once
 
-#include <cotan/run/cpu/scan.hpp>
+#include <cotan/compiler/plan.hpp>
 
 namespace cotan::detail {
 
+/// Inputs that vary: the carried values, and the stacks to slice. Outputs: the stacks, and the carried values.
 struct PlannedScan {
-  cpu::Repetition loop;
+  std::shared_ptr<const Plan> body;
+  Index carried, sliced;
+  Index length;
+  bool reverse;
   Types outputs;
   bool is_pure;
 
-  std::string name() const { return loop.over_tiles ? "tiles" : "scan"; }
+  static std::string name() { return "scan"; }
   Types setup(const Types&) const { return outputs; }
-  static bool has_kernel(const Types&) { return true; }
-  Kernel prepare(Preparation& node) const { return cpu::prepare_scan(node, loop); }
-  bool operator==(const PlannedScan& other) const { return is_pure && loop.plan == other.loop.plan; }
+  bool operator==(const PlannedScan& other) const { return is_pure && body == other.body; }
+};
+
+/// Runs a body on each tile of a batch, in any order and on any thread.
+struct Tiles {
+  struct Tile {
+    /// Tiles of different sizes have different bodies.
+    std::size_t body;
+    /// Where it starts in each input that varies, and then in each output, in bytes.
+    std::vector<Index> offsets;
+  };
+
+  std::vector<std::shared_ptr<const Plan>> bodies;
+  std::vector<Tile> tiles;
+  Index varying;
+  Types outputs;
+
+  static std::string name() { return "tiles"; }
+  Types setup(const Types&) const { return outputs; }
 };
 
 }  // namespace cotan::detail

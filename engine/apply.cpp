@@ -53,16 +53,4 @@ bool any_half(const Types& types) { return std::ranges::any_of(types, is_half, &
 
 void cannot_call(const char* member) { fail("its member must be declared as: ", member, " const"); }
 
-Kernel prepare_kernel(const Op& op, Preparation& node) {
-  Kernel kernel = op.prepare(node);
-  const bool is_view =
-      node.outputs.size() == 1 && !node.inputs.empty() && node.outputs[0].bytes() == node.inputs[0].bytes();
-  if (!kernel && !is_view) {
-    fail("its member prepare returned no kernel, which says that the only output is the first input's buffer, but ",
-         "setup gave ", node.outputs);
-  }
-  node.in_place = std::clamp(node.in_place, 0, static_cast<int>(node.inputs.size()));
-  return kernel;
-}
-
 }  // namespace cotan::detail

@@ -32,6 +32,14 @@ template <class Definition>
 OpPtr make_op(Definition definition);
 
 namespace detail {
+void in_detail(const auto& op);
+}
+
+/// cotan's own ops have their kernels in the back ends. Only for them does this call find the function above.
+template <class Definition>
+concept BuiltInOp = requires(const Definition& op) { in_detail(op); };
+
+namespace detail {
 
 /// A type's name with its namespaces, and without.
 std::string full_name(const std::type_info& type);
@@ -43,9 +51,6 @@ DType element_dtype(const Types& inputs, const Types& outputs);
 bool any_half(const Types& types);
 
 [[noreturn]] void cannot_call(const char* member);
-
-/// `op.prepare(node)`, which must give a kernel unless the output can be the first input's buffer.
-Kernel prepare_kernel(const Op& op, Preparation& node);
 
 template <class D, class T>
 concept Fprops = requires(const D& op, Forward<T>& call) { op.fprop(call); };
@@ -99,7 +104,7 @@ struct BpropKernel {
 template <class D>
 class OpOf final : public Op {
  public:
-  static_assert(Fprops<D, float> || Fprops<D, double> || Prepares<D> || Lowers<D> || PreparesCuda<D>,
+  static_assert(Fprops<D, float> || Fprops<D, double> || Prepares<D> || Lowers<D> || PreparesCuda<D> || BuiltInOp<D>,
                 "an op needs a const member fprop(Forward<T>), prepare(Preparation&) or lower(const Vars&)");
 
   explicit OpOf(D definition) : op_(std::move(definition)) {}

@@ -45,10 +45,6 @@ namespace detail {
 struct CallExtras {
   /// Elementwise work that a product or a norm passes its result to, while that is still in the cache.
   const cpu::LoopKernel* epilogue = nullptr;
-  /// A kernel that is `row_wise` computes only the shares from `first_share` to `last_share` of so many equal ones.
-  Index shares = 1;
-  Index first_share = 0;
-  Index last_share = 1;
 };
 
 /// What `in_place` says, for any output. Where it is `required`, the kernel goes on writing a buffer that nothing else
@@ -61,19 +57,10 @@ struct Alias {
   bool operator==(const Alias&) const = default;
 };
 
-/// For a kernel that is too small for threads of its own, and whose work falls into `rows` equal independent shares.
-/// An operand is *split* if each share touches only the same share of its bytes.
-struct RowWise {
-  Index rows;
-  Index work;  ///< roughly, in additions
-  std::vector<bool> split_inputs, split_outputs;
-};
-
 struct KernelTraits {
   std::vector<Alias> aliases{};
   /// How many threads may call an epilogue at a time.
   Index epilogue_parts = 1;
-  std::optional<RowWise> row_wise{};
 };
 
 }  // namespace detail

@@ -69,6 +69,22 @@ class Stacks {
   Lowering lowering_;
 };
 
+/// A node that is about to be added to a graph that is being rewritten.
+struct Match {
+  const OpPtr& op;
+  const Vars& inputs;
+  const Types& outputs;
+  /// Whether nothing reads a value but one input of one node.
+  const std::function<bool(const Var&)>& used_once;
+  const Device& device;
+};
+
+/// A rule that may replace a node: it builds Vars of the same types from the node's inputs, or returns nothing.
+struct Rewrite {
+  const char* name;
+  std::optional<Vars> (*replace)(const Match&);
+};
+
 namespace detail {
 template <class Definition>
 class OpOf;

@@ -5,7 +5,6 @@
 #include <cotan/ops/nodes/activation.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/reduce.hpp>
-#include <cotan/run/cpu/activation.hpp>
 #include <numbers>
 
 namespace cotan {
@@ -20,11 +19,6 @@ Var normalized_exponential(const Var& x, detail::SoftmaxOp op) {
 }
 
 }  // namespace
-
-Kernel detail::SoftmaxOp::prepare(Preparation& node) const {
-  node.in_place = 1;
-  return cpu::prepare_softmax(node, logarithm);
-}
 
 Vars detail::SoftmaxOp::bprop(const Adjoint& g) const {
   if (logarithm) return {g.dy() - exp(g.y()) * sum(g.dy(), {axis}, {.keep_axes = true})};

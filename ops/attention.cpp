@@ -9,14 +9,14 @@
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/matmul.hpp>
 #include <cotan/ops/movement.hpp>
+#include <cotan/ops/nodes/attention.hpp>
 #include <cotan/ops/nodes/random.hpp>
 #include <cotan/ops/reduce.hpp>
-#include <cotan/run/cpu/attention.hpp>
 
 namespace cotan {
 namespace {
 
-using cpu::AttentionSettings;
+using detail::AttentionSettings;
 
 Var composed_attention(const AttentionSettings& settings, const Vars& inputs) {
   constexpr double hidden = -std::numeric_limits<double>::infinity();
@@ -41,51 +41,6 @@ Var composed_attention(const AttentionSettings& settings, const Vars& inputs) {
   return reshape(transpose(matmul(weights, by_head(inputs[2])), {0, 2, 1, 3}),
                  {inputs[0].size(0), inputs[0].size(1), inputs[2].size(2)});
 }
-
-bool suits_kernel(const Types& inputs) {
-  return !detail::any_half(inputs) && std::ranges::all_of(inputs, [](const Type& type) { return type.size() > 0; });
-}
-
-struct AttentionGradient {
-  AttentionSettings settings;
-
-  static std::string name() { return "attention gradient"; }
-  static Types setup(const Types& inputs) { return {inputs.begin(), inputs.begin() + 3}; }
-  static bool has_kernel(const Types& inputs) { return suits_kernel(inputs); }
-  Kernel prepare(Preparation& node) const { return cpu::prepare_attention(node, settings, /*gradient=*/true); }
-
-  Vars lower(Vars inputs) const {
-    for (Var& input : std::span(inputs).first(3)) input = apply(detail::Identity{}, input);  // they may be one Var
-    return gradients(composed_attention(settings, inputs), Vars(inputs.begin(), inputs.begin() + 3),
-                     {.output_gradients = {inputs.back()}});
-  }
-
-  bool operator==(const AttentionGradient&) const = default;
-};
-
-struct Attention {
-  AttentionSettings settings;
-
-  static std::string name() { return "attention"; }
-  static Types setup(const Types& inputs) {
-    return {{inputs[0].dtype, {inputs[0].shape[0], inputs[0].shape[1], inputs[2].shape[2]}}};
-  }
-  static bool has_kernel(const Types& inputs) { return suits_kernel(inputs); }
-  Kernel prepare(Preparation& node) const { return cpu::prepare_attention(node, settings, /*gradient=*/false); }
-  Vars lower(const Vars& inputs) const { return {composed_attention(settings, inputs)}; }
-
-  std::optional<Vars> bprop(const Adjoint& g) const {
-    if (settings.masked && g.wants(3)) return std::nullopt;  // a learned mask's gradient needs all the weights
-    Vars operands = g.inputs();
-    operands.push_back(g.dy());
-    Vars dx = apply_all(AttentionGradient{settings}, operands);
-    dx.resize(g.inputs().size());
-    return dx;
-  }
-
-  static std::optional<Vars> batched(const Stacks& s) { return s.lowered(); }
-  bool operator==(const Attention&) const = default;
-};
 
 /// x with its leading axes broadcast to `batch` and merged into one, before its last `kept`.
 Var with_one_batch_axis(const Var& x, const Shape& batch, int kept) {
@@ -135,6 +90,27 @@ Var mask_of(const AttentionOptions& options, const Shape& batch) {
 
 }  // namespace
 
+Vars detail::FusedAttentionGradient::lower(Vars inputs) const {
+  for (Var& input : std::span(inputs).first(3)) input = apply(detail::Identity{}, input);  // they may be one Var
+  return gradients(composed_attention(settings, inputs), Vars(inputs.begin(), inputs.begin() + 3),
+                   {.output_gradients = {inputs.back()}});
+}
+
+Types detail::FusedAttention::setup(const Types& inputs) {
+  return {{inputs[0].dtype, {inputs[0].shape[0], inputs[0].shape[1], inputs[2].shape[2]}}};
+}
+
+Vars detail::FusedAttention::lower(const Vars& inputs) const { return {composed_attention(settings, inputs)}; }
+
+std::optional<Vars> detail::FusedAttention::bprop(const Adjoint& g) const {
+  if (settings.masked && g.wants(3)) return std::nullopt;  // a learned mask's gradient needs all the weights
+  Vars operands = g.inputs();
+  operands.push_back(g.dy());
+  Vars dx = apply_all(FusedAttentionGradient{settings}, operands);
+  dx.resize(g.inputs().size());
+  return dx;
+}
+
 Var attention(const Operand& query, const Operand& key, const Operand& value, const AttentionOptions& options) {
   const Shape batch =
       detail::checked("attention", {query, key, value}, [&] { return check_attention(query, key, value, options); });
@@ -157,7 +133,7 @@ Var attention(const Operand& query, const Operand& key, const Operand& value, co
     inputs.push_back(draws.state);
     settings.placement = draws.placement;
   }
-  const Var result = apply(Attention{settings}, inputs);
+  const Var result = apply(detail::FusedAttention{settings}, inputs);
   return cast(reshape(result, joined(batch, {query.size(-2), value.size(-1)})), query.dtype());
 }
 

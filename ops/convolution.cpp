@@ -18,8 +18,7 @@ std::string Convolution::name() const {
 
 detail::ConvolutionSizes Convolution::sizes(const Types& inputs) const {
   const Shape& x_shape = unknown == Unknown::x ? shape : inputs[0].shape;
-  const Shape& given = unknown == Unknown::w ? shape : inputs[weights_input(unknown)].shape;
-  const Shape& w_shape = chosen ? chosen->weights : given;
+  const Shape& w_shape = unknown == Unknown::w ? shape : inputs[weights_input(unknown)].shape;
   const ImageShape x(x_shape, options.layout);
   require(w_shape.size() == x_shape.size(), "the weight must have as many axes as the images");
   const ImageShape w(w_shape, options.layout);
@@ -40,13 +39,6 @@ Types Convolution::setup(const Types& inputs) const {
   y.channels = all.outputs;
   y.pixels = all.window.output;
   return {{dtype, y.in(options.layout)}};
-}
-
-Kernel Convolution::prepare(Preparation& node) const {
-  const detail::ConvolutionSizes all = sizes(node.inputs);
-  const cpu::Algorithm algorithm =
-      chosen ? chosen->algorithm : cpu::algorithm_for(all, node.outputs[0].dtype, node.device);
-  return cpu::prepare_convolution(node, all, algorithm, chosen.has_value());
 }
 
 // Put the output's gradient in the output's place. The gradient of each input is then the op that computes that one.

@@ -2,43 +2,11 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/indexing.hpp>
-#include <cotan/ops/math/dtypes.hpp>
-#include <cotan/ops/math/indexing.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/cumsum.hpp>
 #include <cotan/ops/reduce.hpp>
 
 namespace cotan {
-namespace {
-
-template <class T>
-using Total = std::conditional_t<std::is_integral_v<T>, Index, double>;
-
-}  // namespace
-
-Kernel detail::CumulativeSum::prepare(Preparation& node) const {
-  const Type& type = node.inputs[0];
-  const Index outer = element_count(type.shape.slice(0, static_cast<int>(axis)));
-  const Index inner = strides_of(type.shape)[axis];
-  node.in_place = 1;
-  return on_computed_dtype(type.dtype, [&]<class T>(T) -> Kernel {
-    return
-        [=, steps = type.shape[axis], backwards = reverse, scratch = node.reserve<Total<T>>(inner)](const Call& call) {
-          auto* totals = call.scratch<Total<T>>(scratch);
-          for (Index block = 0; block < outer; ++block) {
-            std::fill_n(totals, inner, 0);
-            for (Index step = 0; step < steps; ++step) {
-              const Index row = (block * steps + (backwards ? steps - 1 - step : step)) * inner;
-              for (Index i = 0; i < inner; ++i) {
-                totals[i] = plus<Total<T>>(totals[i], call.in<T>(0)[row + i]);
-                call.out<T>()[row + i] = convert<T>(totals[i]);
-              }
-            }
-          }
-        };
-  });
-}
-
 // Each round adds the sums that end so far back, and so doubles their length.
 Vars detail::CumulativeSum::lower(const Vars& inputs) const {
   const DType dtype = inputs[0].dtype();

@@ -5,7 +5,6 @@
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/movement.hpp>
-#include <cotan/run/loop.hpp>
 
 namespace cotan {
 
@@ -33,20 +32,6 @@ Region along(int rank, Index axis, Index start, Index step = 1) {
   return region;
 }
 
-/// Takes the inputs of a scatter, and gives SparseRows.
-struct SumRows {
-  Gather scatter;
-
-  std::string name() const { return scatter.name(); }
-
-  Types setup(const Types& inputs) const {
-    const Index count = inputs[1].size();
-    return {{inputs[0].dtype, {count, inputs[0].size() / count}}, {DType::i64, {count}}};
-  }
-
-  Kernel prepare(Preparation& node) const { return cpu::prepare_sum_rows(node, scatter.lookup(node)); }
-};
-
 }  // namespace
 
 std::optional<detail::SparseRows> detail::sum_rows(const Var& gradient) {
@@ -57,11 +42,6 @@ std::optional<detail::SparseRows> detail::sum_rows(const Var& gradient) {
   const Graph::Scope scope(gradient.graph(), gradient.node().origin);
   const Vars both = gradient.graph().add(make_op(SumRows{*scatter}), {values, gradient.input(1)});
   return {{both[0], both[1]}};
-}
-
-Kernel Slice::prepare(Preparation& node) const {
-  const auto [first, strides] = region.locate(node.inputs[0].shape);
-  return prepare_strided_copy(node, {shape, strides, first});
 }
 
 Vars Slice::bprop(const Adjoint& g) const {
@@ -112,12 +92,12 @@ Types Gather::setup(const Types& inputs) const {
   return {{inputs[0].dtype, scatter_to ? *scatter_to : spliced(inputs[0].shape, axis, axis + 1, inputs[1].shape)}};
 }
 
-detail::Lookup Gather::lookup(const Preparation& node) const {
-  const Shape table = scatter_to.value_or(node.inputs[0].shape);
+detail::Lookup Gather::lookup(const Types& inputs) const {
+  const Shape table = scatter_to.value_or(inputs[0].shape);
   return {.outer = element_count(table.slice(0, static_cast<int>(axis))),
           .size = table[axis],
           .inner = strides_of(table)[axis],
-          .count = node.inputs[1].size(),
+          .count = inputs[1].size(),
           .lowest = allow_negative ? -table[axis] : 0,
           .scatter = scatter_to.has_value()};
 }

@@ -8,10 +8,11 @@
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/loss.hpp>
 #include <cotan/ops/reduce.hpp>
-#include <cotan/run/cpu/loss.hpp>
-#include <cotan/run/cuda/kernels.hpp>
 
 namespace cotan {
+
+using detail::SoftmaxLoss;
+
 namespace {
 
 Shape with_last_axis(const Shape& shape, Index size) { return joined(shape, {size}); }
@@ -19,40 +20,6 @@ Shape with_last_axis(const Shape& shape, Index size) { return joined(shape, {siz
 void require_labels(const Type& labels) {
   require(labels.dtype == DType::i64, "labels must be i64, not ", labels.dtype);
 }
-
-/// Gives each sample's loss and, since that is nearly free, the gradient of the loss in the logits.
-struct SoftmaxLoss {
-  static std::string name() { return "softmax_cross_entropy"; }
-
-  static Types setup(const Types& inputs) {
-    const Type& logits = inputs[0];
-    require_labels(inputs[1]);
-    require(logits.rank() > 0 && logits.shape.back() > 0, "the logits need a last axis with at least one class");
-    const Shape samples = logits.shape.slice(0, logits.rank() - 1);
-    require(inputs[1].shape == samples, "the labels must have the shape ", samples);
-    return {{require_floating({logits}), samples}, logits};
-  }
-
-  static Kernel prepare(Preparation& node) { return cpu::prepare_softmax_cross_entropy(node); }
-  static Kernel prepare_cuda(Preparation& node) { return cuda::prepare_softmax_cross_entropy(node); }
-
-  static std::optional<Vars> bprop(const Adjoint& g) {
-    if (g.has_dy(1)) return std::nullopt;  // a second derivative
-    return Vars{reshape(g.dy(), with_last_axis(g.dy().shape(), 1)) * g.y(1), {}};
-  }
-
-  static Vars lower(const Vars& inputs) {
-    const Var& logits = inputs[0];
-    const Var is_label = one_hot(inputs[1], logits.size(-1));
-    const Var shifted = logits - max(logits, {-1}, {.keep_axes = true});
-    const Var total = sum(exp(shifted), {-1}, {.keep_axes = true});
-    return {reshape(log(total), inputs[1].shape()) - sum(where(is_label, shifted, 0), {-1}),
-            exp(shifted) / total - cast(is_label, logits.dtype())};
-  }
-
-  Vars batched(const Stacks& s) const { return apply_all(*this, s.inputs()); }
-  bool operator==(const SoftmaxLoss&) const = default;
-};
 
 Var reduced(const Var& losses, Reduction reduction) {
   if (reduction == Reduction::none) return losses;
@@ -103,16 +70,32 @@ std::pair<Var, Var> cross_entropies(const Var& logits, const Var& target, const 
 
 }  // namespace
 
+Types detail::SoftmaxLoss::setup(const Types& inputs) {
+  const Type& logits = inputs[0];
+  require_labels(inputs[1]);
+  require(logits.rank() > 0 && logits.shape.back() > 0, "the logits need a last axis with at least one class");
+  const Shape samples = logits.shape.slice(0, logits.rank() - 1);
+  require(inputs[1].shape == samples, "the labels must have the shape ", samples);
+  return {{require_floating({logits}), samples}, logits};
+}
+
+std::optional<Vars> detail::SoftmaxLoss::bprop(const Adjoint& g) {
+  if (g.has_dy(1)) return std::nullopt;  // a second derivative
+  return Vars{reshape(g.dy(), with_last_axis(g.dy().shape(), 1)) * g.y(1), {}};
+}
+
+Vars detail::SoftmaxLoss::lower(const Vars& inputs) {
+  const Var& logits = inputs[0];
+  const Var is_label = one_hot(inputs[1], logits.size(-1));
+  const Var shifted = logits - max(logits, {-1}, {.keep_axes = true});
+  const Var total = sum(exp(shifted), {-1}, {.keep_axes = true});
+  return {reshape(log(total), inputs[1].shape()) - sum(where(is_label, shifted, 0), {-1}),
+          exp(shifted) / total - cast(is_label, logits.dtype())};
+}
+
 Types detail::OneHot::setup(const Types& inputs) const {
   require_labels(inputs[0]);
   return {{DType::boolean, with_last_axis(inputs[0].shape, classes)}};
-}
-
-Kernel detail::OneHot::prepare(Preparation& node) { return cpu::prepare_one_hot(node); }
-
-Kernel detail::OneHot::prepare_cuda(Preparation& node) {
-  if constexpr (has_cuda) return cuda::prepare_one_hot(node);
-  return {};
 }
 
 // As if every process had the same mix.

@@ -5,7 +5,6 @@
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
 #include <cotan/ops/nodes/movement.hpp>
-#include <cotan/run/cpu/matmul.hpp>
 
 namespace cotan {
 namespace {
@@ -27,7 +26,6 @@ void require_inner_sizes(Index a, Index b) { require(a == b, "inner sizes ", a, 
 
 Types MatMul::setup(const Types& inputs) const {
   const Shape& a = inputs[0].shape;
-  if (packed_columns > 0) return {{inputs[0].dtype, {a[transpose_a ? 1 : 0], packed_columns}}};
   const Shape& b = inputs[1].shape;
   const auto size = [](const Shape& shape, bool last) { return shape[shape.size() - (last ? 1 : 2)]; };
   require_inner_sizes(size(a, !transpose_a), size(b, transpose_b));
@@ -35,16 +33,6 @@ Types MatMul::setup(const Types& inputs) const {
   shape.push_back(size(a, transpose_a));
   shape.push_back(size(b, !transpose_b));
   return {{require_floating(inputs), shape}};
-}
-
-Kernel MatMul::prepare(Preparation& node) const {
-  return cpu::prepare_matmul(node, transpose_a, transpose_b, packed_columns > 0);
-}
-
-const MatMul* detail::packable_product(const Graph& graph, const Node& node) {
-  const auto* product = op_cast<MatMul>(node.op);
-  if (product == nullptr || product->packed_columns > 0) return nullptr;
-  return cpu::gains_from_packing(graph.input_types(node), graph.type(node.first_output)) ? product : nullptr;
 }
 
 // For c = a b: da = dc b' and db = a' dc. An operand that is stored transposed gets the transpose of its gradient.

@@ -1,7 +1,6 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/movement.hpp>
-#include <cotan/run/loop.hpp>
 
 namespace cotan {
 
@@ -10,21 +9,12 @@ Types detail::Transpose::setup(const Types& inputs) const {
   return {{inputs[0].dtype, permute(inputs[0].shape, resolve_axes(order, order.size()))}};
 }
 
-Kernel detail::Transpose::prepare(Preparation& node) const {
-  const Access from(node.outputs[0].shape, permute(strides_of(node.inputs[0].shape), order));
-  return from.is_all_of(node.inputs[0].size()) ? Kernel() : prepare_strided_copy(node, from);
-}
-
 Vars detail::Transpose::bprop(const Adjoint& adjoint) const { return {transpose(adjoint.dy(), inverse_order(order))}; }
 
 Vars detail::Transpose::batched(const Stacks& s) const {
   Axes shifted{0};
   for (const Index axis : order) shifted.push_back(axis + 1);
   return {transpose(s.x(), shifted)};
-}
-
-Kernel detail::Broadcast::prepare(Preparation& node) const {
-  return prepare_strided_copy(node, Access::broadcast(node.inputs[0].shape, shape));
 }
 
 Var flatten(const Operand& x) {

@@ -3,7 +3,6 @@
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/nodes/pooling.hpp>
 #include <cotan/ops/reduce.hpp>
-#include <cotan/run/cpu/pooling.hpp>
 
 namespace cotan {
 
@@ -32,10 +31,6 @@ Types Pooling::setup(const Types& inputs) const {
 detail::Pool Pooling::pool() const {
   if (is_max) return Pool::max;
   return options.count_padding ? Pool::average_with_padding : Pool::average;
-}
-
-Kernel Pooling::prepare(Preparation& node) const {
-  return cpu::prepare_pooling(node, window(node.inputs), pool(), scatter_to.has_value());
 }
 
 Vars Pooling::bprop(const Adjoint& g) const {

@@ -4,6 +4,7 @@
 #include <cotan/ops/activation.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/math/random.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/guard.hpp>
 #include <cotan/ops/nodes/random.hpp>

@@ -5,7 +5,6 @@
 #include <cotan/ops/nodes/top_k.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/ops/scan.hpp>
-#include <cotan/run/cpu/indexing.hpp>
 
 namespace cotan {
 
@@ -14,8 +13,6 @@ Types detail::TopPositions::setup(const Types& inputs) const {
   shape.back() = k;
   return {{DType::i64, shape}};
 }
-
-Kernel detail::TopPositions::prepare(Preparation& node) const { return cpu::prepare_top_positions(node, k); }
 
 // k times, the first of the largest that are left.
 Vars detail::TopPositions::lower(const Vars& inputs) const {

@@ -2,11 +2,10 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/run/executable.hpp>
 #include <cotan/run/instrument.hpp>
-#include <cotan/run/workers.hpp>
 
 namespace cotan::detail {
 
-Executable::Executable(Plan plan, const CompileOptions& options)
+Executable::Executable(Plan plan, const Compilation& options)
     : plan_(std::move(plan)),
       waits_(plan_.waits || options.debug.guard_nan || options.debug.profile),
       machine_(make_machine(options.device)),
@@ -25,13 +24,6 @@ Executable::Executable(Plan plan, const CompileOptions& options)
   for (const Stage stage : all_stages) {
     for (const Plan::Step& step : plan_.steps(stage)) {
       if (!step.is_view) bind_step(stage, step, options);
-    }
-    for (const Plan::Region& region : plan_.regions[static_cast<std::size_t>(stage)]) {
-      const auto from = [&](Index step) {
-        return std::ranges::lower_bound(steps(stage), plan_.steps(stage).data() + step, {}, &BoundStep::step);
-      };
-      from(region.first)->region = &region;
-      from(region.first)->region_steps = from(region.last) - from(region.first);
     }
   }
   for (const Stage stage : {Stage::prologue, Stage::backward}) {
@@ -148,30 +140,7 @@ void Executable::backward() {
 }
 
 void Executable::call_all(Stage stage, cuda::Queue& queue) {
-  for (auto next = steps(stage).begin(), end = steps(stage).end(); next != end;) {
-    if (next->region == nullptr) {
-      call(*next++, queue);
-    } else {
-      call_region({next, next + next->region_steps}, *next->region);
-      next += next->region_steps;
-    }
-  }
-}
-
-// Row-wise kernels have no bad data to throw for.
-void Executable::call_region(std::span<const BoundStep> steps, const Plan::Region& region) const {
-  run_parts(static_cast<int>(region.parts), [&](Index part) {
-    const Index first = region.rows * part / region.parts;
-    const Index last = region.rows * (part + 1) / region.parts;
-    for (const BoundStep& bound : steps) {
-      Call call = bound.call;
-      call.scratch_memory += plan_.buffers[plan_.scratch_of(*bound.step)].bytes / region.parts * part;
-      call.internal.shares = region.rows;
-      call.internal.first_share = first;
-      call.internal.last_share = last;
-      (*bound.kernel)(call);
-    }
-  });
+  for (BoundStep& bound : steps(stage)) call(bound, queue);
 }
 
 void Executable::call(BoundStep& bound, cuda::Queue& queue) const {

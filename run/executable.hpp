@@ -20,7 +20,7 @@ struct Arena {
 
 class Executable {
  public:
-  Executable(Plan plan, const CompileOptions& options);
+  Executable(Plan plan, const Compilation& options);
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
   ~Executable();
@@ -57,9 +57,6 @@ class Executable {
     const Plan::Step* step;
     const Kernel* kernel;
     Call call;
-    /// The region that starts here, if one does, and how many of these steps it has.
-    const Plan::Region* region = nullptr;
-    Index region_steps = 0;
   };
 
   void bind_step(Stage stage, const Plan::Step& step, const CompileOptions& options);
@@ -67,7 +64,6 @@ class Executable {
   std::uint64_t stamp_now(Id buffer) const { return stamp_of(plan_.parameters[plan_.buffers[buffer].offset]); }
   void call(BoundStep& bound, cuda::Queue& queue) const;
   void call_all(Stage stage, cuda::Queue& queue);
-  void call_region(std::span<const BoundStep> steps, const Plan::Region& region) const;
   std::vector<BoundStep>& steps(Stage stage) { return stages_[static_cast<std::size_t>(stage)]; }
   /// The name under which a GPU may replay some steps, unless one of them waits.
   std::optional<Machine::Routine> routine(Stage stage, std::size_t steps = 0) const {

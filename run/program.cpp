@@ -1,5 +1,7 @@
+#include <cotan/compiler/passes.hpp>
 #include <cotan/run/executable.hpp>
 #include <cotan/run/request.hpp>
+#include <cotan/run/targets.hpp>
 #include <unordered_map>
 
 namespace cotan {
@@ -41,7 +43,7 @@ Tensor copy_of(const std::byte* elements, const Type& type) {
 }  // namespace
 
 struct Program::Data {
-  Data(const Request& request, const CompileOptions& options, const detail::StepUpdates& updates)
+  Data(const Request& request, const detail::Compilation& options, const detail::StepUpdates& updates)
       : graph(request.graph),
         source{request.with(updates.plain), options.rewrites},
         inputs(request.inputs),
@@ -130,7 +132,7 @@ struct Program::Data {
   std::optional<std::uint64_t> seen_version;         // the count of writes to the parameters when the last fprop ended
 };
 
-Program detail::compile_step(const Vars& outputs, const CompileOptions& options, const StepUpdates& updates) {
+Program detail::compile_step(const Vars& outputs, const Compilation& options, const StepUpdates& updates) {
   auto alone = lock(outputs[0].graph());
   const Request request(outputs, options);
   alone.unlock();
@@ -167,7 +169,7 @@ void detail::get_unchecked(const Program& program, std::size_t output, void* ele
 }
 
 Program compile(const Operands& outputs, const CompileOptions& options) {
-  return detail::compile_step(outputs, options, {});
+  return detail::compile_step(outputs, detail::compilation_for(options), {});
 }
 
 Program compile(const Graph& graph, const CompileOptions& options, Line line) {
@@ -307,6 +309,11 @@ Profile Program::profile() const {
                        [](const OpTime& row) { return row.calls > 0; });
   std::ranges::stable_sort(profile, std::greater(), &OpTime::seconds);
   return profile;
+}
+
+Vars rewrite(const Operands& roots, const RewriteOptions& options, const Device& device) {
+  detail::validate(options);
+  return detail::apply_rules(roots, detail::compilation_for({.device = device, .rewrites = options}));
 }
 
 std::vector<Tensor> evaluate_all(const Operands& outputs, const Feed& feed, CompileOptions options) {

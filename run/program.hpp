@@ -8,39 +8,17 @@
 #pragma once
 
 #include <cotan/compiler/options.hpp>
-#include <cotan/engine/debug.hpp>
-#include <cotan/engine/kernel.hpp>
-#include <cotan/ops/gradient.hpp>
 
 namespace cotan {
-
-namespace detail {
-struct Arena;
-}
-
-struct CompileOptions {
-  /// What `bprop` differentiates the sum of the outputs with respect to.
-  Wrt wrt{};
-  Unreached unreached = Unreached::error;
-  Device device{};
-  RewriteOptions rewrites{};
-  DebugOptions debug{};
-  /// Whether `fprop` commits the updates that the graph declares. Without, state and random draws stand still.
-  bool commit = true;
-  /// Whether values whose lifetimes do not overlap share memory.
-  bool reuse_buffers = true;
-  Index max_arena_bytes = Index{16} << 30;
-  /// For trainers and predictors, whose programs take turns to use one block of memory.
-  std::shared_ptr<detail::Arena> arena{};
-};
 
 class Program;
 
 namespace detail {
+struct Compilation;
 struct StepUpdates;
 struct PlainProgram;
 /// `compile`, with updates that run in order before the graph's own.
-Program compile_step(const Vars& outputs, const CompileOptions& options, const StepUpdates& updates);
+Program compile_step(const Vars& outputs, const Compilation& how, const StepUpdates& updates);
 /// For an exporter, which has none of the kernels of updates.
 PlainProgram plain_form(const Program& program);
 /// The parameters that it uses and does not change.
@@ -118,7 +96,7 @@ class Program {
   Profile profile() const;
 
  private:
-  friend Program detail::compile_step(const Vars& outputs, const CompileOptions& options,
+  friend Program detail::compile_step(const Vars& outputs, const detail::Compilation& how,
                                       const detail::StepUpdates& updates);
   friend detail::PlainProgram detail::plain_form(const Program& program);
   friend std::span<const Parameter> detail::only_read(const Program& program);
@@ -140,6 +118,11 @@ Program compile(const Operands& outputs, const CompileOptions& options = {});
 
 /// A program without outputs, whose `fprop` only commits the updates that the graph declares. It must have one.
 Program compile(const Graph& graph, const CompileOptions& options = {}, Line line = Line::current());
+
+/// Copies what `roots` need into a new graph, and returns their Vars there. On the way it applies the rules, also to
+/// what they build, and lowers each op that has no kernel on the device. A new node keeps the line and the layer path
+/// of the one that it replaces.
+Vars rewrite(const Operands& roots, const RewriteOptions& options = {}, const Device& device = {});
 
 /// Values for some inputs of a graph.
 using Feed = std::vector<std::pair<Var, Tensor>>;

@@ -1,5 +1,6 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/run/request.hpp>
+#include <cotan/run/targets.hpp>
 
 namespace cotan::detail {
 namespace {

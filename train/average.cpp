@@ -2,6 +2,7 @@
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/run/program.hpp>
+#include <cotan/run/targets.hpp>
 #include <cotan/train/average.hpp>
 #include <cotan/train/detail/assign.hpp>
 #include <unordered_set>
@@ -63,7 +64,7 @@ struct WeightAverage::Data {
       values.push_back(is_floating(now.dtype()) ? towards(now, goal, cast(graph.parameter(share), now.dtype())) : goal);
     }
     const detail::Update update = detail::assignments(targets, values);
-    return detail::compile_step({graph.constant(Tensor())}, {.device = device},
+    return detail::compile_step({graph.constant(Tensor())}, detail::compilation_for({.device = device}),
                                 {.kernels = {update}, .plain = {update}});
   }
 

@@ -9,6 +9,7 @@
 #include <cotan/ops/nodes/shard.hpp>
 #include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/reduce.hpp>
+#include <cotan/run/targets.hpp>
 #include <cotan/train/detail/assign.hpp>
 #include <cotan/train/detail/rule.hpp>
 #include <cotan/train/detail/step_draft.hpp>
@@ -133,8 +134,8 @@ class Optimizer::Data {
     }
     clip(draft.gradients, draft.check);
     const Update update = rule_.prepare ? update_by_kernel(parameters, draft) : update_by_function(parameters, draft);
-    Program step =
-        detail::compile_step({graph.constant(Tensor())}, {.device = device}, {.kernels = draft.as_kernels(update)});
+    Program step = detail::compile_step({graph.constant(Tensor())}, detail::compilation_for({.device = device}),
+                                        {.kernels = draft.as_kernels(update)});
     step.fprop();
     step.wait();
   }
@@ -338,7 +339,12 @@ Parameters Optimizer::state(const Parameters& parameters) const { return data_->
 
 Program Optimizer::minimize(const Operands& outputs, const Parameters& parameters,
                             const CompileOptions& options) const {
-  const Graph& graph = outputs.graph();
+  return compile_step(outputs, parameters, detail::compilation_for(options));
+}
+
+Program Optimizer::compile_step(const Vars& outputs, const Parameters& parameters,
+                                const detail::Compilation& options) const {
+  const Graph& graph = outputs[0].graph();
   const Var& loss = outputs[0];
   graph.require(loss.size() == 1 && is_floating(loss.dtype()), "the loss must be a single float, not ", loss.type());
   graph.require(options.wrt.empty(), "minimize differentiates with respect to its parameters, and takes no wrt");

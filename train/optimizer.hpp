@@ -63,6 +63,8 @@ class Optimizer {
   friend class detail::Probe;
   class Data;
 
+  /// `minimize`, with what only a trainer sets.
+  Program compile_step(const Vars& outputs, const Parameters& parameters, const detail::Compilation& options) const;
   /// Multiplies the rate, and leaves `rate()` as it is.
   void set_rate_factor(double factor) const;
   /// The count of steps whose gradients have not moved the weights yet.

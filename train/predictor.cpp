@@ -1,5 +1,5 @@
 #include <atomic>
-#include <cotan/run/executable.hpp>
+#include <cotan/run/targets.hpp>
 #include <cotan/train/dataset.hpp>
 #include <cotan/train/detail/programs.hpp>
 #include <cotan/train/predictor.hpp>
@@ -43,9 +43,9 @@ Predictor::Predictor(Layer model, const PredictorOptions& options) {
   detail::validate(options.device);
   require(options.batch > 0, "the batch size must be at least 1, not ", options.batch);
   const auto build = [model = std::move(model)](const Vars& inputs) { return model.call(inputs); };
-  const auto finish = [options, arena = std::make_shared<detail::Arena>()](const Vars& outputs) {
-    return compile(outputs, {.device = options.device, .max_arena_bytes = options.max_arena_bytes, .arena = arena});
-  };
+  const auto finish =
+      [how = detail::sharing_an_arena({.device = options.device, .max_arena_bytes = options.max_arena_bytes})](
+          const Vars& outputs) { return detail::compile_step(outputs, how, {}); };
   GraphOptions graphs{.seed = options.seed};
   if (options.stream) graphs.stream.emplace(options.longest_stream);
   const Index batch = options.stream ? std::numeric_limits<Index>::max() : options.batch;

@@ -2,7 +2,6 @@
 #include <cotan/engine/detail/access.hpp>
 #include <cotan/layers/summary.hpp>
 #include <cotan/ops/elementwise.hpp>
-#include <cotan/run/executable.hpp>
 #include <cotan/train/detail/reader.hpp>
 #include <cotan/train/detail/trainer.hpp>
 #include <numeric>
@@ -28,11 +27,10 @@ Trainer::Data::Data(Layer given_model, Loss loss, Optimizer given_optimizer, con
       average(options.average),
       seed(team.broadcast(Tensor({}, {options.seed})).to_vector<Index>()[0]),
       objective(model, std::move(loss), options.metrics),
-      compiling{.unreached = options.unreached,
-                .device = within_share(options.device, team),
-                .debug = options.debug,
-                .max_arena_bytes = options.max_arena_bytes,
-                .arena = std::make_shared<detail::Arena>()},
+      compiling(detail::sharing_an_arena({.unreached = options.unreached,
+                                          .device = within_share(options.device, team),
+                                          .debug = options.debug,
+                                          .max_arena_bytes = options.max_arena_bytes})),
       kept(options.kept_programs),
       training_stream(stream_for(options)),
       evaluation_stream(stream_for(options)),

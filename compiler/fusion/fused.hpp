@@ -2,10 +2,16 @@
 // differentiation, so it has no gradient.
 #pragma once
 
-#include <cotan/compiler/passes.hpp>
+#include <cotan/compiler/computation.hpp>
+#include <cotan/engine/apply.hpp>
 #include <cotan/ops/math/loop.hpp>
 
 namespace cotan::detail {
+
+struct FusedPart {
+  OpPtr op;
+  Origin origin;
+};
 
 struct Fused {
   Loop loop{};
@@ -25,11 +31,11 @@ struct Fused {
 
   std::string name() const;
   Types setup(const Types&) const { return outputs; }
-  static bool has_kernel(const Types&) { return true; }
-  Kernel prepare(Preparation& node) const;
-  Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
   bool operator==(const Fused& other) const;
 };
+
+/// What a fused op stands for, in order. Any other op has no parts.
+std::span<const FusedPart> parts_of(const OpPtr& op);
 
 /// A step of the fused graph, with the tensors of the graph before it as operands: a node as it was, or a Fused.
 struct FusedStep {

@@ -7,7 +7,7 @@
 namespace cotan::detail {
 namespace {
 
-NodeKind kind_of(const Graph& graph, const Node& node, const Device& device) {
+NodeKind kind_of(const Graph& graph, const Node& node, const Target& target) {
   if (node.inputs.empty()) return NodeKind::leaf;
   const auto is_empty = [&](Id value) { return graph.type(value).shape.contains(0); };
   if (is_empty(node.first_output) || std::ranges::any_of(node.inputs, is_empty)) return NodeKind::other;
@@ -17,7 +17,7 @@ NodeKind kind_of(const Graph& graph, const Node& node, const Device& device) {
       op_cast<Broadcast>(op) != nullptr || op_cast<StopGradient>(op) != nullptr)
     return NodeKind::view;
   if (op_cast<Sum>(op) != nullptr || op_cast<Max>(op) != nullptr)
-    return device.cuda ? NodeKind::other : NodeKind::reduction;
+    return target.loops_reduce ? NodeKind::reduction : NodeKind::other;
   const auto* insertion = op_cast<InsertSlices>(op);
   return insertion != nullptr && insertion->is_disjoint(graph.input_types(node)) ? NodeKind::insertion
                                                                                  : NodeKind::other;
@@ -25,12 +25,12 @@ NodeKind kind_of(const Graph& graph, const Node& node, const Device& device) {
 
 }  // namespace
 
-Views::Views(const Computation& computation, const std::vector<std::optional<Stage>>& stages, const Device& device)
+Views::Views(const Computation& computation, const std::vector<std::optional<Stage>>& stages, const Target& target)
     : graph_(computation.graph()), kinds_(stages.size()), view_of_(graph_.value_count()), reads_(graph_.value_count()) {
   for (Id id = 0; id < std::ssize(stages); ++id) {
     if (!stages[id]) continue;
     const Node& node = graph_.node(id);
-    kinds_[id] = kind_of(graph_, node, device);
+    kinds_[id] = kind_of(graph_, node, target);
     if (kinds_[id] == NodeKind::view) {
       add_view(id, node);
       continue;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cotan/compiler/computation.hpp>
+#include <cotan/compiler/target.hpp>
 #include <cotan/ops/math/loop.hpp>
 #include <deque>
 
@@ -22,7 +23,7 @@ enum class NodeKind : std::uint8_t {
 
 class Views {
  public:
-  Views(const Computation& computation, const std::vector<std::optional<Stage>>& stages, const Device& device);
+  Views(const Computation& computation, const std::vector<std::optional<Stage>>& stages, const Target& target);
 
   NodeKind kind(Id node) const { return kinds_[node]; }
 

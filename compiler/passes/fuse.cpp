@@ -1,10 +1,12 @@
+// Fuses elementwise ops into loops, and loops into the kernels before them. It changes no bit of any elementwise
+// result, since each op still rounds its own.
 #include <cotan/compiler/fusion/groups.hpp>
-#include <cotan/compiler/rewriter.hpp>
+#include <cotan/compiler/packed.hpp>
+#include <cotan/compiler/passes.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/movement.hpp>
-#include <cotan/ops/nodes/convolution.hpp>
-#include <cotan/ops/nodes/matmul.hpp>
 #include <cotan/ops/norm/batch_norm.hpp>
 #include <cotan/ops/norm/passes.hpp>
 
@@ -51,20 +53,19 @@ class FusedGraph {
 
 }  // namespace
 
-Computation fuse(const Computation& computation, const CompileOptions& options) {
-  if (!fuses(options)) return computation;
+Computation fuse(const Computation& computation, const Compilation& how) {
   const Graph& graph = computation.graph();
   const std::vector<std::optional<Stage>> stages = computation.stages();
-  const Views views(computation, stages, options.device);
+  const Views views(computation, stages, how.target);
   std::vector<FusedStep> steps = find_groups(graph, stages, views);
 
   Vars roots = computation.roots();
   std::vector<Id> tensors;
   for (const Var& root : roots) tensors.push_back(views.tensor(root.id()));
-  const bool on_products = !options.device.cuda && is_enabled(options.rewrites, "epilogue");
-  const bool on_norms = !options.device.cuda && is_enabled(options.rewrites, "absorb");
+  const bool on_products = how.target.epilogues && how.runs("epilogue");
+  const bool on_norms = how.target.epilogues && how.runs("absorb");
   attach_epilogues(steps, graph, tensors, [&](const OpPtr& op) {
-    if (op_cast<MatMul>(op) != nullptr || op_cast<Convolution>(op) != nullptr) return on_products;
+    if (is_contraction(op)) return on_products;
     return on_norms && (is_fused_batch_norm(op) || op_cast<Affine>(op) != nullptr || is_combine(op));
   });
 

@@ -1,41 +1,45 @@
+// Makes the packing of weights a step of its own, where that serves many kernels, many steps of a loop or many runs.
+#include <cotan/compiler/packed.hpp>
 #include <cotan/compiler/passes.hpp>
-#include <cotan/compiler/rewriter.hpp>
 #include <cotan/engine/detail/transform.hpp>
-#include <cotan/ops/nodes/matmul.hpp>
 #include <map>
 
 namespace cotan::detail {
 
-Computation pack_weights(const Computation& computation, const CompileOptions& options) {
-  if (options.device.cuda || !packs(options)) return computation;
+Computation pack_weights(const Computation& computation, const Compilation& how) {
   const Graph& graph = computation.graph();
-  const std::vector<std::optional<Stage>> stages = computation.stages();
+  if (how.target.packing == nullptr || !has_node(graph, [](const Node& node) { return is_contraction(node.op); }))
+    return computation;
 
-  using Operand = std::pair<Id, bool>;  // a value, and whether it is transposed
-  const auto weights_of = [&](const Node& node) -> std::optional<Operand> {
-    const MatMul* product = packable_product(graph, node);
-    if (product == nullptr || product->transpose_a) return std::nullopt;
-    return Operand(node.inputs[1], product->transpose_b);
-  };
   constexpr int worth_a_step = 3;  // uses
-  std::map<Operand, int> uses;
+  struct Copy {
+    int uses = 0;
+    Var packed{};
+  };
+  std::map<std::tuple<Id, int, std::string>, Copy> copies;
+  std::map<const Node*, std::pair<Packing, Copy*>> readers;
+  const std::vector<std::optional<Stage>> stages = computation.stages();
   for (Id id = 0; id < std::ssize(stages); ++id) {
+    const Node& node = graph.node(id);
     if (!stages[id] || stages[id] == Stage::prologue) continue;
-    if (const std::optional<Operand> weights = weights_of(graph.node(id)))
-      uses[*weights] += stages[graph.producer(weights->first)] == Stage::prologue ? worth_a_step : 1;
+    const std::optional<Packing> packing = how.target.packing(graph, node, how.device);
+    if (!packing) continue;
+    const Id weights = node.inputs[packing->input];
+    Copy& copy = copies[{weights, packing->algorithm, packing->layout}];
+    copy.uses += packing->always || stages[graph.producer(weights)] == Stage::prologue ? worth_a_step : 1;
+    readers.try_emplace(&node, *packing, &copy);
   }
-  std::erase_if(uses, [](const auto& entry) { return entry.second < worth_a_step; });
-  if (uses.empty()) return computation;
+  std::erase_if(readers, [](const auto& reader) { return reader.second.second->uses < worth_a_step; });
+  if (readers.empty()) return computation;
 
   const Graph target = empty_like(graph);
-  std::map<Operand, Var> packed;
-  return computation.with_roots(transform(computation.roots(), target, [&](const Node& node, const Vars& inputs) {
-    const std::optional<Operand> weights = weights_of(node);
-    if (!weights || !uses.contains(*weights)) return target.add(node.op, inputs);
-    Var& panels = packed[*weights];
-    if (!panels.has_value()) panels = apply(Pack{weights->second, options.device.isa}, inputs[1]);
-    const MatMul product{.packed_columns = graph.type(node.first_output).shape[1]};
-    return target.add(make_op(product), {inputs[0], panels});
+  return computation.with_roots(transform(computation.roots(), target, [&](const Node& node, Vars inputs) {
+    if (!readers.contains(&node)) return target.add(node.op, inputs);
+    const auto& [packing, copy] = readers.at(&node);
+    Var& weights = inputs[packing.input];
+    if (!copy->packed.has_value()) copy->packed = apply(Pack{packing, node.op, types_of(inputs)}, weights);
+    const Type unpacked = std::exchange(weights, copy->packed).type();
+    return apply_all(Packed{node.op, packing, unpacked}, inputs);
   }));
 }
 

@@ -1,5 +1,5 @@
+#include <cotan/compiler/packed.hpp>
 #include <cotan/compiler/passes.hpp>
-#include <cotan/compiler/rewriter.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/nodes/convolution.hpp>
@@ -26,7 +26,7 @@ class Recomputer {
       if (!stages[id]) continue;
       const Node& node = graph_.node(id);
       for (const Id input : node.inputs) last_read_[input] = stretch;
-      if (op_cast<MatMul>(node.op) != nullptr || op_cast<Convolution>(node.op) != nullptr) ++stretch;
+      if (is_contraction(node.op)) ++stretch;
       stretch_[node.first_output] = stretch;
       if (stages[id] != Stage::prologue) find_origin(node);
     }
@@ -110,8 +110,7 @@ class Recomputer {
 
 }  // namespace
 
-Computation recompute(const Computation& computation, const CompileOptions& options) {
-  if (!fuses(options) || !is_enabled(options.rewrites, "recompute")) return computation;
+Computation recompute(const Computation& computation, const std::optional<TileLimits>&) {
   Recomputer recomputer(computation);
   return recomputer.finds_any() ? computation.with_roots(recomputer.run()) : computation;
 }

@@ -1,9 +1,13 @@
-#include <cotan/compiler/rewriter.hpp>
+// Applies rules: a walk copies the graph, and offers each node on the way to them. The nodes of a replacement are
+// offered at once, so a rule crosses a chain of any length in that one walk.
+#include <cotan/compiler/passes.hpp>
+#include <cotan/compiler/rules/rules.hpp>
 #include <cotan/engine/counter.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/nodes/movement.hpp>
+#include <cotan/ops/scan/node.hpp>
 #include <cstring>
 
 namespace cotan::detail {
@@ -54,19 +58,19 @@ class Merger {
 
 class Rewriter {
  public:
-  Rewriter(RulePhase phase, const Vars& roots, const RewriteOptions& options, const Device& device)
+  Rewriter(RulePhase phase, const Vars& roots, const Compilation& how)
       : phase_(phase),
         roots_(roots),
-        device_(device),
+        how_(how),
         source_(roots[0].graph()),
         target_(empty_like(source_)),
         source_uses_(source_.value_count()),
-        rules_(options.rules),
-        merge_(is_enabled(options, "merge")),
+        rules_(how.rewrites.rules),
+        merge_(how.runs("merge")),
         merger_(source_.node_count()) {
-    std::erase_if(rules_, [&](const Rewrite& rule) { return std::ranges::count(options.skip, rule.name) > 0; });
+    std::erase_if(rules_, [&](const Rewrite& rule) { return std::ranges::count(how.rewrites.skip, rule.name) > 0; });
     for (const auto& [first_phase, rule] : built_in_rules()) {
-      if (first_phase <= phase && is_enabled(options, rule.name)) built_in_.push_back(rule);
+      if (first_phase <= phase && how.runs(rule.name)) built_in_.push_back(rule);
     }
     for (const Var& root : roots) ++source_uses_[root.id()];
     for_each_live(roots, [&](const Node& node) {
@@ -99,9 +103,9 @@ class Rewriter {
     for_each_live(roots_, [&](const Node& node) {
       if (changes) return;
       const Graph::Scope scope(source_, node.origin);
-      changes =
-          replace(source_, node, {node.op, source_.inputs_of(node), source_.output_types(node), used_once_, device_}, 0)
-              .has_value();
+      changes = replace(source_, node,
+                        {node.op, source_.inputs_of(node), source_.output_types(node), used_once_, how_.device}, 0)
+                    .has_value();
     });
     uses_.clear();
     return changes;
@@ -112,7 +116,7 @@ class Rewriter {
     const Id first = target_.node_count();
     const Types types = graph.output_types(node);
     if (const std::optional<Replacement> found =
-            replace(graph, node, {node.op, inputs, types, used_once_, device_}, depth)) {
+            replace(graph, node, {node.op, inputs, types, used_once_, how_.device}, depth)) {
       const auto& [outputs, rule] = *found;
       if (types_of(outputs) != types)
         fail(graph.describe(node), ": '", rule, "' gave ", types_of(outputs), ", not ", types);
@@ -140,16 +144,18 @@ class Rewriter {
     if (phase_ == RulePhase::simplify) return std::nullopt;
 
     const Types types = types_of(match.inputs);
-    if (node.op->has_kernel(types, device_)) return std::nullopt;
+    if (how_.debug.guard_nan && is_scan(node.op))  // which must see the result of each op
+      return {{node.op->lower(match.inputs).value(), "lower"}};
+    if (how_.has_kernel(node.op, types)) return std::nullopt;
     Types widened = types;
     for (Type& type : widened) type.dtype = compute_dtype(type.dtype);
     // On a GPU a lowering comes first where widening does not help, since its parts may read halves themselves.
-    if (widened != types && (!device_.cuda || node.op->has_kernel(widened, device_)))
+    if (widened != types && (!how_.device.cuda || how_.has_kernel(node.op, widened)))
       return {{cast_each(match.inputs[0].graph().add(node.op, cast_each(match.inputs, compute_dtype)), match.outputs),
                "widen"}};
     if (std::optional<Vars> lowered = node.op->lower(match.inputs)) return {{std::move(*lowered), "lower"}};
     fail(graph.describe(node),
-         device_.cuda ? ": has no CUDA kernel for these inputs" : ": has no kernel for these dtypes");
+         how_.device.cuda ? ": has no CUDA kernel for these inputs" : ": has no kernel for these dtypes");
   }
 
   /// Offers the target's nodes from number `first`, of which `outputs` are the results.
@@ -192,7 +198,7 @@ class Rewriter {
 
   RulePhase phase_;
   const Vars& roots_;
-  const Device& device_;
+  const Compilation& how_;
   Graph source_;
   Graph target_;
   std::vector<Id> source_uses_;
@@ -208,12 +214,12 @@ class Rewriter {
 
 }  // namespace
 
-bool is_enabled(const RewriteOptions& options, std::string_view rule) {
-  return options.built_in && std::ranges::count(options.skip, rule) == 0;
-}
-
-Vars apply_rules(RulePhase phase, const Vars& roots, const RewriteOptions& options, const Device& device) {
-  return Rewriter(phase, roots, options, device).run();
+Vars apply_rules(const Vars& roots, const Compilation& how) {
+  auto alone = lock(roots[0].graph());
+  Vars current = Rewriter(RulePhase::simplify, roots, how).run();
+  alone.unlock();  // the rest works on a copy
+  for (const RulePhase phase : {RulePhase::lower, RulePhase::fold}) current = Rewriter(phase, current, how).run();
+  return current;
 }
 
 }  // namespace cotan::detail

@@ -1,9 +1,7 @@
-// The pass that compiles the bodies of loops.
+// Gives the body of each scan a plan, without the stacks and the carried values that nothing reads.
 #include <cotan/compiler/passes.hpp>
 #include <cotan/compiler/planned.hpp>
-#include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
-#include <cotan/ops/nodes/matmul.hpp>
 #include <cotan/ops/scan/node.hpp>
 #include <map>
 
@@ -39,57 +37,21 @@ struct ScanPart {
   Index carried = 0, sliced = 0;
 };
 
-Computation computation_of(const Scan& scan, const ScanPart& part) {
-  Computation computation{.inputs = {}, .outputs = {}, .gradients = {}, .updates = {}, .is_body = true};
-  for (const Id input : part.inputs) computation.inputs.push_back(scan.body.var(input));
-  for (const Id result : part.results) computation.outputs.push_back(scan.body.var(result));
-  return computation;
-}
-
-/// Has the body's products read captured weights that were packed outside the loop. Those join `inputs`, the node's.
-Computation with_packed_weights(const Computation& body, Index first_captured, Vars& inputs,
-                                const CompileOptions& options) {
-  Computation simple =
-      body.with_roots(apply_rules(RulePhase::simplify, body.roots(), options.rewrites, options.device));
-  const Graph source = simple.graph();
-  const Graph target = empty_like(source);
-  const std::span captured = std::span(simple.inputs).subspan(first_captured);
-  std::map<std::pair<Id, bool>, Var> packed;
-  Vars added;
-  Computation result = simple.with_roots(transform(simple.roots(), target, [&](const Node& node, const Vars& operands) {
-    const MatMul* product = packable_product(source, node);
-    const auto weights = product != nullptr ? std::ranges::find(captured, node.inputs[1], &Var::id) : captured.end();
-    const Type& type = source.type(node.first_output);
-    if (weights == captured.end() || is_half(type.dtype)) return target.add(node.op, operands);
-    Var& panels = packed[{node.inputs[1], product->transpose_b}];
-    if (!panels.has_value()) {
-      const Var outside = inputs[first_captured + (weights - captured.begin())];
-      const Graph::Scope scope(outside.graph(), node.origin);
-      inputs.push_back(apply(Pack{product->transpose_b, options.device.isa}, outside));
-      panels = added.emplace_back(target.input("packed", inputs.back().shape(), type.dtype));
-    }
-    const MatMul on_panels{.transpose_a = product->transpose_a, .packed_columns = type.shape[1]};
-    return target.add(make_op(on_panels), {operands[0], panels});
-  }));
-  result.inputs.insert(result.inputs.end(), added.begin(), added.end());
-  return result;
-}
-
-/// A plan for one thread shows whether threads can split the batch for the whole loop. If not, they share each step.
-PlannedScan planned(const Scan& scan, const ScanPart& part, const Computation& body, CompileOptions options) {
-  const Device device = options.device;
-  options.debug = {};
-  options.device.threads = 1;
-  cpu::Repetition loop{std::make_shared<Plan>(plan_program(body, options)), part.carried, part.sliced, scan.length,
-                       scan.reverse};
-  loop.over_tiles = scan.over_tiles;
-  if (!scan.over_tiles) cpu::split_rows(loop, device);
-  options.device = device;
-  if (!scan.over_tiles && loop.parts == 1 && device.threads > 1)
-    loop.plan = std::make_shared<Plan>(plan_program(body, options));
+/// The node's `inputs` gain what moves out of the body.
+PlannedScan planned(const Scan& scan, const ScanPart& part, Vars& inputs, const Compilation& how) {
+  Computation body{.inputs = {}, .outputs = {}, .gradients = {}, .updates = {}, .varying = part.carried + part.sliced};
+  for (const Id input : part.inputs) body.inputs.push_back(scan.body.var(input));
+  for (const Id result : part.results) body.outputs.push_back(scan.body.var(result));
   Types outputs = types_of(body.outputs);
   for (Type& type : std::span(outputs).first(outputs.size() - part.carried)) type = stacked(type, scan.length);
-  return {loop, outputs, scan == scan};  // NOLINT(misc-redundant-expression): it is not, with an impure op inside
+  const bool is_pure = scan == scan;  // NOLINT(misc-redundant-expression): it is not, with an impure op inside
+  return {std::make_shared<Plan>(plan_body(body, inputs, how)),
+          part.carried,
+          part.sliced,
+          scan.length,
+          scan.reverse,
+          outputs,
+          is_pure};
 }
 
 /// For each value, whether the roots need it. A scan needs only some of its inputs for some of its outputs.
@@ -112,40 +74,25 @@ std::vector<bool> values_read(const Vars& roots) {
 
 }  // namespace
 
-Kernel Scan::prepare(Preparation&) const { fail("its body gets a plan only when a program is compiled"); }
-
-Computation plan_scans(const Computation& computation, const CompileOptions& options) {
+Computation plan_scans(const Computation& computation, const Compilation& how) {
   const Graph& graph = computation.graph();
-  if (!has_op<Scan>(graph)) return computation;
+  if (!has_node(graph, [](const Node& node) { return is_scan(node.op); })) return computation;
 
   const std::vector<bool> read = values_read(computation.roots());
   const Graph target = empty_like(graph);
-  return computation.with_roots(transform(computation.roots(), target, [&](const Node& node, const Vars& all_inputs) {
-    Vars outputs = target.add(node.op, all_inputs);  // of a scan, these stand in for the outputs that nothing reads
+  return computation.with_roots(transform(computation.roots(), target, [&](const Node& node, const Vars& given) {
+    Vars outputs = target.add(node.op, given);  // of a scan, these stand in for the outputs that nothing reads
     const auto* scan = op_cast<Scan>(node.op);
     if (scan == nullptr) return outputs;
     const ScanPart part(*scan, [&](Id output) -> bool { return read[node.first_output + output]; });
     if (part.outputs.empty()) return outputs;
     Vars inputs;
-    for (const Id input : part.inputs) inputs.push_back(all_inputs[input]);
-    Computation body = computation_of(*scan, part);
-    CompileOptions own = options;
-    if (scan->over_tiles) own.rewrites.rules.clear();  // they have seen these nodes, and in their users' shapes
-    if (packs(options)) body = with_packed_weights(body, part.carried + part.sliced, inputs, own);
-    const Vars results = target.add(make_op(planned(*scan, part, body, own)), inputs);
+    for (const Id input : part.inputs) inputs.push_back(given[input]);
+    const OpPtr op = make_op(planned(*scan, part, inputs, how));
+    const Vars results = target.add(op, inputs);
     for (std::size_t i = 0; i < results.size(); ++i) outputs[part.outputs[i]] = results[i];
     return outputs;
   }));
-}
-
-std::string body_text(const OpPtr& op) {
-  const auto* scan = op_cast<PlannedScan>(op);
-  if (scan == nullptr) return "";
-  const cpu::Repetition& loop = scan->loop;
-  if (loop.over_tiles) return message(loop.length, " tiles: ", *loop.plan);
-  return message(loop.length, " steps", loop.reverse ? " in reverse" : "",
-                 loop.parts > 1 ? message(", and ", loop.parts, " threads take their own rows through the loop") : "",
-                 ": ", *loop.plan);
 }
 
 }  // namespace cotan::detail

@@ -1,4 +1,3 @@
-#include <cotan/compiler/rewriter.hpp>
 #include <cotan/compiler/rules/rules.hpp>
 
 namespace cotan::detail {
@@ -17,3 +16,6 @@ std::vector<BuiltInRule> built_in_rules() {
 }
 
 }  // namespace cotan::detail
+
+const cotan::Rewrite cotan::lower_everything{"lower everything",
+                                             [](const Match& match) { return match.op->lower(match.inputs); }};

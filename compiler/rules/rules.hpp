@@ -6,6 +6,21 @@
 
 namespace cotan::detail {
 
+/// A phase applies its own rules after those of the phases before it, since it builds nodes that those have not seen.
+enum class RulePhase : std::uint8_t {
+  simplify,  ///< on the ops as the user wrote them
+  lower,     ///< while ops without a kernel are replaced, and layouts are chosen
+  fold,      ///< on kernels, where what pays depends on who else reads a value
+};
+
+struct BuiltInRule {
+  RulePhase phase;
+  Rewrite rule;
+};
+
+/// In the order in which they are tried.
+std::vector<BuiltInRule> built_in_rules();
+
 std::optional<Vars> read_through_broadcast(const Match& match);
 std::optional<Vars> read_transposed(const Match& match);
 std::optional<Vars> defer_transposes(const Match& match);

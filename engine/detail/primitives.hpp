@@ -81,9 +81,6 @@ struct Broadcast {
 
   static std::string name() { return "broadcast_to"; }
   Types setup(const Types& inputs) const;
-  static bool has_kernel(const Types&) { return true; }
-  Kernel prepare(Preparation& node) const;
-  Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
   static Vars bprop(const Adjoint& g) { return {g.dy()}; }
   Vars batched(const Stacks& s) const;
   Broadcast permuted(const Axes& order) const { return {permute(shape, order)}; }

@@ -25,6 +25,13 @@ void for_each_live(const Vars& roots, const std::function<void(const Node&)>& vi
   }
 }
 
+bool has_node(const Graph& graph, const std::function<bool(const Node&)>& test) {
+  for (Id id = 0; id < graph.node_count(); ++id) {
+    if (test(graph.node(id))) return true;
+  }
+  return false;
+}
+
 bool independent_of_inputs(Vars pending) {
   for (int budget = 200; !pending.empty(); --budget) {
     const Var var = pending.back();

@@ -11,6 +11,9 @@ std::vector<bool> live_nodes(const Graph& graph, const Vars& roots);
 /// Calls `visit` on each node that `roots` depend on, in order.
 void for_each_live(const Vars& roots, const std::function<void(const Node&)>& visit);
 
+/// Whether `test` holds for some node, live or not. A pass asks first, since that is cheaper than copying.
+bool has_node(const Graph& graph, const std::function<bool(const Node&)>& test);
+
 /// Whether the values come from parameters and constants alone, by a short way.
 bool independent_of_inputs(Vars pending);
 

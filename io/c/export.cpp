@@ -4,6 +4,7 @@
 #include <cotan/io/c/source.hpp>
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/detail/list.hpp>
+#include <cotan/run/targets.hpp>
 
 namespace cotan {
 namespace c {

@@ -12,6 +12,7 @@
 #include <cotan/ops/nodes/random.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
 #include <cotan/ops/scan/node.hpp>
+#include <cotan/run/targets.hpp>
 
 namespace cotan::c {
 namespace {
@@ -63,7 +64,7 @@ Var lowered(const OneHot& op, const Match& match) {
 Var lowered(const Print& /*op*/, const Match& match) { return match.inputs[0]; }
 
 Var lowered(const Gather& op, const Match& match) {
-  const Lookup sizes = op.lookup({types_of(match.inputs), match.outputs, match.device});
+  const Lookup sizes = op.lookup(types_of(match.inputs));
   const Type& type = match.outputs[0];
   const std::string list = message(Position().plus("block", sizes.count * sizes.inner).plus("i", sizes.inner), " + k");
   const std::string table =
@@ -166,7 +167,7 @@ std::optional<Vars> lower_node(const Match& match) {
   const Types types = types_of(match.inputs);
   if (types.empty() || match.op->c_code(types)) return std::nullopt;
   if (std::optional<Vars> checks = lowered_as_one_of<Guard, Within, OneHot>(match)) return checks;
-  if (match.op->has_kernel(types, match.device) && op_cast<Gather>(match.op) != nullptr)
+  if (has_kernel(match.op, types, match.device) && op_cast<Gather>(match.op) != nullptr)
     return lowered_as_one_of<Gather>(match);
   const Graph& graph = match.inputs[0].graph();
   if (std::ranges::all_of(match.outputs, [](const Type& type) { return type.size() == 0; })) {
@@ -174,7 +175,7 @@ std::optional<Vars> lower_node(const Match& match) {
     for (const Type& type : match.outputs) nothing.push_back(after(graph.constant(Tensor(type)), match.inputs));
     return nothing;
   }
-  if (is_scan(match.op) || !match.op->has_kernel(types, match.device)) return std::nullopt;  // the compiler's own work
+  if (is_scan(match.op) || !has_kernel(match.op, types, match.device)) return std::nullopt;  // the compiler's own work
   const bool adds_nothing = op_cast<Sum>(match.op) != nullptr || op_cast<MatMul>(match.op) != nullptr ||
                             op_cast<Convolution>(match.op) != nullptr;
   if (adds_nothing && (types.front().size() == 0 || types.back().size() == 0))

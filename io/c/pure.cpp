@@ -1,7 +1,9 @@
+#include <cotan/compiler/passes.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/io/c/lowering.hpp>
 #include <cotan/io/c/pure.hpp>
 #include <cotan/ops/nodes/movement.hpp>
+#include <cotan/run/targets.hpp>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -91,12 +93,14 @@ PureFunction make_pure(const detail::PlainProgram& program, const Parameters& st
   Computation computation = with_state_as_values(program.computation, state);
   computation = computation.with_roots(rewrite(computation.roots(), program.rewrites, options.device));
   computation = with_prologue_as_constants(computation, options);
-  options.rewrites = {.skip = {"tile", "pack", "epilogue", "absorb"}, .rules = program.rewrites.rules};
+  options.rewrites = {.rules = program.rewrites.rules};
   std::erase_if(options.rewrites.rules,
                 [&](const Rewrite& rule) { return std::ranges::count(program.rewrites.skip, rule.name) > 0; });
   options.rewrites.rules.push_back(lower_for_c);
 
-  PureFunction pure{plan_program(computation, options),
+  // The steps that can be printed are among those that the CPU has kernels for.
+  const detail::Target printer{cpu::target().kernels, detail::prepare_copy, /*loops_reduce=*/true};
+  PureFunction pure{plan_program(computation, {options, printer}),
                     {},
                     types_of(program.computation.inputs),
                     types_of(program.computation.outputs),

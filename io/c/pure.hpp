@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cotan/compiler/plan.hpp>
+#include <cotan/run/targets.hpp>
 
 namespace cotan::c {
 

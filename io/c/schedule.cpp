@@ -53,7 +53,7 @@ class Scheduler {
     for (const Id output : plan_.outputs_of(step)) statement.outputs.push_back(slot_of(output));
     if (step.node == nullptr)
       return copy(statement.inputs[0], statement.outputs[0], type_of(plan_.outputs_of(step)[0]).size());
-    if (const auto* scan = op_cast<detail::PlannedScan>(step.node->op)) return add_scan(scan->loop, statement);
+    if (const auto* scan = op_cast<detail::PlannedScan>(step.node->op)) return add_scan(*scan, statement);
     if (const detail::Loop* loop = loop_of(step.node->op)) {
       for (const detail::Loop::Store& store : loop->stores) {
         if (is_narrow_sum(*loop, store))
@@ -65,8 +65,8 @@ class Scheduler {
   }
 
   /// The scan's last outputs hold the carried values all along.
-  void add_scan(const cpu::Repetition& loop, Statement scan) {
-    const Plan& plan = *loop.plan;
+  void add_scan(const detail::PlannedScan& loop, Statement scan) {
+    const Plan& plan = *loop.body;
     Scheduler body(schedule_, plan, depth_ + 1);
     const std::string counter = message("t", depth_);
     const auto step_of = [&](const Slot& stack, Id buffer) {

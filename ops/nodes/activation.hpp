@@ -1,4 +1,4 @@
-// The op behind softmax and log_softmax. It is here so that exporters can recognise it.
+// The op behind softmax and log_softmax.
 #pragma once
 
 #include <cotan/engine/apply.hpp>
@@ -11,8 +11,6 @@ struct SoftmaxOp {
 
   std::string name() const { return logarithm ? "log_softmax" : "softmax"; }
   static Types setup(const Types& inputs) { return inputs; }
-  bool has_kernel(const Types& inputs) const { return axis == inputs[0].rank() - 1 && inputs[0].size() > 0; }
-  Kernel prepare(Preparation& node) const;
   Vars bprop(const Adjoint& g) const;
   Vars lower(const Vars& inputs) const;
   Vars batched(const Stacks& s) const { return {apply(SoftmaxOp{axis + 1, logarithm}, s.x())}; }

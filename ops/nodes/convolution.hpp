@@ -1,10 +1,9 @@
-// The convolution op. It is here so that rewrites can recognise it.
+// The convolution op.
 #pragma once
 
 #include <cotan/engine/apply.hpp>
 #include <cotan/ops/convolution.hpp>
-#include <cotan/run/cpu/convolution.hpp>
-#include <cotan/run/cuda/kernels.hpp>
+#include <cotan/ops/math/window.hpp>
 
 namespace cotan::detail {
 
@@ -14,19 +13,8 @@ struct Convolution {
   Unknown unknown = Unknown::y;
   Shape shape{};  // of a gradient, which its inputs do not determine
 
-  /// What the compiler has settled for the CPU. Weights that are an input are then packed, and had this shape.
-  struct Choice {
-    cpu::Algorithm algorithm;
-    Shape weights;
-    bool operator==(const Choice&) const = default;
-  };
-  std::optional<Choice> chosen{};
-
   std::string name() const;
   Types setup(const Types& inputs) const;
-  bool has_kernel(const Types& inputs) const { return options.layout == Layout::channels_last && !any_half(inputs); }
-  Kernel prepare(Preparation& node) const;
-  Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_convolution(node, sizes(node.inputs)); }
   Vars bprop(const Adjoint& g) const;
   std::optional<Vars> lower(const Vars& inputs) const;
   std::optional<Vars> batched(const Stacks& s) const;

@@ -1,4 +1,4 @@
-// The op behind `cumsum`. It is here so that exporters can recognise it.
+// The op behind `cumsum`.
 #pragma once
 
 #include <cotan/engine/apply.hpp>
@@ -11,7 +11,6 @@ struct CumulativeSum {
 
   static std::string name() { return "cumsum"; }
   static Types setup(const Types& inputs) { return inputs; }
-  Kernel prepare(Preparation& node) const;
   Vars bprop(const Adjoint& g) const { return {apply(CumulativeSum{axis, !reverse}, g.dy())}; }
   Vars lower(const Vars& inputs) const;
   Vars batched(const Stacks& s) const { return {apply(CumulativeSum{axis + 1, reverse}, s.x())}; }

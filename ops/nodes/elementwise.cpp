@@ -2,7 +2,6 @@
 #include <cotan/ops/gradient/masks.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/movement.hpp>
-#include <cotan/run/loop.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -45,16 +44,6 @@ Types Map::setup(const Types& inputs) const {
   if (signature == Signature::floats || (signature == Signature::numbers && dtype != DType::i64))
     require_floating(inputs);
   return {{signature == Signature::predicate ? DType::boolean : dtype, broadcast_shapes(inputs)}};
-}
-
-Kernel Map::prepare(Preparation& node) const {
-  const Type& y = node.outputs[0];
-  const auto arity = static_cast<int>(node.inputs.size());
-  Loop loop{
-      {}, {{functor, node.inputs.back().dtype, y.dtype, {0, 1, 2}, arity}}, {{0, arity, Access::dense(y.size())}}};
-  for (int i = 0; i < arity; ++i)
-    loop.loads.push_back({i, node.inputs[i].dtype, Access::broadcast(node.inputs[i].shape, y.shape)});
-  return prepare_loop(node, loop);
 }
 
 Vars Map::bprop(const Adjoint& adjoint) const { return masked_gradients(*this, adjoint); }

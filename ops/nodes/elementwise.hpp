@@ -29,9 +29,6 @@ struct Map {
 
   std::string name() const { return label; }
   Types setup(const Types& inputs) const;
-  bool has_kernel(const Types& inputs) const { return signature == functors::Signature::cast || !any_half(inputs); }
-  Kernel prepare(Preparation& node) const;
-  Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
   Vars bprop(const Adjoint& adjoint) const;
   Vars batched(const Stacks& s) const;
   Map permuted(const Axes&) const { return *this; }

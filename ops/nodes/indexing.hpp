@@ -1,9 +1,9 @@
-// The ops behind indexing.hpp. They are here so that exporters can recognise them.
+// The ops behind indexing.hpp.
 #pragma once
 
 #include <cotan/engine/apply.hpp>
-#include <cotan/run/cpu/indexing.hpp>
-#include <cotan/run/cuda/kernels.hpp>
+#include <cotan/ops/math/indexing.hpp>
+#include <cotan/ops/math/strides.hpp>
 
 namespace cotan::detail {
 
@@ -14,9 +14,6 @@ struct Slice {
 
   static std::string name() { return "slice"; }
   Types setup(const Types& inputs) const { return {{inputs[0].dtype, shape}}; }
-  static bool has_kernel(const Types&) { return true; }
-  Kernel prepare(Preparation& node) const;
-  Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
   Vars bprop(const Adjoint& g) const;
   Vars batched(const Stacks& s) const { return {apply(Slice{region.stacked(), s.stacked(shape)}, s.x())}; }
   Slice permuted(const Axes& order) const { return {region.permuted(order), permute(shape, order)}; }
@@ -38,13 +35,6 @@ struct InsertSlices {
 
   std::string name() const;
   Types setup(const Types& inputs) const { return {{require_same_dtype(inputs), shape}}; }
-  bool has_kernel(const Types& inputs) const { return kind != Kind::sum || !any_half(inputs); }
-  Kernel prepare(Preparation& node) const {
-    return cpu::prepare_insert_slices(node, regions, background(), kind == Kind::sum);
-  }
-  Kernel prepare_cuda(Preparation& node) const {
-    return cuda::prepare_insert_slices(node, regions, background(), kind == Kind::sum);
-  }
   Vars bprop(const Adjoint& g) const;
   Vars batched(const Stacks& s) const;
   InsertSlices permuted(const Axes& order) const;
@@ -52,6 +42,7 @@ struct InsertSlices {
 
   /// Whether the pieces lie one after another along some axis, in any order.
   bool is_disjoint(const Types& pieces) const;
+  bool adds() const { return kind == Kind::sum; }
   std::optional<double> background() const { return kind == Kind::concatenate ? std::nullopt : std::optional(fill); }
 };
 
@@ -67,14 +58,12 @@ struct Gather {
     return label != nullptr ? label : message(allow_negative ? "gather" : "embedding", scatter_to ? " gradient" : "");
   }
   Types setup(const Types& inputs) const;
-  bool has_kernel(const Types& inputs) const { return !scatter_to || !any_half(inputs); }
-  Kernel prepare(Preparation& node) const { return cpu::prepare_gather(node, lookup(node)); }
-  Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_gather(node, lookup(node)); }
   Vars bprop(const Adjoint& g) const;
   std::optional<Vars> batched(const Stacks& s) const;
   bool operator==(const Gather&) const = default;
 
-  Lookup lookup(const Preparation& node) const;
+  bool adds() const { return scatter_to.has_value(); }
+  Lookup lookup(const Types& inputs) const;
 };
 
 /// For the function `name`, which works like `take_along_axis`: the row-major number of each element that it means.
@@ -85,6 +74,18 @@ Var flat_positions(const char* name, const Var& x, Index axis, const Var& indice
 struct SparseRows {
   Var values;
   Var rows;
+};
+
+/// Takes the inputs of a scatter, and gives SparseRows.
+struct SumRows {
+  Gather scatter;
+
+  std::string name() const { return scatter.name(); }
+
+  Types setup(const Types& inputs) const {
+    const Index count = inputs[1].size();
+    return {{inputs[0].dtype, {count, inputs[0].size() / count}}, {DType::i64, {count}}};
+  }
 };
 
 /// The gradient of a table in that form, if it comes from fewer lookups than the table has rows. It has no CUDA kernel.

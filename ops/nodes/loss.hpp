@@ -11,10 +11,19 @@ struct OneHot {
 
   static std::string name() { return "one_hot"; }
   Types setup(const Types& inputs) const;
-  static Kernel prepare(Preparation& node);
-  static Kernel prepare_cuda(Preparation& node);
   Vars batched(const Stacks& s) const { return {apply(*this, s.x())}; }
   bool operator==(const OneHot&) const = default;
+};
+
+/// Gives each sample's loss and, since that is nearly free, the gradient of the loss in the logits.
+struct SoftmaxLoss {
+  static std::string name() { return "softmax_cross_entropy"; }
+
+  static Types setup(const Types& inputs);
+  static std::optional<Vars> bprop(const Adjoint& g);
+  static Vars lower(const Vars& inputs);
+  Vars batched(const Stacks& s) const { return apply_all(*this, s.inputs()); }
+  bool operator==(const SoftmaxLoss&) const = default;
 };
 
 /// True at the labels that a loss ignores. It is an op so that a trainer can find it, and have its accuracy do the

@@ -13,9 +13,6 @@ struct Transpose {
 
   static std::string name() { return "transpose"; }
   Types setup(const Types& inputs) const;
-  static bool has_kernel(const Types&) { return true; }
-  Kernel prepare(Preparation& node) const;
-  Kernel prepare_cuda(Preparation& node) const { return prepare(node); }
   Vars bprop(const Adjoint& adjoint) const;
   Vars batched(const Stacks& s) const;
   bool operator==(const Transpose&) const = default;

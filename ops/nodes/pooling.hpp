@@ -1,10 +1,9 @@
-// The pooling op. It is here so that exporters can recognise it.
+// The pooling op.
 #pragma once
 
 #include <cotan/engine/apply.hpp>
 #include <cotan/ops/math/window.hpp>
 #include <cotan/ops/pooling.hpp>
-#include <cotan/run/cuda/kernels.hpp>
 
 namespace cotan::detail {
 
@@ -18,11 +17,6 @@ struct Pooling {
 
   std::string name() const { return message(is_max ? "max_pool" : "average_pool", scatter_to ? " gradient" : ""); }
   Types setup(const Types& inputs) const;
-  bool has_kernel(const Types& inputs) const { return options.layout == Layout::channels_last && !any_half(inputs); }
-  Kernel prepare(Preparation& node) const;
-  Kernel prepare_cuda(Preparation& node) const {
-    return cuda::prepare_pooling(node, window(node.inputs), pool(), scatter_to.has_value());
-  }
   Vars bprop(const Adjoint& g) const;
   std::optional<Vars> lower(const Vars& inputs) const;
   Vars batched(const Stacks& s) const;

@@ -2,9 +2,8 @@
 #pragma once
 
 #include <cotan/engine/apply.hpp>
+#include <cotan/ops/math/random.hpp>
 #include <cotan/ops/random.hpp>
-#include <cotan/run/cpu/random.hpp>
-#include <cotan/run/cuda/kernels.hpp>
 
 namespace cotan::detail {
 
@@ -17,8 +16,6 @@ struct Draw {
 
   static std::string name() { return Distribution::name; }
   Types setup(const Types&) const { return {{require_floating({type}), type.shape}}; }
-  Kernel prepare(Preparation& node) const { return cpu::prepare_draw(node, distribution, placement); }
-  Kernel prepare_cuda(Preparation& node) const { return cuda::prepare_draw(node, distribution, placement); }
 };
 
 struct Draws {

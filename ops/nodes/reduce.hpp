@@ -1,11 +1,10 @@
-// The ops behind reduce.hpp. They are here so that fusion and exporters can recognise them.
+// The ops behind reduce.hpp.
 #pragma once
 
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
-#include <cotan/run/cuda/kernels.hpp>
-#include <cotan/run/loop.hpp>
 
 namespace cotan::detail {
 
@@ -24,8 +23,6 @@ struct Sum {
     return {{wide ? DType::f64 : dtype, shape}};
   }
 
-  static Kernel prepare(Preparation& node) { return prepare_reduction(node, Loop::Combine::sum); }
-  static Kernel prepare_cuda(Preparation& node) { return cuda::prepare_sum(node); }
   static Vars bprop(const Adjoint& g) { return {broadcast_to(g.dy(), g.x().shape())}; }
   Vars batched(const Stacks& s) const { return {apply(Sum{s.stacked(shape)}, s.x())}; }
   Sum permuted(const Axes& order) const { return {permute(shape, order), wide}; }
@@ -41,9 +38,6 @@ struct Max {
     require(inputs[0].size() > 0 || element_count(shape) == 0, "there are no elements to take the largest of");
     return {{require_floating(inputs), shape}};
   }
-
-  static Kernel prepare(Preparation& node) { return prepare_reduction(node, Loop::Combine::max); }
-  static Kernel prepare_cuda(Preparation& node) { return cuda::prepare_max(node); }
 
   Vars bprop(const Adjoint& g) const {
     const Var is_largest = equal(g.x(), g.y());

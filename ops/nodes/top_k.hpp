@@ -1,4 +1,4 @@
-// The op behind `top_k`. It is here so that exporters can recognise it.
+// The op behind `top_k`.
 #pragma once
 
 #include <cotan/engine/apply.hpp>
@@ -11,7 +11,6 @@ struct TopPositions {
 
   static std::string name() { return "top_k"; }
   Types setup(const Types& inputs) const;
-  Kernel prepare(Preparation& node) const;
   Vars lower(const Vars& inputs) const;
   Vars batched(const Stacks& s) const { return {apply(*this, s.x())}; }
   bool operator==(const TopPositions&) const = default;

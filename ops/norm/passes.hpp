@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cotan/engine/apply.hpp>
-#include <cotan/run/cuda/kernels.hpp>
 
 namespace cotan::detail {
 
@@ -35,13 +34,43 @@ bool is_pass(const OpPtr& op);
 bool is_moments(const OpPtr& op);
 bool is_combine(const OpPtr& op);
 
+struct MomentsPass {
+  Shape channels;
+
+  static std::string name() { return "moments pass"; }
+
+  Types setup(const Types& inputs) const;
+  Vars bprop(const Adjoint& g) const;
+  Vars lower(const Vars& inputs) const;
+  static std::optional<Vars> batched(const Stacks& s) { return s.lowered(); }
+  MomentsPass permuted(const Axes& order) const { return {permute(channels, order)}; }
+  bool operator==(const MomentsPass&) const = default;
+};
+
+/// Inputs: g, x, centre. Its higher derivatives come from its lowering.
+struct SumsPass {
+  static std::string name() { return "sums pass"; }
+
+  static Types setup(const Types& inputs);
+  static Vars lower(const Vars& in);
+  SumsPass permuted(const Axes&) const { return *this; }
+  bool operator==(const SumsPass&) const = default;
+};
+
+/// Inputs: g, x, g_scale, scale, centre, shift. Its higher derivatives come from its lowering.
+struct CombinePass {
+  static std::string name() { return "combine pass"; }
+
+  static Types setup(const Types& inputs);
+  static Vars lower(const Vars& in);
+  CombinePass permuted(const Axes&) const { return *this; }
+  bool operator==(const CombinePass&) const = default;
+};
+
 /// The op behind `affine`. With only x and a scale as inputs, it multiplies.
 struct Affine {
   static std::string name() { return "affine pass"; }
   static Types setup(const Types& inputs);
-  static Kernel prepare(Preparation& node);
-  static Kernel prepare_cuda(Preparation& node) { return cuda::prepare_affine(node); }
-  static bool has_cuda_kernel(const Types&) { return true; }
   static Vars bprop(const Adjoint& g);
   static Vars lower(const Vars& inputs);
   static std::optional<Vars> batched(const Stacks& s) { return s.lowered(); }

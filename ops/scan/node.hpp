@@ -22,8 +22,6 @@ struct Scan {
   bool reverse;
   /// Whether the gradient reads only the stacks of the carried values, and computes the rest again.
   bool recompute;
-  /// Whether the compiler has made it of tiles of a batch. Its steps may then run at the same time.
-  bool over_tiles = false;
 
   Id carried() const { return static_cast<Id>(next.size()); }
   /// The number of the output that stacks a value of the body.
@@ -38,8 +36,6 @@ struct Scan {
 
   static std::string name() { return "scan"; }
   Types setup(const Types& inputs) const;
-  static bool has_kernel(const Types&) { return true; }
-  Kernel prepare(Preparation& node) const;
   Vars bprop(const Adjoint& g) const;
   Vars lower(const Vars& inputs) const;
   Vars batched(const Stacks& s) const;

@@ -23,7 +23,8 @@ inline Split split_rows_of(const Type& x, const Device& device) {
   return {x.size() / x.shape.back(), 4 * x.size() / elements_per_thread, device};
 }
 
-inline Kernel prepare_softmax(const Preparation& node, bool logarithm) {
+inline Kernel prepare_softmax(Preparation& node, bool logarithm) {
+  node.in_place = 1;
   const Type& x = node.inputs[0];
   return on_float(x.dtype, [&]<class T>(T) -> Kernel {
     return [logarithm, columns = x.shape.back(), split = split_rows_of(x, node.device),

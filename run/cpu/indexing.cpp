@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/math/dtypes.hpp>
 #include <cotan/run/cpu/indexing.hpp>
 #include <cotan/run/cpu/tiling.hpp>
@@ -139,6 +140,29 @@ Kernel prepare_top_positions(Preparation& node, Index k) {
         std::iota(order, order + size, 0);
         std::ranges::partial_sort(order, order + count, order + size, std::greater(), rank);
         std::copy_n(order, count, call.out<Index>() + row * count);
+      }
+    };
+  });
+}
+
+Kernel prepare_cumsum(Preparation& node, Index axis, bool backwards) {
+  const Type& type = node.inputs[0];
+  const Index outer = element_count(type.shape.slice(0, static_cast<int>(axis)));
+  const Index inner = strides_of(type.shape)[axis];
+  node.in_place = 1;
+  return on_computed_dtype(type.dtype, [&]<class T>(T) -> Kernel {
+    using Total = std::conditional_t<std::is_integral_v<T>, Index, double>;
+    return [=, steps = type.shape[axis], scratch = node.reserve<Total>(inner)](const Call& call) {
+      auto* totals = call.scratch<Total>(scratch);
+      for (Index block = 0; block < outer; ++block) {
+        std::fill_n(totals, inner, 0);
+        for (Index step = 0; step < steps; ++step) {
+          const Index row = (block * steps + (backwards ? steps - 1 - step : step)) * inner;
+          for (Index i = 0; i < inner; ++i) {
+            totals[i] = detail::plus<Total>(totals[i], call.in<T>(0)[row + i]);
+            call.out<T>()[row + i] = convert<T>(totals[i]);
+          }
+        }
       }
     };
   });

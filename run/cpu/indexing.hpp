@@ -21,4 +21,6 @@ Kernel prepare_sum_rows(Preparation& node, const detail::Lookup& lookup);
 /// The positions of the k largest elements of each row.
 Kernel prepare_top_positions(Preparation& node, Index k);
 
+Kernel prepare_cumsum(Preparation& node, Index axis, bool backwards);
+
 }  // namespace cotan::cpu

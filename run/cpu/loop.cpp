@@ -5,31 +5,6 @@ namespace cotan::cpu {
 
 using detail::Loop;
 
-namespace {
-
-/// The shares are along the loop's first axis.
-detail::RowWise row_wise(const Preparation& node, const Loop& loop, Index work) {
-  const Shape shape = loop.shape();
-  const auto splits = [&](const detail::Access& access, const Type& tensor) {
-    const Dims strides = access.strides_over(shape).value();
-    Index lowest = access.start;
-    Index highest = access.start;
-    for (int axis = 1; axis < shape.size(); ++axis)
-      (strides[axis] < 0 ? lowest : highest) += (shape[axis] - 1) * strides[axis];
-    return strides[0] * shape[0] == tensor.size() && 0 <= lowest && highest < strides[0];
-  };
-  detail::RowWise result{shape[0], work, std::vector(node.inputs.size(), true), std::vector(node.outputs.size(), true)};
-  for (const Loop::Load& load : loop.loads) {
-    if (!load.is_output && !splits(load.access, node.inputs[load.buffer])) result.split_inputs[load.buffer] = false;
-  }
-  for (const Loop::Store& store : loop.stores) {
-    if (!splits(store.access, node.outputs[store.output])) result.split_outputs[store.output] = false;
-  }
-  return result;
-}
-
-}  // namespace
-
 /// Gives each value an operand: its place in a tensor where a function can use that, or else an array on the stack.
 class LoopKernel::Builder {
  public:
@@ -216,8 +191,6 @@ LoopKernel::LoopKernel(Preparation& node, const Loop& loop, std::optional<Index>
     reduction.split = Split(reduction.count, reduction.count * copies_ / elements_per_thread, node.device);
   }
   if (copies_ == 1) totals_pitch_ = 0;
-  if (parts.value_or(split_.parts()) == 1 && !reduces() && size_ > 1)
-    node.internal.row_wise = row_wise(node, loop, size_ * builder.cost);
 }
 
 void LoopKernel::share_out(const Loop& loop, Index cost, const Device& device) {
@@ -243,9 +216,6 @@ void LoopKernel::share_out(const Loop& loop, Index cost, const Device& device) {
 }
 
 void LoopKernel::operator()(const Call& call) const {
-  if (call.internal.shares > 1)
-    return run(call, size_ / call.internal.shares * call.internal.first_share,
-               size_ / call.internal.shares * call.internal.last_share, 0);
   start(call);
   split_.run([&](Index first, Index last, Index part) {
     if (!by_columns_) return run(call, first * unit_, std::min(last * unit_, size_), part);

@@ -71,20 +71,11 @@ class SplitProduct {
     }
     if (gemm_ == gemm_for<T>(node.device) && !sizes.packed)
       panel_size_ = std::min(sizes.depth, panel_depth) * panel_columns_;
-    if (cut_ == Cut::rows && split_.parts() == 1) {
-      constexpr Index products_in_an_addition = 2;
-      node.internal.row_wise = {
-          sizes.rows, size_ * sizes.depth / products_in_an_addition, {sizes.a.column_step == 1, false}, {true}};
-    }
     panels_ = node.reserve<T>(split_.parts() * panel_size_);
     if (cut_ == Cut::depth) terms_ = node.reserve<T>((split_.parts() - 1) * size_);
   }
 
   void operator()(const Call& call) const {
-    if (call.internal.shares > 1) {
-      const Index rows = sizes_.rows / call.internal.shares;
-      return run(call, rows * call.internal.first_share, rows * call.internal.last_share, 0);
-    }
     split_.run([&](Index first, Index last, Index part) { run(call, first, last, part); });
     if (cut_ != Cut::depth && (cut_ != Cut::columns || call.internal.epilogue == nullptr)) return;
     each_row_.run([&](Index first, Index last, Index part) {
@@ -191,13 +182,6 @@ Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b, boo
       run_epilogue(call, 0, columns, 0);
     };
   });
-}
-
-bool gains_from_packing(const Types& inputs, const Type& output) {
-  constexpr Index most_rows = 96;
-  constexpr Index most_bytes = 1 << 20;
-  return output.rank() == 2 && output.size() > 0 && output.shape[0] <= most_rows && inputs[1].size() > 0 &&
-         inputs[1].bytes() <= most_bytes;
 }
 
 Type packed_type(const Type& b, bool transposed, Isa isa) {

@@ -95,8 +95,6 @@ std::optional<Kernel> prepare_empty_product(const Preparation& node);
 /// Either input of the node may be stored with its last two axes swapped. The axes before those broadcast.
 Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b, bool packed);
 
-/// Whether packing b would be a good part of this product's work, and b is small enough to be kept twice.
-bool gains_from_packing(const Types& inputs, const Type& output);
 Type packed_type(const Type& b, bool transposed, Isa isa);
 Kernel prepare_pack(const Preparation& node, bool transposed);
 

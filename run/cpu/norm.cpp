@@ -3,6 +3,52 @@
 #include <cotan/run/cpu/norm.hpp>
 
 namespace cotan::cpu {
+namespace {
+
+/// The passes over one shape, on all threads. Every pass gives a thread the same part of the data, so that it finds
+/// it in its own cache.
+template <class T>
+class NormPasses {
+ public:
+  /// `channels` has the rank of `shape`, and size 1 on the reduced axes.
+  NormPasses(Preparation& node, const Shape& shape, const Shape& channels);
+
+  Index channels() const { return channels_; }
+
+  /// How many elements each channel has.
+  double count() const { return count_; }
+
+  /// The mean and the biased variance. Channels without elements get 0 for both.
+  void moments(const Call& call, const T* x, double* mean, double* variance) const;
+
+  void sums(const Call& call, const T* g, const T* x, const double* centre, double* g_sum, double* gx_sum) const;
+
+  /// The centre and the shift may both be null, for zero.
+  void affine(const Call& call, const T* x, const Coefficients& coefficients, T* y) const;
+  void combine(const Call& call, const T* g, const T* x, const Coefficients& coefficients, T* dx) const;
+
+ private:
+  Totals totals(const Call& call, Index copy) const;
+
+  /// Runs `work(tile, totals)` with totals that start from zero, and then `merge(first, last)` on ranges of channels.
+  template <class Work, class Merge>
+  void reduce(const Call& call, const Work& work, const Merge& merge) const;
+
+  /// Runs `work(tile)`, which writes the first output, and the epilogue.
+  template <class Work>
+  void write(const Call& call, const Work& work) const;
+
+  Rounded<T> rounded(const Call& call, const Coefficients& exact) const;
+
+  Tiling tiling_;
+  PassTiles<T> tiles_;
+  Index channels_;
+  Index pitch_;  // the channels, padded so that threads share no cache line
+  double count_;
+  Index copies_;  // of the totals: one for each part, unless each channel lies in one part
+  Split each_channel_;
+  Index scratch_;
+};
 
 template <class T>
 NormPasses<T>::NormPasses(Preparation& node, const Shape& shape, const Shape& channels)
@@ -131,8 +177,46 @@ void NormPasses<T>::combine(const Call& call, const T* g, const T* x, const Coef
   write(call, [&](const Tile& tile) { tiles_.combine(tile, g, x, constants, dx); });
 }
 
-template class NormPasses<float>;
-template class NormPasses<double>;
+/// A kernel that calls `run(passes, call)`.
+template <class Run>
+Kernel with_passes(Preparation& node, const Shape& channels, Run run) {
+  return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
+    return [run, passes = NormPasses<T>(node, node.inputs[0].shape, channels)](const Call& call) { run(passes, call); };
+  });
+}
+
+}  // namespace
+
+Kernel prepare_moments(Preparation& node) {
+  return with_passes(node, node.outputs[0].shape, []<class T>(const NormPasses<T>& passes, const Call& call) {
+    passes.moments(call, call.in<T>(0), call.out<double>(0), call.out<double>(1));
+  });
+}
+
+Kernel prepare_sums(Preparation& node) {
+  return with_passes(node, node.inputs[2].shape, []<class T>(const NormPasses<T>& passes, const Call& call) {
+    passes.sums(call, call.in<T>(0), call.in<T>(1), call.in<double>(2), call.out<double>(0), call.out<double>(1));
+  });
+}
+
+Kernel prepare_affine(Preparation& node) {
+  node.in_place = 1;
+  const bool full = node.inputs.size() == 4;
+  return with_passes(node, node.inputs[1].shape, [full]<class T>(const NormPasses<T>& passes, const Call& call) {
+    passes.affine(
+        call, call.in<T>(0),
+        {nullptr, call.in<double>(1), full ? call.in<double>(2) : nullptr, full ? call.in<double>(3) : nullptr},
+        call.out<T>());
+  });
+}
+
+Kernel prepare_combine(Preparation& node) {
+  node.in_place = 2;
+  return with_passes(node, node.inputs[2].shape, []<class T>(const NormPasses<T>& passes, const Call& call) {
+    passes.combine(call, call.in<T>(0), call.in<T>(1),
+                   {call.in<double>(2), call.in<double>(3), call.in<double>(4), call.in<double>(5)}, call.out<T>());
+  });
+}
 
 Kernel prepare_batch_norm(Preparation& node) {
   return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {

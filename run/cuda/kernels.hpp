@@ -1,5 +1,5 @@
 // The GPU's kernels. Unless it says otherwise, each has the inputs and outputs of its namesake in run/cpu/. They exist
-// only if `has_cuda`; without it nothing calls an op's `prepare_cuda`, so nothing refers to them.
+// only if `has_cuda`, and without it nothing refers to them.
 #pragma once
 
 #include <cotan/engine/op.hpp>

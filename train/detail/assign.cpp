@@ -1,4 +1,5 @@
 #include <cotan/run/cpu/optimizer.hpp>
+#include <cotan/run/targets.hpp>
 #include <cotan/train/detail/assign.hpp>
 
 namespace cotan::detail {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cotan/engine/counter.hpp>
+#include <cotan/run/targets.hpp>
 #include <cotan/train/detail/objective.hpp>
 #include <cotan/train/detail/programs.hpp>
 #include <cotan/train/detail/sketch.hpp>
@@ -46,7 +47,7 @@ struct Trainer::Data {
   std::uint64_t seed;
   Stream evaluation_seeds = Stream(seed).fork("evaluation");
   detail::Objective objective;
-  CompileOptions compiling;
+  detail::Compilation compiling;
   Index kept;
   std::optional<StreamState> training_stream, evaluation_stream;
   Predictor predictor;
@@ -56,13 +57,14 @@ struct Trainer::Data {
   detail::Programs training{
       Phase::train, objective.options(seed, training_stream),
       [this](const Vars& batch) { return training_loss(batch); },
-      [this](const Vars& loss) { return optimizer.minimize(loss, model.parameters(), compiling); }, kept};
+      [this](const Vars& loss) { return optimizer.compile_step(loss, model.parameters(), compiling); }, kept};
   detail::Programs evaluating{Phase::inference, objective.options(seed, evaluation_stream),
                               [this](const Vars& batch) { return objective.measures(batch); },
-                              [this](const Vars& values) { return compile(values, compiling); }, kept};
+                              [this](const Vars& values) { return detail::compile_step(values, compiling, {}); }, kept};
   detail::Programs collecting{Phase::inference, objective.options(seed, evaluation_stream),
                               [this](const Vars& inputs) { return model.call(inputs); },
-                              [this](const Vars& outputs) { return compile(outputs, compiling); }, kept};
+                              [this](const Vars& outputs) { return detail::compile_step(outputs, compiling, {}); },
+                              kept};
   Index epochs_done = 0;
   detail::Sketches left;  // see Trained
   bool shared = false;    // whether the ranks have been given the same model

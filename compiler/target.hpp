@@ -1,0 +1,92 @@
+// What the passes may assume of whoever runs or prints a plan. The compiler knows no back end: each describes itself.
+#pragma once
+
+#include <cotan/compiler/options.hpp>
+#include <cotan/engine/apply.hpp>
+#include <typeindex>
+#include <unordered_map>
+
+namespace cotan::detail {
+
+/// The kernel of one of cotan's own ops. A user's op brings its kernel along.
+struct BuiltInKernel {
+  /// For other inputs the op is widened or lowered.
+  std::function<bool(const OpPtr& op, const Types& inputs)> serves;
+  std::function<Kernel(const OpPtr& op, Preparation& node)> prepare;
+};
+
+/// By the op's type.
+using KernelTable = std::unordered_map<std::type_index, BuiltInKernel>;
+
+inline constexpr auto all_inputs = [](const auto&, const Types&) { return true; };
+inline constexpr auto all_but_halves = [](const auto&, const Types& inputs) { return !any_half(inputs); };
+
+/// An entry of such a table. Both functions take the op's struct first.
+template <class Definition, class Prepare, class Serves = decltype(all_but_halves)>
+KernelTable::value_type kernel_of(Prepare prepare, Serves serves = {}) {
+  return {typeid(OpOf<Definition>),
+          {[serves](const OpPtr& op, const Types& inputs) { return serves(*op_cast<Definition>(op), inputs); },
+           [prepare](const OpPtr& op, Preparation& node) { return prepare(*op_cast<Definition>(op), node); }}};
+}
+
+/// How a kernel wants its weights rearranged.
+struct Packing {
+  /// Which input the weights are, and their type afterwards.
+  Index input;
+  Type type;
+  /// The target's number for the algorithm that reads them.
+  int algorithm;
+  /// Equal for two kernels that can read the same copy.
+  std::string layout;
+  /// Whether it is worth a step of its own even if it serves one kernel once.
+  bool always;
+
+  bool operator==(const Packing&) const = default;
+};
+
+/// The sizes from which cutting a batch into tiles pays. Work is counted in additions.
+struct TileLimits {
+  /// A tensor of so many bytes is worth keeping in the cache, and a kernel's call is worth so many.
+  Index large_bytes = 32 << 10;
+  Index call_bytes = 16 << 10;
+  /// What a thread's cache has room for: of one tensor, and of all that a tile's kernels touch in turn.
+  Index tensor_bytes = 256 << 10;
+  Index total_bytes = 2 << 20;
+  /// What a thread needs: in all, in each step, and in a step that threads share by themselves.
+  Index thread_work = 1 << 16;
+  Index step_work = 1 << 10;
+  Index shared_step_work = 1 << 17;
+  Index thread_rows = 4;
+  /// A tile of a picture has so many times the rows that it shares with its neighbours.
+  Index rows_per_overlap = 8;
+};
+
+struct Target {
+  const KernelTable* kernels = nullptr;
+  /// A kernel that copies its input to its output.
+  Kernel (*prepare_copy)(Preparation& node) = nullptr;
+  /// Whether a fused loop can end in a sum or a maximum, and whether it can run inside a product or a norm.
+  bool loops_reduce = false;
+  bool epilogues = false;
+  /// Without these, nothing is packed or tiled.
+  std::optional<Packing> (*packing)(const Graph& graph, const Node& node, const Device& device) = nullptr;
+  std::optional<TileLimits> tiles{};
+};
+
+struct Arena;
+
+/// What users ask for, with what they never set.
+struct Compilation : CompileOptions {
+  Target target;
+  /// For trainers and predictors, whose programs take turns to use one block of memory.
+  std::shared_ptr<Arena> arena{};
+
+  bool has_kernel(const OpPtr& op, const Types& inputs) const;
+  /// It must give a kernel, unless the output can be the first input's buffer.
+  Kernel prepare(const OpPtr& op, Preparation& node) const;
+
+  /// Whether the pass or the rule of this name is to run.
+  bool runs(std::string_view name) const;
+};
+
+}  // namespace cotan::detail

@@ -1,0 +1,207 @@
+#include <cotan/run/cpu/parallel.hpp>
+#include <cotan/run/cpu/repeat.hpp>
+
+namespace cotan::cpu {
+
+using detail::Plan;
+using detail::Stage;
+
+namespace {
+
+/// A plan that runs in scratch memory. The caller keeps a *place* for each of its inputs and then each of its results.
+class Body {
+ public:
+  Body(const Plan& plan, Index varying) : plan_(&plan), inputs_(std::ssize(plan.inputs)) {
+    Preparation memory;
+    memory.reserve<std::byte>(plan.arena_bytes);
+    operands_ = memory.reserve<void*>(std::ssize(plan.operands));
+    places_ = memory.reserve<std::byte*>(inputs_ + std::ssize(plan.outputs));
+    bytes_ = memory.scratch_bytes;
+    for (Index i = 0; i < std::ssize(plan.operands); ++i) {
+      const Plan::Buffer& buffer = plan.buffers[plan.operands[i]];
+      if (buffer.place == Plan::Place::constant) {
+        constants_.emplace_back(i, const_cast<std::byte*>(plan.constant(buffer).data()));
+      } else if (buffer.place == Plan::Place::arena) {
+        in_arena_.emplace_back(i, buffer.offset);
+      } else {
+        (varying <= buffer.offset && buffer.offset < inputs_ ? captured_ : moving_).emplace_back(i, buffer.offset);
+      }
+    }
+    for (const Plan::Step& step : plan.steps(Stage::forward)) {
+      if (!step.is_view) steps_.push_back(&step);
+    }
+  }
+
+  Index bytes() const { return bytes_; }
+  Index inputs() const { return inputs_; }
+  Index input_bytes(Index i) const { return plan_->buffers[plan_->inputs[i]].bytes; }
+  Index result_bytes(Index i) const { return plan_->buffers[plan_->outputs[i]].bytes; }
+  /// Results that are one buffer have the place of the first.
+  Index place_of_result(Index i) const { return plan_->buffers[plan_->outputs[i]].offset; }
+
+  /// Points the plan at what stays put, and returns the places.
+  std::byte** bind(const Call& call, std::byte* memory) const {
+    auto* operands = reinterpret_cast<void**>(memory + operands_);
+    for (const auto& [operand, address] : constants_) operands[operand] = address;
+    for (const auto& [operand, offset] : in_arena_) operands[operand] = memory + offset;
+    for (const auto& [operand, input] : captured_) operands[operand] = const_cast<void*>(call.inputs[input]);
+    return reinterpret_cast<std::byte**>(memory + places_);
+  }
+
+  /// An error starts with `what` and `number`.
+  void run(const Call& call, std::byte* memory, const char* what, Index number) const {
+    auto* operands = reinterpret_cast<void**>(memory + operands_);
+    for (const auto& [operand, place] : moving_)
+      operands[operand] = reinterpret_cast<std::byte**>(memory + places_)[place];
+    for (const Plan::Step* step : steps_) {
+      void* const* outputs = operands + step->first + step->inputs;
+      try {
+        step->kernel({operands + step->first, outputs, static_cast<std::byte*>(outputs[step->outputs]), call.queue});
+      } catch (const std::exception& error) {
+        fail("in ", what, " ", number, ": ", plan_->describe(*step), ": ", error.what());
+      }
+    }
+  }
+
+ private:
+  const Plan* plan_;
+  Index inputs_;
+  Index operands_ = 0, places_ = 0, bytes_ = 0;  // in its memory
+  // Each entry starts with a position among the plan's operands.
+  std::vector<std::pair<Index, std::byte*>> constants_;
+  std::vector<std::pair<Index, Index>> in_arena_, captured_, moving_;
+  std::vector<const Plan::Step*> steps_;
+};
+
+std::byte* input_of(const Call& call, Index i) { return const_cast<std::byte*>(call.in<std::byte>(i)); }
+
+class ScanKernel {
+ public:
+  ScanKernel(const detail::PlannedScan& op, Preparation& node)
+      : op_(op), body_(*op.body, op.carried + op.sliced), stacks_(std::ssize(node.outputs) - op.carried) {
+    node.reserve<std::byte>(body_.bytes());
+    for (Index i = 0; i < op.carried + op.sliced; ++i) input_bytes_.push_back(body_.input_bytes(i));
+    for (Index i = 0; i < std::ssize(node.outputs); ++i) {
+      const bool in_a_stack = body_.place_of_result(i) - body_.inputs() < stacks_;
+      const Index room = in_a_stack ? 0 : detail::round_up(body_.result_bytes(i), detail::cache_line);
+      results_.push_back({body_.place_of_result(i), body_.result_bytes(i), node.reserve<std::byte>(2 * room), room});
+    }
+  }
+
+  void operator()(const Call& call) const {
+    std::byte** places = body_.bind(call, call.scratch_memory);
+    for (Index step = 0; step < op_.length; ++step) {
+      const Index time = op_.reverse ? op_.length - 1 - step : step;
+      advance(call, step, time, places);
+      body_.run(call, call.scratch_memory, "step", time);
+    }
+    for (Index i = 0; i < std::ssize(results_); ++i) {
+      const Index same = results_[i].place - body_.inputs();
+      if (i >= stacks_) {
+        std::copy_n(places[results_[i].place], results_[i].bytes, call.out<std::byte>(i));
+      } else if (same != i) {
+        std::copy_n(call.out<std::byte>(same), results_[i].bytes * op_.length, call.out<std::byte>(i));
+      }
+    }
+  }
+
+ private:
+  /// A result that is in no stack goes to two rooms in turn.
+  struct Result {
+    Index place;
+    Index bytes;
+    Index rooms, room;
+  };
+
+  /// Moves the plan's inputs and results to their places for a step.
+  void advance(const Call& call, Index step, Index time, std::byte** places) const {
+    for (Index i = 0; i < op_.carried; ++i)
+      places[i] = step == 0 ? input_of(call, i) : places[results_[stacks_ + i].place];
+    for (Index i = op_.carried; i < op_.carried + op_.sliced; ++i)
+      places[i] = input_of(call, i) + time * input_bytes_[i];
+    for (Index i = 0; i < std::ssize(results_); ++i) {
+      const Result& result = results_[i];
+      places[body_.inputs() + i] = i < stacks_ ? call.out<std::byte>(i) + time * result.bytes
+                                               : call.scratch_memory + result.rooms + step % 2 * result.room;
+    }
+  }
+
+  const detail::PlannedScan& op_;  // whoever runs a kernel keeps its graph, and so its op, alive
+  Body body_;
+  Index stacks_;
+  std::vector<Index> input_bytes_;
+  std::vector<Result> results_;
+};
+
+/// For each result of a plan, the inputs of its size that the plan has done with before it writes that.
+std::vector<std::vector<bool>> inputs_done_with(const Plan& plan, Index varying) {
+  std::vector<Index> first_use(plan.buffers.size(), -1);  // each is the `first` of a step
+  std::vector<Index> last_use = first_use;
+  for (const Plan::Step& step : plan.steps(Stage::forward)) {
+    for (const Id buffer : std::span(plan.operands).subspan(step.first, step.inputs + step.outputs)) {
+      if (first_use[buffer] < 0) first_use[buffer] = step.first;
+      last_use[buffer] = step.first;
+    }
+  }
+  std::vector<std::vector<bool>> done;
+  for (const Id result : plan.outputs) {
+    done.emplace_back();
+    for (const Id input : std::span(plan.inputs).first(varying))
+      done.back().push_back(last_use[input] < first_use[result] &&
+                            plan.buffers[input].bytes == plan.buffers[result].bytes);
+  }
+  return done;
+}
+
+/// An output can take the place of an input that each tile has done with. That is still in the cache.
+void allow_overwriting(const detail::Tiles& op, Preparation& node) {
+  std::vector<std::vector<std::vector<bool>>> done;
+  for (const auto& body : op.bodies) done.push_back(inputs_done_with(*body, op.varying));
+  std::vector<bool> taken(op.varying);
+  for (int output = 0; output < std::ssize(op.outputs); ++output) {
+    for (int input = 0; input < op.varying; ++input) {
+      const auto may = [&](const detail::Tiles::Tile& tile) {
+        return done[tile.body][output][input] && tile.offsets[input] == tile.offsets[op.varying + output];
+      };
+      if (taken[input] || !std::ranges::all_of(op.tiles, may)) continue;
+      node.internal.aliases.push_back({output, input});
+      taken[input] = true;
+      break;
+    }
+  }
+}
+
+void run_tile(const detail::Tiles& op, Index number, const Body& body, const Call& call, std::byte* memory) {
+  const std::vector<Index>& offsets = op.tiles[number].offsets;
+  std::byte** places = body.bind(call, memory);
+  std::byte** results = places + body.inputs();
+  for (Index i = 0; i < op.varying; ++i) places[i] = input_of(call, i) + offsets[i];
+  for (Index i = 0; i < std::ssize(op.outputs); ++i) results[i] = call.out<std::byte>(i) + offsets[op.varying + i];
+  body.run(call, memory, "tile", number);
+  for (Index i = 0; i < std::ssize(op.outputs); ++i) {
+    if (const std::byte* written = places[body.place_of_result(i)]; written != results[i])
+      std::copy_n(written, body.result_bytes(i), results[i]);
+  }
+}
+
+}  // namespace
+
+Kernel prepare_scan(const detail::PlannedScan& op, Preparation& node) { return ScanKernel(op, node); }
+
+// Each thread has scratch memory of its own, so they share no cache line there, and may drift apart.
+Kernel prepare_tiles(const detail::Tiles& op, Preparation& node) {
+  std::vector<Body> bodies;
+  Index pitch = 0;
+  for (const auto& plan : op.bodies) pitch = std::max(pitch, bodies.emplace_back(*plan, op.varying).bytes());
+  const Split split(std::ssize(op.tiles), std::ssize(op.tiles), node.device);
+  node.reserve<std::byte>(pitch * split.parts());
+  allow_overwriting(op, node);
+  return [&op, bodies, pitch, split](const Call& call) {
+    split.run([&](Index first, Index last, Index part) {
+      for (Index number = first; number < last; ++number)
+        run_tile(op, number, bodies[op.tiles[number].body], call, call.scratch_memory + part * pitch);
+    });
+  };
+}
+
+}  // namespace cotan::cpu

@@ -1,0 +1,115 @@
+// What the two devices have in common.
+#include <cotan/compiler/fusion/fused.hpp>
+#include <cotan/engine/cuda/runtime.hpp>
+#include <cotan/ops/nodes/elementwise.hpp>
+#include <cotan/ops/nodes/indexing.hpp>
+#include <cotan/ops/nodes/movement.hpp>
+#include <cotan/run/cpu/loop.hpp>
+#include <cotan/run/cuda/kernels.hpp>
+#include <cotan/run/executable.hpp>
+#include <cotan/run/targets.hpp>
+
+namespace cotan::detail {
+namespace {
+
+/// Tells the node which of its outputs may overwrite which of its inputs.
+void allow_overwriting(Preparation& node, const Loop& loop) {
+  for (const Loop::Store& store : loop.stores) {
+    for (const Loop::Load& load : loop.loads) {
+      if (!load.is_output && loop.may_overwrite(load, store))
+        node.internal.aliases.push_back({store.output, load.buffer});
+    }
+  }
+}
+
+Kernel prepare_map(const Map& op, Preparation& node) {
+  const Type& y = node.outputs[0];
+  const auto arity = static_cast<int>(node.inputs.size());
+  Loop loop{
+      {}, {{op.functor, node.inputs.back().dtype, y.dtype, {0, 1, 2}, arity}}, {{0, arity, Access::dense(y.size())}}};
+  for (int i = 0; i < arity; ++i)
+    loop.loads.push_back({i, node.inputs[i].dtype, Access::broadcast(node.inputs[i].shape, y.shape)});
+  return prepare_loop(node, loop);
+}
+
+Kernel prepare_strided_copy(Preparation& node, const Access& from) {
+  return prepare_loop(node, Loop::copy(node.inputs[0].dtype, from, Access::dense(node.outputs[0].size())));
+}
+
+Kernel prepare_slice(const Slice& op, Preparation& node) {
+  const auto [first, strides] = op.region.locate(node.inputs[0].shape);
+  return prepare_strided_copy(node, {op.shape, strides, first});
+}
+
+Kernel prepare_transpose(const Transpose& op, Preparation& node) {
+  const Access from(node.outputs[0].shape, permute(strides_of(node.inputs[0].shape), op.order));
+  return from.is_all_of(node.inputs[0].size()) ? Kernel() : prepare_strided_copy(node, from);
+}
+
+Kernel prepare_broadcast(const Broadcast& op, Preparation& node) {
+  return prepare_strided_copy(node, Access::broadcast(node.inputs[0].shape, op.shape));
+}
+
+/// Only the CPU has heads.
+Kernel prepare_fused(const Fused& op, Preparation& node) {
+  if (!op.head) {
+    node.internal.aliases = op.continued;
+    return prepare_loop(node, op.loop);
+  }
+  Preparation own{op.head_inputs, op.head_outputs, node.device};
+  Kernel first = compilation_for({.device = node.device}).prepare(op.head, own);
+  node.scratch_bytes = own.scratch_bytes;
+  allow_overwriting(node, op.loop);
+  std::erase_if(node.internal.aliases, [](const Alias& alias) { return alias.output == 0; });  // the head's
+  for (int input = 0; input < own.in_place; ++input) node.internal.aliases.push_back({.output = 0, .input = input});
+  node.internal.aliases.insert(node.internal.aliases.end(), op.continued.begin(), op.continued.end());
+  return [first = std::move(first), epilogue = cpu::LoopKernel(node, op.loop, own.internal.epilogue_parts)](Call call) {
+    call.internal.epilogue = &epilogue;
+    if (!epilogue.reduces()) return first(call);
+    epilogue.start(call);
+    first(call);
+    epilogue.finish(call);
+  };
+}
+
+}  // namespace
+
+Compilation compilation_for(const CompileOptions& options) {
+  if constexpr (has_cuda) {
+    if (options.device.cuda) return {options, cuda::target()};
+  }
+  return {options, cpu::target()};
+}
+
+Compilation sharing_an_arena(const CompileOptions& options) {
+  return {options, compilation_for(options).target, std::make_shared<Arena>()};
+}
+
+KernelTable with_loop_kernels(KernelTable own) {
+  const auto reads = [](const Map& op, const Types& inputs) {
+    return op.signature == functors::Signature::cast || !any_half(inputs);
+  };
+  own.insert({kernel_of<Map>(prepare_map, reads), kernel_of<Slice>(prepare_slice, all_inputs),
+              kernel_of<Transpose>(prepare_transpose, all_inputs), kernel_of<Broadcast>(prepare_broadcast, all_inputs),
+              kernel_of<Fused>(prepare_fused, all_inputs)});
+  return own;
+}
+
+Kernel prepare_loop(Preparation& node, const Loop& loop) {
+  allow_overwriting(node, loop);
+  if constexpr (has_cuda) {
+    if (node.device.cuda) return cuda::prepare_loop(loop);
+  }
+  return cpu::LoopKernel(node, loop);
+}
+
+Kernel prepare_copy(Preparation& node) {
+  if constexpr (has_cuda) {
+    if (node.device.cuda) return cuda::prepare_copy(node);
+  }
+  return [bytes = node.outputs[0].bytes()](const Call& call) {
+    std::copy_n(call.in<std::byte>(0), bytes, call.out<std::byte>());
+  };
+}
+
+}  // namespace cotan::detail
