@@ -26,6 +26,15 @@ struct Packed {
 
   std::string name() const { return op->name(); }
   Types setup(const Types& inputs) const { return op->setup(unpacked(inputs)); }
+  AxisRules axes(const Types& in, const Types& out) const {
+    AxisRules rules = op->axes(unpacked(in), out).value();
+    std::erase_if(rules, [&](const AxisRule& rule) { return rule.inputs[packing.input] != AxisRule::none; });
+    return rules;
+  }
+  Packed resized(const Types& out) const {
+    const OpPtr other = op->resized(out);
+    return {other ? other : op, packing, weights};
+  }
   bool operator==(const Packed& other) const {
     return op->equals(*other.op) && packing == other.packing && weights == other.weights;
   }

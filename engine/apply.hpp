@@ -16,6 +16,8 @@
 //   Kernel prepare_cuda(Preparation& node)  the same as `prepare`, for a GPU: see launch.cuh
 //   bool has_cuda_kernel(const Types&)      which inputs that serves; the same as on the CPU otherwise
 //   Vars lower(const Vars& inputs)          the same from simpler ops: used where there is no kernel or no `bprop`
+//   AxisRules axes(const Types& inputs, const Types& outputs)    see axes.hpp; lets threads and caches take tiles
+//   Self resized(const Types& outputs)      see Op::resized; for an op with `axes` that holds the size of one
 //   Self permuted(const Axes& order)        see Op::permuted; lets the op run in whichever layout its input has
 //   Vars batched(const Stacks& stacks)      see Op::batched; spares `vmap` a loop over the samples
 //   std::string c_code(const Types& inputs) see Op::c_code; lets `export_c` print an op that has no lowering
@@ -180,6 +182,16 @@ class OpOf final : public Op {
   std::optional<Vars> lower(const Vars& inputs) const override {
     if constexpr (Lowers<D>) return op_.lower(inputs);
     return std::nullopt;
+  }
+
+  std::optional<AxisRules> axes(const Types& inputs, const Types& outputs) const override {
+    if constexpr (requires { op_.axes(inputs, outputs); }) return op_.axes(inputs, outputs);
+    return std::nullopt;
+  }
+
+  OpPtr resized(const Types& outputs) const override {
+    if constexpr (requires { op_.resized(outputs); }) return make_op(op_.resized(outputs));
+    return nullptr;
   }
 
   OpPtr permuted(const Axes& order) const override {

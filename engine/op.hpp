@@ -2,6 +2,7 @@
 // written as plain structs (see apply.hpp), which `make_op` wraps in this interface.
 #pragma once
 
+#include <cotan/engine/axes.hpp>
 #include <cotan/engine/graph.hpp>
 #include <cotan/engine/kernel.hpp>
 
@@ -109,6 +110,12 @@ class Op {
 
   /// The same outputs from simpler ops.
   virtual std::optional<Vars> lower(const Vars& inputs) const = 0;
+
+  /// What it does along the axes. Without a result, its lowering tells.
+  virtual std::optional<AxisRules> axes(const Types& inputs, const Types& outputs) const = 0;
+
+  /// The op that does the same to a part of those axes, and then has these outputs. Null says that this one does.
+  virtual OpPtr resized(const Types& outputs) const = 0;
 
   /// The op that does the same when the axes of all inputs and outputs are put in `order`, or null.
   virtual OpPtr permuted(const Axes& order) const = 0;

@@ -34,6 +34,12 @@ Vars detail::SoftmaxOp::lower(const Vars& inputs) const {
   return {logarithm ? small - log(total) : powers / total};
 }
 
+AxisRules detail::SoftmaxOp::axes(const Types& in, const Types& out) const {
+  AxisRules rules = broadcast_axes(in, out);
+  std::erase_if(rules, [&](const AxisRule& rule) { return rule.inputs[0] == axis; });
+  return rules;
+}
+
 detail::SoftmaxOp detail::SoftmaxOp::permuted(const Axes& order) const {
   return {inverse_order(order)[axis], logarithm};
 }

@@ -66,6 +66,29 @@ std::optional<Vars> Convolution::lower(const Vars& inputs) const {
   return apply_in_order(make_op(last), inputs, order);
 }
 
+// The batch and the channels each run through two of x, w and y, and are summed over if those two are the inputs.
+AxisRules Convolution::axes(const Types& in, const Types& out) const {
+  constexpr int none = AxisRule::none;
+  const auto rule_for = [&](std::vector<int> of_x_w_y) {
+    const auto result = of_x_w_y.begin() + static_cast<Index>(unknown);
+    const int output = *result;
+    of_x_w_y.erase(result);
+    return AxisRule{output == none ? AxisRule::sums : AxisRule::keeps, of_x_w_y, {output}};
+  };
+  AxisRules rules{rule_for({0, none, 0})};
+  const int channels = options.layout == Layout::channels_last ? out[0].rank() - 1 : 1;
+  if (options.groups == 1)
+    rules.insert(rules.end(), {rule_for({none, 0, channels}), rule_for({channels, channels, none})});
+  const detail::Window window = sizes(in).window;
+  for (int i = 0; i < window.input.size() && unknown != Unknown::w; ++i) {
+    const auto axis = static_cast<int>(detail::spatial_axes(out[0].rank(), options.layout)[i]);
+    rules.push_back(rule_for({axis, none, axis}));
+    rules.back().kind = AxisRule::slides;
+    rules.back().windows.assign(2, unknown == Unknown::y ? window.gathered(i) : window.scattered(i));
+  }
+  return rules;
+}
+
 std::optional<Vars> Convolution::batched(const Stacks& s) const {
   const Index weights = weights_input(unknown);
   if (unknown == Unknown::w || s.varies(weights)) return std::nullopt;

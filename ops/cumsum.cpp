@@ -7,6 +7,15 @@
 #include <cotan/ops/reduce.hpp>
 
 namespace cotan {
+AxisRules detail::CumulativeSum::axes(const Types& in, const Types& out) const {
+  AxisRules rules = broadcast_axes(in, out);
+  for (AxisRule& rule : rules) {
+    if (rule.inputs[0] == axis)
+      rule = {AxisRule::carries, rule.inputs, rule.outputs, {AxisRule::Window::so_far(reverse)}};
+  }
+  return rules;
+}
+
 // Each round adds the sums that end so far back, and so doubles their length.
 Vars detail::CumulativeSum::lower(const Vars& inputs) const {
   const DType dtype = inputs[0].dtype();

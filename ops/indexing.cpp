@@ -48,6 +48,17 @@ Vars Slice::bprop(const Adjoint& g) const {
   return {apply(InsertSlices{InsertSlices::Kind::sum, {region}, g.x().shape()}, g.dy())};
 }
 
+AxisRules Slice::axes(const Types& in, const Types&) const {
+  AxisRules rules;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    const Index start = region.start[axis];
+    if (region.step[axis] < 0) continue;
+    const bool whole = shape[axis] == in[0].shape[axis];
+    rules.push_back({whole ? AxisRule::keeps : AxisRule::slides, {axis}, {axis}, {{start, start, region.step[axis]}}});
+  }
+  return rules;
+}
+
 std::string InsertSlices::name() const {
   constexpr std::array names{"concatenate", "pad", "slice gradient"};
   return names.at(static_cast<std::size_t>(kind));
@@ -73,6 +84,18 @@ Vars InsertSlices::bprop(const Adjoint& g) const {
   for (const Var& piece : g.inputs())
     gradients.push_back(apply(Slice{regions[gradients.size()], piece.shape()}, g.dy()));
   return gradients;
+}
+
+AxisRules InsertSlices::axes(const Types& in, const Types&) const {
+  AxisRules rules;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    if (std::ranges::any_of(regions, [&](const Region& region) { return region.step[axis] < 0; })) continue;
+    const bool whole = std::ranges::all_of(in, [&](const Type& piece) { return piece.shape[axis] == shape[axis]; });
+    rules.push_back({whole ? AxisRule::keeps : AxisRule::slides, std::vector(in.size(), axis), {axis}});
+    for (const auto& [start, step] : regions)
+      rules.back().windows.push_back({step[axis] - 1 - start[axis], -start[axis], 1, step[axis]});
+  }
+  return rules;
 }
 
 Vars InsertSlices::batched(const Stacks& s) const {
@@ -105,6 +128,27 @@ detail::Lookup Gather::lookup(const Types& inputs) const {
 Vars Gather::bprop(const Adjoint& g) const {
   return {apply(Gather{axis, allow_negative, scatter_to ? std::nullopt : std::optional(g.x().shape())}, g.dy(), g.x(1)),
           {}};
+}
+
+// The list has the table's axes, with those of the indices in the place of `axis`.
+AxisRules Gather::axes(const Types& in, const Types& out) const {
+  constexpr int none = AxisRule::none;
+  const int indices = in[1].rank();
+  AxisRules rules;
+  for (int of_list = 0; of_list < (scatter_to ? in : out)[0].rank(); ++of_list) {
+    const auto past = static_cast<int>(of_list - axis);
+    const int of_indices = 0 <= past && past < indices ? past : none;
+    const int beside = past < 0 ? of_list : of_list - indices + 1;
+    const int of_table = of_indices == none ? beside : none;
+    rules.push_back(
+        scatter_to ? AxisRule{of_table == none ? AxisRule::sums : AxisRule::keeps, {of_list, of_indices}, {of_table}}
+                   : AxisRule{AxisRule::keeps, {of_table, of_indices}, {of_list}});
+  }
+  return rules;
+}
+
+Gather Gather::resized(const Types& out) const {
+  return {axis, allow_negative, scatter_to ? std::optional(out[0].shape) : std::nullopt, label};
 }
 
 std::optional<Vars> Gather::batched(const Stacks& s) const {

@@ -46,6 +46,17 @@ Vars MatMul::bprop(const Adjoint& g) const {
   return {sum_to(da, a.shape()), sum_to(db, b.shape())};
 }
 
+AxisRules MatMul::axes(const Types& in, const Types& out) const {
+  constexpr int none = AxisRule::none;
+  const auto stack = [](const Type& type) { return Type{type.dtype, type.shape.slice(0, type.rank() - 2)}; };
+  const auto side = [](const Type& type, bool last) { return type.rank() - (last ? 1 : 2); };
+  AxisRules rules = broadcast_axes({stack(in[0]), stack(in[1])}, {stack(out[0])});
+  rules.push_back({AxisRule::keeps, {side(in[0], transpose_a), none}, {side(out[0], false)}});
+  rules.push_back({AxisRule::keeps, {none, side(in[1], !transpose_b)}, {side(out[0], true)}});
+  rules.push_back({AxisRule::sums, {side(in[0], !transpose_a), side(in[1], transpose_b)}, {none}});
+  return rules;
+}
+
 // A matrix that all samples share meets the rows of all of them in one product. On the left, that is (b' a')'.
 Vars MatMul::batched(const Stacks& s) const {
   const auto turned = [](const Var& x, bool turn) { return turn ? transpose(x) : x; };

@@ -11,6 +11,13 @@ Types detail::Transpose::setup(const Types& inputs) const {
 
 Vars detail::Transpose::bprop(const Adjoint& adjoint) const { return {transpose(adjoint.dy(), inverse_order(order))}; }
 
+AxisRules detail::Transpose::axes(const Types&, const Types&) const {
+  AxisRules rules;
+  for (int axis = 0; axis < order.size(); ++axis)
+    rules.push_back({AxisRule::keeps, {static_cast<int>(order[axis])}, {axis}});
+  return rules;
+}
+
 Vars detail::Transpose::batched(const Stacks& s) const {
   Axes shifted{0};
   for (const Index axis : order) shifted.push_back(axis + 1);

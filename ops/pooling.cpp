@@ -49,6 +49,32 @@ std::optional<Vars> Pooling::lower(const Vars& inputs) const {
   return detail::apply_in_order(make_op(last), inputs, order);
 }
 
+AxisRules Pooling::axes(const Types& in, const Types& out) const {
+  const detail::Window geometry = window(in);
+  AxisRules rules;
+  for (int axis = 0; axis < out[0].rank(); ++axis)
+    rules.push_back({AxisRule::keeps, std::vector(in.size(), axis), {axis}});
+  for (int i = 0; i < geometry.input.size(); ++i) {
+    AxisRule& rule = rules[detail::spatial_axes(out[0].rank(), options.layout)[i]];
+    rule.kind = AxisRule::slides;
+    rule.windows.assign(in.size(), scatter_to ? geometry.scattered(i) : geometry.gathered(i));
+    if (!scatter_to) continue;
+    // A pixel's share depends on all of each window that it is in: on its maximum, or on how much of it is padding.
+    const Index reach = geometry.reach(i);
+    if (is_max) {
+      rule.windows[0] = {-reach, reach};
+    } else {
+      rule.windows[0].first -= geometry.before[i] + geometry.stride[i] - 1;
+      rule.windows[0].last += reach;
+    }
+  }
+  return rules;
+}
+
+Pooling Pooling::resized(const Types& out) const {
+  return {is_max, kernel, options, scatter_to ? std::optional(out[0].shape) : std::nullopt};
+}
+
 Vars Pooling::batched(const Stacks& s) const {
   Vars inputs = s.inputs();
   for (Index i = 0; i < std::ssize(inputs); ++i)

@@ -48,6 +48,7 @@ struct StopGradient {
   static bool has_kernel(const Types&) { return true; }
   static Kernel prepare(Preparation&) { return {}; }
   static Kernel prepare_cuda(Preparation&) { return {}; }
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out); }
   static Vars batched(const Stacks& s) { return {stop_gradient(s.x())}; }
   StopGradient permuted(const Axes&) const { return *this; }
   bool operator==(const StopGradient&) const = default;
@@ -59,10 +60,12 @@ struct Identity {
   static Types setup(const Types& inputs) { return inputs; }
   static Vars lower(const Vars& inputs) { return inputs; }
   static Vars bprop(const Adjoint& adjoint) { return {adjoint.dy()}; }
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out); }
   static Vars batched(const Stacks& s) { return {s.x()}; }
   bool operator==(const Identity&) const = default;
 };
 
+/// It moves no element, so it needs no `axes`: a followed axis is found again by its position in memory.
 struct Reshaping {
   Shape shape;
 
@@ -72,6 +75,7 @@ struct Reshaping {
   static Kernel prepare(Preparation&) { return {}; }
   static Kernel prepare_cuda(Preparation&) { return {}; }
   static Vars bprop(const Adjoint& g) { return {reshape(g.dy(), g.x().shape())}; }
+  static Reshaping resized(const Types& out) { return {out[0].shape}; }
   static Vars batched(const Stacks& s) { return {reshape(s.x(), s.stacked(s.y_type().shape))}; }
   bool operator==(const Reshaping&) const = default;
 };
@@ -82,6 +86,8 @@ struct Broadcast {
   static std::string name() { return "broadcast_to"; }
   Types setup(const Types& inputs) const;
   static Vars bprop(const Adjoint& g) { return {g.dy()}; }
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out); }
+  static Broadcast resized(const Types& out) { return {out[0].shape}; }
   Vars batched(const Stacks& s) const;
   Broadcast permuted(const Axes& order) const { return {permute(shape, order)}; }
   bool operator==(const Broadcast&) const = default;

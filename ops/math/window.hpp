@@ -1,6 +1,7 @@
 // The geometry of a sliding window.
 #pragma once
 
+#include <cotan/engine/axes.hpp>
 #include <cotan/engine/graph.hpp>
 #include <cotan/ops/window.hpp>
 #include <vector>
@@ -19,6 +20,14 @@ struct Window {
                              const Dims& dilation) {
     return {Shape::filled(axes, Index{1} << 62), kernel, stride, padding, dilation};
   }
+
+  /// Along one axis, the input pixels that an output pixel reads, and the output pixels that read an input pixel.
+  AxisRule::Window gathered(int axis) const { return {-before[axis], reach(axis) - before[axis], stride[axis]}; }
+  AxisRule::Window scattered(int axis) const {
+    return {before[axis] - reach(axis) + stride[axis] - 1, before[axis], 1, stride[axis]};
+  }
+  /// From a window's first tap to its last.
+  Index reach(int axis) const { return (kernel[axis] - 1) * dilation[axis]; }
 
   Shape input, kernel, stride, dilation, before, after, output;
 };

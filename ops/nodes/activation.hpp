@@ -13,6 +13,7 @@ struct SoftmaxOp {
   static Types setup(const Types& inputs) { return inputs; }
   Vars bprop(const Adjoint& g) const;
   Vars lower(const Vars& inputs) const;
+  AxisRules axes(const Types& in, const Types& out) const;
   Vars batched(const Stacks& s) const { return {apply(SoftmaxOp{axis + 1, logarithm}, s.x())}; }
   SoftmaxOp permuted(const Axes& order) const;
   bool operator==(const SoftmaxOp&) const = default;

@@ -17,6 +17,8 @@ struct AttentionSettings {
   double dropout;
   Placement placement;
 
+  /// What is dropped depends on the number of the sample.
+  AxisRules axes(const Types& in, const Types& out) const { return leading_axes(dropout > 0 ? 0 : 1, in, out); }
   bool operator==(const AttentionSettings&) const = default;
 };
 
@@ -27,6 +29,7 @@ struct FusedAttention {
   static Types setup(const Types& inputs);
   Vars lower(const Vars& inputs) const;
   std::optional<Vars> bprop(const Adjoint& g) const;
+  AxisRules axes(const Types& in, const Types& out) const { return settings.axes(in, out); }
   static std::optional<Vars> batched(const Stacks& s) { return s.lowered(); }
   bool operator==(const FusedAttention&) const = default;
 };
@@ -38,6 +41,7 @@ struct FusedAttentionGradient {
   static Types setup(const Types& inputs) { return {inputs.begin(), inputs.begin() + 3}; }
 
   Vars lower(Vars inputs) const;
+  AxisRules axes(const Types& in, const Types& out) const { return settings.axes(in, out); }
   bool operator==(const FusedAttentionGradient&) const = default;
 };
 

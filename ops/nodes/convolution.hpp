@@ -17,6 +17,10 @@ struct Convolution {
   Types setup(const Types& inputs) const;
   Vars bprop(const Adjoint& g) const;
   std::optional<Vars> lower(const Vars& inputs) const;
+  AxisRules axes(const Types& in, const Types& out) const;
+  Convolution resized(const Types& out) const {
+    return {options, unknown, unknown == Unknown::y ? shape : out[0].shape};
+  }
   std::optional<Vars> batched(const Stacks& s) const;
   bool operator==(const Convolution&) const = default;
 

@@ -13,6 +13,7 @@ struct CumulativeSum {
   static Types setup(const Types& inputs) { return inputs; }
   Vars bprop(const Adjoint& g) const { return {apply(CumulativeSum{axis, !reverse}, g.dy())}; }
   Vars lower(const Vars& inputs) const;
+  AxisRules axes(const Types& in, const Types& out) const;
   Vars batched(const Stacks& s) const { return {apply(CumulativeSum{axis + 1, reverse}, s.x())}; }
   bool operator==(const CumulativeSum&) const = default;
 };

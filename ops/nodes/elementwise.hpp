@@ -30,6 +30,7 @@ struct Map {
   std::string name() const { return label; }
   Types setup(const Types& inputs) const;
   Vars bprop(const Adjoint& adjoint) const;
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out); }
   Vars batched(const Stacks& s) const;
   Map permuted(const Axes&) const { return *this; }
   bool operator==(const Map& other) const { return functor == other.functor && target == other.target; }

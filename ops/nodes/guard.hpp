@@ -14,6 +14,7 @@ struct Guard {
   std::string name() const { return label; }
   static Types setup(const Types& inputs) { return {inputs[0]}; }
   static Vars bprop(const Adjoint& g) { return {g.dy(), {}}; }
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes({in[0], Type{}}, out); }
   Vars batched(const Stacks& s) const { return {apply(*this, s.given(0), s.given(1))}; }
 };
 
@@ -24,6 +25,7 @@ struct Within {
 
   std::string name() const { return label; }
   static Types setup(const Types& inputs) { return inputs; }
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out); }
 };
 
 /// `value` again. When the program runs, it is an error of `name` unless `condition` is true everywhere.

@@ -15,6 +15,8 @@ struct Slice {
   static std::string name() { return "slice"; }
   Types setup(const Types& inputs) const { return {{inputs[0].dtype, shape}}; }
   Vars bprop(const Adjoint& g) const;
+  AxisRules axes(const Types& in, const Types& out) const;
+  Slice resized(const Types& out) const { return {region, out[0].shape}; }
   Vars batched(const Stacks& s) const { return {apply(Slice{region.stacked(), s.stacked(shape)}, s.x())}; }
   Slice permuted(const Axes& order) const { return {region.permuted(order), permute(shape, order)}; }
   bool operator==(const Slice&) const = default;
@@ -36,6 +38,8 @@ struct InsertSlices {
   std::string name() const;
   Types setup(const Types& inputs) const { return {{require_same_dtype(inputs), shape}}; }
   Vars bprop(const Adjoint& g) const;
+  AxisRules axes(const Types& in, const Types& out) const;
+  InsertSlices resized(const Types& out) const { return {kind, regions, out[0].shape, fill}; }
   Vars batched(const Stacks& s) const;
   InsertSlices permuted(const Axes& order) const;
   bool operator==(const InsertSlices&) const = default;
@@ -59,6 +63,8 @@ struct Gather {
   }
   Types setup(const Types& inputs) const;
   Vars bprop(const Adjoint& g) const;
+  AxisRules axes(const Types& in, const Types& out) const;
+  Gather resized(const Types& out) const;
   std::optional<Vars> batched(const Stacks& s) const;
   bool operator==(const Gather&) const = default;
 

@@ -11,6 +11,7 @@ struct OneHot {
 
   static std::string name() { return "one_hot"; }
   Types setup(const Types& inputs) const;
+  static AxisRules axes(const Types& in, const Types& out) { return leading_axes(in[0].rank(), in, out); }
   Vars batched(const Stacks& s) const { return {apply(*this, s.x())}; }
   bool operator==(const OneHot&) const = default;
 };
@@ -22,6 +23,7 @@ struct SoftmaxLoss {
   static Types setup(const Types& inputs);
   static std::optional<Vars> bprop(const Adjoint& g);
   static Vars lower(const Vars& inputs);
+  static AxisRules axes(const Types& in, const Types& out) { return leading_axes(in[1].rank(), in, out); }
   Vars batched(const Stacks& s) const { return apply_all(*this, s.inputs()); }
   bool operator==(const SoftmaxLoss&) const = default;
 };
@@ -34,6 +36,7 @@ struct IsIgnored {
   static std::string name() { return "is_ignored"; }
   static Types setup(const Types& inputs) { return {{DType::boolean, inputs[0].shape}}; }
   Vars lower(const Vars& inputs) const { return {equal(inputs[0], label)}; }
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out); }
   bool operator==(const IsIgnored&) const = default;
 };
 

@@ -13,6 +13,7 @@ struct MatMul {
   static std::string name() { return "matmul"; }
   Types setup(const Types& inputs) const;
   Vars bprop(const Adjoint& g) const;
+  AxisRules axes(const Types& in, const Types& out) const;
   Vars batched(const Stacks& s) const;
   bool operator==(const MatMul&) const = default;
 };

@@ -14,6 +14,7 @@ struct Transpose {
   static std::string name() { return "transpose"; }
   Types setup(const Types& inputs) const;
   Vars bprop(const Adjoint& adjoint) const;
+  AxisRules axes(const Types& in, const Types& out) const;
   Vars batched(const Stacks& s) const;
   bool operator==(const Transpose&) const = default;
 };

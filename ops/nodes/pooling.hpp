@@ -19,6 +19,8 @@ struct Pooling {
   Types setup(const Types& inputs) const;
   Vars bprop(const Adjoint& g) const;
   std::optional<Vars> lower(const Vars& inputs) const;
+  AxisRules axes(const Types& in, const Types& out) const;
+  Pooling resized(const Types& out) const;
   Vars batched(const Stacks& s) const;
   bool operator==(const Pooling&) const = default;
 

@@ -15,6 +15,7 @@ struct Print {
   Vars bprop(const Adjoint& g) const {
     return {options.gradient ? print(g.dy(), "gradient of " + label, options) : g.dy()};
   }
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out); }
 };
 
 }  // namespace cotan::detail

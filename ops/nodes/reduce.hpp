@@ -24,6 +24,8 @@ struct Sum {
   }
 
   static Vars bprop(const Adjoint& g) { return {broadcast_to(g.dy(), g.x().shape())}; }
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out, AxisRule::add); }
+  Sum resized(const Types& out) const { return {out[0].shape, wide}; }
   Vars batched(const Stacks& s) const { return {apply(Sum{s.stacked(shape)}, s.x())}; }
   Sum permuted(const Axes& order) const { return {permute(shape, order), wide}; }
   bool operator==(const Sum&) const = default;
@@ -44,6 +46,8 @@ struct Max {
     return {where(is_largest, g.dy() / sum_to(cast(is_largest, g.x().dtype()), shape), 0)};
   }
 
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out, AxisRule::max); }
+  static Max resized(const Types& out) { return {out[0].shape}; }
   Vars batched(const Stacks& s) const { return {apply(Max{s.stacked(shape)}, s.x())}; }
   Max permuted(const Axes& order) const { return {permute(shape, order)}; }
   bool operator==(const Max&) const = default;

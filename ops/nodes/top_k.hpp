@@ -12,6 +12,7 @@ struct TopPositions {
   static std::string name() { return "top_k"; }
   Types setup(const Types& inputs) const;
   Vars lower(const Vars& inputs) const;
+  static AxisRules axes(const Types& in, const Types& out) { return leading_axes(in[0].rank() - 1, in, out); }
   Vars batched(const Stacks& s) const { return {apply(*this, s.x())}; }
   bool operator==(const TopPositions&) const = default;
 };

@@ -29,6 +29,7 @@ struct FusedBatchNorm {
   Types setup(const Types& inputs) const;
   std::optional<Vars> bprop(const Adjoint& g) const;
   static Vars lower(const Vars& in);
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out); }
   static std::optional<Vars> batched(const Stacks& s) { return s.lowered(); }
   FusedBatchNorm permuted(const Axes& order) const { return {permute(inverse_order(order), reduced), cudnn}; }
   bool operator==(const FusedBatchNorm&) const = default;
@@ -43,6 +44,7 @@ struct FusedBatchNormGradient {
 
   static Types setup(const Types& inputs);
   static Vars lower(const Vars& in);
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out); }
   FusedBatchNormGradient permuted(const Axes&) const { return *this; }
   bool operator==(const FusedBatchNormGradient&) const = default;
 };

@@ -42,6 +42,8 @@ struct MomentsPass {
   Types setup(const Types& inputs) const;
   Vars bprop(const Adjoint& g) const;
   Vars lower(const Vars& inputs) const;
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out, AxisRule::moments); }
+  static MomentsPass resized(const Types& out) { return {out[0].shape}; }
   static std::optional<Vars> batched(const Stacks& s) { return s.lowered(); }
   MomentsPass permuted(const Axes& order) const { return {permute(channels, order)}; }
   bool operator==(const MomentsPass&) const = default;
@@ -53,6 +55,7 @@ struct SumsPass {
 
   static Types setup(const Types& inputs);
   static Vars lower(const Vars& in);
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out, AxisRule::add); }
   SumsPass permuted(const Axes&) const { return *this; }
   bool operator==(const SumsPass&) const = default;
 };
@@ -63,6 +66,7 @@ struct CombinePass {
 
   static Types setup(const Types& inputs);
   static Vars lower(const Vars& in);
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out); }
   CombinePass permuted(const Axes&) const { return *this; }
   bool operator==(const CombinePass&) const = default;
 };
@@ -73,6 +77,7 @@ struct Affine {
   static Types setup(const Types& inputs);
   static Vars bprop(const Adjoint& g);
   static Vars lower(const Vars& inputs);
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out); }
   static std::optional<Vars> batched(const Stacks& s) { return s.lowered(); }
   Affine permuted(const Axes&) const { return *this; }
   bool operator==(const Affine&) const = default;

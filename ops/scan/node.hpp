@@ -38,6 +38,8 @@ struct Scan {
   Types setup(const Types& inputs) const;
   Vars bprop(const Adjoint& g) const;
   Vars lower(const Vars& inputs) const;
+  AxisRules axes(const Types& in, const Types& out) const;
+  Scan resized(const Types& out) const;
   Vars batched(const Stacks& s) const;
   bool operator==(const Scan& other) const;
 };
