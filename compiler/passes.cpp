@@ -8,13 +8,13 @@ namespace {
 Computation optimized(Computation now, const Compilation& how) {
   const bool shows_each_op = how.debug.guard_nan;  // and packed weights have gaps, in which it would find stale NaN
   const bool fuses = how.runs("fuse") && !shows_each_op;
-  const auto tiles = fuses && how.runs("tile") && !how.debug.profile ? how.target.tiles : std::nullopt;
 
   now = now.with_roots(apply_rules(now.roots(), how));
   if (how.runs("pointwise") && !how.device.cuda) now = multiply_pointwise(now);
   if (how.runs("pack") && !shows_each_op) now = pack_weights(now, how);
-  if (how.runs("recompute") && fuses) now = recompute(now, tiles);
+  if (how.runs("tile") && fuses && !how.debug.profile) now = tile(now, how);
   now = plan_scans(now, how);
+  if (how.runs("recompute") && fuses) now = recompute(now);
   return fuses ? fuse(now, how) : now;
 }
 

@@ -23,9 +23,10 @@ void validate(const RewriteOptions& options);
 Vars apply_rules(const Vars& roots, const Compilation& how);
 Computation multiply_pointwise(const Computation& computation);
 Computation pack_weights(const Computation& computation, const Compilation& how);
-Computation recompute(const Computation& computation, const std::optional<TileLimits>& tiles);
-Computation tile(const Computation& computation, const Compilation& how, const TileLimits& limits);
+Computation tile(const Computation& computation, const Compilation& how);
 Computation plan_scans(const Computation& computation, const Compilation& how);
+/// With `tiled_bytes`, it looks at values of that size or more, and takes their readers to be in tiles.
+Computation recompute(const Computation& computation, std::optional<Index> tiled_bytes = {});
 Computation fuse(const Computation& computation, const Compilation& how);
 Computation hoist(const Computation& body, Vars& inputs);
 

@@ -1,4 +1,5 @@
 #include <cotan/compiler/arena.hpp>
+#include <cotan/compiler/plan.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <unordered_map>
 

@@ -5,7 +5,6 @@
 #include <cotan/ops/nodes/reduce.hpp>
 
 namespace cotan::detail {
-namespace {
 
 NodeKind kind_of(const Graph& graph, const Node& node, const Target& target) {
   if (node.inputs.empty()) return NodeKind::leaf;
@@ -22,8 +21,6 @@ NodeKind kind_of(const Graph& graph, const Node& node, const Target& target) {
   return insertion != nullptr && insertion->is_disjoint(graph.input_types(node)) ? NodeKind::insertion
                                                                                  : NodeKind::other;
 }
-
-}  // namespace
 
 Views::Views(const Computation& computation, const std::vector<std::optional<Stage>>& stages, const Target& target)
     : graph_(computation.graph()), kinds_(stages.size()), view_of_(graph_.value_count()), reads_(graph_.value_count()) {

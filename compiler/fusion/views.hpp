@@ -21,6 +21,9 @@ enum class NodeKind : std::uint8_t {
   other,
 };
 
+/// A view may still turn out to be a copy.
+NodeKind kind_of(const Graph& graph, const Node& node, const Target& target);
+
 class Views {
  public:
   Views(const Computation& computation, const std::vector<std::optional<Stage>>& stages, const Target& target);

@@ -1,118 +1,128 @@
+// Computes a cheap value again where it is needed later, instead of storing it until then. Examples are 1 - y * y, and
+// the activation of a norm.
 #include <cotan/compiler/packed.hpp>
 #include <cotan/compiler/passes.hpp>
+#include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
-#include <cotan/ops/nodes/convolution.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
-#include <cotan/ops/nodes/matmul.hpp>
+#include <cotan/ops/norm/passes.hpp>
 
 namespace cotan::detail {
 namespace {
 
-/// A *stretch* is the nodes between two products or convolutions, within which maps can fuse.
+/// A *stretch* is the nodes between two products or convolutions, within which maps can fuse. A value is *cheap* if
+/// little work makes it from small operands and one tensor, its *source*, which a later stretch reads anyway.
 class Recomputer {
  public:
-  explicit Recomputer(const Computation& computation)
+  Recomputer(const Computation& computation, std::optional<Index> tiled_bytes)
       : roots_(computation.roots()),
         graph_(computation.graph()),
-        stretch_(graph_.value_count()),
-        last_read_(graph_.value_count()),
-        origin_(graph_.value_count(), -1),
-        depth_(graph_.value_count()),
-        copies_(graph_.value_count()) {
+        tiled_bytes_(tiled_bytes),
+        values_(graph_.value_count()) {
     const std::vector<std::optional<Stage>> stages = computation.stages();
-    Id stretch = 1;
+    Id stretch = 0;
     for (Id id = 0; id < std::ssize(stages); ++id) {
       if (!stages[id]) continue;
       const Node& node = graph_.node(id);
-      for (const Id input : node.inputs) last_read_[input] = stretch;
+      for (const Id input : node.inputs) values_[input].last_read = stretch;
       if (is_contraction(node.op)) ++stretch;
-      stretch_[node.first_output] = stretch;
-      if (stages[id] != Stage::prologue) find_origin(node);
+      values_[node.first_output].stretch = stretch;
     }
-  }
-
-  bool finds_any() const {
-    bool any = false;
-    for_each_live(roots_, [&](const Node& node) {
-      any = any || std::ranges::any_of(node.inputs, [&](Id input) { return pays(input, node); });
-    });
-    return any;
+    for (Id id = 0; id < std::ssize(stages); ++id) {
+      if (!stages[id] || stages[id] == Stage::prologue) continue;
+      const Node& node = graph_.node(id);
+      find_source(node);
+      finds_any = finds_any || std::ranges::any_of(node.inputs, [&](Id input) { return pays(input, node); });
+    }
   }
 
   Vars run() {
     const Graph target = empty_like(graph_);
     return transform(roots_, target, [&](const Node& node, Vars inputs) {
       for (std::size_t i = 0; i < inputs.size(); ++i) {
-        if (pays(node.inputs[i], node)) inputs[i] = again(node.inputs[i], inputs[i], stretch_[node.first_output]);
+        if (pays(node.inputs[i], node))
+          inputs[i] = again(node.inputs[i], inputs[i], values_[node.first_output].stretch);
       }
       return target.add(node.op, inputs);
     });
   }
 
+  bool finds_any = false;
+
  private:
-  struct Copy {
-    Id stretch = 0;
-    Var var;
+  struct Value {
+    Id stretch = 0, last_read = 0;
+    Id source = -1;
+    int cost = 0;  // in additions
+    /// Its latest copy in the new graph, and the stretch that reads that.
+    Id copy = -1, copied_for = -1;
   };
 
-  /// A value is cheap if a few quick maps make it from one tensor, its origin, and from single numbers. A lone tanh or
-  /// sigmoid is too: it takes about as long as a trip to memory and back.
-  void find_origin(const Node& node) {
-    constexpr int deepest = 3;
-    const auto* map = op_cast<Map>(node.op);
-    if (map == nullptr) return;
-    if (is_map<functors::Tanh>(node.op) || is_map<functors::Sigmoid>(node.op)) {
-      origin_[node.first_output] = node.inputs[0];
-      return;
-    }
-    bool quick = false;
-    functors::All::visit(map->functor, [&](auto functor) { quick = functor.cost == 1; });
-    Id operand = -1;
+  /// Of one element, if the op is one to repeat.
+  std::optional<int> cost_of(const OpPtr& op) const {
+    if (const auto* map = op_cast<Map>(op)) return map->cost();
+    if (!tiled_bytes_) return std::nullopt;
+    return op_cast<Affine>(op) != nullptr || op_cast<Reshaping>(op) != nullptr ? std::optional(1) : std::nullopt;
+  }
+
+  bool is_whole_operand(Id input, const Node& node) const {
+    return graph_.type(input).size() == graph_.type(node.first_output).size();
+  }
+
+  void find_source(const Node& node) {
+    const int dearest = tiled_bytes_ ? 16 : 8;  // about as long as a trip to memory, or to a far cache, and back
+    const std::optional<int> own = cost_of(node.op);
+    if (!own || graph_.type(node.first_output).bytes() < tiled_bytes_.value_or(0)) return;
+    Value& value = values_[node.first_output];
+    Id source = -1;
+    int cost = *own;
     for (const Id input : node.inputs) {
-      if (graph_.type(input).rank() == 0) continue;
-      quick = quick && graph_.type(input) == graph_.type(node.first_output) && (operand < 0 || operand == input);
-      operand = input;
+      if (!is_whole_operand(input, node)) continue;
+      const Value& operand = values_[input];
+      const Id from = operand.source >= 0 ? operand.source : input;
+      if (values_[from].last_read <= value.stretch || (source >= 0 && source != from)) return;
+      source = from;
+      cost += operand.cost;
     }
-    if (!quick || operand < 0 || depth_[operand] == deepest) return;
-    origin_[node.first_output] = depth_[operand] == 0 ? operand : origin_[operand];
-    depth_[node.first_output] = depth_[operand] + 1;
+    if (source < 0 || cost > dearest) return;
+    value.source = source;
+    value.cost = cost;
   }
 
-  /// It does for a map in a later stretch, if the origin would otherwise be kept beside the value.
-  bool pays(Id value, const Node& reader) const {
-    const Id now = stretch_[reader.first_output];
-    return origin_[value] >= 0 && stretch_[value] < now && last_read_[origin_[value]] > stretch_[value] &&
-           op_cast<Map>(reader.op) != nullptr && graph_.type(value).shape == graph_.type(reader.first_output).shape;
+  /// A copy is never stored if its reader is a map, with which it fuses, or if it stays within a tile.
+  bool pays(Id input, const Node& reader) const {
+    const bool fuses = op_cast<Map>(reader.op) != nullptr && is_whole_operand(input, reader);
+    const Id now = values_[reader.first_output].stretch - (is_contraction(reader.op) ? 1 : 0);
+    return values_[input].source >= 0 && values_[input].stretch < now && (fuses || tiled_bytes_);
   }
 
-  /// A fresh copy of `first`, which is `value` in the new graph.
-  Var again(Id value, const Var& first, Id stretch) {
-    Copy& copy = copies_[value];
-    if (copy.stretch == stretch) return copy.var;
-    const Node& node = first.node();
-    Vars inputs = first.graph().inputs_of(node);
+  /// A fresh copy of `first`, which is the value `number` in the new graph.
+  Var again(Id number, const Var& first, Id stretch) {
+    Value& value = values_[number];
+    const Graph& target = first.graph();
+    if (std::exchange(value.copied_for, stretch) == stretch) return target.var(value.copy);
+    const Node& old = graph_.var(number).node();
+    Vars inputs = target.inputs_of(first.node());
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      const Id input = graph_.var(value).node().inputs[i];
-      if (depth_[value] > 1 && inputs[i].rank() > 0) inputs[i] = again(input, inputs[i], stretch);
+      if (is_whole_operand(old.inputs[i], old) && old.inputs[i] != value.source)
+        inputs[i] = again(old.inputs[i], inputs[i], stretch);
     }
-    const Graph::Scope scope(first.graph(), node.origin);
-    copy = {stretch, first.graph().add(node.op, inputs)[0]};
-    return copy.var;
+    const Graph::Scope scope(target, old.origin);
+    return target.var(value.copy = target.add(old.op, inputs)[0].id());
   }
 
   Vars roots_;
   Graph graph_;
-  std::vector<Id> stretch_, last_read_, origin_;  // of each value
-  std::vector<int> depth_;                        // how many quick maps lie between each and its origin
-  std::vector<Copy> copies_;
+  std::optional<Index> tiled_bytes_;
+  std::vector<Value> values_;
 };
 
 }  // namespace
 
-Computation recompute(const Computation& computation, const std::optional<TileLimits>&) {
-  Recomputer recomputer(computation);
-  return recomputer.finds_any() ? computation.with_roots(recomputer.run()) : computation;
+Computation recompute(const Computation& computation, std::optional<Index> tiled_bytes) {
+  Recomputer recomputer(computation, tiled_bytes);
+  return recomputer.finds_any ? computation.with_roots(recomputer.run()) : computation;
 }
 
 }  // namespace cotan::detail

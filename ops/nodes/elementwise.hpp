@@ -27,6 +27,13 @@ struct Map {
   /// Applies the map, in a wider dtype if that of the Vars cannot hold a number among the terms.
   Var of_terms(std::initializer_list<Term> terms) const;
 
+  /// Of one element, in additions.
+  int cost() const {
+    int additions = 0;
+    functors::All::visit(functor, [&](auto known) { additions = known.cost; });
+    return additions;
+  }
+
   std::string name() const { return label; }
   Types setup(const Types& inputs) const;
   Vars bprop(const Adjoint& adjoint) const;
