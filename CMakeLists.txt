@@ -2,8 +2,6 @@ cmake_minimum_required(VERSION 3.25)
 project(cotan VERSION 1.1.0 LANGUAGES CXX DESCRIPTION "A small autodiff engine")
 
 include(cmake/parts.cmake)
-cotan_part(COTAN_OPENMP "Use several threads, which needs OpenMP" AUTO)
-cotan_part(COTAN_ONEDNN "Use oneDNN for large f32 products" AUTO)
 if(PROJECT_IS_TOP_LEVEL)
   cotan_part(COTAN_CUDA "Build the CUDA back end" AUTO)
 else()

@@ -8,7 +8,6 @@ dependencies:
   - ninja
   - xsimd
   - xtensor >=0.26
-  - onednn
   - zlib
   - libzip
   - openmpi

@@ -18,7 +18,6 @@ struct Settings {
   std::string device = "cpu";
   std::string isa = message(available_isas().back());
   std::string sizes = BENCH_SIZES;
-  bool without_onednn = false;
   bool tf32 = false;
   bool json = false;
   bool profile = false;
@@ -63,11 +62,7 @@ Device device_of(const Settings& settings) {
   require(std::in_range<int>(settings.threads), settings.threads, " threads are too many");
   for (const Isa isa : available_isas()) {
     if (message(isa) == settings.isa)
-      return {.threads = static_cast<int>(settings.threads),
-              .isa = isa,
-              .onednn = !settings.without_onednn,
-              .cuda = cuda,
-              .tf32 = settings.tf32};
+      return {.threads = static_cast<int>(settings.threads), .isa = isa, .cuda = cuda, .tf32 = settings.tf32};
   }
   fail("this processor has no instruction set '", settings.isa, "'");
 }
@@ -120,9 +115,8 @@ int main(int argc, char** argv) {
               {"--threads", &settings.threads, "The most threads to use"},
               {"--device", &settings.device, "Where to run: cpu or cuda"},
               {"--tf32", &settings.tf32, "Let a GPU multiply in TF32"},
-              {"--isa", &settings.isa, "The instruction set of cotan's own kernels: baseline, avx2 or avx512"},
+              {"--isa", &settings.isa, "The instruction set of the kernels: baseline, avx2 or avx512"},
               {"--sizes", &settings.sizes, "A JSON file with the sizes of the networks from policy on"},
-              {"--no-onednn", &settings.without_onednn, "Use cotan's own convolutions and products"},
               {"--profile", &settings.profile, "Print the time of each op to standard error"},
               {"--json", &settings.json, "Print one JSON object a line"}},
              [&] { measure(settings); });

@@ -67,8 +67,7 @@ Workload inference(const std::string& name, const Layer& model, const Shape& sha
   return {name, [=](const Setting& setting, Layout) -> Step {
             const auto predictor = std::make_shared<Predictor>(
                 model.clone(),
-                PredictorOptions{
-                    .device = {.threads = 1, .isa = setting.device.isa, .onednn = false, .cuda = setting.device.cuda}});
+                PredictorOptions{.device = {.threads = 1, .isa = setting.device.isa, .cuda = setting.device.cuda}});
             return {[=, input = randn(shape, 1).to_vector<float>(), output = std::array<float, 10>()]() mutable {
               predictor->run(shape, input, output);
             }};
@@ -77,7 +76,7 @@ Workload inference(const std::string& name, const Layer& model, const Shape& sha
 
 /// One sample through a GRU 1-16-1 that keeps its state.
 Step stream_gru(const Setting& setting, Layout) {
-  const Device device{.threads = 1, .isa = setting.device.isa, .onednn = false, .cuda = setting.device.cuda};
+  const Device device{.threads = 1, .isa = setting.device.isa, .cuda = setting.device.cuda};
   const auto predictor =
       std::make_shared<Predictor>(Sequential{GRU(16), Linear(1)}, PredictorOptions{.device = device, .stream = true});
   return {[=, input = std::array{0.5F}, output = std::array{0.0F}]() mutable {

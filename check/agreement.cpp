@@ -32,10 +32,9 @@ struct Setting {
   void (*turn_off)(CompileOptions&);
 };
 
-constexpr std::array<Setting, 4> suspect_settings{{
+constexpr std::array<Setting, 3> suspect_settings{{
     {".threads = 1", [](CompileOptions& options) { options.device.threads = 1; }},
     {".winograd = false", [](CompileOptions& options) { options.device.winograd = false; }},
-    {".onednn = false", [](CompileOptions& options) { options.device.onednn = false; }},
     {".reuse_buffers = false", [](CompileOptions& options) { options.reuse_buffers = false; }},
 }};
 

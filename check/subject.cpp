@@ -146,9 +146,8 @@ Subject gradient_function(Subject subject, Stream stream) {
 }
 
 CompileOptions plain_options(const Device& device) {
-  return {.device = {.threads = 1, .isa = device.isa, .onednn = false, .winograd = false},
-          .rewrites = {.built_in = false},
-          .commit = false};
+  return {
+      .device = {.threads = 1, .isa = device.isa, .winograd = false}, .rewrites = {.built_in = false}, .commit = false};
 }
 
 bool has_scan(const Subject& subject) {

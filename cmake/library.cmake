@@ -3,7 +3,8 @@
 find_package(xsimd REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
-set(cotan_needs ZLIB)  # what a program must find to link the installed library
+find_package(Threads REQUIRED)
+set(cotan_needs ZLIB Threads)  # what a program must find to link the installed library
 
 # Headers sit beside their sources and are included as <cotan/...>, so the build tree links to them under that name.
 set(cotan_folders engine ops compiler run check layers io train)
@@ -22,7 +23,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 set(simd_sources ${sources})
 list(FILTER simd_sources INCLUDE REGEX "/run/cpu/simd/[^/]*$")
 list(FILTER sources EXCLUDE REGEX "/(engine/cuda|run/cuda|io/c|io/npz|io/onnx|io/onnx/operators|train/mpi)/[^/]*$")
-list(REMOVE_ITEM sources ${simd_sources} ${PROJECT_SOURCE_DIR}/run/cpu/onednn.cpp)
+list(REMOVE_ITEM sources ${simd_sources})
 
 # Moves the sources that match the patterns into a library of objects.
 macro(cotan_set_apart name)
@@ -46,6 +47,7 @@ add_library(cotan::cotan ALIAS cotan)
 target_compile_features(cotan PUBLIC cxx_std_20)
 target_include_directories(cotan PUBLIC $<BUILD_INTERFACE:${cotan_include}> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(cotan PRIVATE ZLIB::ZLIB $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+target_link_libraries(cotan PRIVATE Threads::Threads $<$<PLATFORM_ID:Windows>:synchronization>)
 set(cotan_sections "$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections>")  # for a program's --gc-sections
 foreach(target IN ITEMS cotan cotan_setup cotan_extras)
   # Neither changes a result. They let the compiler vectorize loops with square roots and selections.
@@ -76,38 +78,3 @@ foreach(isa IN LISTS cotan_isas)
   target_link_libraries(cotan_${isa} PRIVATE xsimd)
   target_sources(cotan PRIVATE $<TARGET_OBJECTS:cotan_${isa}>)
 endforeach()
-
-# cotan opens no OpenMP region. It asks OpenMP for the default thread count, and tells it to keep oneDNN on one thread.
-find_package(Threads REQUIRED)
-target_link_libraries(cotan PRIVATE Threads::Threads $<$<PLATFORM_ID:Windows>:synchronization>)
-list(APPEND cotan_needs Threads)
-if(COTAN_OPENMP OR COTAN_ONEDNN)
-  find_package(OpenMP COMPONENTS CXX)
-endif()
-if(COTAN_OPENMP AND OpenMP_FOUND)
-  set(cotan_has_threads ON)
-  target_compile_definitions(cotan PRIVATE COTAN_WITH_THREADS)
-else()
-  cotan_lacks(COTAN_OPENMP STATUS "OpenMP")
-endif()
-
-# Not find_package: Debian's package file for oneDNN is fatal without the OpenCL headers, even when QUIET.
-if(COTAN_ONEDNN)
-  find_path(COTAN_ONEDNN_INCLUDE dnnl.hpp)
-  find_library(COTAN_ONEDNN_LIBRARY dnnl)
-endif()
-if(COTAN_ONEDNN AND COTAN_ONEDNN_INCLUDE AND COTAN_ONEDNN_LIBRARY AND OpenMP_FOUND)
-  message(STATUS "cotan uses oneDNN: ${COTAN_ONEDNN_LIBRARY}")
-  set(cotan_has_onednn ON)
-  target_sources(cotan PRIVATE run/cpu/onednn.cpp)
-  target_compile_definitions(cotan PRIVATE COTAN_WITH_ONEDNN)
-  target_include_directories(cotan SYSTEM PRIVATE ${COTAN_ONEDNN_INCLUDE})
-  target_link_libraries(cotan PRIVATE ${COTAN_ONEDNN_LIBRARY})
-else()
-  cotan_lacks(COTAN_ONEDNN STATUS "oneDNN and OpenMP")
-endif()
-
-if(cotan_has_threads OR cotan_has_onednn)
-  target_link_libraries(cotan PRIVATE OpenMP::OpenMP_CXX)
-  list(APPEND cotan_needs OpenMP)
-endif()

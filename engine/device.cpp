@@ -6,10 +6,6 @@
 #include <cotan/run/workers.hpp>
 #include <cstdlib>
 
-#ifdef COTAN_WITH_THREADS
-#include <omp.h>
-#endif
-
 namespace cotan {
 
 std::vector<Isa> available_isas() {
@@ -31,20 +27,10 @@ std::ostream& operator<<(std::ostream& stream, Isa isa) {
   return stream << names.at(static_cast<std::size_t>(isa));
 }
 
-#ifdef COTAN_WITH_THREADS
-namespace {
-// Unless it is told a count, OpenMP keeps this one, whatever the quota is and however the affinity changes.
-const int cores_at_start = omp_get_num_procs();
-}  // namespace
-
 int default_threads() {
-  const int threads = omp_get_max_threads();
-  const bool chosen = threads != cores_at_start || std::getenv("OMP_NUM_THREADS") != nullptr;
-  return std::min(threads, chosen ? detail::most_threads : detail::usable_cores());
+  static const std::optional<int> chosen = detail::first_thread_count(std::getenv("OMP_NUM_THREADS"));
+  return chosen ? *chosen : detail::usable_cores();
 }
-#else
-int default_threads() { return 1; }
-#endif
 
 std::string cuda_obstacle() {
   if constexpr (has_cuda) return cuda::obstacle();

@@ -17,16 +17,14 @@ std::vector<Isa> available_isas();
 
 std::ostream& operator<<(std::ostream& stream, Isa isa);
 
-/// What OMP_NUM_THREADS or omp_set_num_threads has chosen, or else the cores that the process's affinity and CPU quota
-/// allow. It is 1 in a build without OpenMP.
+/// The first count in the environment's OMP_NUM_THREADS, which is read once. Without one, the cores that the process's
+/// affinity and CPU quota allow.
 int default_threads();
 
 struct Device {
-  /// The most threads that a kernel may use. The same count gives the same bits.
+  /// The most threads that a kernel may use. The same count gives the same bits. With 1, no thread is started.
   int threads = default_threads();
   Isa isa = available_isas().back();
-  /// Use oneDNN for large f32 products, if it was found when cotan was built.
-  bool onednn = true;
   /// Results below 1.2e-38 in f32, or 2.3e-308 in f64, become zero. The caller's own mode does not change.
   bool flush_denormals = true;
 

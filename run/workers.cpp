@@ -151,13 +151,9 @@ Worker& worker_at(std::atomic<Worker*>& link, int number) {
 }
 
 /// Callers at the same time each get workers of their own, for as long as there are cores.
-int most_workers([[maybe_unused]] int parts) {
-#ifdef COTAN_WITH_THREADS
+int most_workers(int parts) {
   static const int cores = usable_cores();
   return std::max(parts, cores) - 1;
-#else
-  return 0;
-#endif
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ install_missing() {
 
 # What the library and the example programs need, and then the named packages.
 install_for_programs() {
-  install_missing g++ cmake ninja-build libxsimd-dev libdnnl-dev zlib1g-dev nlohmann-json3-dev libcli11-dev "$@"
+  install_missing g++ cmake ninja-build libxsimd-dev zlib1g-dev nlohmann-json3-dev libcli11-dev "$@"
 }
 
 # Builds the target $1 in build/, configured with the remaining arguments.

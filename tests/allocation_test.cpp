@@ -82,8 +82,7 @@ TEST_CASE("a warm training step allocates nothing") {
   const Dataset batch(randn({16, 1, 20, 20}, 1), rand_integers({16}, 10, 2));
   for (const int threads : {1, 2}) {
     for (const Optimizer& optimizer : {Optimizer(Sgd({.momentum = 0.9})), Optimizer(Adam())}) {
-      Trainer trainer(every_kind_of_layer(), SoftmaxCrossEntropy(), optimizer,
-                      {.device = {.threads = threads, .onednn = false}});
+      Trainer trainer(every_kind_of_layer(), SoftmaxCrossEntropy(), optimizer, {.device = {.threads = threads}});
       CHECK(allocations_when_warm([&] {
               optimizer.set_rate(optimizer.rate() * 0.9);
               trainer.step(batch);
@@ -96,7 +95,7 @@ TEST_CASE("a warm fprop and bprop by hand allocate nothing") {
   const Layer net = every_kind_of_layer();
   const Var x = Graph().input("x", {8, 1, 20, 20});
   const Var y = net(x);
-  Program program = compile(y, {.wrt = x, .device = {.onednn = false}});
+  Program program = compile(y, {.wrt = x});
   const Tensor images = randn(x.shape(), 1);
   double total = 0;
   CHECK(allocations_when_warm([&] {
@@ -109,7 +108,7 @@ TEST_CASE("a warm fprop and bprop by hand allocate nothing") {
 }
 
 TEST_CASE("a warm predictor allocates nothing from span to span") {
-  Predictor predictor(every_kind_of_layer(), {.device = {.threads = 1, .onednn = false}});
+  Predictor predictor(every_kind_of_layer(), {.device = {.threads = 1}});
   const std::vector<float> input = randn({400}, 1).to_vector<float>();
   std::array<float, 10> output{};
   CHECK(allocations_when_warm([&] { predictor.run({1, 1, 20, 20}, input, output); }) == 0);
@@ -119,10 +118,10 @@ TEST_CASE("loops and attention allocate nothing, in training or in a stream") {
   const Sequential model{Embedding(9, 8), LSTM(64), Conv1d(8, {.layout = Layout::channels_last, .causal = true}),
                          TransformerEncoderLayer(2, 8, {.causal = true, .rotary = RotaryOptions()}), Linear(9)};
   const Dataset batch(rand_integers({16, 20}, 9, 1), rand_integers({16, 20}, 9, 2));
-  Trainer trainer(model, SoftmaxCrossEntropy({.ignore = 0}), Adam(), {.device = {.threads = 2, .onednn = false}});
+  Trainer trainer(model, SoftmaxCrossEntropy({.ignore = 0}), Adam(), {.device = {.threads = 2}});
   CHECK(allocations_when_warm([&] { trainer.step(batch); }) == 0);
 
-  Predictor predictor(model, {.device = {.threads = 1, .onednn = false}, .stream = true});
+  Predictor predictor(model, {.device = {.threads = 1}, .stream = true});
   const std::array<Index, 3> tokens{1, 2, 3};
   std::array<float, 27> scores{};
   CHECK(allocations_when_warm([&] {
@@ -158,7 +157,7 @@ TEST_CASE("nor do a solver's Jacobian and Hessian, a rule of the user's, or an a
 
 TEST_CASE("nor does a predictor whose weights change, through a view or not") {
   const Layer net = Sequential{Linear(8), BatchNorm(), Linear(2)};
-  Predictor predictor(net, {.device = {.threads = 1, .onednn = false}});
+  Predictor predictor(net, {.device = {.threads = 1}});
   const std::array<float, 4> input{1, 2, 3, 4};
   std::array<float, 2> output{};
   predictor.run({1, 4}, input, output);
@@ -187,7 +186,7 @@ TEST_CASE("32 shapes of batch share one copy of the folded and packed weights") 
   };
   const Layer mlp = repeated(16, [] { return Sequential{Linear(512), BatchNorm(), ReLU()}; });                 // 17 MB
   const Layer cnn = repeated(3, [] { return Sequential{Conv2d(384, {.padding = 1}), BatchNorm(), ReLU()}; });  // 16 MB
-  const Device device{.threads = 1, .onednn = false};
+  const Device device{.threads = 1};
   Predictor dense(mlp, {.device = device});
   CHECK(growth([&](Index size) { dense(ones({size, 512})); }) < 17);
   Predictor convolving(cnn, {.device = device});

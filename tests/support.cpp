@@ -94,7 +94,7 @@ std::vector<Device> all_devices() {
   if (testing_gpu()) return {{.cuda = true}};
   std::vector<Device> devices;
   for (const Isa isa : available_isas()) {
-    for (const int threads : {1, 3}) devices.push_back({.threads = threads, .isa = isa, .onednn = false});
+    for (const int threads : {1, 3}) devices.push_back({.threads = threads, .isa = isa});
   }
   devices.emplace_back();
   return devices;
@@ -102,7 +102,7 @@ std::vector<Device> all_devices() {
 
 std::string describe(const Device& device) {
   if (device.cuda) return "the GPU";
-  return message(device.isa, ", ", device.threads, " threads", device.onednn ? ", oneDNN" : "");
+  return message(device.isa, ", ", device.threads, " threads");
 }
 
 CompileOptions lowered() { return {.rewrites = {.built_in = false, .rules = {lower_everything}}}; }

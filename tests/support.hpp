@@ -61,7 +61,7 @@ Results run_layer(const Layer& layer, const std::vector<Tensor>& inputs, const s
 
 Outcome near(const Results& found, const Results& expected, double tolerance);
 
-/// Every instruction set of this machine without oneDNN, on one thread and on three, and then the default device.
+/// Every instruction set of this machine, on one thread and on three, and then the default device.
 std::vector<Device> all_devices();
 std::string describe(const Device& device);
 

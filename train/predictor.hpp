@@ -46,7 +46,7 @@ class Predictor {
     return call(std::span(inputs), line);
   }
 
-  /// For real-time loops: one batch of this shape, from span to span. On the device `{.threads = 1, .onednn = false}`,
+  /// For real-time loops: one batch of this shape, from span to span. On the device `{.threads = 1}`,
   /// a call with a shape whose program is kept is free of allocations, locks and system calls. It waits only while
   /// another thread is writing the model.
   void run(const Shape& shape, std::span<const float> input, std::span<float> output, Line line = Line::current());

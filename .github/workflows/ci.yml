@@ -33,7 +33,7 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           environment-name: cotan
-          create-args: cmake ninja xsimd xtensor doctest nlohmann_json cli11 zlib llvm-openmp
+          create-args: cmake ninja xsimd xtensor doctest nlohmann_json cli11 zlib
       - shell: bash -el {0}
         run: |
           cmake --preset release -DCMAKE_PREFIX_PATH="$CONDA_PREFIX"

@@ -38,7 +38,7 @@ void compare(const std::string& name, const Inference& exported, bool has_eigen)
   constexpr std::size_t rounds = 301;
   const ExportedModel model = exported_model(name);
   const Index size = element_count(model.input);
-  Predictor predictor(model.layer, {.device = {.threads = 1, .onednn = false}, .stream = model.stream});
+  Predictor predictor(model.layer, {.device = {.threads = 1}, .stream = model.stream});
   const Index outputs = predictor(zeros(model.input)).size();
   if (model.stream) predictor.reset_stream();
   std::vector<Inference> rivals{exported, [&](const float* x, float* y) {

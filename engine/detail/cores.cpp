@@ -4,16 +4,22 @@
 #include <cmath>
 #include <cotan/engine/detail/cores.hpp>
 #include <cotan/run/workers.hpp>
+#include <cstdlib>
+#include <cstring>
 #include <fstream>
 #include <vector>
 
-#ifdef COTAN_WITH_THREADS
-#include <omp.h>
-#endif
 #ifdef __linux__
 #include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
+
+// cotan does not link OpenMP. These are null unless the program around it does.
+extern "C" {
+[[gnu::weak]] int omp_get_num_places();
+[[gnu::weak]] int omp_get_place_num_procs(int place);
+[[gnu::weak]] void omp_get_place_proc_ids(int place, int* cores);
+}
 #endif
 
 namespace cotan::detail {
@@ -31,15 +37,34 @@ double quota_of_group(const std::filesystem::path& folder) {
   return quota > 0 && period > 0 ? quota / period : INFINITY;
 }
 
-#if defined(COTAN_WITH_THREADS) && defined(__linux__)
-/// The main thread speaks for the process. The set is empty if the system does not say.
-cpu_set_t affinity_of_process() {
+#ifdef __linux__
+/// The cores to which the program's OpenMP binds its threads, as under OMP_PROC_BIND. Without that, the set is empty.
+cpu_set_t cores_of_places() {
+  cpu_set_t all{};
+  if (omp_get_num_places == nullptr || omp_get_place_num_procs == nullptr || omp_get_place_proc_ids == nullptr)
+    return all;
+  for (int place = 0; place < omp_get_num_places(); ++place) {
+    std::vector<int> cores(omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, cores.data());
+    for (const int core : cores) CPU_SET(core, &all);
+  }
+  return all;
+}
+
+/// The set is empty if the system does not say.
+cpu_set_t affinity_of_main_thread() {
   cpu_set_t allowed{};
   sched_getaffinity(getpid(), sizeof allowed, &allowed);
   return allowed;
 }
 
-const cpu_set_t affinity_at_start = affinity_of_process();
+const cpu_set_t affinity_at_start = affinity_of_main_thread();
+
+/// The main thread speaks for the process, unless OpenMP has bound it to one of its places.
+cpu_set_t cores_of_process() {
+  static const cpu_set_t places = cores_of_places();
+  return CPU_COUNT(&places) > 0 ? places : affinity_of_main_thread();
+}
 #endif
 
 }  // namespace
@@ -68,29 +93,26 @@ std::optional<int> quota_of_cores(const std::filesystem::path& root, std::span<c
   return cores <= most_threads ? std::optional(static_cast<int>(std::ceil(cores))) : std::nullopt;
 }
 
+std::optional<int> first_thread_count(const char* list) {
+  if (list == nullptr) return {};
+  char* rest = nullptr;
+  const long count = std::strtol(list, &rest, 10);
+  rest += std::strspn(rest, " \t\n\v\f\r");
+  const bool is_list = count > 0 && (*rest == '\0' || (*rest == ',' && first_thread_count(rest + 1)));
+  return is_list ? std::optional(static_cast<int>(std::min<long>(count, most_threads))) : std::nullopt;
+}
+
 int usable_cores() {
-#ifdef COTAN_WITH_THREADS
   static const int quota = quota_of_cores().value_or(most_threads);
 #ifdef __linux__
-  // With places, OpenMP has bound the main thread to one of them.
-  if (const cpu_set_t allowed = affinity_of_process(); omp_get_num_places() == 0 && CPU_COUNT(&allowed) > 0)
-    return std::min(CPU_COUNT(&allowed), quota);
+  if (const cpu_set_t cores = cores_of_process(); CPU_COUNT(&cores) > 0) return std::min(CPU_COUNT(&cores), quota);
 #endif
-  return std::min(omp_get_num_procs(), quota);
-#else
-  return 1;
-#endif
+  return std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, quota);
 }
 
 void allow_all_cores([[maybe_unused]] std::thread& thread) {
-#if defined(COTAN_WITH_THREADS) && defined(__linux__)
-  cpu_set_t all{};
-  for (int place = 0; place < omp_get_num_places(); ++place) {
-    std::vector<int> cores(omp_get_place_num_procs(place));
-    omp_get_place_proc_ids(place, cores.data());
-    for (const int core : cores) CPU_SET(core, &all);
-  }
-  if (CPU_COUNT(&all) == 0) all = affinity_of_process();
+#ifdef __linux__
+  cpu_set_t all = cores_of_process();
   if (CPU_COUNT(&all) == 1) CPU_OR(&all, &all, &affinity_at_start);  // the main thread has pinned itself
   pthread_setaffinity_np(thread.native_handle(), sizeof all, &all);
 #endif

@@ -20,10 +20,13 @@ std::vector<Quota> cpu_quotas(const std::filesystem::path& root = "/");
 /// The tightest, rounded up to whole cores. A group is shared out evenly if `members` lists it for several processes.
 std::optional<int> quota_of_cores(const std::filesystem::path& root = "/", std::span<const std::uint64_t> members = {});
 
-/// The cores of the process's affinity, within its quota.
+/// The first of a list of positive integers, such as OMP_NUM_THREADS's "4, 2". There is none in any other text.
+std::optional<int> first_thread_count(const char* list);
+
+/// The cores of the process, within its quota.
 int usable_cores();
 
-/// A new thread inherits the cores of the one that started it. This gives it the process's, or all of OpenMP's places.
+/// A new thread inherits the cores of the one that started it. This gives it the process's.
 void allow_all_cores(std::thread& thread);
 
 }  // namespace cotan::detail

@@ -260,7 +260,7 @@ void export_c(const Layer& model, const Types& inputs, const std::filesystem::pa
   Graph::Transaction transaction(graph);
   Vars vars;
   for (const Type& type : inputs) vars.push_back(graph.input("", type.shape, type.dtype, line));
-  const Program program = compile({model.call({vars, line}), line}, {.device = {.threads = 1, .onednn = false}});
+  const Program program = compile({model.call({vars, line}), line}, {.device = {.threads = 1}});
   export_c(program, path, {options.name, options.input_names, options.output_names});
   transaction.commit();
 }

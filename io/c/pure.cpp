@@ -88,8 +88,7 @@ Parameters state_of(const std::vector<detail::PlainProgram>& programs) {
 }
 
 PureFunction make_pure(const detail::PlainProgram& program, const Parameters& state) {
-  CompileOptions options{.device = {.threads = 1, .onednn = false, .flush_denormals = false},
-                         .max_arena_bytes = most_bytes};
+  CompileOptions options{.device = {.threads = 1, .flush_denormals = false}, .max_arena_bytes = most_bytes};
   Computation computation = with_state_as_values(program.computation, state);
   computation = computation.with_roots(rewrite(computation.roots(), program.rewrites, options.device));
   computation = with_prologue_as_constants(computation, options);

@@ -1,6 +1,5 @@
 #include <cotan/run/cpu/loop.hpp>
 #include <cotan/run/cpu/matmul.hpp>
-#include <cotan/run/cpu/onednn.hpp>
 
 namespace cotan::cpu {
 namespace {
@@ -61,16 +60,7 @@ class SplitProduct {
     split_ = Split(counts.at(static_cast<std::size_t>(cut_)), worth, node.device);
     node.internal.epilogue_parts = (cut_ == Cut::rows || cut_ == Cut::matrices ? split_ : each_row_).parts();
 
-    if constexpr (std::is_same_v<T, float>) {
-      // Below this our own is as fast: oneDNN has a cost for each call, and its blocking pays once the cache is full.
-      constexpr double large = 1 << 27;
-      const bool is_wide = sizes.columns > panel_columns_ / 2;
-      const Gemm<T> theirs =
-          products >= large && is_wide && matrices == 1 && !sizes.packed ? onednn::gemm(node.device, sizes) : nullptr;
-      if (theirs != nullptr) gemm_ = theirs;
-    }
-    if (gemm_ == gemm_for<T>(node.device) && !sizes.packed)
-      panel_size_ = std::min(sizes.depth, panel_depth) * panel_columns_;
+    if (!sizes.packed) panel_size_ = std::min(sizes.depth, panel_depth) * panel_columns_;
     panels_ = node.reserve<T>(split_.parts() * panel_size_);
     if (cut_ == Cut::depth) terms_ = node.reserve<T>((split_.parts() - 1) * size_);
   }

@@ -24,8 +24,7 @@ struct Suite {
                         std::back_inserter(outputs));
     }
     calls.push_back({functions.size(), inputs});
-    functions.emplace_back(outputs,
-                           CompileOptions{.device = {.threads = 1, .onednn = false, .flush_denormals = false}});
+    functions.emplace_back(outputs, CompileOptions{.device = {.threads = 1, .flush_denormals = false}});
   }
 
   void check(double tolerance, const std::vector<std::string>& compilers = {c_compilers()[1]}) {

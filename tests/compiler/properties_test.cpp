@@ -111,7 +111,7 @@ TEST_CASE("large random graphs give one thread's f64 result on any device, and t
       return run_function(function, random_inputs(seed, large, dtype), {.device = on}, {}, phase_for(seed));
     };
     const DType dtype = f32 ? DType::f32 : DType::f64;
-    const Results exact = results(DType::f64, {.threads = 1, .isa = device.isa, .onednn = false});
+    const Results exact = results(DType::f64, {.threads = 1, .isa = device.isa});
     const Results found = results(dtype, device);
     CHECK(near_in_scale(found, exact, f32 ? 1e-4 : 1e-11));
     CHECK(near(found, results(dtype, device), 0));

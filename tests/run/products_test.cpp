@@ -1,5 +1,4 @@
 // Products and convolutions against their definitions as plain loops, on every instruction set and between guard bytes.
-// CTest runs the case of oneDNN again with that library held to each lesser instruction set.
 #include <cotan/check/audit.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 #include <fstream>
@@ -289,16 +288,8 @@ TEST_CASE("a sweep of products: narrow, short, deep and batched") {
   }
 }
 
-#ifdef COTAN_WITH_ONEDNN
-TEST_CASE("oneDNN computes large products, unless it is switched off") {
-  for (const int threads : {1, 3}) check_product(1, 510, 523, 517, threads > 1, threads == 1, {{.threads = threads}});
-  const auto product = [](bool onednn) {
-    return run([](const Var& x) { return matmul(x, x); }, {randn({520, 520}, 1)}, {.device = {.onednn = onednn}});
-  };
-  CHECK_FALSE(near(product(true), product(false), 0));
-}
-
-#ifdef __linux__  // and without a sanitizer or an emulator, whose builds have no oneDNN
+// A sanitizer or an emulator holds memory of its own.
+#if defined(__linux__) && defined(__x86_64__) && !defined(COTAN_SANITIZED)
 TEST_CASE("ever new batch shapes take bounded memory") {
   const auto resident_megabytes = [] {
     Index pages = 0;
@@ -314,5 +305,4 @@ TEST_CASE("ever new batch shapes take bounded memory") {
   }
   CHECK(resident_megabytes() - before < 15);
 }
-#endif
 #endif

@@ -1,4 +1,5 @@
-// The same bits and no hang, whoever calls and whatever else is going on. CTest runs this again under OpenMP's limits.
+// The same bits and no hang, whoever calls and whatever else is going on. CTest runs this again with OpenMP's
+// variables.
 #ifdef _WIN32
 #include <windows.h>
 #else
@@ -18,7 +19,9 @@
 #include "support.hpp"
 
 #ifdef _OPENMP
-#include <omp.h>
+// Not from <omp.h>, which clang-tidy would need a package for.
+extern "C" int omp_get_num_places();
+extern "C" int omp_get_num_procs();
 #endif
 
 namespace {
@@ -41,7 +44,7 @@ std::vector<Tensor> threaded_steps() {
 }
 
 /// Whether a job of two parts ran on two threads. Each part waits a while for the other to start.
-[[maybe_unused]] bool a_worker_helps(const std::function<void()>& on_worker = [] {}) {
+bool a_worker_helps(const std::function<void()>& on_worker = [] {}) {
   std::atomic<int> started = 0;
   std::array<std::thread::id, 2> threads{};
   detail::run_parts(2, [&, caller = std::this_thread::get_id()](int part) {
@@ -69,7 +72,15 @@ std::vector<Tensor> threaded_steps() {
 }
 #endif
 
-[[maybe_unused]] double processor_seconds() {
+/// How many cores the process had before OpenMP bound this thread to one of them, if it has.
+[[maybe_unused]] std::optional<int> cores_of_openmp() {
+#ifdef _OPENMP
+  if (omp_get_num_places() > 0) return omp_get_num_procs();
+#endif
+  return {};
+}
+
+double processor_seconds() {
 #ifdef _WIN32  // where clock() is the wall's
   std::array<FILETIME, 4> times{};
   GetProcessTimes(GetCurrentProcess(), &times[0], &times[1], &times[2], &times[3]);
@@ -136,10 +147,9 @@ TEST_CASE("several threads give what one plain thread gives") {
     return run([](const Var& x, const Var& w) { return convolution(x, w, {}, {.padding = 1}) / 100; },
                {randn({4, 256, 7, 7}, 1), randn({32, 256, 3, 3}, 2)}, {.device = device});
   };
-  CHECK(near(results({.threads = 4}), results({.threads = 1, .onednn = false}), 1e-5));
+  CHECK(near(results({.threads = 4}), results({.threads = 1}), 1e-5));
 }
 
-#ifdef COTAN_WITH_THREADS
 TEST_CASE("workers help, and then use no processor") {
   CHECK(a_worker_helps());
   std::this_thread::sleep_for(100ms);
@@ -171,7 +181,7 @@ TEST_CASE("workers round as their caller does") {
   CHECK(std::ranges::min(sums) > 1);
 }
 
-#ifndef __SANITIZE_THREAD__  // which cannot follow OpenMP, or a thread that starts after a fork
+#ifdef _OPENMP
 TEST_CASE("inside a caller's OpenMP region") {
   const std::vector<Tensor> expected = threaded_steps();
   const int usual = default_threads();
@@ -180,7 +190,9 @@ TEST_CASE("inside a caller's OpenMP region") {
   faults += threaded_steps() == expected && default_threads() == usual ? 0 : 1;
   CHECK(faults == 0);
 }
+#endif
 
+#ifndef __SANITIZE_THREAD__  // which cannot follow a thread that starts after a fork
 #ifndef _WIN32
 TEST_CASE("in a forked child") {
   Predictor predictor(make_cnn(), {.device = {.threads = 2}});
@@ -212,7 +224,7 @@ TEST_CASE("workers have the process's cores and priority, whoever calls first") 
   const auto worker_in_child = [&](const std::function<void()>& first) {
     return status_of_child([&] {
       std::array expected = standing();
-      if (omp_get_num_places() > 0) expected[0] = omp_get_num_procs();
+      expected[0] = cores_of_openmp().value_or(expected[0]);
       first();
       std::array<int, 3> found{};
       return a_worker_helps([&] { found = standing(); }) && found == expected;
@@ -235,30 +247,39 @@ TEST_CASE("workers have the process's cores and priority, whoever calls first") 
     CHECK(worker_in_child([&] { std::thread([&] { change(), a_worker_helps(); }).join(); }) == 0);
   CHECK(worker_in_child(pin) == 0);
 }
+
+TEST_CASE("a device of one thread starts none") {
+  CHECK(status_of_child([] {
+          const auto threads = [] { return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}); };
+          const auto before = threads();
+          Trainer(make_cnn(), SoftmaxCrossEntropy(), Adam(), {.device = {.threads = 1}})
+              .fit({randn({64, 1, 28, 28}, 1), rand_integers({64}, 10, 2)}, {.progress = false});
+          return threads() == before && a_worker_helps() && threads() > before;
+        }) == 0);
+}
 #endif
 #endif
 
-TEST_CASE("the default count follows OpenMP's, which a step leaves alone") {
-  const int outer = omp_get_max_threads();
-  const int chosen = omp_get_num_procs() + 3;
-  omp_set_num_threads(chosen);
-  threaded_steps();
-  CHECK(default_threads() == chosen);
-  omp_set_num_threads(outer);
+TEST_CASE("OMP_NUM_THREADS is a list of positive integers") {
+  for (const char* list : {"4", " 4\t", "+4", "04", "4,2", "4 , 2,1"}) CHECK(detail::first_thread_count(list) == 4);
+  for (const char* other : {"", " ", "0", "-4", "four", "4x", "4.0", "4 2", "4,", ",4", "4,0", "4,x"})
+    CHECK_FALSE(detail::first_thread_count(other));
+  CHECK(detail::first_thread_count("5000000000") == detail::most_threads);
 }
 
 #ifdef __linux__
-TEST_CASE("the default count follows the affinity") {
-  if (std::getenv("OMP_NUM_THREADS") != nullptr || omp_get_num_places() > 0) return;
+TEST_CASE("the default count follows OMP_NUM_THREADS, or else the cores") {
+  const std::optional<int> chosen = detail::first_thread_count(std::getenv("OMP_NUM_THREADS"));
+  const int quota = detail::quota_of_cores().value_or(detail::most_threads);
   cpu_set_t outer{};
   cpu_set_t one{};
   sched_getaffinity(0, sizeof outer, &outer);
+  CHECK(default_threads() == chosen.value_or(std::min(cores_of_openmp().value_or(CPU_COUNT(&outer)), quota)));
   CPU_SET(sched_getcpu(), &one);
   sched_setaffinity(0, sizeof one, &one);
-  CHECK(default_threads() == 1);
+  CHECK(default_threads() == chosen.value_or(std::min(cores_of_openmp().value_or(1), quota)));
   sched_setaffinity(0, sizeof outer, &outer);
 }
-#endif
 #endif
 
 TEST_CASE("a container's quota, from either version of control groups") {
