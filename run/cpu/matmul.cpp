@@ -61,6 +61,10 @@ class SplitProduct {
     node.internal.epilogue_parts = (cut_ == Cut::rows || cut_ == Cut::matrices ? split_ : each_row_).parts();
 
     if (!sizes.packed) panel_size_ = std::min(sizes.depth, panel_depth) * panel_columns_;
+    sizes_.copies_a = gains_from_copying_a(sizes);
+    if (sizes_.copies_a) panel_size_ = panel_size<T> + std::min(sizes.depth, panel_depth) * copy_step<T>;
+    // A gap, since a core prefetches far past its own panel, and would take the next from the core that writes it.
+    if (!sizes.packed && split_.parts() > 1) panel_size_ += panel_size<T>;
     panels_ = node.reserve<T>(split_.parts() * panel_size_);
     if (cut_ == Cut::depth) terms_ = node.reserve<T>((split_.parts() - 1) * size_);
   }
@@ -121,8 +125,9 @@ class SplitProduct {
   /// With an epilogue it takes so many rows at a time that they are in the cache, and yet packing b is worth it.
   void run_rows(const Call& call, Product<T> p, Index first, Index last, Index part, T* panel) const {
     constexpr Index in_cache = 192;
+    const bool at_once = call.internal.epilogue == nullptr || exceeds_cache<T>(p.depth, p.columns);
     for (; first < last; first += p.rows) {
-      p.rows = call.internal.epilogue == nullptr || last - first < 2 * in_cache ? last - first : in_cache;
+      p.rows = at_once || last - first < 2 * in_cache ? last - first : in_cache;
       p.a.data = call.in<T>(0) + first * p.a.row_step;
       p.c = call.out<T>() + first * p.columns;
       gemm_(p, panel);

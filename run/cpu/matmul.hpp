@@ -37,6 +37,8 @@ struct Product {
   /// Whether b is in panels with rows of whole vectors, as after `pack`. Each starts where its first column would.
   bool packed = false;
   Offsets offsets{};
+  /// Whether a, which is transposed, is copied a block at a time. See `gains_from_copying_a`.
+  bool copies_a = false;
 };
 
 /// b is packed in panels of at most this many rows and bytes across.
@@ -46,7 +48,26 @@ inline constexpr Index panel_row_bytes = 256;
 template <class T>
 inline constexpr Index panel_size = panel_depth * panel_row_bytes / Index{sizeof(T)};
 
-/// `panel` is scratch memory for `panel_size<T>` elements.
+/// Whether a matrix is too large to stay in a core's own cache.
+template <class T>
+[[gnu::always_inline]] constexpr bool exceeds_cache(Index rows, Index columns) {
+  return rows * columns * Index{sizeof(T)} > 1 << 20;
+}
+
+/// Each step of the depth reads another line of a transposed a. Lines that are far apart can fall in the same few sets
+/// of the cache, and evict each other before the next rows use them. A copy is worth it if many panels read it.
+template <class T>
+bool gains_from_copying_a(const Product<T>& p) {
+  return p.a.column_step >= 512 && p.columns >= 512 && p.depth >= 64 && !p.packed;
+}
+
+/// A copy holds a panel's depth of this many rows. Its steps are an odd number of lines apart, so it uses every set.
+template <class T>
+inline constexpr Index copied_rows = 3072 / sizeof(T);
+template <class T>
+inline constexpr Index copy_step = copied_rows<T> + detail::cache_line / sizeof(T);
+
+/// `panel` is scratch memory for `panel_size<T>` elements. With `copies_a`, room for the copy follows it.
 template <class T>
 using Gemm = void (*)(const Product<T>& product, T* panel);
 
@@ -58,7 +79,7 @@ Gemm<T> gemm();
 template <Isa, class T>
 Gemm<T> gathering_gemm(bool lanewise);
 
-/// Copies up to a panel's columns of b into rows that are `across` apart, and pads those to whole vectors with zeros.
+/// Copies columns of b into rows that are `across` apart, and pads those to whole vectors with zeros.
 template <Isa, class T>
 void pack(Strided<T> b, Index depth, Index columns, T* panel, Index across);
 

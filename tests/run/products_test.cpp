@@ -288,6 +288,26 @@ TEST_CASE("a sweep of products: narrow, short, deep and batched") {
   }
 }
 
+TEST_CASE("products that exceed the cache") {
+  for (const Isa isa : available_isas()) {
+    // A transposed a is copied, in more than one block along its rows, and for f32 along the depth too.
+    check_product(1, 775, 260, 515, true, false, {{.threads = 1, .isa = isa}});
+    check_product(1, 775, 65, 515, true, true, {{.threads = 2, .isa = isa}, DType::f64});
+    // Rows that are too few to prefetch b, enough for the fast pace, and enough for the slow one.
+    for (const Index rows : {5, 8, 26, 55})
+      check_product(1, rows, 301, 1003, false, false, {{.threads = 1, .isa = isa}});
+    check_product(1, 55, 301, 1003, false, true, {{.threads = 2, .isa = isa}, DType::f64});
+  }
+}
+
+TEST_CASE("the epilogue of a product that exceeds the cache") {
+  const auto layer = [](const Var& x, const Var& w, const Var& bias) { return relu(linear(x, w, bias)); };
+  const std::vector operands{whole_numbers({390, 300}, 1), whole_numbers({450, 300}, 2), whole_numbers({450}, 3)};
+  const Tensor dy = whole_numbers({390, 450}, 4);
+  CHECK(near(run(layer, operands, {.device = {.threads = 1}}, dy),
+             run(layer, operands, {.rewrites = {.built_in = false}}, dy), 0));
+}
+
 // A sanitizer or an emulator holds memory of its own.
 #if defined(__linux__) && defined(__x86_64__) && !defined(COTAN_SANITIZED)
 TEST_CASE("ever new batch shapes take bounded memory") {

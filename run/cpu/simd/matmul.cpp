@@ -84,8 +84,29 @@ void multiply_transposed(const Product<T>& p, T* panel) {
   }
 }
 
+/// Each block of a transposed a is copied, and stays in the cache while all the panels of b pass by.
+template <class T>
+[[gnu::noinline]] void multiply_copies(const Product<T>& whole, T* panel) {
+  T* copy = panel + panel_size<T>;
+  Product<T> part = whole;
+  part.a = {copy, 1, copy_step<T>};
+  for (Index row = 0; row < whole.rows; row += copied_rows<T>) {
+    part.rows = smaller(copied_rows<T>, whole.rows - row);
+    part.c = whole.c + row * whole.c_row_step;
+    for (Index k = 0; k < whole.depth; k += panel_depth) {
+      part.depth = smaller(panel_depth, whole.depth - k);
+      part.b.data = whole.b.data + k * whole.b.row_step;
+      part.accumulate = whole.accumulate || k > 0;
+      const Strided<T> block{whole.a.data + k * whole.a.column_step + row, whole.a.column_step, 1};
+      pack<this_isa>(block, part.depth, part.rows, copy, copy_step<T>);
+      multiply_panels<Reading::strided>(part, panel);
+    }
+  }
+}
+
 template <class T>
 void multiply(const Product<T>& whole, T* panel) {
+  if (whole.copies_a) return multiply_copies(whole, panel);
   const bool is_narrow = whole.a.row_step == 1
                              ? whole.columns <= pitch<T> / 2 && whole.depth >= 64
                              : whole.columns <= width<T> / 4 && whole.depth >= width<T> && whole.rows >= width<T>;

@@ -53,8 +53,9 @@ void write_block(const Product<T>& p, Index first_row, const Vector<T>* sums, bo
   }
 }
 
+/// With `ahead`, step k of the depth also prefetches the address `ahead(k)`.
 template <Reading How, int Rows, int Vectors, Adjacent Known = Adjacent::none, class T>
-void multiply_block(const Product<T>& p, Index first_row) {
+void multiply_block(const Product<T>& p, Index first_row, const auto&... ahead) {
   constexpr int run = Known == Adjacent::depth ? 4 : 1;
   const T* a[Rows];
 #pragma GCC unroll 8
@@ -66,6 +67,7 @@ void multiply_block(const Product<T>& p, Index first_row) {
 
   const T* b = p.b.data;
   for (Index k = 0; k < p.depth; k += run, b += run * p.b.row_step) {
+    (__builtin_prefetch(ahead(k), /*rw=*/0, /*locality=*/2), ...);
     const Index at = How == Reading::strided ? k * p.a.column_step : p.offsets.a_columns[k];
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
@@ -115,6 +117,46 @@ template <Reading How, int Vectors, class T>
   if (row < p.rows) multiply_block<How, 1, Vectors>(p, row);
 }
 
+/// The same for a full panel of a product that exceeds the cache. A panel takes only a few lines from each row of b and
+/// c, which the processor does not foresee. So each block fetches its part of c, and the first ones also a line of
+/// `next_panel` at each step. That is in b as it was given, or null.
+template <class T>
+[[gnu::flatten, gnu::noinline]] void multiply_prefetching(Product<T> p, const T* next_panel, Index b_row_step) {
+  constexpr std::size_t line = smaller(pitch<T>, detail::cache_line / sizeof(T));
+  constexpr std::size_t lines = pitch<T> / line;  // in a row of a panel
+  const auto end_of_line = [](const T* rows, Index row_step, std::size_t i) {
+    return rows + i / lines * row_step + i % lines * line + line - 1;
+  };
+  // Where there are blocks enough, two steps share a line, which is a pace that memory keeps up with.
+  const int halved = p.rows >= 12 * Index{lines} ? 1 : 0;
+  const std::size_t fetching_blocks = next_panel == nullptr ? 0 : lines << halved;
+  for (std::size_t block = 0; p.rows >= 6 && p.rows != 8; ++block) {  // eight rows are two blocks of four
+#pragma GCC unroll 24
+    for (std::size_t i = 0; i < 6 * lines; ++i) __builtin_prefetch(end_of_line(p.c, p.c_row_step, i));
+    const auto ahead = [&](Index k) { return end_of_line(next_panel, b_row_step, (block * p.depth + k) >> halved); };
+    block < fetching_blocks ? multiply_block<Reading::strided, 6, most_vectors<T>>(p, 0, ahead)
+                            : multiply_block<Reading::strided, 6, most_vectors<T>>(p, 0);
+    p.rows -= 6;
+    p.a.data += 6 * p.a.row_step;
+    p.c += 6 * p.c_row_step;
+  }
+  multiply_panel<Reading::strided, most_vectors<T>>(p);
+}
+
+/// Multiplies `part`, which is the panel of `whole` at this step of the depth and this column.
+template <Reading How, class T>
+void multiply_part(const Product<T>& whole, const Product<T>& part, Index k, Index column) {
+  if constexpr (How == Reading::strided) {
+    const bool is_large = whole.columns > pitch<T> && exceeds_cache<T>(whole.rows + whole.depth, whole.columns);
+    if (is_large && part.columns == pitch<T>) {
+      const bool has_next = whole.b.column_step == 1 && column + 2 * pitch<T> <= whole.columns;
+      const T* next_panel = has_next ? whole.b.data + k * whole.b.row_step + column + pitch<T> : nullptr;
+      return multiply_prefetching(part, next_panel, whole.b.row_step);
+    }
+  }
+  multiply_panel<How, most_vectors<T>>(part);
+}
+
 template <Reading How, class T>
 void multiply_panels(const Product<T>& whole, T* panel) {
   static_assert(pitch<T> * sizeof(T) <= panel_row_bytes);
@@ -146,7 +188,7 @@ void multiply_panels(const Product<T>& whole, T* panel) {
         pack<this_isa>(part.b, part.depth, part.columns, panel, whole_vectors<T>(part.columns));
         part.b = {panel, whole_vectors<T>(part.columns), 1};
       }
-      multiply_panel<How, most_vectors<T>>(part);
+      multiply_part<How>(whole, part, k, column);
     }
   }
 }
