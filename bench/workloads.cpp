@@ -163,6 +163,25 @@ Workload derivative(const std::string& name, decltype(&jacobian) of) {
   return {name, prepare};
 }
 
+/// One product of f32 matrices.
+Workload product(const std::string& name, Index rows, Index depth, Index columns) {
+  const auto prepare = [=](const Setting& setting, Layout) -> Step {
+    const Graph graph;
+    const Var a = graph.input("a", {rows, depth});
+    const Var b = graph.input("b", {depth, columns});
+    const CompileOptions options{.device = setting.device, .debug = setting.debug};
+    const auto program = std::make_shared<Program>(compile(matmul(a, b), options));
+    program->set(a, randn(a.shape(), 1));
+    program->set(b, randn(b.shape(), 2));
+    const auto multiply = [program] {
+      program->fprop();
+      program->wait();
+    };
+    return {multiply, [program]() -> const Program& { return *program; }};
+  };
+  return {name, prepare};
+}
+
 /// The critics' step, the actor's step and the targets' update.
 Step sac_update(const Setting& setting, Layout /*layout*/) {
   const auto agent = std::make_shared<SacAgent>(3, 1, 0, setting.device);
@@ -193,6 +212,8 @@ std::vector<Workload> list_workloads() {
       extra(training("lion_mlp", mlp({100, 50}), {101, 300}, lion)),
       extra(derivative("jacobian", jacobian)),
       extra(derivative("hessian", hessian)),
+      extra(product("matmul_square", 2048, 2048, 2048)),
+      extra(product("matmul_wide", 64, 4096, 4096)),
       extra({"sac", sac_update}),
       extra({"stream_gru", stream_gru}),
       extra({"compile_scan", compile_scan}),
