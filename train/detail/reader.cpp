@@ -16,7 +16,7 @@ Dataset read_batch(const BatchSource& source, Index epoch, const Stream& seeds, 
 
 Reader::Reader(const BatchSource& source, Index epoch, const Stream& seeds, Index first)
     : source_(source), epoch_(epoch), seeds_(seeds), next_(first) {
-  if (source.read_ahead > 0) thread_ = std::thread(&Reader::read_ahead, this, first);
+  if (source.read_ahead > 0) thread_ = std::thread([this, first] { read_ahead(first); });
 }
 
 Reader::~Reader() {
