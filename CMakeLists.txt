@@ -30,6 +30,13 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)  # so that a plug-in or a Python module can link the static library
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic>")
 
+# A plug-in that links the static libraries does not export their symbols, so two with different versions cannot clash.
+if(NOT BUILD_SHARED_LIBS)
+  set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+endif()
+
 include(GNUInstallDirs)
 include(cmake/library.cmake)
 include(cmake/cuda.cmake)
@@ -50,6 +57,10 @@ if(COTAN_INSTALL)
 elseif(NOT PROJECT_IS_TOP_LEVEL AND NOT COTAN_PROGRAMS AND NOT COTAN_TESTS)
   set_directory_properties(PROPERTIES EXCLUDE_FROM_ALL ON)  # the parent builds only what it links
 endif()
+
+# Tests stand in for malloc and for the GPU's libraries, which works only with symbols that are exported.
+unset(CMAKE_CXX_VISIBILITY_PRESET)
+unset(CMAKE_VISIBILITY_INLINES_HIDDEN)
 
 if(COTAN_PROGRAMS)
   enable_language(C)

@@ -103,6 +103,10 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "san
   endforeach()
 endif()
 
+if(runs_scripts AND NOT BUILD_SHARED_LIBS AND NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize")
+  add_subdirectory(plugin)
+endif()
+
 if(cotan_has_mpi)
   add_executable(mpi_test mpi_test.cpp)
   target_link_libraries(mpi_test PRIVATE test_support cotan::mpi MPI::MPI_CXX)
