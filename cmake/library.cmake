@@ -6,13 +6,8 @@ find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
 set(cotan_needs ZLIB Threads)  # what a program must find to link the installed library
 
-# Headers sit beside their sources and are included as <cotan/...>, so the build tree links to them under that name.
 set(cotan_folders engine ops compiler run check layers io train)
-set(cotan_include ${PROJECT_BINARY_DIR}/include)
-file(MAKE_DIRECTORY ${cotan_include}/cotan)
-foreach(entry IN LISTS cotan_folders ITEMS cotan.hpp xtensor.hpp)
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${cotan_include}/cotan/${entry} SYMBOLIC)
-endforeach()
+include(${CMAKE_CURRENT_LIST_DIR}/headers.cmake)
 
 file(GLOB cotan_public_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} engine/*.hpp engine/*.cuh ops/*.hpp
      compiler/options.hpp run/program.hpp check/gradient_*.hpp layers/*.hpp io/*.hpp train/*.hpp train/tables/csv.hpp

@@ -1,4 +1,5 @@
 #include <cotan/engine/counter.hpp>
+#include <cotan/engine/detail/own_files.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/stable_list.hpp>
@@ -10,16 +11,6 @@
 
 namespace cotan {
 namespace {
-
-bool inside_cotan(std::string_view file) {
-  constexpr std::string_view this_file = __FILE__;
-  constexpr std::string_view root = this_file.substr(0, this_file.size() - std::string_view("engine/graph.cpp").size());
-  if (file.find("include/cotan/") != std::string_view::npos) return true;  // a header
-  if (!file.starts_with(root)) return false;
-  file.remove_prefix(root.size());
-  constexpr std::array folders{"engine/", "ops/", "compiler/", "run/", "check/", "layers/", "io/", "train/"};
-  return std::ranges::any_of(folders, [&](const char* folder) { return file.starts_with(folder); });
-}
 
 Id checked(Id id, Id count) {
   if (id < 0 || id >= count) fail("the graph has no id ", id);
@@ -245,7 +236,7 @@ std::string Graph::describe(const Node& node) const {
 const Origin& Graph::origin() const { return data_->origin; }
 
 void Graph::visit(const Line& line) const {
-  if (inside_cotan(line.file_name())) return;
+  if (detail::inside_cotan(line.file_name(), __FILE__)) return;
   const auto alone = detail::lock(*this);  // passing a Var to `compile` comes here
   data_->origin.line = line;
 }
