@@ -158,16 +158,24 @@ void multiply_part(const Product<T>& whole, const Product<T>& part, Index k, Ind
 }
 
 template <Reading How, class T>
+Index depth_of_panels(const Product<T>& p) {
+  // In a gradient of weights, each step of the depth takes a new line of a. Those must last until the next block.
+  // Of a convolution's products, that is the one without a table for c.
+  const bool is_transposed = How == Reading::strided ? p.a.row_step == 1 : p.offsets.c_rows == nullptr;
+  if (is_transposed && p.rows >= 256 && p.rows * p.columns <= 1 << 17) return 64;
+  // With few rows, packing a b that comes from memory is much of the work, and is faster if the panel fits in L1.
+  const bool streams_b = How == Reading::strided && p.b.column_step == 1 && exceeds_cache<T>(p.depth, p.columns);
+  return streams_b && p.rows <= 96 ? 128 : panel_depth;
+}
+
+template <Reading How, class T>
 void multiply_panels(const Product<T>& whole, T* panel) {
   static_assert(pitch<T> * sizeof(T) <= panel_row_bytes);
   // Rows of b are read where they are if they serve one block, or are too short to fight over the sets of the cache.
   const bool in_place =
       whole.b.column_step == 1 && (whole.rows <= 6 || whole.b.row_step <= pitch<T> ||
                                    whole.b.row_step * smaller(whole.depth, panel_depth) * Index{sizeof(T)} <= 32 << 10);
-  // In a gradient of weights, each step of the depth takes a new line of a. Those must last until the next block.
-  // Of a convolution's products, that is the one without a table for c.
-  const bool is_transposed = How == Reading::strided ? whole.a.row_step == 1 : whole.offsets.c_rows == nullptr;
-  const Index deepest = is_transposed && whole.rows >= 256 && whole.rows * whole.columns <= 1 << 17 ? 64 : panel_depth;
+  const Index deepest = depth_of_panels<How>(whole);
   Product<T> part = whole;
   for (Index k = 0; k < whole.depth; k += part.depth) {
     const Index left = whole.depth - k;  // the last two panels are about as deep
