@@ -1,4 +1,5 @@
 #include <cotan/engine/counter.hpp>
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/own_files.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
@@ -36,6 +37,7 @@ struct Graph::Data {
 
   Phase phase = Phase::train;
   GraphOptions options;
+  detail::GraphContext context;
   Origin origin;
   std::recursive_mutex compiling;
   std::pmr::monotonic_buffer_resource memory;  // so that neighbouring nodes are neighbours in memory
@@ -244,6 +246,8 @@ void Graph::visit(const Line& line) const {
 std::unique_lock<std::recursive_mutex> detail::lock(const Graph& graph) {
   return std::unique_lock(graph.data_->compiling);
 }
+
+detail::GraphContext& detail::context_of(const Graph& graph) { return graph.data_->context; }
 
 std::unique_lock<std::recursive_mutex> detail::lock_first_values() {
   static std::recursive_mutex mutex;

@@ -60,11 +60,7 @@ struct GraphOptions {
   /// Decides the initial values of the parameters that get their shapes in this graph.
   std::uint64_t seed = 0;
   Id max_nodes = 20'000'000;
-  /// For exporters: composed functions such as layer_norm mark their results.
-  bool labels = false;
   std::optional<Shard> shard{};
-  /// For a batch that is part of a larger mean: from its samples' total weight, what a weighted loss divides by.
-  std::function<Var(const Var& weight)> divisor{};
   /// With this, the graph's inputs are the next block of a stream, and layers go on from where the last block ended.
   std::optional<StreamState> stream{};
 };
@@ -73,6 +69,8 @@ class Graph;
 namespace detail {
 /// Compiling adds the nodes of the gradients, and holds this meanwhile.
 std::unique_lock<std::recursive_mutex> lock(const Graph& graph);
+struct GraphContext;
+GraphContext& context_of(const Graph& graph);
 }  // namespace detail
 
 class Graph {
@@ -157,6 +155,7 @@ class Graph {
  private:
   friend class Var;
   friend std::unique_lock<std::recursive_mutex> detail::lock(const Graph& graph);
+  friend detail::GraphContext& detail::context_of(const Graph& graph);
   struct Data;
 
   explicit Graph(std::nullptr_t) {}

@@ -1,3 +1,4 @@
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/layers/attention.hpp>
 #include <cotan/layers/detail/projection.hpp>
 #include <cotan/layers/detail/sequences.hpp>
@@ -17,7 +18,7 @@ void require_sequences(const Var& x) {
 /// The positions of x, which must be less than `count`.
 Var positions_below(const Var& x, Index count, const char* name, const char* remedy) {
   if (!x.graph().streams()) {
-    const bool is_trial = x.graph().options().labels;  // an exporter tries lengths of its own
+    const bool is_trial = detail::is_for_export(x.graph());  // an exporter tries lengths of its own
     x.graph().require(x.size(1) <= count || is_trial, "there is room for ", count, " steps, but the input is ",
                       x.type());
     return positions_of(x);

@@ -1,3 +1,4 @@
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/layers/detail/sequences.hpp>
 #include <cotan/layers/initializers.hpp>
 #include <cotan/layers/recurrent.hpp>
@@ -58,7 +59,7 @@ struct BuiltInCell {
   /// Other libraries' kernels take f32 and have no projection.
   Scanned labelled(const Scanned& run, bool reverse, const Var& x, const Vars& initial, const Var& lengths) const {
     const Graph& graph = x.graph();
-    if (!graph.options().labels || options.projection || x.dtype() != DType::f32 || x.size() == 0) return run;
+    if (!detail::is_for_export(graph) || options.projection || x.dtype() != DType::f32 || x.size() == 0) return run;
     Vars operands{x, graph.parameter(weight_ih), graph.parameter(weight_hh)};
     for (const Parameter& bias : {bias_ih, bias_hh})
       operands.push_back(options.bias ? graph.parameter(bias) : graph.constant(zeros({gates * width})));
@@ -99,7 +100,7 @@ struct Sequence {
     if (!has_lengths || x.size() == 0) return;
     lengths = inputs[1];
     is_real = reshape(transpose(sequence_mask(inputs[1], x.size(0)), {1, 0}), {x.size(0), x.size(1), 1});
-    if (graph.options().labels) return;  // what follows is for the gradients
+    if (detail::is_for_export(graph)) return;  // what follows is for the gradients
     // A cell still runs on the padding, and must stay finite there. So it gets the longest sample's first step.
     x = where(is_real, x, stop_gradient(embedding(select(x, 0, 0), argmax(cast(inputs[1], DType::f32), {0}))));
   }

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <cotan/engine/detail/checked.hpp>
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/activation.hpp>
@@ -105,7 +106,7 @@ Var detail::shard_divisor(const Var& weight) {
 }
 
 Var detail::weighted_mean(const Var& total, Var weight) {
-  const GraphOptions& context = total.graph().options();
+  const GraphContext& context = context_of(total.graph());
   weight = context.divisor ? context.divisor(weight) : shard_divisor(weight);
   return where(weight > 0, total / where(weight > 0, weight, 1), 0);
 }

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/indexing.hpp>
@@ -68,8 +69,9 @@ Scanned along_first_axis(const Graph& graph, const ScanBody& body, const Vars& c
       nothing.outputs.push_back(graph.constant(Tensor(detail::stacked(output.type(), 0))));
     return nothing;
   }
-  const bool recomputes = options.recompute && !graph.options().labels;  // an export has no backward pass
-  const bool inlines = length == 1 && !graph.options().labels;  // an export compares the graphs of several lengths
+  const bool exported = detail::is_for_export(graph);
+  const bool recomputes = options.recompute && !exported;  // an export has no backward pass
+  const bool inlines = length == 1 && !exported;           // an export compares the graphs of several lengths
   Scanned result = inlines ? inlined(traced) : (recomputes ? in_chunks(traced, inputs) : traced.close());
   for (std::size_t i = 0; i < traced.states.size(); ++i)
     graph.update(traced.states[i], result.carried[carried.size() + i]);

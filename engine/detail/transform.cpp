@@ -1,3 +1,4 @@
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
@@ -47,7 +48,9 @@ bool independent_of_inputs(Vars pending) {
 Graph empty_like(const Graph& source) {
   GraphOptions options = source.options();
   options.max_nodes = std::numeric_limits<Id>::max();
-  return Graph(source.phase(), options);
+  Graph graph(source.phase(), options);
+  context_of(graph) = context_of(source);
+  return graph;
 }
 
 Vars transform(const Vars& roots, const Graph& target, const Emit& emit) {

@@ -1,3 +1,4 @@
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/io/detail/encoding.hpp>
 #include <cotan/io/onnx/builder.hpp>
 #include <cotan/io/onnx/equivalence.hpp>
@@ -73,7 +74,7 @@ class Numbering {
 }  // namespace
 
 Written specialized(const Written& written, const Types& inputs) {
-  const Graph graph(Phase::inference, {.labels = true});
+  const Graph graph = detail::graph_for_export();
   NamedVars named_inputs;
   Vars arguments;
   for (const onnx::ValueInfoProto& info : written.graph.input()) {

@@ -1,3 +1,4 @@
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/detail/list.hpp>
 #include <cotan/io/onnx.hpp>
@@ -36,7 +37,7 @@ struct Trace {
     return false;
   }
 
-  Graph graph{Phase::inference, {.labels = true}};
+  Graph graph = detail::graph_for_export();
   Vars inputs, outputs;
 };
 

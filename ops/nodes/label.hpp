@@ -1,8 +1,9 @@
 // A function that is composed of many ops can label its result, so that an exporter writes it as one operator. Only a
-// graph whose options ask for labels gets them.
+// graph for export gets labels.
 #pragma once
 
 #include <cotan/engine/apply.hpp>
+#include <cotan/engine/detail/context.hpp>
 
 namespace cotan::detail {
 
@@ -19,7 +20,7 @@ struct Label {
 
 template <class Function>
 Vars labelled(const Vars& results, Function function, Vars operands) {
-  if (!results[0].graph().options().labels) return results;
+  if (!is_for_export(results[0].graph())) return results;
   operands.insert(operands.begin(), results.begin(), results.end());
   return apply_all(Label<Function>{std::move(function), static_cast<int>(results.size())}, operands);
 }

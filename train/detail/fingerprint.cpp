@@ -126,7 +126,7 @@ Sketches Fingerprint::values() const {
 }
 
 Sketches Fingerprint::first_values() {
-  const Graph graph(Phase::train, trained_.objective.options(trained_.seed));
+  const Graph graph(Phase::train, {.seed = trained_.seed});
   const Graph::Transaction never_committed(graph);
   trained_.objective.loss(trained_.objective.inputs_for(graph, batch_from(outline_), line_));
   std::unordered_set<const void*> own;
@@ -337,7 +337,7 @@ void require_fitting_shapes(const Trained& trained, const Dataset& batch, const 
   Parameters shapeless = trained.objective.model.everything();
   std::erase_if(shapeless, [](const Parameter& parameter) { return parameter.has_value(); });
   if (shapeless.empty()) return;
-  const Graph graph(Phase::inference, trained.objective.options(trained.seed));
+  const Graph graph(Phase::inference, {.seed = trained.seed});
   const Graph::Transaction never_committed(graph);
   trained.objective.predict(trained.objective.inputs_for(graph, batch, line));
   for (const Parameter& parameter : shapeless) {

@@ -1,3 +1,4 @@
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/ops/indexing.hpp>
@@ -56,11 +57,11 @@ Var sum_and_mean(const Var& sum, const Var& mean) {
 /// The metric as it would be if each sample were there as often as its weight says.
 class WeightedSamples {
  public:
-  WeightedSamples(const Objective::Arguments& arguments, std::function<Var(const Var&)>& divisor)
+  explicit WeightedSamples(const Objective::Arguments& arguments)
       : outputs_(arguments.outputs),
         targets_(arguments.targets),
         weights_(cast(arguments.weights, DType::f64)),
-        divisor_(divisor) {}
+        divisor_(context_of(weights_.graph()).divisor) {}
 
   Var value(const Metric& metric, Growth growth) const {
     const Var once = of_each_sample(metric, /*twice=*/false);
@@ -116,6 +117,11 @@ class WeightedSamples {
   std::function<Var(const Var&)>& divisor_;
 };
 
+/// In training a weighted mean spans the batches of all ranks. An evaluation merges the ranks' totals itself.
+void set_divisor(const Graph& graph) {
+  context_of(graph).divisor = graph.phase() == Phase::train ? shard_divisor : +[](const Var& weight) { return weight; };
+}
+
 bool are_labels(const Vars& targets, const Vars& outputs) {
   if (targets.size() != 1 || outputs.size() != 1) return false;
   const Shape& shape = outputs[0].shape();
@@ -155,10 +161,6 @@ Objective::Objective(Layer given_model, Loss loss, const std::vector<Metric>& mo
   }
 }
 
-GraphOptions Objective::options(std::uint64_t seed, const std::optional<StreamState>& stream) const {
-  return {.seed = seed, .divisor = std::cref(divisor_), .stream = stream};
-}
-
 Vars Objective::inputs_for(const Graph& graph, const Dataset& batch, Line line) {
   roles = roles_of(batch);
   Types types;
@@ -175,16 +177,11 @@ Objective::Arguments Objective::arguments_for(const Vars& batch, const Function&
 
 Objective::Arguments Objective::predict(const Vars& batch) {
   latest_ = {batch[0].graph().phase(), roles, types_of(batch)};
-  reset_divisor();
+  set_divisor(batch[0].graph());
   Arguments arguments = arguments_for(batch, [&](const Vars& inputs) { return model.call(inputs); });
   const auto has_samples = [&](const Var& y) { return y.rank() > 0 && y.size(0) == batch[0].size(0); };
   if (std::ranges::all_of(arguments.outputs, has_samples)) latest_.outputs = types_of(arguments.outputs);
   return arguments;
-}
-
-// An evaluation merges the totals of all ranks itself.
-void Objective::reset_divisor() {
-  divisor_ = [this](const Var& weight) { return latest_.phase == Phase::train ? shard_divisor(weight) : weight; };
 }
 
 Remeasure Objective::again(const Metric& metric, bool weighted, Growth growth) {
@@ -193,14 +190,14 @@ Remeasure Objective::again(const Metric& metric, bool weighted, Growth growth) {
       for (Type& type : types) type.shape[0] = samples;
       return add_inputs(graph, types, Line::current());
     };
-    reset_divisor();
+    set_divisor(graph);
     Arguments arguments = arguments_for(inputs_like(latest_.batch), [&](const Vars& inputs) {
       return latest_.outputs.empty() ? model.call(inputs) : inputs_like(latest_.outputs);
     });
     if (!weighted) arguments.weights = {};
     return Measure{0, value(metric, arguments, growth)};
   };
-  return {latest_.phase, options(0), build};
+  return {latest_.phase, build};
 }
 
 // It matters only where a batch is put together from parts.
@@ -210,8 +207,8 @@ Growth Objective::growth_of_parts(const Metric& metric, const Arguments& argumen
 }
 
 Var Objective::value(const Metric& metric, const Arguments& arguments, Growth growth) {
-  reset_divisor();
-  if (arguments.weights.has_value()) return WeightedSamples(arguments, divisor_).value(metric, growth);
+  set_divisor(arguments.targets[0].graph());
+  if (arguments.weights.has_value()) return WeightedSamples(arguments).value(metric, growth);
   Var once = batch_mean(metric, arguments.outputs, arguments.targets);
   if (growth != Growth::partly || latest_.phase != Phase::train) return once;
   const Var added = batch_mean(metric, arguments.outputs, arguments.targets, /*twice=*/true) - once;
@@ -225,7 +222,7 @@ Var Objective::value(const Metric& metric, const Arguments& arguments) {
 
 bool Objective::scales(const Metric& metric) {
   const auto elements = [&](Index samples) {
-    const Graph graph(Phase::inference, options(0));
+    const Graph graph(Phase::inference);
     const Graph::Transaction never_committed(graph);
     again(metric, roles.weighted, Growth::none).build(graph, samples);
     double count = 0;
@@ -240,7 +237,7 @@ bool Objective::scales(const Metric& metric) {
 }
 
 double Objective::value_for(const Metric& metric, const Dataset& outputs, const CompileOptions& compiling, Line line) {
-  const Graph graph(Phase::inference, options(0));
+  const Graph graph(Phase::inference);
   const Vars inputs = inputs_for(graph, outputs, line);
   latest_ = {Phase::inference, roles, types_of(inputs), types_of(inputs)};
   latest_.outputs.resize(outputs.inputs().size());

@@ -21,9 +21,6 @@ class Objective {
     Var weights{};
   };
 
-  /// Its graphs must have these.
-  GraphOptions options(std::uint64_t seed, const std::optional<StreamState>& stream = {}) const;
-
   /// Inputs of a graph for the tensors of a batch.
   Vars inputs_for(const Graph& graph, const Dataset& batch, Line line);
 
@@ -59,10 +56,7 @@ class Objective {
   Var value(const Metric& metric, const Arguments& arguments, Growth growth);
   /// Whether it takes any count of samples, at a cost in proportion.
   bool scales(const Metric& metric);
-  void reset_divisor();
 
-  /// See GraphOptions::divisor.
-  std::function<Var(const Var& weight)> divisor_;
   /// Of the latest graph. There are no outputs unless the first axis of each counts the samples.
   struct Latest {
     Phase phase = Phase::train;

@@ -113,7 +113,7 @@ Sketch arithmetic_of(const Device& device) {
 
 Probe::Probe(Objective& objective, const Optimizer& optimizer, CompileOptions compiling, const Dataset& batch,
              bool all_metrics, Line line)
-    : graph_(Phase::train, objective.options(0)) {
+    : graph_(Phase::train) {
   compiling.debug = {};
   const Graph::Transaction never_committed(graph_);
   try {

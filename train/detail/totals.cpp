@@ -106,7 +106,7 @@ TotalKind kind_of_total(const Var& once, const Var& twice) {
 /// The totals among the candidates, by their ids. There are none if the metric has no such form.
 std::map<Id, TotalKind> find_totals(const Vars& candidates, const Remeasure& again) {
   const auto trial = [&](Index samples) {
-    const Graph graph(again.phase, again.options);
+    const Graph graph(again.phase);
     const Graph::Transaction never_committed(graph);
     return Candidates(again.build(graph, samples)).values;
   };
@@ -213,7 +213,7 @@ Vars pooled(const Var& term, const Measure& measure, const Remeasure& again) {
 }
 
 Growth growth_of(const Remeasure& metric) {
-  const Graph graph(metric.phase, metric.options);
+  const Graph graph(metric.phase);
   const Graph::Transaction never_committed(graph);
   std::array<double, 3> values{};  // for some samples, and for the same twice and thrice over
   try {

@@ -19,7 +19,6 @@ struct Measure {
 
 struct Remeasure {
   Phase phase;
-  GraphOptions options;
   /// The same metric in another graph, for so many samples.
   std::function<Measure(const Graph& graph, Index samples)> build;
 };

@@ -55,13 +55,18 @@ struct Trainer::Data {
   Parameter queued_loss_sum = Parameter(zeros({}, DType::f64), Role::setting).named("loss_sum");
   double* awaited_loss_sum = nullptr;  // while there are queued steps
   detail::Programs training{
-      Phase::train, objective.options(seed, training_stream),
+      Phase::train,
+      {.seed = seed, .stream = training_stream},
       [this](const Vars& batch) { return training_loss(batch); },
-      [this](const Vars& loss) { return optimizer.compile_step(loss, model.parameters(), compiling); }, kept};
-  detail::Programs evaluating{Phase::inference, objective.options(seed, evaluation_stream),
+      [this](const Vars& loss) { return optimizer.compile_step(loss, model.parameters(), compiling); },
+      kept};
+  detail::Programs evaluating{Phase::inference,
+                              {.seed = seed, .stream = evaluation_stream},
                               [this](const Vars& batch) { return objective.measures(batch); },
-                              [this](const Vars& values) { return detail::compile_step(values, compiling, {}); }, kept};
-  detail::Programs collecting{Phase::inference, objective.options(seed, evaluation_stream),
+                              [this](const Vars& values) { return detail::compile_step(values, compiling, {}); },
+                              kept};
+  detail::Programs collecting{Phase::inference,
+                              {.seed = seed, .stream = evaluation_stream},
                               [this](const Vars& inputs) { return model.call(inputs); },
                               [this](const Vars& outputs) { return detail::compile_step(outputs, compiling, {}); },
                               kept};
