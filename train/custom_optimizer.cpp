@@ -1,23 +1,20 @@
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/movement.hpp>
-#include <cotan/train/detail/rule.hpp>
+#include <cotan/train/detail/optimizer.hpp>
 
 namespace cotan {
 namespace {
 
-std::vector<std::string> with_step_count(std::vector<std::string> state) {
+detail::OptimizerRule checked_rule(const CustomOptimizerOptions& options, UpdateRule rule) {
+  std::vector<std::string> state = options.state;
   for (const std::string& name : state) {
     require(!name.empty() && std::ranges::count(state, name) == 1, "the optimizer's state needs distinct names");
     require(name != "step" && name != "gradient_sum", "the optimizer keeps the state '", name,
             "' itself: choose another name. For the count of steps there is count()");
   }
-  state.emplace_back("step");
-  return state;
-}
-
-UpdateRule non_empty(UpdateRule rule) {
   require(rule != nullptr, "the optimizer's rule is empty");
-  return rule;
+  state.emplace_back("step");
+  return {"CustomOptimizer", state, options.weight_decay, std::nullopt, std::move(rule)};
 }
 
 }  // namespace
@@ -48,39 +45,18 @@ Var& ParameterStep::state(const std::string& name, const std::optional<Shape>& s
 
 Var ParameterStep::count() { return cast(value_of("step", {DType::i64}), slots_[0].value().dtype()); }
 
-Vars Optimizer::try_rule(const Graph& graph, const Parameters& parameters) const {
-  if (rule().prepare) return {};
-  std::map<int, Parameter> smallest;  // of each rank
-  for (const Parameter& parameter : parameters) {
-    Parameter& kept = smallest.try_emplace(parameter.value().rank(), parameter).first->second;
-    if (parameter.value().size() < kept.value().size()) kept = parameter;
+std::map<std::size_t, Var> detail::OptimizerRule::call_custom(const Parameters& slots, const Vars& gradients,
+                                                              const Var& rate, double decay) const {
+  ParameterStep step(slots, gradients[0], rate, decay);
+  for (const Var& gradient : gradients) {
+    step.gradient = gradient;
+    custom(step);
   }
-  Vars moves;
-  for (const auto& [rank, like] : smallest) {
-    const auto noise = [&type = like.value().type()](std::uint64_t seed) {
-      return randn(type.shape, seed, type.dtype);
-    };
-    Parameters slots{Parameter(noise(0), like.role()).named(like.name())};
-    for (const std::string& name : rule().state) slots.push_back(Parameter(Role::state).named(name));
-    ParameterStep step(slots, graph.constant(noise(1)), graph.constant(0.5, DType::f64), rule().weight_decay);
-    for (std::uint64_t seed = 2; seed < 5; ++seed) {
-      rule().function(step);
-      step.gradient = graph.constant(noise(seed));
-    }
-    moves.push_back(step.weights - graph.parameter(slots[0]));
-    for (const auto& [number, state] : step.values_) moves.push_back(state);
-  }
-  return moves;
+  step.values_[0] = step.weights;
+  return step.values_;
 }
 
 CustomOptimizer::CustomOptimizer(const CustomOptimizerOptions& options, UpdateRule rule, const StepOptions& step)
-    : Optimizer(options.rate,
-                {.description = "CustomOptimizer",
-                 .state = with_step_count(options.state),
-                 .function = non_empty(std::move(rule)),
-                 .prepare = {},
-                 .weight_decay = options.weight_decay,
-                 .squares = false},
-                step) {}
+    : Optimizer(options.rate, checked_rule(options, std::move(rule)), step) {}
 
 }  // namespace cotan

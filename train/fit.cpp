@@ -1,5 +1,6 @@
 // A trainer's epochs, with their schedule, validation and checkpoints.
 #include <cotan/io/weights.hpp>
+#include <cotan/train/detail/optimizer.hpp>
 #include <cotan/train/detail/progress.hpp>
 #include <cotan/train/detail/reader.hpp>
 #include <cotan/train/detail/resume.hpp>
@@ -76,7 +77,7 @@ class Trainer::Fit {
 
   Fit(const Fit&) = delete;
   Fit& operator=(const Fit&) = delete;
-  ~Fit() { own_.optimizer.set_rate_factor(1); }  // NOLINT(bugprone-exception-escape): 1 is valid
+  ~Fit() { optimizer_.set_rate_factor(1); }  // NOLINT(bugprone-exception-escape): 1 is valid
 
   History run() {
     const bool kept_last = std::exchange(run_.keeps_last, !options_.patience);
@@ -97,7 +98,7 @@ class Trainer::Fit {
     const auto lock = own_.alone();
     if (options_.patience && !run_.best.tensors.empty()) {
       load_weights(own_.model, run_.best);
-      own_.optimizer.drop_accumulated();  // which are gradients at other weights
+      optimizer_.drop_accumulated();  // which are gradients at other weights
     } else if (run_.taken > 0 && options_.checkpoint.empty()) {
       apply_rest();  // if it was stopped, and cannot go on
     }
@@ -171,16 +172,16 @@ class Trainer::Fit {
   void schedule(Index step) {
     if (!options_.schedule) return;
     factor_ = options_.schedule(step, options_.epochs * source_.batches);
-    own_.optimizer.set_rate_factor(factor_);
+    optimizer_.set_rate_factor(factor_);
   }
 
   /// Applies the gradients that are still accumulating. The checkpoint keeps what that changes, for a run that goes on.
   void apply_rest() {
     const auto lock = own_.alone();
-    if (own_.optimizer.accumulated() == 0) return;
+    if (optimizer_.accumulated_steps() == 0) return;
     const auto state = [&] { return options_.checkpoint.empty() ? TensorFile() : detail::state_of(trained_); };
     TensorFile before = state();
-    own_.optimizer.apply_accumulated(own_.model.parameters(), own_.compiling.device);
+    optimizer_.apply_accumulated(own_.model.parameters(), own_.compiling.device);
     if (own_.average) own_.average->update();
     std::erase_if(before.tensors, [after = state()](const auto& entry) { return after[entry.first] == entry.second; });
     run_.before_rest = std::move(before);
@@ -260,6 +261,7 @@ class Trainer::Fit {
 
   Trainer& trainer_;
   Data& own_;
+  detail::OptimizerData& optimizer_ = detail::data_of(own_.optimizer);
   std::unique_lock<std::recursive_mutex> fitting_{own_.fitting, std::try_to_lock};
   const BatchSource& source_;
   const FitOptions& options_;

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <cotan/ops/movement.hpp>
 #include <cotan/train/detail/line_search.hpp>
-#include <cotan/train/detail/rule.hpp>
+#include <cotan/train/detail/optimizer.hpp>
 #include <cotan/train/flat.hpp>
 #include <cotan/train/lbfgs.hpp>
 #include <deque>
@@ -146,11 +146,9 @@ LbfgsEnd descend(Descent& descent, Index& iterations, const LbfgsOptions& option
 
 LbfgsResult minimize_lbfgs(const Operand& loss, const Parameters& parameters, const Feed& feed,
                            const LbfgsOptions& options) {
-  const Graph& graph = loss.graph();
-  graph.require(loss.size() == 1 && is_floating(loss.dtype()), "the loss must be a single float, not ", loss.type());
-  graph.require(options.iterations >= 0 && options.history > 0 && options.tolerance >= 0,
-                "L-BFGS needs a history of at least 1, and iterations and a tolerance that are not negative");
-  Descent descent(loss, detail::trained_among(graph, parameters), feed, options);
+  loss.graph().require(options.iterations >= 0 && options.history > 0 && options.tolerance >= 0,
+                       "L-BFGS needs a history of at least 1, and iterations and a tolerance that are not negative");
+  Descent descent(loss, detail::trained_among(loss, parameters), feed, options);
   LbfgsResult result;
   try {
     result.end = descend(descent, result.iterations, options);

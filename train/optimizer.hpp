@@ -27,11 +27,12 @@ struct StepOptions {
   std::vector<ParameterGroup> groups{};
 };
 
-class Trainer;
+class Optimizer;
 
 namespace detail {
-class Fingerprint;
-class Probe;
+struct OptimizerRule;
+struct OptimizerData;
+OptimizerData& data_of(const Optimizer& optimizer);
 }  // namespace detail
 
 class Optimizer {
@@ -54,31 +55,11 @@ class Optimizer {
   Parameters state(const Parameters& parameters) const;
 
  protected:
-  struct Rule;
-  Optimizer(double rate, Rule rule, const StepOptions& options);
+  Optimizer(double rate, detail::OptimizerRule rule, const StepOptions& options);
 
  private:
-  friend class Trainer;
-  friend class detail::Fingerprint;
-  friend class detail::Probe;
-  class Data;
-
-  /// `minimize`, with what only a trainer sets.
-  Program compile_step(const Vars& outputs, const Parameters& parameters, const detail::Compilation& options) const;
-  /// Multiplies the rate, and leaves `rate()` as it is.
-  void set_rate_factor(double factor) const;
-  /// The count of steps whose gradients have not moved the weights yet.
-  Index accumulated() const;
-  /// Both leave none.
-  void apply_accumulated(const Parameters& parameters, const Device& device) const;
-  void drop_accumulated() const;
-  const Rule& rule() const;
-  /// The kind and the settings that cannot change, as checkpoints store them.
-  std::string description() const;
-  /// What a rule of the user's does to made-up weights like some of these. Nothing for a built-in one.
-  Vars try_rule(const Graph& graph, const Parameters& parameters) const;
-
-  std::shared_ptr<Data> data_;
+  friend detail::OptimizerData& detail::data_of(const Optimizer& optimizer);
+  std::shared_ptr<detail::OptimizerData> data_;
 };
 
 // Weight decay adds that multiple of a parameter to its gradient, unless its role is `undecayed_weight`. An infinite

@@ -1,5 +1,7 @@
-// Each optimizer's arithmetic, written once for V: a vector of the CPU, or one number of a GPU's thread. `at` gives the
-// step with the rate of the moment, and `apply` moves the weight w and its state a and b along the gradient g.
+// Each optimizer's arithmetic, written once for V: a vector of the CPU, one number of a GPU's thread, or a Var for an
+// exporter. A rule's `at` gives the factors of step number `count`, and its `apply` moves the weight w and its state a
+// and b along the gradient g. The built-in rules run as kernels: fused loops of Vars would need a copy to store their
+// results, a step for each small tensor, and a dense gradient for an embedding.
 #pragma once
 
 #include <cmath>
@@ -7,10 +9,11 @@
 #include <cotan/engine/kernel.hpp>
 #include <cotan/ops/math/elementwise.hpp>
 #include <optional>
+#include <variant>
 
 namespace cotan::functors {
 
-using std::fma, std::sqrt;
+using std::fma, std::pow, std::sqrt;
 
 /// `apply` gets one of these, to make a V of a number.
 template <class T, class V>
@@ -24,64 +27,76 @@ COTAN_SHARED V finite_part(V w) {
   return select(w - w == V(0), w, V(0));  // NOLINT(misc-redundant-expression): it is NaN for infinity
 }
 
+/// What all elements of a parameter share in one step. N is double, or a Var of f64.
+template <class N>
+struct Factors {
+  N rate;
+  /// This multiple of the weight is added to the gradient.
+  double decay;
+  /// For Adam: the multiple of the weight that is taken from it, and the bias correction of the root mean square.
+  N shrink{}, correction{};
+};
+
 /// a is the velocity, which is not kept without momentum.
-struct SgdStep {
+struct SgdRule {
   double momentum;
   bool nesterov;
-  double decay;
-  double rate = 0;
 
-  COTAN_SHARED SgdStep at(double now, Index /*steps*/) const { return {momentum, nesterov, decay, now}; }
+  template <class N>
+  COTAN_SHARED static Factors<N> at(N rate, const N& /*count*/, double decay) {
+    return {rate, decay};
+  }
 
-  template <class T, class V>
-  COTAN_SHARED void apply(Splat<T, V> splat, V g, V& w, V& a, V& /*b*/) const {
-    g = fma(splat(decay), finite_part(w), g);
+  template <class V>
+  COTAN_SHARED void apply(auto splat, const auto& now, V g, V& w, V& a, V& /*b*/) const {
+    g = fma(splat(now.decay), finite_part(w), g);
     a = fma(splat(momentum), a, g);
-    w = fma(splat(-rate), nesterov ? fma(splat(momentum), a, g) : a, w);
+    w = fma(splat(-now.rate), nesterov ? fma(splat(momentum), a, g) : a, w);
   }
 };
 
 /// a is the mean square, and b the velocity.
-struct RmsPropStep {
-  double alpha, epsilon, momentum, decay;
-  double rate = 0;
+struct RmsPropRule {
+  double alpha, momentum, epsilon;
 
-  COTAN_SHARED RmsPropStep at(double now, Index /*steps*/) const { return {alpha, epsilon, momentum, decay, now}; }
+  template <class N>
+  COTAN_SHARED static Factors<N> at(N rate, const N& /*count*/, double decay) {
+    return {rate, decay};
+  }
 
-  template <class T, class V>
-  COTAN_SHARED void apply(Splat<T, V> splat, V g, V& w, V& a, V& b) const {
-    g = fma(splat(decay), finite_part(w), g);
+  template <class V>
+  COTAN_SHARED void apply(auto splat, const auto& now, V g, V& w, V& a, V& b) const {
+    g = fma(splat(now.decay), finite_part(w), g);
     a = fma(splat(1 - alpha) * g, g, splat(alpha) * a);
     b = fma(splat(momentum), b, g / (sqrt(a) + splat(epsilon)));
-    w = fma(splat(-rate), b, w);
+    w = fma(splat(-now.rate), b, w);
   }
 };
 
-/// a is the mean, and b the mean square. `decay` goes into the gradient, and `shrink` straight to the weight.
-struct AdamStep {
-  double beta1, beta2, epsilon, decay, shrink;
-  double rate = 0;
-  double correction = 1;
+/// a is the mean, and b the mean square. AdamW's weight decay is `decoupled` from the gradient.
+struct AdamRule {
+  double beta1, beta2, epsilon;
+  bool decoupled;
 
-  COTAN_SHARED AdamStep at(double now, Index steps) const {
-    const auto count = static_cast<double>(steps);
-    return {beta1,
-            beta2,
-            epsilon,
-            decay,
-            now * shrink,
-            now / (1 - std::pow(beta1, count)),
-            1 / sqrt(1 - std::pow(beta2, count))};
+  template <class N>
+  COTAN_SHARED Factors<N> at(N rate, const N& count, double decay) const {
+    return {.rate = rate / (1 - pow(beta1, count)),
+            .decay = decoupled ? 0 : decay,
+            .shrink = decoupled && decay != 0 ? rate * decay : N(),
+            .correction = 1 / sqrt(1 - pow(beta2, count))};
   }
 
-  template <class T, class V>
-  COTAN_SHARED void apply(Splat<T, V> splat, V g, V& w, V& a, V& b) const {
-    g = fma(splat(decay), finite_part(w), g);
+  template <class V>
+  COTAN_SHARED void apply(auto splat, const auto& now, V g, V& w, V& a, V& b) const {
+    g = fma(splat(now.decay), finite_part(w), g);
     a = fma(splat(1 - beta1), g - a, a);
     b = fma(splat(1 - beta2) * g, g, splat(beta2) * b);
-    w = fma(splat(-rate), a / fma(sqrt(b), splat(correction), splat(epsilon)), fma(splat(-shrink), finite_part(w), w));
+    w = fma(splat(now.shrink), -finite_part(w), w);
+    w = fma(splat(-now.rate), a / fma(sqrt(b), splat(now.correction), splat(epsilon)), w);
   }
 };
+
+using BuiltInRule = std::variant<SgdRule, RmsPropRule, AdamRule>;
 
 /// A gradient, its weights, and their state. What is null reads as zero.
 template <class T>

@@ -37,43 +37,49 @@ class TensorShares {
 };
 
 /// Whether a weight stays as it is where its gradient is zero.
-bool only_listed_rows(const functors::SgdStep& step) { return step.momentum == 0 && step.decay == 0; }
-bool only_listed_rows(const auto& /*step*/) { return false; }
+bool is_plain_sgd(const functors::BuiltInRule& rule, double decay) {
+  const auto* sgd = std::get_if<functors::SgdRule>(&rule);
+  return sgd != nullptr && sgd->momentum == 0 && decay == 0;
+}
 
-template <class Step>
+template <class Rule>
 class Updater {
  public:
-  Updater(Preparation& node, const std::vector<UpdateOperands>& operands, const std::vector<Step>& steps)
-      : isa_(node.device.isa), now_(node.reserve<Step>(std::ssize(steps))), shares_({}, 0, node.device) {
+  using Factors = functors::Factors<double>;
+
+  Updater(Preparation& node, const std::vector<UpdateOperands>& operands, const Rule& rule)
+      : rule_(rule),
+        isa_(node.device.isa),
+        now_(node.reserve<Factors>(std::ssize(operands))),
+        shares_({}, 0, node.device) {
     std::vector<Index> counts;
     Index work = 0;
     for (const UpdateOperands& own : operands) {
       const Type& weights = node.outputs[own.weights];
       const Index row = own.rows ? weights.size() / weights.shape[0] : 1;
       const Index listed = own.rows ? node.inputs[*own.rows].size() : 0;
-      const Step& step = steps[parameters_.size()];
-      parameters_.push_back({own, step, weights.dtype, weights.size() / row, row, listed});
-      counts.push_back(own.rows && only_listed_rows(step) ? listed : weights.size() / row);
+      const bool only_listed = own.rows && is_plain_sgd(rule, own.decay);
+      parameters_.push_back({own, weights.dtype, weights.size() / row, row, listed, only_listed});
+      counts.push_back(only_listed ? listed : weights.size() / row);
       work += counts.back() * row * (1 + own.state_tensors);
     }
     shares_ = {counts, work, node.device};
   }
 
   void operator()(const Call& call) const {
-    Step* now = call.scratch<Step>(now_);
-    std::tuple<double, Index, double> before{-1, 0, 0};
+    auto* now = call.scratch<Factors>(now_);
+    std::array<double, 3> before{-1, 0, 0};
     for (const Entry& entry : parameters_) {
       const UpdateOperands& own = entry.operands;
-      const std::tuple moment{*call.in<double>(own.rate), own.step_count ? ++*call.out<Index>(*own.step_count) : 0,
-                              own.decay};
-      *now =
-          moment == before ? now[-1] : entry.step.at(std::get<0>(moment), std::get<1>(moment));  // which takes powers
+      const Index count = own.step_count ? ++*call.out<Index>(*own.step_count) : 0;
+      const std::array moment{*call.in<double>(own.rate), static_cast<double>(count), own.decay};
+      *now = moment == before ? now[-1] : rule_.at(moment[0], moment[1], moment[2]);  // Adam's powers are slow
       ++now;
       before = moment;
     }
     shares_.run([&](Index number, Index first, Index last) {
       const Entry& entry = parameters_[number];
-      on_float(entry.dtype, [&]<class T>(T) { run<T>(entry, call.scratch<Step>(now_)[number], call, first, last); });
+      on_float(entry.dtype, [&]<class T>(T) { run<T>(entry, call.scratch<Factors>(now_)[number], call, first, last); });
     });
   }
 
@@ -81,29 +87,27 @@ class Updater {
   /// A parameter has `rows` of `row` elements, and a sparse gradient lists some of those.
   struct Entry {
     UpdateOperands operands;
-    Step step;
     DType dtype;
     Index rows, row, listed;
+    bool only_listed;  // whether the other rows stay as they are
   };
 
   template <class T>
-  void run(const Entry& entry, const Step& step, const Call& call, Index first, Index last) const {
-    const auto sweep = on_isa(isa_, [](auto isa) { return &take_step<isa, T, Step>; });
+  void run(const Entry& entry, const Factors& now, const Call& call, Index first, Index last) const {
+    const auto sweep = on_isa(isa_, [](auto isa) { return &take_step<isa, T, Rule>; });
     functors::Trained<T> tensors = entry.operands.template tensors<T>(call);
     const T* gradient = tensors.g;
     const auto move_rows = [&](Index from, Index to, const T* g) {
       tensors.g = g;
-      if (from < to) sweep(step, tensors, from * entry.row, (to - from) * entry.row);
+      if (from < to) sweep(rule_, now, tensors, from * entry.row, (to - from) * entry.row);
     };
     if (!entry.operands.rows) return move_rows(first, last, gradient + first);
 
     const auto* list = call.in<Index>(*entry.operands.rows);
-    if constexpr (std::is_same_v<Step, functors::SgdStep>) {
-      if (only_listed_rows(step)) {
-        tensors.g += first * entry.row;
-        const Index count = std::lower_bound(list + first, list + last, entry.rows) - (list + first);
-        return on_isa(isa_, [&](auto isa) { take_step_on_rows<isa>(step, tensors, list + first, count, entry.row); });
-      }
+    if (entry.only_listed) {
+      tensors.g += first * entry.row;
+      const Index count = std::lower_bound(list + first, list + last, entry.rows) - (list + first);
+      return on_isa(isa_, [&](auto isa) { take_step_on_rows<isa>(now.rate, tensors, list + first, count, entry.row); });
     }
     for (Index i = std::lower_bound(list, list + entry.listed, first) - list; i < entry.listed && list[i] < last; ++i) {
       move_rows(first, list[i], nullptr);
@@ -113,6 +117,7 @@ class Updater {
     move_rows(first, last, nullptr);
   }
 
+  Rule rule_;
   Isa isa_;
   Index now_;  // in scratch memory
   std::vector<Entry> parameters_;
@@ -164,15 +169,9 @@ Kernel prepare_copies(const Preparation& node) {
   };
 }
 
-template <class Step>
-Kernel prepare_update(Preparation& node, const std::vector<UpdateOperands>& operands, const std::vector<Step>& steps) {
-  return Updater<Step>(node, operands, steps);
+Kernel prepare_update(Preparation& node, const std::vector<UpdateOperands>& operands,
+                      const functors::BuiltInRule& rule) {
+  return std::visit([&](const auto& known) -> Kernel { return Updater(node, operands, known); }, rule);
 }
-
-template Kernel prepare_update(Preparation&, const std::vector<UpdateOperands>&, const std::vector<functors::SgdStep>&);
-template Kernel prepare_update(Preparation&, const std::vector<UpdateOperands>&,
-                               const std::vector<functors::RmsPropStep>&);
-template Kernel prepare_update(Preparation&, const std::vector<UpdateOperands>&,
-                               const std::vector<functors::AdamStep>&);
 
 }  // namespace cotan::cpu

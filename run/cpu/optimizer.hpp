@@ -11,12 +11,12 @@ template <Isa, class T>
 bool all_finite(const T* values, T scale, Index count);
 
 /// Moves the weights from `first` on. The gradient starts at that element, and is zero if it is null.
-template <Isa, class T, class Step>
-void take_step(const Step& step, functors::Trained<T> tensors, Index first, Index count);
+template <Isa, class T, class Rule>
+void take_step(Rule rule, functors::Factors<double> now, functors::Trained<T> tensors, Index first, Index count);
 
-/// The same for `count` rows of a table that are listed, each of `row` elements. The gradient has just those.
-template <Isa, class T, class Step>
-void take_step_on_rows(const Step& step, functors::Trained<T> tensors, const Index* rows, Index count, Index row);
+/// Plain SGD on `count` rows of a table that are listed, each of `row` elements. The gradient has just those.
+template <Isa, class T>
+void take_step_on_rows(double rate, functors::Trained<T> tensors, const Index* rows, Index count, Index row);
 
 /// The inputs are pairs of a tensor and a scalar. It throws unless all their products are finite.
 Kernel prepare_require_finite(Preparation& node, const functors::ExplainCheck& explain);
@@ -24,9 +24,7 @@ Kernel prepare_require_finite(Preparation& node, const functors::ExplainCheck& e
 /// Copies each input to its output.
 Kernel prepare_copies(const Preparation& node);
 
-/// Each parameter has an entry in both lists.
-template <class Step>
 Kernel prepare_update(Preparation& node, const std::vector<functors::UpdateOperands>& operands,
-                      const std::vector<Step>& steps);
+                      const functors::BuiltInRule& rule);
 
 }  // namespace cotan::cpu

@@ -51,9 +51,8 @@ Kernel prepare_convolution(Preparation& node, const detail::ConvolutionSizes& si
 
 // optimizer.cu. No gradient is sparse.
 Kernel prepare_require_finite(Preparation& node, const functors::ExplainCheck& explain);
-template <class Step>
 Kernel prepare_update(Preparation& node, const std::vector<functors::UpdateOperands>& operands,
-                      const std::vector<Step>& steps);
+                      const functors::BuiltInRule& rule);
 
 // matmul.cpp
 Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b);

@@ -5,6 +5,7 @@
 namespace cotan::cuda {
 namespace {
 
+using Factors = functors::Factors<double>;
 using functors::UpdateOperands;
 
 template <class T>
@@ -19,31 +20,49 @@ struct RequireFinite {
   }
 };
 
-/// One thread counts the step and works out its constants, for a rule that has a count.
-template <class Step>
+/// One thread counts the step and works out its factors, for a rule that has a count.
+template <class Rule>
 struct Count {
-  Step step;
+  Rule rule;
   const double* rate;
+  double decay;
   Index* steps;
-  Step* counted;
+  Factors* counted;
 
-  COTAN_SHARED void operator()(Index /*only*/) const { *counted = step.at(*rate, ++*steps); }
+  COTAN_SHARED void operator()(Index /*only*/) const {
+    *counted = rule.at(*rate, static_cast<double>(++*steps), decay);
+  }
 };
 
-template <class T, class Step>
+template <class T, class Rule>
 struct TakeStep {
-  Count<Step> constants;
+  Count<Rule> count;
   functors::Trained<T> tensors;
 
   COTAN_SHARED void operator()(Index i) const {
-    const Step now = constants.steps != nullptr ? *constants.counted : constants.step.at(*constants.rate, 0);
+    const Factors now = count.steps != nullptr ? *count.counted : count.rule.at(*count.rate, 0.0, count.decay);
     T a = tensors.a != nullptr ? tensors.a[i] : 0;
     T b = tensors.b != nullptr ? tensors.b[i] : 0;
-    now.apply(functors::Splat<T, T>(), tensors.g[i], tensors.w[i], a, b);
+    count.rule.apply(functors::Splat<T, T>(), now, tensors.g[i], tensors.w[i], a, b);
     if (tensors.a != nullptr) tensors.a[i] = a;
     if (tensors.b != nullptr) tensors.b[i] = b;
   }
 };
+
+template <class Rule>
+Kernel update_by(const Rule& rule, Preparation& node, const std::vector<UpdateOperands>& operands) {
+  return [rule, operands, outputs = node.outputs, scratch = node.reserve<Factors>(1)](const Call& call) {
+    for (const UpdateOperands& own : operands) {
+      const Count<Rule> count{rule, call.in<double>(own.rate), own.decay,
+                              own.step_count ? call.out<Index>(*own.step_count) : nullptr,
+                              call.scratch<Factors>(scratch)};
+      if (count.steps != nullptr) for_each(*call.queue, 1, count);
+      on_float(outputs[own.weights].dtype, [&]<class T>(T) {
+        for_each(*call.queue, outputs[own.weights].size(), TakeStep<T, Rule>{count, own.tensors<T>(call)});
+      });
+    }
+  };
+}
 
 }  // namespace
 
@@ -58,25 +77,9 @@ Kernel prepare_require_finite(Preparation& node, const functors::ExplainCheck& e
   };
 }
 
-template <class Step>
-Kernel prepare_update(Preparation& node, const std::vector<UpdateOperands>& operands, const std::vector<Step>& steps) {
-  return [operands, steps, outputs = node.outputs, scratch = node.reserve<Step>(1)](const Call& call) {
-    for (std::size_t i = 0; i < steps.size(); ++i) {
-      const UpdateOperands& own = operands[i];
-      const Count<Step> count{steps[i], call.in<double>(own.rate),
-                              own.step_count ? call.out<Index>(*own.step_count) : nullptr, call.scratch<Step>(scratch)};
-      if (count.steps != nullptr) for_each(*call.queue, 1, count);
-      on_float(outputs[own.weights].dtype, [&]<class T>(T) {
-        for_each(*call.queue, outputs[own.weights].size(), TakeStep<T, Step>{count, own.tensors<T>(call)});
-      });
-    }
-  };
+Kernel prepare_update(Preparation& node, const std::vector<UpdateOperands>& operands,
+                      const functors::BuiltInRule& rule) {
+  return std::visit([&](const auto& known) { return update_by(known, node, operands); }, rule);
 }
-
-template Kernel prepare_update(Preparation&, const std::vector<UpdateOperands>&, const std::vector<functors::SgdStep>&);
-template Kernel prepare_update(Preparation&, const std::vector<UpdateOperands>&,
-                               const std::vector<functors::RmsPropStep>&);
-template Kernel prepare_update(Preparation&, const std::vector<UpdateOperands>&,
-                               const std::vector<functors::AdamStep>&);
 
 }  // namespace cotan::cuda

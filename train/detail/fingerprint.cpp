@@ -4,6 +4,7 @@
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/train/checkpoint.hpp>
 #include <cotan/train/detail/fingerprint.hpp>
+#include <cotan/train/detail/optimizer.hpp>
 #include <unordered_set>
 
 namespace cotan::detail {
@@ -92,7 +93,7 @@ Fingerprint::Fingerprint(const Trained& trained, Supply supply, const FitOptions
   for (const Metric& metric : validates ? trained.objective.metrics : std::vector<Metric>())
     validation += ", " + metric.name;
   const auto whether = [](bool has) { return has ? "one" : "none"; };
-  settings_ = {{"optimizer", trained.optimizer.description()},
+  settings_ = {{"optimizer", data_of(trained.optimizer).description()},
                {"validation", validation},
                {"augmentation", whether(options.augment != nullptr)},
                {"stream", whether(trained.streams)},

@@ -5,6 +5,7 @@
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
+#include <cotan/train/detail/optimizer.hpp>
 #include <cotan/train/detail/probe.hpp>
 
 namespace cotan::detail {
@@ -45,6 +46,28 @@ Tensor made_up_value(const Parameter& parameter, const Type& type, std::uint64_t
   if (type.rank() < 2 || !parameter.trainable()) return rand_uniform(type.shape, 0.25, 1, seed, type.dtype);
   const double limit = std::sqrt(3.0 * static_cast<double>(type.shape[0]) / static_cast<double>(type.size()));
   return rand_uniform(type.shape, -limit, limit, seed, type.dtype);
+}
+
+/// The moves and the state after three steps of a user's rule, on made-up weights like the smallest of each rank.
+Vars try_custom_rule(const OptimizerRule& rule, const Graph& graph, const Parameters& parameters) {
+  if (!rule.custom) return {};
+  std::map<int, Parameter> smallest;
+  for (const Parameter& parameter : parameters) {
+    Parameter& kept = smallest.try_emplace(parameter.value().rank(), parameter).first->second;
+    if (parameter.value().size() < kept.value().size()) kept = parameter;
+  }
+  Vars results;
+  for (const auto& [rank, like] : smallest) {
+    const Type& type = like.value().type();
+    Parameters slots{Parameter(randn(type.shape, 0, type.dtype), like.role()).named(like.name())};
+    for (const std::string& name : rule.state) slots.push_back(Parameter(Role::state).named(name));
+    Vars gradients;
+    for (const std::uint64_t seed : {1, 2, 3}) gradients.push_back(graph.constant(randn(type.shape, seed, type.dtype)));
+    const Var rate = graph.constant(0.5, DType::f64);
+    for (const auto& [place, value] : rule.call_custom(slots, gradients, rate, rule.weight_decay))
+      results.push_back(place == 0 ? value - graph.parameter(slots[0]) : value);
+  }
+  return results;
 }
 
 /// What `roots` are for this batch and made-up parameters.
@@ -134,7 +157,7 @@ Probe::Probe(Objective& objective, const Optimizer& optimizer, CompileOptions co
     for (Var& y : arguments.outputs) y = stop_gradient(y);
     named["penalty"] = gradients(objective.value(objective.metrics[0], with_noise_for_outputs(arguments, false)),
                                  trained, {.unreached = Unreached::zeros});
-    named["rule"] = optimizer.try_rule(graph_, trained);
+    named["rule"] = try_custom_rule(data_of(optimizer).rule, graph_, trained);
 
     Vars all;
     for (const auto& [name, values] : named) all.insert(all.end(), values.begin(), values.end());

@@ -3,6 +3,7 @@
 
 namespace cotan::cpu {
 
+using Factors = functors::Factors<double>;
 using functors::Trained;
 
 template <Isa, class T>
@@ -13,36 +14,36 @@ template <Isa, class T>
   return !xsimd::any(isnan(flags));
 }
 
-template <Isa, class T, class Step>
-[[gnu::flatten]] void take_step(const Step& step, Trained<T> tensors, Index first, Index count) {
+template <Isa, class T, class Rule>
+[[gnu::flatten]] void take_step(Rule rule, Factors now, Trained<T> tensors, Index first, Index count) {
   using V = Vector<T>;
   sweep<T>(first, first + count, [=](Index i, auto lanes) {
     V w = lanes.load(tensors.w + i);
     V a = tensors.a != nullptr ? lanes.load(tensors.a + i) : V(0);
     V b = tensors.b != nullptr ? lanes.load(tensors.b + i) : V(0);
-    step.apply(functors::Splat<T, V>(), tensors.g != nullptr ? lanes.load(tensors.g + (i - first)) : V(0), w, a, b);
+    rule.apply(functors::Splat<T, V>(), now, tensors.g != nullptr ? lanes.load(tensors.g + (i - first)) : V(0), w, a,
+               b);
     lanes.store(tensors.w + i, w);
     if (tensors.a != nullptr) lanes.store(tensors.a + i, a);
     if (tensors.b != nullptr) lanes.store(tensors.b + i, b);
   });
 }
 
-template <Isa, class T, class Step>
-[[gnu::flatten]] void take_step_on_rows(const Step& step, Trained<T> tensors, const Index* rows, Index count,
-                                        Index row) {
-  const Step own = step;  // which no store can change
-  for (Index i = 0; i < count; ++i, tensors.g += row) take_step<this_isa>(own, tensors, rows[i] * row, row);
+template <Isa, class T>
+[[gnu::flatten]] void take_step_on_rows(double rate, Trained<T> tensors, const Index* rows, Index count, Index row) {
+  for (Index i = 0; i < count; ++i, tensors.g += row)
+    take_step<this_isa>(functors::SgdRule{}, {rate, 0}, tensors, rows[i] * row, row);
 }
 
-template void take_step_on_rows<this_isa>(const functors::SgdStep&, Trained<float>, const Index*, Index, Index);
-template void take_step_on_rows<this_isa>(const functors::SgdStep&, Trained<double>, const Index*, Index, Index);
+template void take_step_on_rows<this_isa>(double, Trained<float>, const Index*, Index, Index);
+template void take_step_on_rows<this_isa>(double, Trained<double>, const Index*, Index, Index);
 template bool all_finite<this_isa>(const float*, float, Index);
 template bool all_finite<this_isa>(const double*, double, Index);
-template void take_step<this_isa>(const functors::SgdStep&, Trained<float>, Index, Index);
-template void take_step<this_isa>(const functors::SgdStep&, Trained<double>, Index, Index);
-template void take_step<this_isa>(const functors::RmsPropStep&, Trained<float>, Index, Index);
-template void take_step<this_isa>(const functors::RmsPropStep&, Trained<double>, Index, Index);
-template void take_step<this_isa>(const functors::AdamStep&, Trained<float>, Index, Index);
-template void take_step<this_isa>(const functors::AdamStep&, Trained<double>, Index, Index);
+template void take_step<this_isa>(functors::SgdRule, Factors, Trained<float>, Index, Index);
+template void take_step<this_isa>(functors::SgdRule, Factors, Trained<double>, Index, Index);
+template void take_step<this_isa>(functors::RmsPropRule, Factors, Trained<float>, Index, Index);
+template void take_step<this_isa>(functors::RmsPropRule, Factors, Trained<double>, Index, Index);
+template void take_step<this_isa>(functors::AdamRule, Factors, Trained<float>, Index, Index);
+template void take_step<this_isa>(functors::AdamRule, Factors, Trained<double>, Index, Index);
 
 }  // namespace cotan::cpu
