@@ -17,6 +17,8 @@ struct BatchOptions {
 /// What a target of i64 sequences is padded with, for a loss to `ignore`. All else is padded with zeros.
 inline constexpr Index padding_label = -1;
 
+class Dataset;
+
 namespace detail {
 /// What follows the inputs among a batch's tensors.
 struct Roles {
@@ -26,6 +28,16 @@ struct Roles {
   std::size_t after_inputs() const { return targets + (weighted ? 1 : 0); }
   bool operator==(const Roles&) const = default;
 };
+Roles roles_of(const Dataset& data);
+
+/// From the inputs, the targets and any weights, unchecked. With `expand`, the first input is stored in a compact form
+/// until it is asked for, as it is for each batch.
+using Expand = std::function<Tensor(const Tensor&)>;
+Dataset dataset_of(Roles roles, std::vector<Tensor> all, Expand expand = {});
+
+/// The size of the first axis, which all of the tensors must share. If they do not, the message ends with `advice`.
+Index count_samples(std::span<const Tensor> tensors, const char* advice = "");
+Types tensor_types(std::span<const Tensor> tensors);
 }  // namespace detail
 
 /// A model's inputs, the targets of its loss, and perhaps a weight for each sample. The first axis of each counts the
@@ -64,16 +76,12 @@ class Dataset {
   static Dataset of_sequences(std::vector<Samples> inputs, std::vector<Samples> targets, std::optional<Tensor> weights);
 
   Index size() const;
-  std::span<const Tensor> inputs() const {
-    return std::span(tensors()).first(tensors().size() - roles_.after_inputs());
-  }
-  std::span<const Tensor> targets() const {
-    return std::span(stored()).last(roles_.after_inputs()).first(roles_.targets);
-  }
+  std::span<const Tensor> inputs() const;
+  std::span<const Tensor> targets() const;
   /// The first of them.
   const Tensor& target() const { return targets()[0]; }
   /// Null if there are none.
-  const Tensor* weights() const { return roles_.weighted ? &stored().back() : nullptr; }
+  const Tensor* weights() const;
 
   /// The inputs, the targets, and then any weights. For sequences this pads them all, as one batch.
   const std::vector<Tensor>& tensors() const;
@@ -88,19 +96,13 @@ class Dataset {
   std::vector<std::vector<Index>> batches(Index batch_size, const BatchOptions& options = {}) const;
 
  private:
-  friend class TableEncoder;
+  friend Dataset detail::dataset_of(detail::Roles roles, std::vector<Tensor> all, detail::Expand expand);
+  friend detail::Roles detail::roles_of(const Dataset& data);
   struct Ragged;
-  struct Expansion;
-  using Expand = std::function<Tensor(const Tensor&)>;
-  /// With `expand`, the first input is stored in a compact form until it is asked for, as it is for each batch.
-  Dataset(detail::Roles roles, std::vector<Tensor> all, const Expand& expand);
-  explicit Dataset(const std::shared_ptr<const Ragged>& ragged);
-  const std::vector<Tensor>& stored() const;
+  struct Data;
+  explicit Dataset(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
 
-  detail::Roles roles_;
-  std::shared_ptr<const std::vector<Tensor>> tensors_;
-  std::shared_ptr<const Ragged> ragged_;  // instead
-  std::shared_ptr<Expansion> expansion_;
+  std::shared_ptr<const Data> data_;
 };
 
 /// One tensor [samples, steps, ...] of the sequences, padded with zeros to the longest or to `steps`, and their
@@ -121,12 +123,5 @@ inline Tensor select_rows(const Tensor& tensor, std::initializer_list<Index> row
 
 /// The sample numbers in each batch. The last batch may be short.
 std::vector<std::vector<Index>> make_batches(Index samples, Index batch_size, const BatchOptions& options = {});
-
-namespace detail {
-/// The size of the first axis, which all of the tensors must share. If they do not, the message ends with `advice`.
-Index count_samples(std::span<const Tensor> tensors, const char* advice = "");
-
-inline Roles roles_of(const Dataset& data) { return {data.targets().size(), data.weights() != nullptr}; }
-}  // namespace detail
 
 }  // namespace cotan

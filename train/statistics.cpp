@@ -166,8 +166,7 @@ void require_no_other_norms(const Layer& model, const Dataset& data, std::vector
   const Dataset batch = data.select(rows);
   const Graph graph(Phase::train);
   const Graph::Transaction never_committed(graph);
-  Vars inputs;
-  for (const Tensor& input : batch.inputs()) inputs.push_back(graph.input("x", input.shape(), input.dtype(), line));
+  const Vars inputs = detail::add_inputs(graph, detail::tensor_types(batch.inputs()), line);
   try {
     model.call(inputs);
   } catch (const Error&) {

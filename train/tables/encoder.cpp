@@ -144,7 +144,8 @@ Tensor TableEncoder::inputs(const Table& table, std::vector<std::string>& warnin
 }
 
 Dataset TableEncoder::samples(const Table& table, std::vector<std::string>& warnings) const {
-  return {{}, {data_->codes(table, &warnings), zeros({table.rows()})}, std::bind_front(&Data::expand, data_)};
+  return detail::dataset_of({}, {data_->codes(table, &warnings), zeros({table.rows()})},
+                            std::bind_front(&Data::expand, data_));
 }
 
 Dataset TableEncoder::encode(const Table& table) const {
@@ -152,7 +153,7 @@ Dataset TableEncoder::encode(const Table& table) const {
           "the table lacks the target's column");
   Tensor targets({table.rows()}, data_->target.encode(data_->used_part(table), table.find(target()), nullptr));
   targets = classes().empty() ? targets.to(DType::f32).reshaped({table.rows(), 1}) : targets.to(DType::i64);
-  return {{}, {data_->codes(table, nullptr), targets}, std::bind_front(&Data::expand, data_)};
+  return detail::dataset_of({}, {data_->codes(table, nullptr), targets}, std::bind_front(&Data::expand, data_));
 }
 
 }  // namespace cotan
