@@ -1,14 +1,17 @@
 // A trainer's epochs, with their schedule, validation and checkpoints.
-#include <cotan/io/weights.hpp>
+#include <cotan/io/detail/file.hpp>
+#include <cotan/train/checkpoint.hpp>
+#include <cotan/train/detail/fingerprint.hpp>
 #include <cotan/train/detail/optimizer.hpp>
 #include <cotan/train/detail/progress.hpp>
 #include <cotan/train/detail/reader.hpp>
-#include <cotan/train/detail/resume.hpp>
-#include <cotan/train/detail/trainer.hpp>
 #include <iostream>
 
 namespace cotan {
+namespace detail {
 namespace {
+
+constexpr const char* average_prefix = "average.";
 
 void check(const FitOptions& options, Index steps) {
   require(options.epochs > 0, "there must be at least one epoch, not ", options.epochs);
@@ -30,7 +33,7 @@ Dataset augmented(const Dataset& batch, const FitOptions& options, std::uint64_t
 }
 
 /// Says why a fit that ran to its end has done less than it seems to have.
-void warn_if_idle(const detail::Run& run, const FitOptions& options) {
+void warn_if_idle(const Run& run, const FitOptions& options) {
   const auto warn = [](const auto&... parts) { std::cerr << message("warning: ", parts..., '\n'); };
   if (run.taken == 0) {
     warn(options.checkpoint.string(), ": its run has already ended after ", run.history.epochs(),
@@ -43,36 +46,30 @@ void warn_if_idle(const detail::Run& run, const FitOptions& options) {
     warn("the validation loss was never finite, so there is no best epoch, and the model has the last one's weights");
 }
 
-}  // namespace
-
-class Trainer::Fit {
+class Fit {
  public:
   /// `data` is what the source is made from, if it is a data set.
-  Fit(Trainer& trainer, const Dataset* data, const BatchSource& source, const detail::Run::Feed& feed,
+  Fit(TrainerData& trainer, const Dataset* data, const BatchSource& source, const Run::Feed& feed,
       const FitOptions& options, Line line)
-      : trainer_(trainer),
-        own_(*trainer.data_),
-        source_(source),
-        options_(options),
-        line_(line),
-        run_{feed, own_.epochs_done} {
+      : trainer_(trainer), source_(source), options_(options), line_(line), run_{feed, trainer_.epochs_done} {
     require(fitting_.owns_lock(),
             "two threads are fitting with one Trainer: give each its own, with a model of its own");
-    own_.stopping = false;
-    detail::validate(source);
+    trainer_.stopping = false;
+    validate(source);
     check(options, source.batches);
     validation_ = options.validation
-                      ? own_.source_of(*options.validation, options.batch, /*shuffle=*/false, /*join_single=*/false)
+                      ? trainer_.source_of(*options.validation, options.batch, /*shuffle=*/false, /*join_single=*/false)
                       : options.validation_source;
-    if (validation_) detail::validate(*validation_);
-    require(!own_.training_stream || options.checkpoint.empty() || own_.team.ranks() == 1,
+    if (validation_) validate(*validation_);
+    require(!trainer_.training_stream || options.checkpoint.empty() || trainer_.team.ranks() == 1,
             "a checkpoint cannot hold the streams of several ranks");
-    run_.stream = own_.training_stream;
-    own_.team.require_same(
-        message(feed.samples, " ", feed.batch, " ", options.epochs, feed.shuffle, validation_.has_value()),
-        "data or options");
-    resume(data);
-    own_.team.require_same(message(run_.history.epochs(), " ", run_.steps), "checkpoints: all must see the same file");
+    run_.stream = trainer_.training_stream;
+    require_same(trainer_.team,
+                 message(feed.samples, " ", feed.batch, " ", options.epochs, feed.shuffle, validation_.has_value()),
+                 "data or options");
+    if (!options.checkpoint.empty()) open_checkpoint(data);
+    require_same(trainer_.team, message(run_.history.epochs(), " ", run_.steps),
+                 "checkpoints: all must see the same file");
   }
 
   Fit(const Fit&) = delete;
@@ -86,18 +83,21 @@ class Trainer::Fit {
     const bool only_validates = run_.steps == source_.batches;
     try {
       while (!run_.finished(options_) && !stopped()) {
-        if (caught_up_after([&] { return take_steps(); })) end_epoch();
+        const bool epoch_is_over = take_steps();
+        trainer_.catch_up();
+        if (epoch_is_over) end_epoch();
         save();
       }
     } catch (...) {
       if (fingerprint_ && run_.taken > 0) fingerprint_->note_failure();
+      trainer_.catch_up();  // the error of a queued step happened earlier, and so comes out instead
       throw;
     }
-    own_.epochs_done = std::max(own_.epochs_done, run_.earlier_epochs + run_.history.epochs());
-    if (run_.finished(options_) && own_.team.rank() == 0 && !only_validates) warn_if_idle(run_, options_);
-    const auto lock = own_.alone();
+    trainer_.epochs_done = std::max(trainer_.epochs_done, run_.earlier_epochs + run_.history.epochs());
+    if (run_.finished(options_) && trainer_.team.rank() == 0 && !only_validates) warn_if_idle(run_, options_);
+    const auto lock = trainer_.alone();
     if (options_.patience && !run_.best.tensors.empty()) {
-      load_weights(own_.model, run_.best);
+      load_weights(trainer_.model, run_.best);
       optimizer_.drop_accumulated();  // which are gradients at other weights
     } else if (run_.taken > 0 && options_.checkpoint.empty()) {
       apply_rest();  // if it was stopped, and cannot go on
@@ -107,15 +107,25 @@ class Trainer::Fit {
 
  private:
   /// Whether any rank was told to stop.
-  bool stopped() const {
-    return own_.team.ranks() == 1 ? own_.stopping.load()
-                                  : own_.team.all_sum(Tensor({}, {own_.stopping ? 1 : 0})).item() > 0;
+  bool stopped() const { return on_any_rank(trainer_.team, trainer_.stopping); }
+
+  /// What steps change, under its names in a checkpoint.
+  TensorFile state() const {
+    TensorFile checkpoint = make_checkpoint(trainer_.model, {trainer_.optimizer});
+    for (const Parameter& parameter : trainer_.average ? trainer_.average->everything() : Parameters()) {
+      if (parameter.has_value()) checkpoint.tensors.emplace(average_prefix + parameter.name(), parameter.value());
+    }
+    return checkpoint;
   }
 
   void save() {
-    if (options_.checkpoint.empty() || own_.team.rank() > 0 || (run_.steps == 0 && run_.history.epochs() == 0)) return;
-    const auto lock = own_.alone();
-    detail::save(run_, trained_, fingerprint_, options_.checkpoint);
+    if (options_.checkpoint.empty() || trainer_.team.rank() > 0 || (run_.steps == 0 && run_.history.epochs() == 0))
+      return;
+    const auto lock = trainer_.alone();
+    TensorFile checkpoint = state();
+    run_.save(checkpoint);
+    if (fingerprint_) fingerprint_->save(checkpoint);
+    write_safetensors(options_.checkpoint, checkpoint);
   }
 
   /// The steps so far outlast a failure of the data.
@@ -124,37 +134,24 @@ class Trainer::Fit {
     try {
       return action();
     } catch (...) {
-      own_.catch_up();
+      trainer_.catch_up();
       save();
       throw;
     }
   }
 
-  /// No step stays queued, however `steps` end. The error of a bad one comes before any other, as it happened earlier.
-  bool caught_up_after(const std::function<bool()>& steps) const {
-    bool result = false;
-    try {
-      result = steps();
-    } catch (...) {
-      own_.catch_up();
-      throw;
-    }
-    own_.catch_up();
-    return result;
-  }
+  bool shows() const { return options_.progress && trainer_.team.rank() == 0; }
+  Stream seeds(Index epoch) const { return Stream(trainer_.seed).fork("feed").fork(run_.earlier_epochs + epoch); }
 
-  bool shows() const { return options_.progress && own_.team.rank() == 0; }
-  Stream seeds(Index epoch) const { return Stream(own_.seed).fork("feed").fork(run_.earlier_epochs + epoch); }
-
-  void resume(const Dataset* data) {
-    if (options_.checkpoint.empty()) return;
+  /// Whatever is wrong with the file, or with writing the next one, is an error before the model changes.
+  void open_checkpoint(const Dataset* data) {
     const auto read = [this](Index epoch, Index number) {
-      return augmented(detail::read_batch(source_, epoch, seeds(epoch), number), options_, seeds(epoch).bits(number));
+      return augmented(read_batch(source_, epoch, seeds(epoch), number), options_, seeds(epoch).bits(number));
     };
     const auto read_validation = [this, source = validation_](Index, Index number) {
-      return detail::read_batch(*source, 0, own_.evaluation_seeds, number);
+      return read_batch(*source, 0, trainer_.evaluation_seeds, number);
     };
-    fingerprint_.emplace(trained_, detail::Supply{data, source_.batches, read, read_validation}, options_, line_);
+    fingerprint_.emplace(trainer_, FitData{data, source_.batches, read, read_validation}, options_, line_);
     if (options_.validation_source) {
       validation_->make = [this, make = validation_->make](const BatchRequest& request) {
         Dataset batch = make(request);
@@ -162,11 +159,50 @@ class Trainer::Fit {
         return batch;
       };
     }
-    const auto lock = own_.alone();
-    const auto batch = data != nullptr && !options_.augment ? std::optional(read(0, 0)) : std::nullopt;
-    if (!detail::resume(run_, trained_, fingerprint_, batch, options_, line_) || !shows()) return;
-    std::cerr << options_.checkpoint.string() << ": resuming with " << run_.history.epochs() << " of "
-              << options_.epochs << " epochs done, and with its rate of " << own_.optimizer.rate() << '\n';
+    const auto lock = trainer_.alone();
+    const std::filesystem::path& path = options_.checkpoint;
+    if (!about_file(path, [&] { return std::filesystem::exists(path); })) return prepare_to_write(path);
+    TensorFile checkpoint = read_safetensors(path);
+    about_file(path, [&] { run_.load(checkpoint); });
+    if (checkpoint.tensors.contains("run.batch")) {
+      require_unchanged(about_file(path, [&] { return fingerprint_->compare(checkpoint, run_); }));
+    } else {
+      fingerprint_.reset();  // for good: release 1.0 and 1.1 did not store what the run began with
+      if (data != nullptr && !options_.augment)
+        about_file(path, [&] { require_fitting_shapes(trainer_, read(0, 0), checkpoint, line_); });
+    }
+    if (!run_.finished(options_)) prepare_to_write(path);
+    restore(std::move(checkpoint));
+    if (!shows()) return;
+    std::cerr << path.string() << ": resuming with " << run_.history.epochs() << " of " << options_.epochs
+              << " epochs done, and with its rate of " << trainer_.optimizer.rate() << '\n';
+  }
+
+  /// Rank 0 decides.
+  void require_unchanged(const std::string& change) const {
+    if (!on_any_rank(trainer_.team, trainer_.team.rank() == 0 && !change.empty())) return;
+    fail(options_.checkpoint.string(), ": since its run began, the program has changed ",
+         change.empty() ? "in a way that rank 0 names" : change,
+         ". To go on with that run, undo the change. For a new run, delete the file or name another; load_weights can "
+         "start that from this one's weights");
+  }
+
+  void restore(TensorFile checkpoint) {
+    const bool lacks_best = run_.history.best && run_.best.tensors.empty();  // as release 1.0 left it without patience
+    const bool at_best = run_.history.best == run_.history.epochs() - 1 && run_.steps == 0;
+    require(!lacks_best || at_best || !options_.patience, options_.checkpoint.string(),
+            ": it does not hold the weights of its best epoch, so early stopping cannot be added to its run");
+    // With more epochs, the run goes on as if it had never ended.
+    const bool is_ending = run_.steps > 0 && run_.history.epochs() + 1 == options_.epochs;
+    if (!run_.finished(options_) && !is_ending) {
+      for (auto& [name, tensor] : run_.before_rest.tensors) checkpoint.tensors[name] = std::move(tensor);
+      run_.before_rest = {};
+    }
+    about_file(options_.checkpoint, [&] { restore_checkpoint(trainer_.model, {trainer_.optimizer}, checkpoint); });
+    if (fingerprint_) load_parameters(fingerprint_->extras(), checkpoint, {.partial = true});
+    if (trainer_.average)
+      load_parameters(trainer_.average->everything(), checkpoint, {.partial = true, .prefix = average_prefix});
+    if (at_best && lacks_best) run_.best = weights_of(trainer_.model);
   }
 
   void schedule(Index step) {
@@ -177,12 +213,13 @@ class Trainer::Fit {
 
   /// Applies the gradients that are still accumulating. The checkpoint keeps what that changes, for a run that goes on.
   void apply_rest() {
-    const auto lock = own_.alone();
+    const auto lock = trainer_.alone();
     if (optimizer_.accumulated_steps() == 0) return;
-    const auto state = [&] { return options_.checkpoint.empty() ? TensorFile() : detail::state_of(trained_); };
-    TensorFile before = state();
-    optimizer_.apply_accumulated(own_.model.parameters(), own_.compiling.device);
-    if (own_.average) own_.average->update();
+    const bool saves = !options_.checkpoint.empty();
+    TensorFile before = saves ? state() : TensorFile();
+    optimizer_.apply_accumulated(trainer_.model.parameters(), trainer_.compiling.device);
+    if (trainer_.average) trainer_.average->update();
+    if (!saves) return;
     std::erase_if(before.tensors, [after = state()](const auto& entry) { return after[entry.first] == entry.second; });
     run_.before_rest = std::move(before);
   }
@@ -190,9 +227,9 @@ class Trainer::Fit {
   /// The rest of the current epoch. Returns whether it came to the end.
   bool take_steps() {
     const Index epoch = run_.history.epochs();
-    if (own_.training_stream && run_.steps == 0) own_.training_stream->reset();
+    if (trainer_.training_stream && run_.steps == 0) trainer_.training_stream->reset();
     progress_.emplace(message("epoch ", epoch + 1, "/", options_.epochs), source_.batches, run_.steps, shows());
-    detail::Reader reader(source_, epoch, seeds(epoch), run_.steps);
+    Reader reader(source_, epoch, seeds(epoch), run_.steps);
     if (run_.steps == source_.batches) schedule((epoch + 1) * source_.batches - 1);
     while (run_.steps < source_.batches) {
       if (stopped()) return false;
@@ -202,15 +239,15 @@ class Trainer::Fit {
       const Dataset changed = augmented(batch, options_, seeds(epoch).bits(run_.steps));
       const std::optional<double> loss = take_step(changed, batch.size());
       if (fingerprint_) {
-        const auto lock = own_.alone();
+        const auto lock = trainer_.alone();
         fingerprint_->note_step(number, changed, factor_);
       }
       run_.samples += batch.size();
       ++run_.taken;
-      run_.had_rate = run_.had_rate || own_.optimizer.rate() * factor_ > 0;
-      own_.epochs_done = run_.earlier_epochs + epoch + 1;
+      run_.had_rate = run_.had_rate || trainer_.optimizer.rate() * factor_ > 0;
+      trainer_.epochs_done = run_.earlier_epochs + epoch + 1;
       progress_->update(++run_.steps, batch.size(), [this] {
-        own_.catch_up();
+        trainer_.catch_up();
         return epoch_loss();
       });
       if (options_.after_step) options_.after_step(number, *loss);
@@ -222,14 +259,14 @@ class Trainer::Fit {
   /// unless it is only queued.
   std::optional<double> take_step(const Dataset& batch, Index samples) {
     if (fingerprint_ && fingerprint_->is_blank()) {
-      const auto lock = own_.alone();
-      own_.load(own_.training, batch, line_);
+      const auto lock = trainer_.alone();
+      trainer_.load(trainer_.training, batch, line_);
       fingerprint_->begin(batch);
     }
     // An epoch counts as begun only after a step that is known to be good.
     const bool has_begun = run_.steps > 0 && run_.taken > 0;
     if (has_begun && !options_.after_step && batch.size() == samples && !loss_is_summed() &&
-        own_.queue_step(batch, run_.loss_sum, line_))
+        trainer_.queue_step(batch, run_.loss_sum, line_))
       return std::nullopt;
     const double loss = trainer_.step(batch, line_);
     run_.loss_sum += loss * static_cast<double>(run_.adds_sums && loss_is_summed() ? 1 : samples);
@@ -238,8 +275,8 @@ class Trainer::Fit {
 
   bool loss_is_summed() const {
     if (!summed_) {
-      const auto lock = own_.alone();
-      summed_ = own_.objective.growth() != detail::Growth::none;
+      const auto lock = trainer_.alone();
+      summed_ = trainer_.objective.growth() != Growth::none;
     }
     return *summed_;
   }
@@ -251,44 +288,40 @@ class Trainer::Fit {
   void end_epoch() {
     if (run_.history.epochs() + 1 == options_.epochs) apply_rest();
     const Metrics metrics = saving_on_failure(
-        [&] { return validation_ ? own_.evaluate(*validation_, line_, !run_.adds_sums) : Metrics(); });
+        [&] { return validation_ ? trainer_.evaluate(*validation_, line_, !run_.adds_sums) : Metrics(); });
     progress_->report_validation(metrics.all);
     progress_.reset();
-    const bool improved = run_.end_epoch(own_.optimizer.rate() * factor_, epoch_loss(), metrics.all);
-    if (improved && (options_.patience || !options_.checkpoint.empty())) run_.best = weights_of(own_.model);
+    const bool improved = run_.end_epoch(trainer_.optimizer.rate() * factor_, epoch_loss(), metrics.all);
+    if (improved && (options_.patience || !options_.checkpoint.empty())) run_.best = weights_of(trainer_.model);
     if (options_.after_epoch) options_.after_epoch(run_.history);
   }
 
-  Trainer& trainer_;
-  Data& own_;
-  detail::OptimizerData& optimizer_ = detail::data_of(own_.optimizer);
-  std::unique_lock<std::recursive_mutex> fitting_{own_.fitting, std::try_to_lock};
+  TrainerData& trainer_;
+  OptimizerData& optimizer_ = data_of(trainer_.optimizer);
+  std::unique_lock<std::recursive_mutex> fitting_{trainer_.fitting, std::try_to_lock};
   const BatchSource& source_;
   const FitOptions& options_;
   Line line_;
-  detail::Run run_;
-  detail::Trained trained_{own_.objective,
-                           own_.optimizer,
-                           own_.average,
-                           own_.compiling,
-                           own_.team,
-                           own_.seed,
-                           own_.training_stream.has_value(),
-                           own_.left};
-  std::optional<detail::Fingerprint> fingerprint_;  // with a checkpoint
+  Run run_;
+  std::optional<Fingerprint> fingerprint_;  // with a checkpoint
   std::optional<BatchSource> validation_;
   mutable std::optional<bool> summed_;
   double factor_ = 1;  // of the schedule, at the last step
-  std::optional<detail::Progress> progress_;
+  std::optional<Progress> progress_;
 };
+
+}  // namespace
+}  // namespace detail
 
 History Trainer::fit(const Dataset& data, const FitOptions& options, Line line) {
   const BatchSource source = data_->source_of(data, options.batch, options.shuffle, /*join_single=*/true);
-  return Fit(*this, &data, source, {data.size(), options.batch, data_->seed, options.shuffle}, options, line).run();
+  return detail::Fit(*data_, &data, source, {data.size(), options.batch, data_->seed, options.shuffle}, options, line)
+      .run();
 }
 
 History Trainer::fit(const BatchSource& source, const FitOptions& options, Line line) {
-  return Fit(*this, nullptr, source, {source.batches, detail::Run::Feed::of_source, data_->seed, false}, options, line)
+  return detail::Fit(*data_, nullptr, source, {source.batches, detail::Run::Feed::of_source, data_->seed, false},
+                     options, line)
       .run();
 }
 

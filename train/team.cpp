@@ -67,18 +67,22 @@ void Team::broadcast(const Parameters& parameters) const {
   std::string types;
   for (const Parameter& parameter : parameters)
     types += parameter.has_value() ? message(parameter.name(), parameter.value().type()) : "";
-  require_same(types, "parameters");
+  detail::require_same(*this, types, "parameters");
   for (const Parameter& parameter : parameters) {
     if (parameter.has_value()) parameter.set(broadcast(parameter.value()));
   }
 }
 
-void Team::require_same(const std::string& description, const std::string& what) const {
-  Tensor digests = zeros({ranks()}, DType::i64);
-  digests.view<Index>()[rank()] = static_cast<Index>(Stream(0).fork(description).bits(0));
-  const std::vector<Index> all = all_sum(digests).to_vector<Index>();
-  for (int other = 1; other < ranks(); ++other)
+void detail::require_same(const Team& team, const std::string& description, const std::string& what) {
+  Tensor digests = zeros({team.ranks()}, DType::i64);
+  digests.view<Index>()[team.rank()] = static_cast<Index>(Stream(0).fork(description).bits(0));
+  const std::vector<Index> all = team.all_sum(digests).to_vector<Index>();
+  for (int other = 1; other < team.ranks(); ++other)
     require(all[other] == all[0], "ranks 0 and ", other, " have different ", what);
+}
+
+bool detail::on_any_rank(const Team& team, bool condition) {
+  return team.ranks() == 1 ? condition : team.all_sum(Tensor({}, {condition ? 1 : 0})).item() > 0;
 }
 
 Shard Team::shard(Index total) const {

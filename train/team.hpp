@@ -37,8 +37,6 @@ class Team {
   Tensor broadcast(const Tensor& value) const;
   /// Overwrites those that have a value with rank 0's.
   void broadcast(const Parameters& parameters) const;
-  /// An error on every rank unless they all give the same `description`.
-  void require_same(const std::string& description, const std::string& what) const;
 
   /// This rank's even share of a batch, for GraphOptions. In such a graph batch norm is synchronized, dropout draws as
   /// it would on the whole batch, and `minimize` sums the gradients. Divide the rank's summed loss by `total`.
@@ -64,5 +62,12 @@ class Team {
 
   std::shared_ptr<Data> link_;
 };
+
+namespace detail {
+/// An error on every rank unless they all give the same `description`.
+void require_same(const Team& team, const std::string& description, const std::string& what);
+/// Whether it is true on any rank.
+bool on_any_rank(const Team& team, bool condition);
+}  // namespace detail
 
 }  // namespace cotan

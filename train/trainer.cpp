@@ -6,7 +6,7 @@
 #include <cotan/train/detail/trainer.hpp>
 #include <numeric>
 
-namespace cotan {
+namespace cotan::detail {
 namespace {
 
 std::optional<StreamState> stream_for(const TrainerOptions& options) {
@@ -20,17 +20,18 @@ Device within_share(Device device, const Team& team) {
 
 }  // namespace
 
-Trainer::Data::Data(Layer given_model, Loss loss, Optimizer given_optimizer, const TrainerOptions& options)
+TrainerData::TrainerData(Layer given_model, Loss loss, Optimizer given_optimizer, const TrainerOptions& options)
     : model(std::move(given_model)),
       optimizer(std::move(given_optimizer)),
       team(options.team),
       average(options.average),
       seed(team.broadcast(Tensor({}, {options.seed})).to_vector<Index>()[0]),
       objective(model, std::move(loss), options.metrics),
-      compiling(detail::sharing_an_arena({.unreached = options.unreached,
-                                          .device = within_share(options.device, team),
-                                          .debug = options.debug,
-                                          .max_arena_bytes = options.max_arena_bytes})),
+      compiling{.unreached = options.unreached,
+                .device = within_share(options.device, team),
+                .debug = options.debug,
+                .max_arena_bytes = options.max_arena_bytes,
+                .arena = std::make_shared<Arena>()},
       kept(options.kept_programs),
       training_stream(stream_for(options)),
       evaluation_stream(stream_for(options)),
@@ -39,8 +40,8 @@ Trainer::Data::Data(Layer given_model, Loss loss, Optimizer given_optimizer, con
                         .max_arena_bytes = options.max_arena_bytes,
                         .kept_programs = kept}) {}
 
-detail::Programs::Entry& Trainer::Data::load(detail::Programs& programs, const Dataset& batch, Line line) {
-  objective.roles = detail::roles_of(batch);
+Programs::Entry& TrainerData::load(Programs& programs, const Dataset& batch, Line line) {
+  objective.roles = roles_of(batch);
   programs.expect(objective.roles);
   if (team.ranks() == 1) return programs.load(batch.tensors(), line);
   const Shard shard = team.shard(batch.size());
@@ -48,25 +49,28 @@ detail::Programs::Entry& Trainer::Data::load(detail::Programs& programs, const D
   std::iota(rows.begin(), rows.end(), shard.first);
   std::vector<Tensor> part;  // cut after the padding, so that sequences have as many steps on each rank
   for (const Tensor& whole : batch.tensors()) part.push_back(select_rows(whole, rows));
-  if (!shared) {
-    Types inputs;
-    for (const Tensor& input : batch.inputs()) inputs.push_back(input.type());
-    team.require_same(summary(model, inputs, line), "models or inputs");
+  if (!ranks_are_equal) {
+    require_same(team, summary(model, tensor_types(batch.inputs()), line), "models or inputs");
     programs.find(part, line, &Tensor::type, shard);  // which gives the model its shapes
     team.broadcast(model.everything());
     if (average) team.broadcast(average->everything());
-    shared = true;
+    ranks_are_equal = true;
   }
   return programs.load(part, line, shard);
 }
 
-const detail::Programs::Entry& Trainer::Data::run_step(const Dataset& batch, Line line) {
-  detail::Programs::Entry& entry = load(training, batch, line);
+double TrainerData::step(const Dataset& batch, Line line) {
+  const auto lock = alone();
+  catch_up();
+  Programs::Entry& entry = load(training, batch, line);
   training.fprop(entry);
-  return entry;
+  const double loss = team.ranks() == 1 ? entry.program.borrow<double>(entry.outputs[0])[0]
+                                        : team.all_sum(entry.program.value(entry.outputs[0])).item();
+  if (average) average->update();
+  return loss;
 }
 
-Vars Trainer::Data::training_loss(const Vars& batch) {
+Vars TrainerData::training_loss(const Vars& batch) {
   Vars loss{objective.loss(batch)};
   const Graph& graph = loss[0].graph();
   if (may_queue)
@@ -74,17 +78,17 @@ Vars Trainer::Data::training_loss(const Vars& batch) {
   return loss;
 }
 
-bool Trainer::Data::queue_step(const Dataset& batch, double& loss_sum, Line line) {
+bool TrainerData::queue_step(const Dataset& batch, double& loss_sum, Line line) {
   if (!may_queue) return false;
   const auto lock = alone();
   if (!training.latest_takes(batch)) return false;
-  if (awaited_loss_sum == nullptr) detail::set_number(queued_loss_sum, loss_sum);
+  if (awaited_loss_sum == nullptr) set_number(queued_loss_sum, loss_sum);
   awaited_loss_sum = &loss_sum;
-  run_step(batch, line);
+  training.fprop(load(training, batch, line));
   return true;
 }
 
-void Trainer::Data::catch_up() {
+void TrainerData::catch_up() {
   if (!may_queue) return;
   const auto lock = alone();
   double* const loss_sum = std::exchange(awaited_loss_sum, nullptr);
@@ -93,9 +97,9 @@ void Trainer::Data::catch_up() {
   training.latest().program.wait();
 }
 
-void Trainer::Data::for_each_batch(const BatchSource& source, const std::function<bool(const Dataset&)>& visit) {
+void TrainerData::for_each_batch(const BatchSource& source, const std::function<bool(const Dataset&)>& visit) {
   if (evaluation_stream) evaluation_stream->reset();
-  detail::Reader reader(source, 0, evaluation_seeds, 0);
+  Reader reader(source, 0, evaluation_seeds, 0);
   for (Index number = 0; number < source.batches; ++number) {
     const Dataset batch = reader.next();
     const std::lock_guard lock(running);
@@ -103,18 +107,18 @@ void Trainer::Data::for_each_batch(const BatchSource& source, const std::functio
   }
 }
 
-std::optional<Dataset> Trainer::Data::all_outputs(const BatchSource& source, Index samples, detail::SameWeights& same,
-                                                  Line line) {
+std::optional<Dataset> TrainerData::all_outputs(const BatchSource& source, Index samples, SameWeights& same,
+                                                Line line) {
   constexpr Index most_bytes = Index{1} << 30;
   std::vector<Tensor> all;
-  detail::Roles roles;
+  Roles roles;
   Index done = 0;
   for_each_batch(source, [&](const Dataset& batch) {
-    detail::Programs::Entry& entry = collecting.load(batch.inputs(), line);
+    Programs::Entry& entry = collecting.load(batch.inputs(), line);
     same.before(entry.program);
     collecting.fprop(entry);
     same.after();
-    roles = detail::roles_of(batch);
+    roles = roles_of(batch);
     std::vector<Tensor> parts;
     for (const Var& output : entry.outputs) parts.push_back(entry.program.value(output));
     std::ranges::copy(std::span(batch.tensors()).last(roles.after_inputs()), std::back_inserter(parts));
@@ -133,29 +137,21 @@ std::optional<Dataset> Trainer::Data::all_outputs(const BatchSource& source, Ind
     return true;
   });
   if (done < samples) return std::nullopt;
-  const auto take = [&](std::size_t count) {
-    const auto first = all.end() - static_cast<Index>(count);
-    std::vector<Tensor> last(std::make_move_iterator(first), std::make_move_iterator(all.end()));
-    all.erase(first, all.end());
-    return last;
-  };
-  const auto weights = roles.weighted ? std::optional(take(1)[0]) : std::nullopt;
-  std::vector<Tensor> targets = take(roles.targets);
-  return Dataset(std::move(all), std::move(targets), weights);
+  return dataset_of(roles, std::move(all));
 }
 
-Metrics Trainer::Data::evaluate(const BatchSource& source, Line line, bool averages_sums) {
-  detail::validate(source);
+Metrics TrainerData::evaluate(const BatchSource& source, Line line, bool averages_sums) {
+  validate(source);
   const std::lock_guard own_turn(turn);
-  detail::Tally tally(team);
-  detail::SameWeights same;
-  std::optional<detail::Roles> roles;
+  Tally tally(team);
+  SameWeights same;
+  std::optional<Roles> roles;
   do {
     for_each_batch(source, [&](const Dataset& batch) {
-      if (!roles) roles = detail::roles_of(batch);
-      require(roles == detail::roles_of(batch),
+      if (!roles) roles = roles_of(batch);
+      require(roles == roles_of(batch),
               "the batches of an evaluation must have equally many targets, and all have weights or none");
-      detail::Programs::Entry& entry = load(evaluating, batch, line);
+      Programs::Entry& entry = load(evaluating, batch, line);
       tally.prepare(entry.outputs);
       same.before(entry.program);
       evaluating.fprop(entry);
@@ -165,11 +161,11 @@ Metrics Trainer::Data::evaluate(const BatchSource& source, Line line, bool avera
     });
   } while (tally.end_pass());
 
-  const bool by_batches = averages_sums && objective.growth() != detail::Growth::none;
+  const bool by_batches = averages_sums && objective.growth() != Growth::none;
   const bool has_parts = source.batches > 1 || team.ranks() > 1;
   std::vector<bool> at_once(tally.size());
   for (std::size_t i = 0; has_parts && !by_batches && i < objective.metrics.size(); ++i)
-    at_once[i] = !tally.has_totals(i) && team.all_sum(Tensor({}, {objective.needs_all_outputs(i) ? 1 : 0})).item() > 0;
+    at_once[i] = !tally.has_totals(i) && on_any_rank(team, objective.needs_all_outputs(i));
   const std::optional<Dataset> outputs =
       std::ranges::count(at_once, true) > 0 ? all_outputs(source, tally.samples(), same, line) : std::nullopt;
 
@@ -187,7 +183,7 @@ Metrics Trainer::Data::evaluate(const BatchSource& source, Line line, bool avera
   return result;
 }
 
-BatchSource Trainer::Data::source_of(const Dataset& data, Index size, bool shuffle, bool join_single) const {
+BatchSource TrainerData::source_of(const Dataset& data, Index size, bool shuffle, bool join_single) const {
   const Index count = std::ssize(make_batches(data.size(), size, {.join_single = join_single}));
   const bool streams = training_stream.has_value();
   require(!streams || !shuffle, "a stream's batches must stay in order: set .shuffle = false");
@@ -205,8 +201,12 @@ BatchSource Trainer::Data::source_of(const Dataset& data, Index size, bool shuff
   return {count, std::move(make), /*read_ahead=*/0};
 }
 
+}  // namespace cotan::detail
+
+namespace cotan {
+
 Trainer::Trainer(Layer model, Loss loss, Optimizer optimizer, const TrainerOptions& options)
-    : data_(std::make_unique<Data>(std::move(model), std::move(loss), std::move(optimizer), options)) {}
+    : data_(std::make_unique<detail::TrainerData>(std::move(model), std::move(loss), std::move(optimizer), options)) {}
 
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
@@ -216,15 +216,7 @@ void Trainer::stop() const { data_->stopping = true; }
 
 const Program& Trainer::program() const { return data_->training.latest().program; }
 
-double Trainer::step(const Dataset& batch, Line line) {
-  const auto lock = data_->alone();
-  data_->catch_up();
-  const detail::Programs::Entry& ran = data_->run_step(batch, line);
-  const double loss = data_->team.ranks() == 1 ? ran.program.borrow<double>(ran.outputs[0])[0]
-                                               : data_->team.all_sum(ran.program.value(ran.outputs[0])).item();
-  if (data_->average) data_->average->update();
-  return loss;
-}
+double Trainer::step(const Dataset& batch, Line line) { return data_->step(batch, line); }
 
 void Trainer::reset_stream() {
   require(data_->training_stream.has_value(), "only a trainer with the option stream has one to reset");

@@ -15,6 +15,10 @@
 
 namespace cotan {
 
+namespace detail {
+struct TrainerData;
+}
+
 struct TrainerOptions {
   /// Decides the initial parameters, the random draws and the shuffling.
   std::uint64_t seed = 0;
@@ -98,9 +102,7 @@ class Trainer {
   const Program& program() const;
 
  private:
-  struct Data;
-  class Fit;
-  std::unique_ptr<Data> data_;
+  std::unique_ptr<detail::TrainerData> data_;
 };
 
 }  // namespace cotan

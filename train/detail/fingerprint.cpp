@@ -85,37 +85,37 @@ std::set<std::string> names_of_state(const Layer& model) {
 
 }  // namespace
 
-Fingerprint::Fingerprint(const Trained& trained, Supply supply, const FitOptions& options, Line line)
-    : trained_(trained), supply_(std::move(supply)), options_(options), line_(line) {
+Fingerprint::Fingerprint(TrainerData& trainer, FitData data, const FitOptions& options, Line line)
+    : trainer_(trainer), data_(std::move(data)), options_(options), line_(line) {
   const bool validates = options.validation || options.validation_source;
   std::string validation = validates ? "a data set" : "none";
   if (options.validation_source) validation = message("a source of ", options.validation_source->batches, " batches");
-  for (const Metric& metric : validates ? trained.objective.metrics : std::vector<Metric>())
+  for (const Metric& metric : validates ? trainer.objective.metrics : std::vector<Metric>())
     validation += ", " + metric.name;
   const auto whether = [](bool has) { return has ? "one" : "none"; };
-  settings_ = {{"optimizer", data_of(trained.optimizer).description()},
+  settings_ = {{"optimizer", data_of(trainer.optimizer).description()},
                {"validation", validation},
                {"augmentation", whether(options.augment != nullptr)},
-               {"stream", whether(trained.streams)},
-               {"average", whether(trained.average.has_value())}};
-  if (supply_.data != nullptr) data_["training"] = sketch_of(*supply_.data);
-  if (options.validation) data_["validation"] = sketch_of(*options.validation);
-  for (const Parameter& parameter : trained.objective.model.everything()) {
+               {"stream", whether(trainer.training_stream.has_value())},
+               {"average", whether(trainer.average.has_value())}};
+  if (data_.data != nullptr) data_sketches_["training"] = sketch_of(*data_.data);
+  if (options.validation) data_sketches_["validation"] = sketch_of(*options.validation);
+  for (const Parameter& parameter : trainer.model.everything()) {
     if (!parameter.has_value()) shapeless_.insert("model." + parameter.name());
   }
 }
 
 Sketch Fingerprint::arithmetic() const {
-  Sketch sketch = arithmetic_of(trained_.compiling.device);
-  sketch.push_back(trained_.team.ranks());
+  Sketch sketch = arithmetic_of(trainer_.compiling.device);
+  sketch.push_back(trainer_.team.ranks());
   return sketch;
 }
 
 Sketches Fingerprint::values() const {
   Sketches all;
-  const TensorFile model = make_checkpoint(trained_.objective.model, {});
+  const TensorFile model = make_checkpoint(trainer_.model, {});
   for (const auto& [name, tensor] : model.tensors) all[name] = sketch_of_value(tensor);
-  for (const Parameter& setting : trained_.optimizer.state({})) {
+  for (const Parameter& setting : trainer_.optimizer.state({})) {
     if (setting.role() == Role::setting) all["optimizer.0." + setting.name()] = sketch_of_value(setting.value());
   }
   for (const Parameters* list : {&extras_, &borrowed_}) {
@@ -127,11 +127,11 @@ Sketches Fingerprint::values() const {
 }
 
 Sketches Fingerprint::first_values() {
-  const Graph graph(Phase::train, {.seed = trained_.seed});
+  const Graph graph(Phase::train, {.seed = trainer_.seed});
   const Graph::Transaction never_committed(graph);
-  trained_.objective.loss(trained_.objective.inputs_for(graph, batch_from(outline_), line_));
+  trainer_.objective.loss(trainer_.objective.inputs_for(graph, batch_from(outline_), line_));
   std::unordered_set<const void*> own;
-  for (const Parameter& parameter : trained_.objective.model.everything()) own.insert(parameter.identity());
+  for (const Parameter& parameter : trainer_.model.everything()) own.insert(parameter.identity());
   extras_ = borrowed_ = {};
   for (Id id = 0; id < graph.node_count(); ++id) {
     const auto* read = op_cast<Read>(graph.node(id).op);
@@ -142,12 +142,12 @@ Sketches Fingerprint::first_values() {
       extras_.push_back(read->parameter.named(message("run.captured.", extras_.size())));
     }
   }
-  if (trained_.average) extras_.push_back(trained_.average->share().named("run.average_share"));
+  if (trainer_.average) extras_.push_back(trainer_.average->share().named("run.average_share"));
   return values();
 }
 
 std::string Fingerprint::probe() {
-  probe_.emplace(trained_.objective, trained_.optimizer, trained_.compiling, batch_from(outline_),
+  probe_.emplace(trainer_.objective, trainer_.optimizer, trainer_.compiling, batch_from(outline_),
                  options_.validation || options_.validation_source, line_);
   if (std::ranges::any_of(forms_, [&](const Sketches& form) { return probe_->differing(form).empty(); })) return {};
   forms_.push_back(probe_->results());
@@ -163,15 +163,15 @@ void Fingerprint::begin(const Dataset& batch) {
 }
 
 void Fingerprint::note_step(Index step, const Dataset& batch, double factor) {
-  if (trained_.team.rank() > 0) return;
+  if (trainer_.team.rank() > 0) return;
   if (step == 0) probe();  // not before it: a metric that calls an average would make that start a step early
-  if (supply_.data == nullptr || options_.augment) {
-    if (step < std::min(noted_batches, supply_.batches)) passed_[message("training.", step)] = sketch_of(batch);
-    if (step % supply_.batches == 0) passed_["training.last"] = sketch_of(batch);
+  if (data_.data == nullptr || options_.augment) {
+    if (step < std::min(noted_batches, data_.batches)) passed_[message("training.", step)] = sketch_of(batch);
+    if (step % data_.batches == 0) passed_["training.last"] = sketch_of(batch);
   }
   // A schedule of the user's may read what callbacks write, so it counts only until one has run.
   const bool counts = step == 0 || is_built_in(options_.schedule) ||
-                      (!options_.after_step && (!options_.after_epoch || step < supply_.batches));
+                      (!options_.after_step && (!options_.after_epoch || step < data_.batches));
   Sketch& schedule = passed_.try_emplace("schedule", 2).first->second;
   if (counts && schedule.at(0) == static_cast<double>(step)) add_factor(schedule, factor);
   passed_["schedule.last"] = {factor, factor * factor};
@@ -183,7 +183,7 @@ void Fingerprint::note_validation(Index number, const Dataset& batch) {
   if (number == 0) passed_["validation.last"] = sketch_of(batch);
 }
 
-void Fingerprint::note_failure() { trained_.left = values(); }
+void Fingerprint::note_failure() { trainer_.left_by_failure = values(); }
 
 void Fingerprint::save(TensorFile& checkpoint) {
   if (probe_->stale()) probe();
@@ -195,7 +195,7 @@ void Fingerprint::save(TensorFile& checkpoint) {
     for (const auto& [name, sketch] : sketches)
       checkpoint.tensors[prefix + name] = Tensor({std::ssize(sketch)}, sketch);
   };
-  store(data_prefix, data_);
+  store(data_prefix, data_sketches_);
   store(passed_prefix, passed_);
   store(start_prefix, start_);
   for (std::size_t i = 0; i < forms_.size(); ++i) store(message(probe_prefix, i, "."), forms_[i]);
@@ -209,17 +209,18 @@ void Fingerprint::save(TensorFile& checkpoint) {
 }
 
 bool Fingerprint::goes_on(const TensorFile& checkpoint, const Sketches& now) const {
-  return std::ranges::any_of(trained_.objective.model.everything(), [&](const Parameter& parameter) {
+  return std::ranges::any_of(trainer_.model.everything(), [&](const Parameter& parameter) {
     const std::string name = "model." + parameter.name();
     return parameter.trainable() && now.contains(name) && !has_sketch(start_, name, now.at(name)) &&
-           (has_sketch(trained_.left, name, now.at(name)) || has_value_like(checkpoint, name, now.at(name)) ||
+           (has_sketch(trainer_.left_by_failure, name, now.at(name)) ||
+            has_value_like(checkpoint, name, now.at(name)) ||
             has_value_like(checkpoint, "run.best." + parameter.name(), now.at(name)));
   });
 }
 
 bool Fingerprint::is_known(const TensorFile& checkpoint, const std::string& name, const Sketch& value) const {
-  return !start_.contains(name) || has_sketch(start_, name, value) || has_sketch(trained_.left, name, value) ||
-         has_value_like(checkpoint, name, value);
+  return !start_.contains(name) || has_sketch(start_, name, value) ||
+         has_sketch(trainer_.left_by_failure, name, value) || has_value_like(checkpoint, name, value);
 }
 
 // A program that is run again has the values that the run began with. One that goes on has those that a fit has left.
@@ -228,7 +229,7 @@ std::string Fingerprint::compare_values(const TensorFile& checkpoint, const Sket
   const bool leaves_them_to_the_file = std::ssize(shapeless_) > start_shapeless_;
   const bool same_arithmetic = start_["arithmetic"] == arithmetic();
   const bool is_going_on = goes_on(checkpoint, now);
-  const std::set<std::string> state = names_of_state(trained_.objective.model);
+  const std::set<std::string> state = names_of_state(trainer_.model);
   // The run has its own state, as after recompute_statistics. And weights may be its best, or of other arithmetic.
   const auto may_differ = [&](const std::string& name, const Sketch& value) {
     if (name.starts_with(borrowed_prefix)) return is_going_on || !same_arithmetic;
@@ -257,7 +258,7 @@ std::string Fingerprint::compare_values(const TensorFile& checkpoint, const Sket
 bool Fingerprint::has_other_weights(const Sketches& now) const {
   constexpr std::uint64_t writes_of_loading = 4;
   Index majority = 0;
-  for (const Parameter& weight : trained_.objective.model.everything()) {
+  for (const Parameter& weight : trainer_.model.everything()) {
     const std::string name = "model." + weight.name();
     if (!weight.trainable() || !weight.has_value() || weight.value().rank() < 2) continue;
     const bool was_trained = Presence::summary_of({&weight, 1}).writes > writes_of_loading;
@@ -270,23 +271,23 @@ bool Fingerprint::has_other_weights(const Sketches& now) const {
 // may be those that the run began with, or those that it ended with.
 std::string Fingerprint::compare_replayed(Index epochs) const {
   const auto factor_at = [&](Index step) {
-    return options_.schedule ? options_.schedule(step, options_.epochs * supply_.batches) : 1;
+    return options_.schedule ? options_.schedule(step, options_.epochs * data_.batches) : 1;
   };
   const auto factors = [&] {
     Sketch all(2);
-    for (Index step = 0; all[0] < passed_.at("schedule").at(0) && step < epochs * supply_.batches; ++step)
+    for (Index step = 0; all[0] < passed_.at("schedule").at(0) && step < epochs * data_.batches; ++step)
       add_factor(all, factor_at(step));
     return all[1];
   };
   const auto equal = [](double a, double b) { return std::abs(a - b) <= 1e-9 * std::abs(b); };
   try {
-    if (are_other_batches(passed_, "training.", epochs - 1, supply_.read))
+    if (are_other_batches(passed_, "training.", epochs - 1, data_.read))
       return options_.augment ? "the training data or the augmentation" : "the training data";
-    if (are_other_batches(passed_, "validation.", 0, supply_.read_validation)) return "the validation data";
+    if (are_other_batches(passed_, "validation.", 0, data_.read_validation)) return "the validation data";
     if (lengths_.size() > 1) return {};
     const double now = factors();
     const bool differs = !equal(now, passed_.at("schedule").at(1)) && equal(now, factors()) &&
-                         !equal(factor_at(epochs * supply_.batches - 1), passed_.at("schedule.last").at(0));
+                         !equal(factor_at(epochs * data_.batches - 1), passed_.at("schedule.last").at(0));
     return differs ? "the schedule" : "";
   } catch (const std::exception&) {
     return {};  // they cannot be asked outside a run
@@ -312,14 +313,14 @@ std::string Fingerprint::compare(const TensorFile& checkpoint, const Run& run) {
     if (then != now) return message("the ", name, ", from (", then, ") to (", now, ")");
   }
   for (const auto& [name, then] : sketches_in(checkpoint, data_prefix)) {
-    if (!has_sketch(data_, name, then)) return message("the ", name, " data");
+    if (!has_sketch(data_sketches_, name, then)) return message("the ", name, " data");
   }
   load(checkpoint);
-  require_fitting_shapes(trained_, batch_from(outline_), checkpoint, line_);
+  require_fitting_shapes(trainer_, batch_from(outline_), checkpoint, line_);
   const Sketches now = first_values();
   const bool is_finished = run.finished(options_);
   const bool is_going_on = goes_on(checkpoint, now);
-  if (trained_.team.rank() > 0) return {};  // only its first values count
+  if (trainer_.team.rank() > 0) return {};  // only its first values count
   if (std::string change = compare_values(checkpoint, now); !change.empty()) return change;
   // A program in stages may change its functions from one to the next, which takes effect, and asks for each of its
   // lengths again.
@@ -334,13 +335,13 @@ std::string Fingerprint::compare(const TensorFile& checkpoint, const Run& run) {
   return has_ended_here && !is_going_on ? compare_replayed(begun) : "";
 }
 
-void require_fitting_shapes(const Trained& trained, const Dataset& batch, const TensorFile& checkpoint, Line line) {
-  Parameters shapeless = trained.objective.model.everything();
+void require_fitting_shapes(TrainerData& trainer, const Dataset& batch, const TensorFile& checkpoint, Line line) {
+  Parameters shapeless = trainer.model.everything();
   std::erase_if(shapeless, [](const Parameter& parameter) { return parameter.has_value(); });
   if (shapeless.empty()) return;
-  const Graph graph(Phase::inference, {.seed = trained.seed});
+  const Graph graph(Phase::inference, {.seed = trainer.seed});
   const Graph::Transaction never_committed(graph);
-  trained.objective.predict(trained.objective.inputs_for(graph, batch, line));
+  trainer.objective.predict(trainer.objective.inputs_for(graph, batch, line));
   for (const Parameter& parameter : shapeless) {
     const auto stored = checkpoint.tensors.find("model." + parameter.name());
     if (stored == checkpoint.tensors.end() || !parameter.has_value()) continue;

@@ -4,25 +4,13 @@
 
 #include <cotan/train/detail/probe.hpp>
 #include <cotan/train/detail/run.hpp>
+#include <cotan/train/detail/trainer.hpp>
 #include <set>
 
 namespace cotan::detail {
 
-/// What a fit works with, of its trainer's.
-struct Trained {
-  Objective& objective;
-  const Optimizer& optimizer;
-  const std::optional<WeightAverage>& average;
-  const CompileOptions& compiling;
-  const Team& team;
-  std::uint64_t seed;
-  bool streams;
-  /// The values that a failed fit has left, which are ahead of its checkpoint.
-  Sketches& left;
-};
-
 /// A fit's data.
-struct Supply {
+struct FitData {
   /// Null for a source.
   const Dataset* data;
   Index batches;
@@ -32,7 +20,7 @@ struct Supply {
 
 class Fingerprint {
  public:
-  Fingerprint(const Trained& trained, Supply supply, const FitOptions& options, Line line);
+  Fingerprint(TrainerData& trainer, FitData data, const FitOptions& options, Line line);
 
   // A source, an augmentation, a schedule and an initializer may have state, so a new run asks them for nothing extra,
   // and shows their results as they pass.
@@ -71,13 +59,13 @@ class Fingerprint {
   std::string compare_values(const TensorFile& checkpoint, const Sketches& now);
   std::string compare_replayed(Index epochs) const;
 
-  Trained trained_;
-  Supply supply_;
+  TrainerData& trainer_;
+  FitData data_;
   const FitOptions& options_;
   Line line_;
   std::map<std::string, std::string> settings_;
   /// Of the data sets, of the batches and factors that have passed, and of the values at its start.
-  Sketches data_, passed_, start_;
+  Sketches data_sketches_, passed_, start_;
   /// Each count of epochs that the run has been given.
   std::vector<Index> lengths_;
   /// The names of the parameters that had no value when this fit began, and their count when the run did.
@@ -94,6 +82,6 @@ class Fingerprint {
 };
 
 /// A model without shapes would take any from a checkpoint. It stays without them.
-void require_fitting_shapes(const Trained& trained, const Dataset& batch, const TensorFile& checkpoint, Line line);
+void require_fitting_shapes(TrainerData& trainer, const Dataset& batch, const TensorFile& checkpoint, Line line);
 
 }  // namespace cotan::detail

@@ -1,6 +1,5 @@
 #include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/engine/detail/scope.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/loss.hpp>
@@ -163,9 +162,7 @@ Objective::Objective(Layer given_model, Loss loss, const std::vector<Metric>& mo
 
 Vars Objective::inputs_for(const Graph& graph, const Dataset& batch, Line line) {
   roles = roles_of(batch);
-  Types types;
-  for (const Tensor& tensor : batch.tensors()) types.push_back(tensor.type());
-  return add_inputs(graph, types, line);
+  return add_inputs(graph, tensor_types(batch.tensors()), line);
 }
 
 Objective::Arguments Objective::arguments_for(const Vars& batch, const Function& function) const {
@@ -185,7 +182,9 @@ Objective::Arguments Objective::predict(const Vars& batch) {
 }
 
 Remeasure Objective::again(const Metric& metric, bool weighted, Growth growth) {
-  const auto build = [this, metric, weighted, growth](const Graph& graph, Index samples) {
+  return [this, metric, weighted, growth](Index samples) {
+    const Graph graph(latest_.phase);
+    const auto never_committed = std::make_shared<Graph::Transaction>(graph);
     const auto inputs_like = [&](Types types) {
       for (Type& type : types) type.shape[0] = samples;
       return add_inputs(graph, types, Line::current());
@@ -195,9 +194,8 @@ Remeasure Objective::again(const Metric& metric, bool weighted, Growth growth) {
       return latest_.outputs.empty() ? model.call(inputs) : inputs_like(latest_.outputs);
     });
     if (!weighted) arguments.weights = {};
-    return Measure{0, value(metric, arguments, growth)};
+    return Measure{0, value(metric, arguments, growth), never_committed};
   };
-  return {latest_.phase, build};
 }
 
 // It matters only where a batch is put together from parts.
@@ -222,9 +220,7 @@ Var Objective::value(const Metric& metric, const Arguments& arguments) {
 
 bool Objective::scales(const Metric& metric) {
   const auto elements = [&](Index samples) {
-    const Graph graph(Phase::inference);
-    const Graph::Transaction never_committed(graph);
-    again(metric, roles.weighted, Growth::none).build(graph, samples);
+    const Graph graph = again(metric, roles.weighted, Growth::none)(samples).value.graph();
     double count = 0;
     for (Id value = 0; value < graph.value_count(); ++value) count += static_cast<double>(graph.type(value).size());
     return count;

@@ -1,6 +1,5 @@
 #include <cmath>
 #include <cotan/engine/counter.hpp>
-#include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
@@ -105,16 +104,11 @@ TotalKind kind_of_total(const Var& once, const Var& twice) {
 
 /// The totals among the candidates, by their ids. There are none if the metric has no such form.
 std::map<Id, TotalKind> find_totals(const Vars& candidates, const Remeasure& again) {
-  const auto trial = [&](Index samples) {
-    const Graph graph(again.phase);
-    const Graph::Transaction never_committed(graph);
-    return Candidates(again.build(graph, samples)).values;
-  };
   Vars once;
   Vars twice;
   try {
-    once = trial(trial_samples);
-    twice = trial(2 * trial_samples);
+    once = Candidates(again(trial_samples)).values;
+    twice = Candidates(again(2 * trial_samples)).values;
   } catch (const std::exception&) {
     return {};  // it is written for one batch size
   }
@@ -213,12 +207,11 @@ Vars pooled(const Var& term, const Measure& measure, const Remeasure& again) {
 }
 
 Growth growth_of(const Remeasure& metric) {
-  const Graph graph(metric.phase);
-  const Graph::Transaction never_committed(graph);
   std::array<double, 3> values{};  // for some samples, and for the same twice and thrice over
   try {
     Vars shares;
-    const std::shared_ptr<MetricPool> pool = make_pool(metric.build(graph, trial_samples), metric, shares);
+    const Measure trial = metric(trial_samples);
+    const std::shared_ptr<MetricPool> pool = make_pool(trial, metric, shares);
     for (std::size_t i = 0; pool && i < values.size(); ++i) {
       std::vector<Tensor> totals;
       for (const MetricPool::Total& total : pool->totals) {
@@ -265,7 +258,7 @@ void Tally::add(const Program& program, const Vars& outputs, Index samples) {
 void Tally::merge_ranks(Entry& entry) const {
   if (pass_ == 0) entry.weighted = team_.all_sum(Tensor({}, {entry.weighted})).item();
   const Tensor layout({}, {Stream(0).fork(entry.pool ? entry.pool->layout : "").bits(0)});
-  if (team_.all_sum(Tensor({}, {team_.broadcast(layout) == layout ? 0 : 1})).item() > 0) entry.pool = nullptr;
+  if (on_any_rank(team_, team_.broadcast(layout) != layout)) entry.pool = nullptr;
   for (std::size_t i = 0; entry.pool && i < entry.totals.size(); ++i) {
     const MetricPool::Total& total = entry.pool->totals[i];
     if (total.pass != pass_) continue;

@@ -6,22 +6,23 @@
 // form, a tally knows only the mean of the batches.
 #pragma once
 
+#include <cotan/engine/detail/scope.hpp>
 #include <cotan/run/program.hpp>
 #include <cotan/train/team.hpp>
 
 namespace cotan::detail {
 
-/// An f64 scalar, of whose graph only the nodes from number `first` can mix the samples.
+/// A metric's value for one batch: an f64 scalar, of whose graph only the nodes from number `first` can mix the
+/// samples.
 struct Measure {
   Id first;
   Var value;
+  /// For a trial. It takes back the parameters that building the trial has created.
+  std::shared_ptr<Graph::Transaction> never_committed{};
 };
 
-struct Remeasure {
-  Phase phase;
-  /// The same metric in another graph, for so many samples.
-  std::function<Measure(const Graph& graph, Index samples)> build;
-};
+/// Builds the same metric for so many samples, in a graph of its own.
+using Remeasure = std::function<Measure(Index samples)>;
 
 /// What a program must give for a Tally: this rank's `term` of the batch's value, and then its share of each total.
 Vars pooled(const Var& term, const Measure& measure, const Remeasure& again);

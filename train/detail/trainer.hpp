@@ -9,14 +9,15 @@
 #include <cotan/train/detail/sketch.hpp>
 #include <cotan/train/trainer.hpp>
 
-namespace cotan {
+namespace cotan::detail {
 
-struct Trainer::Data {
-  Data(Layer given_model, Loss loss, Optimizer given_optimizer, const TrainerOptions& options);
+struct TrainerData {
+  TrainerData(Layer given_model, Loss loss, Optimizer given_optimizer, const TrainerOptions& options);
 
   /// Finds or compiles one of the programs for this rank's part of a batch, and gives it that part.
-  detail::Programs::Entry& load(detail::Programs& programs, const Dataset& batch, Line line);
-  const detail::Programs::Entry& run_step(const Dataset& batch, Line line);
+  Programs::Entry& load(Programs& programs, const Dataset& batch, Line line);
+  /// One training step. Returns its loss.
+  double step(const Dataset& batch, Line line);
 
   /// Starts a training step and does not wait for it, if that is safe: a GPU stops a program at its first bad step, so
   /// steps may queue up for as long as they are all of one program and nothing else depends on them. The GPU adds their
@@ -32,7 +33,7 @@ struct Trainer::Data {
   void for_each_batch(const BatchSource& source, const std::function<bool(const Dataset&)>& visit);
   /// The model's outputs for all samples, as the inputs of a data set. There is none if the batches cannot be joined,
   /// or take too much memory.
-  std::optional<Dataset> all_outputs(const BatchSource& source, Index samples, detail::SameWeights& same, Line line);
+  std::optional<Dataset> all_outputs(const BatchSource& source, Index samples, SameWeights& same, Line line);
 
   /// A data set's batches. A stream keeps the order of its samples, whatever their lengths.
   BatchSource source_of(const Dataset& data, Index size, bool shuffle, bool join_single) const;
@@ -46,33 +47,32 @@ struct Trainer::Data {
   std::optional<WeightAverage> average;
   std::uint64_t seed;
   Stream evaluation_seeds = Stream(seed).fork("evaluation");
-  detail::Objective objective;
-  detail::Compilation compiling;
+  Objective objective;
+  CompileOptions compiling;
   Index kept;
   std::optional<StreamState> training_stream, evaluation_stream;
   Predictor predictor;
   bool may_queue = compiling.device.cuda && team.ranks() == 1 && !average;
   Parameter queued_loss_sum = Parameter(zeros({}, DType::f64), Role::setting).named("loss_sum");
   double* awaited_loss_sum = nullptr;  // while there are queued steps
-  detail::Programs training{
-      Phase::train,
-      {.seed = seed, .stream = training_stream},
-      [this](const Vars& batch) { return training_loss(batch); },
-      [this](const Vars& loss) { return optimizer.compile_step(loss, model.parameters(), compiling); },
-      kept};
-  detail::Programs evaluating{Phase::inference,
-                              {.seed = seed, .stream = evaluation_stream},
-                              [this](const Vars& batch) { return objective.measures(batch); },
-                              [this](const Vars& values) { return detail::compile_step(values, compiling, {}); },
-                              kept};
-  detail::Programs collecting{Phase::inference,
-                              {.seed = seed, .stream = evaluation_stream},
-                              [this](const Vars& inputs) { return model.call(inputs); },
-                              [this](const Vars& outputs) { return detail::compile_step(outputs, compiling, {}); },
-                              kept};
+  Programs training{Phase::train,
+                    {.seed = seed, .stream = training_stream},
+                    [this](const Vars& batch) { return training_loss(batch); },
+                    [this](const Vars& loss) { return optimizer.compile_step(loss, model.parameters(), compiling); },
+                    kept};
+  Programs evaluating{Phase::inference,
+                      {.seed = seed, .stream = evaluation_stream},
+                      [this](const Vars& batch) { return objective.measures(batch); },
+                      [this](const Vars& values) { return detail::compile_step(values, compiling, {}); },
+                      kept};
+  Programs collecting{Phase::inference,
+                      {.seed = seed, .stream = evaluation_stream},
+                      [this](const Vars& inputs) { return model.call(inputs); },
+                      [this](const Vars& outputs) { return detail::compile_step(outputs, compiling, {}); },
+                      kept};
   Index epochs_done = 0;
-  detail::Sketches left;  // see Trained
-  bool shared = false;    // whether the ranks have been given the same model
+  Sketches left_by_failure;      // the values after a fit that failed, which are ahead of its checkpoint
+  bool ranks_are_equal = false;  // whether they have all been given rank 0's model
   std::atomic<bool> stopping = false;
   /// Threads hold `running` for a batch or a prediction, `turn` for a step or a whole evaluation, and `fitting` for a
   /// fit. So a source may predict on its own thread during an evaluation, and a fit's callbacks may wait for other
@@ -80,4 +80,4 @@ struct Trainer::Data {
   std::recursive_mutex fitting, turn, running;
 };
 
-}  // namespace cotan
+}  // namespace cotan::detail
