@@ -33,7 +33,7 @@ Dataset augmented(const Dataset& batch, const FitOptions& options, std::uint64_t
 }
 
 /// Says why a fit that ran to its end has done less than it seems to have.
-void warn_if_idle(const Run& run, const FitOptions& options) {
+void warn_if_idle(const FitState& run, const FitOptions& options) {
   const auto warn = [](const auto&... parts) { std::cerr << message("warning: ", parts..., '\n'); };
   if (run.taken == 0) {
     warn(options.checkpoint.string(), ": its run has already ended after ", run.history.epochs(),
@@ -49,9 +49,9 @@ void warn_if_idle(const Run& run, const FitOptions& options) {
 class Fit {
  public:
   /// `data` is what the source is made from, if it is a data set.
-  Fit(TrainerData& trainer, const Dataset* data, const BatchSource& source, const Run::Feed& feed,
+  Fit(TrainerData& trainer, const Dataset* data, const BatchSource& source, const FitState::Batching& batching,
       const FitOptions& options, Line line)
-      : trainer_(trainer), source_(source), options_(options), line_(line), run_{feed, trainer_.epochs_done} {
+      : trainer_(trainer), source_(source), options_(options), line_(line), run_{batching, trainer_.epochs_done} {
     require(fitting_.owns_lock(),
             "two threads are fitting with one Trainer: give each its own, with a model of its own");
     trainer_.stopping = false;
@@ -64,9 +64,10 @@ class Fit {
     require(!trainer_.training_stream || options.checkpoint.empty() || trainer_.team.ranks() == 1,
             "a checkpoint cannot hold the streams of several ranks");
     run_.stream = trainer_.training_stream;
-    require_same(trainer_.team,
-                 message(feed.samples, " ", feed.batch, " ", options.epochs, feed.shuffle, validation_.has_value()),
-                 "data or options");
+    require_same(
+        trainer_.team,
+        message(batching.samples, " ", batching.batch, " ", options.epochs, batching.shuffle, validation_.has_value()),
+        "data or options");
     if (!options.checkpoint.empty()) open_checkpoint(data);
     require_same(trainer_.team, message(run_.history.epochs(), " ", run_.steps),
                  "checkpoints: all must see the same file");
@@ -100,7 +101,7 @@ class Fit {
       load_weights(trainer_.model, run_.best);
       optimizer_.drop_accumulated();  // which are gradients at other weights
     } else if (run_.taken > 0 && options_.checkpoint.empty()) {
-      apply_rest();  // if it was stopped, and cannot go on
+      flush_gradients();  // if it was stopped, and cannot go on
     }
     return run_.history;
   }
@@ -195,11 +196,11 @@ class Fit {
     // With more epochs, the run goes on as if it had never ended.
     const bool is_ending = run_.steps > 0 && run_.history.epochs() + 1 == options_.epochs;
     if (!run_.finished(options_) && !is_ending) {
-      for (auto& [name, tensor] : run_.before_rest.tensors) checkpoint.tensors[name] = std::move(tensor);
-      run_.before_rest = {};
+      for (auto& [name, tensor] : run_.before_flush.tensors) checkpoint.tensors[name] = std::move(tensor);
+      run_.before_flush = {};
     }
     about_file(options_.checkpoint, [&] { restore_checkpoint(trainer_.model, {trainer_.optimizer}, checkpoint); });
-    if (fingerprint_) load_parameters(fingerprint_->extras(), checkpoint, {.partial = true});
+    if (fingerprint_) load_parameters(fingerprint_->captured_state(), checkpoint, {.partial = true});
     if (trainer_.average)
       load_parameters(trainer_.average->everything(), checkpoint, {.partial = true, .prefix = average_prefix});
     if (at_best && lacks_best) run_.best = weights_of(trainer_.model);
@@ -212,7 +213,7 @@ class Fit {
   }
 
   /// Applies the gradients that are still accumulating. The checkpoint keeps what that changes, for a run that goes on.
-  void apply_rest() {
+  void flush_gradients() {
     const auto lock = trainer_.alone();
     if (optimizer_.accumulated_steps() == 0) return;
     const bool saves = !options_.checkpoint.empty();
@@ -221,7 +222,7 @@ class Fit {
     if (trainer_.average) trainer_.average->update();
     if (!saves) return;
     std::erase_if(before.tensors, [after = state()](const auto& entry) { return after[entry.first] == entry.second; });
-    run_.before_rest = std::move(before);
+    run_.before_flush = std::move(before);
   }
 
   /// The rest of the current epoch. Returns whether it came to the end.
@@ -258,7 +259,7 @@ class Fit {
   /// Adds the step to the run's loss, for the `samples` that the batch had before it was augmented. Returns its own,
   /// unless it is only queued.
   std::optional<double> take_step(const Dataset& batch, Index samples) {
-    if (fingerprint_ && fingerprint_->is_blank()) {
+    if (fingerprint_ && fingerprint_->awaits_first_step()) {
       const auto lock = trainer_.alone();
       trainer_.load(trainer_.training, batch, line_);
       fingerprint_->begin(batch);
@@ -286,7 +287,7 @@ class Fit {
   }
 
   void end_epoch() {
-    if (run_.history.epochs() + 1 == options_.epochs) apply_rest();
+    if (run_.history.epochs() + 1 == options_.epochs) flush_gradients();
     const Metrics metrics = saving_on_failure(
         [&] { return validation_ ? trainer_.evaluate(*validation_, line_, !run_.adds_sums) : Metrics(); });
     progress_->report_validation(metrics.all);
@@ -302,7 +303,7 @@ class Fit {
   const BatchSource& source_;
   const FitOptions& options_;
   Line line_;
-  Run run_;
+  FitState run_;
   std::optional<Fingerprint> fingerprint_;  // with a checkpoint
   std::optional<BatchSource> validation_;
   mutable std::optional<bool> summed_;
@@ -320,8 +321,8 @@ History Trainer::fit(const Dataset& data, const FitOptions& options, Line line) 
 }
 
 History Trainer::fit(const BatchSource& source, const FitOptions& options, Line line) {
-  return detail::Fit(*data_, nullptr, source, {source.batches, detail::Run::Feed::of_source, data_->seed, false},
-                     options, line)
+  return detail::Fit(*data_, nullptr, source,
+                     {source.batches, detail::FitState::Batching::of_source, data_->seed, false}, options, line)
       .run();
 }
 

@@ -143,7 +143,7 @@ std::optional<Dataset> TrainerData::all_outputs(const BatchSource& source, Index
 Metrics TrainerData::evaluate(const BatchSource& source, Line line, bool averages_sums) {
   validate(source);
   const std::lock_guard own_turn(turn);
-  Tally tally(team);
+  MetricAccumulator metrics(team);
   SameWeights same;
   std::optional<Roles> roles;
   do {
@@ -152,30 +152,30 @@ Metrics TrainerData::evaluate(const BatchSource& source, Line line, bool average
       require(roles == roles_of(batch),
               "the batches of an evaluation must have equally many targets, and all have weights or none");
       Programs::Entry& entry = load(evaluating, batch, line);
-      tally.prepare(entry.outputs);
+      metrics.prepare(entry.outputs);
       same.before(entry.program);
       evaluating.fprop(entry);
       same.after();
-      tally.add(entry.program, entry.outputs, batch.size());
+      metrics.add(entry.program, entry.outputs, batch.size());
       return true;
     });
-  } while (tally.end_pass());
+  } while (metrics.end_pass());
 
   const bool by_batches = averages_sums && objective.growth() != Growth::none;
   const bool has_parts = source.batches > 1 || team.ranks() > 1;
-  std::vector<bool> at_once(tally.size());
+  std::vector<bool> at_once(metrics.size());
   for (std::size_t i = 0; has_parts && !by_batches && i < objective.metrics.size(); ++i)
-    at_once[i] = !tally.has_totals(i) && on_any_rank(team, objective.needs_all_outputs(i));
+    at_once[i] = !metrics.has_totals(i) && on_any_rank(team, objective.needs_all_outputs(i));
   const std::optional<Dataset> outputs =
-      std::ranges::count(at_once, true) > 0 ? all_outputs(source, tally.samples(), same, line) : std::nullopt;
+      std::ranges::count(at_once, true) > 0 ? all_outputs(source, metrics.samples(), same, line) : std::nullopt;
 
   const std::lock_guard lock(running);
   const auto value_of = [&](std::size_t i) {
     if (outputs && at_once[i]) return objective.value_for(objective.metrics[i], *outputs, compiling, line);
-    return by_batches ? tally.mean_of_batches(i) : tally.of_whole(i);
+    return by_batches ? metrics.mean_of_batches(i) : metrics.of_whole(i);
   };
   Metrics result{.accuracy = std::nan("")};
-  for (std::size_t i = 0; i < tally.size(); ++i) {
+  for (std::size_t i = 0; i < metrics.size(); ++i) {
     const auto& [name, value] = result.all.emplace_back(objective.name_of(i), value_of(i));
     if (name == "accuracy") result.accuracy = value;
   }

@@ -12,9 +12,9 @@ namespace {
 
 constexpr const char* settings_prefix = "run.setting.";
 constexpr const char* data_prefix = "run.data.";
-constexpr const char* passed_prefix = "run.passed.";
+constexpr const char* seen_prefix = "run.passed.";
 constexpr const char* start_prefix = "run.start.";
-constexpr const char* borrowed_prefix = "borrowed.";
+constexpr const char* captured_weights_prefix = "borrowed.";
 constexpr const char* probe_prefix = "run.probe.";
 
 /// So many batches of a source or of an augmentation are compared.
@@ -40,18 +40,18 @@ bool has_value_like(const TensorFile& checkpoint, const std::string& name, const
 
 /// Whether no batch is the run's, and each is the same whenever it is read. One that is drawn from a generator of the
 /// user's may repeat by chance, so that takes many reads.
-bool are_other_batches(const Sketches& passed, const std::string& name, Index last_epoch,
+bool are_other_batches(const Sketches& noted, const std::string& name, Index last_epoch,
                        const std::function<Dataset(Index, Index)>& read) {
   constexpr Index reads = 64;
   Index count = 0;
-  while (passed.contains(message(name, count))) ++count;
+  while (noted.contains(message(name, count))) ++count;
   Sketches seen;
   for (Index i = 0; count > 0 && i < reads; ++i) {
     const std::string key = message(name, i % count);
     const Sketch now = sketch_of(read(0, i % count));
-    if (agree(passed.at(key), now) || !agree(seen.emplace(key, now).first->second, now)) return false;
+    if (agree(noted.at(key), now) || !agree(seen.emplace(key, now).first->second, now)) return false;
   }
-  return count > 0 && !has_sketch(passed, name + "last", sketch_of(read(last_epoch, 0)));
+  return count > 0 && !has_sketch(noted, name + "last", sketch_of(read(last_epoch, 0)));
 }
 
 bool is_built_in(const Schedule& schedule) {
@@ -105,8 +105,8 @@ Fingerprint::Fingerprint(TrainerData& trainer, FitData data, const FitOptions& o
   }
 }
 
-Sketch Fingerprint::arithmetic() const {
-  Sketch sketch = arithmetic_of(trainer_.compiling.device);
+Sketch Fingerprint::rounding() const {
+  Sketch sketch = rounding_of(trainer_.compiling.device);
   sketch.push_back(trainer_.team.ranks());
   return sketch;
 }
@@ -118,7 +118,7 @@ Sketches Fingerprint::values() const {
   for (const Parameter& setting : trainer_.optimizer.state({})) {
     if (setting.role() == Role::setting) all["optimizer.0." + setting.name()] = sketch_of_value(setting.value());
   }
-  for (const Parameters* list : {&extras_, &borrowed_}) {
+  for (const Parameters* list : {&captured_state_, &captured_weights_}) {
     for (const Parameter& other : *list) {
       if (other.has_value()) all[other.name()] = sketch_of_value(other.value());
     }
@@ -129,65 +129,66 @@ Sketches Fingerprint::values() const {
 Sketches Fingerprint::first_values() {
   const Graph graph(Phase::train, {.seed = trainer_.seed});
   const Graph::Transaction never_committed(graph);
-  trainer_.objective.loss(trainer_.objective.inputs_for(graph, batch_from(outline_), line_));
+  trainer_.objective.loss(trainer_.objective.inputs_for(graph, batch_from(batch_spec_), line_));
   std::unordered_set<const void*> own;
   for (const Parameter& parameter : trainer_.model.everything()) own.insert(parameter.identity());
-  extras_ = borrowed_ = {};
+  captured_state_ = captured_weights_ = {};
   for (Id id = 0; id < graph.node_count(); ++id) {
     const auto* read = op_cast<Read>(graph.node(id).op);
     if (read == nullptr || own.contains(read->parameter.identity())) continue;
     if (read->parameter.trainable() || read->parameter.frozen().on()) {
-      borrowed_.push_back(read->parameter.named(message(borrowed_prefix, borrowed_.size())));
+      captured_weights_.push_back(read->parameter.named(message(captured_weights_prefix, captured_weights_.size())));
     } else {
-      extras_.push_back(read->parameter.named(message("run.captured.", extras_.size())));
+      captured_state_.push_back(read->parameter.named(message("run.captured.", captured_state_.size())));
     }
   }
-  if (trainer_.average) extras_.push_back(trainer_.average->share().named("run.average_share"));
+  if (trainer_.average) captured_state_.push_back(trainer_.average->share().named("run.average_share"));
   return values();
 }
 
 std::string Fingerprint::probe() {
-  probe_.emplace(trainer_.objective, trainer_.optimizer, trainer_.compiling, batch_from(outline_),
+  probe_.emplace(trainer_.objective, trainer_.optimizer, trainer_.compiling, batch_from(batch_spec_),
                  options_.validation || options_.validation_source, line_);
-  if (std::ranges::any_of(forms_, [&](const Sketches& form) { return probe_->differing(form).empty(); })) return {};
-  forms_.push_back(probe_->results());
-  return probe_->differing(forms_[0]);
+  if (std::ranges::any_of(probe_results_, [&](const Sketches& results) { return probe_->differing(results).empty(); }))
+    return {};
+  probe_results_.push_back(probe_->results());
+  return probe_->differing(probe_results_[0]);
 }
 
 void Fingerprint::begin(const Dataset& batch) {
-  outline_ = outline_of(batch);
+  batch_spec_ = batch_spec_of(batch);
   start_ = first_values();
-  start_["arithmetic"] = arithmetic();
+  start_["arithmetic"] = rounding();
   start_shapeless_ = std::ssize(shapeless_);
-  lengths_ = {options_.epochs};
+  epoch_counts_ = {options_.epochs};
 }
 
 void Fingerprint::note_step(Index step, const Dataset& batch, double factor) {
   if (trainer_.team.rank() > 0) return;
   if (step == 0) probe();  // not before it: a metric that calls an average would make that start a step early
   if (data_.data == nullptr || options_.augment) {
-    if (step < std::min(noted_batches, data_.batches)) passed_[message("training.", step)] = sketch_of(batch);
-    if (step % data_.batches == 0) passed_["training.last"] = sketch_of(batch);
+    if (step < std::min(noted_batches, data_.batches)) seen_[message("training.", step)] = sketch_of(batch);
+    if (step % data_.batches == 0) seen_["training.last"] = sketch_of(batch);
   }
   // A schedule of the user's may read what callbacks write, so it counts only until one has run.
   const bool counts = step == 0 || is_built_in(options_.schedule) ||
                       (!options_.after_step && (!options_.after_epoch || step < data_.batches));
-  Sketch& schedule = passed_.try_emplace("schedule", 2).first->second;
+  Sketch& schedule = seen_.try_emplace("schedule", 2).first->second;
   if (counts && schedule.at(0) == static_cast<double>(step)) add_factor(schedule, factor);
-  passed_["schedule.last"] = {factor, factor * factor};
+  seen_["schedule.last"] = {factor, factor * factor};
 }
 
 void Fingerprint::note_validation(Index number, const Dataset& batch) {
   const std::string name = message("validation.", number);
-  if (number < noted_batches && !passed_.contains(name)) passed_[name] = sketch_of(batch);
-  if (number == 0) passed_["validation.last"] = sketch_of(batch);
+  if (number < noted_batches && !seen_.contains(name)) seen_[name] = sketch_of(batch);
+  if (number == 0) seen_["validation.last"] = sketch_of(batch);
 }
 
 void Fingerprint::note_failure() { trainer_.left_by_failure = values(); }
 
 void Fingerprint::save(TensorFile& checkpoint) {
   if (probe_->stale()) probe();
-  for (const Parameter& weight : borrowed_) {  // the program has its own way to resume those that it changes
+  for (const Parameter& weight : captured_weights_) {  // the program has its own way to resume those that it changes
     if (weight.has_value() && !has_sketch(start_, weight.name(), sketch_of_value(weight.value())))
       start_.erase(weight.name());
   }
@@ -196,19 +197,19 @@ void Fingerprint::save(TensorFile& checkpoint) {
       checkpoint.tensors[prefix + name] = Tensor({std::ssize(sketch)}, sketch);
   };
   store(data_prefix, data_sketches_);
-  store(passed_prefix, passed_);
+  store(seen_prefix, seen_);
   store(start_prefix, start_);
-  for (std::size_t i = 0; i < forms_.size(); ++i) store(message(probe_prefix, i, "."), forms_[i]);
-  checkpoint.tensors.insert(outline_.tensors.begin(), outline_.tensors.end());
-  for (const Parameter& extra : extras_) {
+  for (std::size_t i = 0; i < probe_results_.size(); ++i) store(message(probe_prefix, i, "."), probe_results_[i]);
+  checkpoint.tensors.insert(batch_spec_.tensors.begin(), batch_spec_.tensors.end());
+  for (const Parameter& extra : captured_state_) {
     if (extra.has_value()) checkpoint.tensors.emplace(extra.name(), extra.value());
   }
   checkpoint.tensors["run.shapeless"] = Tensor({}, {start_shapeless_});
-  checkpoint.tensors["run.epochs"] = Tensor({std::ssize(lengths_)}, lengths_);
+  checkpoint.tensors["run.epochs"] = Tensor({std::ssize(epoch_counts_)}, epoch_counts_);
   for (const auto& [name, text] : settings_) checkpoint.metadata[settings_prefix + name] = text;
 }
 
-bool Fingerprint::goes_on(const TensorFile& checkpoint, const Sketches& now) const {
+bool Fingerprint::has_run_weights(const TensorFile& checkpoint, const Sketches& now) const {
   return std::ranges::any_of(trainer_.model.everything(), [&](const Parameter& parameter) {
     const std::string name = "model." + parameter.name();
     return parameter.trainable() && now.contains(name) && !has_sketch(start_, name, now.at(name)) &&
@@ -227,16 +228,16 @@ bool Fingerprint::is_known(const TensorFile& checkpoint, const std::string& name
 std::string Fingerprint::compare_values(const TensorFile& checkpoint, const Sketches& now) {
   // A program may load its first weights only when there is no checkpoint.
   const bool leaves_them_to_the_file = std::ssize(shapeless_) > start_shapeless_;
-  const bool same_arithmetic = start_["arithmetic"] == arithmetic();
-  const bool is_going_on = goes_on(checkpoint, now);
+  const bool same_rounding = start_["arithmetic"] == rounding();
+  const bool is_continued = has_run_weights(checkpoint, now);
   const std::set<std::string> state = names_of_state(trainer_.model);
   // The run has its own state, as after recompute_statistics. And weights may be its best, or of other arithmetic.
   const auto may_differ = [&](const std::string& name, const Sketch& value) {
-    if (name.starts_with(borrowed_prefix)) return is_going_on || !same_arithmetic;
+    if (name.starts_with(captured_weights_prefix)) return is_continued || !same_rounding;
     const std::string path = name.starts_with("model.") ? name.substr(name.find('.') + 1) : "";
-    return (is_going_on && state.contains(name)) ||
+    return (is_continued && state.contains(name)) ||
            (now.contains("frozen." + path) &&
-            (!same_arithmetic || has_value_like(checkpoint, "run.best." + path, value)));
+            (!same_rounding || has_value_like(checkpoint, "run.best." + path, value)));
   };
   std::optional<Sketches> again;
   const auto repeats = [&](const std::string& name, const Sketch& value) {  // an initializer may have its own generator
@@ -245,11 +246,11 @@ std::string Fingerprint::compare_values(const TensorFile& checkpoint, const Sket
   };
   for (const auto& [name, value] : now) {
     if (is_known(checkpoint, name, value) || may_differ(name, value)) continue;
-    const bool is_initialized = name.starts_with(borrowed_prefix) || shapeless_.contains(name);
+    const bool is_initialized = name.starts_with(captured_weights_prefix) || shapeless_.contains(name);
     if (is_initialized && (leaves_them_to_the_file || !repeats(name, value))) continue;
     return meaning_of(name, start_.at(name), value);
   }
-  const bool compares_roughly = !same_arithmetic && !leaves_them_to_the_file && !is_going_on;
+  const bool compares_roughly = !same_rounding && !leaves_them_to_the_file && !is_continued;
   return compares_roughly && has_other_weights(now) ? "the first weights" : "";
 }
 
@@ -275,19 +276,19 @@ std::string Fingerprint::compare_replayed(Index epochs) const {
   };
   const auto factors = [&] {
     Sketch all(2);
-    for (Index step = 0; all[0] < passed_.at("schedule").at(0) && step < epochs * data_.batches; ++step)
+    for (Index step = 0; all[0] < seen_.at("schedule").at(0) && step < epochs * data_.batches; ++step)
       add_factor(all, factor_at(step));
     return all[1];
   };
   const auto equal = [](double a, double b) { return std::abs(a - b) <= 1e-9 * std::abs(b); };
   try {
-    if (are_other_batches(passed_, "training.", epochs - 1, data_.read))
+    if (are_other_batches(seen_, "training.", epochs - 1, data_.read))
       return options_.augment ? "the training data or the augmentation" : "the training data";
-    if (are_other_batches(passed_, "validation.", 0, data_.read_validation)) return "the validation data";
-    if (lengths_.size() > 1) return {};
+    if (are_other_batches(seen_, "validation.", 0, data_.read_validation)) return "the validation data";
+    if (epoch_counts_.size() > 1) return {};
     const double now = factors();
-    const bool differs = !equal(now, passed_.at("schedule").at(1)) && equal(now, factors()) &&
-                         !equal(factor_at(epochs * data_.batches - 1), passed_.at("schedule.last").at(0));
+    const bool differs = !equal(now, seen_.at("schedule").at(1)) && equal(now, factors()) &&
+                         !equal(factor_at(epochs * data_.batches - 1), seen_.at("schedule.last").at(0));
     return differs ? "the schedule" : "";
   } catch (const std::exception&) {
     return {};  // they cannot be asked outside a run
@@ -296,17 +297,18 @@ std::string Fingerprint::compare_replayed(Index epochs) const {
 
 void Fingerprint::load(const TensorFile& checkpoint) {
   for (const auto& entry : checkpoint.tensors) {
-    if (entry.first.starts_with("run.batch")) outline_.tensors.insert(entry);
+    if (entry.first.starts_with("run.batch")) batch_spec_.tensors.insert(entry);
   }
-  while (forms_.empty() || checkpoint.tensors.contains(message(probe_prefix, forms_.size(), ".arithmetic")))
-    forms_.push_back(sketches_in(checkpoint, message(probe_prefix, forms_.size(), ".")));
+  while (probe_results_.empty() ||
+         checkpoint.tensors.contains(message(probe_prefix, probe_results_.size(), ".arithmetic")))
+    probe_results_.push_back(sketches_in(checkpoint, message(probe_prefix, probe_results_.size(), ".")));
   start_ = sketches_in(checkpoint, start_prefix);
   start_shapeless_ = static_cast<Index>(checkpoint["run.shapeless"].item());
-  lengths_ = checkpoint["run.epochs"].to_vector<Index>();
-  require(!lengths_.empty(), "its count of epochs is missing");
+  epoch_counts_ = checkpoint["run.epochs"].to_vector<Index>();
+  require(!epoch_counts_.empty(), "its count of epochs is missing");
 }
 
-std::string Fingerprint::compare(const TensorFile& checkpoint, const Run& run) {
+std::string Fingerprint::compare(const TensorFile& checkpoint, const FitState& run) {
   for (const auto& [name, now] : settings_) {
     const auto found = checkpoint.metadata.find(settings_prefix + name);
     const std::string then = found == checkpoint.metadata.end() ? "" : found->second;
@@ -316,23 +318,23 @@ std::string Fingerprint::compare(const TensorFile& checkpoint, const Run& run) {
     if (!has_sketch(data_sketches_, name, then)) return message("the ", name, " data");
   }
   load(checkpoint);
-  require_fitting_shapes(trainer_, batch_from(outline_), checkpoint, line_);
+  require_fitting_shapes(trainer_, batch_from(batch_spec_), checkpoint, line_);
   const Sketches now = first_values();
   const bool is_finished = run.finished(options_);
-  const bool is_going_on = goes_on(checkpoint, now);
+  const bool is_continued = has_run_weights(checkpoint, now);
   if (trainer_.team.rank() > 0) return {};  // only its first values count
   if (std::string change = compare_values(checkpoint, now); !change.empty()) return change;
   // A program in stages may change its functions from one to the next, which takes effect, and asks for each of its
   // lengths again.
   const Index begun = run.history.epochs() + (run.steps > 0 ? 1 : 0);
-  const bool may_change = is_going_on && (!is_finished || begun > options_.epochs);
+  const bool may_change = is_continued && (!is_finished || begun > options_.epochs);
   if (std::string change = probe(); !change.empty() && !may_change) return change;
-  if (begun > options_.epochs && std::ranges::count(lengths_, options_.epochs) == 0)
+  if (begun > options_.epochs && std::ranges::count(epoch_counts_, options_.epochs) == 0)
     return message("the count of epochs, to ", options_.epochs, ", and the run is already past that");
-  if (!is_finished && lengths_.back() != options_.epochs) lengths_.push_back(options_.epochs);
-  passed_ = sketches_in(checkpoint, passed_prefix);
-  const bool has_ended_here = is_finished && run.steps == 0 && lengths_.back() == options_.epochs;
-  return has_ended_here && !is_going_on ? compare_replayed(begun) : "";
+  if (!is_finished && epoch_counts_.back() != options_.epochs) epoch_counts_.push_back(options_.epochs);
+  seen_ = sketches_in(checkpoint, seen_prefix);
+  const bool has_ended_here = is_finished && run.steps == 0 && epoch_counts_.back() == options_.epochs;
+  return has_ended_here && !is_continued ? compare_replayed(begun) : "";
 }
 
 void require_fitting_shapes(TrainerData& trainer, const Dataset& batch, const TensorFile& checkpoint, Line line) {

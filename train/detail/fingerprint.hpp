@@ -2,8 +2,8 @@
 // and what its functions compute. All is compared to within rounding, so that a run can move to another machine.
 #pragma once
 
+#include <cotan/train/detail/fit_state.hpp>
 #include <cotan/train/detail/probe.hpp>
-#include <cotan/train/detail/run.hpp>
 #include <cotan/train/detail/trainer.hpp>
 #include <set>
 
@@ -26,7 +26,7 @@ class Fingerprint {
   // and shows their results as they pass.
 
   /// Whether the next step is the run's first. `begin` comes before it, once the model has its shapes.
-  bool is_blank() const { return lengths_.empty(); }
+  bool awaits_first_step() const { return epoch_counts_.empty(); }
   void begin(const Dataset& batch);
   /// After each step, with the schedule's factor.
   void note_step(Index step, const Dataset& batch, double factor);
@@ -34,11 +34,11 @@ class Fingerprint {
   void note_failure();
 
   /// For a run that resumes: what has changed, or nothing. The model stays as it is.
-  std::string compare(const TensorFile& checkpoint, const Run& run);
+  std::string compare(const TensorFile& checkpoint, const FitState& run);
 
   /// What changes in a run, and belongs neither to the model nor to the optimizer: the state and settings that
   /// functions have captured, and an average's decay. Each has its name in a checkpoint.
-  const Parameters& extras() const { return extras_; }
+  const Parameters& captured_state() const { return captured_state_; }
 
   void save(TensorFile& checkpoint);
 
@@ -46,12 +46,12 @@ class Fingerprint {
   /// Finds the extras, and the values that the fit starts from.
   Sketches first_values();
   Sketches values() const;
-  Sketch arithmetic() const;
+  Sketch rounding() const;
   /// Probes the functions as they are now. Returns how they differ from all that the run has had.
   std::string probe();
 
   /// Whether the model has weights that the run has made.
-  bool goes_on(const TensorFile& checkpoint, const Sketches& now) const;
+  bool has_run_weights(const TensorFile& checkpoint, const Sketches& now) const;
   void load(const TensorFile& checkpoint);
   /// Whether the run began with this value, or has left it.
   bool is_known(const TensorFile& checkpoint, const std::string& name, const Sketch& value) const;
@@ -65,20 +65,20 @@ class Fingerprint {
   Line line_;
   std::map<std::string, std::string> settings_;
   /// Of the data sets, of the batches and factors that have passed, and of the values at its start.
-  Sketches data_sketches_, passed_, start_;
+  Sketches data_sketches_, seen_, start_;
   /// Each count of epochs that the run has been given.
-  std::vector<Index> lengths_;
+  std::vector<Index> epoch_counts_;
   /// The names of the parameters that had no value when this fit began, and their count when the run did.
   std::set<std::string> shapeless_;
   Index start_shapeless_ = 0;
   /// Beside the extras, the weights that functions have captured, such as a teacher's. They are compared and not
   /// stored.
-  Parameters extras_, borrowed_;
+  Parameters captured_state_, captured_weights_;
   /// Of the run's first batch.
-  TensorFile outline_;
+  TensorFile batch_spec_;
   std::optional<Probe> probe_;
   /// The results of each form that the functions have had.
-  std::vector<Sketches> forms_;
+  std::vector<Sketches> probe_results_;
 };
 
 /// A model without shapes would take any from a checkpoint. It stays without them.

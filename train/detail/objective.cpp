@@ -181,7 +181,7 @@ Objective::Arguments Objective::predict(const Vars& batch) {
   return arguments;
 }
 
-Remeasure Objective::again(const Metric& metric, bool weighted, Growth growth) {
+MetricBuilder Objective::builder_of(const Metric& metric, bool weighted, Growth growth) {
   return [this, metric, weighted, growth](Index samples) {
     const Graph graph(latest_.phase);
     const auto never_committed = std::make_shared<Graph::Transaction>(graph);
@@ -194,14 +194,14 @@ Remeasure Objective::again(const Metric& metric, bool weighted, Growth growth) {
       return latest_.outputs.empty() ? model.call(inputs) : inputs_like(latest_.outputs);
     });
     if (!weighted) arguments.weights = {};
-    return Measure{0, value(metric, arguments, growth), never_committed};
+    return MetricValue{0, value(metric, arguments, growth), never_committed};
   };
 }
 
 // It matters only where a batch is put together from parts.
 Growth Objective::growth_of_parts(const Metric& metric, const Arguments& arguments) {
   const bool has_parts = arguments.weights.has_value() || arguments.targets[0].graph().options().shard;
-  return has_parts ? growth_of(again(metric, /*weighted=*/false, Growth::none)) : Growth::none;
+  return has_parts ? growth_of(builder_of(metric, /*weighted=*/false, Growth::none)) : Growth::none;
 }
 
 Var Objective::value(const Metric& metric, const Arguments& arguments, Growth growth) {
@@ -218,9 +218,9 @@ Var Objective::value(const Metric& metric, const Arguments& arguments) {
   return term_of(value(metric, arguments, growth), growth);
 }
 
-bool Objective::scales(const Metric& metric) {
+bool Objective::takes_any_batch_size(const Metric& metric) {
   const auto elements = [&](Index samples) {
-    const Graph graph = again(metric, roles.weighted, Growth::none)(samples).value.graph();
+    const Graph graph = builder_of(metric, roles.weighted, Growth::none)(samples).value.graph();
     double count = 0;
     for (Id value = 0; value < graph.value_count(); ++value) count += static_cast<double>(graph.type(value).size());
     return count;
@@ -250,16 +250,16 @@ Var Objective::loss(const Vars& batch) {
   return result;
 }
 
-Vars Objective::measures(const Vars& batch) {
+Vars Objective::evaluation_outputs(const Vars& batch) {
   const Arguments arguments = predict(batch);
   const Graph& graph = batch[0].graph();
   const Id first_of_loss = graph.node_count();
   Vars values;
   const auto add = [&](const Metric& metric) {
     const Growth growth = growth_of_parts(metric, arguments);
-    const Measure measure{latest_.outputs.empty() ? 0 : first_of_loss, value(metric, arguments, growth)};
-    const Vars own = pooled(term_of(measure.value, growth), measure, again(metric, roles.weighted, growth));
-    if (own.size() == 1 && scales(metric)) need_all_outputs_.insert(metric.name);
+    const MetricValue of_batch{latest_.outputs.empty() ? 0 : first_of_loss, value(metric, arguments, growth)};
+    const Vars own = with_totals(term_of(of_batch.value, growth), of_batch, builder_of(metric, roles.weighted, growth));
+    if (own.size() == 1 && takes_any_batch_size(metric)) need_all_outputs_.insert(metric.name);
     std::ranges::copy(own, std::back_inserter(values));
   };
   std::ranges::for_each(metrics, add);
@@ -269,7 +269,7 @@ Vars Objective::measures(const Vars& batch) {
 }
 
 Growth Objective::growth() {
-  if (!growth_) growth_ = growth_of(again(metrics[0], /*weighted=*/false, Growth::none));
+  if (!growth_) growth_ = growth_of(builder_of(metrics[0], /*weighted=*/false, Growth::none));
   return *growth_;
 }
 

@@ -26,13 +26,14 @@ class Objective {
 
   /// Each of these takes a batch's tensors, and gives f64. First, the training loss.
   Var loss(const Vars& batch);
-  /// The loss and the other metrics, for a Tally.
-  Vars measures(const Vars& batch);
+  /// The loss and the other metrics, for a MetricAccumulator.
+  Vars evaluation_outputs(const Vars& batch);
   /// The two halves of that: the model, and one metric.
   Arguments predict(const Vars& batch);
   Var value(const Metric& metric, const Arguments& arguments);
 
-  /// Whether `measures` has found a metric to have no totals, but to take the model's outputs for any count of samples.
+  /// Whether `evaluation_outputs` has found a metric to have no totals, but to take the model's outputs for any count
+  /// of samples.
   bool needs_all_outputs(std::size_t metric) const { return need_all_outputs_.contains(metrics[metric].name); }
   /// A metric's value for a data set whose inputs are the model's outputs.
   double value_for(const Metric& metric, const Dataset& outputs, const CompileOptions& compiling, Line line);
@@ -50,15 +51,15 @@ class Objective {
  private:
   Arguments arguments_for(const Vars& batch, const Function& function) const;
   /// For a batch like the latest.
-  Remeasure again(const Metric& metric, bool weighted, Growth growth);
+  MetricBuilder builder_of(const Metric& metric, bool weighted, Growth growth);
   /// How the values for single samples, or for the ranks' shards, are to be put together.
   Growth growth_of_parts(const Metric& metric, const Arguments& arguments);
   Var value(const Metric& metric, const Arguments& arguments, Growth growth);
   /// Whether it takes any count of samples, at a cost in proportion.
-  bool scales(const Metric& metric);
+  bool takes_any_batch_size(const Metric& metric);
 
   /// Of the latest graph. There are no outputs unless the first axis of each counts the samples.
-  struct Latest {
+  struct LatestGraph {
     Phase phase = Phase::train;
     Roles roles{};
     Types batch{}, outputs{};

@@ -91,31 +91,31 @@ std::vector<Tensor> made_up_results(const Vars& roots, const Dataset& batch, con
 
 }  // namespace
 
-TensorFile outline_of(const Dataset& batch) {
-  TensorFile outline;
-  outline.tensors["run.batch"] = Tensor({2}, {std::ssize(batch.inputs()), std::ssize(batch.targets())});
+TensorFile batch_spec_of(const Dataset& batch) {
+  TensorFile spec;
+  spec.tensors["run.batch"] = Tensor({2}, {std::ssize(batch.inputs()), std::ssize(batch.targets())});
   for (std::size_t i = 0; i < batch.tensors().size(); ++i) {
     const Tensor& tensor = batch.tensors()[i];
     std::vector<double> values = tensor.to_vector();
     std::erase_if(values, [](double x) { return !std::isfinite(x); });
     if (values.empty()) values = {0};
     const auto [low, high] = std::ranges::minmax(values);
-    outline.tensors[message("run.batch.range.", i)] = Tensor({2}, {low, high}).to(tensor.dtype());
-    outline.tensors[message("run.batch.shape.", i)] =
+    spec.tensors[message("run.batch.range.", i)] = Tensor({2}, {low, high}).to(tensor.dtype());
+    spec.tensors[message("run.batch.shape.", i)] =
         generate({DType::i64, {tensor.rank()}}, [&](Index axis) { return tensor.size(axis); });
   }
-  return outline;
+  return spec;
 }
 
-Dataset batch_from(const TensorFile& outline) {
+Dataset batch_from(const TensorFile& spec) {
   std::uint64_t next = 0;
-  const auto has_more = [&] { return outline.tensors.contains(message("run.batch.range.", next)); };
+  const auto has_more = [&] { return spec.tensors.contains(message("run.batch.range.", next)); };
   const auto take = [&](double count) {
     std::vector<Tensor> tensors;
     for (; static_cast<double>(tensors.size()) < count; ++next) {
-      const Tensor& range = outline[message("run.batch.range.", next)];
+      const Tensor& range = spec[message("run.batch.range.", next)];
       Type type{range.dtype(), {}};
-      for (const Index size : outline[message("run.batch.shape.", next)].to_vector<Index>()) type.shape.push_back(size);
+      for (const Index size : spec[message("run.batch.shape.", next)].to_vector<Index>()) type.shape.push_back(size);
       tensors.push_back(generate(type, [&, low = range.at(0), high = range.at(1), stream = Stream(next)](Index i) {
         const double x = std::lerp(low, high, static_cast<double>(stream.uniform(i)));
         return is_floating(type.dtype) ? x : std::round(x);
@@ -123,14 +123,14 @@ Dataset batch_from(const TensorFile& outline) {
     }
     return tensors;
   };
-  std::vector<Tensor> inputs = take(outline["run.batch"].at(0));
-  std::vector<Tensor> targets = take(outline["run.batch"].at(1));
+  std::vector<Tensor> inputs = take(spec["run.batch"].at(0));
+  std::vector<Tensor> targets = take(spec["run.batch"].at(1));
   return {std::move(inputs), std::move(targets), has_more() ? std::optional(take(1)[0]) : std::nullopt};
 }
 
-Sketch arithmetic_of(const Device& device) {
-  const std::string text =
-      message(device.cuda, device.isa, " ", device.threads, " ", device.winograd, device.tf32, device.flush_denormals);
+Sketch rounding_of(const Device& device) {
+  const std::string text = message(device.cuda, device.isa, " ", device.threads, " ", device.onednn, device.winograd,
+                                   device.tf32, device.flush_denormals);
   return {static_cast<double>(Stream(0).fork(text).bits(0)), 0};
 }
 
@@ -175,16 +175,16 @@ Probe::Probe(Objective& objective, const Optimizer& optimizer, CompileOptions co
   } catch (const std::exception&) {
     results_.clear();
   }
-  results_["arithmetic"] = arithmetic_of(compiling.device);
+  results_["arithmetic"] = rounding_of(compiling.device);
 }
 
 std::string Probe::differing(const Sketches& other) const {
   if (!other.contains("loss")) return {};
   if (!results_.contains("loss")) return "the model or the loss: it fails where the run's did not";
   const auto in = [](const Sketches& all, const char* name) { return all.contains(name) ? all.at(name) : Sketch(); };
-  const bool same_arithmetic = in(other, "arithmetic") == in(results_, "arithmetic");
+  const bool same_rounding = in(other, "arithmetic") == in(results_, "arithmetic");
   for (const Probed& one : probed) {
-    if (!agree(in(other, one.name), in(results_, one.name), same_arithmetic ? one.tolerance : one.loose_tolerance))
+    if (!agree(in(other, one.name), in(results_, one.name), same_rounding ? one.tolerance : one.loose_tolerance))
       return one.meaning;
   }
   return {};

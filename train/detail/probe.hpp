@@ -10,8 +10,8 @@
 namespace cotan::detail {
 
 /// The types and the ranges of a batch's tensors, under their names in a checkpoint, and a batch made up from those.
-TensorFile outline_of(const Dataset& batch);
-Dataset batch_from(const TensorFile& outline);
+TensorFile batch_spec_of(const Dataset& batch);
+Dataset batch_from(const TensorFile& spec);
 
 class Probe {
  public:
@@ -32,6 +32,6 @@ class Probe {
 };
 
 /// Equal for devices that round alike.
-Sketch arithmetic_of(const Device& device);
+Sketch rounding_of(const Device& device);
 
 }  // namespace cotan::detail

@@ -10,7 +10,7 @@
 
 namespace cotan::detail {
 
-struct MetricPool {
+struct Decomposition {
   struct Total {
     Parameter value;
     bool is_maximum;
@@ -40,8 +40,8 @@ namespace {
 constexpr Index trial_samples = 6;
 
 /// Marks a batch's value, so that its program knows the pool.
-struct PooledValue {
-  std::shared_ptr<MetricPool> pool;
+struct MarkedMetric {
+  std::shared_ptr<Decomposition> parts;
 
   static std::string name() { return "metric"; }
   static Types setup(const Types& inputs) { return inputs; }
@@ -59,10 +59,10 @@ Var rebuilt(const Var& root, const std::function<std::optional<Vars>(const Node&
 
 /// A metric with its moments written as sums, and those of its values that may be totals.
 struct Candidates {
-  explicit Candidates(const Measure& measure) {
-    const Graph& graph = measure.value.graph();
-    const auto is_own = [&](const Node& node) { return graph.producer(node.first_output) >= measure.first; };
-    root = rebuilt(measure.value, [&](const Node& node, const Vars& inputs) -> std::optional<Vars> {
+  explicit Candidates(const MetricValue& metric) {
+    const Graph& graph = metric.value.graph();
+    const auto is_own = [&](const Node& node) { return graph.producer(node.first_output) >= metric.first; };
+    root = rebuilt(metric.value, [&](const Node& node, const Vars& inputs) -> std::optional<Vars> {
       if (!is_own(node) || !is_moments(node.op)) return std::nullopt;
       const Var x = cast(inputs[0], DType::f64);
       Axes axes;
@@ -103,12 +103,12 @@ TotalKind kind_of_total(const Var& once, const Var& twice) {
 }
 
 /// The totals among the candidates, by their ids. There are none if the metric has no such form.
-std::map<Id, TotalKind> find_totals(const Vars& candidates, const Remeasure& again) {
+std::map<Id, TotalKind> find_totals(const Vars& candidates, const MetricBuilder& builder) {
   Vars once;
   Vars twice;
   try {
-    once = Candidates(again(trial_samples)).values;
-    twice = Candidates(again(2 * trial_samples)).values;
+    once = Candidates(builder(trial_samples)).values;
+    twice = Candidates(builder(2 * trial_samples)).values;
   } catch (const std::exception&) {
     return {};  // it is written for one batch size
   }
@@ -131,13 +131,13 @@ struct Dependence {
 };
 
 /// Null if the metric is no function of totals. `shares` gets the batch's share of each.
-std::shared_ptr<MetricPool> make_pool(const Measure& measure, const Remeasure& again, Vars& shares) {
-  const Graph& graph = measure.value.graph();
-  const Candidates candidates(measure);
-  const std::map<Id, TotalKind> kinds = find_totals(candidates.values, again);
+std::shared_ptr<Decomposition> decompose(const MetricValue& metric, const MetricBuilder& builder, Vars& shares) {
+  const Graph& graph = metric.value.graph();
+  const Candidates candidates(metric);
+  const std::map<Id, TotalKind> kinds = find_totals(candidates.values, builder);
   if (kinds.empty()) return nullptr;
 
-  auto pool = std::make_shared<MetricPool>();
+  auto parts = std::make_shared<Decomposition>();
   std::vector<Dependence> dependences(graph.node_count());
   bool counts_reach_samples = false;  // where they may be sizes or indices, which are the batch's own
   const Var formula = rebuilt(candidates.root, [&](const Node& node, const Vars& inputs) -> std::optional<Vars> {
@@ -157,19 +157,19 @@ std::shared_ptr<MetricPool> make_pool(const Measure& measure, const Remeasure& a
     dependences[graph.producer(node.first_output)] = {.on_count = is_count, .passes = is_count ? 0 : own.passes + 1};
     const auto upright = [&](const Var& x) { return kind == TotalKind::inverse_count ? 1 / x : x; };
     const Var share = shares.emplace_back(upright(graph.add(node.op, inputs)[0]));
-    pool->totals.push_back(
+    parts->totals.push_back(
         {Parameter(ones(share.shape(), share.dtype()), Role::setting), kind == TotalKind::maximum, own.passes});
-    pool->layout += message(static_cast<int>(kind), share.type());
-    return Vars{upright(graph.parameter(pool->totals.back().value))};
+    parts->layout += message(static_cast<int>(kind), share.type());
+    return Vars{upright(graph.parameter(parts->totals.back().value))};
   });
   if (counts_reach_samples || dependences[graph.producer(candidates.root.id())].on_samples) {
     shares.clear();
     return nullptr;
   }
   const Graph apart(Phase::inference);
-  pool->formula =
+  parts->formula =
       transform({formula}, apart, [&](const Node& node, const Vars& inputs) { return apart.add(node.op, inputs); })[0];
-  return pool;
+  return parts;
 }
 
 void merge_into(Tensor& total, std::span<const double> share, bool is_maximum) {
@@ -180,45 +180,45 @@ void merge_into(Tensor& total, std::span<const double> share, bool is_maximum) {
   });
 }
 
-Tensor empty_total(const MetricPool::Total& total) {
+Tensor empty_total(const Decomposition::Total& total) {
   return full(total.value.value().shape(), total.is_maximum ? -std::numeric_limits<double>::infinity() : 0, DType::f64);
 }
 
 /// Calls `visit` with each metric's number, its pool, and its value and shares.
-void for_each_pooled(
+void for_each_metric(
     const Vars& outputs,
-    const std::function<void(std::size_t, const std::shared_ptr<MetricPool>&, std::span<const Var>)>& visit) {
+    const std::function<void(std::size_t, const std::shared_ptr<Decomposition>&, std::span<const Var>)>& visit) {
   std::span rest(outputs);
   for (std::size_t metric = 0; !rest.empty(); ++metric) {
-    const std::shared_ptr<MetricPool>& pool = made_by<PooledValue>(rest[0])->pool;
-    const std::size_t count = 1 + (pool ? pool->totals.size() : 0);
-    visit(metric, pool, rest.first(count));
+    const std::shared_ptr<Decomposition>& parts = made_by<MarkedMetric>(rest[0])->parts;
+    const std::size_t count = 1 + (parts ? parts->totals.size() : 0);
+    visit(metric, parts, rest.first(count));
     rest = rest.subspan(count);
   }
 }
 
 }  // namespace
 
-Vars pooled(const Var& term, const Measure& measure, const Remeasure& again) {
+Vars with_totals(const Var& term, const MetricValue& metric, const MetricBuilder& builder) {
   Vars outputs;
-  std::shared_ptr<MetricPool> pool = make_pool(measure, again, outputs);
-  outputs.insert(outputs.begin(), apply(PooledValue{std::move(pool)}, term));
+  std::shared_ptr<Decomposition> parts = decompose(metric, builder, outputs);
+  outputs.insert(outputs.begin(), apply(MarkedMetric{std::move(parts)}, term));
   return outputs;
 }
 
-Growth growth_of(const Remeasure& metric) {
+Growth growth_of(const MetricBuilder& metric) {
   std::array<double, 3> values{};  // for some samples, and for the same twice and thrice over
   try {
     Vars shares;
-    const Measure trial = metric(trial_samples);
-    const std::shared_ptr<MetricPool> pool = make_pool(trial, metric, shares);
-    for (std::size_t i = 0; pool && i < values.size(); ++i) {
+    const MetricValue trial = metric(trial_samples);
+    const std::shared_ptr<Decomposition> parts = decompose(trial, metric, shares);
+    for (std::size_t i = 0; parts && i < values.size(); ++i) {
       std::vector<Tensor> totals;
-      for (const MetricPool::Total& total : pool->totals) {
+      for (const Decomposition::Total& total : parts->totals) {
         const double any = std::sqrt(static_cast<double>(2 + totals.size()));
         totals.push_back(full(total.value.value().shape(), any * static_cast<double>(total.is_maximum ? 1 : i + 1)));
       }
-      values.at(i) = pool->result(totals);
+      values.at(i) = parts->result(totals);
     }
   } catch (const std::exception&) {
     return Growth::none;
@@ -229,38 +229,38 @@ Growth growth_of(const Remeasure& metric) {
   return std::abs(values[0] - rise) < 1e-5 * std::abs(rise) ? Growth::sum : Growth::partly;
 }
 
-void Tally::prepare(const Vars& outputs) const {
+void MetricAccumulator::prepare(const Vars& outputs) const {
   if (pass_ == 0) return;
-  for_each_pooled(outputs, [&](std::size_t metric, const std::shared_ptr<MetricPool>& pool, std::span<const Var>) {
+  for_each_metric(outputs, [&](std::size_t metric, const std::shared_ptr<Decomposition>& parts, std::span<const Var>) {
     const Entry& entry = metrics_.at(metric);
-    if (entry.pool && pool && pool->layout == entry.pool->layout) pool->set(entry.totals);
+    if (entry.parts && parts && parts->layout == entry.parts->layout) parts->set(entry.totals);
   });
 }
 
-void Tally::add(const Program& program, const Vars& outputs, Index samples) {
+void MetricAccumulator::add(const Program& program, const Vars& outputs, Index samples) {
   if (pass_ == 0) samples_ += samples;
-  for_each_pooled(
-      outputs, [&](std::size_t metric, const std::shared_ptr<MetricPool>& pool, std::span<const Var> values) {
+  for_each_metric(
+      outputs, [&](std::size_t metric, const std::shared_ptr<Decomposition>& parts, std::span<const Var> values) {
         if (metric == metrics_.size()) {
-          Entry& added = metrics_.emplace_back(Entry{pool});
-          if (pool) std::ranges::transform(pool->totals, std::back_inserter(added.totals), empty_total);
+          Entry& added = metrics_.emplace_back(Entry{parts});
+          if (parts) std::ranges::transform(parts->totals, std::back_inserter(added.totals), empty_total);
         }
         Entry& entry = metrics_[metric];
         if (pass_ == 0) entry.weighted += static_cast<double>(samples) * program.value(values[0]).item();
-        if (entry.pool && (!pool || pool->layout != entry.pool->layout)) entry.pool = nullptr;
-        for (std::size_t i = 0; entry.pool && i < pool->totals.size(); ++i) {
-          if (pool->totals[i].pass == pass_)
-            merge_into(entry.totals[i], program.value(values[i + 1]).to_vector(), pool->totals[i].is_maximum);
+        if (entry.parts && (!parts || parts->layout != entry.parts->layout)) entry.parts = nullptr;
+        for (std::size_t i = 0; entry.parts && i < parts->totals.size(); ++i) {
+          if (parts->totals[i].pass == pass_)
+            merge_into(entry.totals[i], program.value(values[i + 1]).to_vector(), parts->totals[i].is_maximum);
         }
       });
 }
 
-void Tally::merge_ranks(Entry& entry) const {
+void MetricAccumulator::merge_ranks(Entry& entry) const {
   if (pass_ == 0) entry.weighted = team_.all_sum(Tensor({}, {entry.weighted})).item();
-  const Tensor layout({}, {Stream(0).fork(entry.pool ? entry.pool->layout : "").bits(0)});
-  if (on_any_rank(team_, team_.broadcast(layout) != layout)) entry.pool = nullptr;
-  for (std::size_t i = 0; entry.pool && i < entry.totals.size(); ++i) {
-    const MetricPool::Total& total = entry.pool->totals[i];
+  const Tensor layout({}, {Stream(0).fork(entry.parts ? entry.parts->layout : "").bits(0)});
+  if (on_any_rank(team_, team_.broadcast(layout) != layout)) entry.parts = nullptr;
+  for (std::size_t i = 0; entry.parts && i < entry.totals.size(); ++i) {
+    const Decomposition::Total& total = entry.parts->totals[i];
     if (total.pass != pass_) continue;
     const Index size = entry.totals[i].size();
     Tensor all = zeros({team_.ranks(), size}, DType::f64);
@@ -272,20 +272,20 @@ void Tally::merge_ranks(Entry& entry) const {
   }
 }
 
-bool Tally::end_pass() {
-  const auto is_later = [&](const MetricPool::Total& total) { return total.pass > pass_; };
+bool MetricAccumulator::end_pass() {
+  const auto is_later = [&](const Decomposition::Total& total) { return total.pass > pass_; };
   bool more = false;
   for (Entry& entry : metrics_) {
     if (team_.ranks() > 1) merge_ranks(entry);
-    more = more || (entry.pool && std::ranges::any_of(entry.pool->totals, is_later));
+    more = more || (entry.parts && std::ranges::any_of(entry.parts->totals, is_later));
   }
   ++pass_;
   return more;
 }
 
-double Tally::of_whole(std::size_t metric) const {
+double MetricAccumulator::of_whole(std::size_t metric) const {
   const Entry& entry = metrics_[metric];
-  return entry.pool ? entry.pool->result(entry.totals) : mean_of_batches(metric);
+  return entry.parts ? entry.parts->result(entry.totals) : mean_of_batches(metric);
 }
 
 }  // namespace cotan::detail

@@ -14,7 +14,7 @@ namespace cotan::detail {
 
 /// A metric's value for one batch: an f64 scalar, of whose graph only the nodes from number `first` can mix the
 /// samples.
-struct Measure {
+struct MetricValue {
   Id first;
   Var value;
   /// For a trial. It takes back the parameters that building the trial has created.
@@ -22,10 +22,11 @@ struct Measure {
 };
 
 /// Builds the same metric for so many samples, in a graph of its own.
-using Remeasure = std::function<Measure(Index samples)>;
+using MetricBuilder = std::function<MetricValue(Index samples)>;
 
-/// What a program must give for a Tally: this rank's `term` of the batch's value, and then its share of each total.
-Vars pooled(const Var& term, const Measure& measure, const Remeasure& again);
+/// What a program must give for a MetricAccumulator: this rank's `term` of the batch's value, and then its share of
+/// each total.
+Vars with_totals(const Var& term, const MetricValue& metric, const MetricBuilder& builder);
 
 /// How a metric depends on the count of samples.
 enum class Growth : std::uint8_t {
@@ -33,17 +34,17 @@ enum class Growth : std::uint8_t {
   sum,     ///< in proportion
   partly,  ///< as a sum plus a constant
 };
-Growth growth_of(const Remeasure& metric);
+Growth growth_of(const MetricBuilder& metric);
 
-struct MetricPool;
+struct Decomposition;
 
 /// Merges the batches of an evaluation. A total that depends on another, as a variance does on the mean, takes a
 /// further pass over them.
-class Tally {
+class MetricAccumulator {
  public:
-  explicit Tally(Team team) : team_(std::move(team)) {}
+  explicit MetricAccumulator(Team team) : team_(std::move(team)) {}
 
-  /// Before and after a batch runs. The outputs are those of `pooled`, for one metric after another.
+  /// Before and after a batch runs. The outputs are those of `with_totals`, for one metric after another.
   void prepare(const Vars& outputs) const;
   void add(const Program& program, const Vars& outputs, Index samples);
   /// Returns whether another is needed.
@@ -51,7 +52,7 @@ class Tally {
 
   std::size_t size() const { return metrics_.size(); }
   Index samples() const { return samples_; }
-  bool has_totals(std::size_t metric) const { return metrics_[metric].pool != nullptr; }
+  bool has_totals(std::size_t metric) const { return metrics_[metric].parts != nullptr; }
   double of_whole(std::size_t metric) const;
   /// Each batch counts as often as it has samples.
   double mean_of_batches(std::size_t metric) const { return metrics_[metric].weighted / static_cast<double>(samples_); }
@@ -59,7 +60,7 @@ class Tally {
  private:
   struct Entry {
     /// Null unless all batches have the same totals.
-    std::shared_ptr<MetricPool> pool;
+    std::shared_ptr<Decomposition> parts;
     std::vector<Tensor> totals{};
     double weighted = 0;
   };

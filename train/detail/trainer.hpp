@@ -62,7 +62,7 @@ struct TrainerData {
                     kept};
   Programs evaluating{Phase::inference,
                       {.seed = seed, .stream = evaluation_stream},
-                      [this](const Vars& batch) { return objective.measures(batch); },
+                      [this](const Vars& batch) { return objective.evaluation_outputs(batch); },
                       [this](const Vars& values) { return detail::compile_step(values, compiling, {}); },
                       kept};
   Programs collecting{Phase::inference,

@@ -6,16 +6,16 @@
 
 namespace cotan::detail {
 
-struct Run {
+struct FitState {
   /// What decides the batches. A run that resumes must agree on it.
-  struct Feed {
+  struct Batching {
     /// In the place of the batch size. `samples` then counts the batches.
     static constexpr Index of_source = 0;
 
     Index samples, batch;
     std::uint64_t seed;
     bool shuffle;
-  } feed;
+  } batching;
   /// How many epochs the trainer had begun before, so that a second fit shuffles anew.
   Index earlier_epochs = 0;
   /// Within the current epoch.
@@ -34,7 +34,7 @@ struct Run {
   bool keeps_last = false;
   /// What was overwritten by applying the gradients that were left after the last epoch, under its names in a
   /// checkpoint.
-  TensorFile before_rest{};
+  TensorFile before_flush{};
   /// The trainer's, if it has one. It is stored in the middle of an epoch.
   std::optional<StreamState> stream{};
 

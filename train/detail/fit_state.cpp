@@ -1,25 +1,25 @@
 #include <cotan/engine/detail/stream_slots.hpp>
-#include <cotan/train/detail/run.hpp>
+#include <cotan/train/detail/fit_state.hpp>
 
 namespace cotan::detail {
 namespace {
 
 constexpr std::string_view best_prefix = "run.best.";
-constexpr std::string_view before_rest_prefix = "run.before_rest.";
+constexpr std::string_view before_flush_prefix = "run.before_rest.";
 constexpr std::string_view stream_prefix = "run.stream.";
 
-Tensor stored(const Run::Feed& feed) {
-  return {{4}, {feed.samples, feed.batch, static_cast<Index>(feed.seed), Index{feed.shuffle ? 1 : 0}}};
+Tensor stored(const FitState::Batching& batching) {
+  return {{4}, {batching.samples, batching.batch, static_cast<Index>(batching.seed), Index{batching.shuffle ? 1 : 0}}};
 }
 
 }  // namespace
 
-bool Run::finished(const FitOptions& options) const {
+bool FitState::finished(const FitOptions& options) const {
   return history.epochs() >= options.epochs ||
          (options.patience && history.epochs() - 1 - history.best.value_or(-1) >= *options.patience);
 }
 
-bool Run::end_epoch(double rate, double loss, const std::vector<std::pair<std::string, double>>& validation) {
+bool FitState::end_epoch(double rate, double loss, const std::vector<std::pair<std::string, double>>& validation) {
   std::vector<std::string> columns{"rate", "loss"};
   std::vector<double> row{rate, loss};
   for (const auto& [name, value] : validation) {
@@ -37,16 +37,17 @@ bool Run::end_epoch(double rate, double loss, const std::vector<std::pair<std::s
   return improved;
 }
 
-void Run::save(TensorFile& checkpoint) const {
+void FitState::save(TensorFile& checkpoint) const {
   const Index width = std::ssize(history.columns);
-  checkpoint.tensors["run.feed"] = stored(feed);
+  checkpoint.tensors["run.feed"] = stored(batching);
   checkpoint.tensors["run.position"] = Tensor({4}, {earlier_epochs, steps, samples, history.best.value_or(-1)});
   checkpoint.tensors["run.loss_sum"] = Tensor({}, {loss_sum});
   checkpoint.tensors["run.history"] =
       generate({DType::f64, {history.epochs(), width}}, [&](Index i) { return history.rows[i / width][i % width]; });
   for (Index i = 0; i < width; ++i) checkpoint.metadata[message("run.column.", i)] = history.columns[i];
   for (const auto& [name, tensor] : best.tensors) checkpoint.tensors[message(best_prefix, name)] = tensor;
-  for (const auto& [name, tensor] : before_rest.tensors) checkpoint.tensors[message(before_rest_prefix, name)] = tensor;
+  for (const auto& [name, tensor] : before_flush.tensors)
+    checkpoint.tensors[message(before_flush_prefix, name)] = tensor;
   checkpoint.metadata["run.result"] = keeps_last ? "last" : "best";
   if (adds_sums) checkpoint.metadata["run.sums"] = "added";
   if (!stream || steps == 0) return;
@@ -58,11 +59,12 @@ void Run::save(TensorFile& checkpoint) const {
   checkpoint.tensors["run.stream"] = Tensor({std::ssize(numbers)}, numbers);
 }
 
-void Run::load(const TensorFile& checkpoint) {
-  require(checkpoint["run.feed"] == stored(feed),
+void FitState::load(const TensorFile& checkpoint) {
+  require(checkpoint["run.feed"] == stored(batching),
           "its run had other settings: the count of samples, the batch size (or a source's batches, and 0), the seed "
           "and the shuffling were ",
-          checkpoint["run.feed"], ", and are now ", stored(feed), ". For a new run, delete the file or name another");
+          checkpoint["run.feed"], ", and are now ", stored(batching),
+          ". For a new run, delete the file or name another");
   constexpr const char* nonsense = "its position in the run makes no sense";
   const std::vector<Index> position = checkpoint["run.position"].to_vector<Index>();
   const Tensor& table = checkpoint["run.history"];
@@ -72,9 +74,9 @@ void Run::load(const TensorFile& checkpoint) {
   samples = position[2];
   const Index best_epoch = position[3];
   const Index least_columns = best_epoch < 0 ? 2 : 3;  // a best epoch has a validation loss
-  const Index done = feed.batch == Feed::of_source ? steps : samples;
+  const Index done = batching.batch == Batching::of_source ? steps : samples;
   require(0 <= earlier_epochs && earlier_epochs < Index{1} << 62, nonsense);
-  require(0 <= steps && steps <= samples && done <= feed.samples, nonsense);
+  require(0 <= steps && steps <= samples && done <= batching.samples, nonsense);
   require(best_epoch < table.size(0) && (table.size(0) == 0 || table.size(1) >= least_columns), nonsense);
   if (best_epoch >= 0) history.best = best_epoch;
   loss_sum = checkpoint["run.loss_sum"].item();
@@ -90,7 +92,7 @@ void Run::load(const TensorFile& checkpoint) {
   for (auto row = values.begin(); row != values.end(); row += width) history.rows.emplace_back(row, row + width);
   for (const auto& [name, tensor] : checkpoint.tensors) {
     if (name.starts_with(best_prefix)) best.tensors[name.substr(best_prefix.size())] = tensor;
-    if (name.starts_with(before_rest_prefix)) before_rest.tensors[name.substr(before_rest_prefix.size())] = tensor;
+    if (name.starts_with(before_flush_prefix)) before_flush.tensors[name.substr(before_flush_prefix.size())] = tensor;
   }
   require(steps == 0 || stream.has_value() == checkpoint.tensors.contains("run.stream"),
           "its run had another setting of the option stream");
