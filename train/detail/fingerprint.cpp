@@ -38,8 +38,8 @@ bool has_value_like(const TensorFile& checkpoint, const std::string& name, const
   return checkpoint.tensors.contains(name) && agree(sketch_of_value(checkpoint[name]), sketch);
 }
 
-/// Whether no batch is the run's, and each is the same whenever it is read. One that is drawn from a generator of the
-/// user's may repeat by chance, so that takes many reads.
+/// Whether a source is proved to have changed: none of its first batches is the one that the run saw, and each is the
+/// same whenever it is read. One that draws from a generator of its own may repeat by chance, hence the many reads.
 bool are_other_batches(const Sketches& noted, const std::string& name, Index last_epoch,
                        const std::function<Dataset(Index, Index)>& read) {
   constexpr Index reads = 64;
@@ -62,7 +62,7 @@ bool is_built_in(const Schedule& schedule) {
 /// A schedule's sketch is the count of its steps, and a sum of their factors.
 void add_factor(Sketch& schedule, double factor) { schedule.at(1) += factor * std::sqrt(++schedule.at(0)); }
 
-/// From its name in a checkpoint.
+/// Words for a changed value, from its name in a checkpoint.
 std::string meaning_of(const std::string& name, const Sketch& before, const Sketch& now) {
   const auto after = [&](std::string_view prefix) {
     return name.starts_with(prefix) ? name.substr(prefix.size()) : "";
@@ -165,7 +165,7 @@ void Fingerprint::begin(const Dataset& batch) {
 
 void Fingerprint::note_step(Index step, const Dataset& batch, double factor) {
   if (trainer_.team.rank() > 0) return;
-  if (step == 0) probe();  // not before it: a metric that calls an average would make that start a step early
+  if (step == 0) probe();  // not earlier, or a metric that calls an average would give it its first values too soon
   if (data_.data == nullptr || options_.augment) {
     if (step < std::min(noted_batches, data_.batches)) seen_[message("training.", step)] = sketch_of(batch);
     if (step % data_.batches == 0) seen_["training.last"] = sketch_of(batch);
@@ -188,7 +188,8 @@ void Fingerprint::note_failure() { trainer_.left_by_failure = values(); }
 
 void Fingerprint::save(TensorFile& checkpoint) {
   if (probe_->stale()) probe();
-  for (const Parameter& weight : captured_weights_) {  // the program has its own way to resume those that it changes
+  // A captured weight that the program changes during the run is the program's to restore, so it is not compared.
+  for (const Parameter& weight : captured_weights_) {
     if (weight.has_value() && !has_sketch(start_, weight.name(), sketch_of_value(weight.value())))
       start_.erase(weight.name());
   }
@@ -224,14 +225,16 @@ bool Fingerprint::is_known(const TensorFile& checkpoint, const std::string& name
          has_sketch(trainer_.left_by_failure, name, value) || has_value_like(checkpoint, name, value);
 }
 
-// A program that is run again has the values that the run began with. One that goes on has those that a fit has left.
+// Each value must be the one that the run began with, as in a program that is started again, or one that the run has
+// left behind, as in a program that calls `fit` again.
 std::string Fingerprint::compare_values(const TensorFile& checkpoint, const Sketches& now) {
   // A program may load its first weights only when there is no checkpoint.
   const bool leaves_them_to_the_file = std::ssize(shapeless_) > start_shapeless_;
   const bool same_rounding = start_["arithmetic"] == rounding();
   const bool is_continued = has_run_weights(checkpoint, now);
   const std::set<std::string> state = names_of_state(trainer_.model);
-  // The run has its own state, as after recompute_statistics. And weights may be its best, or of other arithmetic.
+  // State may have changed between two fits, as by recompute_statistics. Weights may be those of the best epoch. On a
+  // device that rounds differently, weights are left to `has_other_weights`.
   const auto may_differ = [&](const std::string& name, const Sketch& value) {
     if (name.starts_with(captured_weights_prefix)) return is_continued || !same_rounding;
     const std::string path = name.starts_with("model.") ? name.substr(name.find('.') + 1) : "";
@@ -254,8 +257,8 @@ std::string Fingerprint::compare_values(const TensorFile& checkpoint, const Sket
   return compares_roughly && has_other_weights(now) ? "the first weights" : "";
 }
 
-// The weights may come from an earlier fit of the same program, which other arithmetic does not repeat. So they count
-// only if steps have not written them, and if most of the matrices are far off.
+// The first weights may come from an earlier fit of the same program, which ends elsewhere on a device that rounds
+// differently. So they count as changed only if most matrices are far off, and were loaded rather than trained.
 bool Fingerprint::has_other_weights(const Sketches& now) const {
   constexpr std::uint64_t writes_of_loading = 4;
   Index majority = 0;
@@ -268,8 +271,8 @@ bool Fingerprint::has_other_weights(const Sketches& now) const {
   return majority > 0;
 }
 
-// With steps left, another source, augmentation or schedule takes effect. Without, asking them can spoil no step. They
-// may be those that the run began with, or those that it ended with.
+// For a run that has ended, where an extra call can spoil no step: asks the sources and the schedule again. They may
+// give what they gave at the run's start, or at its end. While steps are left, a new one simply takes effect.
 std::string Fingerprint::compare_replayed(Index epochs) const {
   const auto factor_at = [&](Index step) {
     return options_.schedule ? options_.schedule(step, options_.epochs * data_.batches) : 1;
@@ -322,10 +325,10 @@ std::string Fingerprint::compare(const TensorFile& checkpoint, const FitState& r
   const Sketches now = first_values();
   const bool is_finished = run.finished(options_);
   const bool is_continued = has_run_weights(checkpoint, now);
-  if (trainer_.team.rank() > 0) return {};  // only its first values count
+  if (trainer_.team.rank() > 0) return {};  // the other ranks get rank 0's values anyway
   if (std::string change = compare_values(checkpoint, now); !change.empty()) return change;
-  // A program in stages may change its functions from one to the next, which takes effect, and asks for each of its
-  // lengths again.
+  // A program that fits in stages may change its functions from one stage to the next. When it is started again, it
+  // asks once more for counts of epochs that the run is already past.
   const Index begun = run.history.epochs() + (run.steps > 0 ? 1 : 0);
   const bool may_change = is_continued && (!is_finished || begun > options_.epochs);
   if (std::string change = probe(); !change.empty() && !may_change) return change;

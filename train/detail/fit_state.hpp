@@ -18,7 +18,7 @@ struct FitState {
   } batching;
   /// How many epochs the trainer had begun before, so that a second fit shuffles anew.
   Index earlier_epochs = 0;
-  /// Within the current epoch.
+  /// How many steps and samples the current epoch has had.
   Index steps = 0;
   Index samples = 0;
   /// The losses of its steps. One that is a mean counts as often as its batch has samples.

@@ -29,7 +29,7 @@ Var term_of(const Var& mean, Growth growth) {
   return where(mean.graph().constant(share > 0 ? 1 : 0, DType::boolean), mean * share, 0);  // the mean of none is NaN
 }
 
-/// With `twice`, of a batch that has each sample twice.
+/// The metric's value as an f64 scalar. With `twice`, the batch is doubled first, which doubles a sum but not a mean.
 Var batch_mean(const Metric& metric, Vars outputs, Vars targets, bool twice = false) {
   const Index samples = targets[0].size(0);
   for (Vars* list : {&outputs, &targets}) {
@@ -86,7 +86,8 @@ class WeightedSamples {
 
   Var total(const Var& each) const { return sum(weights_ * where(weights_ > 0, each, 0)); }
 
-  /// The metric, and then the total weight of each weighted mean inside it.
+  /// For each sample: the metric, and then the total weight of each weighted mean inside it. Mean number i divides by
+  /// `divisor(its weight, i)`.
   Vars with_divisors(const Metric& metric, bool twice,
                      const std::function<Var(const Var&, std::size_t)>& divisor) const {
     const auto has_samples = [&](const Var& y) { return y.rank() > 0 && y.size(0) == weights_.size(); };
@@ -198,7 +199,7 @@ MetricBuilder Objective::builder_of(const Metric& metric, bool weighted, Growth 
   };
 }
 
-// It matters only where a batch is put together from parts.
+// Finding the growth is costly, and matters only where weighted samples or the ranks' shards are put together.
 Growth Objective::growth_of_parts(const Metric& metric, const Arguments& arguments) {
   const bool has_parts = arguments.weights.has_value() || arguments.targets[0].graph().options().shard;
   return has_parts ? growth_of(builder_of(metric, /*weighted=*/false, Growth::none)) : Growth::none;

@@ -24,7 +24,7 @@ class Objective {
   /// Inputs of a graph for the tensors of a batch.
   Vars inputs_for(const Graph& graph, const Dataset& batch, Line line);
 
-  /// Each of these takes a batch's tensors, and gives f64. First, the training loss.
+  /// The training loss in f64, from the inputs of `inputs_for`.
   Var loss(const Vars& batch);
   /// The loss and the other metrics, for a MetricAccumulator.
   Vars evaluation_outputs(const Vars& batch);
@@ -50,7 +50,7 @@ class Objective {
 
  private:
   Arguments arguments_for(const Vars& batch, const Function& function) const;
-  /// For a batch like the latest.
+  /// Builds the metric for batches like that of the latest graph, but of any size.
   MetricBuilder builder_of(const Metric& metric, bool weighted, Growth growth);
   /// How the values for single samples, or for the ranks' shards, are to be put together.
   Growth growth_of_parts(const Metric& metric, const Arguments& arguments);
@@ -58,7 +58,7 @@ class Objective {
   /// Whether it takes any count of samples, at a cost in proportion.
   bool takes_any_batch_size(const Metric& metric);
 
-  /// Of the latest graph. There are no outputs unless the first axis of each counts the samples.
+  /// The types in the graph that was built last. `outputs` is empty unless the first axis of each counts the samples.
   struct LatestGraph {
     Phase phase = Phase::train;
     Roles roles{};

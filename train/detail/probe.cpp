@@ -11,6 +11,7 @@
 namespace cotan::detail {
 namespace {
 
+/// One of the things that a probe measures, and the words for a change in it.
 struct Probed {
   const char* name;
   const char* meaning;
@@ -18,7 +19,7 @@ struct Probed {
   double tolerance, loose_tolerance;
 };
 
-// A gradient jumps wherever rounding takes a value across a kink.
+// Gradients have wide tolerances, since rounding can take a value across a kink, where the gradient jumps.
 constexpr std::array<Probed, 7> probed{
     {{"outputs", "the model: it gives other outputs for the same weights", 1e-4, 1e-2},
      {"loss", "the loss", 1e-5, 1e-3},
@@ -28,8 +29,8 @@ constexpr std::array<Probed, 7> probed{
      {"gradient", "the model or the loss: the gradient is another", 1e-2, 0.5},
      {"rule", "the optimizer's rule", 1e-4, 1e-2}}};
 
-/// With other numbers for the model's outputs, and the same gradient. Probabilities suit any loss, and large numbers
-/// show how it treats large errors.
+/// Replaces the values of the model's outputs by noise, and still passes gradients to them. Numbers between 0 and 1
+/// suit any loss, and `large` ones show how it treats large errors.
 Objective::Arguments with_noise_for_outputs(Objective::Arguments arguments, bool large) {
   std::uint64_t seed = 0;
   for (Var& y : arguments.outputs) {
@@ -40,7 +41,7 @@ Objective::Arguments with_noise_for_outputs(Objective::Arguments arguments, bool
   return arguments;
 }
 
-/// Matrices keep the scale of their inputs. The rest is positive, as a variance must be.
+/// A weight matrix is scaled by its fan-in, so that activations stay near 1. All else is positive, as a variance is.
 Tensor made_up_value(const Parameter& parameter, const Type& type, std::uint64_t seed) {
   if (!is_floating(type.dtype) || type.size() == 0) return Tensor(type);
   if (type.rank() < 2 || !parameter.trainable()) return rand_uniform(type.shape, 0.25, 1, seed, type.dtype);

@@ -19,7 +19,7 @@ class Probe {
   Probe(Objective& objective, const Optimizer& optimizer, CompileOptions compiling, const Dataset& batch,
         bool all_metrics, Line line);
 
-  /// Only the arithmetic is among them if the functions fail on its numbers.
+  /// If the functions fail on the made-up numbers, there is only the entry "arithmetic", which is `rounding_of`.
   const Sketches& results() const { return results_; }
   /// Whether a switch has changed the functions since.
   bool stale() const { return graph_.stale(); }

@@ -6,7 +6,7 @@
 namespace cotan::detail {
 namespace {
 
-/// From 1 to 2, with either sign.
+/// A random weight of a size from 1 to 2, with either sign. None is near 0, so no element can change unseen.
 double sketch_weight(const Stream& stream, Index index) {
   const double draw = 2 * stream.uniform(index);
   return draw < 1 ? -1 - draw : draw;
@@ -18,7 +18,7 @@ double tamed(double x) {
   return std::isnan(x) ? 0.375 : std::copysign(3.25, x);
 }
 
-/// Of a dtype's rounding errors, beside those of f32.
+/// The size of a dtype's rounding errors, relative to those of f32. It scales the tolerance of `agree`.
 double roughness_of(DType dtype) {
   if (!is_floating(dtype)) return 1e-7;
   return is_half(dtype) ? 100 : 1;

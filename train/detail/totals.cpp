@@ -10,11 +10,12 @@
 
 namespace cotan::detail {
 
+/// A metric taken apart into its totals, and a formula of them.
 struct Decomposition {
   struct Total {
     Parameter value;
     bool is_maximum;
-    int pass;
+    int pass;  // over the data, in which it can be measured
   };
 
   /// `values` are f64.
@@ -30,7 +31,7 @@ struct Decomposition {
   }
 
   std::vector<Total> totals;
-  std::string layout;  // equal for pools that can be merged
+  std::string layout;  // equal for batches whose totals can be merged
   Var formula;         // of the totals, in a graph of its own
   std::optional<Program> program;
 };
@@ -39,7 +40,7 @@ namespace {
 
 constexpr Index trial_samples = 6;
 
-/// Marks a batch's value, so that its program knows the pool.
+/// Marks a batch's value with its decomposition, so that this can be found from a program's outputs.
 struct MarkedMetric {
   std::shared_ptr<Decomposition> parts;
 
@@ -87,7 +88,7 @@ struct Candidates {
 
 enum class TotalKind : std::uint8_t { none, sum, maximum, count, inverse_count, unknown };
 
-/// From a candidate, and the same for twice the samples.
+/// Tells what a candidate is, by comparing it with its counterpart in a graph for twice as many samples.
 TotalKind kind_of_total(const Var& once, const Var& twice) {
   if (once.node().op->name() != twice.node().op->name()) return TotalKind::unknown;
   if (const auto* number = made_by<Constant>(once)) {
@@ -139,7 +140,7 @@ std::shared_ptr<Decomposition> decompose(const MetricValue& metric, const Metric
 
   auto parts = std::make_shared<Decomposition>();
   std::vector<Dependence> dependences(graph.node_count());
-  bool counts_reach_samples = false;  // where they may be sizes or indices, which are the batch's own
+  bool counts_reach_samples = false;  // such a count may be a size or an index, which must stay the batch's own
   const Var formula = rebuilt(candidates.root, [&](const Node& node, const Vars& inputs) -> std::optional<Vars> {
     Dependence own{.on_samples = op_cast<Input>(node.op) != nullptr};
     for (const Id input : node.inputs) {
@@ -184,7 +185,7 @@ Tensor empty_total(const Decomposition::Total& total) {
   return full(total.value.value().shape(), total.is_maximum ? -std::numeric_limits<double>::infinity() : 0, DType::f64);
 }
 
-/// Calls `visit` with each metric's number, its pool, and its value and shares.
+/// Calls `visit` with each metric's number, its decomposition, and its value and shares.
 void for_each_metric(
     const Vars& outputs,
     const std::function<void(std::size_t, const std::shared_ptr<Decomposition>&, std::span<const Var>)>& visit) {

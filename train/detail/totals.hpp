@@ -3,7 +3,7 @@
 // over the samples, and of counts. Those can be merged over the batches, and the function applied once at the end.
 //
 // The totals are found by building the metric for two batch sizes, and comparing. For a metric that has no such
-// form, a tally knows only the mean of the batches.
+// form, an accumulator knows only the mean of the batches.
 #pragma once
 
 #include <cotan/engine/detail/scope.hpp>
@@ -47,7 +47,7 @@ class MetricAccumulator {
   /// Before and after a batch runs. The outputs are those of `with_totals`, for one metric after another.
   void prepare(const Vars& outputs) const;
   void add(const Program& program, const Vars& outputs, Index samples);
-  /// Returns whether another is needed.
+  /// Returns whether the batches must be read once more.
   bool end_pass();
 
   std::size_t size() const { return metrics_.size(); }
