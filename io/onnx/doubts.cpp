@@ -47,180 +47,185 @@ struct Readings {
   bool as_statistic_alone = true;
 };
 
-std::map<std::string, Readings> readings_in(const onnx::GraphProto& graph, const NamedParameters& parameters) {
-  std::map<std::string, std::string> stored_as;
-  for (const auto& [name, parameter] : parameters) stored_as[name] = name;
-  std::map<std::string, Readings> all;
-  for (const onnx::NodeProto& node : graph.node()) {
-    for (int i = 0; i < node.input_size(); ++i) {
-      const auto stored = stored_as.find(node.input(i));
-      if (stored == stored_as.end()) continue;
-      if (node.op_type() == "Identity" && node.output_size() > 0) {
-        stored_as[node.output(0)] = stored->second;
-      } else {
-        all[stored->second].add(node, i, stored->second);
-      }
-    }
-  }
-  return all;
-}
-
-/// Exporters store equal tensors once. The older one leaves an Identity for each of the others.
-void find_merged(const onnx::GraphProto& graph, const NamedParameters& parameters, const Provenance& provenance,
-                 bool train_norms, Doubts& doubts) {
-  for (const auto& [name, read] : readings_in(graph, parameters)) {
-    const bool changes =
-        parameters.at(name).trainable() || (!read.places_in_norms.empty() && (!read.as_statistic_alone || train_norms));
-    const bool merged = (read.names.size() > 1 && !provenance.complete()) || read.places_in_norms.size() > 1;
-    if (changes && merged) doubts.emplace(name, merged_doubt);
-  }
-}
-
 bool names_a_statistic(const std::string& name) {
   return name.ends_with("running_mean") || name.ends_with("running_var");
-}
-
-/// The parameters that a node reads, though its record has neither them nor what they were folded from.
-std::set<std::string> unrecorded_inputs(const onnx::NodeProto& node, const std::set<std::string>& recorded,
-                                        const NamedParameters& parameters, const Provenance& provenance) {
-  const auto is_recorded = [&](const std::string& name) { return recorded.contains(name); };
-  std::set<std::string> names;
-  for (const std::string& input : node.input()) {
-    if (parameters.contains(input) && !is_recorded(input) &&
-        std::ranges::none_of(provenance.sources_of(input), is_recorded))
-      names.insert(input);
-  }
-  return names;
-}
-
-/// A gain of 1 goes with its Mul, and leaves no record. Nor does a layer that the module never calls.
-void find_removed(const std::set<std::string>& functions, const std::set<std::string>& lost_unread, Doubts& doubts) {
-  const bool lost_arithmetic = std::ranges::any_of(std::array{"add", "sub", "mul", "div", "pow"},
-                                                   [&](const char* function) { return functions.contains(function); });
-  for (const std::string& name : lost_unread) {
-    if (!functions.empty() && (lost_arithmetic || !names_a_layer_weight(name))) doubts.emplace(name, dropped_doubt);
-  }
-  if (functions.contains("detach")) doubts.emplace("detach", "was dropped by the exporter, and stops no gradient");
-}
-
-/// The newer exporter records what each node read in the module. What is missing from the file was merged with the
-/// tensor that the node reads in its place, or else dropped, as a bias of zeros is.
-void find_replaced(const onnx::GraphProto& graph, const NamedParameters& parameters, const Provenance& provenance,
-                   bool train_norms, Doubts& doubts) {
-  std::set<std::string> present;
-  for (const onnx::TensorProto& initializer : graph.initializer()) {
-    const std::vector<std::string> sources = provenance.sources_of(initializer.name());
-    present.insert(sources.begin(), sources.end());
-    present.insert(initializer.name());
-  }
-  const auto is_lost = [&](const std::string& name) {
-    return !present.contains(name) &&
-           (provenance.kind_of(name) == Provenance::Kind::parameter || (train_norms && names_a_statistic(name)));
-  };
-  std::map<std::string, std::set<std::string>> stand_ins;  // for each that is lost
-  std::set<std::string> unread = provenance.tensors();
-  for (const onnx::NodeProto& node : graph.node()) {
-    const std::set<std::string> recorded = provenance.tensors_read_by(node);
-    for (const std::string& name : recorded) unread.erase(name);
-    const bool holds_folded_norm =
-        node.op_type() != "BatchNormalization" && std::ranges::any_of(recorded, names_a_statistic);
-    if (holds_folded_norm && node.input_size() > 2) continue;  // its weight and its bias train in the norm's place
-    for (const std::string& name : recorded) {
-      if (!is_lost(name)) continue;
-      std::set<std::string>& others = stand_ins[name];
-      if (!holds_folded_norm) others.merge(unrecorded_inputs(node, recorded, parameters, provenance));
-    }
-  }
-  std::erase_if(unread, std::not_fn(is_lost));
-  find_removed(provenance.functions_removed_from(graph), unread, doubts);
-  for (const auto& [lost, others] : stand_ins) {
-    if (others.empty()) doubts.emplace(lost, dropped_doubt);
-    for (const std::string& name : others) doubts.emplace(name, merged_doubt);
-  }
-}
-
-/// An untrained weight may also be merged with a constant, or on a way that the records do not show.
-void find_unexpected(const onnx::GraphProto& graph, const NamedParameters& parameters, const Provenance& provenance,
-                     Doubts& doubts) {
-  std::map<std::string, int> readers;
-  std::set<std::string> unexpected;
-  for (const onnx::NodeProto& node : graph.node()) {
-    for (const std::string& input : node.input()) ++readers[input];
-    unexpected.merge(unrecorded_inputs(node, provenance.tensors_read_by(node), parameters, provenance));
-  }
-  for (const std::string& name : unexpected) {
-    const Parameter& parameter = parameters.at(name);
-    if (parameter.trainable() && readers[name] > 1 && is_one_number(parameter.value()))
-      doubts.emplace(name, merged_doubt);
-  }
-}
-
-void note_copy(const std::string& copy, const std::string& original, Doubts& doubts) {
-  doubts.emplace(copy, "is a copy of '" + original + "', and would train apart from it");
-  doubts.emplace(original, "has the copy '" + copy + "'");
-}
-
-/// Among weights of one size, those that hold the same numbers. Without a common source, one must be the exporter's.
-void find_equal_numbers(const std::vector<std::string>& names, bool of_one_source, const NamedParameters& parameters,
-                        Doubts& doubts) {
-  if (names.size() < 2 || (!of_one_source && std::ranges::none_of(names, has_made_up_name))) return;
-  std::map<std::size_t, std::string> by_values;
-  for (const std::string& name : names) {
-    const Tensor& value = parameters.at(name).value();
-    if (is_one_number(value)) continue;
-    const auto [first, is_new] = by_values.emplace(hash_in_any_order(value), name);
-    if (!is_new && (of_one_source || has_made_up_name(name) || has_made_up_name(first->second)))
-      note_copy(name, first->second, doubts);
-  }
-}
-
-/// Exporters store a tied weight's transpose as a tensor of its own. Only the newer one says so.
-void find_copies(const NamedParameters& parameters, const Provenance& provenance, Doubts& doubts) {
-  std::map<std::pair<Index, std::vector<std::string>>, std::vector<std::string>> alike;  // by size and sources
-  for (const auto& [name, parameter] : parameters) {
-    if (!parameter.trainable()) continue;
-    const std::vector<std::string> sources = provenance.sources_of(name);
-    for (const std::string& source : sources) {
-      if (source != name && parameters.contains(source) && parameters.at(source).trainable())
-        note_copy(name, source, doubts);
-    }
-    if (!provenance.complete() || !sources.empty()) alike[{parameter.value().size(), sources}].push_back(name);
-  }
-  for (const auto& [kind, names] : alike) find_equal_numbers(names, !kind.second.empty(), parameters, doubts);
 }
 
 /// "/block/" of "/block/MatMul".
 std::string module_of(const onnx::NodeProto& node) { return node.name().substr(0, node.name().rfind('/') + 1); }
 
-/// The older exporter gives a made-up name to whatever it computes from parameters and buffers. Of PyTorch's own layers
-/// that leaves the transposed weight of a MatMul, and the weight and bias of a Conv that a batch norm is folded into.
-void find_computed(const onnx::GraphProto& graph, const NamedParameters& parameters, Doubts& doubts) {
-  std::map<std::string, std::set<std::string>> ops;  // by module
-  std::map<std::string, std::string> biases;         // by what they are added to
-  for (const onnx::NodeProto& node : graph.node()) {
-    ops[module_of(node)].insert(node.op_type());
-    if (node.op_type() == "Add" && node.input_size() == 2 && parameters.contains(node.input(0)))
-      biases[node.input(1)] = node.input(0);
+/// Each `find` adds the doubts of one thing that exporters do to tensors.
+struct DoubtFinder {
+  const onnx::GraphProto& graph;
+  const NamedParameters& parameters;
+  const Provenance& provenance;
+  bool train_norms;
+  Doubts doubts{};
+
+  std::map<std::string, Readings> readings() const {
+    std::map<std::string, std::string> stored_as;
+    for (const auto& [name, parameter] : parameters) stored_as[name] = name;
+    std::map<std::string, Readings> all;
+    for (const onnx::NodeProto& node : graph.node()) {
+      for (int i = 0; i < node.input_size(); ++i) {
+        const auto stored = stored_as.find(node.input(i));
+        if (stored == stored_as.end()) continue;
+        if (node.op_type() == "Identity" && node.output_size() > 0) {
+          stored_as[node.output(0)] = stored->second;
+        } else {
+          all[stored->second].add(node, i, stored->second);
+        }
+      }
+    }
+    return all;
   }
-  const auto is_linear = [&](const onnx::NodeProto& node) {
-    const bool at_top = module_of(node) == "/";
-    if (const auto bias = biases.find(node.output(0)); bias != biases.end())
-      return !at_top || bias->second.find('.') == std::string::npos;
-    if (at_top) return node.input(1) == "onnx::MatMul_4";  // as the weight of a Linear that is the whole model is
-    const std::set<std::string>& own = ops.at(module_of(node));
-    return own.size() == 1 + own.count("Cast") + own.count("Add") || own.contains("Softmax") ||
-           own.contains("Tanh");  // attention, or a cell
-  };
-  for (const onnx::NodeProto& node : graph.node()) {
-    if (!node.name().starts_with('/') || node.input_size() < 2 || node.output_size() < 1) continue;
-    const std::string& op = node.op_type();
-    const std::string& weight = node.input(1);
-    if (!has_made_up_name(weight) || !parameters.contains(weight) || !parameters.at(weight).trainable()) continue;
-    if (op == "Gemm" || op == "ConvTranspose" || op == "LayerNormalization" || (op == "MatMul" && !is_linear(node)) ||
-        (op == "Conv" && (node.input_size() < 3 || !has_made_up_name(node.input(2)))))
-      doubts.emplace(weight, "may be a buffer or a function of parameters, which the file does not say");
+
+  /// Exporters store equal tensors once. The older one leaves an Identity for each of the others.
+  void find_merged() {
+    for (const auto& [name, read] : readings()) {
+      const bool changes = parameters.at(name).trainable() ||
+                           (!read.places_in_norms.empty() && (!read.as_statistic_alone || train_norms));
+      const bool merged = (read.names.size() > 1 && !provenance.complete()) || read.places_in_norms.size() > 1;
+      if (changes && merged) doubts.emplace(name, merged_doubt);
+    }
   }
-}
+
+  /// The parameters that a node reads, though its record has neither them nor what they were folded from.
+  std::set<std::string> unrecorded_inputs(const onnx::NodeProto& node, const std::set<std::string>& recorded) const {
+    const auto is_recorded = [&](const std::string& name) { return recorded.contains(name); };
+    std::set<std::string> names;
+    for (const std::string& input : node.input()) {
+      if (parameters.contains(input) && !is_recorded(input) &&
+          std::ranges::none_of(provenance.sources_of(input), is_recorded))
+        names.insert(input);
+    }
+    return names;
+  }
+
+  /// A gain of 1 goes with its Mul, and leaves no record. Nor does a layer that the module never calls.
+  void find_removed(const std::set<std::string>& functions, const std::set<std::string>& lost_unread) {
+    const bool lost_arithmetic =
+        std::ranges::any_of(std::array{"add", "sub", "mul", "div", "pow"},
+                            [&](const char* function) { return functions.contains(function); });
+    for (const std::string& name : lost_unread) {
+      if (!functions.empty() && (lost_arithmetic || !names_a_layer_weight(name))) doubts.emplace(name, dropped_doubt);
+    }
+    if (functions.contains("detach")) doubts.emplace("detach", "was dropped by the exporter, and stops no gradient");
+  }
+
+  /// The newer exporter records what each node read in the module. What is missing from the file was merged with the
+  /// tensor that the node reads in its place, or else dropped, as a bias of zeros is.
+  void find_replaced() {
+    std::set<std::string> present;
+    for (const onnx::TensorProto& initializer : graph.initializer()) {
+      const std::vector<std::string> sources = provenance.sources_of(initializer.name());
+      present.insert(sources.begin(), sources.end());
+      present.insert(initializer.name());
+    }
+    const auto is_lost = [&](const std::string& name) {
+      return !present.contains(name) &&
+             (provenance.kind_of(name) == Provenance::Kind::parameter || (train_norms && names_a_statistic(name)));
+    };
+    std::map<std::string, std::set<std::string>> stand_ins;  // for each that is lost
+    std::set<std::string> unread = provenance.tensors();
+    for (const onnx::NodeProto& node : graph.node()) {
+      const std::set<std::string> recorded = provenance.tensors_read_by(node);
+      for (const std::string& name : recorded) unread.erase(name);
+      const bool holds_folded_norm =
+          node.op_type() != "BatchNormalization" && std::ranges::any_of(recorded, names_a_statistic);
+      if (holds_folded_norm && node.input_size() > 2) continue;  // its weight and its bias train in the norm's place
+      for (const std::string& name : recorded) {
+        if (!is_lost(name)) continue;
+        std::set<std::string>& others = stand_ins[name];
+        if (!holds_folded_norm) others.merge(unrecorded_inputs(node, recorded));
+      }
+    }
+    std::erase_if(unread, std::not_fn(is_lost));
+    find_removed(provenance.functions_removed_from(graph), unread);
+    for (const auto& [lost, others] : stand_ins) {
+      if (others.empty()) doubts.emplace(lost, dropped_doubt);
+      for (const std::string& name : others) doubts.emplace(name, merged_doubt);
+    }
+  }
+
+  /// An untrained weight may also be merged with a constant, or on a way that the records do not show.
+  void find_unexpected() {
+    std::map<std::string, int> readers;
+    std::set<std::string> unexpected;
+    for (const onnx::NodeProto& node : graph.node()) {
+      for (const std::string& input : node.input()) ++readers[input];
+      unexpected.merge(unrecorded_inputs(node, provenance.tensors_read_by(node)));
+    }
+    for (const std::string& name : unexpected) {
+      const Parameter& parameter = parameters.at(name);
+      if (parameter.trainable() && readers[name] > 1 && is_one_number(parameter.value()))
+        doubts.emplace(name, merged_doubt);
+    }
+  }
+
+  void note_copy(const std::string& copy, const std::string& original) {
+    doubts.emplace(copy, "is a copy of '" + original + "', and would train apart from it");
+    doubts.emplace(original, "has the copy '" + copy + "'");
+  }
+
+  /// Among weights of one size, those that hold the same numbers. Without a common source, one must be the exporter's.
+  void find_equal_numbers(const std::vector<std::string>& names, bool of_one_source) {
+    if (names.size() < 2 || (!of_one_source && std::ranges::none_of(names, has_made_up_name))) return;
+    std::map<std::size_t, std::string> by_values;
+    for (const std::string& name : names) {
+      const Tensor& value = parameters.at(name).value();
+      if (is_one_number(value)) continue;
+      const auto [first, is_new] = by_values.emplace(hash_in_any_order(value), name);
+      if (!is_new && (of_one_source || has_made_up_name(name) || has_made_up_name(first->second)))
+        note_copy(name, first->second);
+    }
+  }
+
+  /// Exporters store a tied weight's transpose as a tensor of its own. Only the newer one says so.
+  void find_copies() {
+    std::map<std::pair<Index, std::vector<std::string>>, std::vector<std::string>> alike;  // by size and sources
+    for (const auto& [name, parameter] : parameters) {
+      if (!parameter.trainable()) continue;
+      const std::vector<std::string> sources = provenance.sources_of(name);
+      for (const std::string& source : sources) {
+        if (source != name && parameters.contains(source) && parameters.at(source).trainable()) note_copy(name, source);
+      }
+      if (!provenance.complete() || !sources.empty()) alike[{parameter.value().size(), sources}].push_back(name);
+    }
+    for (const auto& [kind, names] : alike) find_equal_numbers(names, !kind.second.empty());
+  }
+
+  /// The older exporter gives a made-up name to whatever it computes from parameters and buffers. Of PyTorch's own
+  /// layers that leaves the transposed weight of a MatMul, and the weight and bias of a Conv that a batch norm is
+  /// folded into.
+  void find_computed() {
+    std::map<std::string, std::set<std::string>> ops;  // by module
+    std::map<std::string, std::string> biases;         // by what they are added to
+    for (const onnx::NodeProto& node : graph.node()) {
+      ops[module_of(node)].insert(node.op_type());
+      if (node.op_type() == "Add" && node.input_size() == 2 && parameters.contains(node.input(0)))
+        biases[node.input(1)] = node.input(0);
+    }
+    const auto is_linear = [&](const onnx::NodeProto& node) {
+      const bool at_top = module_of(node) == "/";
+      if (const auto bias = biases.find(node.output(0)); bias != biases.end())
+        return !at_top || bias->second.find('.') == std::string::npos;
+      if (at_top) return node.input(1) == "onnx::MatMul_4";  // as the weight of a Linear that is the whole model is
+      const std::set<std::string>& own = ops.at(module_of(node));
+      return own.size() == 1 + own.count("Cast") + own.count("Add") || own.contains("Softmax") ||
+             own.contains("Tanh");  // attention, or a cell
+    };
+    for (const onnx::NodeProto& node : graph.node()) {
+      if (!node.name().starts_with('/') || node.input_size() < 2 || node.output_size() < 1) continue;
+      const std::string& op = node.op_type();
+      const std::string& weight = node.input(1);
+      if (!has_made_up_name(weight) || !parameters.contains(weight) || !parameters.at(weight).trainable()) continue;
+      if (op == "Gemm" || op == "ConvTranspose" || op == "LayerNormalization" || (op == "MatMul" && !is_linear(node)) ||
+          (op == "Conv" && (node.input_size() < 3 || !has_made_up_name(node.input(2)))))
+        doubts.emplace(weight, "may be a buffer or a function of parameters, which the file does not say");
+    }
+  }
+};
 
 }  // namespace
 
@@ -240,15 +245,15 @@ bool has_made_up_name(const std::string& initializer) {
 
 Doubts find_changed_ties(const onnx::ModelProto& model, const NamedParameters& parameters, const Provenance& provenance,
                          bool train_norms) {
-  Doubts doubts;
-  find_merged(model.graph(), parameters, provenance, train_norms, doubts);
+  DoubtFinder finder{model.graph(), parameters, provenance, train_norms};
+  finder.find_merged();
   if (provenance.complete()) {
-    find_replaced(model.graph(), parameters, provenance, train_norms, doubts);
-    find_unexpected(model.graph(), parameters, provenance, doubts);
+    finder.find_replaced();
+    finder.find_unexpected();
   }
-  if (model.producer_name() == "pytorch" || provenance.complete()) find_copies(parameters, provenance, doubts);
-  if (model.producer_name() == "pytorch" && !provenance.complete()) find_computed(model.graph(), parameters, doubts);
-  return doubts;
+  if (model.producer_name() == "pytorch" || provenance.complete()) finder.find_copies();
+  if (model.producer_name() == "pytorch" && !provenance.complete()) finder.find_computed();
+  return finder.doubts;
 }
 
 OpenQuestions::OpenQuestions(Doubts doubts, NamedParameters parameters)
