@@ -1,6 +1,6 @@
 #include <cotan/io/detail/encoding.hpp>
 #include <cotan/io/detail/list.hpp>
-#include <cotan/io/onnx/doubts.hpp>
+#include <cotan/io/onnx/initializers.hpp>
 
 namespace cotan::detail {
 namespace {

@@ -1,7 +1,10 @@
+// Whether a graph for all sizes is right at one size. It cannot be compared as it is with the graph that was written
+// for that size, which has numbers for its formulas, and lacks each reshape, slice or sum that does nothing there. So
+// both are imported at that size and written again, which folds the formulas and drops such nodes.
 #include <cotan/engine/detail/context.hpp>
 #include <cotan/io/detail/encoding.hpp>
 #include <cotan/io/onnx/builder.hpp>
-#include <cotan/io/onnx/equivalence.hpp>
+#include <cotan/io/onnx/open_sizes.hpp>
 #include <unordered_map>
 
 namespace cotan::detail {
@@ -74,7 +77,7 @@ class Numbering {
 }  // namespace
 
 Written specialized(const Written& written, const Types& inputs) {
-  const Graph graph = detail::graph_for_export();
+  const Graph graph = graph_for_export();
   NamedVars named_inputs;
   Vars arguments;
   for (const onnx::ValueInfoProto& info : written.graph.input()) {

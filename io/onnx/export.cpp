@@ -2,7 +2,6 @@
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/detail/list.hpp>
 #include <cotan/io/onnx.hpp>
-#include <cotan/io/onnx/equivalence.hpp>
 #include <cotan/io/onnx/open_sizes.hpp>
 #include <cotan/io/onnx/provenance.hpp>
 #include <numeric>

@@ -53,8 +53,6 @@ void load_tensors(onnx::GraphProto& model, const std::filesystem::path& path) {
 /// SequenceAt gets the split's own operands. A split that is used in another way stays, and is not supported.
 void join_sequences(onnx::GraphProto& graph) {
   std::map<std::string, onnx::NodeProto> splits;
-  std::set<std::string> read;
-  for (const onnx::ValueInfoProto& output : graph.output()) read.insert(output.name());
   const auto is_split = [](const onnx::NodeProto& node) {
     return node.op_type() == "SplitToSequence" && node.input_size() > 0 && node.output_size() == 1;
   };
@@ -67,8 +65,9 @@ void join_sequences(onnx::GraphProto& graph) {
       node.set_input(1, split.input_size() > 1 ? split.input(1) : "");
       *node.mutable_attribute() = split.attribute();
     }
-    if (!splits.empty()) read.insert(node.input().begin(), node.input().end());
   }
+  if (splits.empty()) return;
+  const std::set<std::string> read = detail::names_read(graph);
   auto& nodes = *graph.mutable_node();
   const auto is_unread = [&](const onnx::NodeProto& node) { return is_split(node) && !read.contains(node.output(0)); };
   nodes.erase(std::remove_if(nodes.begin(), nodes.end(), is_unread), nodes.end());
@@ -84,10 +83,7 @@ struct OnnxModel::Definition {
     const detail::Survey survey(*file);
     opset = survey.opset;
     settings.from_pytorch = file->producer_name() == "pytorch";
-    detail::Initializers initializers(*file, survey, path, options);
-    constants = std::move(initializers.constants);
-    weights = std::move(initializers.parameters);
-    doubts = std::move(initializers.doubts);
+    stored = detail::take_initializers(*file, survey, path, options);
     for (const onnx::ValueInfoProto& info : file->graph().input()) take_input(describe(info), survey, options);
     for (const onnx::ValueInfoProto& info : file->graph().output()) outputs.push_back(info.name());
     load_tensors(*file->mutable_graph(), path);
@@ -100,15 +96,15 @@ struct OnnxModel::Definition {
     const auto is_switch = [&](const Tensor& value) {
       return survey.conditions.contains(input.name) && (value.size() == 1 || !is_floating(value.dtype()));
     };
-    const auto weight = weights.find(input.name);
-    const bool has_default = constants.contains(input.name) || weight != weights.end();
+    const auto weight = stored.parameters.find(input.name);
+    const bool has_default = stored.constants.contains(input.name) || weight != stored.parameters.end();
     if (given != options.values.end() && (deciding || has_default || is_switch(given->second))) {
       require(fits(given->second.type(), input), "the value for '", input.name, "' is ", given->second.type(),
               ", which does not fit it");
-      if (weight != weights.end()) {
+      if (weight != stored.parameters.end()) {
         weight->second = Parameter(given->second, weight->second.role());
       } else {
-        constants[input.name] = given->second;
+        stored.constants[input.name] = given->second;
       }
       return;
     }
@@ -119,7 +115,7 @@ struct OnnxModel::Definition {
   }
 
   void members(Members& list) {
-    for (auto& [name, parameter] : weights) list(name, parameter);
+    for (auto& [name, parameter] : stored.parameters) list(name, parameter);
     list("<dropout>", settings.random);
   }
 
@@ -130,7 +126,7 @@ struct OnnxModel::Definition {
     std::ranges::transform(inputs, names.begin(), &Input::name);
     graph.require(arguments.size() == std::max<std::size_t>(inputs.size(), 1), "the model takes ", inputs.size(),
                   " inputs (", detail::join_list(names), "), not ", arguments.size());
-    const detail::OnnxBuilder::Call call{opset, settings, weights, arguments};
+    const detail::OnnxBuilder::Call call{opset, settings, stored.parameters, arguments};
     detail::OnnxBuilder builder(call);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       graph.require(fits(arguments[i].type(), inputs[i]), "the input '", inputs[i].name, "' must be ",
@@ -138,9 +134,11 @@ struct OnnxModel::Definition {
                     arguments[i].type(), advice_for(arguments[i].type(), inputs[i]));
       builder.set(inputs[i].name, arguments[i]);
     }
-    for (const auto& [name, value] : constants) builder.set(name, graph.constant(value));
-    const auto questions = doubts.empty() ? nullptr : std::make_shared<const detail::OpenQuestions>(doubts, weights);
-    for (const auto& [name, parameter] : weights) {
+    for (const auto& [name, value] : stored.constants) builder.set(name, graph.constant(value));
+    const auto questions = stored.doubts.empty()
+                               ? nullptr
+                               : std::make_shared<const detail::OpenQuestions>(stored.doubts, stored.parameters);
+    for (const auto& [name, parameter] : stored.parameters) {
       const Var value = graph.parameter(parameter);
       builder.set(name,
                   questions && parameter.trainable() ? apply(detail::QuestionedWeight{questions, name}, value) : value);
@@ -153,9 +151,7 @@ struct OnnxModel::Definition {
   detail::OnnxSettings settings;
   std::vector<Input> inputs;
   std::vector<std::string> outputs;
-  std::map<std::string, Tensor> constants;
-  std::map<std::string, Parameter> weights;
-  detail::Doubts doubts;
+  detail::Initializers stored;
 };
 
 OnnxModel::OnnxModel(const std::filesystem::path& path, const ImportOptions& options)

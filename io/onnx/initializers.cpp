@@ -5,7 +5,7 @@ namespace {
 
 using Kind = Provenance::Kind;
 
-/// One that multiplies has zeros and ones. One that is added has values that no weight has.
+/// A mask that multiplies has only zeros and ones. One that is added has values far below any weight.
 bool is_mask(const Tensor& tensor) {
   const std::vector<double> values = tensor.to_vector();
   const Index zeros = std::ranges::count(values, 0);
@@ -14,7 +14,8 @@ bool is_mask(const Tensor& tensor) {
          std::ranges::any_of(values, [](double value) { return value <= -1e4; });
 }
 
-/// Of equal values, as no learned tensor does.
+/// Whether it is one or two runs of equal values, as an initial state or the values of OneHot are, and no learned
+/// tensor.
 bool has_two_runs_at_most(const Tensor& tensor) {
   std::vector<double> values = tensor.to_vector();
   return std::unique(values.begin(), values.end()) - values.begin() <= 2;
@@ -35,7 +36,7 @@ bool looks_trainable(const std::string& name, const Tensor& value, const Survey&
   return value.size() == 1 ? options.train_scalars : !is_mask(value);
 }
 
-/// Whether that is a guess that may well be wrong. PyTorch's older exporter stores parameters and buffers alike, so
+/// Whether `looks_trainable` may well be wrong. PyTorch's older exporter stores parameters and buffers alike, so
 /// only a name can tell them apart. In other files, the doubt is about what looks like a mean or a deviation.
 bool is_mere_guess(const std::string& name, const Tensor& value, bool trains, const Survey& survey, bool from_pytorch) {
   if (!from_pytorch) return trains && survey.normalizers.contains(name);
@@ -55,7 +56,7 @@ Verdict as_marked(const Mark& mark) {
           mark.in_doubt ? "comes from an imported model that did not say what trains" : "", mark.frozen};
 }
 
-/// With the user's word, if that is another.
+/// `ImportOptions::trains` overrules the file, and settles any doubt.
 Verdict overruled(Verdict verdict, const std::string& name, const ImportOptions& options) {
   const auto said = options.trains.find(name);
   if (said == options.trains.end()) return verdict;
@@ -89,8 +90,8 @@ Verdict judged(const std::string& name, const Tensor& value, const Survey& surve
 
 }  // namespace
 
-Initializers::Initializers(onnx::ModelProto& file, const Survey& survey, const std::filesystem::path& model,
-                           const ImportOptions& options) {
+Initializers take_initializers(onnx::ModelProto& file, const Survey& survey, const std::filesystem::path& model,
+                               const ImportOptions& options) {
   onnx::GraphProto& graph = *file.mutable_graph();
   std::map<std::string, Tensor> values;
   std::map<std::string, Mark> marks;
@@ -106,6 +107,8 @@ Initializers::Initializers(onnx::ModelProto& file, const Survey& survey, const s
     if (is_detach(node)) node.set_doc_string(stop_gradient_mark);
   }
 
+  Initializers all;
+  auto& [constants, parameters, doubts] = all;
   NamedParameters unmarked;
   const bool from_pytorch = file.producer_name() == "pytorch";
   for (auto& [name, value] : values) {
@@ -137,6 +140,7 @@ Initializers::Initializers(onnx::ModelProto& file, const Survey& survey, const s
     require(!trains || parameters.contains(name), "'", name,
             "' cannot train: only the floats that the main graph stores and computes with can");
   }
+  return all;
 }
 
 }  // namespace cotan::detail

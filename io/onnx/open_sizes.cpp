@@ -30,13 +30,6 @@ std::map<std::string, Use> uses_in(const onnx::GraphProto& graph) {
   return uses;
 }
 
-void note_reads(const onnx::GraphProto& graph, std::set<std::string>& names) {
-  for (const onnx::NodeProto& node : graph.node()) {
-    names.insert(node.input().begin(), node.input().end());
-    for (const onnx::GraphProto* body : subgraphs_of(node)) note_reads(*body, names);
-  }
-}
-
 /// factor * size + offset, or size / divisor rounded down.
 struct Formula {
   Index factor = 1, offset = 0, divisor = 1;
@@ -244,8 +237,7 @@ bool compute_counts_of_means(Written& written) {
     *result.add_node() = std::move(copy);
   }
   const bool changed = result.node_size() > written.graph.node_size();
-  std::set<std::string> read;
-  note_reads(result, read);
+  const std::set<std::string> read = names_read(result);
   written.graph.clear_node();
   for (onnx::NodeProto& node : *result.mutable_node()) {
     if (node.op_type() != "Constant" || read.contains(node.output(0))) *written.graph.add_node() = std::move(node);

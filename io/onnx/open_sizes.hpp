@@ -19,6 +19,12 @@ onnx::GraphProto for_any_size(const Trials& trials);
 /// follows another formula outside the trials, as after a slice. Says whether there was such a sum.
 bool compute_counts_of_means(Written& written);
 
+/// The graph as export writes it after an import with inputs of these types.
+Written specialized(const Written& written, const Types& inputs);
+
+/// Whether both compute each output by the same operators from the same inputs, weights and constants.
+bool same_computation(const Written& a, const Written& b);
+
 [[noreturn]] void refuse_open_size(const std::string& what);
 
 }  // namespace cotan::detail

@@ -63,13 +63,7 @@ void note_node(const onnx::NodeProto& node, const NameSet& used, NameSet& unsupp
 }
 
 void check_support(const Graphs& graphs, Index opset) {
-  NameSet used;
-  for (const onnx::GraphProto* graph : graphs) {
-    for (const onnx::NodeProto& node : graph->node()) used.insert(node.input().begin(), node.input().end());
-    for (const onnx::ValueInfoProto& output : graph->output()) used.insert(output.name());
-  }
-  used.erase("");
-
+  const NameSet used = names_read(*graphs[0]);
   NameSet unsupported;
   if (opset < 7 || opset > newest_opset) unsupported.insert(message("opset ", opset));
   for (const onnx::ValueInfoProto& input : graphs[0]->input()) {
@@ -179,6 +173,17 @@ std::vector<const onnx::GraphProto*> subgraphs_of(const onnx::NodeProto& node) {
     if (attribute.has_g()) graphs.push_back(&attribute.g());
   }
   return graphs;
+}
+
+std::set<std::string> names_read(const onnx::GraphProto& graph) {
+  NameSet names;
+  for (const onnx::NodeProto& node : graph.node()) {
+    names.insert(node.input().begin(), node.input().end());
+    for (const onnx::GraphProto* inner : subgraphs_of(node)) names.merge(names_read(*inner));
+  }
+  for (const onnx::ValueInfoProto& output : graph.output()) names.insert(output.name());
+  names.erase("");
+  return names;
 }
 
 Survey::Survey(const onnx::ModelProto& model) {

@@ -8,6 +8,9 @@ namespace cotan::detail {
 
 std::vector<const onnx::GraphProto*> subgraphs_of(const onnx::NodeProto& node);
 
+/// The inputs of all nodes and the outputs, in subgraphs too.
+std::set<std::string> names_read(const onnx::GraphProto& graph);
+
 /// Its sets hold the names of all subgraphs too.
 struct Survey {
   /// An inconsistent model is an error, and so is one with unsupported parts, which it lists.

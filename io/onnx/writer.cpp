@@ -1,6 +1,6 @@
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/io/detail/list.hpp>
-#include <cotan/io/onnx/doubts.hpp>
+#include <cotan/io/onnx/initializers.hpp>
 #include <cotan/io/onnx/writer.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/scan/node.hpp>
