@@ -40,9 +40,9 @@ struct Trace {
   Vars inputs, outputs;
 };
 
-Written write_trace(const Trace& trace, const ExportOptions& options) {
+Written write_trace(const Trace& trace, const ExportOptions& options, bool counts_from_shapes = false) {
   Written written = detail::write_graph(with_names(trace.inputs, options.input_names, "input"),
-                                        with_names(trace.outputs, options.output_names, "output"));
+                                        with_names(trace.outputs, options.output_names, "output"), counts_from_shapes);
   for (const auto& [state, value] : trace.graph.updates()) {
     const bool counts_draws = state.role() == Role::setting && value.type() == Type{DType::i64, {2}};
     require(counts_draws, "the model changes '", state.name(),
@@ -140,6 +140,7 @@ class OpenExport {
 
   /// Whether trials round `start` give a graph that is right wherever it is checked.
   bool holds(const OpenSizes& start, TrialSize trial_size) {
+    std::vector<Trace> traces;
     Trials trials;
     seen_.clear();
     for (int k = 0; k < detail::trial_count; ++k) {
@@ -150,12 +151,17 @@ class OpenExport {
         for (const auto& earlier : seen_)
           require(earlier.first.at(name) != sizes[name], "the axis '", name, "' is too short to try other sizes");
       }
-      const Trace trace(model_, types_at(sizes), line_);
+      const Trace& trace = traces.emplace_back(model_, types_at(sizes), line_);
       trials.at(k) = write_trace(trace, options_);
       note(sizes, trace);
     }
     if (is_right(trials)) return true;
-    return std::ranges::all_of(trials, detail::compute_counts_of_means) && is_right(trials);
+    for (int k = 0; k < detail::trial_count; ++k) {
+      const int nodes = trials.at(k).graph.node_size();
+      trials.at(k) = write_trace(traces[k], options_, /*counts_from_shapes=*/true);
+      if (trials.at(k).graph.node_size() == nodes) return false;  // it has no mean
+    }
+    return is_right(trials);
   }
 
   void note(const OpenSizes& sizes, const Trace& trace) {

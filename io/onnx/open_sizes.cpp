@@ -1,5 +1,4 @@
 #include <cotan/io/onnx/open_sizes.hpp>
-#include <cotan/io/onnx/survey.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -203,46 +202,6 @@ void refuse_open_size(const std::string& what) {
   fail(what,
        " depends on the batch size, or on another open size, in a way that cannot be exported. "
        "Export with .any_batch = false, or open fewer axes");
-}
-
-bool compute_counts_of_means(Written& written) {
-  std::map<std::string, const onnx::NodeProto*> makers;
-  const auto made_by = [&](const std::string& name, const char* op) {
-    const auto found = makers.find(name);
-    return found != makers.end() && found->second->op_type() == op ? found->second : nullptr;
-  };
-  const auto size_of = [&](const std::string& name) {
-    return static_cast<double>(element_count(written.shapes.at(name)));
-  };
-  onnx::GraphProto result;
-  const auto add = [&](const char* type, const std::vector<std::string>& inputs, const Attributes& attributes = {}) {
-    const std::string name = message("/count<", result.node_size(), ">");
-    written.shapes[name] = {};
-    return add_node(result, type, inputs, {name}, attributes).output(0);
-  };
-  for (const onnx::NodeProto& node : written.graph.node()) {
-    makers[node.output(0)] = &node;
-    onnx::NodeProto copy = node;
-    if (const onnx::NodeProto* count = node.op_type() == "Div" ? made_by(node.input(1), "Constant") : nullptr) {
-      const onnx::NodeProto* reshaped = made_by(node.input(0), "Reshape");
-      const onnx::NodeProto* sum = made_by((reshaped != nullptr ? *reshaped : node).input(0), "ReduceSum");
-      const onnx::TensorProto& value = count->attribute(0).t();
-      if (sum != nullptr && value.dims().empty() &&
-          from_onnx(value).item() == size_of(sum->input(0)) / size_of(sum->output(0))) {
-        const std::string all = add("Size", {sum->input(0)});
-        copy.set_input(
-            1, add("Cast", {add("Div", {all, add("Size", {sum->output(0)})})}, {{"to", Index{value.data_type()}}}));
-      }
-    }
-    *result.add_node() = std::move(copy);
-  }
-  const bool changed = result.node_size() > written.graph.node_size();
-  const std::set<std::string> read = names_read(result);
-  written.graph.clear_node();
-  for (onnx::NodeProto& node : *result.mutable_node()) {
-    if (node.op_type() != "Constant" || read.contains(node.output(0))) *written.graph.add_node() = std::move(node);
-  }
-  return changed;
 }
 
 onnx::GraphProto for_any_size(const Trials& trials) {

@@ -15,10 +15,6 @@ using Trials = std::array<Written, trial_count>;
 /// One graph for all sizes, with the first trial's inputs and outputs. A difference that has no formula is an error.
 onnx::GraphProto for_any_size(const Trials& trials);
 
-/// Has each sum that is divided by the count of its terms read that count from the shapes. It is for a count that
-/// follows another formula outside the trials, as after a slice. Says whether there was such a sum.
-bool compute_counts_of_means(Written& written);
-
 /// The graph as export writes it after an import with inputs of these types.
 Written specialized(const Written& written, const Types& inputs);
 

@@ -1,7 +1,6 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/io/onnx/initializers.hpp>
-#include <cotan/io/onnx/tensors.hpp>
 #include <cotan/io/onnx/translate.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/movement.hpp>
@@ -17,6 +16,7 @@
 #include <cotan/ops/nodes/random.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
 #include <cotan/ops/nodes/top_k.hpp>
+#include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/scan/node.hpp>
 
 namespace cotan::detail {
@@ -212,6 +212,20 @@ Var arithmetic(const OpPtr& op, const Vars& x, const Type& y) {
   return cast(written(is_uniform ? "RandomUniformLike" : "RandomNormalLike", {pattern}, pattern.type()), y.dtype);
 }
 
+/// Empty unless y is a sum divided by the count of its terms.
+Var mean_by_shapes(const Var& y) {
+  const auto* map = made_by<Map>(y);
+  if (map == nullptr || map->functor != f::All::position<f::Divide>()) return {};
+  const Var total = made_by<Reshaping>(y.input(0)) != nullptr ? y.input(0).input(0) : y.input(0);
+  const auto* count = made_by<Constant>(y.input(1));
+  if (made_by<Sum>(total) == nullptr || count == nullptr || count->value.rank() > 0 ||
+      count->value.item() != count_per_channel(total.input(0), total.shape()))
+    return {};
+  const auto size_of = [](const Var& x) { return written("Size", {x}, {DType::i64}); };
+  const Var terms = written("Div", {size_of(total.input(0)), size_of(total)}, {DType::i64});
+  return written("Div", {y.input(0), cast(terms, y.dtype())}, y.type());
+}
+
 /// The outputs of a loop of one step, without the loop.
 Vars inlined(const Scan& loop, const Node& node, const Graph& graph) {
   Vars arguments = graph.inputs_of(node);
@@ -248,7 +262,9 @@ Vars in_f32(const Node& node, const Graph& graph) {
 
 }  // namespace
 
-std::optional<Vars> translated(const Node& node, const Graph& graph) {
+std::optional<Vars> translated(const Node& node, const Graph& graph, bool counts_from_shapes) {
+  if (const Var y = counts_from_shapes ? mean_by_shapes(graph.var(node.first_output)) : Var(); y.has_value())
+    return Vars{y};
   if (!node.inputs.empty() && needs_widening(node.op, graph.type(node.inputs[0]).dtype)) return in_f32(node, graph);
   if (const auto* loop = op_cast<Scan>(node.op))
     return loop->length == 1 ? std::optional(inlined(*loop, node, graph)) : std::nullopt;

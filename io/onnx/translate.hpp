@@ -3,12 +3,14 @@
 #pragma once
 
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/io/onnx/tensors.hpp>
 #include <variant>
 
 namespace cotan::detail {
 
-using Attributes = std::vector<
-    std::pair<const char*, std::variant<Index, float, Dims, Tensor, std::string, std::vector<std::string>>>>;
+using AttributeValue = std::variant<Index, float, Dims, std::vector<Index>, Tensor, std::string,
+                                    std::vector<std::string>, onnx::GraphProto>;
+using Attributes = std::vector<std::pair<const char*, AttributeValue>>;
 
 /// It is written, and never run.
 struct WrittenOperator : Leaf {
@@ -32,7 +34,9 @@ inline Var listed(const Graph& graph, std::span<const Index> values) {
 }
 
 /// The node's outputs again, one step nearer to ONNX. Leaves and loops have none, nor has what ONNX cannot express.
-std::optional<Vars> translated(const Node& node, const Graph& graph);
+/// With `counts_from_shapes`, a sum that is divided by the count of its terms reads that count from the shapes. That
+/// serves a count which has no one formula for all sizes, as after a slice.
+std::optional<Vars> translated(const Node& node, const Graph& graph, bool counts_from_shapes);
 
 /// The part of that for convolutions, pooling, norms and recurrences.
 std::optional<Vars> translated_layer(const Node& node, const Graph& graph);

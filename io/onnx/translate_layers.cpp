@@ -1,7 +1,6 @@
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/engine/detail/transform.hpp>
-#include <cotan/io/onnx/tensors.hpp>
 #include <cotan/io/onnx/translate.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>

@@ -14,7 +14,7 @@ using Names = std::vector<std::string>;
 /// The nodes to write for some values, once all that they depend on is translated.
 struct Translation {
   /// Depth first, with a stack of its own, since graphs can be deep.
-  Translation(const Vars& inputs, const Vars& roots) {
+  Translation(const Vars& inputs, const Vars& roots, bool counts_from_shapes) {
     for (const Var& input : inputs) stands_for[input.id()] = input.id();
     std::unordered_map<Id, std::optional<Vars>> replacements;
     std::unordered_set<Id> listed;
@@ -29,7 +29,7 @@ struct Translation {
       const Graph::Scope scope(graph, node.origin);
       const auto [entry, is_new] = replacements.try_emplace(node.first_output);
       std::optional<Vars>& replacement = entry->second;
-      if (is_new) replacement = translated(node, graph);
+      if (is_new) replacement = translated(node, graph, counts_from_shapes);
       const Vars needed = replacement ? Vars{replacement->at(var.id() - node.first_output)} : graph.inputs_of(node);
       const std::size_t before = pending.size();
       std::copy_if(needed.rbegin(), needed.rend(), std::back_inserter(pending),
@@ -56,7 +56,8 @@ void declare(onnx::ValueInfoProto& info, const std::string& name, DType dtype, c
 
 class Writer {
  public:
-  Writer(const NamedVars& inputs, const NamedVars& outputs) {
+  Writer(const NamedVars& inputs, const NamedVars& outputs, bool counts_from_shapes)
+      : counts_from_shapes_(counts_from_shapes) {
     for (const NamedVars* list : {&inputs, &outputs}) {
       for (const auto& [name, var] : *list) {
         require(!name.empty() && written.shapes.emplace(name, var.shape()).second, "two inputs or outputs are named '",
@@ -84,7 +85,7 @@ class Writer {
       for (const auto& [name, var] : named) vars.push_back(var);
       return vars;
     };
-    const Translation translation(vars_of(inputs), vars_of(outputs));
+    const Translation translation(vars_of(inputs), vars_of(outputs), counts_from_shapes_);
     const Graph& graph = outputs[0].second.graph();
     Names names(graph.value_count());
     for (const auto& [name, var] : inputs) names[var.id()] = name;
@@ -170,23 +171,16 @@ class Writer {
     }
     write(body, inputs, outputs);
 
-    onnx::NodeProto& scan =
-        add_node(target, "Scan", passed, kept, {{"num_scan_inputs", std::ssize(passed) - loop.carried()}});
-    const auto add_attribute = [&](const char* name, onnx::AttributeProto::AttributeType type) {
-      onnx::AttributeProto* attribute = scan.add_attribute();
-      attribute->set_name(name);
-      attribute->set_type(type);
-      return attribute;
-    };
-    *add_attribute("body", onnx::AttributeProto::GRAPH)->mutable_g() = std::move(body);
-    for (const auto& [name, names] :
-         {std::pair("scan_input_directions", &passed), std::pair("scan_output_directions", &kept)}) {
-      const int count = static_cast<int>(names->size()) - loop.carried();
-      if (loop.reverse && count > 0) add_attribute(name, onnx::AttributeProto::INTS)->mutable_ints()->Resize(count, 1);
-    }
+    const Index sliced = std::ssize(passed) - loop.carried();
+    const Index stacked = std::ssize(kept) - loop.carried();
+    Attributes attributes{{"num_scan_inputs", sliced}, {"body", body}};
+    if (loop.reverse) attributes.emplace_back("scan_input_directions", std::vector<Index>(sliced, 1));
+    if (loop.reverse && stacked > 0) attributes.emplace_back("scan_output_directions", std::vector<Index>(stacked, 1));
+    add_node(target, "Scan", passed, kept, attributes);
     return all;
   }
 
+  bool counts_from_shapes_;
   std::unordered_map<const void*, std::string> parameter_names_;
   std::set<std::string> unsupported_;
   std::size_t repeats_ = 0;
@@ -202,13 +196,17 @@ onnx::NodeProto& add_node(onnx::GraphProto& graph, const std::string& type, cons
   node.mutable_output()->Add(outputs.begin(), outputs.end());
   for (const auto& [name, value] : attributes) {
     using Proto = onnx::AttributeProto;
-    constexpr std::array types{Proto::INT, Proto::FLOAT, Proto::INTS, Proto::TENSOR, Proto::STRING, Proto::STRINGS};
+    constexpr std::array types{Proto::INT,    Proto::FLOAT,  Proto::INTS,    Proto::INTS,
+                               Proto::TENSOR, Proto::STRING, Proto::STRINGS, Proto::GRAPH};
     Proto& attribute = *node.add_attribute();
     attribute.set_name(name);
     attribute.set_type(types.at(value.index()));
     if (const auto* integer = std::get_if<Index>(&value)) attribute.set_i(*integer);
     if (const auto* number = std::get_if<float>(&value)) attribute.set_f(*number);
     if (const auto* list = std::get_if<Dims>(&value)) attribute.mutable_ints()->Add(list->begin(), list->end());
+    if (const auto* list = std::get_if<std::vector<Index>>(&value))
+      attribute.mutable_ints()->Add(list->begin(), list->end());
+    if (const auto* body = std::get_if<onnx::GraphProto>(&value)) *attribute.mutable_g() = *body;
     if (const auto* tensor = std::get_if<Tensor>(&value)) *attribute.mutable_t() = to_onnx(*tensor);
     if (const auto* text = std::get_if<std::string>(&value)) attribute.set_s(*text);
     if (const auto* texts = std::get_if<Names>(&value)) attribute.mutable_strings()->Add(texts->begin(), texts->end());
@@ -216,6 +214,8 @@ onnx::NodeProto& add_node(onnx::GraphProto& graph, const std::string& type, cons
   return node;
 }
 
-Written write_graph(const NamedVars& inputs, const NamedVars& outputs) { return Writer(inputs, outputs).written; }
+Written write_graph(const NamedVars& inputs, const NamedVars& outputs, bool counts_from_shapes) {
+  return Writer(inputs, outputs, counts_from_shapes).written;
+}
 
 }  // namespace cotan::detail

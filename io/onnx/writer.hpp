@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cotan/engine/graph.hpp>
-#include <cotan/io/onnx/tensors.hpp>
 #include <cotan/io/onnx/translate.hpp>
 #include <map>
 #include <unordered_map>
@@ -25,7 +24,8 @@ struct Written {
 
 using NamedVars = std::vector<std::pair<std::string, Var>>;
 
-Written write_graph(const NamedVars& inputs, const NamedVars& outputs);
+/// See `translated` for the last argument.
+Written write_graph(const NamedVars& inputs, const NamedVars& outputs, bool counts_from_shapes = false);
 
 onnx::NodeProto& add_node(onnx::GraphProto& graph, const std::string& type, const std::vector<std::string>& inputs,
                           const std::vector<std::string>& outputs, const Attributes& attributes = {});
