@@ -15,7 +15,7 @@ using V = const Var&;
 inline bool is_integer(V x) { return x.dtype() == DType::i64; }
 
 /// Where ONNX has no exact meaning for integers or bools, they go through ops for floats as f64.
-inline Var as_float(V x) { return is_floating(x.dtype()) ? x : cast(x, DType::f64); }
+inline Var as_float(const Operand& x) { return is_floating(x.dtype()) ? Var(x) : cast(x, DType::f64); }
 
 /// For sums and products on the way to a result, which a 16-bit float may not hold.
 inline Var widened(V x) { return cast(x, compute_dtype(x.dtype())); }

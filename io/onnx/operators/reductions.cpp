@@ -4,34 +4,15 @@
 namespace cotan::detail::operators {
 namespace {
 
-/// Rounds towards zero.
-Var integer_mean(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+/// That of integers rounds towards zero.
+Var mean_of_any(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+  if (!is_integer(x)) return mean(x, axes, options);
   const Var total = sum(x, axes, options);
   return total / std::max<Index>(x.size() / std::max<Index>(total.size(), 1), 1);
 }
 
-Var mean_of_any(const Operand& x, const Axes& axes, const ReduceOptions& options) {
-  return is_integer(x) ? integer_mean(x, axes, options) : mean(x, axes, options);
-}
-
-Var sum_of_sizes(const Operand& x, const Axes& axes, const ReduceOptions& options) {
-  return sum(abs(x), axes, options);
-}
-
-Var sum_of_squares(const Operand& x, const Axes& axes, const ReduceOptions& options) {
-  return sum(square(x), axes, options);
-}
-
-Var length_of_any(const Operand& x, const Axes& axes, const ReduceOptions& options) {
-  return vector_norm(as_float(x), axes, options);
-}
-
 Var log_of_sum(const Operand& x, const Axes& axes, const ReduceOptions& options) {
   return log(sum(widened(as_float(x)), axes, options));
-}
-
-Var logsumexp_of_any(const Operand& x, const Axes& axes, const ReduceOptions& options) {
-  return logsumexp(as_float(x), axes, options);
 }
 
 // One half times the other, again and again. No gradient divides, so zeros need no care.
@@ -47,15 +28,17 @@ Var product_of(const Operand& x, const Axes& axes, const ReduceOptions& options)
   return reshape(y, reduced_shape(x.shape(), axes, options.keep_axes));
 }
 
-/// `of_nothing` is the result for no elements, where the op itself has none.
+/// `each` is applied to the elements first. `of_nothing` is the result for no elements, where the op itself has none.
 OnnxOperator reduction(Var (*function)(const Operand&, const Axes&, const ReduceOptions&),
-                       std::optional<double> of_nothing = {}) {
+                       Var (*each)(const Operand&) = nullptr, std::optional<double> of_nothing = {}) {
   const auto build = [=](N n) -> Vars {
     V x = n.x();
     Axes axes = n.dims("axes", 1, Axes());
     if (axes.empty() && !n.flag("noop_with_empty_axes")) axes = all_axes(x.rank());
     const bool keep = n.flag("keepdims", true);
-    if (x.size() > 0 || !of_nothing) return {cast(function(is_integer(x) ? x : as_float(x), axes, {keep}), x.dtype())};
+    const Var numbers = is_integer(x) ? x : as_float(x);
+    if (x.size() > 0 || !of_nothing)
+      return {cast(function(each != nullptr ? each(numbers) : numbers, axes, {keep}), x.dtype())};
     const double value = x.dtype() == DType::boolean ? std::max(*of_nothing, 0.0) : *of_nothing;
     return {broadcast_to(n.graph.constant(full({}, value, x.dtype())), reduced_shape(x.shape(), axes, keep))};
   };
@@ -96,7 +79,9 @@ Vars unit_length(N n) {
   const Index p = n.integer("p", 2);
   require(p == 1 || p == 2, "its p must be 1 or 2, not ", p);
   const Var x = widened(n.x());
-  const Var length = (p == 1 ? sum_of_sizes : length_of_any)(x, {axis_of(n, -1)}, {.keep_axes = true});
+  const Axes axes{axis_of(n, -1)};
+  const Var length =
+      p == 1 ? sum(abs(x), axes, {.keep_axes = true}) : vector_norm(as_float(x), axes, {.keep_axes = true});
   return {cast(x / where(equal(length, 0), 1, length), n.x().dtype())};
 }
 
@@ -107,14 +92,14 @@ OnnxOperators reductions() {
   return {
       {"ReduceSum", reduction(sum)},
       {"ReduceMean", reduction(mean_of_any)},
-      {"ReduceMax", reduction(max, -infinity)},
-      {"ReduceMin", reduction(min, infinity)},
-      {"ReduceProd", reduction(product_of, 1)},
-      {"ReduceL1", reduction(sum_of_sizes)},
-      {"ReduceL2", reduction(length_of_any)},
-      {"ReduceSumSquare", reduction(sum_of_squares)},
+      {"ReduceMax", reduction(max, nullptr, -infinity)},
+      {"ReduceMin", reduction(min, nullptr, infinity)},
+      {"ReduceProd", reduction(product_of, nullptr, 1)},
+      {"ReduceL1", reduction(sum, abs)},
+      {"ReduceL2", reduction(vector_norm, as_float)},
+      {"ReduceSumSquare", reduction(sum, square)},
       {"ReduceLogSum", reduction(log_of_sum)},
-      {"ReduceLogSumExp", reduction(logsumexp_of_any)},
+      {"ReduceLogSumExp", reduction(logsumexp, as_float)},
       {"ArgMax", extreme_position(argmax)},
       {"ArgMin", extreme_position(argmin)},
       {"TopK", {top_elements, {"axis", "k", "largest", "sorted"}, {1}, 2}},
