@@ -30,22 +30,15 @@ struct Affine {
   Parameter scale, shift;
 };
 
-struct LayerNormBody : Affine {
+struct LastAxesBody : Affine {
+  decltype(layer_norm)* norm;
   int axes;
-
-  Var forward(const Var& x) const {
-    return layer_norm(x, axes, options_for(x, x.shape().slice(std::max(x.rank() - axes, 0), x.rank())));
-  }
-};
-
-struct RMSNormBody : Affine {
-  int axes;
-  bool has_epsilon;
+  bool has_epsilon = true;  // or else it is the dtype's
 
   Var forward(const Var& x) const {
     SampleNormOptions options = options_for(x, x.shape().slice(std::max(x.rank() - axes, 0), x.rank()));
     if (!has_epsilon) options.epsilon = x.dtype() == DType::f64 ? 0x1p-52 : 0x1p-23;
-    return rms_norm(x, axes, options);
+    return norm(x, axes, options);
   }
 };
 
@@ -62,14 +55,14 @@ struct GroupNormBody : Affine {
 }  // namespace
 
 LayerNorm::LayerNorm(const LayerNormOptions& options)
-    : Layer(LayerNormBody{Affine(options), options.last_axes}, "LayerNorm") {
+    : Layer(LastAxesBody{Affine(options), layer_norm, options.last_axes}, "LayerNorm") {
   require(options.last_axes > 0, "LayerNorm: needs at least one axis, not ", options.last_axes);
 }
 
 RMSNorm::RMSNorm(const RMSNormOptions& options)
-    : Layer(RMSNormBody{Affine(LayerNormOptions{
-                            .epsilon = options.epsilon.value_or(0), .scale = options.scale, .shift = false}),
-                        options.last_axes, options.epsilon.has_value()},
+    : Layer(LastAxesBody{Affine(LayerNormOptions{
+                             .epsilon = options.epsilon.value_or(0), .scale = options.scale, .shift = false}),
+                         rms_norm, options.last_axes, options.epsilon.has_value()},
             "RMSNorm") {
   require(options.last_axes > 0, "RMSNorm: needs at least one axis, not ", options.last_axes);
 }
