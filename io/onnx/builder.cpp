@@ -1,6 +1,6 @@
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/io/onnx/analysis.hpp>
 #include <cotan/io/onnx/builder.hpp>
-#include <cotan/io/onnx/survey.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/run/program.hpp>
 

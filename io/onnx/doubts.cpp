@@ -243,8 +243,8 @@ bool has_made_up_name(const std::string& initializer) {
          initializer.find_first_not_of("0123456789") == std::string::npos;
 }
 
-Doubts find_changed_ties(const onnx::ModelProto& model, const NamedParameters& parameters, const Provenance& provenance,
-                         bool train_norms) {
+Doubts find_export_doubts(const onnx::ModelProto& model, const NamedParameters& parameters,
+                          const Provenance& provenance, bool train_norms) {
   DoubtFinder finder{model.graph(), parameters, provenance, train_norms};
   finder.find_merged();
   if (provenance.complete()) {
@@ -256,24 +256,24 @@ Doubts find_changed_ties(const onnx::ModelProto& model, const NamedParameters& p
   return finder.doubts;
 }
 
-OpenQuestions::OpenQuestions(Doubts doubts, NamedParameters parameters)
+TrainingGuard::TrainingGuard(Doubts doubts, NamedParameters parameters)
     : doubts_(std::move(doubts)), parameters_(std::move(parameters)) {
   for (const auto& [name, doubt] : doubts_) {
     if (!parameters_.contains(name) || !parameters_.at(name).trainable()) untrained_.push_back(name);
   }
 }
 
-bool OpenQuestions::is_frozen(const std::string& name) const {
+bool TrainingGuard::is_frozen(const std::string& name) const {
   return parameters_.contains(name) && parameters_.at(name).frozen().on();
 }
 
-bool OpenQuestions::forbid_training(const std::string& weight) const {
+bool TrainingGuard::forbid_training(const std::string& weight) const {
   return !is_frozen(weight) &&
          (doubts_.contains(weight) ||
           !std::ranges::all_of(untrained_, [&](const std::string& name) { return is_frozen(name); }));
 }
 
-void OpenQuestions::refuse(const Origin& origin) const {
+void TrainingGuard::refuse(const Origin& origin) const {
   std::map<std::string, std::vector<std::string>> by_doubt;
   std::string example;
   for (const auto& [name, doubt] : doubts_) {
@@ -291,8 +291,8 @@ void OpenQuestions::refuse(const Origin& origin) const {
        example, "\", false}, ...}");
 }
 
-Vars QuestionedWeight::bprop(const Adjoint& g) const {
-  if (questions->forbid_training(weight)) questions->refuse(g.x().graph().origin());
+Vars GuardedWeight::bprop(const Adjoint& g) const {
+  if (guard->forbid_training(weight)) guard->refuse(g.x().graph().origin());
   return {g.dy()};
 }
 

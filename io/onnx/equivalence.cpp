@@ -13,7 +13,7 @@ namespace {
 /// Value numbering: a number for each value that depends on how it is computed, and not on names or the order of nodes.
 class Numbering {
  public:
-  explicit Numbering(const Written& written) : written_(written) {
+  explicit Numbering(const ExportedGraph& written) : written_(written) {
     // Each trace makes its own copies of some statistics.
     for (const auto& [name, parameter] : written.initializers)
       set(name, parameter.role() == Role::state ? contents_of(parameter.value()) : message(parameter.identity()));
@@ -68,7 +68,7 @@ class Numbering {
     return recipe;
   }
 
-  const Written& written_;
+  const ExportedGraph& written_;
   std::unordered_map<std::string, std::size_t> numbers_;
   std::unordered_map<std::string, std::string> fills_;
   std::set<std::string> counts_;
@@ -76,7 +76,7 @@ class Numbering {
 
 }  // namespace
 
-Written specialized(const Written& written, const Types& inputs) {
+ExportedGraph specialized(const ExportedGraph& written, const Types& inputs) {
   const Graph graph = graph_for_export();
   NamedVars named_inputs;
   Vars arguments;
@@ -95,7 +95,7 @@ Written specialized(const Written& written, const Types& inputs) {
   return write_graph(named_inputs, outputs);
 }
 
-bool same_computation(const Written& a, const Written& b) {
+bool same_computation(const ExportedGraph& a, const ExportedGraph& b) {
   return Numbering(a).of(a.graph) == Numbering(b).of(b.graph);
 }
 

@@ -9,8 +9,8 @@
 namespace cotan {
 namespace {
 
+using detail::ExportedGraph;
 using detail::Trials;
-using detail::Written;
 using OpenAxes = std::vector<ExportOptions::OpenAxis>;
 
 detail::NamedVars with_names(const Vars& vars, const std::vector<std::string>& names, const std::string& kind) {
@@ -40,9 +40,10 @@ struct Trace {
   Vars inputs, outputs;
 };
 
-Written write_trace(const Trace& trace, const ExportOptions& options, bool counts_from_shapes = false) {
-  Written written = detail::write_graph(with_names(trace.inputs, options.input_names, "input"),
-                                        with_names(trace.outputs, options.output_names, "output"), counts_from_shapes);
+ExportedGraph write_trace(const Trace& trace, const ExportOptions& options, bool counts_from_shapes = false) {
+  ExportedGraph written =
+      detail::write_graph(with_names(trace.inputs, options.input_names, "input"),
+                          with_names(trace.outputs, options.output_names, "output"), counts_from_shapes);
   for (const auto& [state, value] : trace.graph.updates()) {
     const bool counts_draws = state.role() == Role::setting && value.type() == Type{DType::i64, {2}};
     require(counts_draws, "the model changes '", state.name(),
@@ -100,25 +101,25 @@ class OpenExport {
     for (const auto& [input, axis, name] : axes_) given_.emplace(name, inputs[input].shape[axis]);
   }
 
-  Written written() {
+  ExportedGraph written() {
     std::exception_ptr first_error;
     for (const TrialSize trial_size : trial_sizes) {
       try {
         OpenSizes start = given_;
         if (start.contains("batch")) start["batch"] = 1000;  // past the fixed sizes that it might be taken for
-        if (holds(start, trial_size)) return finished();
+        if (try_trials(start, trial_size)) return with_named_axes();
         // A slice that cuts only a longer axis is in the graphs of longer trials.
-        for (std::size_t i = 0; i < given_.size() && raise(start); ++i) {
-          if (holds(start, trial_sizes[0])) return finished();
+        for (std::size_t i = 0; i < given_.size() && move_to_failure(start); ++i) {
+          if (try_trials(start, trial_sizes[0])) return with_named_axes();
         }
       } catch (const Error&) {
         if (!first_error) first_error = std::current_exception();
       }
       if (options_.open_axes.empty()) break;
     }
-    if (wrong_.empty()) std::rethrow_exception(first_error);
+    if (failed_at_.empty()) std::rethrow_exception(first_error);
     std::vector<std::string> sizes;
-    for (const auto& [name, size] : wrong_) sizes.push_back(message(name, " = ", size));
+    for (const auto& [name, size] : failed_at_) sizes.push_back(message(name, " = ", size));
     detail::refuse_open_size("the model computes something else at " + detail::join_list(sizes) +
                              " than at other sizes, as after an `if` or a `min` on a size. So it");
   }
@@ -132,14 +133,14 @@ class OpenExport {
     return types;
   }
 
-  bool raise(OpenSizes& start) const {
+  bool move_to_failure(OpenSizes& start) const {
     const OpenSizes before = start;
-    for (auto& [name, size] : start) size = std::max(size, wrong_.at(name));
+    for (auto& [name, size] : start) size = std::max(size, failed_at_.at(name));
     return start != before;
   }
 
   /// Whether trials round `start` give a graph that is right wherever it is checked.
-  bool holds(const OpenSizes& start, TrialSize trial_size) {
+  bool try_trials(const OpenSizes& start, TrialSize trial_size) {
     std::vector<Trace> traces;
     Trials trials;
     seen_.clear();
@@ -155,13 +156,13 @@ class OpenExport {
       trials.at(k) = write_trace(trace, options_);
       note(sizes, trace);
     }
-    if (is_right(trials)) return true;
+    if (merge_and_check(trials)) return true;
     for (int k = 0; k < detail::trial_count; ++k) {
       const int nodes = trials.at(k).graph.node_size();
       trials.at(k) = write_trace(traces[k], options_, /*counts_from_shapes=*/true);
       if (trials.at(k).graph.node_size() == nodes) return false;  // it has no mean
     }
-    return is_right(trials);
+    return merge_and_check(trials);
   }
 
   void note(const OpenSizes& sizes, const Trace& trace) {
@@ -169,7 +170,7 @@ class OpenExport {
     for (const Var& output : trace.outputs) types.push_back(output.type());
   }
 
-  bool is_right(const Trials& trials) {
+  bool merge_and_check(const Trials& trials) {
     file_ = {detail::for_any_size(trials), trials[0].initializers, trials[0].in_doubt, {}};
     failed_ = false;
     OpenSizes usual = given_;
@@ -242,13 +243,13 @@ class OpenExport {
       bytes += expected->constant_bytes;
     }
     if (right) note(sizes, *trace);
-    if (!right) wrong_ = sizes;
+    if (!right) failed_at_ = sizes;
     failed_ = !right;
     return bytes;
   }
 
   /// Names the sizes of inputs and outputs that were not always the same.
-  Written finished() {
+  ExportedGraph with_named_axes() {
     std::size_t place = 0;
     for (auto* list : {file_.graph.mutable_input(), file_.graph.mutable_output()}) {
       for (onnx::ValueInfoProto& info : *list) {
@@ -278,10 +279,10 @@ class OpenExport {
   Line line_;
   OpenSizes given_;
 
-  Written file_;
+  ExportedGraph file_;
   std::vector<std::pair<OpenSizes, Types>> seen_;  // the inputs and outputs wherever the file is right
   bool failed_ = false;
-  OpenSizes wrong_;  // where a check last failed
+  OpenSizes failed_at_;  // where a check last failed
 };
 
 }  // namespace
@@ -290,13 +291,13 @@ void export_onnx(const Layer& model, const Types& inputs, const std::filesystem:
                  const ExportOptions& options, Line line) {
   model.parameters();  // an error unless the model has its shapes
   const OpenAxes axes = open_axes_of(inputs, options);
-  Written written = axes.empty() ? write_trace(Trace(model, inputs, line), options)
-                                 : OpenExport(model, inputs, axes, options, line).written();
+  ExportedGraph written = axes.empty() ? write_trace(Trace(model, inputs, line), options)
+                                       : OpenExport(model, inputs, axes, options, line).written();
   for (const auto& [name, parameter] : written.initializers) {
     onnx::TensorProto& stored = *written.graph.add_initializer() = detail::to_onnx(parameter.value());
     stored.set_name(name);
     stored.set_doc_string(
-        detail::Mark{parameter.role(), parameter.frozen().on(), written.in_doubt.contains(name)}.text());
+        detail::RoleMark{parameter.role(), parameter.frozen().on(), written.in_doubt.contains(name)}.text());
   }
   written.graph.set_name("model");
   onnx::ModelProto file;

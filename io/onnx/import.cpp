@@ -80,25 +80,25 @@ struct OnnxModel::Definition {
     const auto file = std::make_shared<onnx::ModelProto>();
     detail::read_message(path, *file, "an ONNX model");
     if (file->has_graph()) join_sequences(*file->mutable_graph());
-    const detail::Survey survey(*file);
-    opset = survey.opset;
+    const detail::ModelAnalysis analysis(*file);
+    opset = analysis.opset;
     settings.from_pytorch = file->producer_name() == "pytorch";
-    stored = detail::take_initializers(*file, survey, path, options);
-    for (const onnx::ValueInfoProto& info : file->graph().input()) take_input(describe(info), survey, options);
+    stored = detail::take_initializers(*file, analysis, path, options);
+    for (const onnx::ValueInfoProto& info : file->graph().input()) take_input(describe(info), analysis, options);
     for (const onnx::ValueInfoProto& info : file->graph().output()) outputs.push_back(info.name());
     load_tensors(*file->mutable_graph(), path);
     model = file;
   }
 
-  void take_input(const Input& input, const detail::Survey& survey, const ImportOptions& options) {
+  void take_input(const Input& input, const detail::ModelAnalysis& analysis, const ImportOptions& options) {
     const auto given = options.values.find(input.name);
-    const bool deciding = survey.deciding.contains(input.name);
+    const bool is_static = analysis.static_inputs.contains(input.name);
     const auto is_switch = [&](const Tensor& value) {
-      return survey.conditions.contains(input.name) && (value.size() == 1 || !is_floating(value.dtype()));
+      return analysis.conditions.contains(input.name) && (value.size() == 1 || !is_floating(value.dtype()));
     };
     const auto weight = stored.parameters.find(input.name);
     const bool has_default = stored.constants.contains(input.name) || weight != stored.parameters.end();
-    if (given != options.values.end() && (deciding || has_default || is_switch(given->second))) {
+    if (given != options.values.end() && (is_static || has_default || is_switch(given->second))) {
       require(fits(given->second.type(), input), "the value for '", input.name, "' is ", given->second.type(),
               ", which does not fit it");
       if (weight != stored.parameters.end()) {
@@ -109,7 +109,7 @@ struct OnnxModel::Definition {
       return;
     }
     if (has_default) return;
-    require(!deciding, "the input '", input.name,
+    require(!is_static, "the input '", input.name,
             "' decides a shape or an attribute, so its value is needed to import the model");
     inputs.push_back(input);
   }
@@ -135,13 +135,12 @@ struct OnnxModel::Definition {
       builder.set(inputs[i].name, arguments[i]);
     }
     for (const auto& [name, value] : stored.constants) builder.set(name, graph.constant(value));
-    const auto questions = stored.doubts.empty()
-                               ? nullptr
-                               : std::make_shared<const detail::OpenQuestions>(stored.doubts, stored.parameters);
+    const auto guard = stored.doubts.empty()
+                           ? nullptr
+                           : std::make_shared<const detail::TrainingGuard>(stored.doubts, stored.parameters);
     for (const auto& [name, parameter] : stored.parameters) {
       const Var value = graph.parameter(parameter);
-      builder.set(name,
-                  questions && parameter.trainable() ? apply(detail::QuestionedWeight{questions, name}, value) : value);
+      builder.set(name, guard && parameter.trainable() ? apply(detail::GuardedWeight{guard, name}, value) : value);
     }
     return builder.build(model->graph());
   }

@@ -22,85 +22,87 @@ bool has_two_runs_at_most(const Tensor& tensor) {
 }
 
 /// Exporters store a 0.5 or the limit of a Clip as they store weights.
-bool is_plain_number(const std::string& name, const Tensor& value, const Survey& survey, const ImportOptions& options) {
+bool is_plain_number(const std::string& name, const Tensor& value, const ModelAnalysis& analysis,
+                     const ImportOptions& options) {
   return (value.rank() == 0 && !options.train_scalars) ||
-         (!survey.operands.contains(name) && (value.size() == 1 || !survey.settings.contains(name)));
+         (!analysis.operands.contains(name) && (value.size() == 1 || !analysis.limits_and_exponents.contains(name)));
 }
 
 /// For a float that the graph computes with, where the file does not say.
-bool looks_trainable(const std::string& name, const Tensor& value, const Survey& survey, const Provenance& provenance,
-                     const ImportOptions& options) {
-  if (survey.layer_weights.contains(name) && value.rank() > 0) return true;
+bool looks_trainable(const std::string& name, const Tensor& value, const ModelAnalysis& analysis,
+                     const Provenance& provenance, const ImportOptions& options) {
+  if (analysis.layer_weights.contains(name) && value.rank() > 0) return true;
   if (provenance.complete()) return false;  // the exporter made it up
-  if (survey.backgrounds.contains(name) && has_two_runs_at_most(value)) return false;
+  if (analysis.fill_values.contains(name) && has_two_runs_at_most(value)) return false;
   return value.size() == 1 ? options.train_scalars : !is_mask(value);
 }
 
 /// Whether `looks_trainable` may well be wrong. PyTorch's older exporter stores parameters and buffers alike, so
 /// only a name can tell them apart. In other files, the doubt is about what looks like a mean or a deviation.
-bool is_mere_guess(const std::string& name, const Tensor& value, bool trains, const Survey& survey, bool from_pytorch) {
-  if (!from_pytorch) return trains && survey.normalizers.contains(name);
-  if (has_made_up_name(name)) return trains && !survey.layer_weights.contains(name);
-  return trains ? !names_a_layer_weight(name) : value.size() == 1 || survey.backgrounds.contains(name);
+bool is_mere_guess(const std::string& name, const Tensor& value, bool trains, const ModelAnalysis& analysis,
+                   bool from_pytorch) {
+  if (!from_pytorch) return trains && analysis.normalizers.contains(name);
+  if (has_made_up_name(name)) return trains && !analysis.layer_weights.contains(name);
+  return trains ? !names_a_layer_weight(name) : value.size() == 1 || analysis.fill_values.contains(name);
 }
 
 /// What an initializer becomes: a parameter of this role, or else a constant.
-struct Verdict {
+struct Classification {
   std::optional<Role> role{};
   std::string doubt{};
   bool frozen = false;
 };
 
-Verdict as_marked(const Mark& mark) {
+Classification as_marked(const RoleMark& mark) {
   return {mark.role != Role::setting ? std::optional(mark.role) : std::nullopt,
           mark.in_doubt ? "comes from an imported model that did not say what trains" : "", mark.frozen};
 }
 
 /// `ImportOptions::trains` overrules the file, and settles any doubt.
-Verdict overruled(Verdict verdict, const std::string& name, const ImportOptions& options) {
+Classification overruled(Classification found, const std::string& name, const ImportOptions& options) {
   const auto said = options.trains.find(name);
-  if (said == options.trains.end()) return verdict;
-  const bool is_weight = verdict.role == Role::weight || verdict.role == Role::undecayed_weight;
-  if (said->second != is_weight) verdict.role = said->second ? Role::weight : Role::state;
-  return {verdict.role};
+  if (said == options.trains.end()) return found;
+  const bool is_weight = found.role == Role::weight || found.role == Role::undecayed_weight;
+  if (said->second != is_weight) found.role = said->second ? Role::weight : Role::state;
+  return {found.role};
 }
 
-Verdict judged(const std::string& name, const Tensor& value, const Survey& survey, const Provenance& provenance,
-               bool from_pytorch, const ImportOptions& options) {
+Classification inferred(const std::string& name, const Tensor& value, const ModelAnalysis& analysis,
+                        const Provenance& provenance, bool from_pytorch, const ImportOptions& options) {
   const Kind kind = provenance.kind_of(name);
-  const bool used = survey.operands.contains(name) || survey.settings.contains(name);
-  const bool is_constant = is_plain_number(name, value, survey, options) && (kind != Kind::parameter || !used);
+  const bool used = analysis.operands.contains(name) || analysis.limits_and_exponents.contains(name);
+  const bool is_constant = is_plain_number(name, value, analysis, options) && (kind != Kind::parameter || !used);
   const bool trains =
-      !is_constant && !survey.statistics.contains(name) &&
-      (kind == Kind::unknown ? looks_trainable(name, value, survey, provenance, options) : kind == Kind::parameter);
-  Verdict verdict;
-  if (!is_constant) verdict.role = trains ? Role::weight : Role::state;
+      !is_constant && !analysis.statistics.contains(name) &&
+      (kind == Kind::unknown ? looks_trainable(name, value, analysis, provenance, options) : kind == Kind::parameter);
+  Classification found;
+  if (!is_constant) found.role = trains ? Role::weight : Role::state;
   const bool settled =
-      !used || survey.statistics.contains(name) || (value.size() == 1 && options.train_scalars && trains);
+      !used || analysis.statistics.contains(name) || (value.size() == 1 && options.train_scalars && trains);
   if (kind == Kind::mixture) {
-    verdict.doubt = "was folded from parameters and buffers";
+    found.doubt = "was folded from parameters and buffers";
   } else if (trains && provenance.is_computed(name)) {
-    verdict.doubt = "is a function of parameters, and would train in their place";
+    found.doubt = "is a function of parameters, and would train in their place";
   } else if (kind == Kind::unknown && !provenance.complete() && !settled &&
-             is_mere_guess(name, value, trains, survey, from_pytorch)) {
-    verdict.doubt = "may be a parameter or a stored value, which the file does not say";
+             is_mere_guess(name, value, trains, analysis, from_pytorch)) {
+    found.doubt = "may be a parameter or a stored value, which the file does not say";
   }
-  return verdict;
+  return found;
 }
 
 }  // namespace
 
-Initializers take_initializers(onnx::ModelProto& file, const Survey& survey, const std::filesystem::path& model,
-                               const ImportOptions& options) {
+Initializers take_initializers(onnx::ModelProto& file, const ModelAnalysis& analysis,
+                               const std::filesystem::path& model, const ImportOptions& options) {
   onnx::GraphProto& graph = *file.mutable_graph();
   std::map<std::string, Tensor> values;
-  std::map<std::string, Mark> marks;
+  std::map<std::string, RoleMark> marks;
   for (onnx::TensorProto& initializer : *graph.mutable_initializer()) {
     onnx::TensorProto whole = std::move(initializer);
     initializer.Clear();
     initializer.set_name(whole.name());
     values.emplace(whole.name(), from_onnx(whole, model));
-    if (const std::optional<Mark> mark = Mark::read(whole.doc_string())) marks.emplace(whole.name(), *mark);
+    if (const std::optional<RoleMark> mark = RoleMark::read(whole.doc_string())) marks.emplace(whole.name(), *mark);
   }
   const Provenance provenance(graph);
   for (onnx::NodeProto& node : *graph.mutable_node()) {
@@ -113,26 +115,26 @@ Initializers take_initializers(onnx::ModelProto& file, const Survey& survey, con
   const bool from_pytorch = file.producer_name() == "pytorch";
   for (auto& [name, value] : values) {
     const bool marked = marks.contains(name);
-    Verdict verdict;
-    if (is_floating(value.dtype()) && !survey.deciding.contains(name))
-      verdict =
-          overruled(marked ? as_marked(marks.at(name)) : judged(name, value, survey, provenance, from_pytorch, options),
-                    name, options);
-    if (!verdict.doubt.empty()) doubts.emplace(name, verdict.doubt);
-    if (!verdict.role) {
+    Classification found;
+    if (is_floating(value.dtype()) && !analysis.static_inputs.contains(name))
+      found = overruled(
+          marked ? as_marked(marks.at(name)) : inferred(name, value, analysis, provenance, from_pytorch, options), name,
+          options);
+    if (!found.doubt.empty()) doubts.emplace(name, found.doubt);
+    if (!found.role) {
       constants.emplace(name, std::move(value));
       continue;
     }
-    const Parameter& parameter = parameters.emplace(name, Parameter(std::move(value), *verdict.role)).first->second;
-    parameter.frozen().set(verdict.frozen);
+    const Parameter& parameter = parameters.emplace(name, Parameter(std::move(value), *found.role)).first->second;
+    parameter.frozen().set(found.frozen);
     if (marked) continue;
     unmarked.emplace(name, parameter);
-    if (is_plain_number(name, parameter.value(), survey, options)) allow_absence(parameter);
+    if (is_plain_number(name, parameter.value(), analysis, options)) allow_absence(parameter);
   }
 
-  doubts.merge(find_changed_ties(file, unmarked, provenance, options.train_norms));
+  doubts.merge(find_export_doubts(file, unmarked, provenance, options.train_norms));
   graph.clear_initializer();
-  for (const std::string& name : survey.inner_weights)
+  for (const std::string& name : analysis.inner_weights)
     doubts.emplace(name, "is stored in a subgraph, and cannot train");
   for (const auto& [name, trains] : options.trains) {
     const bool known = doubts.erase(name) > 0 || values.contains(name) || provenance.kind_of(name) != Kind::unknown;

@@ -5,8 +5,8 @@
 
 #include <cotan/engine/apply.hpp>
 #include <cotan/io/onnx.hpp>
+#include <cotan/io/onnx/analysis.hpp>
 #include <cotan/io/onnx/provenance.hpp>
-#include <cotan/io/onnx/survey.hpp>
 
 namespace cotan::detail {
 
@@ -24,12 +24,12 @@ struct Initializers {
 };
 
 /// Takes them out of the graph. External data is beside the file `model`.
-Initializers take_initializers(onnx::ModelProto& file, const Survey& survey, const std::filesystem::path& model,
-                               const ImportOptions& options);
+Initializers take_initializers(onnx::ModelProto& file, const ModelAnalysis& analysis,
+                               const std::filesystem::path& model, const ImportOptions& options);
 
 /// The tensors that an exporter has merged, copied, computed or dropped. `parameters` are the file's weights and state.
-Doubts find_changed_ties(const onnx::ModelProto& model, const NamedParameters& parameters, const Provenance& provenance,
-                         bool train_norms);
+Doubts find_export_doubts(const onnx::ModelProto& model, const NamedParameters& parameters,
+                          const Provenance& provenance, bool train_norms);
 
 /// Whether an exporter named it, and not the model's author.
 bool has_made_up_name(const std::string& initializer);
@@ -38,9 +38,9 @@ bool has_made_up_name(const std::string& initializer);
 bool names_a_layer_weight(const std::string& name);
 
 /// A model's doubts, with its parameters. Freezing one settles its doubt.
-class OpenQuestions {
+class TrainingGuard {
  public:
-  OpenQuestions(Doubts doubts, NamedParameters parameters);
+  TrainingGuard(Doubts doubts, NamedParameters parameters);
 
   /// Whether this weight is in doubt, or any tensor that does not train and perhaps should.
   bool forbid_training(const std::string& weight) const;
@@ -56,8 +56,8 @@ class OpenQuestions {
 };
 
 /// Passes a weight of such a model on, and refuses to differentiate it while the doubts forbid that.
-struct QuestionedWeight {
-  std::shared_ptr<const OpenQuestions> questions;
+struct GuardedWeight {
+  std::shared_ptr<const TrainingGuard> guard;
   std::string weight;
 
   static std::string name() { return "imported weight"; }

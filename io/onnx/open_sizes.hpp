@@ -10,16 +10,16 @@ namespace cotan::detail {
 /// Two fix a formula, and the others test it.
 constexpr int trial_count = 4;
 
-using Trials = std::array<Written, trial_count>;
+using Trials = std::array<ExportedGraph, trial_count>;
 
 /// One graph for all sizes, with the first trial's inputs and outputs. A difference that has no formula is an error.
 onnx::GraphProto for_any_size(const Trials& trials);
 
 /// The graph as export writes it after an import with inputs of these types.
-Written specialized(const Written& written, const Types& inputs);
+ExportedGraph specialized(const ExportedGraph& written, const Types& inputs);
 
 /// Whether both compute each output by the same operators from the same inputs, weights and constants.
-bool same_computation(const Written& a, const Written& b);
+bool same_computation(const ExportedGraph& a, const ExportedGraph& b);
 
 [[noreturn]] void refuse_open_size(const std::string& what);
 

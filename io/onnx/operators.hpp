@@ -61,7 +61,7 @@ struct OnnxOperator {
   /// The attributes that `build` knows.
   std::vector<OnnxAttribute> attributes{};
   /// The inputs whose values must be known when the graph is built.
-  std::vector<int> deciding{};
+  std::vector<int> static_inputs{};
   int most_outputs = 1;
 };
 

@@ -51,15 +51,15 @@ bool is_detach(const onnx::NodeProto& node) {
   return !values.empty() && function_of(values[0]) == "detach";
 }
 
-std::string Mark::text() const {
+std::string RoleMark::text() const {
   constexpr std::array roles{"weight", "undecayed weight", "state", "setting"};
   return message("cotan: ", roles.at(static_cast<std::size_t>(role)), frozen ? ", frozen" : "",
                  in_doubt ? ", in doubt" : "");
 }
 
-std::optional<Mark> Mark::read(const std::string& text) {
+std::optional<RoleMark> RoleMark::read(const std::string& text) {
   for (const Role role : {Role::weight, Role::undecayed_weight, Role::state, Role::setting}) {
-    const Mark mark{role, text.find(", frozen") != std::string::npos, text.ends_with(", in doubt")};
+    const RoleMark mark{role, text.find(", frozen") != std::string::npos, text.ends_with(", in doubt")};
     if (text.starts_with("cotan: ") && mark.text() == text) return mark;
   }
   return std::nullopt;

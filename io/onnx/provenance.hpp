@@ -9,14 +9,14 @@
 namespace cotan::detail {
 
 /// What cotan says of an initializer in its doc_string, as in "cotan: weight, frozen".
-struct Mark {
+struct RoleMark {
   Role role;
   bool frozen;
   /// It comes from an imported model that would not train it.
   bool in_doubt;
 
   std::string text() const;
-  static std::optional<Mark> read(const std::string& text);
+  static std::optional<RoleMark> read(const std::string& text);
 };
 
 /// The doc_string of an Identity that passes no gradient.

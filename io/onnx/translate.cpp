@@ -202,8 +202,7 @@ Var arithmetic(const OpPtr& op, const Vars& x, const Type& y) {
     return written("CumSum", {x[0], graph.constant(Tensor({}, {own->axis}))}, y,
                    {{"reverse", Index{own->reverse ? 1 : 0}}});
   if (const auto* own = op_cast<TopPositions>(op))
-    return apply_all(WrittenOperator{{}, "TopK", {}, {{x[0].dtype(), y.shape}, y}},
-                     {x[0], listed(graph, Dims{own->k})})[1];
+    return apply_all(ExportedOp{{}, "TopK", {}, {{x[0].dtype(), y.shape}, y}}, {x[0], listed(graph, Dims{own->k})})[1];
   if (const auto* own = op_cast<OneHot>(op))
     return equal(reshape(x[0], joined(x[0].shape(), {1})), arange(graph, own->classes));
   const bool is_uniform = op_cast<Draw<Uniform>>(op) != nullptr;
@@ -243,7 +242,7 @@ Vars inlined(const Scan& loop, const Node& node, const Graph& graph) {
 bool needs_widening(const OpPtr& op, DType dtype) {
   static const std::set<std::string> without_bf16{"Atan",    "AveragePool", "Conv", "ConvTranspose", "Cos",
                                                   "MaxPool", "Round",       "Sin",  "Softplus",      "TopK"};
-  if (const auto* own = op_cast<WrittenOperator>(op)) return dtype == DType::bf16 && without_bf16.contains(own->type);
+  if (const auto* own = op_cast<ExportedOp>(op)) return dtype == DType::bf16 && without_bf16.contains(own->type);
   const auto* map = op_cast<Map>(op);
   constexpr std::array formulas{f::All::position<f::Expm1>(), f::All::position<f::Log1p>(),
                                 f::All::position<f::Atan2>()};
@@ -252,8 +251,8 @@ bool needs_widening(const OpPtr& op, DType dtype) {
 
 Vars in_f32(const Node& node, const Graph& graph) {
   OpPtr op = node.op;
-  if (const auto* own = op_cast<WrittenOperator>(op)) {
-    WrittenOperator wide = *own;
+  if (const auto* own = op_cast<ExportedOp>(op)) {
+    ExportedOp wide = *own;
     for (Type& output : wide.outputs) output.dtype = compute_dtype(output.dtype);
     op = make_op(std::move(wide));
   }
@@ -268,8 +267,7 @@ std::optional<Vars> translated(const Node& node, const Graph& graph, bool counts
   if (!node.inputs.empty() && needs_widening(node.op, graph.type(node.inputs[0]).dtype)) return in_f32(node, graph);
   if (const auto* loop = op_cast<Scan>(node.op))
     return loop->length == 1 ? std::optional(inlined(*loop, node, graph)) : std::nullopt;
-  if (node.inputs.empty() || op_cast<WrittenOperator>(node.op) != nullptr ||
-      op_cast<QuestionedWeight>(node.op) != nullptr)
+  if (node.inputs.empty() || op_cast<ExportedOp>(node.op) != nullptr || op_cast<GuardedWeight>(node.op) != nullptr)
     return std::nullopt;
   const Vars x = graph.inputs_of(node);
   for (const auto family : {movement, arithmetic}) {

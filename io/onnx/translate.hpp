@@ -13,7 +13,7 @@ using AttributeValue = std::variant<Index, float, Dims, std::vector<Index>, Tens
 using Attributes = std::vector<std::pair<const char*, AttributeValue>>;
 
 /// It is written, and never run.
-struct WrittenOperator : Leaf {
+struct ExportedOp : Leaf {
   std::string type;
   Attributes attributes;
   Types outputs;
@@ -26,7 +26,7 @@ struct WrittenOperator : Leaf {
 
 /// Gives one output. Every shape or list among its inputs is an i64 constant of its own, so that it can be replaced.
 inline Var written(const char* type, const Vars& inputs, const Type& output, Attributes attributes = {}) {
-  return apply(WrittenOperator{{}, type, std::move(attributes), {output}}, inputs);
+  return apply(ExportedOp{{}, type, std::move(attributes), {output}}, inputs);
 }
 
 inline Var listed(const Graph& graph, std::span<const Index> values) {

@@ -148,10 +148,10 @@ Vars recurrence(const RecurrentFunction& cell, const Vars& results, const Vars& 
         cell.gates == gru ? Vars{parts[1], parts[0], parts[2]} : Vars{parts[0], parts[3], parts[1], parts[2]}, 0);
   };
   const Shape& sequence = results[0].shape();
-  WrittenOperator op{{},
-                     cell.gates == rnn ? "RNN" : (cell.gates == gru ? "GRU" : "LSTM"),
-                     {{"hidden_size", sequence[2]}, {"direction", cell.reverse ? "reverse" : "forward"}},
-                     {{DType::f32, {sequence[0], 1, sequence[1], sequence[2]}}}};
+  ExportedOp op{{},
+                cell.gates == rnn ? "RNN" : (cell.gates == gru ? "GRU" : "LSTM"),
+                {{"hidden_size", sequence[2]}, {"direction", cell.reverse ? "reverse" : "forward"}},
+                {{DType::f32, {sequence[0], 1, sequence[1], sequence[2]}}}};
   if (cell.gates == gru) op.attributes.emplace_back("linear_before_reset", Index{1});
   if (cell.relu) op.attributes.emplace_back("activations", std::vector<std::string>{"Relu"});
   Vars inputs{operands[0], lifted(reordered(operands[1])), lifted(reordered(operands[2])),

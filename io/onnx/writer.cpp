@@ -76,7 +76,7 @@ class Writer {
     }
   }
 
-  Written written;
+  ExportedGraph written;
 
  private:
   void write(onnx::GraphProto& target, const NamedVars& inputs, const NamedVars& outputs) {
@@ -124,12 +124,12 @@ class Writer {
   /// Gives the names of its outputs.
   Names write_node(onnx::GraphProto& target, const Node& node, const Graph& graph, Names inputs) {
     if (const auto* read = op_cast<Read>(node.op)) return {initializer(read->parameter)};
-    if (const auto* imported = op_cast<QuestionedWeight>(node.op)) {
-      if (imported->questions->forbid_training(imported->weight)) written.in_doubt.insert(inputs[0]);
+    if (const auto* imported = op_cast<GuardedWeight>(node.op)) {
+      if (imported->guard->forbid_training(imported->weight)) written.in_doubt.insert(inputs[0]);
       return inputs;
     }
     const auto* constant = op_cast<Constant>(node.op);
-    const auto* op = op_cast<WrittenOperator>(node.op);
+    const auto* op = op_cast<ExportedOp>(node.op);
     const std::string type = op != nullptr ? op->type : "Constant";
     Names outputs;
     for (const Type& output : graph.output_types(node)) outputs.push_back(name_at(node, type, output.shape));
@@ -214,7 +214,7 @@ onnx::NodeProto& add_node(onnx::GraphProto& graph, const std::string& type, cons
   return node;
 }
 
-Written write_graph(const NamedVars& inputs, const NamedVars& outputs, bool counts_from_shapes) {
+ExportedGraph write_graph(const NamedVars& inputs, const NamedVars& outputs, bool counts_from_shapes) {
   return Writer(inputs, outputs, counts_from_shapes).written;
 }
 

@@ -10,7 +10,7 @@ namespace cotan::detail {
 
 constexpr Index written_opset = 19;
 
-struct Written {
+struct ExportedGraph {
   /// With its nodes, inputs and outputs, but no initializers yet.
   onnx::GraphProto graph;
   std::map<std::string, Parameter> initializers;
@@ -25,7 +25,7 @@ struct Written {
 using NamedVars = std::vector<std::pair<std::string, Var>>;
 
 /// See `translated` for the last argument.
-Written write_graph(const NamedVars& inputs, const NamedVars& outputs, bool counts_from_shapes = false);
+ExportedGraph write_graph(const NamedVars& inputs, const NamedVars& outputs, bool counts_from_shapes = false);
 
 onnx::NodeProto& add_node(onnx::GraphProto& graph, const std::string& type, const std::vector<std::string>& inputs,
                           const std::vector<std::string>& outputs, const Attributes& attributes = {});

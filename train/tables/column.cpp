@@ -21,8 +21,8 @@ std::string shortest(double number) {
 bool has_day_first(const Table& table, Index column) {
   std::optional<Index> unclear;
   for (Index row = 0; row < table.rows(); ++row) {
-    const std::optional<Moment> by_month = parse_moment(table.cell(row, column), false);
-    const std::optional<Moment> by_day = parse_moment(table.cell(row, column), true);
+    const std::optional<Timestamp> by_month = parse_timestamp(table.cell(row, column), false);
+    const std::optional<Timestamp> by_day = parse_timestamp(table.cell(row, column), true);
     if (by_month.has_value() != by_day.has_value()) return by_day.has_value();
     if (by_month && by_month->days != by_day->days) unclear = row;
   }
@@ -57,8 +57,8 @@ Amount::Amount(std::string_view cell) {
 bool TableColumn::takes(const Amount& amount) const {
   if (amount.number.empty() || amount.unit == unit) return !amount.number.empty();
   const std::string plain = folded(unit);  // KM is km, but mW is not MW, Gb not GB, and Cal not cal
-  const bool may_shout = plain.find('b') == std::string::npos && !plain.starts_with('m') && plain != "cal";
-  if (folded(amount.unit) == plain) return !exact_unit || may_shout;
+  const bool ignores_case = plain.find('b') == std::string::npos && !plain.starts_with('m') && plain != "cal";
+  if (folded(amount.unit) == plain) return !exact_unit || ignores_case;
   if (!exact_unit) return amount.unit.empty();
   return amount.unit.empty() && (std::ranges::count(currencies, unit) > 0 || parse_number(amount.number, '.') == 0.0);
 }
@@ -71,28 +71,28 @@ Index TableColumn::width() const {
   return categories.empty() ? 1 + 2 * std::ssize(periods) + (indicator ? 1 : 0) : std::ssize(categories);
 }
 
-std::vector<double> TableColumn::values(const Table& table, Index column, bool picky) const {
+std::vector<double> TableColumn::values(const Table& table, Index column, bool refuse_gaps) const {
   bool has_gaps = false;
   for (Index row = 0; row < table.rows() && !has_gaps; ++row) has_gaps = is_gap(table.cell(row, column));
-  if (reading == Reading::strict && (picky || !has_gaps)) return table.numbers(column);
+  if (reading == Reading::strict && (refuse_gaps || !has_gaps)) return table.numbers(column);
 
   const std::string kind = holds_dates() ? "a date or a time" : "a finite number" + (unit.empty() ? "" : " in " + unit);
   const bool day_first = reading == Reading::dates ? has_day_first(table, column) : reading == Reading::dates_day_first;
-  Problems strays(3);
+  Problems misfits(3);
   std::vector<double> days(table.rows(), std::nan(""));
   std::vector<std::string> numbers(table.rows());
   for (Index row = 0; row < table.rows(); ++row) {
     const std::string_view text = cell(table, row, column);
     if (is_gap(text)) continue;
-    if (const auto moment = holds_dates() ? parse_moment(text, day_first) : std::nullopt) {
-      days[row] = moment->days;
+    if (const auto timestamp = holds_dates() ? parse_timestamp(text, day_first) : std::nullopt) {
+      days[row] = timestamp->days;
     } else if (const Amount amount(text); !holds_dates() && takes(amount)) {
       numbers[row] = amount.number;
     } else {
-      strays.add(message(table.place(row, column), ": '", text, "' is not ", kind, ", as the others are"));
+      misfits.add(message(table.place(row, column), ": '", text, "' is not ", kind, ", as the others are"));
     }
   }
-  strays.raise(picky ? ". Correct such cells, name them as missing, or ignore the column" : "");
+  misfits.raise(refuse_gaps ? ". Correct such cells, name them as missing, or ignore the column" : "");
   if (holds_dates()) return days;
   std::vector<double> all = table.numbers(column, numbers);
   for (const std::string& mark : missing)  // -200 is also -200.0
@@ -100,15 +100,17 @@ std::vector<double> TableColumn::values(const Table& table, Index column, bool p
   return all;
 }
 
-std::vector<std::string> TableColumn::texts(const Table& table, Index column, bool picky) const {
+std::vector<std::string> TableColumn::texts(const Table& table, Index column, bool refuse_gaps) const {
   std::vector<std::string> all;
   if (numbered) {
-    for (const double value : values(table, column, picky)) all.push_back(std::isnan(value) ? "" : shortest(value));
+    for (const double value : values(table, column, refuse_gaps))
+      all.push_back(std::isnan(value) ? "" : shortest(value));
     return all;
   }
   for (Index row = 0; row < table.rows(); ++row) {
     const std::string_view text = cell(table, row, column);
-    if (text.empty() && reading == Reading::strict && picky) fail(table.place(row, column), ": the cell is empty");
+    if (text.empty() && reading == Reading::strict && refuse_gaps)
+      fail(table.place(row, column), ": the cell is empty");
     all.emplace_back(reading == Reading::lenient && is_missing(text) ? "" : text);
   }
   return all;

@@ -55,10 +55,10 @@ struct TableColumn {
   bool takes(const Amount& amount) const;
 
   /// The numbers or the days, and NaN for a missing cell. Only a strict column refuses those, and only if it is
-  /// `picky`.
-  std::vector<double> values(const Table& table, Index column, bool picky = true) const;
+  /// `refuse_gaps`.
+  std::vector<double> values(const Table& table, Index column, bool refuse_gaps = true) const;
   /// For each row, what tells its category from the others.
-  std::vector<std::string> texts(const Table& table, Index column, bool picky = true) const;
+  std::vector<std::string> texts(const Table& table, Index column, bool refuse_gaps = true) const;
 
   /// The number of each row's category, or its standardized value, or NaN. What training did not prepare for is an
   /// error without `warnings`.

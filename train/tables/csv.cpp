@@ -58,12 +58,12 @@ std::vector<double> numbers_in(const Table& table, Index column, const auto& tex
 
 struct Table::Data {
   /// What a column's first number that can be read in one way only shows, unless the mark was given.
-  struct Clue {
+  struct DecimalClue {
     std::optional<char> mark;
     bool has_decimals = false;  // or else it only groups its digits, as the address 10.200.100.250 seems to
   };
 
-  Clue find_clue(const auto& text_at) const {
+  DecimalClue find_clue(const auto& text_at) const {
     for (Index row = 0; row < std::ssize(lines) && !decimal_mark; ++row) {
       const std::string_view text = text_at(row);
       if (text.find_first_of(".,") == std::string_view::npos) continue;
@@ -154,7 +154,7 @@ struct Table::Data {
   std::optional<char> decimal_mark;  // if it was given
   bool has_header = true;
   bool commas_delimit = false;
-  std::vector<Clue> clues;  // one for each column
+  std::vector<DecimalClue> clues;  // one for each column
   std::vector<std::string> names;
   std::map<std::string, Index, std::less<>> by_name;
   std::multimap<std::string, Index> by_key;
@@ -169,7 +169,7 @@ Table read_csv(const std::filesystem::path& path, const CsvOptions& options) {
 }
 
 Table::Table(std::shared_ptr<const Data> data) : data_(std::move(data)) {
-  for (const Data::Clue& clue : data_->clues) {
+  for (const Data::DecimalClue& clue : data_->clues) {
     if (clue.has_decimals) add_mark(sure_marks_, *clue.mark);
   }
   marks_ = data_->commas_delimit && sure_marks_ == "," ? ".," : sure_marks_;  // a quoted "7,5" may well be a list
@@ -180,7 +180,7 @@ Table Table::with_numbers_in(std::span<const Index> columns) const {
   table.marks_ = table.sure_marks_ = "";
   for (const Index column : columns) {
     cell(0, column);
-    const Data::Clue clue = data_->clues[column];
+    const Data::DecimalClue clue = data_->clues[column];
     if (clue.mark) add_mark(table.marks_, *clue.mark);
     if (clue.has_decimals) add_mark(table.sure_marks_, *clue.mark);
   }

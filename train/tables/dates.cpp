@@ -111,7 +111,7 @@ std::optional<double> parse_time(const Tokens& t) {
 
 }  // namespace
 
-std::optional<Moment> parse_moment(std::string_view text, bool day_first) {
+std::optional<Timestamp> parse_timestamp(std::string_view text, bool day_first) {
   if (text.size() > 64) return std::nullopt;
   std::string plain = folded(text);
   if (plain.size() >= 13 && plain.find_first_not_of("0123456789") == 8 && plain[8] == 't') {  // ISO's short form
@@ -127,7 +127,7 @@ std::optional<Moment> parse_moment(std::string_view text, bool day_first) {
   const std::optional<double> days = has_date ? parse_date({tokens.begin(), time}, day_first) : 0;
   const std::optional<double> seconds = has_time ? parse_time({time, tokens.end()}) : 0;
   if (!days || !seconds) return std::nullopt;
-  return Moment{*days + *seconds / 86400, has_time};
+  return Timestamp{*days + *seconds / 86400, has_time};
 }
 
 }  // namespace cotan::detail

@@ -1,5 +1,5 @@
 #include <cotan/train/tables/problems.hpp>
-#include <cotan/train/tables/survey.hpp>
+#include <cotan/train/tables/schema.hpp>
 #include <nlohmann/json.hpp>
 
 namespace cotan {
@@ -39,10 +39,10 @@ TableColumn restored_column(const Json& stored) {
 
 }  // namespace
 
-struct TableEncoder::Data : detail::TableSurvey {
-  explicit Data(TableSurvey found) : TableSurvey(std::move(found)) {}
+struct TableEncoder::Data : detail::TableSchema {
+  explicit Data(TableSchema found) : TableSchema(std::move(found)) {}
 
-  explicit Data(const Json& stored) : TableSurvey{stored.value("unnamed_columns", Index{0})} {
+  explicit Data(const Json& stored) : TableSchema{stored.value("unnamed_columns", Index{0})} {
     const int version = stored.at("version");
     require(1 <= version && version <= table_version, "it has version ", version, ", and this cotan reads 1 to ",
             table_version);
@@ -103,7 +103,7 @@ struct TableEncoder::Data : detail::TableSurvey {
 };
 
 TableEncoder::TableEncoder(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options)
-    : data_(std::make_shared<const Data>(detail::survey(table, training_rows, options))) {}
+    : data_(std::make_shared<const Data>(detail::infer_schema(table, training_rows, options))) {}
 
 TableEncoder::TableEncoder(const TensorFile& file) {
   require(file.metadata.contains(table_key), "the file holds no table model");

@@ -10,12 +10,12 @@ namespace cotan::detail {
 namespace {
 
 bool is_quantity(std::string_view text) {
-  return is_number(text) || parse_moment(text, false) || parse_moment(text, true);
+  return is_number(text) || parse_timestamp(text, false) || parse_timestamp(text, true);
 }
 
 /// How the cells of a record compare with those below them.
-struct Likeness {
-  Likeness(const Record& record, std::span<const Record> below) {
+struct HeaderEvidence {
+  HeaderEvidence(const Record& record, std::span<const Record> below) {
     const bool may_repeat = std::ranges::none_of(record.fields, is_quantity);  // as a header does in joined files
     for (std::size_t column = 0; column < record.fields.size(); ++column) {
       std::vector<std::string_view> others;
@@ -102,8 +102,8 @@ std::size_t first_of_table(const std::vector<Record>& sample, bool by_spaces) {
     if (by_spaces && record.width - (record.fields[0] == "#" ? 1 : 0) != width) continue;
     if (record.filled() + (record.fields[0].empty() ? 1 : 0) >= fill) return i;
     if (record.width != width || record.filled() < 2) continue;
-    const Likeness likeness(record, std::span(sample).subspan(i + 1));
-    if (likeness.names + likeness.strange == 0 && likeness.quantities + likeness.familiar >= 2) return i;
+    const HeaderEvidence evidence(record, std::span(sample).subspan(i + 1));
+    if (evidence.names + evidence.strange == 0 && evidence.quantities + evidence.familiar >= 2) return i;
   }
   fail("it has no rows");
 }
@@ -122,7 +122,7 @@ Record find_header(Records& records, const CsvOptions& options) {
   const std::size_t first = first_of_table(sample, by_spaces);
   Record header = sample[first];
   if (by_spaces && header.fields[0] == "#") header.fields.erase(header.fields.begin());  // as NumPy writes a header
-  const std::optional<bool> seems = Likeness(header, std::span(sample).subspan(first + 1)).is_header();
+  const std::optional<bool> seems = HeaderEvidence(header, std::span(sample).subspan(first + 1)).is_header();
   const Index numbers = std::ranges::count_if(header.fields, is_number);
   const bool may_be = numbers == 0 || (first == 0 && 2 * numbers < width && seems != false);
   const std::optional<bool> is_header = options.has_header ? *options.has_header && may_be : seems;

@@ -2,7 +2,7 @@
 #include <cotan/train/scaler.hpp>
 #include <cotan/train/tables/dates.hpp>
 #include <cotan/train/tables/problems.hpp>
-#include <cotan/train/tables/survey.hpp>
+#include <cotan/train/tables/schema.hpp>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
@@ -28,7 +28,7 @@ std::string letters_of(std::string_view text) {
 
 bool is_digits(std::string_view text) { return text.find_first_not_of("0123456789") == std::string_view::npos; }
 
-bool is_hump(char first, char next) { return 'a' <= first && first <= 'z' && 'A' <= next && next <= 'Z'; }
+bool is_camel_case_break(char first, char next) { return 'a' <= first && first <= 'z' && 'A' <= next && next <= 'Z'; }
 
 /// Letter case means nothing in a word. It may in a code, such as Aa, ABC, Cm7 or kPa.
 bool is_word(const std::string& text) {
@@ -37,14 +37,14 @@ bool is_word(const std::string& text) {
   return plain == "yes" || plain == "no" ||
          (std::set(plain.begin(), plain.end()).size() >= least &&
           plain.find_first_of("0123456789") == std::string::npos &&
-          std::ranges::adjacent_find(text, is_hump) == text.end());
+          std::ranges::adjacent_find(text, is_camel_case_break) == text.end());
 }
 
 /// Whether the name ends in one of the words, as "PassengerId", "customer_id" and "Serial No." do.
 bool ends_in(std::string_view name, std::initializer_list<std::string_view> words) {
   if (name.ends_with('.')) name.remove_suffix(1);
   std::size_t start = name.find_last_of(" _-.") + 1;
-  for (std::size_t i = start + 1; i < name.size(); ++i) start = is_hump(name[i - 1], name[i]) ? i : start;
+  for (std::size_t i = start + 1; i < name.size(); ++i) start = is_camel_case_break(name[i - 1], name[i]) ? i : start;
   return std::ranges::count(words, folded(name.substr(start))) > 0;
 }
 
@@ -53,7 +53,7 @@ std::vector<double> without_nan(std::vector<double> values) {
   return values;
 }
 
-struct Examination {
+struct ColumnAnalysis {
   Table table;
   Index column;
   const EncoderOptions& options;
@@ -65,7 +65,7 @@ struct Examination {
   std::unordered_set<std::string> values{};  // until there are too many for categories
 
   /// A few cells may not fit what it finds. Reading the column reports those.
-  Content examine(bool as_published) {
+  Content infer_content(bool as_published) {
     if (as_published || !own.missing.empty()) own.reading = is_text ? Reading::text : Reading::lenient;
     if (is_text) return Content::categories;
     for (Index row = 0; row < table.rows(); ++row) {
@@ -113,7 +113,7 @@ struct Examination {
 
   /// How many cells do not fit, unless the column is of another kind: they are more than one in ten, or its values are
   /// few, as 2, 4 and "more" are.
-  std::optional<Index> strays(const auto& fits) const {
+  std::optional<Index> misfits(const auto& fits) const {
     const Index most = has_few_values() ? Index{std::ssize(cells) >= 2 * few_values} : std::ssize(cells) / 10;
     Index count = 0;
     for (const std::string_view text : cells) {
@@ -148,10 +148,10 @@ struct Examination {
     const auto fits = [&](std::string_view text) { return own.takes(Amount(text)); };
     const auto fitting = [&](const std::string& unit) { return own.unit = unit, std::ranges::count_if(sample, fits); };
     if (3 * fitting(std::ranges::max(units, {}, fitting)) < std::ssize(sample)) return false;  // as with seats
-    if (strays(fits)) return letters_of(own.unit).empty() || !has_few_values();
+    if (misfits(fits)) return letters_of(own.unit).empty() || !has_few_values();
     if (!hardly_repeats() && std::ranges::all_of(numbers, is_digits)) return false;  // labels, as 1st and 16B are
     // Many numbers in a few units are still amounts, and reading them reports the clash.
-    return std::ssize(numbers) > few_values && strays([](auto text) { return !Amount(text).number.empty(); });
+    return std::ssize(numbers) > few_values && misfits([](auto text) { return !Amount(text).number.empty(); });
   }
 
   /// Of names, only "id" is believed. The others need values that agree, since NO may be a gas and an index a price.
@@ -178,23 +178,23 @@ struct Examination {
     if (std::ranges::count(std::array{"zip", "zipcode", "postcode", "postalcode"}, name_key(own.name)) > 0) return true;
     const auto padded = std::ranges::find_if(cells, [](auto s) { return s.size() > 2 && s[0] == '0' && is_digits(s); });
     return padded != cells.end() && (padded->size() > 4 || has_few_values()) &&
-           strays([&](std::string_view text) { return text.size() == padded->size(); });
+           misfits([&](std::string_view text) { return text.size() == padded->size(); });
   }
 
   std::optional<Content> as_dates() {
-    const auto by_month = strays([](std::string_view text) { return parse_moment(text, false).has_value(); });
-    const auto by_day = strays([](std::string_view text) { return parse_moment(text, true).has_value(); });
+    const auto by_month = misfits([](std::string_view text) { return parse_timestamp(text, false).has_value(); });
+    const auto by_day = misfits([](std::string_view text) { return parse_timestamp(text, true).has_value(); });
     if (!by_month && !by_day) return std::nullopt;
     const bool is_tie = by_month == by_day;
     const bool day_first = is_tie ? options.day_first.value_or(false) : !by_month || (by_day && by_day < by_month);
     std::vector<double> days;
     bool has_time = false;
     for (const std::string_view text : cells) {
-      const Moment moment = parse_moment(text, day_first).value_or(Moment{});
-      if (is_tie && !options.day_first && moment.days != parse_moment(text, true).value_or(Moment{}).days)
+      const Timestamp timestamp = parse_timestamp(text, day_first).value_or(Timestamp{});
+      if (is_tie && !options.day_first && timestamp.days != parse_timestamp(text, true).value_or(Timestamp{}).days)
         return left_out(message("'", text, "' could have its day or its month first. Say which"));
-      days.push_back(moment.days);
-      has_time = has_time || moment.has_time;
+      days.push_back(timestamp.days);
+      has_time = has_time || timestamp.has_time;
     }
     const double span = std::ranges::max(days) - std::ranges::min(days);
     for (const double period : {1.0, 7.0, 365.2425})  // the day, the week and the year, if the column goes round them
@@ -206,7 +206,7 @@ struct Examination {
   }
 
   /// Gives the column its categories or its statistics, and adds it to the others.
-  void fit(std::span<const Index> rows, TableSurvey& all) {
+  void fit(std::span<const Index> rows, TableSchema& all) {
     const auto note = [&](const std::string& text) { all.notes.push_back("column '" + own.name + "': " + text); };
     if (!remark.empty()) note(remark);
     if (content == Content::nothing_useful) return;
@@ -217,10 +217,10 @@ struct Examination {
     steps.erase(std::unique(steps.begin(), steps.end()), steps.end());
     const bool are_whole = std::ranges::all_of(steps, [](double step) { return step == std::round(step); });
     own.numbered = numeric && is_target && (options.task ? !regresses() : are_whole && std::ssize(steps) <= few_values);
-    if (content == Content::numbers) suspect_marks(numbers, steps, all.warnings);
+    if (content == Content::numbers) warn_of_sentinels(numbers, steps, all.warnings);
     const bool amounts = !numbers.empty() && !own.numbered;
     const Index missing = amounts ? standardize(numbers, rows) : find_categories(all.warnings);
-    if (!options.as_published && !is_text && !table.has_numbers(column)) refuse_disguised();
+    if (!options.as_published && !is_text && !table.has_numbers(column)) refuse_false_categories();
     require(missing == 0 || !is_target, "the target '", own.name, "' is missing in ", missing,
             " rows: leave them out with rows_with_target");
     if (content == Content::numbers && !own.unit.empty()) note("read as numbers, without the unit " + own.unit);
@@ -267,7 +267,7 @@ struct Examination {
   }
 
   /// Warns of a repeated number at either end of the range, far from the others.
-  void suspect_marks(const std::vector<double>& numbers, std::vector<double> steps, Texts& warnings) const {
+  void warn_of_sentinels(const std::vector<double>& numbers, std::vector<double> steps, Texts& warnings) const {
     for (int end = 0; end < 2 && steps.size() > 2; ++end, std::ranges::reverse(steps)) {
       const std::size_t half = (steps.size() - 1) / 2;  // the nearer one, since the other may have a long tail
       const double usual_gap = (steps[1 + half] - steps[1]) / std::min(static_cast<double>(half), 50.0);
@@ -294,7 +294,7 @@ struct Examination {
   }
 
   /// A strict table has no text that would do harm as categories: missing values, and amounts or dates.
-  void refuse_disguised() const {
+  void refuse_false_categories() const {
     const auto has_digit = [](std::string_view text) { return text.find_first_of("0123456789") != std::string::npos; };
     const auto is_amount = [](const auto& text) { return !Amount(text).number.empty() && letters_of(text).empty(); };
     if (std::ranges::all_of(own.categories, is_amount) ||
@@ -311,15 +311,15 @@ struct Examination {
 };
 
 /// One for each column, with what the user has said of it.
-std::vector<Examination> examinations(const Table& table, const EncoderOptions& options) {
-  std::vector<Examination> all;
+std::vector<ColumnAnalysis> analyses_of(const Table& table, const EncoderOptions& options) {
+  std::vector<ColumnAnalysis> all;
   for (Index column = 0; column < std::ssize(table.names()); ++column) all.push_back({table, column, options});
   for (const std::string& name : options.ignore) all[table.find(name)].is_ignored = true;
   for (const std::string& name : options.text) all[table.find(name)].is_text = true;
   for (const std::string& name : options.keep) all[table.find(name)].is_kept = true;
   for (const std::string& mark : options.missing) {
     const std::size_t sign = mark.rfind('=');
-    for (Examination& one : sign == std::string::npos ? all : std::span(&all[table.find(mark.substr(0, sign))], 1))
+    for (ColumnAnalysis& one : sign == std::string::npos ? all : std::span(&all[table.find(mark.substr(0, sign))], 1))
       one.own.missing.push_back(mark.substr(sign + 1));
   }
   all[table.find(options.target)].is_target = true;
@@ -329,19 +329,19 @@ std::vector<Examination> examinations(const Table& table, const EncoderOptions& 
 
 }  // namespace
 
-TableSurvey survey(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options) {
+TableSchema infer_schema(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options) {
   require(!training_rows.empty(), "there are no training rows");
-  std::vector<Examination> columns = examinations(table, options);
+  std::vector<ColumnAnalysis> columns = analyses_of(table, options);
   Problems problems(most_columns_named);
   std::vector<Index> numeric;
-  for (Examination& one : columns) {
-    if (!one.is_ignored) problems.note([&] { one.content = one.examine(options.as_published); });
+  for (ColumnAnalysis& one : columns) {
+    if (!one.is_ignored) problems.note([&] { one.content = one.infer_content(options.as_published); });
     if (one.content == Content::numbers) numeric.push_back(one.column);
     one.cells = std::vector<std::string_view>();  // or they would all take memory at once
   }
   const Table typed = table.with_numbers_in(numeric);
-  TableSurvey all{table.has_header() ? 0 : std::ssize(columns)};
-  for (Examination& one : columns) {
+  TableSchema all{table.has_header() ? 0 : std::ssize(columns)};
+  for (ColumnAnalysis& one : columns) {
     one.table = typed;
     problems.note([&] { one.fit(training_rows, all); });
   }
@@ -355,10 +355,10 @@ TableSurvey survey(const Table& table, std::span<const Index> training_rows, con
 }  // namespace detail
 
 Table rows_with_target(const Table& table, const EncoderOptions& options) {
-  detail::Examination target = detail::examinations(table, options)[table.find(options.target)];
+  detail::ColumnAnalysis target = detail::analyses_of(table, options)[table.find(options.target)];
   detail::Texts texts;
   try {
-    target.own.numbered = target.examine(/*as_published=*/true) == detail::Content::numbers;
+    target.own.numbered = target.infer_content(/*as_published=*/true) == detail::Content::numbers;
     texts = target.own.texts(table, target.column);
   } catch (const Error&) {  // the encoder reports it, with the problems of the other columns
     return table;

@@ -12,21 +12,21 @@ std::vector<const onnx::GraphProto*> subgraphs_of(const onnx::NodeProto& node);
 std::set<std::string> names_read(const onnx::GraphProto& graph);
 
 /// Its sets hold the names of all subgraphs too.
-struct Survey {
+struct ModelAnalysis {
   /// An inconsistent model is an error, and so is one with unsupported parts, which it lists.
-  explicit Survey(const onnx::ModelProto& model);
+  explicit ModelAnalysis(const onnx::ModelProto& model);
 
   Index opset = 0;
   /// The values that decide a shape or an attribute.
-  std::set<std::string> deciding;
+  std::set<std::string> static_inputs;
   /// Those that the condition of an If comes from.
   std::set<std::string> conditions;
   /// Those that serve as running statistics, as limits or exponents, and as ordinary operands.
-  std::set<std::string> statistics, settings, operands;
+  std::set<std::string> statistics, limits_and_exponents, operands;
   /// The operands that their operator calls a weight or a bias, and what is added to a product with a weight.
   std::set<std::string> layer_weights;
   /// What a recurrence or a scatter starts from, and what OneHot fills in.
-  std::set<std::string> backgrounds;
+  std::set<std::string> fill_values;
   /// What is subtracted or divided by, and what scales such a difference.
   std::set<std::string> normalizers;
   /// The weights of layers that subgraphs store.

@@ -1,7 +1,7 @@
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/io/detail/list.hpp>
+#include <cotan/io/onnx/analysis.hpp>
 #include <cotan/io/onnx/operators.hpp>
-#include <cotan/io/onnx/survey.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -186,7 +186,7 @@ std::set<std::string> names_read(const onnx::GraphProto& graph) {
   return names;
 }
 
-Survey::Survey(const onnx::ModelProto& model) {
+ModelAnalysis::ModelAnalysis(const onnx::ModelProto& model) {
   require(model.has_graph(), "it is not an ONNX model: it has no graph");
   for (const onnx::OperatorSetIdProto& set : model.opset_import())
     opset = is_standard(set.domain()) ? set.version() : opset;
@@ -207,12 +207,12 @@ Survey::Survey(const onnx::ModelProto& model) {
   }
 }
 
-void Survey::note_uses(const onnx::GraphProto& graph) {
+void ModelAnalysis::note_uses(const onnx::GraphProto& graph) {
   for (int place = graph.node_size() - 1; place >= 0; --place) {
     const onnx::NodeProto& node = graph.node(place);
     for (const onnx::GraphProto* inner : subgraphs_of(node)) {
       for (int i = 0; i < std::min(inner->output_size(), node.output_size()); ++i) {
-        for (NameSet* names : {&deciding, &conditions, &operands}) {
+        for (NameSet* names : {&static_inputs, &conditions, &operands}) {
           if (names->contains(node.output(i))) names->insert(inner->output(i).name());
         }
       }
@@ -222,7 +222,7 @@ void Survey::note_uses(const onnx::GraphProto& graph) {
   }
 }
 
-void Survey::note_operand(const onnx::NodeProto& node, int i) {
+void ModelAnalysis::note_operand(const onnx::NodeProto& node, int i) {
   const std::string& op = node.op_type();
   const std::string& input = node.input(i);
   if (input.empty() || op == "Shape" || op == "Size" || op.starts_with("Random") || (op == "CastLike" && i == 1))
@@ -230,13 +230,14 @@ void Survey::note_operand(const onnx::NodeProto& node, int i) {
   const auto feeds = [&](const NameSet& names) {
     return std::ranges::any_of(node.output(), [&](const std::string& name) { return names.contains(name); });
   };
-  if (feeds(deciding) || std::ranges::count(onnx_operators().at(op).deciding, i) > 0) deciding.insert(input);
+  if (feeds(static_inputs) || std::ranges::count(onnx_operators().at(op).static_inputs, i) > 0)
+    static_inputs.insert(input);
   if (op == "If" || feeds(conditions)) conditions.insert(input);
   if ((op == "BatchNormalization" && i >= 3) || (op == "Identity" && feeds(statistics))) statistics.insert(input);
   const bool passes_on = i == 0 && (op == "Identity" || op == "Expand" || op == "Slice" || op == "Tile");
   const bool starts = (is_recurrent(node) && (i == 5 || i == 6)) || (op.starts_with("Scatter") && i == 0);
-  if (starts || (op == "OneHot" && i == 2) || (passes_on && feeds(backgrounds))) backgrounds.insert(input);
-  ((op == "Clip" || op == "Pow") && i >= 1 ? settings : operands).insert(input);
+  if (starts || (op == "OneHot" && i == 2) || (passes_on && feeds(fill_values))) fill_values.insert(input);
+  ((op == "Clip" || op == "Pow") && i >= 1 ? limits_and_exponents : operands).insert(input);
 }
 
 }  // namespace cotan::detail

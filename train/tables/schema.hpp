@@ -9,7 +9,7 @@ namespace cotan::detail {
 /// In one error.
 constexpr std::size_t most_columns_named = 100;
 
-struct TableSurvey {
+struct TableSchema {
   /// How many columns the table had, if it had no header.
   Index unnamed_columns = 0;
   std::vector<TableColumn> features{};
@@ -17,6 +17,6 @@ struct TableSurvey {
   std::vector<std::string> warnings{}, notes{};
 };
 
-TableSurvey survey(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options);
+TableSchema infer_schema(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options);
 
 }  // namespace cotan::detail
