@@ -94,7 +94,7 @@ std::vector<double> TableColumn::values(const Table& table, Index column, bool r
   }
   misfits.raise(refuse_gaps ? ". Correct such cells, name them as missing, or ignore the column" : "");
   if (holds_dates()) return days;
-  std::vector<double> all = table.numbers(column, numbers);
+  std::vector<double> all = TableAccess::numbers(table, column, numbers);
   for (const std::string& mark : missing)  // -200 is also -200.0
     std::ranges::replace(all, parse_number(mark, '.').value_or(std::nan("")), std::nan(""));
   return all;

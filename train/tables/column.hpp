@@ -6,6 +6,18 @@
 
 namespace cotan::detail {
 
+/// What only the encoder asks of a table.
+struct TableAccess {
+  /// As `Table::numbers`, for texts that stand for the column's cells, and with NaN for an empty one. Other columns are
+  /// a last resort for the decimal mark: they never decide by their grouping alone, or against a comma-separated file's
+  /// points.
+  static std::vector<double> numbers(const Table& table, Index column, std::span<const std::string> texts);
+  /// The same table, in which only these columns can settle the decimal mark of another.
+  static Table with_numbers_in(Table table, std::span<const Index> columns);
+  /// Those rows alone, of which there must be one.
+  static Table with_rows(Table table, std::span<const Index> rows);
+};
+
 /// A cell such as "$1,200", "(3.5)" or "18 km", taken apart. One without a number has neither part.
 struct Amount {
   explicit Amount(std::string_view cell);

@@ -1,10 +1,9 @@
 #include <cmath>
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/detail/list.hpp>
-#include <cotan/train/tables/csv.hpp>
-#include <cotan/train/tables/header.hpp>
+#include <cotan/train/tables/column.hpp>
 #include <cotan/train/tables/problems.hpp>
-#include <cotan/train/tables/text.hpp>
+#include <cotan/train/tables/records.hpp>
 #include <locale>
 #include <map>
 
@@ -175,34 +174,6 @@ Table::Table(std::shared_ptr<const Data> data) : data_(std::move(data)) {
   marks_ = data_->commas_delimit && sure_marks_ == "," ? ".," : sure_marks_;  // a quoted "7,5" may well be a list
 }
 
-Table Table::with_numbers_in(std::span<const Index> columns) const {
-  Table table = *this;
-  table.marks_ = table.sure_marks_ = "";
-  for (const Index column : columns) {
-    cell(0, column);
-    const Data::DecimalClue clue = data_->clues[column];
-    if (clue.mark) add_mark(table.marks_, *clue.mark);
-    if (clue.has_decimals) add_mark(table.sure_marks_, *clue.mark);
-  }
-  return table;
-}
-
-Table Table::with_rows(std::span<const Index> rows) const {
-  require(!rows.empty(), data_->source, ": no row is left");
-  auto part = std::make_shared<Data>(*data_);
-  part->cells.clear();
-  part->ends = {0};
-  part->lines.clear();
-  for (const Index row : rows) {
-    for (Index column = 0; column < std::ssize(names()); ++column)
-      part->ends.push_back((part->cells += cell(row, column)).size());
-    part->lines.push_back(data_->lines.at(row));
-  }
-  Table table = *this;
-  table.data_ = std::move(part);
-  return table;
-}
-
 bool Table::has_header() const { return data_->has_header; }
 
 Index Table::rows() const { return std::ssize(data_->lines); }
@@ -246,12 +217,36 @@ std::vector<double> Table::numbers(Index column) const {
                     !own && marks_.empty() && data_->commas_delimit);
 }
 
-std::vector<double> Table::numbers(Index column, std::span<const std::string> texts) const {
-  require(std::ssize(texts) == rows(), "there are ", texts.size(), " texts for ", rows(), " rows");
+std::vector<double> detail::TableAccess::numbers(const Table& table, Index column, std::span<const std::string> texts) {
   const auto text_at = [&](Index row) { return std::string_view(texts[row]); };
-  const std::optional<char> own = data_->find_clue(text_at).mark;
-  return numbers_in(*this, column, text_at, !own && sure_marks_.size() == 1 ? sure_marks_[0] : own,
-                    !own && data_->commas_delimit);
+  const std::optional<char> own = table.data_->find_clue(text_at).mark;
+  return numbers_in(table, column, text_at, !own && table.sure_marks_.size() == 1 ? table.sure_marks_[0] : own,
+                    !own && table.data_->commas_delimit);
+}
+
+Table detail::TableAccess::with_numbers_in(Table table, std::span<const Index> columns) {
+  table.marks_ = table.sure_marks_ = "";
+  for (const Index column : columns) {
+    require(0 <= column && column < std::ssize(table.names()), "column ", column, " is outside the table");
+    const Table::Data::DecimalClue clue = table.data_->clues[column];
+    if (clue.mark) add_mark(table.marks_, *clue.mark);
+    if (clue.has_decimals) add_mark(table.sure_marks_, *clue.mark);
+  }
+  return table;
+}
+
+Table detail::TableAccess::with_rows(Table table, std::span<const Index> rows) {
+  auto part = std::make_shared<Table::Data>(*table.data_);
+  part->cells.clear();
+  part->ends = {0};
+  part->lines.clear();
+  for (const Index row : rows) {
+    for (Index column = 0; column < std::ssize(table.names()); ++column)
+      part->ends.push_back((part->cells += table.cell(row, column)).size());
+    part->lines.push_back(table.data_->lines.at(row));
+  }
+  table.data_ = std::move(part);
+  return table;
 }
 
 }  // namespace cotan

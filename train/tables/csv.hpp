@@ -11,6 +11,10 @@
 
 namespace cotan {
 
+namespace detail {
+struct TableAccess;
+}
+
 /// The first three are found from the file unless they are given.
 struct CsvOptions {
   std::optional<char> delimiter{};
@@ -48,21 +52,15 @@ class Table {
   /// A cell that is not a finite number, such as an empty one, "nan" or "inf", is an error. Where a column's own cells
   /// leave its decimal mark open, as 1.250 does, the other columns decide.
   std::vector<double> numbers(Index column) const;
-  /// The same for texts that stand for its cells, with NaN for an empty one. Other columns are a last resort here: they
-  /// never decide by their grouping alone, or against the points of a file with commas.
-  std::vector<double> numbers(Index column, std::span<const std::string> texts) const;
-  /// The same table, in which only these columns have a say in that.
-  Table with_numbers_in(std::span<const Index> columns) const;
-  /// Those rows alone, of which there must be one.
-  Table with_rows(std::span<const Index> rows) const;
 
  private:
   friend Table read_csv(const std::filesystem::path& path, const CsvOptions& options);
+  friend struct detail::TableAccess;
   struct Data;
   explicit Table(std::shared_ptr<const Data> data);
   std::shared_ptr<const Data> data_;
-  std::string marks_;       // the decimal marks that the columns with a say show
-  std::string sure_marks_;  // those that they show as such
+  std::string marks_;       // the decimal marks that other columns imply, if only by how they group their digits
+  std::string sure_marks_;  // those of them that stand before decimals
 };
 
 Table read_csv(const std::filesystem::path& path, const CsvOptions& options = {});

@@ -74,7 +74,7 @@ struct TableEncoder::Data : detail::TableSchema {
     problems.raise();
     const bool has_target = by_place ? count == unnamed_columns : std::ranges::count(table.names(), target.name) > 0;
     if (target.holds_numbers() && has_target) columns.push_back(table.find(target.name));  // as in training
-    return table.with_numbers_in(columns);
+    return detail::TableAccess::with_numbers_in(table, columns);
   }
 
   /// f64[rows, features]

@@ -1,7 +1,8 @@
+// Finding where a table starts, and whether it starts with the names of its columns.
 #include <cmath>
 #include <cotan/engine/error.hpp>
 #include <cotan/train/tables/dates.hpp>
-#include <cotan/train/tables/header.hpp>
+#include <cotan/train/tables/records.hpp>
 #include <cotan/train/tables/text.hpp>
 #include <functional>
 #include <set>

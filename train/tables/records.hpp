@@ -1,9 +1,7 @@
 // Cutting delimited text into records and fields.
 #pragma once
 
-#include <cotan/engine/shape.hpp>
-#include <string>
-#include <vector>
+#include <cotan/train/tables/csv.hpp>
 
 namespace cotan::detail {
 
@@ -52,5 +50,8 @@ char find_delimiter(std::string_view text, Index max_field_bytes, bool may_be_sp
 /// The width that most of them have, and how many fields most of them fill. A title above the header fills fewer.
 Index usual_width(const std::vector<Record>& sample);
 Index usual_fill(const std::vector<Record>& sample);
+
+/// Moves `records` to the first row of data. If there is no header, it makes one of the numbers from 1, on line 0.
+Record find_header(Records& records, const CsvOptions& options);
 
 }  // namespace cotan::detail

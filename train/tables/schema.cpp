@@ -339,7 +339,7 @@ TableSchema infer_schema(const Table& table, std::span<const Index> training_row
     if (one.content == Content::numbers) numeric.push_back(one.column);
     one.cells = std::vector<std::string_view>();  // or they would all take memory at once
   }
-  const Table typed = table.with_numbers_in(numeric);
+  const Table typed = TableAccess::with_numbers_in(table, numeric);
   TableSchema all{table.has_header() ? 0 : std::ssize(columns)};
   for (ColumnAnalysis& one : columns) {
     one.table = typed;
@@ -368,7 +368,7 @@ Table rows_with_target(const Table& table, const EncoderOptions& options) {
     if (!texts[row].empty()) rows.push_back(row);
   }
   require(!rows.empty(), table.place(0, target.column), ": the target is missing in every row");
-  return std::ssize(rows) == table.rows() ? table : table.with_rows(rows);
+  return std::ssize(rows) == table.rows() ? table : detail::TableAccess::with_rows(table, rows);
 }
 
 }  // namespace cotan
