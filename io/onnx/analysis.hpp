@@ -11,7 +11,7 @@ std::vector<const onnx::GraphProto*> subgraphs_of(const onnx::NodeProto& node);
 /// The inputs of all nodes and the outputs, in subgraphs too.
 std::set<std::string> names_read(const onnx::GraphProto& graph);
 
-/// Its sets hold the names of all subgraphs too.
+/// Each set holds names of values, those inside subgraphs included.
 struct ModelAnalysis {
   /// An inconsistent model is an error, and so is one with unsupported parts, which it lists.
   explicit ModelAnalysis(const onnx::ModelProto& model);
@@ -33,7 +33,7 @@ struct ModelAnalysis {
   std::set<std::string> inner_weights;
 
  private:
-  /// After the nodes that read its outputs.
+  /// Walks backwards, so that a value's uses are known before those of what it is made from.
   void note_uses(const onnx::GraphProto& graph);
   void note_operand(const onnx::NodeProto& node, int i);
 };

@@ -1,3 +1,4 @@
+// PyTorch has two exporters: the older one traces with TorchScript, and the newer one is `dynamo=True`.
 #include <cotan/io/detail/encoding.hpp>
 #include <cotan/io/detail/list.hpp>
 #include <cotan/io/onnx/initializers.hpp>
@@ -8,7 +9,7 @@ namespace {
 constexpr const char* merged_doubt = "stands for several equal tensors, which would train as one";
 constexpr const char* dropped_doubt = "was dropped by the exporter, and cannot train";
 
-/// The same for a tensor and its transpose.
+/// A hash that ignores the order of the elements, and so is equal for a tensor and its transpose.
 std::size_t hash_in_any_order(const Tensor& tensor) {
   const std::string_view bytes = bytes_of(tensor);
   const std::size_t width = Type{tensor.dtype(), {}}.bytes();
@@ -102,7 +103,8 @@ struct DoubtFinder {
     return names;
   }
 
-  /// A gain of 1 goes with its Mul, and leaves no record. Nor does a layer that the module never calls.
+  /// A gain of 1 is removed with its Mul, and then looks like a parameter that the module never uses. It is in doubt
+  /// unless the `functions` that the exporter removed rule that out.
   void find_removed(const std::set<std::string>& functions, const std::set<std::string>& lost_unread) {
     const bool lost_arithmetic =
         std::ranges::any_of(std::array{"add", "sub", "mul", "div", "pow"},

@@ -73,7 +73,8 @@ OpenAxes open_axes_of(const Types& inputs, const ExportOptions& options) {
 /// The size in trial k of the open axis with this number.
 using TrialSize = Index (*)(Index given, Index number, int k);
 
-/// They are odd and even, and no axis keeps in step with another. A model that refuses the first may take the next.
+/// Three ways to choose the sizes, for a model may refuse some: larger ones, multiples, and smaller ones. They mix odd
+/// and even, and no axis rises in step with another, so that no false formula fits them.
 constexpr std::array<TrialSize, 3> trial_sizes{
     [](Index given, Index number, int k) {
       constexpr std::array<Index, 11> gaps{3, 17, 8, 22, 0, 13, 20, 5, 15, 1, 10};
@@ -133,6 +134,7 @@ class OpenExport {
     return types;
   }
 
+  /// Raises each size to where a check last failed. Returns whether any has changed.
   bool move_to_failure(OpenSizes& start) const {
     const OpenSizes before = start;
     for (auto& [name, size] : start) size = std::max(size, failed_at_.at(name));
@@ -174,7 +176,7 @@ class OpenExport {
     file_ = {detail::for_any_size(trials), trials[0].initializers, trials[0].in_doubt, {}};
     failed_ = false;
     OpenSizes usual = given_;
-    for (auto& [name, size] : usual) size = std::max<Index>(size, 2);  // at 1 too much does nothing
+    for (auto& [name, size] : usual) size = std::max<Index>(size, 2);  // at a size of 1, many nodes are left out
     if (usual != given_ && std::ranges::all_of(given_, [](const auto& open) { return open.second > 0; })) check(given_);
     std::optional<Index> bytes = check(usual);
     if (!bytes) bytes = check(usual = seen_[0].first);
@@ -187,7 +189,7 @@ class OpenExport {
     return !failed_;
   }
 
-  /// The two smallest sizes that the model takes. Gives the first.
+  /// Checks the two smallest sizes that the model takes, and gives the smallest.
   Index check_smallest(OpenSizes sizes, const std::string& name) {
     const Index usual = sizes[name];
     std::vector<Index> taken;
@@ -221,7 +223,8 @@ class OpenExport {
     if (taken != largest && sizes[name] != taken) check(sizes);
   }
 
-  /// Gives the bytes of constants that it took, or nothing for sizes that the model or import refuses.
+  /// Compares the file with the model at these sizes, and sets `failed_`. Gives the bytes of constants in the graphs,
+  /// or nothing for sizes that the model or import refuses.
   std::optional<Index> check(const OpenSizes& sizes) {
     const Types types = types_at(sizes);
     const auto trace = attempt([&] { return Trace(model_, types, line_); });

@@ -98,7 +98,8 @@ class Merger {
   std::string constant(const Tensor& value) { return add("Constant", {}, {{"value", value}}); }
   std::string list(const std::vector<Index>& values) { return constant(Tensor({std::ssize(values)}, values)); }
 
-  /// A list of numbers, or a tensor that is one number everywhere or counts from 0. It is the last node.
+  /// Each `computed` adds nodes that give what the trials have as constants, and returns the name of the last. A tensor
+  /// may be a short list of numbers, be one number everywhere, or count from 0.
   std::string computed(const PerTrial<Tensor>& values, Use use) {
     const Tensor& first = values[0];
     const auto typed = [&](const std::string& integers) {
@@ -148,7 +149,8 @@ class Merger {
     return add("Concat", parts, {{"axis", Index{0}}});
   }
 
-  /// As a list of one number. The inputs come first, and then the values that were made last.
+  /// One number, as a list of one. It tries the shapes of the graph's inputs first, and then those of the latest
+  /// values.
   std::string computed(const Series& wanted) {
     if (const auto known = sizes_.find(wanted); known != sizes_.end()) return known->second;
     const std::size_t inputs = trials_[0].graph.input_size();

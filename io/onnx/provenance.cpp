@@ -119,8 +119,8 @@ std::vector<std::string> Provenance::sources_of(const std::string& initializer) 
   return sources;
 }
 
-// The list of the values on the way also has some that other tensors came from, so it is searched for arithmetic, and
-// not for what is unknown.
+// `folded_from` also lists intermediate values, some of which belong to other tensors. So only a function that is known
+// to compute counts, and one that is merely unknown does not.
 bool Provenance::is_computed(const std::string& initializer) const {
   static const std::set<std::string> arithmetic{
       "abs",        "add",    "clamp",  "cos",    "cumsum", "div",     "einsum", "exp",     "expand",

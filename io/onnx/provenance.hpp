@@ -25,6 +25,8 @@ constexpr const char* stop_gradient_mark = "cotan: stop_gradient";
 /// Whether PyTorch's newer exporter wrote it for `detach`.
 bool is_detach(const onnx::NodeProto& node);
 
+/// PyTorch's records. "The module" is the torch.nn.Module that was exported, and *folding* is computing a tensor from
+/// others at export.
 class Provenance {
  public:
   enum class Kind : std::uint8_t {

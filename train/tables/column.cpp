@@ -17,7 +17,7 @@ std::string shortest(double number) {
           std::to_chars(text.data(), text.data() + text.size(), number + 0.0).ptr};  // adding 0 turns -0 into 0
 }
 
-/// As the first date that can be read in one way only shows.
+/// The first date that can be read in only one way decides.
 bool has_day_first(const Table& table, Index column) {
   std::optional<Index> unclear;
   for (Index row = 0; row < table.rows(); ++row) {

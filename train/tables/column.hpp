@@ -27,12 +27,12 @@ struct Amount {
 
 struct TableColumn {
   enum class Reading : std::uint8_t {
-    strict,  ///< a missing cell is an error in training
-    text,    ///< an empty cell is missing, and nothing else
-    lenient,
+    strict,   ///< a missing cell is an error in training
+    text,     ///< an empty cell is missing, and nothing else
+    lenient,  ///< so are NA, null and the like
     dates_month_first,
     dates_day_first,
-    dates,  ///< whose order training did not show
+    dates,  ///< the training table did not show whether the day or the month comes first
   };
 
   std::string name;
@@ -45,10 +45,10 @@ struct TableColumn {
   double mean = 0;
   double deviation = 1;
   Reading reading = Reading::strict;
-  /// What stands beside its numbers.
+  /// What stands beside its numbers, such as "$" or "km".
   std::string unit{};
-  /// Whether every number but 0 needs it, unless it is a currency, and its letter case can count. Not so in stored
-  /// models before version 3.
+  /// Whether a number without the unit is refused, unless it is 0 or the unit is a currency, and whether mW differs
+  /// from MW. It is false in models that were stored before version 3.
   bool exact_unit = false;
   /// Whether the last input tells that the cell is missing.
   bool indicator = false;
@@ -66,8 +66,7 @@ struct TableColumn {
   /// Whether it is a number in the column's unit.
   bool takes(const Amount& amount) const;
 
-  /// The numbers or the days, and NaN for a missing cell. Only a strict column refuses those, and only if it is
-  /// `refuse_gaps`.
+  /// The numbers or the days, with NaN for a missing cell. In a strict column that is an error with `refuse_gaps`.
   std::vector<double> values(const Table& table, Index column, bool refuse_gaps = true) const;
   /// For each row, what tells its category from the others.
   std::vector<std::string> texts(const Table& table, Index column, bool refuse_gaps = true) const;

@@ -56,7 +56,7 @@ std::vector<double> numbers_in(const Table& table, Index column, const auto& tex
 }  // namespace
 
 struct Table::Data {
-  /// What a column's first number that can be read in one way only shows, unless the mark was given.
+  /// The decimal mark that a column's first unambiguous number implies, or else the one that was given.
   struct DecimalClue {
     std::optional<char> mark;
     bool has_decimals = false;  // or else it only groups its digits, as the address 10.200.100.250 seems to
@@ -114,7 +114,7 @@ struct Table::Data {
     }
   }
 
-  /// As where files were joined. A row could match a single name, or numbers and letters, by chance.
+  /// The header comes again where files were joined. It takes two names and a real word to rule out chance.
   bool repeats_header(const Record& record, const Record& header) const {
     const auto is_name = [&](const std::string& field) { return field.empty() || by_key.contains(name_key(field)); };
     const auto is_word = [](const std::string& field) { return field.size() > 1 && !detail::is_number(field); };

@@ -57,7 +57,7 @@ struct TableEncoder::Data : detail::TableSchema {
     return std::max(place(own), 0L) - (place(own) > place(target) ? 2 : 1);
   }
 
-  /// The table, with no say in the decimal mark for the columns that are not read as numbers.
+  /// The table, in which only the columns that are read as numbers can settle a decimal mark.
   Table used_part(const Table& table) const {
     const Index count = std::ssize(table.names());
     const bool by_place = unnamed_columns > 0 && !table.has_header();

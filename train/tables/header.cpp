@@ -14,7 +14,7 @@ bool is_quantity(std::string_view text) {
   return is_number(text) || parse_timestamp(text, false) || parse_timestamp(text, true);
 }
 
-/// How the cells of a record compare with those below them.
+/// Evidence on whether a record is a header, from how its cells compare with those below them.
 struct HeaderEvidence {
   HeaderEvidence(const Record& record, std::span<const Record> below) {
     const bool may_repeat = std::ranges::none_of(record.fields, is_quantity);  // as a header does in joined files
@@ -53,7 +53,7 @@ struct HeaderEvidence {
     numbers.push_back(number);
   }
 
-  /// As years, wavelengths and the columns' own numbers do.
+  /// Whether the numbers rise from left to right as names might: years, wavelengths, or the columns' own numbers.
   bool counts_columns() const {
     const auto all_steps = [&](auto fits) {
       return std::ranges::adjacent_find(numbers, std::not_fn(fits)) == numbers.end();
@@ -72,9 +72,9 @@ struct HeaderEvidence {
   }
 
   Index names = 0;       // text above numbers or dates
-  Index quantities = 0;  // numbers or dates above the like
-  Index familiar = 0;    // text that its column has again
-  Index strange = 0;     // text that it does not, though it repeats itself
+  Index quantities = 0;  // numbers or dates above other numbers or dates
+  Index familiar = 0;    // text that occurs again in its column
+  Index strange = 0;     // text that does not, in a column whose values repeat
   Index outliers = 0;    // numbers outside their columns' ranges
   std::vector<double> numbers;
 };

@@ -17,6 +17,7 @@ enum class Content : std::uint8_t { nothing_useful, numbers, dates, categories }
 
 /// Up to this many values may be labels or categories, whatever they look like.
 constexpr Index few_values = 20;
+/// The first cells of a row of totals, and the ends of the names of columns that number the rows.
 constexpr std::array totals{"total", "total:", "totals", "grandtotal", "sum"};
 constexpr std::array counters{"number", "num", "key", "code", "instant", "rownames"};
 
@@ -53,6 +54,7 @@ std::vector<double> without_nan(std::vector<double> values) {
   return values;
 }
 
+/// Infers what one column holds, and then fits its encoding. docs/tables.md gives the rules in words.
 struct ColumnAnalysis {
   Table table;
   Index column;
@@ -61,10 +63,10 @@ struct ColumnAnalysis {
   bool is_target = false, is_ignored = false, is_text = false, is_kept = false;
   Content content = Content::nothing_useful;
   std::string remark{};
-  std::vector<std::string_view> cells{};     // that are not gaps
-  std::unordered_set<std::string> values{};  // until there are too many for categories
+  std::vector<std::string_view> cells{};     // without the missing ones
+  std::unordered_set<std::string> values{};  // the distinct ones, up to one more than categories may have
 
-  /// A few cells may not fit what it finds. Reading the column reports those.
+  /// A few cells may contradict the result, as a typing error among numbers does. `fit` reports those.
   Content infer_content(bool as_published) {
     if (as_published || !own.missing.empty()) own.reading = is_text ? Reading::text : Reading::lenient;
     if (is_text) return Content::categories;
@@ -111,8 +113,8 @@ struct ColumnAnalysis {
   }
   bool regresses() const { return is_target && options.task == Task::regression; }
 
-  /// How many cells do not fit, unless the column is of another kind: they are more than one in ten, or its values are
-  /// few, as 2, 4 and "more" are.
+  /// How many cells do not fit, or nothing if they are too many to be mistakes: more than one in ten, or, in a column
+  /// of few values such as 2, 4 and "more", more than a single cell in at least 40.
   std::optional<Index> misfits(const auto& fits) const {
     const Index most = has_few_values() ? Index{std::ssize(cells) >= 2 * few_values} : std::ssize(cells) / 10;
     Index count = 0;
@@ -122,7 +124,8 @@ struct ColumnAnalysis {
     return cells.empty() ? std::nullopt : std::optional(count);
   }
 
-  /// A word for a missing cell that may be a value: NA beside EU and AS, or one as common in a target as a class.
+  /// The row of a word for "missing" that may be a real value: NA beside EU and AS, or one that is as common in the
+  /// target as a class.
   std::optional<Index> doubtful_gap(bool numeric) const {
     const auto is_code = [](auto s) { return s.size() == 2 && letters_of(s) == s && folded(s) != "no"; };
     const bool has_codes = std::ranges::any_of(cells, is_code);
@@ -136,7 +139,7 @@ struct ColumnAnalysis {
     return std::nullopt;
   }
 
-  /// It also gives the column the unit that fits the most cells.
+  /// Whether the cells are amounts. It also gives the column the unit that fits most of them.
   bool holds_numbers() {
     const std::span sample = std::span(cells).first(std::min<std::size_t>(cells.size(), 200));
     std::set<std::string> units{""};
@@ -147,14 +150,16 @@ struct ColumnAnalysis {
     }
     const auto fits = [&](std::string_view text) { return own.takes(Amount(text)); };
     const auto fitting = [&](const std::string& unit) { return own.unit = unit, std::ranges::count_if(sample, fits); };
-    if (3 * fitting(std::ranges::max(units, {}, fitting)) < std::ssize(sample)) return false;  // as with seats
+    if (3 * fitting(std::ranges::max(units, {}, fitting)) < std::ssize(sample))
+      return false;  // as with seats such as 12A
     if (misfits(fits)) return letters_of(own.unit).empty() || !has_few_values();
     if (!hardly_repeats() && std::ranges::all_of(numbers, is_digits)) return false;  // labels, as 1st and 16B are
     // Many numbers in a few units are still amounts, and reading them reports the clash.
     return std::ssize(numbers) > few_values && misfits([](auto text) { return !Amount(text).number.empty(); });
   }
 
-  /// Of names, only "id" is believed. The others need values that agree, since NO may be a gas and an index a price.
+  /// The name "id" is enough. Other names also need values that look like row numbers, since NO may be a gas, and an
+  /// index a price.
   bool identifies_rows() const {
     const bool varies = !cells.empty() && std::ssize(values) > std::min(few_values, table.rows() - 1);
     if (!varies || !std::ranges::all_of(cells, is_digits)) return false;
@@ -173,7 +178,8 @@ struct ColumnAnalysis {
                            (first > 1000 && std::fmod(std::log10(first - 1), 1) == 0));  // 1001, as no quantity starts
   }
 
-  /// Digits that are no amounts: postcodes, and others of one length with a leading zero, unless many and short.
+  /// Whether the digits are codes and not amounts: postcodes, or digits of one length that may start with a zero. Many
+  /// short ones, such as headings from 000 to 359, are still amounts.
   bool holds_codes() const {
     if (std::ranges::count(std::array{"zip", "zipcode", "postcode", "postalcode"}, name_key(own.name)) > 0) return true;
     const auto padded = std::ranges::find_if(cells, [](auto s) { return s.size() > 2 && s[0] == '0' && is_digits(s); });
@@ -231,7 +237,8 @@ struct ColumnAnalysis {
     (is_target ? all.target : all.features.emplace_back()) = own;
   }
 
-  /// Keeping two spellings apart costs a feature little, but would give a target false classes.
+  /// Whether letter case tells categories apart. For a feature a wrong yes costs little, but it would give a target
+  /// false classes, so there it is an error.
   bool is_cased(const Texts& texts) const {
     std::unordered_map<std::string, std::string> spellings;
     for (Index row = 0; row < table.rows(); ++row) {
@@ -293,7 +300,7 @@ struct ColumnAnalysis {
     return missing;
   }
 
-  /// A strict table has no text that would do harm as categories: missing values, and amounts or dates.
+  /// Without `as_published`, marks for missing values, amounts and dates must not silently become categories.
   void refuse_false_categories() const {
     const auto has_digit = [](std::string_view text) { return text.find_first_of("0123456789") != std::string::npos; };
     const auto is_amount = [](const auto& text) { return !Amount(text).number.empty() && letters_of(text).empty(); };

@@ -6,9 +6,10 @@
 
 namespace cotan::detail {
 
-/// In one error.
+/// One error lists the problems of at most so many columns.
 constexpr std::size_t most_columns_named = 100;
 
+/// How each column is read and encoded. A table model stores it, without the warnings and notes.
 struct TableSchema {
   /// How many columns the table had, if it had no header.
   Index unnamed_columns = 0;
