@@ -14,8 +14,7 @@ bool is_mask(const Tensor& tensor) {
          std::ranges::any_of(values, [](double value) { return value <= -1e4; });
 }
 
-/// Whether it is one or two runs of equal values, as an initial state or the values of OneHot are, and no learned
-/// tensor.
+/// An initial state or the values of OneHot are one or two runs of equal values. No learned tensor is.
 bool has_two_runs_at_most(const Tensor& tensor) {
   std::vector<double> values = tensor.to_vector();
   return std::unique(values.begin(), values.end()) - values.begin() <= 2;

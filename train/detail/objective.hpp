@@ -32,8 +32,7 @@ class Objective {
   Arguments predict(const Vars& batch);
   Var value(const Metric& metric, const Arguments& arguments);
 
-  /// Whether `evaluation_outputs` has found a metric to have no totals, but to take the model's outputs for any count
-  /// of samples.
+  /// Whether a metric has no totals, and can instead be applied once to the model's outputs for the whole set.
   bool needs_all_outputs(std::size_t metric) const { return need_all_outputs_.contains(metrics[metric].name); }
   /// A metric's value for a data set whose inputs are the model's outputs.
   double value_for(const Metric& metric, const Dataset& outputs, const CompileOptions& compiling, Line line);

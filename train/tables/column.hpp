@@ -8,9 +8,8 @@ namespace cotan::detail {
 
 /// What only the encoder asks of a table.
 struct TableAccess {
-  /// As `Table::numbers`, for texts that stand for the column's cells, and with NaN for an empty one. Other columns are
-  /// a last resort for the decimal mark: they never decide by their grouping alone, or against a comma-separated file's
-  /// points.
+  /// As `Table::numbers`, for texts that stand for the column's cells, and with NaN for an empty one. Other columns
+  /// settle the decimal mark only if they have decimals, and never in a comma-separated file's numbers with points.
   static std::vector<double> numbers(const Table& table, Index column, std::span<const std::string> texts);
   /// The same table, in which only these columns can settle the decimal mark of another.
   static Table with_numbers_in(Table table, std::span<const Index> columns);
