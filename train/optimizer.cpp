@@ -178,30 +178,30 @@ Parameters Optimizer::state(const Parameters& parameters) const {
 
 Program Optimizer::minimize(const Operands& outputs, const Parameters& parameters,
                             const CompileOptions& options) const {
-  return compile_step(outputs, parameters, detail::compilation_for(options));
+  return detail::minimize(*this, outputs, parameters, detail::compilation_for(options));
 }
 
-Program Optimizer::compile_step(const Vars& outputs, const Parameters& parameters,
-                                const detail::Compilation& options) const {
+Program detail::minimize(const Optimizer& optimizer, const Vars& outputs, const Parameters& parameters,
+                         const Compilation& options) {
+  OptimizerData& data = data_of(optimizer);
   const Graph& graph = outputs[0].graph();
   const Var& loss = outputs[0];
   graph.require(options.wrt.empty(), "minimize differentiates with respect to its parameters, and takes no wrt");
-  const Parameters trained = detail::trained_among(loss, parameters);
-  graph.require(data_->accumulating.empty() || std::ranges::is_permutation(parameters, data_->accumulating),
+  const Parameters trained = trained_among(loss, parameters);
+  graph.require(data.accumulating.empty() || std::ranges::is_permutation(parameters, data.accumulating),
                 "an optimizer that accumulates counts the steps of one set of parameters: use another for these");
-  for (const ParameterGroup& group : data_->options.groups) {
+  for (const ParameterGroup& group : data.options.groups) {
     graph.require(std::ranges::any_of(parameters, [&](const Parameter& one) { return matches(group, one); }),
                   "the group '", group.pattern, "' matches no parameter. The first is named '", parameters[0].name(),
                   "'");
   }
   Vars gradients = cotan::gradients(loss, trained, {.unreached = options.unreached});
-  if (const std::optional<Shard>& shard = graph.options().shard) gradients = detail::sum_in_buckets(*shard, gradients);
+  if (const std::optional<Shard>& shard = graph.options().shard) gradients = sum_in_buckets(*shard, gradients);
 
   Graph::Transaction transaction(graph);
-  Program program =
-      detail::compile_step(outputs, options, data_->updates_for(loss, trained, gradients, options.device));
+  Program program = compile_step(outputs, options, data.updates_for(loss, trained, gradients, options.device));
   transaction.commit();
-  if (data_->accumulated) data_->accumulating = parameters;
+  if (data.accumulated) data.accumulating = parameters;
   return program;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cotan/compiler/computation.hpp>
 #include <cotan/ops/math/optimizer.hpp>
+#include <cotan/run/targets.hpp>
 #include <cotan/train/custom_optimizer.hpp>
 #include <unordered_map>
 
@@ -61,5 +62,9 @@ Var read_state(const Graph& graph, const Parameter& slot, const Type& type, cons
 /// Those that are not frozen, each once. It is an error if there are none, if one is not f32 or f64, or if the loss is
 /// not a single float.
 Parameters trained_among(const Var& loss, const Parameters& parameters);
+
+/// `Optimizer::minimize`, with what only a trainer sets.
+Program minimize(const Optimizer& optimizer, const Vars& outputs, const Parameters& parameters,
+                 const Compilation& options);
 
 }  // namespace cotan::detail

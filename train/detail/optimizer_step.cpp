@@ -1,7 +1,7 @@
 // The updates of an optimizer's step: check the gradients, accumulate them, clip them, and apply the rule. Each has two
 // forms: a kernel for the program to run, and plain Vars for an exporter.
-#include <cotan/engine/primitives.hpp>
 #include <cotan/ops/logic.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/guard.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/norm/passes.hpp>
@@ -307,7 +307,8 @@ void OptimizerData::apply_accumulated(Parameters parameters, const Device& devic
   if (!means.empty()) {
     StepBuilder step(*this, /*loss=*/{}, parameters, means, /*sparse=*/false);
     const std::vector<Update> updates = step.as_kernels(rule.built_in ? step.built_in_kernel() : step.custom_rule());
-    Program program = compile_step({graph.constant(Tensor())}, {.device = device}, {.kernels = updates});
+    Program program =
+        compile_step({graph.constant(Tensor())}, compilation_for({.device = device}), {.kernels = updates});
     program.fprop();
     program.wait();
   }

@@ -130,8 +130,8 @@ Dataset batch_from(const TensorFile& spec) {
 }
 
 Sketch rounding_of(const Device& device) {
-  const std::string text = message(device.cuda, device.isa, " ", device.threads, " ", device.onednn, device.winograd,
-                                   device.tf32, device.flush_denormals);
+  const std::string text =
+      message(device.cuda, device.isa, " ", device.threads, " ", device.winograd, device.tf32, device.flush_denormals);
   return {static_cast<double>(Stream(0).fork(text).bits(0)), 0};
 }
 

@@ -5,6 +5,7 @@
 #include <cotan/engine/counter.hpp>
 #include <cotan/run/targets.hpp>
 #include <cotan/train/detail/objective.hpp>
+#include <cotan/train/detail/optimizer.hpp>
 #include <cotan/train/detail/programs.hpp>
 #include <cotan/train/detail/sketch.hpp>
 #include <cotan/train/trainer.hpp>
@@ -48,7 +49,7 @@ struct TrainerData {
   std::uint64_t seed;
   Stream evaluation_seeds = Stream(seed).fork("evaluation");
   Objective objective;
-  CompileOptions compiling;
+  Compilation compiling;
   Index kept;
   std::optional<StreamState> training_stream, evaluation_stream;
   Predictor predictor;
@@ -58,17 +59,17 @@ struct TrainerData {
   Programs training{Phase::train,
                     {.seed = seed, .stream = training_stream},
                     [this](const Vars& batch) { return training_loss(batch); },
-                    [this](const Vars& loss) { return optimizer.compile_step(loss, model.parameters(), compiling); },
+                    [this](const Vars& loss) { return minimize(optimizer, loss, model.parameters(), compiling); },
                     kept};
   Programs evaluating{Phase::inference,
                       {.seed = seed, .stream = evaluation_stream},
                       [this](const Vars& batch) { return objective.evaluation_outputs(batch); },
-                      [this](const Vars& values) { return detail::compile_step(values, compiling, {}); },
+                      [this](const Vars& values) { return compile_step(values, compiling, {}); },
                       kept};
   Programs collecting{Phase::inference,
                       {.seed = seed, .stream = evaluation_stream},
                       [this](const Vars& inputs) { return model.call(inputs); },
-                      [this](const Vars& outputs) { return detail::compile_step(outputs, compiling, {}); },
+                      [this](const Vars& outputs) { return compile_step(outputs, compiling, {}); },
                       kept};
   Index epochs_done = 0;
   Sketches left_by_failure;      // the values after a fit that failed, which are ahead of its checkpoint
