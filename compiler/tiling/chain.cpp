@@ -1,87 +1,80 @@
-#include <cotan/compiler/packed.hpp>
+#include <cotan/compiler/fusion/views.hpp>
 #include <cotan/compiler/tiling/chain.hpp>
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/ops/nodes/elementwise.hpp>
+#include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/scan/node.hpp>
+#include <numeric>
 
 namespace cotan::detail {
 namespace {
 
-/// Sums of these cannot overflow, even for a graph that no machine could run.
-Index bounded(double count) { return static_cast<Index>(std::min(count, 0x1p36)); }
-Index product(Index a, Index b) { return bounded(static_cast<double>(a) * static_cast<double>(b)); }
+/// Only an op's own word counts. A lowering does not show that its kernel works on a part, or on several threads.
+bool states_its_axes(const Graph& graph, const Node& node) {
+  if (const auto* scan = op_cast<Scan>(node.op)) {
+    return !has_node(scan->body,
+                     [&](const Node& inner) { return !inner.inputs.empty() && !states_its_axes(scan->body, inner); });
+  }
+  return op_cast<Reshaping>(node.op) != nullptr || node.op->axes(graph.input_types(node), graph.output_types(node));
+}
 
-Index multiply_adds(const OpPtr& op, const Types& inputs, const Type& result) {
-  if (const auto* packed = op_cast<Packed>(op)) return multiply_adds(packed->op, packed->unpacked(inputs), result);
-  if (const auto* matmul = op_cast<MatMul>(op))
-    return product(result.size(), inputs[0].shape[matmul->transpose_a ? -2 : -1]);
-  const ConvolutionSizes sizes = op_cast<Convolution>(op)->sizes(inputs);
-  return product(sizes.batch * sizes.outputs * element_count(sizes.window.output),
-                 element_count(sizes.window.kernel) * sizes.inputs / sizes.groups);
+/// Whether the windows change the length of the axis by their strides alone, so that all tiles line up.
+bool keeps_proportion(const Link& link) {
+  for (std::size_t i = 0; i < link.input_lengths.size(); ++i) {
+    const AxisRule::Window& window = link.passage.windows[i];
+    const auto fits = [&](Index length) { return link.input_lengths[i] * window.scale == length * window.stride; };
+    if (link.input_lengths[i] > 0 && !std::ranges::all_of(link.output_lengths, fits)) return false;
+  }
+  return true;
 }
 
 }  // namespace
 
-Index work_of(const Graph& graph, const Node& node) {
-  const Type& result = graph.type(node.first_output);
-  if (node.inputs.empty() || op_cast<Reshaping>(node.op) != nullptr) return 0;
-  if (const auto* map = op_cast<Map>(node.op)) return product(result.size(), map->cost());
-  if (is_contraction(node.op)) return multiply_adds(node.op, graph.input_types(node), result) / 2;
-  const auto* scan = op_cast<Scan>(node.op);
-  if (scan == nullptr) return product(result.size(), 1);
-  Index step = 0;
-  for (Id id = 0; id < scan->body.node_count(); ++id) step += work_of(scan->body, scan->body.node(id));
-  return product(step, scan->length);
+std::optional<Link> Link::along(const Graph& graph, const Node& node, std::size_t input, Place place,
+                                const Target& target) {
+  const std::optional<Passage> passage =
+      states_its_axes(graph, node) ? passage_through(graph, node, input, place) : std::nullopt;
+  if (!passage || passage->kind == AxisRule::carries) return std::nullopt;
+  Link link{&node, *passage, {}, {}, kind_of(graph, node, target) == NodeKind::other};
+  const auto length = [](Place own, const Type& type) { return own.has_axis() ? own.length(type) : 0; };
+  std::ranges::transform(passage->inputs, graph.input_types(node), std::back_inserter(link.input_lengths), length);
+  std::ranges::transform(passage->outputs, graph.output_types(node), std::back_inserter(link.output_lengths), length);
+  if (Chain().rows_with(link) < 2 || (passage->kind == AxisRule::slides && !keeps_proportion(link)))
+    return std::nullopt;
+  return link;
 }
 
-ChainCost::ChainCost(const Graph& graph, std::span<const Link> links) {
-  for (const auto& [node, passage, is_kernel] : links) {
-    const auto* scan = op_cast<Scan>(node->op);
-    const Index steps = scan != nullptr ? product(scan->length, 1) : 1;
-    (is_kernel ? kernels_ : others_) += steps;
-    work_ += work_of(graph, *node);
-    const auto count = [&, of_kernel = is_kernel](Id value, Place place, Index& whole) {
-      const Index bytes = product(graph.type(value).bytes(), 1);
-      Index& largest = of_kernel ? largest_of_kernels_ : largest_of_others_;
-      if (place.has_axis()) largest = std::max(largest, bytes);
-      if (of_kernel || (&whole == &summed_ && !place.has_axis()))
-        place.has_axis() ? cut_ += bytes : whole += product(bytes, steps);
-    };
-    for (std::size_t i = 0; i < node->inputs.size(); ++i) count(node->inputs[i], passage.inputs[i], shared_);
-    count(node->first_output, passage.outputs[0], summed_);
+void Chain::add(const Link& link) {
+  rows_ = rows_with(link);
+  for (Id i = 0; i < link.node->output_count; ++i) {
+    const Index spoilt = spoilt_in(link, i);
+    if (spoilt == 0) continue;
+    spoilt_[link.node->first_output + i] = spoilt;
+    if (spoilt * worst_length_ > worst_ * link.output_lengths[i])
+      std::tie(worst_, worst_length_) = std::pair(spoilt, link.output_lengths[i]);
   }
+  links.push_back(link);
 }
 
-Index ChainCost::tiles(const Chain& chain, Index threads, const TileLimits& limits) const {
-  // A fused loop stores none of its values, but a chain may have to.
-  if (largest_of_others_ > 4 * std::max(largest_of_kernels_, limits.large_bytes)) return 1;
-  const Index most = chain.rows / std::max<Index>(1, 2 * chain.overlap * limits.rows_per_overlap);
-  const Index for_cache = tiles_for_cache(most, chain.rows, threads, limits);
-  return for_cache > 1 ? for_cache : std::clamp<Index>(most, 1, tiles_for_threads(chain.rows, threads, limits));
-}
-
-Index ChainCost::tiles_for_cache(Index most, Index rows, Index threads, const TileLimits& limits) const {
-  const auto is_balanced = [&](Index parts) { return 8 * parts >= 7 * round_up(parts, threads); };
-  if (kernels_ < 2 || largest() < limits.large_bytes || !is_balanced(rows)) return 1;
-  // Each tile calls every kernel, reads all that is shared, and writes a term of each sum, which costs the most.
-  most = std::min({most, cut_ / kernels_ / limits.call_bytes, 2 * cut_ / (shared_ + 1), cut_ / 16 / (summed_ + 1)});
-  const Index wanted = std::max({threads, largest_of_kernels_ / limits.tensor_bytes, cut_ / limits.total_bytes});
-  const Index enough = std::min(round_up(wanted, threads), most / threads * threads);
-  for (Index count = std::max<Index>(enough, 2); count <= std::min(most, 2 * enough); ++count) {
-    if (rows % count == 0 && is_balanced(count)) return count;  // tiles of one size need only one body
+Index Chain::rows_with(const Link& link) const {
+  Index rows = rows_;
+  for (const std::vector<Index>* lengths : {&link.input_lengths, &link.output_lengths}) {
+    for (const Index length : *lengths) rows = std::gcd(rows, length);
   }
-  return enough;
+  return rows;
 }
 
-// The steps of a small network are each too short to share out. But a thread can take its own rows through all of them.
-Index ChainCost::tiles_for_threads(Index rows, Index threads, const TileLimits& limits) const {
-  constexpr Index least_steps = 4;  // fewer would only move the rows from one cache to another and back
-  const Index steps = kernels_ + others_ / 8;
-  if (steps < least_steps) return 1;
-  const Index parts =
-      std::min({threads, rows / limits.thread_rows, work_ / limits.thread_work, work_ / steps / limits.step_work});
-  const bool steps_could_use_more = parts < threads && work_ / steps / limits.shared_step_work > parts;
-  return steps_could_use_more ? 1 : std::max<Index>(parts, 1);
+Index Chain::spoilt_in(const Link& link, std::size_t output) const {
+  const Index length = link.output_lengths[output];
+  Index most = 0;
+  for (std::size_t i = 0; i < link.input_lengths.size() && length > 0; ++i) {
+    if (link.input_lengths[i] == 0) continue;
+    const auto [first, last, stride, scale] =
+        link.passage.kind == AxisRule::slides ? link.passage.windows[i] : in_proportion(link.input_lengths[i], length);
+    const auto known = spoilt_.find(link.node->inputs[i]);
+    const Index before = known != spoilt_.end() ? known->second * scale : 0;
+    most = std::max({most, floor_divide(before - first + stride - 1, stride), floor_divide(before + last, stride)});
+  }
+  return most;
 }
 
 }  // namespace cotan::detail

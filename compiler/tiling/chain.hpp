@@ -8,48 +8,39 @@
 namespace cotan::detail {
 
 struct Link {
+  /// There is none if the node cannot work on a tile of this axis.
+  static std::optional<Link> along(const Graph& graph, const Node& node, std::size_t input, Place place,
+                                   const Target& target);
+
   const Node* node;
   Passage passage;
+  /// The length of the axis in each operand, or 0 where there is none.
+  std::vector<Index> input_lengths, output_lengths;
   /// Whether it has a kernel of its own. The others fuse with their neighbours.
   bool is_kernel;
 };
 
-struct Chain {
-  std::vector<Link> links{};
-  /// The axis falls into so many equal rows in every operand. A tile has some of them.
-  Index rows = 0;
-  /// Where windows slide along the axis, a tile also takes so many of its neighbours' rows at each end. What it
-  /// computes for those is wrong, since it has not seen all that they depend on, and is dropped.
-  Index overlap = 0;
-  Index tiles = 1;
-};
-
-/// Roughly how many additions a node costs.
-Index work_of(const Graph& graph, const Node& node);
-
-/// What some links read, write and compute.
-class ChainCost {
+/// Where windows slide along the axis, a tile also takes some of its neighbours' rows. Near its ends it then computes
+/// *spoilt* values, for which it has not seen all that they depend on. Those are dropped.
+class Chain {
  public:
-  ChainCost(const Graph& graph, std::span<const Link> links);
+  void add(const Link& link);
 
-  /// The bytes of the largest operand that is cut.
-  Index largest() const { return std::max(largest_of_kernels_, largest_of_others_); }
-  /// Whether the kernels' weights, and their sums, are larger than their data.
-  bool is_mostly_weights() const { return shared_ + summed_ > cut_; }
+  /// The axis falls into so many equal rows in every operand, and would with one more link. A tile has some of them.
+  Index rows() const { return rows_; }
+  Index rows_with(const Link& link) const;
 
-  /// How many tiles are best. It is 1 if none pays.
-  Index tiles(const Chain& chain, Index threads, const TileLimits& limits) const;
+  /// How many positions at each end of a link's output are spoilt, and how many rows cover those of all links.
+  Index spoilt_in(const Link& link, std::size_t output) const;
+  Index overlap() const { return (worst_ * rows_ + worst_length_ - 1) / worst_length_; }
+
+  std::vector<Link> links;
+  Index tiles = 1;
 
  private:
-  Index tiles_for_cache(Index most, Index rows, Index threads, const TileLimits& limits) const;
-  Index tiles_for_threads(Index rows, Index threads, const TileLimits& limits) const;
-
-  Index kernels_ = 0, others_ = 0;  // with each step of a scan
-  Index work_ = 0;
-  // In bytes: the kernels' operands of which a tile needs a part, those of which it needs all, and the results to which
-  // it adds.
-  Index cut_ = 0, shared_ = 0, summed_ = 0;
-  Index largest_of_kernels_ = 0, largest_of_others_ = 0;
+  Index rows_ = 0;
+  std::unordered_map<Id, Index> spoilt_;
+  Index worst_ = 0, worst_length_ = 1;  // of the value that has the largest share spoilt
 };
 
 }  // namespace cotan::detail

@@ -15,10 +15,10 @@ namespace {
 /// A tile's own rows, and those that it takes with its overlap.
 struct Rows {
   Rows(const Chain& chain, Index tile)
-      : first(chain.rows * tile / chain.tiles),
-        last(chain.rows * (tile + 1) / chain.tiles),
-        from(std::max<Index>(first - chain.overlap, 0)),
-        to(std::min(last + chain.overlap, chain.rows)) {}
+      : first(chain.rows() * tile / chain.tiles),
+        last(chain.rows() * (tile + 1) / chain.tiles),
+        from(std::max<Index>(first - chain.overlap(), 0)),
+        to(std::min(last + chain.overlap(), chain.rows())) {}
 
   Index own() const { return last - first; }
   Index taken() const { return to - from; }
@@ -35,7 +35,9 @@ using Cut = std::pair<Id, Place>;
 struct Boundary {
   Boundary(const Chain& chain, std::vector<Id>& readers) {
     std::set<Cut> known;
-    for (const auto& [node, passage, is_kernel] : chain.links) {
+    for (const Link& link : chain.links) {
+      const Node* node = link.node;
+      const Passage& passage = link.passage;
       for (std::size_t i = 0; i < node->inputs.size(); ++i) {
         if (known.emplace(node->inputs[i], passage.inputs[i]).second)
           inputs.emplace_back(node->inputs[i], passage.inputs[i]);
@@ -91,7 +93,7 @@ class TileBody {
  private:
   Type type_of(const Cut& cut, Index rows) const {
     Type type = source_.type(cut.first);
-    if (cut.second.has_axis()) type.shape[cut.second.axis] = type.shape[cut.second.axis] / chain_.rows * rows;
+    if (cut.second.has_axis()) type.shape[cut.second.axis] = type.shape[cut.second.axis] / chain_.rows() * rows;
     return type;
   }
 
@@ -104,7 +106,8 @@ class TileBody {
   }
 
   void add(const Link& link) {
-    const auto& [node, passage, is_kernel] = link;
+    const Node* node = link.node;
+    const Passage& passage = link.passage;
     const Graph::Scope scope(graph_, node->origin);
     const bool sums = passage.kind == AxisRule::sums;
     Vars inputs;
@@ -143,7 +146,9 @@ Var merged(const Link& link, const Chain& chain, const Var& table, const Var& me
   if (link.passage.merge == AxisRule::max) return max(table, {0});
   const Var weights = table.graph().constant(
       generate({table.dtype(), {chain.tiles, 1}}, [&](Index tile) { return Rows(chain, tile).own(); }));
-  const auto mean_of_rows = [&](const Var& rows) { return sum(weights * rows, {0}) / static_cast<double>(chain.rows); };
+  const auto mean_of_rows = [&](const Var& rows) {
+    return sum(weights * rows, {0}) / static_cast<double>(chain.rows());
+  };
   const Var first = select(means, 0, 0);  // measuring from one of the means keeps a constant channel exact
   const Var mean = first + mean_of_rows(means - first);
   return table.is(means) ? mean : mean_of_rows(table + square(means - mean));
@@ -229,7 +234,7 @@ void TiledGraph::add_chain(const Chain& chain) {
 
 TiledGraph::Stack TiledGraph::stack_of(const Var& whole, Place place, const Chain& chain) const {
   Stack stack{whole, {}, place.repeats(whole.type())};
-  const Index row_size = whole.size() / chain.rows;
+  const Index row_size = whole.size() / chain.rows();
   Index end = 0;
   for (Index tile = 0; tile < chain.tiles; ++tile) {
     const Rows rows(chain, tile);
@@ -245,11 +250,11 @@ TiledGraph::Stack TiledGraph::stack_of(const Var& whole, Place place, const Chai
   if (earlier != stacks_.end() && earlier->second.starts == stack.starts && earlier->second.repeats == stack.repeats)
     return earlier->second;
 
-  const Var by_row = reshape(whole, {stack.repeats, chain.rows, -1});
+  const Var by_row = reshape(whole, {stack.repeats, chain.rows(), -1});
   Vars pieces;
   for (Index tile = 0; tile < chain.tiles; ++tile)
     pieces.push_back(reshape(slice(by_row, 1, {Rows(chain, tile).from, Rows(chain, tile).to}), {-1}));
-  const bool are_alike = chain.overlap == 0 && chain.rows % chain.tiles == 0;  // and so take one copy, and not two
+  const bool are_alike = chain.overlap() == 0 && chain.rows() % chain.tiles == 0;  // and so take one copy, and not two
   stack.tiles =
       are_alike ? transpose(reshape(whole, {stack.repeats, chain.tiles, -1}), {1, 0, 2}) : concatenate(pieces, 0);
   return stack;

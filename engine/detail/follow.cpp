@@ -16,9 +16,6 @@ Window in_lowest_terms(const Window& window) {
   return {divided(window.first), divided(window.last), window.stride / common, window.scale / common};
 }
 
-/// Between two axes that a reshape has made of each other.
-Window in_proportion(Index from, Index to) { return in_lowest_terms({0, from - 1, from, to}); }
-
 /// What a position reads by way of the positions in `late`, each of which reads those in `early`.
 Window composed(const Window& early, const Window& late) {
   const bool from_start = std::min(early.first, late.first) == -Window::endless;
@@ -227,6 +224,8 @@ class Follower {
 };
 
 }  // namespace
+
+Window in_proportion(Index from, Index to) { return in_lowest_terms({0, from - 1, from, to}); }
 
 std::optional<Passage> passage_through(const Graph& graph, const Node& node, std::size_t operand, Place place) {
   std::optional<Passage> passage;

@@ -47,6 +47,9 @@ std::vector<Trail> follow(const Graph& graph, std::vector<std::pair<Id, Place>> 
 /// Adds an op to work on a part of its axes. It must then give these `outputs`.
 Vars add_resized(const Graph& graph, const OpPtr& op, const Vars& inputs, const Types& outputs);
 
+/// The window of an axis of `to` positions that a reshape has made of one of `from`.
+AxisRule::Window in_proportion(Index from, Index to);
+
 /// Rounds down, also below zero.
 constexpr Index floor_divide(Index a, Index b) { return a / b - (a % b < 0 ? 1 : 0); }
 

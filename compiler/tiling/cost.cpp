@@ -1,0 +1,93 @@
+#include <cotan/compiler/packed.hpp>
+#include <cotan/compiler/tiling/cost.hpp>
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/ops/nodes/elementwise.hpp>
+#include <cotan/ops/scan/node.hpp>
+
+namespace cotan::detail {
+namespace {
+
+/// Sums of these cannot overflow, even for a graph that no machine could run.
+Index bounded(double count) { return static_cast<Index>(std::min(count, 0x1p36)); }
+Index product(Index a, Index b) { return bounded(static_cast<double>(a) * static_cast<double>(b)); }
+
+Index multiply_adds(const OpPtr& op, const Types& inputs, const Type& result) {
+  if (const auto* packed = op_cast<Packed>(op)) return multiply_adds(packed->op, packed->unpacked(inputs), result);
+  if (const auto* matmul = op_cast<MatMul>(op))
+    return product(result.size(), inputs[0].shape[matmul->transpose_a ? -2 : -1]);
+  const ConvolutionSizes sizes = op_cast<Convolution>(op)->sizes(inputs);
+  return product(sizes.batch * sizes.outputs * element_count(sizes.window.output),
+                 element_count(sizes.window.kernel) * sizes.inputs / sizes.groups);
+}
+
+}  // namespace
+
+Index work_of(const Graph& graph, const Node& node) {
+  const Type& result = graph.type(node.first_output);
+  if (node.inputs.empty() || op_cast<Reshaping>(node.op) != nullptr) return 0;
+  if (const auto* map = op_cast<Map>(node.op)) return product(result.size(), map->cost());
+  if (is_contraction(node.op)) return multiply_adds(node.op, graph.input_types(node), result) / 2;
+  const auto* scan = op_cast<Scan>(node.op);
+  if (scan == nullptr) return product(result.size(), 1);
+  Index step = 0;
+  for (Id id = 0; id < scan->body.node_count(); ++id) step += work_of(scan->body, scan->body.node(id));
+  return product(step, scan->length);
+}
+
+ChainCost::ChainCost(const Graph& graph, std::span<const Link> links) {
+  for (const Link& link : links) add(graph, link);
+}
+
+void ChainCost::add(const Graph& graph, const Link& link) {
+  const Node& node = *link.node;
+  const auto* scan = op_cast<Scan>(node.op);
+  const Index steps = scan != nullptr ? product(scan->length, 1) : 1;
+  (link.is_kernel ? kernels_ : others_) += steps;
+  work_ += work_of(graph, node);
+
+  const Index result = product(graph.type(node.first_output).bytes(), 1);
+  const bool sums = link.passage.kind == AxisRule::sums;
+  Index& largest = link.is_kernel ? largest_of_kernels_ : largest_of_others_;
+  if (!sums) largest = std::max(largest, result);
+  if (sums || link.is_kernel) (sums ? summed_ : cut_) += result;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const Index bytes = product(graph.type(node.inputs[i]).bytes(), 1);
+    const bool is_cut = link.passage.inputs[i].has_axis();
+    if (is_cut) largest = std::max(largest, bytes);
+    if (link.is_kernel) is_cut ? cut_ += bytes : shared_ += product(bytes, steps);
+  }
+}
+
+Index ChainCost::tiles(const Chain& chain, Index threads, const TileLimits& limits) const {
+  // A fused loop stores none of its values, but a chain may have to.
+  if (largest_of_others_ > 4 * std::max(largest_of_kernels_, limits.large_bytes)) return 1;
+  const Index most = chain.rows() / std::max<Index>(1, 2 * chain.overlap() * limits.rows_per_overlap);
+  const Index for_cache = tiles_for_cache(most, chain.rows(), threads, limits);
+  return for_cache > 1 ? for_cache : std::clamp<Index>(most, 1, tiles_for_threads(chain.rows(), threads, limits));
+}
+
+Index ChainCost::tiles_for_cache(Index most, Index rows, Index threads, const TileLimits& limits) const {
+  const auto is_balanced = [&](Index parts) { return 8 * parts >= 7 * round_up(parts, threads); };
+  if (kernels_ < 2 || largest() < limits.large_bytes || !is_balanced(rows)) return 1;
+  // Each tile calls every kernel, reads all that is shared, and writes a term of each sum, which costs the most.
+  most = std::min({most, cut_ / kernels_ / limits.call_bytes, 2 * cut_ / (shared_ + 1), cut_ / 16 / (summed_ + 1)});
+  const Index wanted = std::max({threads, largest_of_kernels_ / limits.tensor_bytes, cut_ / limits.total_bytes});
+  const Index enough = std::min(round_up(wanted, threads), most / threads * threads);
+  for (Index count = std::max<Index>(enough, 2); count <= std::min(most, 2 * enough); ++count) {
+    if (rows % count == 0 && is_balanced(count)) return count;  // tiles of one size need only one body
+  }
+  return enough;
+}
+
+// The steps of a small network are each too short to share out. But a thread can take its own rows through all of them.
+Index ChainCost::tiles_for_threads(Index rows, Index threads, const TileLimits& limits) const {
+  constexpr Index least_steps = 4;  // fewer would only move the rows from one cache to another and back
+  const Index steps = kernels_ + others_ / 8;
+  if (steps < least_steps) return 1;
+  const Index parts =
+      std::min({threads, rows / limits.thread_rows, work_ / limits.thread_work, work_ / steps / limits.step_work});
+  const bool steps_could_use_more = parts < threads && work_ / steps / limits.shared_step_work > parts;
+  return steps_could_use_more ? 1 : std::max<Index>(parts, 1);
+}
+
+}  // namespace cotan::detail
