@@ -1,4 +1,5 @@
 #include <cotan/check/agreement.hpp>
+#include <cotan/check/axes.hpp>
 #include <cotan/check/custom_ops.hpp>
 #include <cotan/check/differences.hpp>
 #include <cotan/check/linearity.hpp>
@@ -101,7 +102,14 @@ class CustomOps {
     if (lowered && depth < deepest_lowering &&
         !check_nodes(*lowered, is_custom, differentiated && !own_bprop, depth + 1))
       return false;
-    return is_right("its permuted", Verdict::bad_kernel, [&] { return members.wrong_permuted(); }) &&
+    const auto axes_fault = [&] {
+      Index checked = 0;
+      const bool states_them =
+          site.op()->axes(site.graph.input_types(*site.node), site.graph.output_types(*site.node)).has_value();
+      return states_them ? find_wrong_axes(site, checked) : std::nullopt;
+    };
+    return is_right("its axes", Verdict::bad_kernel, axes_fault) &&
+           is_right("its permuted", Verdict::bad_kernel, [&] { return members.wrong_permuted(); }) &&
            is_right("its batched", Verdict::bad_kernel,
                     [&] { return members.wrong_batched(differentiated && gradients_are_right_); });
   }

@@ -11,11 +11,6 @@ namespace {
 
 DType to_f64(DType dtype) { return is_floating(dtype) ? DType::f64 : dtype; }
 
-int significant_bits(DType dtype) {
-  constexpr std::array bits{24, 53, 11, 8, 64, 64};
-  return bits.at(static_cast<std::size_t>(dtype));
-}
-
 /// Rebuilds a subject in `target`. The sources keep their values, in whichever dtype `emit` gives them.
 Subject copied(const Subject& subject, const Graph& target, const Emit& emit) {
   Vars roots = subject.outputs;

@@ -59,6 +59,11 @@ Subject widened(const Subject& subject, std::vector<std::string>* narrow_nodes =
 /// that a bprop has added is not held: nobody asked for a derivative that treats it as a constant.
 Subject with_held_values(const Subject& subject, const Device& device, std::vector<std::string>& held);
 
+inline int significant_bits(DType dtype) {
+  constexpr std::array bits{24, 53, 11, 8, 64, 64};
+  return bits.at(static_cast<std::size_t>(dtype));
+}
+
 /// The least precise dtype that the outputs depend on.
 DType least_precise(const Subject& subject);
 

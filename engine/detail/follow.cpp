@@ -124,6 +124,14 @@ std::optional<Passage> find_passage(const Graph& graph, const Node& node, std::s
   return std::nullopt;
 }
 
+/// An input has whatever it is given. But weights, draws and most constants tell their positions apart.
+bool has_any_axis(const Node& node) {
+  const auto* constant = op_cast<Constant>(node.op);
+  if (constant == nullptr) return op_cast<Input>(node.op) != nullptr;
+  const Tensor& value = constant->value;
+  return std::equal(value.data() + size_of(value.dtype()), value.data() + value.type().bytes(), value.data());
+}
+
 /// Walks forward from the *roots*, at which the axis enters the graph. Where it meets an operand that must have the
 /// axis too, it walks back from there to more roots, and starts again.
 class Follower {
@@ -152,8 +160,7 @@ class Follower {
       const Node& node = graph_.node(graph_.producer(value));
       const std::optional<Passage> passage =
           passage_through(graph_, node, node.inputs.size() + value - node.first_output, place);
-      // A constant, or a draw, has something else at each position.
-      roots_[value] = passage || op_cast<Input>(node.op) != nullptr
+      roots_[value] = passage || has_any_axis(node)
                           ? Trail{Trail::keeps, place, in_proportion(length_, place.length(graph_.type(value)))}
                           : Trail{Trail::mixes};
       for (std::size_t i = 0; passage && i < node.inputs.size(); ++i) {

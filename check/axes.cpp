@@ -1,0 +1,135 @@
+#include <cotan/check/axes.hpp>
+#include <cotan/compiler/tiling/tiled_graph.hpp>
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/shapes.hpp>
+#include <cotan/run/targets.hpp>
+#include <numeric>
+
+namespace cotan::detail {
+namespace {
+
+/// Winograd's method spreads a pixel's rounding errors over its square.
+CompileOptions on_one_thread() { return {.device = {.threads = 1, .winograd = false}}; }
+
+Index position_along(Place place, const Type& type, Index element) {
+  return element / strides_of(type.shape)[place.axis] % place.length(type);
+}
+
+/// The first element that is not `excused`, and differs by more than the order of a sum explains.
+std::optional<Index> first_difference(const Tensor& found, const Tensor& expected,
+                                      const std::function<bool(Index)>& excused) {
+  double largest = 0;
+  for (const double value : expected.to_vector())
+    largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+  const double tolerance =
+      is_floating(expected.dtype()) ? std::ldexp(largest, -2 * significant_bits(expected.dtype()) / 3) : 0;
+  for (Index i = 0; i < expected.size(); ++i) {
+    const double value = expected.at(i);
+    const bool same = found.at(i) == value || std::abs(found.at(i) - value) <= tolerance || !std::isfinite(value);
+    if (!same && !excused(i)) return i;
+  }
+  return std::nullopt;
+}
+
+class AxesCheck {
+ public:
+  explicit AxesCheck(const Site& site)
+      : subject_(site.whole()),
+        node_(subject_.outputs[0].node()),
+        program_(compile(subject_.outputs, on_one_thread())),
+        outputs_(run(subject_.feed())) {}
+
+  std::optional<std::string> along(std::size_t input, Place place, Index& checked) {
+    const std::optional<Passage> passage = passage_through(subject_.graph(), node_, input, place);
+    if (!passage) return std::nullopt;
+    ++checked;
+    const Index length = place.length(subject_.sources[input].value.type());
+    for (const Index position : {Index{0}, length / 2, length - 1}) {
+      if (std::optional<std::string> fault = find_stray_effect(*passage, input, position)) return fault;
+    }
+    const std::optional<Link> link = Link::along(subject_.graph(), node_, input, place, cpu::target());
+    return link && op_cast<Reshaping>(node_.op) == nullptr ? find_wrong_tiles(*link) : std::nullopt;
+  }
+
+ private:
+  std::vector<Tensor> run(const Feed& feed) {
+    for (const auto& [var, value] : feed) program_.set(var, value);
+    program_.fprop();
+    std::vector<Tensor> values;
+    for (const Var& output : subject_.outputs) values.push_back(program_.value(output));
+    return values;
+  }
+
+  /// The position takes the values of its neighbour, which are as valid as its own, even if they are indices.
+  std::optional<std::string> find_stray_effect(const Passage& passage, std::size_t input, Index position) {
+    Feed feed = subject_.feed();
+    const Tensor given = feed[input].second;
+    const Place place = passage.inputs[input];
+    const Index neighbour = strides_of(given.shape())[place.axis] * (position > 0 ? -1 : 1);
+    const Index width = size_of(given.dtype());
+    for (Index i = 0; i < given.size(); ++i) {
+      if (position_along(place, given.type(), i) == position)
+        std::copy_n(given.data() + (i + neighbour) * width, width, feed[input].second.data() + i * width);
+    }
+    const std::vector<Tensor> moved = run(feed);
+    for (std::size_t k = 0; k < moved.size(); ++k) {
+      const auto may_move = [&](Index element) {
+        if (!passage.outputs[k].has_axis()) return passage.kind != AxisRule::keeps;
+        const auto [first, last, stride, scale] =
+            passage.kind == AxisRule::keeps
+                ? in_proportion(place.length(given.type()), passage.outputs[k].length(moved[k].type()))
+                : passage.windows[input];
+        const Index start = position_along(passage.outputs[k], moved[k].type(), element) * stride;
+        return floor_divide(start + first, scale) <= position && position <= floor_divide(start + last, scale);
+      };
+      if (const std::optional<Index> stray = first_difference(moved[k], outputs_[k], may_move))
+        return message("output ", k, " at ", unravel(*stray, moved[k].shape()), " depends on position ", position,
+                       " of it");
+    }
+    return std::nullopt;
+  }
+
+  std::optional<std::string> find_wrong_tiles(const Link& link) const {
+    Chain chain;
+    chain.add(link);
+    chain.tiles = std::min<Index>(chain.rows(), 3);
+    Vars roots = subject_.outputs;
+    for (const Subject::Source& source : subject_.sources) roots.push_back(source.var);
+    TiledGraph tiled(roots, compilation_for(on_one_thread()));
+    Feed feed;
+    for (const Subject::Source& source : subject_.sources) {
+      tiled.add_node(source.var.node());
+      feed.emplace_back(tiled[source.var.id()], source.value);
+    }
+    tiled.add_chain(chain);
+    for (std::size_t k = 0; k < outputs_.size(); ++k) {
+      const Tensor found = evaluate_all(tiled[subject_.outputs[k].id()], feed, on_one_thread())[0];
+      if (const std::optional<Index> wrong = first_difference(found, outputs_[k], [](Index) { return false; })) {
+        return message("in ", chain.tiles, " parts of it, output ", k, " is ", found.at(*wrong), " at ",
+                       unravel(*wrong, found.shape()), ", and not ", outputs_[k].at(*wrong));
+      }
+    }
+    return std::nullopt;
+  }
+
+  Subject subject_;
+  const Node& node_;
+  Program program_;
+  std::vector<Tensor> outputs_;
+};
+
+}  // namespace
+
+std::optional<std::string> find_wrong_axes(const Site& site, Index& checked) {
+  AxesCheck check(site);
+  for (std::size_t input = 0; input < site.values.size(); ++input) {
+    for (int axis = 0; axis < site.values[input].rank(); ++axis) {
+      if (site.values[input].shape()[axis] < 2) continue;
+      if (const std::optional<std::string> fault = check.along(input, {axis}, checked))
+        return message("its axes are wrong about axis ", axis, " of input ", input, ": ", *fault);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace cotan::detail
