@@ -70,7 +70,8 @@ Index ChainCost::tiles_for_cache(Index most, Index rows, Index threads, const Ti
   const auto is_balanced = [&](Index parts) { return 8 * parts >= 7 * round_up(parts, threads); };
   if (kernels_ < 2 || largest() < limits.large_bytes || !is_balanced(rows)) return 1;
   // Each tile calls every kernel, reads all that is shared, and writes a term of each sum, which costs the most.
-  most = std::min({most, cut_ / kernels_ / limits.call_bytes, 2 * cut_ / (shared_ + 1), cut_ / 16 / (summed_ + 1)});
+  most = std::min({most, cut_ / kernels_ / limits.call_bytes, 2 * cut_ / (shared_ + 1),
+                   cut_ / limits.per_summed_byte / (summed_ + 1)});
   const Index wanted = std::max({threads, largest_of_kernels_ / limits.tensor_bytes, cut_ / limits.total_bytes});
   const Index enough = std::min(round_up(wanted, threads), most / threads * threads);
   for (Index count = std::max<Index>(enough, 2); count <= std::min(most, 2 * enough); ++count) {
