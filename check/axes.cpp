@@ -15,20 +15,11 @@ Index position_along(Place place, const Type& type, Index element) {
   return element / strides_of(type.shape)[place.axis] % place.length(type);
 }
 
-/// The first element that is not `excused`, and differs by more than the order of a sum explains.
-std::optional<Index> first_difference(const Tensor& found, const Tensor& expected,
-                                      const std::function<bool(Index)>& excused) {
+double largest_in(const Tensor& tensor) {
   double largest = 0;
-  for (const double value : expected.to_vector())
+  for (const double value : tensor.to_vector())
     largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
-  const double tolerance =
-      is_floating(expected.dtype()) ? std::ldexp(largest, -2 * significant_bits(expected.dtype()) / 3) : 0;
-  for (Index i = 0; i < expected.size(); ++i) {
-    const double value = expected.at(i);
-    const bool same = found.at(i) == value || std::abs(found.at(i) - value) <= tolerance || !std::isfinite(value);
-    if (!same && !excused(i)) return i;
-  }
-  return std::nullopt;
+  return is_floating(tensor.dtype()) ? largest : 0;
 }
 
 class AxesCheck {
@@ -60,6 +51,22 @@ class AxesCheck {
     return values;
   }
 
+  /// The first element of an output that is not `excused`, and differs by more than the order of a sum explains.
+  std::optional<Index> first_difference(const Tensor& found, std::size_t output,
+                                        const std::function<bool(Index)>& excused) const {
+    const Tensor& expected = outputs_[output];
+    double scale = largest_in(expected);
+    for (const Subject::Source& source : subject_.sources)
+      scale = std::max(scale, largest_in(source.value));  // sums cancel
+    const double tolerance =
+        is_floating(expected.dtype()) ? std::ldexp(scale, -2 * significant_bits(least_precise(subject_)) / 3) : 0;
+    for (Index i = 0; i < expected.size(); ++i) {
+      const bool same = std::abs(found.at(i) - expected.at(i)) <= tolerance || !std::isfinite(expected.at(i));
+      if (!same && !excused(i)) return i;
+    }
+    return std::nullopt;
+  }
+
   /// The position takes the values of its neighbour, which are as valid as its own, even if they are indices.
   std::optional<std::string> find_stray_effect(const Passage& passage, std::size_t input, Index position) {
     Feed feed = subject_.feed();
@@ -82,7 +89,7 @@ class AxesCheck {
         const Index start = position_along(passage.outputs[k], moved[k].type(), element) * stride;
         return floor_divide(start + first, scale) <= position && position <= floor_divide(start + last, scale);
       };
-      if (const std::optional<Index> stray = first_difference(moved[k], outputs_[k], may_move))
+      if (const std::optional<Index> stray = first_difference(moved[k], k, may_move))
         return message("output ", k, " at ", unravel(*stray, moved[k].shape()), " depends on position ", position,
                        " of it");
     }
@@ -104,7 +111,7 @@ class AxesCheck {
     tiled.add_chain(chain);
     for (std::size_t k = 0; k < outputs_.size(); ++k) {
       const Tensor found = evaluate_all(tiled[subject_.outputs[k].id()], feed, on_one_thread())[0];
-      if (const std::optional<Index> wrong = first_difference(found, outputs_[k], [](Index) { return false; })) {
+      if (const std::optional<Index> wrong = first_difference(found, k, [](Index) { return false; })) {
         return message("in ", chain.tiles, " parts of it, output ", k, " is ", found.at(*wrong), " at ",
                        unravel(*wrong, found.shape()), ", and not ", outputs_[k].at(*wrong));
       }

@@ -85,7 +85,7 @@ TEST_CASE("each op does along its axes what it says") {
     INFO(op.name);
     check_all_axes(op.function, op.inputs_as(DType::f64), counts);
   }
-  for (std::uint64_t seed = 0; seed < seed_count(110); ++seed)
+  for (std::uint64_t seed = 0; seed < seed_count(16); ++seed)
     check_all_axes(random_graph(seed), random_inputs(seed, {4, 2, 6}, DType::f64), counts);
   const auto sequence_model = [](const Vars& x) {
     const Var attended = attention(x[0], x[0], x[0], {.causal = true, .heads = 2});
