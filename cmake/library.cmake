@@ -13,45 +13,41 @@ file(GLOB cotan_public_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} 
      compiler/options.hpp run/program.hpp check/gradient_*.hpp layers/*.hpp io/*.hpp train/*.hpp train/tables/csv.hpp
      train/tables/encoder.hpp)
 
-list(TRANSFORM cotan_folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
-set(simd_sources ${sources})
-list(FILTER simd_sources INCLUDE REGEX "/run/cpu/simd/[^/]*$")
-list(FILTER sources EXCLUDE REGEX "/(engine/cuda|run/cuda|io/c|io/npz|io/onnx|io/onnx/operators|train/mpi)/[^/]*$")
-list(REMOVE_ITEM sources ${simd_sources})
-
-# Moves the sources that match the patterns into a library of objects.
-macro(cotan_set_apart name)
-  file(GLOB_RECURSE apart CONFIGURE_DEPENDS ${ARGN})
-  list(REMOVE_ITEM sources ${apart})
-  add_library(${name} OBJECT ${apart})
-  target_include_directories(${name} PRIVATE ${cotan_include})
-  list(APPEND sources $<TARGET_OBJECTS:${name}>)
-endmacro()
-
-# Code that builds and compiles graphs runs once and not at each step, so a release optimizes it for size.
-cotan_set_apart(cotan_setup compiler/*.cpp layers/*.cpp ops/*.cpp)
-target_compile_options(cotan_setup PRIVATE $<$<CONFIG:Release>:-Os>)
-
-# A static link takes whole objects, so what few programs use shares no unity file with what all of them do.
-cotan_set_apart(cotan_extras check/*.cpp io/idx.cpp io/npy.cpp train/tables/*.cpp train/lbfgs.cpp train/detail/line_search.cpp)
-target_link_libraries(cotan_extras PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
-
-add_library(cotan ${sources})
+add_library(cotan)
 add_library(cotan::cotan ALIAS cotan)
 target_compile_features(cotan PUBLIC cxx_std_20)
 target_include_directories(cotan PUBLIC $<BUILD_INTERFACE:${cotan_include}> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(cotan PRIVATE ZLIB::ZLIB $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-target_link_libraries(cotan PRIVATE Threads::Threads $<$<PLATFORM_ID:Windows>:synchronization>)
+target_link_libraries(cotan PRIVATE ZLIB::ZLIB Threads::Threads $<$<PLATFORM_ID:Windows>:synchronization>)
 set(cotan_sections "$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections>")  # for a program's --gc-sections
-foreach(target IN ITEMS cotan cotan_setup cotan_extras)
+
+# A library of objects for each folder, so that tests/folders.sh can see what each needs at link time.
+foreach(folder IN LISTS cotan_folders ITEMS train/tables)
+  cmake_path(GET folder FILENAME part)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "^(engine/cuda|run/cuda|run/cpu/simd|io/c|io/npz|io/onnx|train/mpi)/")
+  if(folder STREQUAL train)
+    list(FILTER sources EXCLUDE REGEX "^train/tables/")
+  endif()
+  add_library(cotan_${part} OBJECT ${sources})
+  target_include_directories(cotan_${part} PRIVATE ${cotan_include})
+  target_link_libraries(cotan_${part} PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
   # Neither changes a result. They let the compiler vectorize loops with square roots and selections.
-  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-trapping-math>" "${cotan_sections}")
-  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-semantic-interposition>")  # inline as without -fPIC
+  target_compile_options(cotan_${part} PRIVATE -fno-math-errno -fno-trapping-math "${cotan_sections}")
+  target_compile_options(cotan_${part} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)  # inline as without -fPIC
+  target_sources(cotan PRIVATE $<TARGET_OBJECTS:cotan_${part}>)
+endforeach()
+
+# A static link takes whole objects. So what few programs use, like the tables, shares no unity file with what all do.
+set_source_files_properties(io/idx.cpp io/npy.cpp train/lbfgs.cpp train/detail/line_search.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# Code that builds and compiles graphs runs once and not at each step, so a release optimizes it for size.
+foreach(part IN ITEMS ops compiler layers)
+  target_compile_options(cotan_${part} PRIVATE $<$<CONFIG:Release>:-Os>)
 endforeach()
 
 # The SIMD kernels, once for each instruction set. They are optimized in every kind of build, because a helper that
 # is not inlined could be shared with code for a lesser processor.
+file(GLOB simd_sources CONFIGURE_DEPENDS run/cpu/simd/*.cpp)
 set(cotan_isas baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND cotan_isas avx2 avx512)
