@@ -25,7 +25,7 @@ Computation multiply_pointwise(const Computation& computation);
 Computation pack_weights(const Computation& computation, const Compilation& how);
 Computation tile(const Computation& computation, const Compilation& how);
 Computation plan_scans(const Computation& computation, const Compilation& how);
-/// With `tiled_bytes`, it looks at values of that size or more, and takes their readers to be in tiles.
+/// With `tiled_bytes`, it looks at batches of that size or more, and takes their readers to be in tiles.
 Computation recompute(const Computation& computation, std::optional<Index> tiled_bytes = {});
 Computation fuse(const Computation& computation, const Compilation& how);
 Computation hoist(const Computation& body, Vars& inputs);

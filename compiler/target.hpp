@@ -59,8 +59,8 @@ struct TileLimits {
   Index step_work = 1 << 10;
   Index shared_step_work = 1 << 17;
   Index thread_rows = 4;
-  /// A tile of a picture has so many times the rows that it shares with its neighbours.
-  Index rows_per_overlap = 8;
+  /// How many bytes a chain must keep in the cache for each addition that it repeats where tiles overlap.
+  Index per_repeated_work = 12;
 };
 
 struct Target {

@@ -73,7 +73,8 @@ class Recomputer {
   void find_source(const Node& node) {
     const int dearest = tiled_bytes_ ? 16 : 8;  // about as long as a trip to memory, or to a far cache, and back
     const std::optional<int> own = cost_of(node.op);
-    if (!own || graph_.type(node.first_output).bytes() < tiled_bytes_.value_or(0)) return;
+    const Type& type = graph_.type(node.first_output);
+    if (!own || (tiled_bytes_ && (type.bytes() < *tiled_bytes_ || type.rank() == 0 || type.shape[0] == 1))) return;
     Value& value = values_[node.first_output];
     Id source = -1;
     int cost = *own;

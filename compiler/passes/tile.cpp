@@ -42,7 +42,7 @@ class ChainFinder {
   }
 
   void close() {
-    chain_.tiles = ChainCost(graph_, chain_.links).tiles(chain_, how_.device.threads, limits_);
+    chain_.tiles = cost_.tiles(chain_, how_.device.threads, limits_);
     const bool is_tiled = chain_.tiles > 1;
     std::vector<const Node*> all = before_;
     all.insert(all.end(), after_.begin(), after_.end());
@@ -62,6 +62,7 @@ class ChainFinder {
     before_ = after_ = {};
     cut_inputs_ = {};
     chain_ = {};
+    cost_ = {};
   }
 
   std::vector<std::variant<const Node*, Chain>> order;
@@ -92,22 +93,24 @@ class ChainFinder {
     return lead;
   }
 
-  /// Along the lead's axis, or else along the first axis of an input, whose tiles need no copying.
+  /// Along the lead's axis, or else along the first axis of the largest input, whose tiles need no copying. A scan's
+  /// first axis counts its steps, so that takes the first axis of its state.
   std::optional<Link> link_for(const Node& node) const {
-    std::vector<std::pair<std::size_t, Place>> choices;
-    if (const std::optional<std::size_t> lead = lead_of(node))
-      choices.emplace_back(*lead, values_[node.inputs[*lead]].place);
-    const std::size_t tries = op_cast<Reshaping>(node.op) != nullptr ? 0 : 4;  // a concatenation may have thousands
-    for (std::size_t i = 0; i < std::min(node.inputs.size(), tries); ++i) {
-      const Shape& shape = graph_.type(node.inputs[i]).shape;
-      const Index* first = std::ranges::find_if(shape, [](Index size) { return size > 1; });
-      if (first != shape.end()) choices.emplace_back(i, Place{static_cast<int>(first - shape.begin())});
-    }
-    for (const auto& [input, place] : choices) {
-      std::optional<Link> link = Link::along(graph_, node, input, place, how_.target);
-      if (link && is_worth_cutting(*link)) return link;
-    }
-    return std::nullopt;
+    const auto along = [&](std::size_t input, Place place) {
+      const std::optional<Link> link = Link::along(graph_, node, input, place, how_.target);
+      return link && is_worth_cutting(*link) ? link : std::nullopt;
+    };
+    const std::optional<std::size_t> lead = lead_of(node);
+    if (std::optional<Link> link = lead ? along(*lead, values_[node.inputs[*lead]].place) : std::nullopt) return link;
+    if (node.inputs.empty() || op_cast<Reshaping>(node.op) != nullptr) return std::nullopt;
+
+    const auto size_of_data = [&](Id input) { return values_[input].is_data ? graph_.type(input).size() : 0; };
+    const auto largest =
+        is_scan(node.op) ? node.inputs.begin() : std::ranges::max_element(node.inputs, {}, size_of_data);
+    const Shape& shape = graph_.type(*largest).shape;
+    const Index* first = std::ranges::find_if(shape, [](Index size) { return size > 1; });
+    if (first == shape.end()) return std::nullopt;
+    return along(largest - node.inputs.begin(), {static_cast<int>(first - shape.begin())});
   }
 
   bool is_worth_cutting(const Link& link) const {
@@ -122,13 +125,13 @@ class ChainFinder {
     if (is_scan(node.op)) return cuts_data && how_.rewrites.rules.empty();  // a user's rule has yet to see its body
     // Threads do better to share out the weights of a large kernel that has more of those than of data.
     const bool is_large = link.is_kernel && work_of(graph_, node) >= 2 * limits_.shared_step_work;
-    return cuts_data && !(is_large && ChainCost(graph_, {&link, 1}).is_mostly_weights());
+    return cuts_data && !(is_large && ChainCost().with(graph_, link).is_mostly_weights());
   }
 
   /// Whether it is worth ending a chain for, or starting a branch of one.
   bool is_weighty(const Link& link) const {
     return link.is_kernel || (op_cast<Reshaping>(link.node->op) == nullptr &&
-                              ChainCost(graph_, {&link, 1}).largest() >= limits_.large_bytes);
+                              ChainCost().with(graph_, link).largest() >= limits_.large_bytes);
   }
 
   /// A tile of the chain must have all that the node reads, and the rows must still fall into enough tiles.
@@ -139,14 +142,19 @@ class ChainFinder {
         return false;
     }
     const Index threads = how_.device.threads;
-    const Index tiles = std::max({Index{2}, threads, ChainCost(graph_, {&link, 1}).largest() / limits_.total_bytes});
-    return 2 * chain_.spoilt_in(link, 0) * limits_.rows_per_overlap * tiles <= link.output_lengths[0] &&
-           chain_.rows_with(link) >= std::min(chain_.rows(), 4 * threads);
+    const ChainCost cost = cost_.with(graph_, link);
+    if (chain_.rows_with(link) < std::min(chain_.rows(), 4 * threads) || cost.dwarfs_its_scans()) return false;
+    if (link.passage.kind != AxisRule::slides) return true;
+    const double share = static_cast<double>(chain_.spoilt_in(link, 0)) / static_cast<double>(link.output_lengths[0]);
+    // Overlap pays only if tiles then fit a nearer cache than the whole does: the shared one, or the thread's own.
+    const Index room = cost.largest() >= 8 * limits_.total_bytes ? 4 * limits_.total_bytes : 2 * limits_.tensor_bytes;
+    return cost.most_overlapping(share, limits_) >= std::max({Index{2}, threads, cost.largest() / room});
   }
 
   void join(const Link& link) {
     const Node& node = *link.node;
     chain_.add(link);
+    cost_ = cost_.with(graph_, link);
     for (Id i = 0; i < node.output_count; ++i) {
       Value& output = values_[node.first_output + i];
       output.place = link.passage.outputs[i];
@@ -167,6 +175,7 @@ class ChainFinder {
   std::vector<const Node*> before_, after_;
   std::vector<Id> cut_inputs_;
   Chain chain_;
+  ChainCost cost_;
   Stage stage_ = Stage::forward;
 };
 
@@ -175,7 +184,7 @@ Computation with_norms_as_passes(const Computation& computation, Index least_byt
   const Graph& graph = computation.graph();
   const auto mixes_samples = [&](const Node& node) {
     return is_fused_batch_norm(node.op) && graph.type(node.first_output).bytes() >= least_bytes &&
-           graph.type(node.first_output + 1).shape[0] == 1;
+           graph.type(node.first_output + 1).shape[0] < graph.type(node.first_output).shape[0];
   };
   if (!has_node(graph, mixes_samples)) return computation;
   const Graph target = empty_like(graph);

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <cotan/compiler/packed.hpp>
 #include <cotan/compiler/tiling/cost.hpp>
 #include <cotan/engine/detail/primitives.hpp>
@@ -34,41 +35,48 @@ Index work_of(const Graph& graph, const Node& node) {
   return product(step, scan->length);
 }
 
-ChainCost::ChainCost(const Graph& graph, std::span<const Link> links) {
-  for (const Link& link : links) add(graph, link);
-}
-
-void ChainCost::add(const Graph& graph, const Link& link) {
+ChainCost ChainCost::with(const Graph& graph, const Link& link) const {
   const Node& node = *link.node;
   const auto* scan = op_cast<Scan>(node.op);
   const Index steps = scan != nullptr ? product(scan->length, 1) : 1;
-  (link.is_kernel ? kernels_ : others_) += steps;
-  work_ += work_of(graph, node);
+  ChainCost all = *this;
+  (link.is_kernel ? all.kernels_ : all.others_) += steps;
+  all.work_ += work_of(graph, node);
+  if (scan != nullptr) all.work_of_scans_ += all.work_ - work_;
 
   const Index result = product(graph.type(node.first_output).bytes(), 1);
   const bool sums = link.passage.kind == AxisRule::sums;
-  Index& largest = link.is_kernel ? largest_of_kernels_ : largest_of_others_;
+  Index& largest = link.is_kernel ? all.largest_of_kernels_ : all.largest_of_others_;
   if (!sums) largest = std::max(largest, result);
-  if (sums || link.is_kernel) (sums ? summed_ : cut_) += result;
+  if (sums || link.is_kernel) (sums ? all.summed_ : all.cut_) += result;
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     const Index bytes = product(graph.type(node.inputs[i]).bytes(), 1);
     const bool is_cut = link.passage.inputs[i].has_axis();
     if (is_cut) largest = std::max(largest, bytes);
-    if (link.is_kernel) is_cut ? cut_ += bytes : shared_ += product(bytes, steps);
+    if (link.is_kernel) is_cut ? all.cut_ += bytes : all.shared_ += product(bytes, steps);
   }
+  return all;
+}
+
+Index ChainCost::most_overlapping(double share, const TileLimits& limits) const {
+  const double repeated = 2 * share * static_cast<double>(work_ * limits.per_repeated_work);
+  return bounded(repeated > 0 ? static_cast<double>(cut_) / repeated : HUGE_VAL);
 }
 
 Index ChainCost::tiles(const Chain& chain, Index threads, const TileLimits& limits) const {
   // A fused loop stores none of its values, but a chain may have to.
-  if (largest_of_others_ > 4 * std::max(largest_of_kernels_, limits.large_bytes)) return 1;
-  const Index most = chain.rows() / std::max<Index>(1, 2 * chain.overlap() * limits.rows_per_overlap);
+  if (chain.links.empty() || largest_of_others_ > 4 * std::max(largest_of_kernels_, limits.large_bytes)) return 1;
+  const Index most = std::min(
+      chain.rows(), most_overlapping(static_cast<double>(chain.overlap()) / static_cast<double>(chain.rows()), limits));
   const Index for_cache = tiles_for_cache(most, chain.rows(), threads, limits);
-  return for_cache > 1 ? for_cache : std::clamp<Index>(most, 1, tiles_for_threads(chain.rows(), threads, limits));
+  return for_cache > 1 ? for_cache
+                       : tiles_for_threads(std::min(most, chain.rows() / limits.thread_rows), threads, limits);
 }
 
 Index ChainCost::tiles_for_cache(Index most, Index rows, Index threads, const TileLimits& limits) const {
   const auto is_balanced = [&](Index parts) { return 8 * parts >= 7 * round_up(parts, threads); };
-  if (kernels_ < 2 || largest() < limits.large_bytes || !is_balanced(rows)) return 1;
+  // A scan already works on one step at a time, which is in the cache.
+  if (kernels_ < 2 || work_of_scans_ > 0 || largest() < limits.large_bytes || !is_balanced(rows)) return 1;
   // Each tile calls every kernel, reads all that is shared, and writes a term of each sum, which costs the most.
   most = std::min({most, cut_ / kernels_ / limits.call_bytes, 2 * cut_ / (shared_ + 1),
                    cut_ / limits.per_summed_byte / (summed_ + 1)});
@@ -81,12 +89,11 @@ Index ChainCost::tiles_for_cache(Index most, Index rows, Index threads, const Ti
 }
 
 // The steps of a small network are each too short to share out. But a thread can take its own rows through all of them.
-Index ChainCost::tiles_for_threads(Index rows, Index threads, const TileLimits& limits) const {
+Index ChainCost::tiles_for_threads(Index most, Index threads, const TileLimits& limits) const {
   constexpr Index least_steps = 4;  // fewer would only move the rows from one cache to another and back
   const Index steps = kernels_ + others_ / 8;
   if (steps < least_steps) return 1;
-  const Index parts =
-      std::min({threads, rows / limits.thread_rows, work_ / limits.thread_work, work_ / steps / limits.step_work});
+  const Index parts = std::min({threads, most, work_ / limits.thread_work, work_ / steps / limits.step_work});
   const bool steps_could_use_more = parts < threads && work_ / steps / limits.shared_step_work > parts;
   return steps_could_use_more ? 1 : std::max<Index>(parts, 1);
 }

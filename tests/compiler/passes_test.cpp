@@ -149,7 +149,7 @@ detail::TileLimits lowered_limits(Dice& dice) {
           .step_work = 1,
           .shared_step_work = dice.pick<Index>({64, 1 << 17}),
           .thread_rows = 1,
-          .rows_per_overlap = 1};
+          .per_repeated_work = dice.roll(2)};
 }
 
 /// Counts the ways in which a plan cuts its batches.
