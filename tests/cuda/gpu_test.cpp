@@ -1,5 +1,6 @@
 // What only a GPU does, real or simulated: replaying, deferring faults, mirroring parameters, and cuDNN.
 #include <cotan/ops/nodes/convolution.hpp>
+#include <cotan/run/cuda/kernels.hpp>
 
 #include "support.hpp"
 
