@@ -1,7 +1,7 @@
 // Rebuilds a graph, with one node for each chain.
 #pragma once
 
-#include <cotan/compiler/tiling/chain.hpp>
+#include <cotan/compiler/tiling/body.hpp>
 #include <map>
 
 namespace cotan::detail {
@@ -23,9 +23,11 @@ class TiledGraph {
   struct Stack {
     Var tiles;
     std::vector<Index> starts;
-    Index repeats;
+    Index repeats = 1;
   };
 
+  /// Makes each output of the boundary from the stack of its tiles' results.
+  void put_together(const Chain& chain, const Boundary& boundary, const std::vector<Stack>& stacks);
   Stack stack_of(const Var& whole, Place place, const Chain& chain) const;
   Var whole_of(const Stack& stack, const Type& type);
 

@@ -82,8 +82,11 @@ Scan Scan::resized(const Types& out) const {
     for (Type& type : types) type.shape = type.shape.slice(1, type.rank());
     Vars inputs;
     for (const Id input : node.inputs) inputs.push_back(shorter.body.var(input));
-    id < arguments ? void(shorter.body.input(message(id), types[0].shape, types[0].dtype))
-                   : void(add_resized(shorter.body, node.op, inputs, types));
+    if (id < arguments) {
+      shorter.body.input(message(id), types[0].shape, types[0].dtype);
+    } else {
+      add_resized(shorter.body, node.op, inputs, types);
+    }
   }
   return shorter;
 }
