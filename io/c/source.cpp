@@ -1,5 +1,4 @@
 #include <cotan/compiler/fusion/fused.hpp>
-#include <cotan/compiler/passes.hpp>
 #include <cotan/io/c/source.hpp>
 #include <cotan/io/detail/encoding.hpp>
 #include <cotan/io/detail/list.hpp>
