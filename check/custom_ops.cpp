@@ -1,9 +1,9 @@
-#include <cotan/check/agreement.hpp>
 #include <cotan/check/axes.hpp>
 #include <cotan/check/custom_ops.hpp>
 #include <cotan/check/differences.hpp>
 #include <cotan/check/linearity.hpp>
 #include <cotan/check/members.hpp>
+#include <cotan/check/reference.hpp>
 #include <cotan/engine/apply.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <unordered_set>
@@ -28,13 +28,13 @@ bool has_own_bprop(const Site& site) {
 }
 
 /// Kinks of several ops can add up to any slope, so an op's own are judged with the op alone.
-std::optional<std::string> find_stray_slope(const Site& site, const CheckOptions& options) {
+std::optional<std::string> find_wrong_subgradient(const Site& site, const CheckOptions& options) {
   const Subject wide = widened(site.alone());
   const Stream stream = Stream(options.seed).fork("kinks");
   const std::vector<Tensor> dy = draw_output_gradients(wide.outputs, stream);
   Differences differences(wide, wide.differentiated(dy), dy, options);
   for (std::size_t k = 0; k < wide.checked().size(); ++k) differences.check(k, stream.fork(k + 1000));
-  return differences.stray_slope();
+  return differences.wrong_subgradient();
 }
 
 class CustomOps {
@@ -95,7 +95,7 @@ class CustomOps {
     const auto bprop_fault = [&] {
       std::optional<std::string> fault = find_nonlinearity(site, options_);
       if (!fault) fault = members.wrong_has_dy();
-      return fault || !may_have_kinks_ ? fault : find_stray_slope(site, options_);
+      return fault || !may_have_kinks_ ? fault : find_wrong_subgradient(site, options_);
     };
     if (own_bprop && !is_right("its bprop for other output gradients", Verdict::wrong_gradient, bprop_fault))
       return false;

@@ -30,12 +30,12 @@ struct Differences::Finding {
   std::optional<Interval> sides{};
 
   /// When no other step can help.
-  static Finding at_last(const Ladder& ladder, bool consistent, double claimed, double allowed, double margin) {
-    const Estimate best = best_estimate(ladder);
+  static Finding at_last(const Sweep& sweep, bool consistent, double analytic, double allowed, double margin) {
+    const Estimate best = best_estimate(sweep);
     if (consistent) return {confirmed, best, margin};
     if (!std::isfinite(best.uncertainty)) return {not_finite, best};
-    if (smoothly_agrees(ladder, claimed, allowed)) return {confirmed, best, margin};
-    return {one_side_agrees(ladder, claimed, allowed) ? kink : imprecise, best};
+    if (smoothly_agrees(sweep, analytic, allowed)) return {confirmed, best, margin};
+    return {one_side_agrees(sweep, analytic, allowed) ? kink : imprecise, best};
   }
 };
 
@@ -60,8 +60,8 @@ Differences::Differences(Subject wide, const Subject& claims, std::vector<Tensor
       rules_(Rules::of(precision_)),
       program_(compile(subject_.outputs, plain_options(options.device))),
       gradients_(claims),
-      claims_(evaluate_all(claims.outputs, claims.feed(), plain_options(options.device))),
-      claim_noise_(rounding_noise(claims, precision_of(claims, options.tolerance), /*runs=*/4, options.device)) {
+      analytic_(evaluate_all(claims.outputs, claims.feed(), plain_options(options.device))),
+      analytic_noise_(rounding_noise(claims, precision_of(claims, options.tolerance), /*runs=*/4, options.device)) {
   for (const auto& [input, value] : subject_.feed()) program_.set(input, value);
   program_.fprop();
   const std::vector<std::vector<double>> noise = rounding_noise(subject_, precision_, /*runs=*/4, options.device);
@@ -91,7 +91,7 @@ std::vector<double> Differences::changes(const Var& input, std::span<const doubl
   return changes;
 }
 
-Rung Differences::differences(const Direction& direction, double step) {
+Difference Differences::differences(const Direction& direction, double step) {
   const std::vector<double> up = changes(direction.source->var, direction.point_at(step));
   const std::vector<double> down = changes(direction.source->var, direction.point_at(-step));
   moved_.assign(base_.size(), false);
@@ -116,15 +116,15 @@ Rung Differences::differences(const Direction& direction, double step) {
 }
 
 Differences::Finding Differences::judge(const Direction& direction) {
-  const double claimed = direction.slope_of(direction.gradient);
-  const Rung usual = differences(direction, rules_.step);
+  const double analytic = direction.slope_of(direction.gradient);
+  const Difference usual = differences(direction, rules_.step);
   const Estimate estimate{usual.central, usual.noise, usual.step};
-  if (!std::isfinite(claimed)) return {Finding::not_finite, estimate};
+  if (!std::isfinite(analytic)) return {Finding::not_finite, estimate};
 
-  const double allowed = rules_.tolerance * std::max(std::abs(usual.central), std::abs(claimed));
+  const double allowed = rules_.tolerance * std::max(std::abs(usual.central), std::abs(analytic));
   const bool smooth = std::abs(usual.gap) <= 10 * rules_.resolution * std::abs(usual.central);
-  const bool resolved = usual.noise <= rules_.resolution * std::max(std::abs(claimed), direction.typical_gradient);
-  if (std::abs(usual.central - claimed) <= allowed && smooth && resolved)
+  const bool resolved = usual.noise <= rules_.resolution * std::max(std::abs(analytic), direction.typical_gradient);
+  if (std::abs(usual.central - analytic) <= allowed && smooth && resolved)
     return {Finding::confirmed, estimate, allowed + usual.noise};
 
   const Finding finding = climb(direction, usual);
@@ -135,8 +135,8 @@ Differences::Finding Differences::judge(const Direction& direction) {
   return judge(cautious);
 }
 
-Rung Differences::rung_below(const Direction& direction, const Rung& last) {
-  Rung next = differences(direction, last.step / rules_.ratio);
+Difference Differences::rung_below(const Direction& direction, const Difference& last) {
+  Difference next = differences(direction, last.step / rules_.ratio);
   // An output that stops moving may be rounded more coarsely than we know, by up to its last movement.
   if (next.central == 0 && next.gap == 0 && direction.slope_of(direction.gradient) != 0)
     next.noise = std::fmax(next.noise, (std::abs(last.central) + std::abs(last.gap) + last.noise) * rules_.ratio);
@@ -151,43 +151,43 @@ double Differences::least_step(const Direction& direction) const {
 }
 
 /// Blames nothing yet, but tries larger and smaller steps for as long as those could help.
-Differences::Finding Differences::climb(const Direction& direction, const Rung& usual) {
-  const double claimed = direction.slope_of(direction.gradient);
-  const double scale = std::max(std::abs(claimed), direction.typical_gradient);
+Differences::Finding Differences::climb(const Direction& direction, const Difference& usual) {
+  const double analytic = direction.slope_of(direction.gradient);
+  const double scale = std::max(std::abs(analytic), direction.typical_gradient);
   // Terms of the outputs' size can cancel exactly in a right bprop, which imitated rounding does not show.
-  const double claim_noise = std::min(largest_noise_, std::max(negligible, 0x1p-48 * direction.typical_gradient)) +
-                             (direction.single() ? direction.gradient_noise[direction.first] : 0);
+  const double analytic_noise = std::min(largest_noise_, std::max(negligible, 0x1p-48 * direction.typical_gradient)) +
+                                (direction.single() ? direction.gradient_noise[direction.first] : 0);
   const double size = direction.single() ? direction[direction.first] : direction.typical_value;
   const double most_step = 0.5 * std::max(size, 1.0) / size;
 
-  Ladder ladder{usual};
-  const auto go_up = [&] { ladder.push_front(differences(direction, ladder.front().step * rules_.ratio)); };
-  const auto go_down = [&] { ladder.push_back(rung_below(direction, ladder.back())); };
+  Sweep sweep{usual};
+  const auto go_up = [&] { sweep.push_front(differences(direction, sweep.front().step * rules_.ratio)); };
+  const auto go_down = [&] { sweep.push_back(rung_below(direction, sweep.back())); };
   go_up();
   go_down();
   go_up();
   go_down();
   while (true) {
-    const Estimate best = best_estimate(ladder);
-    const double error = std::abs(best.slope - claimed);
+    const Estimate best = best_estimate(sweep);
+    const double error = std::abs(best.slope - analytic);
     const double margin =
-        rules_.tolerance * std::max(std::abs(best.slope), std::abs(claimed)) + 4 * (best.uncertainty + claim_noise);
+        rules_.tolerance * std::max(std::abs(best.slope), std::abs(analytic)) + 4 * (best.uncertainty + analytic_noise);
     const bool certain = best.uncertainty <= rules_.resolution * scale;
-    const bool drowned = ladder.back().noise > std::min(best.uncertainty, coarsest * std::max(scale, error));
-    const bool at_bottom = drowned || ladder.back().step <= least_step(direction);
-    if (!certain && shows_kink(ladder)) return {Finding::kink, best, margin, slopes_at_kink(ladder)};
-    if (!certain && at_bottom && shows_jump(ladder)) return {Finding::kink, best};
-    if (error > margin && kinks_allow(ladder, claimed)) return {Finding::kink, best};
+    const bool drowned = sweep.back().noise > std::min(best.uncertainty, coarsest * std::max(scale, error));
+    const bool at_bottom = drowned || sweep.back().step <= least_step(direction);
+    if (!certain && shows_kink(sweep)) return {Finding::kink, best, margin, slopes_at_kink(sweep)};
+    if (!certain && at_bottom && shows_jump(sweep)) return {Finding::kink, best};
+    if (error > margin && kinks_allow(sweep, analytic)) return {Finding::kink, best};
     if (error > margin && at_bottom) return {Finding::wrong, best, margin};
     const bool consistent = error <= margin && error + best.uncertainty <= coarsest * scale;
     if (consistent && certain) return {Finding::confirmed, best, margin};
 
     if (!at_bottom) {
       go_down();
-    } else if (ladder.front().step * rules_.ratio <= most_step && 4 * ladder[1].noise > rules_.resolution * scale) {
+    } else if (sweep.front().step * rules_.ratio <= most_step && 4 * sweep[1].noise > rules_.resolution * scale) {
       go_up();
     } else {
-      return Finding::at_last(ladder, consistent, claimed, coarsest * scale, margin);
+      return Finding::at_last(sweep, consistent, analytic, coarsest * scale, margin);
     }
   }
 }
@@ -214,9 +214,9 @@ bool Differences::tie_explains(const Direction& entry, Interval slopes) {
   if (!gradient_program_) gradient_program_ = compile(gradients_.outputs, plain_options(options_.device));
   for (const auto& [input, value] : gradients_.feed()) gradient_program_->set(input, value);
   const double value = entry.values[entry.first];
-  const double claimed = entry.gradient[entry.first];
+  const double analytic = entry.gradient[entry.first];
   const double step = rules_.step / std::pow(rules_.ratio, 2) * (value != 0 ? value : entry[entry.first]);
-  const double margin = coarsest * std::max(std::abs(claimed), entry.typical_gradient);
+  const double margin = coarsest * std::max(std::abs(analytic), entry.typical_gradient);
   Tensor point = entry.source->value;
   bool jumps = false;
   for (const double moved : {value - step, value + step}) {
@@ -227,8 +227,8 @@ bool Differences::tie_explains(const Direction& entry, Interval slopes) {
     } catch (const Error&) {  // the step has left a kernel's domain
       continue;
     }
-    for (std::size_t k = 0; k < claims_.size(); ++k) {
-      const View<const double> before = std::as_const(claims_[k]).view<double>();
+    for (std::size_t k = 0; k < analytic_.size(); ++k) {
+      const View<const double> before = std::as_const(analytic_[k]).view<double>();
       const View<const double> after = gradient_program_->borrow<double>(gradients_.outputs[k]);
       for (Index i = 0; i < std::ssize(after); ++i) {
         if (!(std::abs(after[i] - before[i]) > std::max(margin, coarsest * std::abs(before[i])) / 2)) continue;
@@ -240,7 +240,7 @@ bool Differences::tie_explains(const Direction& entry, Interval slopes) {
       }
     }
   }
-  return jumps && slopes.contains(claimed, margin);
+  return jumps && slopes.contains(analytic, margin);
 }
 
 /// Halves a direction until one entry is left, always keeping the half that disagrees more. It uses the smaller of
@@ -265,20 +265,20 @@ Direction Differences::whole_of(std::size_t number, Stream stream) const {
   const Subject::Source& source =
       *std::ranges::find_if(subject_.sources, [&](const Subject::Source& one) { return one.var.is(var); });
   const View<const double> values = source.value.view<double>();
-  const View<const double> gradient = claims_[number].view<double>();
+  const View<const double> gradient = analytic_[number].view<double>();
   const double spread = typical_size(values);
 
   // A gradient that is zero but for rounding, as that of a bias before batch norm, has no size of its own.
   double largest = 0;
-  for (const Tensor& claim : claims_) largest = std::max(largest, typical_size(claim.view<double>()));
-  const bool is_zero = std::ranges::equal(gradient, claim_noise_[number],
+  for (const Tensor& claim : analytic_) largest = std::max(largest, typical_size(claim.view<double>()));
+  const bool is_zero = std::ranges::equal(gradient, analytic_noise_[number],
                                           [](double entry, double noise) { return std::abs(entry) <= 4 * noise; });
   const double least = is_zero ? std::max(largest, negligible / coarsest) : largest * negligible / coarsest;
   return {.number = number,
           .source = &source,
           .values = values,
           .gradient = gradient,
-          .gradient_noise = claim_noise_[number],
+          .gradient_noise = analytic_noise_[number],
           .typical_value = spread > 0 ? std::min(spread, 1.0) : 1.0,
           .typical_gradient = std::max(typical_size(gradient), least),
           .first = 0,
@@ -292,11 +292,12 @@ void Differences::add_entry(const Direction& whole, Index i, InputReport& report
   const GradientEntry entry =
       compared(whole.source->value.shape(), i, whole.gradient[i], finding.estimate.slope, whole.typical_gradient);
   const double margin = coarsest * std::max(std::abs(entry.bprop), whole.typical_gradient);
-  if (finding.sides && !stray_slope_ && !finding.sides->contains(entry.bprop, margin) &&
+  if (finding.sides && !wrong_subgradient_ && !finding.sides->contains(entry.bprop, margin) &&
       !tie_explains(single, *finding.sides)) {
-    stray_slope_ = message("for ", report.name, ", the slope at the kink at ", entry.index, " is not between those of ",
-                           "its two sides: bprop gives ", entry.bprop, ", and they give ", std::setprecision(3),
-                           finding.sides->low, " and ", finding.sides->high);
+    wrong_subgradient_ =
+        message("for ", report.name, ", the slope at the kink at ", entry.index, " is not between those of ",
+                "its two sides: bprop gives ", entry.bprop, ", and they give ", std::setprecision(3),
+                finding.sides->low, " and ", finding.sides->high);
   }
   // The median of three equal entries stands still whichever of them moves, and yet that is a kink.
   if (finding.kind == Finding::wrong && entry.error > coarsest &&

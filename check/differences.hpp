@@ -3,7 +3,7 @@
 
 #include <cotan/check/direction.hpp>
 #include <cotan/check/gradient_check.hpp>
-#include <cotan/check/ladder.hpp>
+#include <cotan/check/sweep.hpp>
 
 namespace cotan::detail {
 
@@ -21,12 +21,12 @@ class Differences {
   InputReport check(std::size_t number, Stream stream);
 
   /// What bprop gives for that source.
-  const Tensor& claim(std::size_t number) const { return claims_[number]; }
+  const Tensor& claim(std::size_t number) const { return analytic_[number]; }
   /// The Jacobian times the output gradients, where bprop must use its transpose. It is empty if that is not square.
   std::vector<double> untransposed(std::size_t number);
 
   /// Describes the first kink so far at which bprop's slope is not between those of the two sides.
-  const std::optional<std::string>& stray_slope() const { return stray_slope_; }
+  const std::optional<std::string>& wrong_subgradient() const { return wrong_subgradient_; }
 
  private:
   /// How differences are taken at some precision.
@@ -42,12 +42,12 @@ class Differences {
 
   Direction whole_of(std::size_t number, Stream stream) const;
   std::vector<double> changes(const Var& input, std::span<const double> point);
-  Rung differences(const Direction& direction, double step);
+  Difference differences(const Direction& direction, double step);
   Finding judge(const Direction& direction);
   void add_entry(const Direction& whole, Index i, InputReport& report);
-  Rung rung_below(const Direction& direction, const Rung& last);
+  Difference rung_below(const Direction& direction, const Difference& last);
   double least_step(const Direction& direction) const;
-  Finding climb(const Direction& direction, const Rung& usual);
+  Finding climb(const Direction& direction, const Difference& usual);
   bool blames_still_outputs(const Direction& direction, const Finding& finding);
   bool tie_explains(const Direction& entry, Interval slopes);
   Index narrow(Direction direction);
@@ -60,14 +60,14 @@ class Differences {
   Program program_;
   Subject gradients_;
   std::optional<Program> gradient_program_;  // compiled when it is first needed
-  std::vector<Tensor> claims_;
-  std::vector<std::vector<double>> claim_noise_;
+  std::vector<Tensor> analytic_;
+  std::vector<std::vector<double>> analytic_noise_;
   // One entry for each element of each output.
   std::vector<double> weights_, base_, noise_;
   std::vector<bool> moved_;  // in the latest differences
   double total_noise_ = 0;
   double largest_noise_ = 0;
-  std::optional<std::string> stray_slope_;
+  std::optional<std::string> wrong_subgradient_;
 };
 
 }  // namespace cotan::detail

@@ -1,9 +1,9 @@
-#include <cotan/check/agreement.hpp>
 #include <cotan/check/audit.hpp>
 #include <cotan/check/custom_ops.hpp>
 #include <cotan/check/diagnosis.hpp>
 #include <cotan/check/differences.hpp>
 #include <cotan/check/gradient_check.hpp>
+#include <cotan/check/reference.hpp>
 #include <cotan/check/site.hpp>
 #include <cotan/compiler/passes.hpp>
 #include <cotan/engine/detail/primitives.hpp>
@@ -34,7 +34,7 @@ class Check {
 
   /// The outputs or gradients that came out wrong or not finite in the real program, if any did.
   std::optional<RealRun> failed;
-  std::optional<std::string> stray_slope;
+  std::optional<std::string> wrong_subgradient;
 
  private:
   bool stop(Verdict verdict, std::string note) {
@@ -96,17 +96,17 @@ class Check {
           input.wrong.empty() ? std::vector<double>() : differences.untransposed(k);
       conclude(input, "", diagnose(input, differences.claim(k), untransposed));
     }
-    stray_slope = differences.stray_slope();
+    wrong_subgradient = differences.wrong_subgradient();
     return static_cast<bool>(report_);
   }
 
   /// The real program must give the confirmed gradients: all together, and each alone, for which a bprop that looks at
   /// `wants` takes other branches.
   void compare_real_gradients() {
-    Agreement agreement(real_, wide_gradients_, options_);
+    Reference reference(real_, wide_gradients_, options_);
     const auto compare = [&](std::size_t k, const Tensor& found, const std::string& context) {
       InputReport& input = report_.inputs[k];
-      const Agreement::Comparison comparison = agreement.compare(k, found);
+      const Reference::Comparison comparison = reference.compare(k, found);
       for (const GradientEntry& entry : comparison.mismatches) {
         (std::isfinite(entry.bprop) ? input.wrong : input.not_finite).push_back(entry);
         if (entry.error > input.worst.error) input.worst = entry;
@@ -217,8 +217,8 @@ GradientReport check_and_blame(const Subject& subject, const CheckOptions& optio
   }
   if (!report.inputs.empty() && !not_finite) check_custom_ops(subject, options, report);
 
-  if (report.culprits.empty() && (wrong || not_finite || check.stray_slope)) {
-    if (check.stray_slope) report.notes.push_back(*check.stray_slope);
+  if (report.culprits.empty() && (wrong || not_finite || check.wrong_subgradient)) {
+    if (check.wrong_subgradient) report.notes.push_back(*check.wrong_subgradient);
     report.notes.emplace_back(
         "each node is right on its own: suspect kinks that cancel, as in relu(x) - relu(-x), whose gradient at 0 is 0");
   }

@@ -1,5 +1,5 @@
-#include <cotan/check/agreement.hpp>
 #include <cotan/check/members.hpp>
+#include <cotan/check/reference.hpp>
 #include <cotan/engine/apply.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/nodes/movement.hpp>
@@ -75,10 +75,10 @@ std::optional<std::string> MemberChecks::difference(const Subject& original, con
                                                     const char* result) const {
   if (types_of(restated.outputs) != types_of(original.outputs))
     return message("It gives ", types_of(restated.outputs), ", and not ", types_of(original.outputs));
-  Agreement agreement(original, widened(with_f64_outputs(original)), options_);
-  agreement.allow_rounding_of(widened(with_f64_outputs(restated)));
+  Reference reference(original, widened(with_f64_outputs(original)), options_);
+  reference.allow_rounding_of(widened(with_f64_outputs(restated)));
   const auto mismatch =
-      agreement.first_mismatch(evaluate_all(restated.outputs, restated.feed(), plain_options(options_.device)));
+      reference.first_mismatch(evaluate_all(restated.outputs, restated.feed(), plain_options(options_.device)));
   if (!mismatch) return std::nullopt;
   const auto& [k, entry] = *mismatch;
   return message(result, k, " is ", entry.bprop, " at ", entry.index, ", and not ", entry.expected);

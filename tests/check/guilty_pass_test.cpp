@@ -1,5 +1,5 @@
 // When the compiled program disagrees with the reference, the checker names the pass.
-#include <cotan/check/agreement.hpp>
+#include <cotan/check/reference.hpp>
 
 #include "support.hpp"
 

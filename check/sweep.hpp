@@ -8,7 +8,7 @@
 namespace cotan::detail {
 
 /// The differences at one step.
-struct Rung {
+struct Difference {
   double step;
   double central;
   double gap;     // right slope minus left slope: proportional to the step where the function is smooth
@@ -18,7 +18,7 @@ struct Rung {
 
 struct Estimate {
   double slope;
-  double uncertainty;  // infinite if no two neighbouring rungs are finite
+  double uncertainty;  // infinite if no two neighbouring steps are finite
   double step;
 };
 
@@ -30,25 +30,25 @@ struct Interval {
   bool contains(double value, double margin) const { return low - margin <= value && value <= high + margin; }
 };
 
-/// At least three rungs, from the largest step to the smallest.
-using Ladder = std::deque<Rung>;
+/// At least three steps, from the largest step to the smallest.
+using Sweep = std::deque<Difference>;
 
-Estimate best_estimate(const Ladder& ladder);
+Estimate best_estimate(const Sweep& sweep);
 
 /// Whether, however small the step, the slopes on the two sides stay the same distance apart; or the values do.
-bool shows_kink(const Ladder& ladder);
-bool shows_jump(const Ladder& ladder);
+bool shows_kink(const Sweep& sweep);
+bool shows_jump(const Sweep& sweep);
 
 /// The slopes that a kink allows. Each output may have any slope between those of its two sides.
-Interval slopes_at_kink(const Ladder& ladder);
+Interval slopes_at_kink(const Sweep& sweep);
 
-/// Whether single outputs have kinks that allow `claimed`, even if those cancel in the weighted sum.
-bool kinks_allow(const Ladder& ladder, double claimed);
+/// Whether single outputs have kinks that allow `analytic`, even if those cancel in the weighted sum.
+bool kinks_allow(const Sweep& sweep, double analytic);
 
-/// Whether the function is smooth at two neighbouring steps, and both give a slope within `margin` of `claimed`.
-bool smoothly_agrees(const Ladder& ladder, double claimed, double margin);
+/// Whether the function is smooth at two neighbouring steps, and both give a slope within `margin` of `analytic`.
+bool smoothly_agrees(const Sweep& sweep, double analytic, double margin);
 
-/// Whether the slope on one side is within `margin` of `claimed`, as it is next to a kink.
-bool one_side_agrees(const Ladder& ladder, double claimed, double margin);
+/// Whether the slope on one side is within `margin` of `analytic`, as it is next to a kink.
+bool one_side_agrees(const Sweep& sweep, double analytic, double margin);
 
 }  // namespace cotan::detail

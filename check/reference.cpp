@@ -1,5 +1,5 @@
-#include <cotan/check/agreement.hpp>
 #include <cotan/check/differences.hpp>
+#include <cotan/check/reference.hpp>
 #include <cotan/compiler/passes.hpp>
 #include <cotan/ops/movement.hpp>
 
@@ -62,14 +62,14 @@ std::optional<std::string> find_cause(const CompileOptions& given,
   return cause.empty() ? std::nullopt : std::optional(cause);
 }
 
-Agreement::Agreement(const Subject& real, Subject wide, const CheckOptions& options)
+Reference::Reference(const Subject& real, Subject wide, const CheckOptions& options)
     : wide_(std::move(wide)),
       device_(options.device),
       precision_(precision_of(real, options.tolerance)),
       tolerance_(std::max(tolerance_of(least_precise(real)), options.tolerance)),
       expected_(evaluate_all(wide_.outputs, wide_.feed(), plain_options(device_))) {}
 
-void Agreement::measure_noise() {
+void Reference::measure_noise() {
   constexpr int runs = 12;
   noise_ = rounding_noise(wide_, precision_, runs, device_);
   if (!other_) return;
@@ -78,7 +78,7 @@ void Agreement::measure_noise() {
     std::ranges::transform(noise_[k], more[k], noise_[k].begin(), std::plus());
 }
 
-Agreement::Comparison Agreement::compare(std::size_t output, const Tensor& found) {
+Reference::Comparison Reference::compare(std::size_t output, const Tensor& found) {
   const std::vector<double> real = found.to_vector();
   const View<const double> expected = std::as_const(expected_[output]).view<double>();
   const double typical = typical_size(expected);
@@ -97,7 +97,7 @@ Agreement::Comparison Agreement::compare(std::size_t output, const Tensor& found
   return result;
 }
 
-std::optional<std::pair<std::size_t, GradientEntry>> Agreement::first_mismatch(const std::vector<Tensor>& found) {
+std::optional<std::pair<std::size_t, GradientEntry>> Reference::first_mismatch(const std::vector<Tensor>& found) {
   for (std::size_t output = 0; output < found.size(); ++output) {
     const Comparison comparison = compare(output, found[output]);
     if (!comparison.mismatches.empty()) return std::pair(output, comparison.mismatches[0]);
@@ -112,7 +112,7 @@ Subject with_f64_outputs(Subject subject) {
 
 std::optional<Divergence> find_divergence(const RealRun& run, const CheckOptions& options) {
   const Subject& real = run.subject;
-  Agreement of_outputs(real, widened(real), options);
+  Reference of_outputs(real, widened(real), options);
   auto mismatch = of_outputs.first_mismatch(run.outputs);
   if (!mismatch) return std::nullopt;
   if (auto inside = has_scan(real) ? find_divergence({unrolled(real), options}, options) : std::nullopt) return inside;
@@ -121,7 +121,7 @@ std::optional<Divergence> find_divergence(const RealRun& run, const CheckOptions
   const Vars values = real.live_values();
   const Subject every = with_f64_outputs({values, real.sources});
   // A rule that needs a value to have no other reader now leaves it alone, and only the output shows its work.
-  if (const auto earlier = Agreement(real, widened(every), options).first_mismatch(RealRun(every, options).outputs)) {
+  if (const auto earlier = Reference(real, widened(every), options).first_mismatch(RealRun(every, options).outputs)) {
     mismatch = earlier;
     place = values[earlier->first];
   }

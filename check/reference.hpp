@@ -19,10 +19,10 @@ struct RealRun {
   std::vector<Tensor> outputs;
 };
 
-class Agreement {
+class Reference {
  public:
   /// `wide` computes in f64 what is expected of a program with the precision of `real`.
-  Agreement(const Subject& real, Subject wide, const CheckOptions& options);
+  Reference(const Subject& real, Subject wide, const CheckOptions& options);
 
   /// Also puts up with the rounding of another widened way to the same outputs.
   void allow_rounding_of(Subject other) { other_ = std::move(other); }
@@ -63,7 +63,7 @@ struct Divergence {
 /// If the real program's outputs differ from the replay's: the first node at which they part, and why.
 std::optional<Divergence> find_divergence(const RealRun& run, const CheckOptions& options);
 
-/// Every output in f64, as an Agreement needs it.
+/// Every output in f64, as a Reference needs it.
 Subject with_f64_outputs(Subject subject);
 
 }  // namespace cotan::detail
