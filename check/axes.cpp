@@ -3,23 +3,15 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/run/targets.hpp>
-#include <numeric>
 
 namespace cotan::detail {
 namespace {
 
-/// Winograd's method spreads a pixel's rounding errors over its square.
+/// Without Winograd's method, whose rounding errors would carry a change in one pixel to the pixels round it.
 CompileOptions on_one_thread() { return {.device = {.threads = 1, .winograd = false}}; }
 
 Index position_along(Place place, const Type& type, Index element) {
   return element / strides_of(type.shape)[place.axis] % place.length(type);
-}
-
-double largest_in(const Tensor& tensor) {
-  double largest = 0;
-  for (const double value : tensor.to_vector())
-    largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
-  return is_floating(tensor.dtype()) ? largest : 0;
 }
 
 class AxesCheck {
@@ -27,8 +19,8 @@ class AxesCheck {
   explicit AxesCheck(const Site& site)
       : subject_(site.whole()),
         node_(subject_.outputs[0].node()),
-        program_(compile(subject_.outputs, on_one_thread())),
-        outputs_(run(subject_.feed())) {}
+        program_(subject_, on_one_thread()),
+        outputs_(program_.run()) {}
 
   std::optional<std::string> along(std::size_t input, Place place, Index& checked) {
     const std::optional<Passage> passage = passage_through(subject_.graph(), node_, input, place);
@@ -43,21 +35,14 @@ class AxesCheck {
   }
 
  private:
-  std::vector<Tensor> run(const Feed& feed) {
-    for (const auto& [var, value] : feed) program_.set(var, value);
-    program_.fprop();
-    std::vector<Tensor> values;
-    for (const Var& output : subject_.outputs) values.push_back(program_.value(output));
-    return values;
-  }
-
   /// The first element of an output that is not `excused`, and differs by more than the order of a sum explains.
   std::optional<Index> first_difference(const Tensor& found, std::size_t output,
                                         const std::function<bool(Index)>& excused) const {
     const Tensor& expected = outputs_[output];
-    double scale = largest_in(expected);
-    for (const Subject::Source& source : subject_.sources)
-      scale = std::max(scale, largest_in(source.value));  // sums cancel
+    double scale = largest_size(expected);
+    for (const Subject::Source& source : subject_.sources) {  // a sum can be far smaller than its terms
+      if (is_floating(source.value.dtype())) scale = std::max(scale, largest_size(source.value));
+    }
     const double tolerance =
         is_floating(expected.dtype()) ? std::ldexp(scale, -2 * significant_bits(least_precise(subject_)) / 3) : 0;
     for (Index i = 0; i < expected.size(); ++i) {
@@ -69,16 +54,16 @@ class AxesCheck {
 
   /// The position takes the values of its neighbour, which are as valid as its own, even if they are indices.
   std::optional<std::string> find_stray_effect(const Passage& passage, std::size_t input, Index position) {
-    Feed feed = subject_.feed();
-    const Tensor given = feed[input].second;
+    const Tensor& given = subject_.sources[input].value;
+    Tensor changed = given;
     const Place place = passage.inputs[input];
     const Index neighbour = strides_of(given.shape())[place.axis] * (position > 0 ? -1 : 1);
     const Index width = size_of(given.dtype());
     for (Index i = 0; i < given.size(); ++i) {
       if (position_along(place, given.type(), i) == position)
-        std::copy_n(given.data() + (i + neighbour) * width, width, feed[input].second.data() + i * width);
+        std::copy_n(given.data() + (i + neighbour) * width, width, changed.data() + i * width);
     }
-    const std::vector<Tensor> moved = run(feed);
+    const std::vector<Tensor> moved = program_.run({{subject_.sources[input].var, changed}});
     for (std::size_t k = 0; k < moved.size(); ++k) {
       const auto may_move = [&](Index element) {
         if (!passage.outputs[k].has_axis()) return passage.kind != AxisRule::keeps;
@@ -100,17 +85,14 @@ class AxesCheck {
     Chain chain;
     chain.add(link);
     chain.tiles = std::min<Index>(chain.rows(), 3);
-    Vars roots = subject_.outputs;
-    for (const Subject::Source& source : subject_.sources) roots.push_back(source.var);
+    Vars roots = subject_.roots();
     TiledGraph tiled(roots, compilation_for(on_one_thread()));
-    Feed feed;
-    for (const Subject::Source& source : subject_.sources) {
-      tiled.add_node(source.var.node());
-      feed.emplace_back(tiled[source.var.id()], source.value);
-    }
+    for (const Subject::Source& source : subject_.sources) tiled.add_node(source.var.node());
     tiled.add_chain(chain);
+    for (Var& root : roots) root = tiled[root.id()];
+    const std::vector<Tensor> in_tiles = subject_.with_roots(roots).evaluate(on_one_thread());
     for (std::size_t k = 0; k < outputs_.size(); ++k) {
-      const Tensor found = evaluate_all(tiled[subject_.outputs[k].id()], feed, on_one_thread())[0];
+      const Tensor& found = in_tiles[k];
       if (const std::optional<Index> wrong = first_difference(found, k, [](Index) { return false; })) {
         return message("in ", chain.tiles, " parts of it, output ", k, " is ", found.at(*wrong), " at ",
                        unravel(*wrong, found.shape()), ", and not ", outputs_[k].at(*wrong));
@@ -121,7 +103,7 @@ class AxesCheck {
 
   Subject subject_;
   const Node& node_;
-  Program program_;
+  CompiledSubject program_;
   std::vector<Tensor> outputs_;
 };
 

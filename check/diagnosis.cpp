@@ -57,6 +57,12 @@ std::optional<std::string> common_factor(const std::vector<GradientEntry>& wrong
 
 }  // namespace
 
+GradientEntry compared(const Shape& shape, Index flat, double bprop, double expected, double typical) {
+  const double error =
+      bprop == expected ? 0 : std::abs(bprop - expected) / std::max({std::abs(bprop), std::abs(expected), typical});
+  return {unravel(flat, shape), bprop, expected, error};
+}
+
 std::string diagnose(const InputReport& input, const Tensor& found, std::span<const double> untransposed) {
   const std::vector<GradientEntry>& wrong = input.wrong;
   if (wrong.empty())

@@ -85,25 +85,21 @@ class Check {
 
   /// Whether the gradients of the f64 replay match its differences.
   bool differences_agree() {
-    Differences differences(options_.hold ? with_held_values(wide_, options_.device, report_.held) : wide_,
-                            wide_gradients_, output_gradients_, options_);
-    for (std::size_t i = 0; i < real_.sources.size(); ++i) {
-      if (!real_.sources[i].checked) continue;
-      const std::size_t k = report_.inputs.size();
-      InputReport& input = report_.inputs.emplace_back(differences.check(k, stream_.fork(i + 1000)));
-      input.type = real_.sources[i].var.type();
-      const std::vector<double> untransposed =
-          input.wrong.empty() ? std::vector<double>() : differences.untransposed(k);
-      conclude(input, "", diagnose(input, differences.claim(k), untransposed));
+    const Subject function = options_.hold ? with_held_values(wide_, options_.device, report_.held) : wide_;
+    DifferencesReport found = compare_with_differences(function, wide_gradients_, output_gradients_, stream_, options_);
+    for (const Var& source : real_.checked()) {
+      InputReport& input = report_.inputs.emplace_back(std::move(found.inputs[report_.inputs.size()]));
+      input.type = source.type();
+      conclude(input);
     }
-    wrong_subgradient = differences.wrong_subgradient();
+    wrong_subgradient = found.wrong_subgradient;
     return static_cast<bool>(report_);
   }
 
   /// The real program must give the confirmed gradients: all together, and each alone, for which a bprop that looks at
   /// `wants` takes other branches.
   void compare_real_gradients() {
-    Reference reference(real_, wide_gradients_, options_);
+    Reference reference(real_, {wide_gradients_}, options_);
     const auto compare = [&](std::size_t k, const Tensor& found, const std::string& context) {
       InputReport& input = report_.inputs[k];
       const Reference::Comparison comparison = reference.compare(k, found);
@@ -111,7 +107,9 @@ class Check {
         (std::isfinite(entry.bprop) ? input.wrong : input.not_finite).push_back(entry);
         if (entry.error > input.worst.error) input.worst = entry;
       }
-      conclude(input, context, diagnose(input, found));
+      if (const std::string diagnosis = diagnose(input, found); !diagnosis.empty())
+        input.diagnosis = context + diagnosis;
+      conclude(input);
       return comparison.rounding;
     };
     const DType dtype = least_precise(real_);
@@ -133,9 +131,8 @@ class Check {
     }
   }
 
-  void conclude(InputReport& input, const std::string& context, const std::string& diagnosis) {
+  void conclude(InputReport& input) {
     input.verdict = verdict_on(input);
-    if (!diagnosis.empty()) input.diagnosis = context + diagnosis;
     report_.verdict = std::max(report_.verdict, input.verdict);
   }
 
@@ -149,7 +146,7 @@ class Check {
 /// Describes what is wrong with one node, checked alone at the inputs that it had in the whole graph.
 std::optional<std::string> fault_of(const Site& site, const CheckOptions& options) {
   for (std::size_t i = 0; i < site.values.size(); ++i) {
-    if (site.active[i] && !all_finite(site.values[i])) return std::nullopt;  // a victim
+    if (site.active[i] && !all_finite(site.values[i])) return std::nullopt;  // the fault is in an earlier node
   }
   const GradientReport report = Check(site.alone(), options).run();
   if (report.verdict < Verdict::not_finite) return std::nullopt;
@@ -163,15 +160,12 @@ std::optional<std::string> fault_of(const Site& site, const CheckOptions& option
 void find_culprits(const Subject& subject, const CheckOptions& options, GradientReport& report) {
   constexpr std::size_t most_culprits = 3;
   const Graph& graph = subject.graph();
-  const std::vector<bool> active = subject.active_values();
-  const auto is_active = [&](const Node& node) {
-    return std::ranges::any_of(node.inputs, [&](Id input) { return active[input]; });
-  };
   std::vector<std::string> stops_in_gradients;
   std::unordered_set<const Op*> seen;
-  for (const Site& site : sites_of(subject, options.device, is_active)) {
+  for (const Site& site : sites_of(subject, options.device, [](const Node&) { return true; })) {
     const Node& node = *site.node;
     if (report.culprits.size() == most_culprits) break;
+    if (std::ranges::count(site.active, true) == 0) continue;
     // The steps of a loop share their ops.
     if (!seen.insert(node.op.get()).second && !report.culprits.empty()) continue;
     if (op_cast<StopGradient>(node.op) == nullptr) {
@@ -186,7 +180,7 @@ void find_culprits(const Subject& subject, const CheckOptions& options, Gradient
   if (report.culprits.empty()) report.culprits = stops_in_gradients;
 }
 
-/// The least tolerance with which a failed check would pass.
+/// Notes the least tolerance with which a failed check would pass.
 void suggest_tolerance(const Subject& subject, const CheckOptions& options, GradientReport& report) {
   std::optional<double> least;
   for (const double tolerance : {1e-3, 1e-4, 1e-5, 1e-6}) {
@@ -262,14 +256,8 @@ GradientReport check_function(const Function& function, const std::vector<Tensor
           options.tolerance);
   const Graph graph(options.phase, {.seed = options.seed});
   const Graph::Transaction never_committed(graph);
-  Subject subject;
-  Vars arguments;
-  for (const Tensor& value : inputs) {
-    const std::string name = message("input ", arguments.size());
-    arguments.push_back(graph.input(name, value.shape(), value.dtype(), line));
-    subject.sources.push_back({name, arguments.back(), value, is_floating(value.dtype())});
-  }
-  subject.outputs = floating(function(arguments));
+  Subject subject = traced(function, inputs, graph, line);
+  subject.outputs = floating(subject.outputs);
   for (const Var& output : subject.outputs)
     graph.require(output.graph() == graph, "the function returned a Var of another graph");
   if (subject.outputs.empty()) return {.verdict = Verdict::nothing_checked, .notes = {"no output is floating-point"}};
@@ -277,7 +265,7 @@ GradientReport check_function(const Function& function, const std::vector<Tensor
   std::vector<std::string> held_state;
   for_each_live(subject.outputs, [&](const Node& node) {
     const Var var = graph.var(node.first_output);
-    const bool is_argument = std::ranges::any_of(arguments, [&](const Var& argument) { return argument.is(var); });
+    const bool is_argument = std::ranges::any_of(subject.sources, [&](const auto& one) { return one.var.is(var); });
     if (op_cast<Input>(node.op) != nullptr && !is_argument)
       fail(graph.describe(node), " has no value: pass it to check_gradients");
     const auto* read = op_cast<Read>(node.op);

@@ -1,4 +1,6 @@
-#include <cotan/check/linearity.hpp>
+// A gradient is the transposed Jacobian times dy, so it is linear in dy. Differences try one dy of ordinary size, and
+// training brings all others.
+#include <cotan/check/custom_ops.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 
 namespace cotan::detail {
@@ -11,8 +13,7 @@ class Linearity {
         approximate_(options.tolerance > 0),
         stream_(Stream(options.seed).fork("linearity")),
         gradient_(gradient_function(subject, stream_)),
-        program_(compile(gradient_.outputs, plain_options(options.device))) {
-    for (const auto& [input, value] : gradient_.feed()) program_.set(input, value);
+        program_(gradient_, plain_options(options.device)) {
     const Precision precision = precision_of(gradient_, options.tolerance);
     relative_ = std::max(1e-3, 10 * precision.error);
     // A solver that stops at a fixed residual is as accurate for a small dy as for one near 1, and no more.
@@ -21,80 +22,66 @@ class Linearity {
 
     // A saturated softmax loses terms beside ones of its outputs' size, and loses the same ones for any factor on dy.
     double output = 0;
-    for (const Tensor& y : evaluate_all(subject.outputs, subject.feed(), plain_options(options.device)))
-      output = std::max(output, largest(y.to_vector()));
+    for (const Tensor& y : subject.evaluate(plain_options(options.device))) output = std::max(output, largest_size(y));
     for (const Subject::Source& source : subject.sources) {
-      const double size = largest(source.value.to_vector());
-      if (source.checked) least_noise_.push_back(4 * precision.error * output / (size > 0 ? std::min(size, 1.0) : 1));
+      if (!source.checked) continue;
+      const double size = largest_size(source.value);
+      gradients_.push_back(
+          {source.name, source.value.shape(), 0, 4 * precision.error * output / (size > 0 ? std::min(size, 1.0) : 1)});
     }
   }
 
   std::optional<std::string> run() {
     const Elements dy = draw(0);
     const Elements dx = gradient_for(dy);
-    for (const Elements::value_type& one : dx) sizes_.push_back(largest(one));
+    raise_to_largest(&Gradient::size, dx);
     std::optional<std::string> fault = find_wrong_scaling(dy, dx);
     return fault ? fault : find_wrong_sum(dy, dx);
   }
 
  private:
-  /// Those of each output gradient, or of each gradient.
-  using Elements = std::vector<std::vector<double>>;
+  /// What is known of the gradient of one checked source.
+  struct Gradient {
+    std::string name;
+    Shape shape;
+    double size;   // of its largest element, for a dy near 1
+    double noise;  // what rounding may do to its elements
+  };
 
-  static double largest(const std::vector<double>& values) {
-    double size = 0;
-    for (const double value : values) size = std::isfinite(value) ? std::max(size, std::abs(value)) : size;
-    return size;
+  void raise_to_largest(double Gradient::*bound, const Elements& dx) {
+    const std::vector<Tensor> parts = unraveled(dx, gradient_.outputs);
+    for (std::size_t k = 0; k < parts.size(); ++k)
+      gradients_[k].*bound = std::max(gradients_[k].*bound, largest_size(parts[k]));
   }
 
-  /// a x + b y
-  static Elements combined(double a, Elements x, double b, const Elements& y) {
-    for (std::size_t k = 0; k < x.size(); ++k)
-      std::ranges::transform(x[k], y[k], x[k].begin(), [&](double u, double v) { return a * u + b * v; });
-    return x;
-  }
-  static Elements scaled(double a, const Elements& x) { return combined(a, x, 0, x); }
-
-  /// Output gradients with element i of output k from `element(k, i)`.
-  Elements filled(const std::function<double(std::size_t k, Index i)>& element) const {
-    Elements dy(subject_.outputs.size());
-    for (std::size_t k = 0; k < dy.size(); ++k) {
-      for (Index i = 0; i < subject_.outputs[k].size(); ++i) dy[k].push_back(element(k, i));
-    }
-    return dy;
-  }
-
-  /// They have so few bits that their sums are exact in every dtype.
+  /// Output gradients with so few bits that their sums are exact in every dtype.
   Elements draw(std::uint64_t number) const {
-    const std::vector<Tensor> dy = draw_output_gradients(subject_.outputs, stream_.fork(number));
-    return filled([&](std::size_t k, Index i) { return std::round(64 * dy[k].at(i)) / 64; });
+    return raveled(draw_output_gradients(subject_.outputs, stream_.fork(number))).apply([](double value) {
+      return std::round(64 * value) / 64;
+    });
   }
 
   Elements gradient_for(const Elements& dy) {
-    for (std::size_t k = 0; k < dy.size(); ++k) {
-      const Var& input = gradient_.sources[subject_.sources.size() + k].var;
-      program_.set(input, Tensor(input.shape(), dy[k]).to(input.dtype()));
+    Feed feed;
+    for (const Tensor& value : unraveled(dy, subject_.outputs)) {
+      const Var& input = gradient_.sources[subject_.sources.size() + feed.size()].var;
+      feed.emplace_back(input, value.to(input.dtype()));
     }
-    program_.fprop();
-    Elements dx;
-    for (const Var& output : gradient_.outputs) dx.push_back(program_.value(output).to_vector());
-    return dx;
+    return raveled(program_.run(feed));
   }
 
-  /// `scale` is that of the output gradients, and `noise` what rounding does to each gradient.
+  /// `scale` is that of the output gradients. With `rounds`, each gradient's noise is allowed for.
   std::optional<std::string> compare(const std::string& trial, const Elements& found, const Elements& expected,
-                                     double scale, const std::vector<double>& noise = {}) const {
-    for (std::size_t k = 0; k < found.size(); ++k) {
-      const double allowed = (relative_ * scale + absolute_) * sizes_[k] + least_ * std::max(scale, 1.0) +
-                             (noise.empty() ? 0 : 8 * noise[k]);
-      for (std::size_t i = 0; i < found[k].size(); ++i) {
-        const bool overflows = scale >= 1 && (std::isinf(found[k][i]) || (scale > 1 && std::isnan(found[k][i])));
-        if (overflows || !std::isfinite(expected[k][i]) || std::abs(found[k][i] - expected[k][i]) <= allowed) continue;
-        const Var input = subject_.checked()[k];
-        return message(
-            "bprop is not linear in dy: ", trial, ", the gradient of ",
-            std::ranges::find(subject_.sources, input.id(), [](const auto& one) { return one.var.id(); })->name, " is ",
-            found[k][i], " at ", unravel(static_cast<Index>(i), input.shape()), ", and not ", expected[k][i]);
+                                     double scale, bool rounds) const {
+    std::size_t j = 0;
+    for (const auto& [name, shape, size, noise] : gradients_) {
+      const double allowed =
+          (relative_ * scale + absolute_) * size + least_ * std::max(scale, 1.0) + (rounds ? 8 * noise : 0);
+      for (Index i = 0; i < element_count(shape); ++i, ++j) {
+        const bool overflows = scale >= 1 && (std::isinf(found[j]) || (scale > 1 && std::isnan(found[j])));
+        if (overflows || !std::isfinite(expected[j]) || std::abs(found[j] - expected[j]) <= allowed) continue;
+        return message("bprop is not linear in dy: ", trial, ", the gradient of ", name, " is ", found[j], " at ",
+                       unravel(i, shape), ", and not ", expected[j]);
       }
     }
     return std::nullopt;
@@ -107,43 +94,42 @@ class Linearity {
       // A solver may never reach its fixed residual for a huge dy.
       if (std::abs(factor) > 0x1p10 && (is_f16 || approximate_)) continue;
       const std::string trial = factor == 0 ? "for a dy of zeros" : message("for dy times ", factor);
-      if (auto fault = compare(trial, gradient_for(scaled(factor, dy)), scaled(factor, dx), std::abs(factor)))
+      if (auto fault = compare(trial, gradient_for(factor * dy), factor * dx, std::abs(factor), /*rounds=*/false))
         return fault;
     }
     return std::nullopt;
   }
 
   /// Other factors round anew, which shows the noise even of a gradient whose terms all cancel.
-  std::vector<double> measure_noise(const Elements& dy, const Elements& dx) {
+  void measure_noise(const Elements& dy) {
     constexpr int runs = 8;
-    std::vector<double> noise(dx.size());
+    const Elements dx = gradient_for(dy);
     for (int run = 0; run < runs; ++run) {
       const double factor = 1 + stream_.uniform(run);
-      const Elements change = combined(1, gradient_for(scaled(factor, dy)), -factor, dx);
-      for (std::size_t k = 0; k < noise.size(); ++k) noise[k] = std::max(noise[k], largest(change[k]));
+      raise_to_largest(&Gradient::noise, gradient_for(factor * dy) - factor * dx);
     }
-    return noise;
   }
 
   /// Splits dy into two terms: at random, and in the ways that a shortcut for zeros or for equal elements would notice.
   std::optional<std::string> find_wrong_sum(const Elements& dy, const Elements& dx) {
-    std::vector<Elements> terms{filled([](std::size_t, Index) { return 1; })};
+    std::vector<Elements> terms{Elements(1.0, dy.size())};
     for (std::uint64_t number = 1; number <= 8; ++number) terms.push_back(draw(number));
-    terms.push_back(filled([&](std::size_t k, Index i) { return i % 2 == 0 ? dy[k][i] : 0; }));
-    for (std::size_t only = 0; only < dy.size() && dy.size() > 1; ++only)
-      terms.push_back(filled([&](std::size_t k, Index i) { return k == only ? dy[k][i] : 0; }));
+    const auto add_part_of_dy = [&](const std::slice& part) { terms.emplace_back(dy.size())[part] = dy[part]; };
+    add_part_of_dy({0, (dy.size() + 1) / 2, 2});  // every other element
+    std::size_t start = 0;
+    for (const Var& output : subject_.outputs) {
+      const std::size_t size = output.size();
+      if (size < dy.size()) add_part_of_dy({start, size, 1});
+      start += size;
+    }
 
-    std::vector<double> noise = least_noise_;
+    const std::string trial = "for dy in two terms, added up";
     for (const Elements& first : terms) {
-      const Elements second = combined(1, dy, -1, first);
-      const Elements of_first = gradient_for(first);
-      const Elements of_second = gradient_for(second);
-      const Elements sum = combined(1, of_first, 1, of_second);
-      const std::string trial = "for dy in two terms, added up";
-      if (!compare(trial, sum, dx, 1, noise)) continue;
-      for (const auto& own : {measure_noise(dy, dx), measure_noise(first, of_first), measure_noise(second, of_second)})
-        std::ranges::transform(noise, own, noise.begin(), [](double a, double b) { return std::max(a, b); });
-      if (auto fault = compare(trial, sum, dx, 1, noise)) return fault;
+      const Elements second = dy - first;
+      const Elements sum = gradient_for(first) + gradient_for(second);
+      if (!compare(trial, sum, dx, 1, /*rounds=*/true)) continue;
+      for (const Elements& term : {dy, first, second}) measure_noise(term);
+      if (auto fault = compare(trial, sum, dx, 1, /*rounds=*/true)) return fault;
     }
     return std::nullopt;
   }
@@ -152,11 +138,9 @@ class Linearity {
   bool approximate_;
   Stream stream_;
   Subject gradient_;
-  Program program_;
-  /// The largest element of each gradient, for a dy near 1.
-  std::vector<double> sizes_;
-  std::vector<double> least_noise_;
-  /// The error that is allowed: relative to the gradient, relative to `sizes_`, and for underflow.
+  CompiledSubject program_;
+  std::vector<Gradient> gradients_;
+  /// The error that is allowed: relative to a gradient's size for this dy and for a dy near 1, and for underflow.
   double relative_ = 0;
   double absolute_ = 0;
   double least_ = 0;

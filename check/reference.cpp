@@ -1,7 +1,7 @@
-#include <cotan/check/differences.hpp>
+#include <cotan/check/diagnosis.hpp>
 #include <cotan/check/reference.hpp>
 #include <cotan/compiler/passes.hpp>
-#include <cotan/ops/movement.hpp>
+#include <cotan/engine/detail/transform.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -62,34 +62,33 @@ std::optional<std::string> find_cause(const CompileOptions& given,
   return cause.empty() ? std::nullopt : std::optional(cause);
 }
 
-Reference::Reference(const Subject& real, Subject wide, const CheckOptions& options)
-    : wide_(std::move(wide)),
+Reference::Reference(const Subject& real, std::vector<Subject> ways, const CheckOptions& options)
+    : ways_(std::move(ways)),
       device_(options.device),
       precision_(precision_of(real, options.tolerance)),
       tolerance_(std::max(tolerance_of(least_precise(real)), options.tolerance)),
-      expected_(evaluate_all(wide_.outputs, wide_.feed(), plain_options(device_))) {}
+      expected_(ways_[0].evaluate(plain_options(device_))) {}
 
-void Reference::measure_noise() {
-  constexpr int runs = 12;
-  noise_ = rounding_noise(wide_, precision_, runs, device_);
-  if (!other_) return;
-  const std::vector<std::vector<double>> more = rounding_noise(*other_, precision_, runs, device_);
-  for (std::size_t k = 0; k < more.size(); ++k)
-    std::ranges::transform(noise_[k], more[k], noise_[k].begin(), std::plus());
+double Reference::noise_at(std::size_t output, Index element) {
+  double noise = 0;
+  for (std::size_t way = 0; way < ways_.size(); ++way) {
+    if (way == noise_.size()) noise_.push_back(rounding_noise(ways_[way], precision_, /*runs=*/12, device_));
+    noise += noise_[way][output].at(element);
+  }
+  return noise;
 }
 
 Reference::Comparison Reference::compare(std::size_t output, const Tensor& found) {
   const std::vector<double> real = found.to_vector();
-  const View<const double> expected = std::as_const(expected_[output]).view<double>();
-  const double typical = typical_size(expected);
+  const std::vector<double> expected = expected_[output].to_vector();
+  const double typical = typical_size(expected_[output]);
   Comparison result;
   for (Index i = 0; i < std::ssize(real); ++i) {
     const double difference = std::abs(real[i] - expected[i]);
     if (real[i] == expected[i] || (std::isnan(real[i]) && std::isnan(expected[i]))) continue;
     if (std::isfinite(difference) && difference <= tolerance_ * std::max(std::abs(expected[i]), typical)) continue;
-    if (noise_.empty()) measure_noise();
-    if (!(difference <= 4 * noise_[output][i])) {
-      result.mismatches.push_back(compared(expected.shape, i, real[i], expected[i], typical));
+    if (!(difference <= 4 * noise_at(output, i))) {
+      result.mismatches.push_back(compared(found.shape(), i, real[i], expected[i], typical));
     } else if (difference > tolerance_) {
       result.rounding = std::max(result.rounding, difference);
     }
@@ -105,29 +104,24 @@ std::optional<std::pair<std::size_t, GradientEntry>> Reference::first_mismatch(c
   return std::nullopt;
 }
 
-Subject with_f64_outputs(Subject subject) {
-  for (Var& output : subject.outputs) output = cast(output, DType::f64);
-  return subject;
-}
-
 std::optional<Divergence> find_divergence(const RealRun& run, const CheckOptions& options) {
   const Subject& real = run.subject;
-  Reference of_outputs(real, widened(real), options);
+  Reference of_outputs(real, {widened(real)}, options);
   auto mismatch = of_outputs.first_mismatch(run.outputs);
   if (!mismatch) return std::nullopt;
   if (auto inside = has_scan(real) ? find_divergence({unrolled(real), options}, options) : std::nullopt) return inside;
   Var place = real.outputs[mismatch->first];
 
-  const Vars values = real.live_values();
-  const Subject every = with_f64_outputs({values, real.sources});
-  // A rule that needs a value to have no other reader now leaves it alone, and only the output shows its work.
-  if (const auto earlier = Reference(real, widened(every), options).first_mismatch(RealRun(every, options).outputs)) {
+  Subject every{{}, real.sources};
+  for_each_live(real.outputs, [&](const Node& node) {
+    std::ranges::copy(real.graph().outputs_of(node), std::back_inserter(every.outputs));
+  });
+  // With every value as an output, some rules no longer apply. Then only the real outputs show what those did.
+  if (const auto earlier = Reference(real, {widened(every)}, options).first_mismatch(RealRun(every, options).outputs)) {
     mismatch = earlier;
-    place = values[earlier->first];
+    place = every.outputs[earlier->first];
   }
-  const auto agrees = [&](const CompileOptions& chosen) {
-    return !of_outputs.first_mismatch(evaluate_all(real.outputs, real.feed(), chosen));
-  };
+  const auto agrees = [&](const CompileOptions& chosen) { return !of_outputs.first_mismatch(real.evaluate(chosen)); };
   const std::optional<std::string> cause =
       repeats(run, options) ? find_cause(real_options(options), agrees)
                             : "Its result changes from run to run: suspect a race, and try .threads = 1";

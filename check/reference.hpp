@@ -1,4 +1,4 @@
-// Holds the real program, with its dtype, device and rewrites, to the plain f64 replay.
+// Holds the real program, with its dtype, device and rewrites, to a reference: a replay in f64 without rewrites.
 #pragma once
 
 #include <cotan/check/gradient_check.hpp>
@@ -13,7 +13,7 @@ inline CompileOptions real_options(const CheckOptions& options) {
 /// What the real program gave for a subject in one run. Where threads race, another run need not give the same.
 struct RealRun {
   RealRun(const Subject& real, const CheckOptions& options)
-      : subject(real), outputs(evaluate_all(real.outputs, real.feed(), real_options(options))) {}
+      : subject(real), outputs(real.evaluate(real_options(options))) {}
 
   Subject subject;
   std::vector<Tensor> outputs;
@@ -21,11 +21,9 @@ struct RealRun {
 
 class Reference {
  public:
-  /// `wide` computes in f64 what is expected of a program with the precision of `real`.
-  Reference(const Subject& real, Subject wide, const CheckOptions& options);
-
-  /// Also puts up with the rounding of another widened way to the same outputs.
-  void allow_rounding_of(Subject other) { other_ = std::move(other); }
+  /// What is expected of a program with the precision of `real`. Each of the widened `ways` computes the same outputs:
+  /// the first gives their values, and the rounding of all is allowed for.
+  Reference(const Subject& real, std::vector<Subject> ways, const CheckOptions& options);
 
   struct Comparison {
     /// The entries that neither the dtype's tolerance nor rounding explains. What was found is in `bprop`.
@@ -39,18 +37,17 @@ class Reference {
   std::optional<std::pair<std::size_t, GradientEntry>> first_mismatch(const std::vector<Tensor>& found);
 
  private:
-  void measure_noise();
+  double noise_at(std::size_t output, Index element);
 
-  Subject wide_;
-  std::optional<Subject> other_;
+  std::vector<Subject> ways_;
   Device device_;
   Precision precision_;
   double tolerance_;
   std::vector<Tensor> expected_;
-  std::vector<std::vector<double>> noise_;  // measured when it is first needed
+  std::vector<std::vector<Tensor>> noise_;  // of each way, measured when it is first needed
 };
 
-/// The pass, rule or setting of `given` without which a program of `real` agrees, as a sentence.
+/// The pass, rule or setting of `given` without which a program `agrees` with its reference, as a sentence.
 std::optional<std::string> find_cause(const CompileOptions& given,
                                       const std::function<bool(const CompileOptions&)>& agrees);
 
@@ -62,8 +59,5 @@ struct Divergence {
 
 /// If the real program's outputs differ from the replay's: the first node at which they part, and why.
 std::optional<Divergence> find_divergence(const RealRun& run, const CheckOptions& options);
-
-/// Every output in f64, as a Reference needs it.
-Subject with_f64_outputs(Subject subject);
 
 }  // namespace cotan::detail

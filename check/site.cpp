@@ -7,14 +7,8 @@ namespace cotan::detail {
 Subject Site::subject_of(const Function& function) const {
   const Graph own(graph.phase());
   const Graph::Scope scope(own, node->origin);
-  Subject subject;
-  Vars inputs;
-  for (const Tensor& value : values) {
-    const std::size_t i = inputs.size();
-    inputs.push_back(own.input(message("input ", i), value.shape(), value.dtype()));
-    subject.sources.push_back({message("input ", i), inputs[i], value, active[i]});
-  }
-  subject.outputs = function(inputs);
+  Subject subject = traced(function, values, own, node->origin.line);
+  for (std::size_t i = 0; i < active.size(); ++i) subject.sources[i].checked = active[i];
   return subject;
 }
 

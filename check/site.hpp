@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cotan/check/subject.hpp>
-#include <cotan/engine/function.hpp>
 
 namespace cotan::detail {
 
@@ -15,11 +14,14 @@ struct Site {
   std::vector<bool> active{};
 
   const OpPtr& op() const { return node->op; }
+  Types input_types() const { return graph.input_types(*node); }
+  Types output_types() const { return graph.output_types(*node); }
 
   /// A function of the values, in a graph of its own. The active ones are checked.
   Subject subject_of(const Function& function) const;
-  /// The node itself: with all its outputs, and with those that have gradients.
+  /// The node as a subject, with all its outputs.
   Subject whole() const;
+  /// The same with only its floating-point outputs, which can have gradients.
   Subject alone() const;
 };
 

@@ -11,20 +11,6 @@ namespace {
 
 DType to_f64(DType dtype) { return is_floating(dtype) ? DType::f64 : dtype; }
 
-/// Rebuilds a subject in `target`. The sources keep their values, in whichever dtype `emit` gives them.
-Subject copied(const Subject& subject, const Graph& target, const Emit& emit) {
-  Vars roots = subject.outputs;
-  for (const Subject::Source& source : subject.sources) roots.push_back(source.var);
-  const Vars copies = transform(roots, target, emit);
-  auto next = copies.begin() + std::ssize(subject.outputs);
-  Subject copy{Vars(copies.begin(), next), subject.sources};
-  for (Subject::Source& source : copy.sources) {
-    source.var = *next++;
-    source.value = source.value.to(source.var.dtype());
-  }
-  return copy;
-}
-
 /// Whether the op can run on these inputs, by a kernel or a lowering. Its `setup` may refuse them.
 bool accepts(const OpPtr& op, const Vars& inputs) {
   try {
@@ -73,13 +59,6 @@ Vars Subject::checked() const {
   return vars;
 }
 
-Vars Subject::live_values() const {
-  Vars values;
-  for_each_live(outputs,
-                [&](const Node& node) { std::ranges::copy(graph().outputs_of(node), std::back_inserter(values)); });
-  return values;
-}
-
 std::vector<bool> Subject::active_values() const {
   std::vector<bool> active(graph().value_count());
   for (const Var& var : checked()) active[var.id()] = true;
@@ -90,6 +69,22 @@ std::vector<bool> Subject::active_values() const {
     for (const Var& output : graph().outputs_of(node)) active[output.id()] = is_floating(output.dtype());
   });
   return active;
+}
+
+Vars Subject::roots() const {
+  Vars all = outputs;
+  for (const Source& source : sources) all.push_back(source.var);
+  return all;
+}
+
+Subject Subject::with_roots(const Vars& roots) const {
+  auto next = roots.begin() + std::ssize(outputs);
+  Subject copy{Vars(roots.begin(), next), {}};
+  for (const Source& source : sources) {
+    const Var& var = *next++;
+    copy.sources.push_back({source.name, var, source.value.to(var.dtype()), source.checked});
+  }
+  return copy;
 }
 
 Feed Subject::feed() const {
@@ -104,17 +99,61 @@ Subject Subject::differentiated(const std::vector<Tensor>& output_gradients, con
   Vars seeds;
   for (std::size_t i = 0; i < outputs.size(); ++i)
     seeds.push_back(graph().constant(output_gradients[i].to(outputs[i].dtype())));
-  return {gradients(outputs, wrt, {.output_gradients = seeds, .unreached = Unreached::zeros}), sources};
+  const Vars wanted = wrt.empty() ? checked() : wrt;
+  return {gradients(outputs, wanted, {.output_gradients = seeds, .unreached = Unreached::zeros}), sources};
+}
+
+Subject traced(const Function& function, const std::vector<Tensor>& values, const Graph& graph, Line line) {
+  Subject subject;
+  Vars inputs;
+  for (const Tensor& value : values) {
+    const std::string name = message("input ", inputs.size());
+    inputs.push_back(graph.input(name, value.shape(), value.dtype(), line));
+    subject.sources.push_back({name, inputs.back(), value, is_floating(value.dtype())});
+  }
+  subject.outputs = function(inputs);
+  return subject;
+}
+
+std::vector<Tensor> CompiledSubject::run(const Feed& changes) {
+  for (const auto& [input, value] : feed_) program_.set(input, value);
+  for (const auto& [input, value] : changes) program_.set(input, value);
+  program_.fprop();
+  std::vector<Tensor> values;
+  for (const Var& output : outputs_) values.push_back(program_.value(output));
+  return values;
+}
+
+Elements raveled(const std::vector<Tensor>& tensors) {
+  std::vector<double> all;
+  for (const Tensor& tensor : tensors) std::ranges::copy(tensor.to_vector(), std::back_inserter(all));
+  return {all.data(), all.size()};
+}
+
+std::vector<Tensor> unraveled(const Elements& elements, const Vars& like) {
+  std::vector<Tensor> tensors;
+  std::size_t next = 0;
+  for (const Var& var : like)
+    tensors.push_back(generate({DType::f64, var.shape()}, [&](Index) { return elements[next++]; }));
+  return tensors;
+}
+
+double largest_size(const Tensor& tensor) {
+  double size = 0;
+  for (const double value : tensor.to_vector()) size = std::isfinite(value) ? std::max(size, std::abs(value)) : size;
+  return size;
+}
+
+double typical_size(const Tensor& tensor) {
+  double length = 0;
+  for (const double value : tensor.to_vector()) length = std::isfinite(value) ? std::hypot(length, value) : length;
+  return length / std::sqrt(std::max<double>(1, static_cast<double>(tensor.size())));
 }
 
 std::vector<Tensor> draw_output_gradients(const Vars& outputs, Stream stream) {
   std::vector<Tensor> gradients;
-  for (const Var& output : outputs) {
-    gradients.push_back(generate(output.type(), [own = stream.fork(gradients.size())](Index i) {
-      const double draw = 2 * own.uniform(i) - 1;
-      return draw + std::copysign(0.5, draw);
-    }));
-  }
+  for (const Var& output : outputs)
+    gradients.push_back(generate(output.type(), std::bind_front(draw_weight, stream.fork(gradients.size()))));
   return gradients;
 }
 
@@ -124,8 +163,7 @@ Vars floating(Vars vars) {
 }
 
 bool all_finite(const Tensor& tensor) {
-  const Tensor wide = tensor.to(DType::f64);
-  return std::ranges::all_of(wide.view<double>(), [](double value) { return std::isfinite(value); });
+  return std::ranges::all_of(tensor.to_vector(), [](double value) { return std::isfinite(value); });
 }
 
 Subject gradient_function(Subject subject, Stream stream) {
@@ -155,9 +193,9 @@ Subject unrolled(const Subject& subject) {
   Subject flat = subject;
   while (has_scan(flat)) {
     const Graph target = empty_like(flat.graph());
-    flat = copied(flat, target, [&](const Node& node, const Vars& inputs) {
+    flat = flat.with_roots(transform(flat.roots(), target, [&](const Node& node, const Vars& inputs) {
       return is_scan(node.op) ? node.op->lower(inputs).value() : target.add(node.op, inputs);
-    });
+    }));
   }
   return flat;
 }
@@ -166,7 +204,7 @@ Subject widened(const Subject& subject, std::vector<std::string>* narrow_nodes) 
   if (has_scan(subject)) return widened(unrolled(subject), narrow_nodes);
   const Graph& source = subject.graph();
   const Graph target = empty_like(source);
-  return copied(subject, target, [&](const Node& node, const Vars& inputs) -> Vars {
+  return subject.with_roots(transform(subject.roots(), target, [&](const Node& node, const Vars& inputs) -> Vars {
     if (op_cast<Input>(node.op) != nullptr || op_cast<Read>(node.op) != nullptr) {
       const Type& type = source.type(node.first_output);
       return {target.input(node.op->name(), type.shape, to_f64(type.dtype))};
@@ -178,7 +216,7 @@ Subject widened(const Subject& subject, std::vector<std::string>* narrow_nodes) 
     for (Type& type : types) type.dtype = compute_dtype(type.dtype);
     if (!accepts(node.op, cast_each(inputs, types))) types = source.input_types(node);
     return cast_each(target.add(node.op, cast_each(inputs, types)), to_f64);
-  });
+  }));
 }
 
 Subject with_held_values(const Subject& subject, const Device& device, std::vector<std::string>& held) {
@@ -194,9 +232,9 @@ Subject with_held_values(const Subject& subject, const Device& device, std::vect
   const std::vector<Tensor> values = evaluate_all(stopped, subject.feed(), plain_options(device));
   auto next = values.begin();
   const Graph target = empty_like(source);
-  return copied(subject, target, [&](const Node& node, const Vars& inputs) {
+  return subject.with_roots(transform(subject.roots(), target, [&](const Node& node, const Vars& inputs) {
     return is_held(node) ? Vars{target.constant(*next++)} : target.add(node.op, inputs);
-  });
+  }));
 }
 
 DType least_precise(const Subject& subject) {
@@ -219,8 +257,7 @@ Precision precision_of(const Subject& subject, double tolerance) {
   return {std::max(std::ldexp(1.0, 3 - significant_bits(dtype)), tolerance), least.at(static_cast<std::size_t>(dtype))};
 }
 
-std::vector<std::vector<double>> rounding_noise(const Subject& wide, Precision precision, int runs,
-                                                const Device& device) {
+std::vector<Tensor> rounding_noise(const Subject& wide, Precision precision, int runs, const Device& device) {
   // The noise of f64 is too fine to imitate in f64, so it is scaled down from a coarser one.
   const int bits = std::min(1 - std::ilogb(precision.error), 40);
   const Graph target = empty_like(wide.graph());
@@ -230,34 +267,27 @@ std::vector<std::vector<double>> rounding_noise(const Subject& wide, Precision p
   };
   std::vector<bool> varies(wide.graph().value_count());
   for (const Subject::Source& source : wide.sources) varies[source.var.id()] = true;
-  Subject noisy = copied(wide, target, [&](const Node& node, Vars inputs) {
+  Subject noisy = wide.with_roots(transform(wide.roots(), target, [&](const Node& node, Vars inputs) {
     const bool truncates = wide.graph().type(node.first_output).dtype == DType::i64;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       inputs[i] = rounded(inputs[i], truncates || !varies[node.inputs[i]]);
       if (varies[node.inputs[i]]) std::fill_n(varies.begin() + node.first_output, node.output_count, true);
     }
     return target.add(node.op, inputs);
-  });
+  }));
   for (Var& output : noisy.outputs) output = rounded(output, false);
 
-  const std::vector<Tensor> exact = evaluate_all(wide.outputs, wide.feed(), plain_options(device));
-  Program program = compile(noisy.outputs, plain_options(device));
-  for (const auto& [input, value] : noisy.feed()) program.set(input, value);
-  std::vector<std::vector<double>> noise(exact.size());
+  const Elements exact = raveled(wide.evaluate(plain_options(device)));
+  CompiledSubject program(noisy, plain_options(device));
+  Elements noise(precision.least, exact.size());
   for (int run = 0; run < runs; ++run) {
-    program.set(scale, full({}, std::exp2(-Stream(0).uniform(run)), DType::f64));
-    program.fprop();
-    for (std::size_t k = 0; k < exact.size(); ++k) {
-      const View<const double> moved = program.borrow<double>(noisy.outputs[k]);
-      const View<const double> still = exact[k].view<double>();
-      noise[k].resize(moved.size(), precision.least);
-      for (std::size_t i = 0; i < moved.size(); ++i) {
-        const double change = std::abs(moved[i] - still[i]) * std::ldexp(precision.error, bits - 1);
-        noise[k][i] = std::fmax(noise[k][i], std::isnan(change) ? std::abs(still[i]) * precision.error : change);
-      }
+    const Elements moved = raveled(program.run({{scale, full({}, std::exp2(-Stream(0).uniform(run)), DType::f64)}}));
+    for (std::size_t i = 0; i < exact.size(); ++i) {
+      const double change = std::abs(moved[i] - exact[i]) * std::ldexp(precision.error, bits - 1);
+      noise[i] = std::fmax(noise[i], std::isnan(change) ? std::abs(exact[i]) * precision.error : change);
     }
   }
-  return noise;
+  return unraveled(noise, wide.outputs);
 }
 
 }  // namespace cotan::detail

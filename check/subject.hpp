@@ -1,8 +1,10 @@
-// What the gradient checker works on, and the copies of it that it replays.
+// The function that the gradient checker tests, how to run it, and the copies of it that serve as references.
 #pragma once
 
 #include <cotan/engine/counter.hpp>
+#include <cotan/engine/function.hpp>
 #include <cotan/run/program.hpp>
+#include <valarray>
 
 namespace cotan::detail {
 
@@ -12,7 +14,7 @@ struct Subject {
     std::string name;
     Var var;
     Tensor value;
-    bool checked;
+    bool checked;  ///< whether the gradient is taken for it
   };
 
   Vars outputs;
@@ -20,25 +22,56 @@ struct Subject {
 
   const Graph& graph() const { return outputs.at(0).graph(); }
   Vars checked() const;
-  /// Every value that the outputs depend on, in order.
-  Vars live_values() const;
   /// For each value of the graph, whether a gradient can pass from it to one of `checked()`.
   std::vector<bool> active_values() const;
 
+  /// The outputs and then the sources, and the same subject with others in their places, whose dtypes may differ.
+  Vars roots() const;
+  Subject with_roots(const Vars& roots) const;
+
   /// The values of those sources that are inputs.
   Feed feed() const;
+  std::vector<Tensor> evaluate(const CompileOptions& options) const { return evaluate_all(outputs, feed(), options); }
 
-  /// The gradients for `checked()`, given constant output gradients.
-  Subject differentiated(const std::vector<Tensor>& output_gradients) const {
-    return differentiated(output_gradients, checked());
-  }
-  Subject differentiated(const std::vector<Tensor>& output_gradients, const Vars& wrt) const;
+  /// The gradients for `wrt`, or else for `checked()`, given constant output gradients.
+  Subject differentiated(const std::vector<Tensor>& output_gradients, const Vars& wrt = {}) const;
 };
 
-Vars floating(Vars vars);
+/// Calls `function` on a new input of `graph` for each value. The floating-point ones are checked.
+Subject traced(const Function& function, const std::vector<Tensor>& values, const Graph& graph, Line line);
+
+/// A subject that is compiled once, to run at many points.
+class CompiledSubject {
+ public:
+  CompiledSubject(const Subject& subject, const CompileOptions& options)
+      : outputs_(subject.outputs), feed_(subject.feed()), program_(compile(outputs_, options)) {}
+
+  /// The outputs, with other values for some inputs in this run alone.
+  std::vector<Tensor> run(const Feed& changes = {});
+
+ private:
+  Vars outputs_;
+  Feed feed_;
+  Program program_;
+};
+
+/// The elements of several tensors, end to end, and back again as f64 tensors with the shapes of some Vars.
+using Elements = std::valarray<double>;
+Elements raveled(const std::vector<Tensor>& tensors);
+std::vector<Tensor> unraveled(const Elements& elements, const Vars& like);
+
+/// The largest magnitude and the root mean square of a tensor's finite elements.
+double largest_size(const Tensor& tensor);
+double typical_size(const Tensor& tensor);
 bool all_finite(const Tensor& tensor);
 
-/// Signed, and never near zero: all ones would miss any mistake that sums to zero, as those of batch norm do.
+Vars floating(Vars vars);
+
+/// A random weight, signed and never near zero. Ones would miss any mistake that sums to zero, as in batch norm.
+inline double draw_weight(Stream stream, Index i) {
+  const double draw = 2 * stream.uniform(i) - 1;
+  return draw + std::copysign(0.5, draw);
+}
 std::vector<Tensor> draw_output_gradients(const Vars& outputs, Stream stream);
 
 /// The gradient as a function of the inputs and of the output gradients, which are its last sources.
@@ -73,12 +106,11 @@ struct Precision {
   double least;  // a value below this may become 0
 };
 
-/// That of the subject's least precise dtype, or the user's `tolerance` if it is coarser.
+/// The precision of the subject's least precise dtype, or the user's `tolerance` if it is coarser.
 Precision precision_of(const Subject& subject, double tolerance);
 
 /// For each element of each output of a widened subject, about how far rounding could move it. It is the
 /// largest change over some runs in which every value is rounded to a randomly scaled grid.
-std::vector<std::vector<double>> rounding_noise(const Subject& wide, Precision precision, int runs,
-                                                const Device& device);
+std::vector<Tensor> rounding_noise(const Subject& wide, Precision precision, int runs, const Device& device);
 
 }  // namespace cotan::detail

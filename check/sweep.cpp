@@ -1,9 +1,12 @@
-#include <algorithm>
 #include <cmath>
 #include <cotan/check/sweep.hpp>
+#include <deque>
 
 namespace cotan::detail {
 namespace {
+
+/// At least three differences, from the largest step to the smallest.
+using Sweep = std::deque<Difference>;
 
 /// Whether a member, times the step to some power, is clear of the noise and about the same on the last three steps.
 bool settles(const Sweep& sweep, double Difference::*member, int power) {
@@ -25,8 +28,6 @@ bool agrees(const Difference& one, double side, double analytic, double margin) 
   return std::abs(one.central + side * one.gap - analytic) + one.noise <= margin;
 }
 
-}  // namespace
-
 Estimate best_estimate(const Sweep& sweep) {
   Estimate best{sweep.back().central, INFINITY, sweep.back().step};
   for (auto one = sweep.begin() + 1; one != sweep.end(); ++one) {
@@ -40,12 +41,13 @@ Estimate best_estimate(const Sweep& sweep) {
   return best;
 }
 
+/// Whether, however small the step, the slopes on the two sides stay the same distance apart; or the values do.
 bool shows_kink(const Sweep& sweep) { return settles(sweep, &Difference::gap, 0); }
-
 bool shows_jump(const Sweep& sweep) {
   return settles(sweep, &Difference::gap, 1) || settles(sweep, &Difference::central, 1);
 }
 
+/// The slopes that a kink allows. Each output may have any slope between those of its two sides.
 Interval slopes_at_kink(const Sweep& sweep) {
   Interval slopes{sweep.back().central, sweep.back().central};
   for (auto one = sweep.end() - 3; one != sweep.end(); ++one) {
@@ -54,25 +56,83 @@ Interval slopes_at_kink(const Sweep& sweep) {
   return slopes;
 }
 
+/// Whether single outputs have kinks that allow the analytic slope, even if those cancel in the weighted sum.
 bool kinks_allow(const Sweep& sweep, double analytic) {
   return settles(sweep, &Difference::spread, 0) && slopes_at_kink(sweep).contains(analytic, 0);
 }
 
-bool smoothly_agrees(const Sweep& sweep, double analytic, double margin) {
-  const auto both_agree = [&](const Difference& coarser, const Difference& finer) {
-    const auto on_side = [&](double side) {
-      return agrees(coarser, side, analytic, margin) && agrees(finer, side, analytic, margin);
-    };
-    return bend(coarser, finer) <= margin + 4 * finer.noise && (on_side(0) || on_side(-0.5) || on_side(0.5));
-  };
-  return std::ranges::adjacent_find(sweep, both_agree) != sweep.end();
+/// For when no other step can help. Two neighbouring steps that are within `margin` of the analytic slope confirm it if
+/// the function is smooth there. If they are so only on one side, there is a kink nearby.
+Finding::Kind last_resort(const Sweep& sweep, double analytic, double margin) {
+  if (!std::isfinite(best_estimate(sweep).uncertainty)) return Finding::not_finite;
+  Finding::Kind kind = Finding::imprecise;
+  for (auto finer = sweep.begin() + 1; finer != sweep.end(); ++finer) {
+    for (const double side : {0.0, -0.5, 0.5}) {
+      if (!agrees(finer[-1], side, analytic, margin) || !agrees(*finer, side, analytic, margin)) continue;
+      if (bend(finer[-1], *finer) <= margin + 4 * finer->noise) return Finding::confirmed;
+      if (side != 0) kind = Finding::kink;
+    }
+  }
+  return kind;
 }
 
-bool one_side_agrees(const Sweep& sweep, double analytic, double margin) {
-  return std::ranges::any_of(std::initializer_list<double>{-0.5, 0.5}, [&](double side) {
-    const auto on_this_side = [&](const Difference& one) { return agrees(one, side, analytic, margin); };
-    return !std::ranges::search_n(sweep, 2, true, {}, on_this_side).empty();
-  });
+Difference next_smaller(const Slope& slope, const StepRules& rules, const Difference& last) {
+  Difference next = slope.difference(last.step / rules.ratio);
+  // An output that stops moving may be rounded more coarsely than we know, by up to its last movement.
+  if (next.central == 0 && next.gap == 0 && slope.analytic != 0)
+    next.noise = std::fmax(next.noise, (std::abs(last.central) + std::abs(last.gap) + last.noise) * rules.ratio);
+  return next;
+}
+
+/// Tries larger and smaller steps than the usual one, for as long as those could help.
+Finding sweep_steps(const Slope& slope, const StepRules& rules, const Difference& usual) {
+  const double analytic = slope.analytic;
+  const double scale = std::max(std::abs(analytic), slope.typical);
+  Sweep sweep{usual};
+  const auto go_up = [&] { sweep.push_front(slope.difference(sweep.front().step * rules.ratio)); };
+  const auto go_down = [&] { sweep.push_back(next_smaller(slope, rules, sweep.back())); };
+  go_up();
+  go_down();
+  go_up();
+  go_down();
+  while (true) {
+    const Estimate best = best_estimate(sweep);
+    const double error = std::abs(best.slope - analytic);
+    const double margin = rules.tolerance * std::max(std::abs(best.slope), std::abs(analytic)) +
+                          4 * (best.uncertainty + slope.analytic_noise);
+    const bool certain = best.uncertainty <= rules.resolution * scale;
+    const bool drowned = sweep.back().noise > std::min(best.uncertainty, coarsest * std::max(scale, error));
+    const bool at_bottom = drowned || sweep.back().step <= slope.least_step;
+    if (!certain && shows_kink(sweep)) return {Finding::kink, best, margin, slopes_at_kink(sweep)};
+    if (!certain && at_bottom && shows_jump(sweep)) return {Finding::kink, best};
+    if (error > margin && kinks_allow(sweep, analytic)) return {Finding::kink, best};
+    if (error > margin && at_bottom) return {Finding::wrong, best, margin};
+    const bool consistent = error <= margin && error + best.uncertainty <= coarsest * scale;
+    if (consistent && certain) return {Finding::confirmed, best, margin};
+
+    if (!at_bottom) {
+      go_down();
+    } else if (sweep.front().step * rules.ratio <= slope.most_step && 4 * sweep[1].noise > rules.resolution * scale) {
+      go_up();
+    } else {
+      return {consistent ? Finding::confirmed : last_resort(sweep, analytic, coarsest * scale), best, margin};
+    }
+  }
+}
+
+}  // namespace
+
+Finding judge_slope(const Slope& slope, const StepRules& rules) {
+  const Difference usual = slope.difference(rules.step);
+  const Estimate estimate{usual.central, usual.noise, usual.step};
+  if (!std::isfinite(slope.analytic)) return {Finding::not_finite, estimate};
+
+  const double allowed = rules.tolerance * std::max(std::abs(usual.central), std::abs(slope.analytic));
+  const bool smooth = std::abs(usual.gap) <= 10 * rules.resolution * std::abs(usual.central);
+  const bool resolved = usual.noise <= rules.resolution * std::max(std::abs(slope.analytic), slope.typical);
+  if (std::abs(usual.central - slope.analytic) <= allowed && smooth && resolved)
+    return {Finding::confirmed, estimate, allowed + usual.noise};
+  return sweep_steps(slope, rules, usual);
 }
 
 }  // namespace cotan::detail

@@ -1,24 +1,46 @@
-// What differences at several steps say about one slope. Large steps suffer from curvature and kinks, and small ones
-// from rounding, so the best is found from how they agree with each other.
+// Judges one analytic slope by central differences at several steps. Large steps suffer from curvature and kinks, and
+// small ones from rounding, so the best is found from how they agree with each other.
 #pragma once
 
 #include <algorithm>
-#include <deque>
+#include <cstdint>
+#include <functional>
+#include <optional>
 
 namespace cotan::detail {
 
-/// The differences at one step.
+/// Differences that are less certain than this, relative to the gradient, confirm nothing.
+inline constexpr double coarsest = 2e-2;
+
+/// How differences are taken at some precision.
+struct StepRules {
+  double step;        // relative to the input's size: near the cube root of the rounding error
+  double ratio;       // between the steps that are tried; a whole one could hit a period again and again
+  double tolerance;   // the relative error that is put down to approximations inside an op
+  double resolution;  // the uncertainty, relative to the gradient, at which it needs no further step
+};
+
+/// The finite differences at one step.
 struct Difference {
   double step;
   double central;
   double gap;     // right slope minus left slope: proportional to the step where the function is smooth
   double spread;  // the sum of the sizes of each output's own gap, in which their kinks cannot cancel
-  double noise;
+  double noise;   // how far rounding could move `central`
+};
+
+/// A slope as bprop gives it, and the means to measure it.
+struct Slope {
+  double analytic;
+  double analytic_noise;
+  double typical;  // the size of the gradient's entries
+  double least_step, most_step;
+  std::function<Difference(double step)> difference;
 };
 
 struct Estimate {
   double slope;
-  double uncertainty;  // infinite if no two neighbouring steps are finite
+  double uncertainty;  // infinite if no two neighbouring steps give finite differences
   double step;
 };
 
@@ -30,25 +52,15 @@ struct Interval {
   bool contains(double value, double margin) const { return low - margin <= value && value <= high + margin; }
 };
 
-/// At least three steps, from the largest step to the smallest.
-using Sweep = std::deque<Difference>;
+struct Finding {
+  enum Kind : std::uint8_t { confirmed, wrong, kink, imprecise, not_finite } kind;
+  Estimate estimate;
+  /// The largest error of bprop that would have gone unblamed.
+  double margin = 0;
+  /// At a kink, the slopes that its two sides allow.
+  std::optional<Interval> sides{};
+};
 
-Estimate best_estimate(const Sweep& sweep);
-
-/// Whether, however small the step, the slopes on the two sides stay the same distance apart; or the values do.
-bool shows_kink(const Sweep& sweep);
-bool shows_jump(const Sweep& sweep);
-
-/// The slopes that a kink allows. Each output may have any slope between those of its two sides.
-Interval slopes_at_kink(const Sweep& sweep);
-
-/// Whether single outputs have kinks that allow `analytic`, even if those cancel in the weighted sum.
-bool kinks_allow(const Sweep& sweep, double analytic);
-
-/// Whether the function is smooth at two neighbouring steps, and both give a slope within `margin` of `analytic`.
-bool smoothly_agrees(const Sweep& sweep, double analytic, double margin);
-
-/// Whether the slope on one side is within `margin` of `analytic`, as it is next to a kink.
-bool one_side_agrees(const Sweep& sweep, double analytic, double margin);
+Finding judge_slope(const Slope& slope, const StepRules& rules);
 
 }  // namespace cotan::detail
