@@ -4,6 +4,7 @@
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/run/machine.hpp>
 #include <cotan/run/targets.hpp>
+#include <cstring>
 
 namespace cotan::detail {
 namespace {
@@ -11,39 +12,32 @@ namespace {
 constexpr std::byte zero{0};
 constexpr std::byte marker{0x41};  // repeated, it is a finite number in every float format
 
-/// A buffer and the guard bytes round it, all filled with one byte.
+/// A buffer on a machine, between guard bytes. All of it holds `fill`, but for the elements of an input.
 class Guarded {
  public:
-  Guarded(Index bytes, std::byte fill) : bytes_(bytes), fill_(fill), memory_(bytes + 2 * guard) {
-    std::fill_n(memory_.data(), bytes + 2 * guard, fill);
+  Guarded(Machine& machine, Index bytes, std::byte fill, const Tensor* input)
+      : machine_(machine), before_(bytes + 2 * guard, fill), memory_(machine.allocate(std::ssize(before_))) {
+    if (input != nullptr) std::copy_n(input->data(), bytes, &before_[guard]);
+    machine.write(memory_.get(), before_.data(), std::ssize(before_));
   }
 
-  std::byte* data() const { return memory_.data() + guard; }
+  std::byte* address() const { return memory_.get() + guard; }
+  /// What it holds by now, where the host can see it.
+  const std::byte* contents() const { return machine_.read(memory_.get(), std::ssize(before_)) + guard; }
 
-  /// Where a kernel on that machine finds it, and fetching it back from there.
-  std::byte* send(Machine& machine) {
-    sent_ = machine.allocate(bytes_ + 2 * guard);
-    std::byte* copy = sent_.get();
-    machine.write(copy, memory_.data(), bytes_ + 2 * guard);
-    return copy + guard;
-  }
-  void fetch(Machine& machine, const void* sent) const {
-    const Index size = bytes_ + 2 * guard;
-    std::copy_n(machine.read(static_cast<const std::byte*>(sent) - guard, size), size, memory_.data());
-  }
-
-  bool intact() const {
-    return std::count(memory_.data(), data(), fill_) + std::count(data() + bytes_, data() + bytes_ + guard, fill_) ==
-           2 * guard;
-  }
+  bool changed() const { return differs(0, std::ssize(before_)); }
+  bool guards_changed() const { return differs(0, guard) || differs(std::ssize(before_) - guard, guard); }
 
  private:
   static constexpr Index guard = 4096;
 
-  Index bytes_;
-  std::byte fill_;
-  Memory memory_;
-  std::shared_ptr<std::byte> sent_;
+  bool differs(Index start, Index bytes) const {
+    return std::memcmp(&before_[start], contents() - guard + start, bytes) != 0;
+  }
+
+  Machine& machine_;
+  std::vector<std::byte> before_;
+  std::shared_ptr<std::byte> memory_;
 };
 
 struct Trial {
@@ -54,35 +48,33 @@ struct Trial {
 /// The first output takes the buffer of the input `overwritten`, if that is given.
 Trial run_guarded(const Kernel& kernel, const Preparation& node, const std::vector<const Tensor*>& inputs,
                   std::byte fill, std::optional<int> overwritten = {}) {
-  std::vector<Guarded> buffers;
-  for (const Tensor* input : inputs) {
-    std::copy_n(input->data(), input->type().bytes(), buffers.emplace_back(input->type().bytes(), fill).data());
-  }
-  for (const Type& output : node.outputs) buffers.emplace_back(output.bytes(), fill);
-  const Guarded& scratch = buffers.emplace_back(node.scratch_bytes, fill);
-
   const std::unique_ptr<Machine> machine = make_machine(node.device);
-  std::vector<void*> addresses(buffers.size());
-  std::ranges::transform(buffers, addresses.begin(), [&](Guarded& buffer) { return buffer.send(*machine); });
+  std::vector<Guarded> buffers;
+  std::vector<void*> addresses;
+  const auto add = [&](Index bytes, const Tensor* input) {
+    addresses.push_back(buffers.emplace_back(*machine, bytes, fill, input).address());
+  };
+  for (const Tensor* input : inputs) add(input->type().bytes(), input);
+  for (const Type& output : node.outputs) add(output.bytes(), nullptr);
+  add(node.scratch_bytes, nullptr);
   if (overwritten) addresses[inputs.size()] = addresses[*overwritten];
   const auto launch = [&](cuda::Queue queue) {
     queue.reporter = 1;
     kernel({addresses.data(), &addresses[inputs.size()], static_cast<std::byte*>(addresses.back()), &queue});
   };
   machine->run(launch, std::nullopt);
-  for (std::size_t i = 0; i < buffers.size(); ++i) buffers[i].fetch(*machine, addresses[i]);
+  machine->wait();
   if (const std::optional<cuda::Fault> fault = machine->take_fault()) fail(node.explain(fault->first, fault->second));
 
   Trial run;
-  if (!scratch.intact()) run.fault = "writes outside its scratch memory";
+  if (buffers.back().guards_changed()) run.fault = "writes outside its scratch memory";
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const bool same = std::equal(inputs[i]->data(), inputs[i]->data() + inputs[i]->type().bytes(), buffers[i].data());
-    if (!same || !buffers[i].intact()) run.fault = message("changes its input ", i);
+    if (buffers[i].changed()) run.fault = message("changes its input ", i);
   }
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-    const Guarded& buffer = buffers[inputs.size() + i];
-    std::copy_n(buffer.data(), node.outputs[i].bytes(), run.outputs.emplace_back(node.outputs[i]).data());
-    if (!buffer.intact()) run.fault = message("writes outside its output ", i);
+    const Guarded& buffer = buffers[overwritten && i == 0 ? *overwritten : inputs.size() + i];
+    std::copy_n(buffer.contents(), node.outputs[i].bytes(), run.outputs.emplace_back(node.outputs[i]).data());
+    if (buffer.guards_changed()) run.fault = message("writes outside its output ", i);
   }
   return run;
 }
@@ -127,16 +119,12 @@ Trial audit_node(const OpPtr& op, Preparation node, const std::vector<const Tens
 }  // namespace
 
 std::optional<std::string> audit_kernels(const Subject& subject, const CompileOptions& options) {
-  Vars roots = subject.outputs;
-  for (const Subject::Source& source : subject.sources) roots.push_back(source.var);
-  roots = rewrite(roots, options.rewrites, options.device);
-  const Graph& graph = roots[0].graph();
-
+  const Subject rewritten = subject.with_roots(rewrite(subject.roots(), options.rewrites, options.device));
+  const Graph& graph = rewritten.graph();
   std::vector<std::optional<Tensor>> values(graph.value_count());
-  for (std::size_t i = 0; i < subject.sources.size(); ++i)
-    values[roots[subject.outputs.size() + i].id()] = subject.sources[i].value;
+  for (const Subject::Source& source : rewritten.sources) values[source.var.id()] = source.value;
   std::optional<std::string> fault;
-  for_each_live(roots, [&](const Node& node) {
+  for_each_live(rewritten.outputs, [&](const Node& node) {
     if (const auto* constant = op_cast<Constant>(node.op)) values[node.first_output] = constant->value;
     if (fault || values[node.first_output]) return;
     std::vector<const Tensor*> inputs;
