@@ -1,4 +1,5 @@
 // What a C program sees: the memory, the functions, and the two files.
+#include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/io/c.hpp>
 #include <cotan/io/c/source.hpp>
@@ -68,17 +69,25 @@ std::vector<std::string> member_names(const Parameters& state) {
   return names;
 }
 
+std::vector<std::string> labels_of(const Vars& inputs) {
+  std::vector<std::string> labels;
+  for (const Var& input : inputs) {
+    const auto* named = made_by<detail::Input>(input);
+    labels.push_back(named != nullptr ? named->label : input.node().op->name());
+  }
+  return labels;
+}
+
 class Files {
  public:
-  Files(const std::vector<CFunction>& functions, const COptions& options)
-      : options_(options),
-        name_(options.name),
-        programs_(plain(functions)),
-        state_(state_of(programs_)),
-        members_(member_names(state_)),
-        source_(members_) {
+  Files(const std::vector<CFunction>& functions, const COptions& options) : options_(options), name_(options.name) {
+    std::vector<detail::PlainProgram> programs;
+    programs.reserve(functions.size());
+    for (const CFunction& function : functions) programs.push_back(detail::plain_form(function.program));
+    state_ = state_of(programs);
+    members_ = member_names(state_);
     add_init();
-    for (std::size_t i = 0; i < functions.size(); ++i) add_function(functions[i].name, make_pure(programs_[i], state_));
+    for (std::size_t i = 0; i < functions.size(); ++i) add_function(functions[i].name, programs[i]);
   }
 
   std::string header() const {
@@ -101,20 +110,11 @@ class Files {
 
   /// It repeats the header, and so stands alone, whatever the files are called.
   std::string source() const {
-    const std::string prefix = "cotan_" + name_ + "_";
-    return header() + preamble + source_.definitions(prefix) +
-           message("size_t ", name_, "_memory_bytes(void) { return sizeof(", name_, "_memory); }\n") +
-           replaced(functions_, '$', prefix);
+    const std::string size = message("size_t ", name_, "_memory_bytes(void) { return sizeof(", name_, "_memory); }\n");
+    return header() + preamble + replaced(source_.definitions() + size + functions_, '$', "cotan_" + name_ + "_");
   }
 
  private:
-  static std::vector<detail::PlainProgram> plain(const std::vector<CFunction>& functions) {
-    std::vector<detail::PlainProgram> programs;
-    programs.reserve(functions.size());
-    for (const CFunction& function : functions) programs.push_back(detail::plain_form(function.program));
-    return programs;
-  }
-
   /// The struct's members and its size. The widest come first and the last fills up, so no compiler pads it.
   std::pair<std::string, Index> memory() const {
     std::multimap<Index, std::string, std::greater<>> lines;
@@ -149,8 +149,8 @@ class Files {
     functions_ += message("\nvoid ", name_, "_init(", name_, "_memory* memory) {\n", code.text(), "}\n");
   }
 
-  void add_function(const std::string& name, const PureFunction& function) {
-    const Schedule schedule(function);
+  void add_function(const std::string& name, const detail::PlainProgram& program) {
+    const Schedule schedule(program, state_, members_);
     for (const auto& [dtype, size] : schedule.arenas) arenas_[dtype] = std::max(arenas_[dtype], size);
     const std::string body = source_.body_of(schedule);
     std::vector<std::string> parameters{name_ + "_memory* memory"};
@@ -172,9 +172,12 @@ class Files {
         if (!mentions(statements, array)) start += "  (void)" + array + ";\n";
       }
     };
-    add_arrays("input", function.arguments,
-               options_.input_names.empty() ? function.argument_names : options_.input_names);
-    add_arrays("output", function.results, options_.output_names);
+    const detail::Computation& computation = program.computation;
+    Vars results = computation.outputs;
+    results.insert(results.end(), computation.gradients.begin(), computation.gradients.end());
+    add_arrays("input", types_of(computation.inputs),
+               options_.input_names.empty() ? labels_of(computation.inputs) : options_.input_names);
+    add_arrays("output", types_of(results), options_.output_names);
     const std::string signature = message("int ", name_, "_", name, "(", detail::join_list(parameters), ")");
     declarations_ += " */\n" + signature + ";\n\n";
     functions_ += "\nCOTAN_WIDE " + signature + " {\n  int status = 0;\n" + start + body + "  return status;\n}\n";
@@ -182,7 +185,6 @@ class Files {
 
   const COptions& options_;
   const std::string& name_;
-  std::vector<detail::PlainProgram> programs_;
   Parameters state_;
   std::vector<std::string> members_;
   Source source_;

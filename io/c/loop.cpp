@@ -21,7 +21,7 @@ struct Spelling {
   std::string math(const char* name, const std::string& arguments) const {
     return message(name, dtype == DType::f32 ? "f(" : "(", arguments, ")");
   }
-  /// One that has a helper for f32.
+  /// A function of <math.h> for which the file has a vectorizable helper in f32.
   std::string helper(const char* name, const std::string& argument) const {
     return (dtype == DType::f32 ? "$" : "") + math(name, argument);
   }
@@ -142,7 +142,7 @@ class LoopPrinter {
   void add_instruction(const Loop::Instruction& instruction) {
     const auto operand = [&](int i) { return i < instruction.arity ? values_[instruction.operands.at(i)] : ""; };
     Spelling spelling{instruction.dtype, instruction.result, operand(0), operand(1), operand(2)};
-    if (spelling.a == spelling.b && !is_floating(instruction.dtype)) {  // they warn of x == x too
+    if (spelling.a == spelling.b && !is_floating(instruction.dtype)) {  // compilers warn of x == x
       spelling.b = message("again", values_.size());
       code.line("const ", type_name(loop_.dtype_of(instruction.operands[0])), " ", spelling.b, " = ", spelling.a, ";");
     }

@@ -1,4 +1,3 @@
-#include <cotan/io/c/lowering.hpp>
 #include <cotan/io/c/ops.hpp>
 #include <cotan/io/c/text.hpp>
 #include <cotan/ops/indexing.hpp>
@@ -18,6 +17,7 @@ namespace cotan::c {
 namespace {
 
 using namespace detail;
+using c::lowered;  // those of ops.hpp, which the overloads below would hide
 
 Var filled(const Graph& graph, const Type& type, double value) {
   return broadcast_to(graph.constant(value, type.dtype), type.shape);
@@ -104,10 +104,6 @@ Var lowered(const MatMul& op, const Match& match) {
   product.axes.push_back({match.inputs[0].size(op.transpose_a ? -2 : -1), {a[-1], b[-2], 0}});
   return apply(std::move(product), match.inputs);
 }
-
-Var lowered(const Convolution& op, const Match& match) { return lower_convolution(op, match.inputs, match.outputs[0]); }
-
-Var lowered(const Pooling& op, const Match& match) { return lower_pooling(op, match.inputs); }
 
 std::string draw_from_bits(const Uniform& uniform) {
   const std::string steps = literal(uniform.steps, DType::f64);

@@ -109,7 +109,7 @@ void place_buffers(Schedule& schedule) {
     const detail::ArenaLayout layout = detail::lay_out_arena(lives);
     size = layout.bytes / scale;
     for (std::size_t i = 0; i < lives.size(); ++i) {
-      if (lives[i].bytes > 0) schedule.buffers[i].number = layout.offsets[i] / scale;
+      if (lives[i].bytes > 0) schedule.buffers[i].offset = layout.offsets[i] / scale;
     }
   }
 }

@@ -1,8 +1,14 @@
-// The ops that exist only to be printed. They never run, and having no == they are never taken for constants.
+// The ops that exist only to be printed, and the rule that makes them. They never run, and having no == they are never
+// taken for constants.
 #pragma once
 
 #include <cotan/engine/apply.hpp>
 #include <cotan/ops/math/loop.hpp>
+
+namespace cotan::detail {
+struct Convolution;
+struct Pooling;
+}  // namespace cotan::detail
 
 namespace cotan::c {
 
@@ -40,11 +46,18 @@ struct Walk : Printed {
   detail::Loop loop;
 };
 
-/// One that is written out, as a custom op can be.
+/// An op that brings its C as text, as a custom op can.
 struct Verbatim : Printed {
   std::string body;
 
   std::string c_code(const Types&) const { return body; }
 };
+
+/// Leaves only what the printer knows: what fuses into loops, scans, and the ops above.
+extern const Rewrite lower_for_c;
+
+/// On channels-last images. The padding is written out first, so that no loop has to test for it.
+Var lowered(const detail::Convolution& op, const Match& match);
+Var lowered(const detail::Pooling& op, const Match& match);
 
 }  // namespace cotan::c

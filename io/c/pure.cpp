@@ -1,9 +1,10 @@
+// A program as a function without side effects: its state comes in as more inputs, and goes out as more outputs.
 #include <cotan/compiler/passes.hpp>
 #include <cotan/engine/detail/transform.hpp>
-#include <cotan/io/c/lowering.hpp>
-#include <cotan/io/c/pure.hpp>
+#include <cotan/io/c/ops.hpp>
+#include <cotan/io/c/schedule.hpp>
 #include <cotan/ops/nodes/movement.hpp>
-#include <cotan/run/targets.hpp>
+#include <cotan/run/program.hpp>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -37,7 +38,8 @@ Computation with_state_as_values(const Computation& computation, const Parameter
   return pure;
 }
 
-/// The prologue runs now. Only a broadcast stays, since it is larger than what it repeats.
+/// Computes what depends on constants alone, and puts the results in its place. A broadcast is left to the C code,
+/// since its result is larger than what it repeats.
 Computation with_prologue_as_constants(const Computation& computation, const CompileOptions& options) {
   const Graph& graph = computation.graph();
   const std::vector<std::optional<detail::Stage>> stages = computation.stages();
@@ -87,7 +89,7 @@ Parameters state_of(const std::vector<detail::PlainProgram>& programs) {
   return state;
 }
 
-PureFunction make_pure(const detail::PlainProgram& program, const Parameters& state) {
+detail::Plan plan_without_state(const detail::PlainProgram& program, const Parameters& state) {
   CompileOptions options{.device = {.threads = 1, .flush_denormals = false}, .max_arena_bytes = most_bytes};
   Computation computation = with_state_as_values(program.computation, state);
   computation = computation.with_roots(rewrite(computation.roots(), program.rewrites, options.device));
@@ -99,21 +101,7 @@ PureFunction make_pure(const detail::PlainProgram& program, const Parameters& st
 
   // The steps that can be printed are among those that the CPU has kernels for.
   const detail::Target printer{cpu::target().kernels, detail::prepare_copy, /*loops_reduce=*/true};
-  PureFunction pure{plan_program(computation, {options, printer}),
-                    {},
-                    types_of(program.computation.inputs),
-                    types_of(program.computation.outputs),
-                    {}};
-  for (const Var& input : program.computation.inputs) {
-    const auto* named = made_by<detail::Input>(input);
-    pure.argument_names.push_back(named != nullptr ? named->label : input.node().op->name());
-  }
-  for (const Var& gradient : program.computation.gradients) pure.results.push_back(gradient.type());
-  for (const detail::Update& update : program.computation.updates) {
-    for (const Parameter& target : update.targets)
-      pure.written.push_back(std::ranges::find(state, target) - state.begin());
-  }
-  return pure;
+  return plan_program(computation, {options, printer});
 }
 
 }  // namespace cotan::c

@@ -18,17 +18,17 @@ class Scheduler {
   /// Gives one of the plan's buffers a place, unless it has one.
   void bind(Id buffer, const Slot& slot) { slots_.try_emplace(buffer, slot); }
 
-  Slot add(const Buffer& buffer) {
-    schedule_.buffers.push_back(buffer);
+  Slot add(Place place, const Type& type, const std::string& array, const Tensor* constant = nullptr) {
+    schedule_.buffers.push_back({place, type.dtype, type.size(), array, 0, constant});
     return {schedule_.buffers.size() - 1};
   }
+  Slot add_to_arena(const Type& type) { return add(Place::arena, type, arena_name(type.dtype)); }
 
   Slot slot_of(Id number) {
     if (const auto known = slots_.find(number); known != slots_.end()) return known->second;
     const Plan::Buffer& buffer = plan_.buffers[number];
-    const bool is_constant = buffer.place == Plan::Place::constant;
-    return slots_[number] = add({is_constant ? Place::constant : Place::arena, type_of(number).dtype,
-                                 type_of(number).size(), 0, is_constant ? &plan_.constant(buffer) : nullptr});
+    if (buffer.place != Plan::Place::constant) return slots_[number] = add_to_arena(type_of(number));
+    return slots_[number] = add(Place::constant, type_of(number), "", &plan_.constant(buffer));
   }
 
   const Type& type_of(Id buffer) const { return plan_.graph.type(plan_.buffers[buffer].value); }
@@ -37,6 +37,8 @@ class Scheduler {
     if (from != to && count > 0)
       schedule_.statements.push_back({.kind = Kind::copy, .inputs = {from}, .outputs = {to}, .count = count});
   }
+
+  void copy_out(Id buffer, const Slot& to) { copy(slot_of(buffer), to, type_of(buffer).size()); }
 
   void add_steps() {
     for (const detail::Stage stage : detail::all_stages) {
@@ -51,14 +53,12 @@ class Scheduler {
     Statement statement{.kind = Kind::step, .graph = &plan_.graph, .node = step.node};
     for (const Id input : plan_.inputs_of(step)) statement.inputs.push_back(slot_of(input));
     for (const Id output : plan_.outputs_of(step)) statement.outputs.push_back(slot_of(output));
-    if (step.node == nullptr)
-      return copy(statement.inputs[0], statement.outputs[0], type_of(plan_.outputs_of(step)[0]).size());
+    if (step.node == nullptr) return copy_out(plan_.inputs_of(step)[0], statement.outputs[0]);
     if (const auto* scan = op_cast<detail::PlannedScan>(step.node->op)) return add_scan(*scan, statement);
     if (const detail::Loop* loop = loop_of(step.node->op)) {
       for (const detail::Loop::Store& store : loop->stores) {
         if (is_narrow_sum(*loop, store))
-          statement.outputs.push_back(
-              add({Place::arena, DType::f64, type_of(plan_.outputs_of(step)[store.output]).size()}));
+          statement.outputs.push_back(add_to_arena({DType::f64, type_of(plan_.outputs_of(step)[store.output]).shape}));
       }
     }
     schedule_.statements.push_back(std::move(statement));
@@ -88,8 +88,7 @@ class Scheduler {
     schedule_.statements.push_back(
         {Kind::begin_loop, {}, scan.outputs, scan.graph, scan.node, loop.length, counter, loop.reverse});
     body.add_steps();
-    for (std::size_t i = 0; i < results.size(); ++i)
-      copy(body.slot_of(plan.outputs[i]), results[i], body.type_of(plan.outputs[i]).size());
+    for (std::size_t i = 0; i < results.size(); ++i) body.copy_out(plan.outputs[i], results[i]);
     std::ranges::copy(scan.outputs, std::back_inserter(scan.inputs));
     schedule_.statements.push_back({Kind::end_loop, scan.inputs});
   }
@@ -103,25 +102,27 @@ class Scheduler {
 }  // namespace
 
 // The outputs are written last. So a failed call leaves them alone, and they may be the inputs' own memory.
-Schedule::Schedule(const PureFunction& function) {
-  const Plan& plan = function.plan;
+Schedule::Schedule(const detail::PlainProgram& program, const Parameters& state,
+                   const std::vector<std::string>& members)
+    : plan(plan_without_state(program, state)) {
+  const detail::Computation& computation = program.computation;
   Scheduler scheduler(*this, plan, 0);
-  const Index arguments = std::ssize(function.arguments);
-  for (Index i = 0; i < std::ssize(plan.inputs); ++i) {
+  const std::size_t arguments = computation.inputs.size();
+  for (std::size_t i = 0; i < plan.inputs.size(); ++i) {
     const Type& type = scheduler.type_of(plan.inputs[i]);
-    const bool is_state = i >= arguments;
-    scheduler.bind(plan.inputs[i], scheduler.add({is_state ? Place::state : Place::input, type.dtype, type.size(),
-                                                  is_state ? i - arguments : i}));
+    scheduler.bind(plan.inputs[i], i < arguments
+                                       ? scheduler.add(Place::argument, type, message("input", i))
+                                       : scheduler.add(Place::state, type, "memory->" + members[i - arguments]));
   }
   scheduler.add_steps();
   auto result = plan.outputs.begin();
-  for (const Type& type : function.results) {
-    const Slot output = scheduler.add({Place::output, type.dtype, type.size(), result - plan.outputs.begin()});
-    scheduler.copy(scheduler.slot_of(*result++), output, type.size());
-  }
-  for (const Index number : function.written) {
-    const Id state = plan.inputs[arguments + number];
-    scheduler.copy(scheduler.slot_of(*result++), scheduler.slot_of(state), scheduler.type_of(state).size());
+  for (std::size_t i = 0; i < computation.outputs.size() + computation.gradients.size(); ++i, ++result)
+    scheduler.copy_out(*result, scheduler.add(Place::argument, scheduler.type_of(*result), message("output", i)));
+  for (const detail::Update& update : computation.updates) {
+    for (const Parameter& target : update.targets) {
+      const Index number = std::ranges::find(state, target) - state.begin();
+      scheduler.copy_out(*result++, scheduler.slot_of(plan.inputs[arguments + number]));
+    }
   }
   place_buffers(*this);
 }

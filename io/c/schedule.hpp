@@ -2,21 +2,34 @@
 // C may not see one piece of memory as two types, so each dtype has an arena of its own.
 #pragma once
 
-#include <cotan/io/c/pure.hpp>
+#include <cotan/compiler/plan.hpp>
 #include <cotan/io/c/text.hpp>
 #include <cotan/ops/math/loop.hpp>
+#include <cotan/run/targets.hpp>
 #include <map>
 
 namespace cotan::c {
 
+/// What the programs write, and the settings that they read.
+Parameters state_of(const std::vector<detail::PlainProgram>& programs);
+
+/// A plan without updates or parameters. Its inputs are the program's, and then `state`. Its outputs are the program's,
+/// its gradients, the new values of its updates' targets, and its checks. All other parameters become constants, and so
+/// does whatever follows from those alone.
+detail::Plan plan_without_state(const detail::PlainProgram& program, const Parameters& state);
+
+/// The member of `memory` that is a dtype's arena.
+inline std::string arena_name(DType dtype) { return message("work_", dtype); }
+
 struct Buffer {
-  enum class Place : std::uint8_t { arena, constant, input, output, state };
+  enum class Place : std::uint8_t { arena, constant, argument, state };
 
   Place place;
   DType dtype;
   Index size;
-  /// Its first element in the arena, or its position among the inputs, the outputs or the state.
-  Index number = 0;
+  /// The C array that holds it, unless it is a constant, and its first element there.
+  std::string array;
+  Index offset = 0;
   const Tensor* constant = nullptr;
 };
 
@@ -38,7 +51,7 @@ struct Statement {
 
   Kind kind;
   std::vector<Slot> inputs{};
-  /// Those of a loop with sums go on with f64 room for each sum that is narrower.
+  /// A loop adds up in f64, so after its outputs comes an f64 buffer for each sum of another dtype.
   std::vector<Slot> outputs{};
   const Graph* graph = nullptr;
   const Node* node = nullptr;
@@ -48,20 +61,21 @@ struct Statement {
   bool reverse = false;
 };
 
-/// The function must outlive it.
 struct Schedule {
-  explicit Schedule(const PureFunction& function);
+  /// `members` has the name in `memory` of each parameter of `state`.
+  Schedule(const detail::PlainProgram& program, const Parameters& state, const std::vector<std::string>& members);
 
+  detail::Plan plan;
   std::vector<Buffer> buffers;
   std::vector<Statement> statements;
-  /// In elements.
+  /// The size of each, in elements.
   std::map<DType, Index> arenas;
 };
 
-/// The loop of an op that is one.
+/// The loop that an op prints as, or null.
 const detail::Loop* loop_of(const OpPtr& op);
 
-/// Whether a store gathers in room of its own.
+/// Whether a store is a sum that is not in f64, and so needs an f64 buffer to add up in.
 bool is_narrow_sum(const detail::Loop& loop, const detail::Loop::Store& store);
 
 /// Moves new state straight into its place where that is safe, and lays out the arenas.

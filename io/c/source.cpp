@@ -6,8 +6,6 @@
 namespace cotan::c {
 namespace {
 
-using Place = Buffer::Place;
-
 /// As in "main.cpp:12: layer 0: add+relu", with the other layers that a fused step has ops of.
 std::string comment_on(const Node& node) {
   std::string text = message(node.origin, node.op->name());
@@ -59,17 +57,12 @@ std::string Source::constant(const Tensor& value) {
   return entry->second;
 }
 
-std::string Source::address(const Buffer& buffer, const Position& position) {
+std::string Source::address(const Schedule& schedule, const Slot& slot) {
+  const Buffer& buffer = schedule.buffers[slot.buffer];
   if (buffer.size == 0) return "NULL";
-  const Position offset = position.plus(buffer.place == Place::arena ? buffer.number : 0);
-  const auto in = [&](const std::string& array) { return offset.is_zero() ? array : message(array, " + ", offset); };
-  switch (buffer.place) {
-    case Place::arena: return in(arena_name(buffer.dtype));
-    case Place::constant: return in(constant(*buffer.constant));
-    case Place::input: return in(message("input", buffer.number));
-    case Place::output: return in(message("output", buffer.number));
-    default: return in("memory->" + state_[buffer.number]);
-  }
+  const std::string array = buffer.constant != nullptr ? constant(*buffer.constant) : buffer.array;
+  const Position offset = slot.position.plus(buffer.offset);
+  return offset.is_zero() ? array : message(array, " + ", offset);
 }
 
 std::string Source::function(const std::string& result, const std::vector<std::string>& parameters,
@@ -87,12 +80,12 @@ void Source::add_step(const Schedule& schedule, const Statement& step, Code& cod
   std::vector<Array> outputs = arrays_of(schedule, step.outputs, 'y');
   for (Id i = 0; i < step.node->output_count; ++i)
     outputs[i].size = step.graph->type(step.node->first_output + i).size();
-  const auto address_of = [&](const Slot& slot) { return address(schedule.buffers[slot.buffer], slot.position); };
   std::vector<std::string> places;
-  std::ranges::transform(step.outputs, std::back_inserter(places), address_of);
+  places.reserve(outputs.size());
+  for (const Slot& slot : step.outputs) places.push_back(address(schedule, slot));
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].constant || inputs[i].size == 0) continue;
-    if (const auto same = std::ranges::find(places, address_of(step.inputs[i])); same != places.end())
+    if (const auto same = std::ranges::find(places, address(schedule, step.inputs[i])); same != places.end())
       inputs[i].name = outputs[same - places.begin()].name;
   }
 
@@ -115,7 +108,8 @@ void Source::add_step(const Schedule& schedule, const Statement& step, Code& cod
     const Array& input = inputs[i];
     if (input.name[0] != 'x' || !mentions(body, input.name)) continue;
     parameters.push_back("const " + type_name(input.dtype) + "* COTAN_RESTRICT " + input.name);
-    arguments.push_back(input.constant && input.size > 0 ? constant(*input.constant) : address_of(step.inputs[i]));
+    arguments.push_back(input.constant && input.size > 0 ? constant(*input.constant)
+                                                         : address(schedule, step.inputs[i]));
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (!mentions(body, outputs[i].name)) continue;
@@ -129,14 +123,14 @@ void Source::add_step(const Schedule& schedule, const Statement& step, Code& cod
 
 std::string Source::body_of(const Schedule& schedule) {
   Code code;
-  const auto address_of = [&](const Slot& slot) { return address(schedule.buffers[slot.buffer], slot.position); };
   for (const Statement& statement : schedule.statements) {
     const std::string& time = statement.counter;
     switch (statement.kind) {
       case Statement::Kind::step: add_step(schedule, statement, code); break;
       case Statement::Kind::copy:
-        code.line("memcpy(", address_of(statement.outputs[0]), ", ", address_of(statement.inputs[0]), ", ",
-                  statement.count, " * sizeof(", type_name(schedule.buffers[statement.inputs[0].buffer].dtype), "));");
+        code.line("memcpy(", address(schedule, statement.outputs[0]), ", ", address(schedule, statement.inputs[0]),
+                  ", ", statement.count, " * sizeof(", type_name(schedule.buffers[statement.inputs[0].buffer].dtype),
+                  "));");
         break;
       case Statement::Kind::begin_loop:
         code.line(comment_on(*statement.node));
@@ -149,13 +143,13 @@ std::string Source::body_of(const Schedule& schedule) {
   return code.text();
 }
 
-std::string Source::definitions(const std::string& prefix) const {
+std::string Source::definitions() const {
   std::string list;
   for (const std::string& problem : problems_) list += "\n  " + problem;
   require(
       list.empty(),
       "these ops cannot be exported, as they have no const member lower(const Vars&) or c_code(const Types&):", list);
-  return replaced(constants_ + helpers_for(functions_) + functions_, '$', prefix);
+  return constants_ + helpers_for(functions_) + functions_;
 }
 
 }  // namespace cotan::c

@@ -10,35 +10,28 @@ namespace cotan::c {
 
 class Source {
  public:
-  /// `state` has the names of the members of `memory` that hold it.
-  explicit Source(std::vector<std::string> state) : state_(std::move(state)) {}
-
   /// The name of an array with these elements.
   std::string constant(const Tensor& value);
 
   /// The statements of a function whose parameters are memory, input0... and output0...
   std::string body_of(const Schedule& schedule);
 
-  /// All that those need. It is an error, with a list, if some steps could not be printed.
-  std::string definitions(const std::string& prefix) const;
+  /// The constants and functions that the bodies need. It is an error, with a list, if some steps could not be printed.
+  std::string definitions() const;
 
   Index constant_bytes() const { return constant_bytes_; }
 
  private:
-  std::string address(const Buffer& buffer, const Position& position);
+  std::string address(const Schedule& schedule, const Slot& slot);
   void add_step(const Schedule& schedule, const Statement& step, Code& code);
   /// The name of a function with this body and these parameters.
   std::string function(const std::string& result, const std::vector<std::string>& parameters, const std::string& body);
 
-  std::vector<std::string> state_;
   std::map<std::pair<DType, std::string>, std::string> constant_names_;  // by their bytes
   std::unordered_map<std::string, std::string> function_names_;
   std::string constants_, functions_;
   Index constant_bytes_ = 0;
   std::set<std::string> problems_;
 };
-
-/// The member of `memory` that is a dtype's arena.
-inline std::string arena_name(DType dtype) { return message("work_", dtype); }
 
 }  // namespace cotan::c

@@ -1,5 +1,4 @@
 // Convolution and pooling, as strides over a padded image.
-#include <cotan/io/c/lowering.hpp>
 #include <cotan/io/c/ops.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
@@ -64,7 +63,7 @@ class Windows {
     return walk(padded, {shape(), strides()}, flat, Access::dense(element_count(flat)), Loop::Combine::assign);
   }
 
-  /// The other way, adding.
+  /// The reverse of `copied`: adds each copy to its pixel, and drops the padding.
   Var spread(const Var& copies) const {
     return unpadded(walk(copies, Access::dense(copies.size()), padded_, {shape(), strides()}, Loop::Combine::sum));
   }
@@ -106,7 +105,9 @@ Tensor average_weights(const detail::Window& window, bool with_padding, DType dt
 
 }  // namespace
 
-Var lower_convolution(const detail::Convolution& op, const Vars& inputs, const Type& result) {
+Var lowered(const detail::Convolution& op, const Match& match) {
+  const Vars& inputs = match.inputs;
+  const Type& result = match.outputs[0];
   const detail::ConvolutionSizes sizes = op.sizes(types_of(inputs));
   const detail::Window& window = sizes.window;
   const Windows windows(window, sizes.batch, sizes.inputs);
@@ -137,7 +138,8 @@ Var lower_convolution(const detail::Convolution& op, const Vars& inputs, const T
       apply(Contraction{{op.name(), {result.dtype, windows.padded_shape()}}, axes, /*overlaps=*/true}, inputs));
 }
 
-Var lower_pooling(const detail::Pooling& op, const Vars& inputs) {
+Var lowered(const detail::Pooling& op, const Match& match) {
+  const Vars& inputs = match.inputs;
   const detail::Window window = op.window(types_of(inputs));
   const Var& x = inputs.front();
   const Var& values = inputs.back();
