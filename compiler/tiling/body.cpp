@@ -26,7 +26,11 @@ class TileBody {
     const Link* waiting = nullptr;
     for (const Link& link : chain_.links) {
       if (link.is_kernel && waiting != nullptr) add(*std::exchange(waiting, nullptr));
-      link.is_kernel&& link.passage.kind == AxisRule::sums ? void(waiting = &link) : add(link);
+      if (link.is_kernel && link.passage.kind == AxisRule::sums) {
+        waiting = &link;
+      } else {
+        add(link);
+      }
     }
     if (waiting != nullptr) add(*waiting);
     for (const Cut& output : boundary.outputs) body.outputs.push_back(own_rows(output));
