@@ -93,7 +93,7 @@ std::string leftover_fault(const Tensor& on_zeros, const Tensor& on_marker, std:
   return message("adds into its output ", output, " instead of overwriting it, or reads memory that holds no input");
 }
 
-Trial audit_node(const OpPtr& op, Preparation node, const std::vector<const Tensor*>& inputs) {
+Trial audit_node(const OpPtr& op, StepPreparation node, const std::vector<const Tensor*>& inputs) {
   const Kernel kernel = compilation_for({.device = node.device}).prepare(op, node);
   if (!kernel) {
     Tensor view(node.outputs[0]);
@@ -131,7 +131,7 @@ std::optional<std::string> audit_kernels(const Subject& subject, const CompileOp
     for (const Id input : node.inputs) inputs.push_back(&values[input].value());
     Trial run;
     try {
-      run = audit_node(node.op, {graph.input_types(node), graph.output_types(node), options.device}, inputs);
+      run = audit_node(node.op, {{graph.input_types(node), graph.output_types(node), options.device}}, inputs);
     } catch (const std::exception& error) {
       fail(graph.describe(node), ": ", error.what());
     }

@@ -88,7 +88,7 @@ class Planner {
   }
 
   void add_computed(const Node& node, Stage stage) {
-    Preparation preparation{graph_.input_types(node), graph_.output_types(node), how_.device};
+    StepPreparation preparation{{graph_.input_types(node), graph_.output_types(node), how_.device}};
     Plan::Step step{.node = &node};
     try {
       step.kernel = how_.prepare(node.op, preparation);
@@ -101,7 +101,7 @@ class Planner {
     for (const Id input : node.inputs)
       inputs.push_back(stage == Stage::backward && !step.is_view ? old_value(input) : buffer_of_[input]);
     std::vector<Id> outputs(node.output_count, step.is_view ? inputs[0] : -1);
-    for (const Alias& alias : preparation.internal.aliases) {
+    for (const Alias& alias : preparation.aliases) {
       if (alias.required) outputs[alias.output] = inputs[alias.input];
     }
     for (Id i = 0; i < node.output_count; ++i) {
@@ -113,16 +113,16 @@ class Planner {
   }
 
   /// An output may overwrite a buffer if the kernel allows that for each of its inputs that is this buffer.
-  void allow_aliases(Preparation& node, const std::vector<Id>& inputs, const std::vector<Id>& outputs) {
+  void allow_aliases(StepPreparation& node, const std::vector<Id>& inputs, const std::vector<Id>& outputs) {
     for (int i = 0; i < node.in_place; ++i) {
-      if (node.inputs[i] == node.outputs[0]) node.internal.aliases.push_back({.output = 0, .input = i});
+      if (node.inputs[i] == node.outputs[0]) node.aliases.push_back({.output = 0, .input = i});
     }
-    for (const Alias& alias : node.internal.aliases) {
+    for (const Alias& alias : node.aliases) {
       const auto allows = [&](const Alias& other) {
         return other.output == alias.output && inputs[other.input] == inputs[alias.input];
       };
       if (!alias.required &&
-          std::ranges::count_if(node.internal.aliases, allows) == std::ranges::count(inputs, inputs[alias.input]))
+          std::ranges::count_if(node.aliases, allows) == std::ranges::count(inputs, inputs[alias.input]))
         may_overwrite_.emplace_back(outputs[alias.output], inputs[alias.input]);
     }
   }

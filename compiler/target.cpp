@@ -15,7 +15,7 @@ bool Compilation::has_kernel(const OpPtr& op, const Types& inputs) const {
   return built_in != nullptr ? built_in->serves(op, inputs) : op->has_kernel(inputs, device);
 }
 
-Kernel Compilation::prepare(const OpPtr& op, Preparation& node) const {
+Kernel Compilation::prepare(const OpPtr& op, StepPreparation& node) const {
   const BuiltInKernel* built_in = built_in_kernel(target, *op);
   Kernel kernel = built_in != nullptr ? built_in->prepare(op, node) : op->prepare(node);
   const bool is_view =

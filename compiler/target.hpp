@@ -8,11 +8,31 @@
 
 namespace cotan::detail {
 
+struct Loop;
+
+/// What `in_place` says, for any output. Where it is `required`, the kernel goes on writing a buffer that nothing else
+/// reads.
+struct Alias {
+  int output;
+  int input;
+  bool required = false;
+
+  bool operator==(const Alias&) const = default;
+};
+
+/// With what passes between the compiler and cotan's own kernels alone.
+struct StepPreparation : Preparation {
+  std::vector<Alias> aliases{};
+  /// Elementwise work that a product or a norm must pass its first output to, while that is still in the cache. The
+  /// outputs of the loop then follow the op's own.
+  const Loop* epilogue = nullptr;
+};
+
 /// The kernel of one of cotan's own ops. A user's op brings its kernel along.
 struct BuiltInKernel {
   /// For other inputs the op is widened or lowered.
   std::function<bool(const OpPtr& op, const Types& inputs)> serves;
-  std::function<Kernel(const OpPtr& op, Preparation& node)> prepare;
+  std::function<Kernel(const OpPtr& op, StepPreparation& node)> prepare;
 };
 
 /// By the op's type.
@@ -26,7 +46,7 @@ template <class Definition, class Prepare, class Serves = decltype(all_but_halve
 KernelTable::value_type kernel_of(Prepare prepare, Serves serves = {}) {
   return {typeid(OpOf<Definition>),
           {[serves](const OpPtr& op, const Types& inputs) { return serves(*op_cast<Definition>(op), inputs); },
-           [prepare](const OpPtr& op, Preparation& node) { return prepare(*op_cast<Definition>(op), node); }}};
+           [prepare](const OpPtr& op, StepPreparation& node) { return prepare(*op_cast<Definition>(op), node); }}};
 }
 
 /// How a kernel wants its weights rearranged.
@@ -85,7 +105,7 @@ struct Compilation : CompileOptions {
 
   bool has_kernel(const OpPtr& op, const Types& inputs) const;
   /// It must give a kernel, unless the output can be the first input's buffer.
-  Kernel prepare(const OpPtr& op, Preparation& node) const;
+  Kernel prepare(const OpPtr& op, StepPreparation& node) const;
 
   /// Whether the pass or the rule of this name is to run.
   bool runs(std::string_view name) const;

@@ -37,6 +37,8 @@ struct Device {
 
   /// Lets the CPU compute large f32 3x3 convolutions by Winograd's method, which is faster and rounds a little worse.
   bool winograd = true;
+
+  bool operator==(const Device&) const = default;
 };
 
 /// "cpu" or "cuda", as on a command line. It is an error if this machine cannot run it.

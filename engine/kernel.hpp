@@ -12,10 +12,6 @@ struct CUstream_st;
 
 namespace cotan {
 
-namespace cpu {
-class LoopKernel;
-}
-
 namespace cuda {
 
 /// Bad data that a GPU's thread has met: the step that reports it, counted from 1, and two numbers to explain it with.
@@ -39,39 +35,12 @@ struct Queue {
 
 }  // namespace cuda
 
-// What passes between the compiler and cotan's own kernels alone.
-namespace detail {
-
-struct CallExtras {
-  /// Elementwise work that a product or a norm passes its result to, while that is still in the cache.
-  const cpu::LoopKernel* epilogue = nullptr;
-};
-
-/// What `in_place` says, for any output. Where it is `required`, the kernel goes on writing a buffer that nothing else
-/// reads.
-struct Alias {
-  int output;
-  int input;
-  bool required = false;
-
-  bool operator==(const Alias&) const = default;
-};
-
-struct KernelTraits {
-  std::vector<Alias> aliases{};
-  /// How many threads may call an epilogue at a time.
-  Index epilogue_parts = 1;
-};
-
-}  // namespace detail
-
 /// The buffers of one node.
 struct Call {
   const void* const* inputs = nullptr;
   void* const* outputs = nullptr;
   std::byte* scratch_memory = nullptr;
   const cuda::Queue* queue = nullptr;
-  detail::CallExtras internal{};
 
   template <class T>
   const T* in(Index i) const {
@@ -103,7 +72,6 @@ struct Preparation {
   /// graph cannot record.
   std::function<std::string(Index first, Index second)> explain{};
   bool waits = false;
-  detail::KernelTraits internal{};
 
   /// Declares scratch memory for `count` elements.
   template <class T>

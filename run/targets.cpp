@@ -13,16 +13,15 @@ namespace cotan::detail {
 namespace {
 
 /// Tells the node which of its outputs may overwrite which of its inputs.
-void allow_overwriting(Preparation& node, const Loop& loop) {
+void allow_overwriting(StepPreparation& node, const Loop& loop) {
   for (const Loop::Store& store : loop.stores) {
     for (const Loop::Load& load : loop.loads) {
-      if (!load.is_output && loop.may_overwrite(load, store))
-        node.internal.aliases.push_back({store.output, load.buffer});
+      if (!load.is_output && loop.may_overwrite(load, store)) node.aliases.push_back({store.output, load.buffer});
     }
   }
 }
 
-Kernel prepare_map(const Map& op, Preparation& node) {
+Kernel prepare_map(const Map& op, StepPreparation& node) {
   const Type& y = node.outputs[0];
   const auto arity = static_cast<int>(node.inputs.size());
   Loop loop{
@@ -32,44 +31,39 @@ Kernel prepare_map(const Map& op, Preparation& node) {
   return prepare_loop(node, loop);
 }
 
-Kernel prepare_strided_copy(Preparation& node, const Access& from) {
+Kernel prepare_strided_copy(StepPreparation& node, const Access& from) {
   return prepare_loop(node, Loop::copy(node.inputs[0].dtype, from, Access::dense(node.outputs[0].size())));
 }
 
-Kernel prepare_slice(const Slice& op, Preparation& node) {
+Kernel prepare_slice(const Slice& op, StepPreparation& node) {
   const auto [first, strides] = op.region.locate(node.inputs[0].shape);
   return prepare_strided_copy(node, {op.shape, strides, first});
 }
 
-Kernel prepare_transpose(const Transpose& op, Preparation& node) {
+Kernel prepare_transpose(const Transpose& op, StepPreparation& node) {
   const Access from(node.outputs[0].shape, permute(strides_of(node.inputs[0].shape), op.order));
   return from.is_all_of(node.inputs[0].size()) ? Kernel() : prepare_strided_copy(node, from);
 }
 
-Kernel prepare_broadcast(const Broadcast& op, Preparation& node) {
+Kernel prepare_broadcast(const Broadcast& op, StepPreparation& node) {
   return prepare_strided_copy(node, Access::broadcast(node.inputs[0].shape, op.shape));
 }
 
 /// Only the CPU has heads.
-Kernel prepare_fused(const Fused& op, Preparation& node) {
+Kernel prepare_fused(const Fused& op, StepPreparation& node) {
   if (!op.head) {
-    node.internal.aliases = op.continued;
+    node.aliases = op.continued;
     return prepare_loop(node, op.loop);
   }
-  Preparation own{op.head_inputs, op.head_outputs, node.device};
-  Kernel first = compilation_for({.device = node.device}).prepare(op.head, own);
-  node.scratch_bytes = own.scratch_bytes;
+  StepPreparation head{{op.head_inputs, op.head_outputs, node.device}, {}, &op.loop};
+  head.outputs.insert(head.outputs.end(), node.outputs.begin() + std::ssize(head.outputs), node.outputs.end());
+  Kernel kernel = compilation_for({.device = node.device}).prepare(op.head, head);
+  node.scratch_bytes = head.scratch_bytes;
   allow_overwriting(node, op.loop);
-  std::erase_if(node.internal.aliases, [](const Alias& alias) { return alias.output == 0; });  // the head's
-  for (int input = 0; input < own.in_place; ++input) node.internal.aliases.push_back({.output = 0, .input = input});
-  node.internal.aliases.insert(node.internal.aliases.end(), op.continued.begin(), op.continued.end());
-  return [first = std::move(first), epilogue = cpu::LoopKernel(node, op.loop, own.internal.epilogue_parts)](Call call) {
-    call.internal.epilogue = &epilogue;
-    if (!epilogue.reduces()) return first(call);
-    epilogue.start(call);
-    first(call);
-    epilogue.finish(call);
-  };
+  std::erase_if(node.aliases, [](const Alias& alias) { return alias.output == 0; });  // the head's
+  for (int input = 0; input < head.in_place; ++input) node.aliases.push_back({.output = 0, .input = input});
+  node.aliases.insert(node.aliases.end(), op.continued.begin(), op.continued.end());
+  return kernel;
 }
 
 }  // namespace
@@ -95,7 +89,7 @@ KernelTable with_loop_kernels(KernelTable own) {
   return own;
 }
 
-Kernel prepare_loop(Preparation& node, const Loop& loop) {
+Kernel prepare_loop(StepPreparation& node, const Loop& loop) {
   allow_overwriting(node, loop);
   if constexpr (has_cuda) {
     if (node.device.cuda) return cuda::prepare_loop(loop);

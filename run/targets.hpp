@@ -40,11 +40,11 @@ inline constexpr auto unless_adding_halves = [](const auto& op, const Types& inp
 
 /// For a kernel that needs nothing from its op's struct.
 auto by_types(auto prepare) {
-  return [prepare](const auto&, Preparation& node) { return prepare(node); };
+  return [prepare](const auto&, StepPreparation& node) { return prepare(node); };
 }
 
 /// On either device. A GPU's loops do not reduce.
-Kernel prepare_loop(Preparation& node, const Loop& loop);
+Kernel prepare_loop(StepPreparation& node, const Loop& loop);
 Kernel prepare_copy(Preparation& node);
 
 inline Update assignment(const Parameter& target, const Var& value) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cotan/compiler/computation.hpp>
+#include <cotan/compiler/target.hpp>
 #include <cotan/engine/apply.hpp>
 #include <cotan/ops/math/loop.hpp>
 

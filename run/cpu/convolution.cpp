@@ -74,15 +74,16 @@ class BandedKernel {
 
   Index parts() const { return split_.parts(); }
 
-  void convolve(const Call& call, const T* source, const T* packed) const {
-    split_.run([&](Index first, Index last, Index part) {
+  void convolve(const Call& call, const T* source, const T* packed, const Epilogue& epilogue) const {
+    const auto some_bands = [&](Index first, Index last, Index part) {
       for (Index number = first; number < last; ++number) {
         const Bands::Band band = convolver_->bands[number];
         convolver_->bands.copy(band, source, padded_.in(call, part));
         convolver_->convolve(band, padded_.in(call, part), packed, call.out<T>() + band.first, scratch_.in(call, part));
-        run_epilogue(call, band.first, band.last, part);
+        epilogue.run(call, band.first, band.last, part);
       }
-    });
+    };
+    epilogue.around(call, [&] { split_.run(some_bands); });
   }
 
   /// Each part's term of the weights' gradient. The first goes to the output. Returns whether all are accurate.
@@ -109,7 +110,8 @@ class BandedKernel {
 
 /// Where Winograd's method turns out inaccurate, the direct one starts again in the same scratch memory.
 template <class T>
-Kernel weight_gradient_kernel(Preparation& node, const ConvolutionSizes& sizes, Algorithm chosen, Index parts) {
+Kernel weight_gradient_kernel(detail::StepPreparation& node, const ConvolutionSizes& sizes, Algorithm chosen,
+                              Index parts) {
   const Index size = node.outputs[0].size();
   const Rooms<T> terms(node, parts - 1, size);
   const Index shared_from = node.scratch_bytes;
@@ -121,15 +123,16 @@ Kernel weight_gradient_kernel(Preparation& node, const ConvolutionSizes& sizes, 
     node.scratch_bytes = std::max(node.scratch_bytes, so_far);
   }
   const Split sums(size, size * ways[0].parts() / elements_per_thread, node.device);
-  node.internal.epilogue_parts = sums.parts();
+  const Epilogue epilogue(node, sums.parts());
   return [=](const Call& call) {
     const auto banded = std::ranges::find_if(ways, [&](const BandedKernel<T>& way) { return way.gather(call, terms); });
-    sums.run([&](Index first, Index last, Index part) {
+    const auto add_terms = [&](Index first, Index last, Index part) {
       T* total = call.out<T>();
       for (Index other = 1; other < banded->parts(); ++other)
         std::transform(total + first, total + last, terms.in(call, other - 1) + first, total + first, std::plus());
-      run_epilogue(call, first, last, part);
-    });
+      epilogue.run(call, first, last, part);
+    };
+    epilogue.around(call, [&] { sums.run(add_terms); });
   };
 }
 
@@ -152,20 +155,21 @@ Algorithm algorithm_for(const ConvolutionSizes& sizes, DType dtype, const Device
   return pays ? Algorithm::winograd : Algorithm::direct;
 }
 
-Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes, Algorithm algorithm, bool packed) {
+Kernel prepare_convolution(detail::StepPreparation& node, const ConvolutionSizes& sizes, Algorithm algorithm,
+                           bool packed) {
   if (std::optional<Kernel> kernel = prepare_empty_product(node)) return *std::move(kernel);
   return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
     const Index parts = threads_for(sizes, node.device);
     if (sizes.unknown == Unknown::w) return weight_gradient_kernel<T>(node, sizes, algorithm, parts);
     const SharedConvolver<T> convolver = convolver_for<T>(sizes, algorithm, node.device.isa, parts);
     const BandedKernel<T> banded(node, convolver, parts);
-    node.internal.epilogue_parts = banded.parts();
+    const Epilogue epilogue(node, banded.parts());
     const Index w = weights_input(sizes.unknown);
-    if (packed) return [=](const Call& call) { banded.convolve(call, call.in<T>(1 - w), call.in<T>(w)); };
+    if (packed) return [=](const Call& call) { banded.convolve(call, call.in<T>(1 - w), call.in<T>(w), epilogue); };
     return
         [=, pack = filter_packer(node, convolver), room = node.reserve<T>(convolver->packed_size)](const Call& call) {
           pack(call.in<T>(w), call.scratch<T>(room));
-          banded.convolve(call, call.in<T>(1 - w), call.scratch<T>(room));
+          banded.convolve(call, call.in<T>(1 - w), call.scratch<T>(room), epilogue);
         };
   });
 }

@@ -4,6 +4,10 @@
 #include <cotan/engine/kernel.hpp>
 #include <cotan/ops/math/window.hpp>
 
+namespace cotan::detail {
+struct StepPreparation;
+}
+
 namespace cotan::cpu {
 
 using detail::ConvolutionSizes;
@@ -15,7 +19,8 @@ enum class Algorithm : std::uint8_t { direct, winograd };
 Algorithm algorithm_for(const ConvolutionSizes& sizes, DType dtype, const Device& device);
 
 /// If the weights are an input, they may be `packed` already.
-Kernel prepare_convolution(Preparation& node, const ConvolutionSizes& sizes, Algorithm algorithm, bool packed);
+Kernel prepare_convolution(detail::StepPreparation& node, const ConvolutionSizes& sizes, Algorithm algorithm,
+                           bool packed);
 
 /// The weights as an algorithm reads them, which is the same for any batch. No operand is empty.
 Type packed_filters_type(const ConvolutionSizes& sizes, Algorithm algorithm, DType dtype, Isa isa);

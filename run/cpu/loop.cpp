@@ -198,9 +198,9 @@ void LoopKernel::share_out(const Loop& loop, Index cost, const Device& device) {
   const Index parts = std::min<Index>(worth, device.threads);
   const Shape shape = loop.shape();
   const auto all_keep = [&](int axis) {
-    return reduces() && parts > 1 && std::ranges::all_of(loop.stores, [&](const Loop::Store& store) {
-             return store.access.strides_over(shape).value()[axis] != 0;
-           });
+    return !reductions_.empty() && parts > 1 && std::ranges::all_of(loop.stores, [&](const Loop::Store& store) {
+      return store.access.strides_over(shape).value()[axis] != 0;
+    });
   };
   // Threads take whole rows where there are enough, as in a product or a norm, and so find them in their caches.
   unit_ = columns_ > 0 && size_ / columns_ >= 4 * Index{device.threads} ? columns_ : detail::cache_line;

@@ -2,6 +2,7 @@
 // stays in a few small arrays on the stack, and so in the first-level cache.
 #pragma once
 
+#include <cotan/compiler/target.hpp>
 #include <cotan/run/cpu/elementwise.hpp>
 #include <cotan/run/cpu/parallel.hpp>
 
@@ -19,9 +20,6 @@ class LoopKernel {
   void start(const Call& call) const;
   void run(const Call& call, Index first, Index last, Index part) const;
   void finish(const Call& call) const;
-
-  /// Without a reduction, `start` and `finish` do nothing.
-  bool reduces() const { return !reductions_.empty(); }
 
  private:
   class Builder;
@@ -85,9 +83,30 @@ class LoopKernel {
   Index copies_ = 1;
 };
 
-/// For a kernel that has finished these elements of its first output.
-inline void run_epilogue(const Call& call, Index first, Index last, Index part) {
-  if (call.internal.epilogue != nullptr) call.internal.epilogue->run(call, first, last, part);
-}
+/// The loop that a product or a norm passes its first output to, if its node has one.
+class Epilogue {
+ public:
+  Epilogue() = default;
+  /// So many parts may call `run` at a time.
+  Epilogue(detail::StepPreparation& node, Index parts) {
+    if (node.epilogue != nullptr) loop_.emplace(node, *node.epilogue, parts);
+  }
+
+  bool exists() const { return loop_.has_value(); }
+
+  /// Calls `work()`, which must `run` the epilogue once on each element, when it has finished that.
+  template <class Work>
+  void around(const Call& call, const Work& work) const {
+    if (loop_) loop_->start(call);
+    work();
+    if (loop_) loop_->finish(call);
+  }
+  void run(const Call& call, Index first, Index last, Index part) const {
+    if (loop_) loop_->run(call, first, last, part);
+  }
+
+ private:
+  std::optional<LoopKernel> loop_;
+};
 
 }  // namespace cotan::cpu

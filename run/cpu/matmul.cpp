@@ -34,7 +34,7 @@ class BatchOffsets {
 template <class T>
 class SplitProduct {
  public:
-  SplitProduct(Preparation& node, const Product<T>& sizes)
+  SplitProduct(detail::StepPreparation& node, const Product<T>& sizes)
       : sizes_(sizes),
         a_offsets_(node.inputs[0], batch_of(node.outputs[0])),
         b_offsets_(node.inputs[1], sizes.packed ? batch_of(node.inputs[1]) : batch_of(node.outputs[0])),
@@ -58,7 +58,7 @@ class SplitProduct {
     }
     const std::array counts{sizes.rows, (sizes.columns + panel_columns_ - 1) / panel_columns_, sizes.depth, matrices};
     split_ = Split(counts.at(static_cast<std::size_t>(cut_)), worth, node.device);
-    node.internal.epilogue_parts = (cut_ == Cut::rows || cut_ == Cut::matrices ? split_ : each_row_).parts();
+    epilogue_ = Epilogue(node, (cut_ == Cut::rows || cut_ == Cut::matrices ? split_ : each_row_).parts());
 
     if (!sizes.packed) panel_size_ = std::min(sizes.depth, panel_depth) * panel_columns_;
     sizes_.copies_a = gains_from_copying_a(sizes);
@@ -70,19 +70,25 @@ class SplitProduct {
   }
 
   void operator()(const Call& call) const {
-    split_.run([&](Index first, Index last, Index part) { run(call, first, last, part); });
-    if (cut_ != Cut::depth && (cut_ != Cut::columns || call.internal.epilogue == nullptr)) return;
-    each_row_.run([&](Index first, Index last, Index part) {
-      T* c = call.out<T>() + first * sizes_.columns;
-      const Index count = (last - first) * sizes_.columns;
-      for (Index other = 1; cut_ == Cut::depth && other < split_.parts(); ++other)
-        std::transform(c, c + count, term(call, other) + first * sizes_.columns, c, std::plus());
-      run_epilogue(call, first * sizes_.columns, last * sizes_.columns, part);
+    epilogue_.around(call, [&] {
+      split_.run([&](Index first, Index last, Index part) { run(call, first, last, part); });
+      if (cut_ == Cut::depth || (cut_ == Cut::columns && epilogue_.exists())) finish_rows(call);
     });
   }
 
  private:
   enum class Cut : std::uint8_t { rows, columns, depth, matrices };
+
+  /// For the cuts after which no part has whole rows of the result.
+  void finish_rows(const Call& call) const {
+    each_row_.run([&](Index first, Index last, Index part) {
+      T* c = call.out<T>() + first * sizes_.columns;
+      const Index count = (last - first) * sizes_.columns;
+      for (Index other = 1; cut_ == Cut::depth && other < split_.parts(); ++other)
+        std::transform(c, c + count, term(call, other) + first * sizes_.columns, c, std::plus());
+      epilogue_.run(call, first * sizes_.columns, last * sizes_.columns, part);
+    });
+  }
 
   T* term(const Call& call, Index part) const { return call.scratch<T>(terms_) + (part - 1) * size_; }
 
@@ -118,20 +124,20 @@ class SplitProduct {
       p.c = call.out<T>() + i * size_;
       gemm_(p, panel);
       if (i + 1 == last || (i + 1 - first) * size_ >= worth_a_call)
-        run_epilogue(call, std::exchange(first, i + 1) * size_, (i + 1) * size_, part);
+        epilogue_.run(call, std::exchange(first, i + 1) * size_, (i + 1) * size_, part);
     }
   }
 
   /// With an epilogue it takes so many rows at a time that they are in the cache, and yet packing b is worth it.
   void run_rows(const Call& call, Product<T> p, Index first, Index last, Index part, T* panel) const {
     constexpr Index in_cache = 192;
-    const bool at_once = call.internal.epilogue == nullptr || exceeds_cache<T>(p.depth, p.columns);
+    const bool at_once = !epilogue_.exists() || exceeds_cache<T>(p.depth, p.columns);
     for (; first < last; first += p.rows) {
       p.rows = at_once || last - first < 2 * in_cache ? last - first : in_cache;
       p.a.data = call.in<T>(0) + first * p.a.row_step;
       p.c = call.out<T>() + first * p.columns;
       gemm_(p, panel);
-      run_epilogue(call, first * p.columns, (first + p.rows) * p.columns, part);
+      epilogue_.run(call, first * p.columns, (first + p.rows) * p.columns, part);
     }
   }
 
@@ -142,21 +148,23 @@ class SplitProduct {
   Gemm<T> gemm_;
   Cut cut_ = Cut::rows;
   Split split_, each_row_;
+  Epilogue epilogue_;
   Index panel_size_ = 0;
   Index panels_ = 0, terms_ = 0;  // in scratch memory
 };
 
 }  // namespace
 
-std::optional<Kernel> prepare_empty_product(const Preparation& node) {
+std::optional<Kernel> prepare_empty_product(detail::StepPreparation& node) {
   if (node.inputs[0].size() > 0 && node.inputs[1].size() > 0 && node.outputs[0].size() > 0) return {};
-  return [bytes = node.outputs[0].bytes(), size = node.outputs[0].size()](const Call& call) {
-    std::fill_n(call.out<std::byte>(), bytes, std::byte{});
-    run_epilogue(call, 0, size, 0);
-  };
+  return
+      [bytes = node.outputs[0].bytes(), size = node.outputs[0].size(), epilogue = Epilogue(node, 1)](const Call& call) {
+        std::fill_n(call.out<std::byte>(), bytes, std::byte{});
+        epilogue.around(call, [&] { epilogue.run(call, 0, size, 0); });
+      };
 }
 
-Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b, bool packed) {
+Kernel prepare_matmul(detail::StepPreparation& node, bool transpose_a, bool transpose_b, bool packed) {
   if (std::optional<Kernel> kernel = prepare_empty_product(node)) return *std::move(kernel);
   const Type& a = node.inputs[0];
   const Type& c = node.outputs[0];
@@ -172,9 +180,9 @@ Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b, boo
                            .packed = packed};
     if (!packed || sizes.rows > 1) return SplitProduct<T>(node, sizes);
     return [row = on_isa(node.device.isa, [](auto isa) { return &multiply_row<isa, T>; }), depth = sizes.depth,
-            columns = sizes.columns](const Call& call) {
+            columns = sizes.columns, epilogue = Epilogue(node, 1)](const Call& call) {
       row(call.in<T>(0), call.in<T>(1), depth, columns, call.out<T>());
-      run_epilogue(call, 0, columns, 0);
+      epilogue.around(call, [&] { epilogue.run(call, 0, columns, 0); });
     };
   });
 }

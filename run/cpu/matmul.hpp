@@ -5,6 +5,10 @@
 #include <cotan/run/cpu/parallel.hpp>
 #include <optional>
 
+namespace cotan::detail {
+struct StepPreparation;
+}
+
 namespace cotan::cpu {
 
 /// A matrix that may be transposed, or a part of a wider one.
@@ -111,10 +115,10 @@ Gemm<T> gemm_for(const Device& device) {
 
 /// The kernel of a product or a convolution with an empty operand, whose result is zeros. There is none for other
 /// nodes.
-std::optional<Kernel> prepare_empty_product(const Preparation& node);
+std::optional<Kernel> prepare_empty_product(detail::StepPreparation& node);
 
 /// Either input of the node may be stored with its last two axes swapped. The axes before those broadcast.
-Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b, bool packed);
+Kernel prepare_matmul(detail::StepPreparation& node, bool transpose_a, bool transpose_b, bool packed);
 
 Type packed_type(const Type& b, bool transposed, Isa isa);
 Kernel prepare_pack(const Preparation& node, bool transposed);

@@ -11,7 +11,7 @@ template <class T>
 class NormPasses {
  public:
   /// `channels` has the rank of `shape`, and size 1 on the reduced axes.
-  NormPasses(Preparation& node, const Shape& shape, const Shape& channels);
+  NormPasses(detail::StepPreparation& node, const Shape& shape, const Shape& channels);
 
   Index channels() const { return channels_; }
 
@@ -48,10 +48,11 @@ class NormPasses {
   Index copies_;  // of the totals: one for each part, unless each channel lies in one part
   Split each_channel_;
   Index scratch_;
+  Epilogue epilogue_;
 };
 
 template <class T>
-NormPasses<T>::NormPasses(Preparation& node, const Shape& shape, const Shape& channels)
+NormPasses<T>::NormPasses(detail::StepPreparation& node, const Shape& shape, const Shape& channels)
     : tiling_(detail::Access::broadcast(channels, shape), node.device),
       tiles_(on_isa(node.device.isa, [](auto isa) { return pass_tiles<isa, T>(); })),
       channels_(element_count(channels)),
@@ -59,9 +60,8 @@ NormPasses<T>::NormPasses(Preparation& node, const Shape& shape, const Shape& ch
       count_(static_cast<double>(element_count(shape)) / static_cast<double>(std::max<Index>(channels_, 1))),
       copies_(detail::Access::broadcast(channels, shape).strides == Dims{1, 0} ? 1 : tiling_.parts()),
       each_channel_(channels_, 3 * channels_ * copies_ / elements_per_thread, node.device),
-      scratch_(node.reserve<double>(pitch_ * std::max<Index>(5, 3 * copies_))) {  // coefficients, or totals
-  node.internal.epilogue_parts = tiling_.parts();
-}
+      scratch_(node.reserve<double>(pitch_ * std::max<Index>(5, 3 * copies_))),  // coefficients, or totals
+      epilogue_(node, tiling_.parts()) {}
 
 template <class T>
 Totals NormPasses<T>::totals(const Call& call, Index copy) const {
@@ -142,27 +142,27 @@ Rounded<T> NormPasses<T>::rounded(const Call& call, const Coefficients& exact) c
     for (Index c = 0; c < channels_; ++c) round_centre(c, exact.shift[c] + exact.g_scale[c] * g_centre[c]);
   }
   constexpr double cache_bytes = 32 << 20;
-  const bool past_cache =
-      call.internal.epilogue == nullptr && count_ * static_cast<double>(channels_ * sizeof(T)) >= cache_bytes;
+  const bool past_cache = !epilogue_.exists() && count_ * static_cast<double>(channels_ * sizeof(T)) >= cache_bytes;
   return {g_scale, g_centre, scale, centre, shift, past_cache};
 }
 
 template <class T>
 template <class Work>
 void NormPasses<T>::write(const Call& call, const Work& work) const {
-  tiling_.run([&](const Tile& tile, Index part) {
-    if (call.internal.epilogue == nullptr) return work(tile);
+  const auto in_blocks = [&](const Tile& tile, Index part) {
+    if (!epilogue_.exists()) return work(tile);
     constexpr Index in_cache = 4096;
     const Index rows = std::max<Index>(in_cache / tile.columns, 1);
     Tile some = tile;
     for (Index row = 0; row < tile.rows; row += rows) {
       some.rows = std::min(rows, tile.rows - row);
       work(some);
-      run_epilogue(call, some.start, some.start + some.rows * some.columns, part);
+      epilogue_.run(call, some.start, some.start + some.rows * some.columns, part);
       some.start += rows * some.columns;
       some.walk.start += rows * some.walk.row_step;
     }
-  });
+  };
+  epilogue_.around(call, [&] { tiling_.run(in_blocks); });
 }
 
 template <class T>
@@ -179,7 +179,7 @@ void NormPasses<T>::combine(const Call& call, const T* g, const T* x, const Coef
 
 /// A kernel that calls `run(passes, call)`.
 template <class Run>
-Kernel with_passes(Preparation& node, const Shape& channels, Run run) {
+Kernel with_passes(detail::StepPreparation& node, const Shape& channels, Run run) {
   return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
     return [run, passes = NormPasses<T>(node, node.inputs[0].shape, channels)](const Call& call) { run(passes, call); };
   });
@@ -187,19 +187,19 @@ Kernel with_passes(Preparation& node, const Shape& channels, Run run) {
 
 }  // namespace
 
-Kernel prepare_moments(Preparation& node) {
+Kernel prepare_moments(detail::StepPreparation& node) {
   return with_passes(node, node.outputs[0].shape, []<class T>(const NormPasses<T>& passes, const Call& call) {
     passes.moments(call, call.in<T>(0), call.out<double>(0), call.out<double>(1));
   });
 }
 
-Kernel prepare_sums(Preparation& node) {
+Kernel prepare_sums(detail::StepPreparation& node) {
   return with_passes(node, node.inputs[2].shape, []<class T>(const NormPasses<T>& passes, const Call& call) {
     passes.sums(call, call.in<T>(0), call.in<T>(1), call.in<double>(2), call.out<double>(0), call.out<double>(1));
   });
 }
 
-Kernel prepare_affine(Preparation& node) {
+Kernel prepare_affine(detail::StepPreparation& node) {
   node.in_place = 1;
   const bool full = node.inputs.size() == 4;
   return with_passes(node, node.inputs[1].shape, [full]<class T>(const NormPasses<T>& passes, const Call& call) {
@@ -210,7 +210,7 @@ Kernel prepare_affine(Preparation& node) {
   });
 }
 
-Kernel prepare_combine(Preparation& node) {
+Kernel prepare_combine(detail::StepPreparation& node) {
   node.in_place = 2;
   return with_passes(node, node.inputs[2].shape, []<class T>(const NormPasses<T>& passes, const Call& call) {
     passes.combine(call, call.in<T>(0), call.in<T>(1),
@@ -218,7 +218,7 @@ Kernel prepare_combine(Preparation& node) {
   });
 }
 
-Kernel prepare_batch_norm(Preparation& node) {
+Kernel prepare_batch_norm(detail::StepPreparation& node) {
   return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
     const NormPasses<T> passes(node, node.inputs[0].shape, node.outputs[1].shape);
     return [passes, scratch = node.reserve<double>(passes.channels())](const Call& call) {
@@ -238,7 +238,7 @@ Kernel prepare_batch_norm(Preparation& node) {
   });
 }
 
-Kernel prepare_batch_norm_gradient(Preparation& node) {
+Kernel prepare_batch_norm_gradient(detail::StepPreparation& node) {
   node.in_place = 2;
   return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
     const NormPasses<T> passes(node, node.inputs[0].shape, node.inputs[2].shape);

@@ -5,6 +5,10 @@
 #include <cotan/run/cpu/isa.hpp>
 #include <cotan/run/cpu/tiling.hpp>
 
+namespace cotan::detail {
+struct StepPreparation;
+}
+
 namespace cotan::cpu {
 
 /// What a reduction has gathered so far, one entry a channel.
@@ -50,11 +54,11 @@ template <Isa, class T>
 PassTiles<T> pass_tiles();
 
 /// For the ops in ops/norm/: one pass each, and then two each.
-Kernel prepare_moments(Preparation& node);
-Kernel prepare_sums(Preparation& node);
-Kernel prepare_affine(Preparation& node);
-Kernel prepare_combine(Preparation& node);
-Kernel prepare_batch_norm(Preparation& node);
-Kernel prepare_batch_norm_gradient(Preparation& node);
+Kernel prepare_moments(detail::StepPreparation& node);
+Kernel prepare_sums(detail::StepPreparation& node);
+Kernel prepare_affine(detail::StepPreparation& node);
+Kernel prepare_combine(detail::StepPreparation& node);
+Kernel prepare_batch_norm(detail::StepPreparation& node);
+Kernel prepare_batch_norm_gradient(detail::StepPreparation& node);
 
 }  // namespace cotan::cpu

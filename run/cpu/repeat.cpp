@@ -154,7 +154,7 @@ std::vector<std::vector<bool>> inputs_done_with(const Plan& plan, Index varying)
 }
 
 /// An output can take the place of an input that each tile has done with. That is still in the cache.
-void allow_overwriting(const detail::Tiles& op, Preparation& node) {
+void allow_overwriting(const detail::Tiles& op, detail::StepPreparation& node) {
   std::vector<std::vector<std::vector<bool>>> done;
   for (const auto& body : op.bodies) done.push_back(inputs_done_with(*body, op.varying));
   std::vector<bool> taken(op.varying);
@@ -164,7 +164,7 @@ void allow_overwriting(const detail::Tiles& op, Preparation& node) {
         return done[tile.body][output][input] && tile.offsets[input] == tile.offsets[op.varying + output];
       };
       if (taken[input] || !std::ranges::all_of(op.tiles, may)) continue;
-      node.internal.aliases.push_back({output, input});
+      node.aliases.push_back({output, input});
       taken[input] = true;
       break;
     }
@@ -189,7 +189,7 @@ void run_tile(const detail::Tiles& op, Index number, const Body& body, const Cal
 Kernel prepare_scan(const detail::PlannedScan& op, Preparation& node) { return ScanKernel(op, node); }
 
 // Each thread has scratch memory of its own, so they share no cache line there, and may drift apart.
-Kernel prepare_tiles(const detail::Tiles& op, Preparation& node) {
+Kernel prepare_tiles(const detail::Tiles& op, detail::StepPreparation& node) {
   std::vector<Body> bodies;
   Index pitch = 0;
   for (const auto& plan : op.bodies) pitch = std::max(pitch, bodies.emplace_back(*plan, op.varying).bytes());

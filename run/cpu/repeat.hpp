@@ -7,6 +7,6 @@
 namespace cotan::cpu {
 
 Kernel prepare_scan(const detail::PlannedScan& op, Preparation& node);
-Kernel prepare_tiles(const detail::Tiles& op, Preparation& node);
+Kernel prepare_tiles(const detail::Tiles& op, detail::StepPreparation& node);
 
 }  // namespace cotan::cpu

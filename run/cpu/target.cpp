@@ -67,19 +67,19 @@ Kernel prepare_packing(const Pack& op, Preparation& node) {
                               Algorithm(op.packing.algorithm));
 }
 
-Kernel prepare_packed(const Packed& op, Preparation& node) {
+Kernel prepare_packed(const Packed& op, StepPreparation& node) {
   if (const auto* product = op_cast<MatMul>(op.op))
     return prepare_matmul(node, product->transpose_a, product->transpose_b, /*packed=*/true);
   return prepare_convolution(node, op_cast<Convolution>(op.op)->sizes(op.unpacked(node.inputs)),
                              Algorithm(op.packing.algorithm), /*packed=*/true);
 }
 
-Kernel prepare_unpacked(const Convolution& op, Preparation& node) {
+Kernel prepare_unpacked(const Convolution& op, StepPreparation& node) {
   const ConvolutionSizes sizes = op.sizes(node.inputs);
   return prepare_convolution(node, sizes, algorithm_for(sizes, node.outputs[0].dtype, node.device), /*packed=*/false);
 }
 
-Kernel prepare_reduction(Preparation& node, Loop::Combine combine) {
+Kernel prepare_reduction(StepPreparation& node, Loop::Combine combine) {
   const Type& x = node.inputs[0];
   return prepare_loop(
       node, Loop::copy(x.dtype, Access::dense(x.size()), Access::broadcast(node.outputs[0].shape, x.shape), combine));
