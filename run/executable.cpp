@@ -11,7 +11,6 @@ Executable::Executable(Plan plan, const Compilation& options)
       machine_(make_machine(options.device)),
       arena_(options.arena ? options.arena : std::make_shared<Arena>()),
       kept_(plan_, *machine_, options.arena ? &arena_->recipes : nullptr),
-      operands_(plan_.operands.size()),
       stamps_(plan_.buffers.size()),
       needed_(plan_.buffers.size()) {
   for (const Plan::Buffer& buffer : plan_.buffers) {
@@ -22,19 +21,21 @@ Executable::Executable(Plan plan, const Compilation& options)
     addresses_.push_back(address);
   }
   for (const Stage stage : all_stages) {
-    for (const Plan::Step& step : plan_.steps(stage)) {
-      if (!step.is_view) bind_step(stage, step, options);
+    for (Plan::Step& step : plan_.stages.at(static_cast<std::size_t>(stage))) {
+      if (!step.is_view) instrument(step, options);
     }
+    stages_.push_back({Binding(plan_, stage)});
   }
   for (const Stage stage : {Stage::prologue, Stage::backward}) {
-    for (const BoundStep& bound : steps(stage)) {
-      std::ranges::copy_if(plan_.inputs_of(*bound.step), std::back_inserter(watched_),
-                           [&](Id input) { return plan_.buffers[input].place == Plan::Place::parameter; });
+    for (const Plan::Step& step : plan_.steps(stage)) {
+      std::ranges::copy_if(plan_.inputs_of(step), std::back_inserter(watched_), [&](Id input) {
+        return !step.is_view && plan_.buffers[input].place == Plan::Place::parameter;
+      });
     }
   }
   std::ranges::sort(watched_);
   watched_.erase(std::unique(watched_.begin(), watched_.end()), watched_.end());
-  chosen_.resize(steps(Stage::prologue).size());
+  chosen_.resize(plan_.steps(Stage::prologue).size());
   take_arena();
 }
 
@@ -42,16 +43,13 @@ Executable::~Executable() {
   if (has_arena()) arena_->user = nullptr;
 }
 
-void Executable::bind_step(Stage stage, const Plan::Step& step, const CompileOptions& options) {
-  const Kernel* kernel = &step.kernel;
+void Executable::instrument(Plan::Step& step, const CompileOptions& options) {
   if (options.debug.guard_nan && step.node != nullptr) {
     const Preparation node{plan_.graph.input_types(*step.node), plan_.graph.output_types(*step.node), options.device};
-    kernel = &instrumented_.emplace_back(guarded_against_nan(*kernel, node, *machine_));
+    step.kernel = guarded_against_nan(step.kernel, node, *machine_);
   }
   if (options.debug.profile)
-    kernel = &instrumented_.emplace_back(timed(*kernel, times.emplace_back(OpTime{plan_.describe(step)}), *machine_));
-  void* const* first = &operands_[step.first];
-  steps(stage).push_back({&step, kernel, {first, first + step.inputs}});
+    step.kernel = timed(step.kernel, times.emplace_back(OpTime{plan_.describe(step)}), *machine_);
 }
 
 void Executable::take_arena() {
@@ -68,31 +66,39 @@ void Executable::take_arena() {
   for (std::size_t i = 0; i < addresses_.size(); ++i) {
     if (plan_.buffers[i].place == Plan::Place::arena) addresses_[i] = bound_to_ + plan_.buffers[i].offset;
   }
-  std::ranges::transform(plan_.operands, operands_.begin(), [&](Id buffer) { return addresses_[buffer]; });
-  for (std::vector<BoundStep>& stage : stages_) {
-    for (BoundStep& bound : stage)
-      bound.call.scratch_memory = static_cast<std::byte*>(bound.call.outputs[bound.step->outputs]);
+  for (const auto& [binding, memory] : stages_) {
+    binding.lay_out(memory.data());
+    for (const Binding::Link& link : binding.links()) link.set(memory.data(), addresses_[link.buffer]);
   }
+}
+
+void Executable::run(Stage stage, const cuda::Queue& queue, std::optional<std::size_t> step) const {
+  const auto name_node = [this](const Plan::Step& failed, const std::exception& error) {
+    if (failed.node != nullptr) fail(plan_.graph.describe(*failed.node), ": ", error.what());
+  };
+  const auto& [binding, memory] = stages_[static_cast<std::size_t>(stage)];
+  binding.run(memory.data(), queue, name_node, step);
 }
 
 // A step runs if a result that it keeps was computed from other parameters. It also runs if a step that runs reads one
 // of its outputs which was not kept, since that has been overwritten by now.
 void Executable::choose_prologue_steps() {
-  const std::vector<BoundStep>& prologue = steps(Stage::prologue);
+  const std::vector<Plan::Step>& prologue = plan_.steps(Stage::prologue);
   for (const Id buffer : watched_) stamps_[buffer] = stamp_now(buffer);
-  for (const BoundStep& bound : prologue) {
+  for (const Plan::Step& step : prologue) {
+    if (step.is_view) continue;
     std::uint64_t stamp = 0;
-    for (const Id input : plan_.inputs_of(*bound.step)) stamp = Stream(stamp).bits(stamps_[input]);
-    for (const Id output : plan_.outputs_of(*bound.step)) stamps_[output] = stamp;
+    for (const Id input : plan_.inputs_of(step)) stamp = Stream(stamp).bits(stamps_[input]);
+    for (const Id output : plan_.outputs_of(step)) stamps_[output] = stamp;
   }
   const auto is_wanted = [&](Id buffer) -> bool {
     return kept_[buffer] != nullptr ? kept_[buffer]->stamp != stamps_[buffer] : needed_[buffer];
   };
   std::fill(needed_.begin(), needed_.end(), false);
   for (std::size_t i = prologue.size(); i-- > 0;) {
-    chosen_[i] = std::ranges::any_of(plan_.outputs_of(*prologue[i].step), is_wanted);
+    chosen_[i] = !prologue[i].is_view && std::ranges::any_of(plan_.outputs_of(prologue[i]), is_wanted);
     if (!chosen_[i]) continue;
-    for (const Id input : plan_.inputs_of(*prologue[i].step)) needed_[input] = true;
+    for (const Id input : plan_.inputs_of(prologue[i])) needed_[input] = true;
   }
 }
 
@@ -102,7 +108,7 @@ void Executable::refresh() {
   if (std::find(chosen_.begin(), chosen_.end(), true) == chosen_.end()) return;
   const auto stamp_results = [this](bool sound) {
     for (std::size_t i = 0; i < chosen_.size(); ++i) {
-      for (const Id output : plan_.outputs_of(*steps(Stage::prologue)[i].step)) {
+      for (const Id output : plan_.outputs_of(plan_.steps(Stage::prologue)[i])) {
         if (Kept* kept = kept_[output]; kept != nullptr && chosen_[i])
           kept->stamp = sound ? std::optional(stamps_[output]) : std::nullopt;
       }
@@ -110,7 +116,7 @@ void Executable::refresh() {
   };
   const auto chosen_steps = [this](cuda::Queue queue) {
     for (std::size_t i = 0; i < chosen_.size(); ++i) {
-      if (chosen_[i]) call(steps(Stage::prologue)[i], queue);
+      if (chosen_[i]) run(Stage::prologue, queue, i);
     }
   };
   stamp_results(false);  // in case one fails
@@ -124,10 +130,11 @@ bool Executable::is_outdated() const {
 
 void Executable::forward(Claim& claimed) {
   const auto both_stages = [this, &claimed](cuda::Queue queue) {
-    call_all(Stage::forward, queue);
+    run(Stage::forward, queue);
+    if (plan_.steps(Stage::commit).empty()) return;
     if (plan_.written > 0) claimed.exclude_readers();
     queue.needs_good_status = true;
-    call_all(Stage::commit, queue);
+    run(Stage::commit, queue);
   };
   machine_->run(both_stages, routine(Stage::forward));
   if (plan_.written > 0) machine_->wrote(std::span(plan_.parameters).first(plan_.written));
@@ -135,23 +142,9 @@ void Executable::forward(Claim& claimed) {
 }
 
 void Executable::backward() {
-  const auto stage = [this](cuda::Queue queue) { call_all(Stage::backward, queue); };
-  if (!steps(Stage::backward).empty()) machine_->run(stage, routine(Stage::backward));
-}
-
-void Executable::call_all(Stage stage, cuda::Queue& queue) {
-  for (BoundStep& bound : steps(stage)) call(bound, queue);
-}
-
-void Executable::call(BoundStep& bound, cuda::Queue& queue) const {
-  bound.call.queue = &queue;
-  queue.reporter = bound.step->reporter;
-  try {
-    (*bound.kernel)(bound.call);
-  } catch (const std::exception& error) {
-    if (bound.step->node == nullptr) throw;
-    fail(plan_.graph.describe(*bound.step->node), ": ", error.what());
-  }
+  const auto stage = [this](cuda::Queue queue) { run(Stage::backward, queue); };
+  if (!stages_[static_cast<std::size_t>(Stage::backward)].binding.empty())
+    machine_->run(stage, routine(Stage::backward));
 }
 
 std::optional<std::string> Executable::take_fault() const {

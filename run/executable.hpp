@@ -3,6 +3,7 @@
 
 #include <cotan/compiler/plan.hpp>
 #include <cotan/engine/detail/access.hpp>
+#include <cotan/run/binding.hpp>
 #include <cotan/run/kept.hpp>
 #include <deque>
 
@@ -53,18 +54,17 @@ class Executable {
   std::deque<OpTime> times;
 
  private:
-  struct BoundStep {
-    const Plan::Step* step;
-    const Kernel* kernel;
-    Call call;
+  /// A stage, and the memory that it is bound in.
+  struct Bound {
+    Binding binding;
+    Memory memory{binding.bytes()};
   };
 
-  void bind_step(Stage stage, const Plan::Step& step, const CompileOptions& options);
+  void instrument(Plan::Step& step, const CompileOptions& options);
   void choose_prologue_steps();
   std::uint64_t stamp_now(Id buffer) const { return stamp_of(plan_.parameters[plan_.buffers[buffer].offset]); }
-  void call(BoundStep& bound, cuda::Queue& queue) const;
-  void call_all(Stage stage, cuda::Queue& queue);
-  std::vector<BoundStep>& steps(Stage stage) { return stages_[static_cast<std::size_t>(stage)]; }
+  /// All of its steps, or one.
+  void run(Stage stage, const cuda::Queue& queue, std::optional<std::size_t> step = {}) const;
   /// The name under which a GPU may replay some steps, unless one of them waits.
   std::optional<Machine::Routine> routine(Stage stage, std::size_t steps = 0) const {
     return waits_ ? std::nullopt : std::optional(Machine::Routine(static_cast<int>(stage), steps));
@@ -77,9 +77,7 @@ class Executable {
   std::byte* bound_to_ = nullptr;
   KeptValues kept_;
   std::vector<std::byte*> addresses_;  // of each buffer
-  std::vector<void*> operands_;        // of each call
-  std::array<std::vector<BoundStep>, all_stages.size()> stages_;
-  std::deque<Kernel> instrumented_;
+  std::vector<Bound> stages_;
 
   std::vector<Id> watched_;            // the buffers of the parameters that `is_outdated` is about
   std::vector<std::uint64_t> stamps_;  // of those, and of each value of the prologue, among all buffers

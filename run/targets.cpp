@@ -55,7 +55,10 @@ Kernel prepare_fused(const Fused& op, StepPreparation& node) {
     node.aliases = op.continued;
     return prepare_loop(node, op.loop);
   }
-  StepPreparation head{{op.head_inputs, op.head_outputs, node.device}, {}, &op.loop};
+  constexpr Index in_cache = 1024;  // elements, which can as well wait until the head has ended
+  std::optional<cpu::BlockCalls> tail;
+  if (op.loop.size() <= in_cache) tail = cpu::LoopKernel(node, op.loop).as_calls();
+  StepPreparation head{{op.head_inputs, op.head_outputs, node.device}, {}, tail ? nullptr : &op.loop};
   head.outputs.insert(head.outputs.end(), node.outputs.begin() + std::ssize(head.outputs), node.outputs.end());
   Kernel kernel = compilation_for({.device = node.device}).prepare(op.head, head);
   node.scratch_bytes = head.scratch_bytes;
@@ -63,7 +66,7 @@ Kernel prepare_fused(const Fused& op, StepPreparation& node) {
   std::erase_if(node.aliases, [](const Alias& alias) { return alias.output == 0; });  // the head's
   for (int input = 0; input < head.in_place; ++input) node.aliases.push_back({.output = 0, .input = input});
   node.aliases.insert(node.aliases.end(), op.continued.begin(), op.continued.end());
-  return kernel;
+  return tail ? tail->after(kernel) : kernel;
 }
 
 }  // namespace
@@ -94,16 +97,20 @@ Kernel prepare_loop(StepPreparation& node, const Loop& loop) {
   if constexpr (has_cuda) {
     if (node.device.cuda) return cuda::prepare_loop(loop);
   }
-  return cpu::LoopKernel(node, loop);
+  cpu::LoopKernel kernel(node, loop);
+  if (std::optional<cpu::BlockCalls> calls = kernel.as_calls()) return *std::move(calls);
+  return kernel;
 }
 
 Kernel prepare_copy(Preparation& node) {
   if constexpr (has_cuda) {
     if (node.device.cuda) return cuda::prepare_copy(node);
   }
-  return [bytes = node.outputs[0].bytes()](const Call& call) {
-    std::copy_n(call.in<std::byte>(0), bytes, call.out<std::byte>());
+  using cpu::Address, cpu::Block;
+  const auto copy = [](Index, Index bytes, const Block& to, const Block& from, const Block&, const Block&) {
+    std::copy_n(from.data, bytes, to.data);
   };
+  return cpu::BlockCalls{{{copy, 1, node.outputs[0].bytes(), {{{Address::output}}, {{Address::input}}}}}};
 }
 
 }  // namespace cotan::detail

@@ -13,7 +13,8 @@ struct Block {
   Index column_step;
 };
 
-/// An operand that a function does not have repeats another. All have a column step of 1, unless it says otherwise.
+/// A function does not read the elements of operands that it does not have. All have a column step of 1, unless it says
+/// otherwise.
 using BlockFunction = void (*)(Index rows, Index columns, const Block& out, const Block& a, const Block& b,
                                const Block& c);
 

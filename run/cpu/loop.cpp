@@ -21,7 +21,7 @@ class LoopKernel::Builder {
 
     for (const Loop::Load& load : loop.loads)
       operand_of_.push_back(
-          add_operand(load.is_output ? Base::output : Base::input, load.buffer, load.dtype, load.access));
+          add_operand(load.is_output ? Address::output : Address::input, load.buffer, load.dtype, load.access));
     for (const Loop::Store& store : loop.stores) {
       if (store.value < std::ssize(loop.loads)) add_store(node, store);
     }
@@ -35,11 +35,12 @@ class LoopKernel::Builder {
  private:
   std::size_t value_count() const { return loop_.loads.size() + loop_.instructions.size(); }
 
-  int add_operand(Base base, int buffer, DType dtype, const detail::Access& access, Index offset = 0) {
+  int add_operand(Address::Base base, int buffer, DType dtype, const detail::Access& access, Index offset = 0) {
     const Dims strides = access.strides_over(shape_).value();
     const Index bytes = size_of(dtype);
     const Index column_step = kernel_.columns_ == 1 ? 1 : strides.back();
-    kernel_.operands_.push_back({base, buffer, offset + access.start * bytes, strides[-2] * bytes, column_step, bytes});
+    kernel_.operands_.push_back(
+        {{base, buffer, offset + access.start * bytes}, strides[-2] * bytes, column_step, bytes});
     for (int axis = shape_.size() - 3; axis >= 0; --axis) kernel_.outer_steps_.push_back(strides[axis] * bytes);
     return static_cast<int>(kernel_.operands_.size()) - 1;
   }
@@ -47,14 +48,14 @@ class LoopKernel::Builder {
   /// Its `buffer` is the number of the array. `choose_blocks` places it.
   int add_array(DType dtype) {
     if (free_arrays_.empty()) free_arrays_.push_back(arrays_++);
-    kernel_.operands_.push_back({Base::stack, free_arrays_.back(), 0, 0, 1, size_of(dtype)});
+    kernel_.operands_.push_back({{Address::temporary, free_arrays_.back()}, 0, 1, size_of(dtype)});
     kernel_.outer_steps_.resize(kernel_.operands_.size() * kernel_.outer_.size());
     free_arrays_.pop_back();
     return static_cast<int>(kernel_.operands_.size()) - 1;
   }
 
   void add_operation(BlockFunction function, int result, std::span<const int> operands) {
-    Operation operation{function, {static_cast<std::uint8_t>(result)}, false};
+    Operation operation{function, {static_cast<std::uint8_t>(result)}, operands.size() + 1, false};
     for (std::size_t i = 0; i < 3; ++i) operation.operands.at(i + 1) = operands[std::min(i, operands.size() - 1)];
     kernel_.operations_.push_back(operation);
     ++cost;
@@ -85,7 +86,7 @@ class LoopKernel::Builder {
 
   void was_read(Loop::Value value) {
     const Operand& operand = kernel_.operands_[operand_of_[value]];
-    if (--reads_left_[value] == 0 && operand.base == Base::stack) free_arrays_.push_back(operand.buffer);
+    if (--reads_left_[value] == 0 && operand.base == Address::temporary) free_arrays_.push_back(operand.buffer);
   }
 
   void add_instruction(const Preparation& node, const Loop::Instruction& instruction) {
@@ -111,7 +112,7 @@ class LoopKernel::Builder {
       return store.value == value && store.combine == Loop::Combine::assign && (strides.empty() || strides.back() == 1);
     });
     const bool is_direct = direct != loop_.stores.end();
-    operand_of_.push_back(is_direct ? add_operand(Base::output, direct->output, instruction.result, direct->access)
+    operand_of_.push_back(is_direct ? add_operand(Address::output, direct->output, instruction.result, direct->access)
                                     : add_array(instruction.result));
     add_operation(function != nullptr ? function : plain_function(instruction), operand_of_.back(), operands);
     for (const Loop::Value operand : values) was_read(operand);
@@ -123,7 +124,7 @@ class LoopKernel::Builder {
   void add_store(const Preparation& node, const Loop::Store& store) {
     const DType dtype = loop_.dtype_of(store.value);
     if (store.combine == Loop::Combine::assign) {
-      add_copy(dtype, add_operand(Base::output, store.output, dtype, store.access), operand_of_[store.value]);
+      add_copy(dtype, add_operand(Address::output, store.output, dtype, store.access), operand_of_[store.value]);
     } else {
       const Index count = node.outputs[store.output].size();
       cost += 2;
@@ -131,7 +132,7 @@ class LoopKernel::Builder {
       const BlockFunction function = on_float(dtype, [&]<class T>(T) {
         return on_isa(device_.isa, [&](auto isa) { return reduce_function<isa, T>(store.combine); });
       });
-      add_operation(function, add_operand(Base::totals, 0, DType::f64, store.access, kernel_.totals_pitch_),
+      add_operation(function, add_operand(Address::scratch, 0, DType::f64, store.access, kernel_.totals_pitch_),
                     {&source, 1});
       kernel_.reductions_.push_back({store.output, node.outputs[store.output].dtype,
                                      store.combine == Loop::Combine::max, count, kernel_.totals_pitch_});
@@ -143,19 +144,22 @@ class LoopKernel::Builder {
   void choose_blocks() {
     constexpr Index most_bytes = 4096;  // of an array, or of the block of a tensor that a later function reads again
     const Index widest = std::ranges::max(kernel_.operands_, {}, &Operand::element_bytes).element_bytes;
-    const Index array_bytes =
-        std::min(most_bytes, stack_bytes / std::max(arrays_, 1) / detail::cache_line * detail::cache_line);
-    const Index elements = kernel_.operations_.size() == 1 ? std::max<Index>(kernel_.size_, 1) : array_bytes / widest;
+    const Index room =
+        std::min(most_bytes, most_temporary_bytes / std::max(arrays_, 1) / detail::cache_line * detail::cache_line);
+    const Index elements = kernel_.operations_.size() == 1 ? std::max<Index>(kernel_.size_, 1) : room / widest;
     // Across a transposed operand, a block is nearly square.
     const bool transposes =
         kernel_.operations_.size() > 1 && kernel_.rows_ > 1 &&
         std::ranges::any_of(kernel_.operands_, [](const Operand& one) { return std::abs(one.column_step) > 8; });
     kernel_.block_columns_ =
         std::clamp<Index>(kernel_.columns_, 1, transposes ? std::min<Index>(32, elements) : elements);
-    kernel_.block_rows_ = elements / kernel_.block_columns_;
+    kernel_.block_rows_ = std::clamp<Index>(kernel_.rows_, 1, elements / kernel_.block_columns_);
 
+    const Index array_bytes =
+        detail::round_up(kernel_.block_rows_ * kernel_.block_columns_ * widest, detail::cache_line);
+    kernel_.temporary_bytes_ = arrays_ * array_bytes;
     for (Operand& operand : kernel_.operands_) {
-      if (operand.base != Base::stack) continue;
+      if (operand.base != Address::temporary) continue;
       operand.offset = operand.buffer * array_bytes;
       operand.row_step = kernel_.block_columns_ * operand.element_bytes;
     }
@@ -182,10 +186,9 @@ LoopKernel::LoopKernel(Preparation& node, const Loop& loop, std::optional<Index>
   const Builder builder(*this, node, loop);
   share_out(loop, builder.cost, node.device);
   copies_ = parts.value_or(copies_);
-  is_one_block_ = size_ > 0 && outer_.empty() && rows_ <= block_rows_ && columns_ <= block_columns_;
 
   const Index scratch = node.reserve<std::byte>(copies_ * totals_pitch_);
-  for (Operand& operand : operands_) operand.offset += operand.base == Base::totals ? scratch : 0;
+  for (Operand& operand : operands_) operand.offset += operand.base == Address::scratch ? scratch : 0;
   for (Reduction& reduction : reductions_) {
     reduction.scratch += scratch;
     reduction.split = Split(reduction.count, reduction.count * copies_ / elements_per_thread, node.device);
@@ -219,7 +222,7 @@ void LoopKernel::operator()(const Call& call) const {
   start(call);
   split_.run([&](Index first, Index last, Index part) {
     if (!by_columns_) return run(call, first * unit_, std::min(last * unit_, size_), part);
-    alignas(detail::cache_line) std::array<std::byte, stack_bytes> stack;
+    alignas(detail::cache_line) std::array<std::byte, most_temporary_bytes> stack;
     run_rectangle(call, stack.data(), part,
                   {0, 0, first * unit_, rows_, std::min(last * unit_, columns_) - first * unit_});
   });
@@ -251,27 +254,26 @@ void LoopKernel::finish(const Call& call) const {
   }
 }
 
-std::byte* LoopKernel::address(const Operand& operand, const Call& call, std::byte* stack, Index part) const {
-  if (operand.base == Base::input) return const_cast<std::byte*>(call.in<std::byte>(operand.buffer)) + operand.offset;
-  if (operand.base == Base::output) return call.out<std::byte>(operand.buffer) + operand.offset;
-  return (operand.base == Base::stack ? stack : call.scratch_memory + part * totals_pitch_) + operand.offset;
+std::optional<BlockCalls> LoopKernel::as_calls() const {
+  const bool is_one_block = size_ > 0 && outer_.empty() && rows_ <= block_rows_ && columns_ <= block_columns_;
+  if (!is_one_block || split_.parts() > 1 || !reductions_.empty()) return std::nullopt;
+  BlockCalls list{{}, temporary_bytes_};
+  for (const auto& [function, at, count, flat] : operations_) {
+    list.calls.push_back({function, flat ? 1 : rows_, flat ? size_ : columns_, {}});
+    for (const int i : std::span(at).first(count))
+      list.calls.back().operands.push_back({operands_[i], operands_[i].row_step, operands_[i].column_step});
+  }
+  return list;
 }
 
 void LoopKernel::run_block(const Block* blocks, Index rows, Index columns) const {
-  for (const auto& [function, at, flat] : operations_)
+  for (const auto& [function, at, count, flat] : operations_)
     function(flat ? 1 : rows, flat ? rows * columns : columns, blocks[at[0]], blocks[at[1]], blocks[at[2]],
              blocks[at[3]]);
 }
 
 void LoopKernel::run(const Call& call, Index first, Index last, Index part) const {
-  alignas(detail::cache_line) std::array<std::byte, stack_bytes> stack;
-  if (is_one_block_ && last - first == size_) {
-    std::array<Block, most_operands> blocks;
-    std::ranges::transform(operands_, blocks.begin(), [&](const Operand& operand) {
-      return Block{address(operand, call, stack.data(), part), operand.row_step, operand.column_step};
-    });
-    return run_block(blocks.data(), rows_, columns_);
-  }
+  alignas(detail::cache_line) std::array<std::byte, most_temporary_bytes> stack;
   if (first >= last) return;
   Index line = first / columns_;
   for (Index column = first % columns_; first < last; column = 0) {
@@ -291,7 +293,7 @@ void LoopKernel::run_rectangle(const Call& call, std::byte* stack, Index part, R
   std::array<Block, most_operands> blocks;
   const std::size_t count = operands_.size();
   for (std::size_t i = 0; i < count; ++i) {
-    corners[i] = address(operands_[i], call, stack, part);
+    corners[i] = operands_[i].in(call, stack) + (operands_[i].base == Address::scratch ? part * totals_pitch_ : 0);
     blocks[i] = {corners[i], operands_[i].row_step, operands_[i].column_step};
   }
   for (std::size_t axis = 0; outer > 0; outer /= outer_[axis++]) {
@@ -302,7 +304,7 @@ void LoopKernel::run_rectangle(const Call& call, std::byte* stack, Index part, R
     for (Index column = 0; column < columns; column += block_columns_) {
       for (std::size_t i = 0; i < count; ++i) {
         const Operand& operand = operands_[i];
-        if (operand.base == Base::stack) continue;
+        if (operand.base == Address::temporary) continue;
         blocks[i].data = corners[i] + (first_row + row) * operand.row_step +
                          (first_column + column) * operand.column_step * operand.element_bytes;
       }

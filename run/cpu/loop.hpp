@@ -3,7 +3,7 @@
 #pragma once
 
 #include <cotan/compiler/target.hpp>
-#include <cotan/run/cpu/elementwise.hpp>
+#include <cotan/run/cpu/block_calls.hpp>
 #include <cotan/run/cpu/parallel.hpp>
 
 namespace cotan::cpu {
@@ -21,16 +21,14 @@ class LoopKernel {
   void run(const Call& call, Index first, Index last, Index part) const;
   void finish(const Call& call) const;
 
+  /// The same work as a list of calls, if it is one block, for one thread, and reduces nothing.
+  std::optional<BlockCalls> as_calls() const;
+
  private:
   class Builder;
 
-  enum class Base : std::uint8_t { input, output, totals, stack };
-
-  /// What a block is a part of. The offset and the row step are in bytes.
-  struct Operand {
-    Base base;
-    int buffer;
-    Index offset;
+  /// What a block is a part of. The row step is in bytes. The totals of reductions are in scratch memory.
+  struct Operand : Address {
     Index row_step;
     Index column_step;
     Index element_bytes;
@@ -39,6 +37,7 @@ class LoopKernel {
   struct Operation {
     BlockFunction function;
     std::array<std::uint8_t, 4> operands;  // the result first
+    std::size_t count;                     // of those
     bool flat;                             // whether all rows of a block can be taken as one
   };
 
@@ -59,11 +58,9 @@ class LoopKernel {
     Index rows, columns;
   };
 
-  static constexpr Index stack_bytes = 16 << 10;
   static constexpr std::size_t most_operands = 256;
 
   void share_out(const detail::Loop& loop, Index cost, const Device& device);
-  std::byte* address(const Operand& operand, const Call& call, std::byte* stack, Index part) const;
   void run_block(const Block* blocks, Index rows, Index columns) const;
   void run_rectangle(const Call& call, std::byte* stack, Index part, Rectangle rectangle) const;
 
@@ -73,7 +70,7 @@ class LoopKernel {
   Index size_;
   Index rows_ = 1, columns_ = 1;  // the last two axes
   Index block_rows_ = 1, block_columns_ = 1;
-  bool is_one_block_ = false;       // as in most steps of a small network
+  Index temporary_bytes_ = 0;
   std::vector<Index> outer_;        // the other axes, from the innermost
   std::vector<Index> outer_steps_;  // [operands, outer], in bytes
   Index totals_pitch_ = 0;

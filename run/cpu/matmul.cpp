@@ -153,6 +153,16 @@ class SplitProduct {
   Index panels_ = 0, terms_ = 0;  // in scratch memory
 };
 
+Kernel prepare_row(detail::StepPreparation& node, BlockFunction function, Index depth, Index columns) {
+  const BlockCalls row{
+      {{function, depth, columns, {{{Address::output}}, {{Address::input, 0}}, {{Address::input, 1}}}}}};
+  if (node.epilogue == nullptr) return row;
+  return [row, columns, epilogue = Epilogue(node, 1)](const Call& call) {
+    row(call);
+    epilogue.around(call, [&] { epilogue.run(call, 0, columns, 0); });
+  };
+}
+
 }  // namespace
 
 std::optional<Kernel> prepare_empty_product(detail::StepPreparation& node) {
@@ -179,11 +189,8 @@ Kernel prepare_matmul(detail::StepPreparation& node, bool transpose_a, bool tran
                            .c_row_step = c.shape.back(),
                            .packed = packed};
     if (!packed || sizes.rows > 1) return SplitProduct<T>(node, sizes);
-    return [row = on_isa(node.device.isa, [](auto isa) { return &multiply_row<isa, T>; }), depth = sizes.depth,
-            columns = sizes.columns, epilogue = Epilogue(node, 1)](const Call& call) {
-      row(call.in<T>(0), call.in<T>(1), depth, columns, call.out<T>());
-      epilogue.around(call, [&] { epilogue.run(call, 0, columns, 0); });
-    };
+    return prepare_row(node, on_isa(node.device.isa, [](auto isa) { return &multiply_row<isa, T>; }), sizes.depth,
+                       sizes.columns);
   });
 }
 

@@ -1,7 +1,7 @@
 // A small register-blocked matrix product on one thread, and the kernel of the matmul op that is built on it.
 #pragma once
 
-#include <cotan/run/cpu/isa.hpp>
+#include <cotan/run/cpu/elementwise.hpp>
 #include <cotan/run/cpu/parallel.hpp>
 #include <optional>
 
@@ -87,9 +87,9 @@ Gemm<T> gathering_gemm(bool lanewise);
 template <Isa, class T>
 void pack(Strided<T> b, Index depth, Index columns, T* panel, Index across);
 
-/// c[columns] = a[depth] * b, where b is packed.
+/// A BlockFunction: out[columns] = a[depth] * b, where b is packed.
 template <Isa, class T>
-void multiply_row(const T* a, const T* packed, Index depth, Index columns, T* c);
+void multiply_row(Index depth, Index columns, const Block& out, const Block& a, const Block& b, const Block&);
 
 constexpr Index vector_bytes(Isa isa) { return Index{16} << static_cast<int>(isa); }
 

@@ -1,8 +1,10 @@
+#include <cotan/run/binding.hpp>
 #include <cotan/run/cpu/parallel.hpp>
 #include <cotan/run/cpu/repeat.hpp>
 
 namespace cotan::cpu {
 
+using detail::Binding;
 using detail::Plan;
 using detail::Stage;
 
@@ -11,24 +13,22 @@ namespace {
 /// A plan that runs in scratch memory. The caller keeps a *place* for each of its inputs and then each of its results.
 class Body {
  public:
-  Body(const Plan& plan, Index varying) : plan_(&plan), inputs_(std::ssize(plan.inputs)) {
+  Body(const Plan& plan, Index varying)
+      : plan_(&plan), binding_(plan, Stage::forward), inputs_(std::ssize(plan.inputs)) {
     Preparation memory;
-    memory.reserve<std::byte>(plan.arena_bytes);
-    operands_ = memory.reserve<void*>(std::ssize(plan.operands));
+    memory.reserve<std::byte>(binding_.bytes());
+    arena_ = memory.reserve<std::byte>(plan.arena_bytes);
     places_ = memory.reserve<std::byte*>(inputs_ + std::ssize(plan.outputs));
     bytes_ = memory.scratch_bytes;
-    for (Index i = 0; i < std::ssize(plan.operands); ++i) {
-      const Plan::Buffer& buffer = plan.buffers[plan.operands[i]];
+    for (const Binding::Link& link : binding_.links()) {
+      const Plan::Buffer& buffer = plan.buffers[link.buffer];
       if (buffer.place == Plan::Place::constant) {
-        constants_.emplace_back(i, const_cast<std::byte*>(plan.constant(buffer).data()));
+        constants_.emplace_back(link, plan.constant(buffer).data());
       } else if (buffer.place == Plan::Place::arena) {
-        in_arena_.emplace_back(i, buffer.offset);
+        in_arena_.emplace_back(link, buffer.offset);
       } else {
-        (varying <= buffer.offset && buffer.offset < inputs_ ? captured_ : moving_).emplace_back(i, buffer.offset);
+        (varying <= buffer.offset && buffer.offset < inputs_ ? captured_ : moving_).emplace_back(link, buffer.offset);
       }
-    }
-    for (const Plan::Step& step : plan.steps(Stage::forward)) {
-      if (!step.is_view) steps_.push_back(&step);
     }
   }
 
@@ -41,36 +41,29 @@ class Body {
 
   /// Points the plan at what stays put, and returns the places.
   std::byte** bind(const Call& call, std::byte* memory) const {
-    auto* operands = reinterpret_cast<void**>(memory + operands_);
-    for (const auto& [operand, address] : constants_) operands[operand] = address;
-    for (const auto& [operand, offset] : in_arena_) operands[operand] = memory + offset;
-    for (const auto& [operand, input] : captured_) operands[operand] = const_cast<void*>(call.inputs[input]);
+    binding_.lay_out(memory);
+    for (const auto& [link, address] : constants_) link.set(memory, address);
+    for (const auto& [link, offset] : in_arena_) link.set(memory, memory + arena_ + offset);
+    for (const auto& [link, input] : captured_) link.set(memory, call.in<std::byte>(input));
     return reinterpret_cast<std::byte**>(memory + places_);
   }
 
   /// An error starts with `what` and `number`.
-  void run(const Call& call, std::byte* memory, const char* what, Index number) const {
-    auto* operands = reinterpret_cast<void**>(memory + operands_);
-    for (const auto& [operand, place] : moving_)
-      operands[operand] = reinterpret_cast<std::byte**>(memory + places_)[place];
-    for (const Plan::Step* step : steps_) {
-      void* const* outputs = operands + step->first + step->inputs;
-      try {
-        step->kernel({operands + step->first, outputs, static_cast<std::byte*>(outputs[step->outputs]), call.queue});
-      } catch (const std::exception& error) {
-        fail("in ", what, " ", number, ": ", plan_->describe(*step), ": ", error.what());
-      }
-    }
+  void run(std::byte* memory, const char* what, Index number) const {
+    auto* const* places = reinterpret_cast<std::byte**>(memory + places_);
+    for (const auto& [link, place] : moving_) link.set(memory, places[place]);
+    binding_.run(memory, {}, [&](const Plan::Step& step, const std::exception& error) {
+      fail("in ", what, " ", number, ": ", plan_->describe(step), ": ", error.what());
+    });
   }
 
  private:
   const Plan* plan_;
+  Binding binding_;
   Index inputs_;
-  Index operands_ = 0, places_ = 0, bytes_ = 0;  // in its memory
-  // Each entry starts with a position among the plan's operands.
-  std::vector<std::pair<Index, std::byte*>> constants_;
-  std::vector<std::pair<Index, Index>> in_arena_, captured_, moving_;
-  std::vector<const Plan::Step*> steps_;
+  Index arena_ = 0, places_ = 0, bytes_ = 0;  // in its memory, after the binding
+  std::vector<std::pair<Binding::Link, const std::byte*>> constants_;
+  std::vector<std::pair<Binding::Link, Index>> in_arena_, captured_, moving_;
 };
 
 std::byte* input_of(const Call& call, Index i) { return const_cast<std::byte*>(call.in<std::byte>(i)); }
@@ -93,7 +86,7 @@ class ScanKernel {
     for (Index step = 0; step < op_.length; ++step) {
       const Index time = op_.reverse ? op_.length - 1 - step : step;
       advance(call, step, time, places);
-      body_.run(call, call.scratch_memory, "step", time);
+      body_.run(call.scratch_memory, "step", time);
     }
     for (Index i = 0; i < std::ssize(results_); ++i) {
       const Index same = results_[i].place - body_.inputs();
@@ -177,7 +170,7 @@ void run_tile(const detail::Tiles& op, Index number, const Body& body, const Cal
   std::byte** results = places + body.inputs();
   for (Index i = 0; i < op.varying; ++i) places[i] = input_of(call, i) + offsets[i];
   for (Index i = 0; i < std::ssize(op.outputs); ++i) results[i] = call.out<std::byte>(i) + offsets[op.varying + i];
-  body.run(call, memory, "tile", number);
+  body.run(memory, "tile", number);
   for (Index i = 0; i < std::ssize(op.outputs); ++i) {
     if (const std::byte* written = places[body.place_of_result(i)]; written != results[i])
       std::copy_n(written, body.result_bytes(i), results[i]);

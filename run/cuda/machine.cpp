@@ -36,7 +36,8 @@ std::shared_ptr<CUgraphExec_st> capture(const detail::Machine::Steps& steps, Que
 class Gpu final : public detail::Machine {
  public:
   explicit Gpu(const Device& device)
-      : capture_(device.capture),
+      : Machine(device),
+        capture_(device.capture),
         queue_{.stream = shared_stream(),
                .status = reinterpret_cast<int*>(blocks_.emplace_back(allocate(sizeof(int))).get()),
                .fault = new(blocks_.emplace_back(allocate_pinned(sizeof(Fault))).get()) Fault()} {}
@@ -61,7 +62,7 @@ class Gpu final : public detail::Machine {
   const std::byte* read(const void* from, Index bytes) override { return staging_for(from, bytes).fetch(from); }
 
   // The first run of a stage is never captured, because the libraries load kernels and allocate in it.
-  void run(const Steps& steps, std::optional<Routine> routine) override {
+  void launch(const Steps& steps, std::optional<Routine> routine) override {
     use_gpu();
     if (!capture_ || !routine || warm_stages_.insert(routine->first).second) return steps(queue_);
     std::shared_ptr<CUgraphExec_st>& graph = graphs_[*routine];

@@ -139,14 +139,18 @@ template <Isa, class T>
 }
 
 template <Isa, class T>
-[[gnu::flatten]] void multiply_row(const T* a, const T* packed, Index depth, Index columns, T* c) {
+[[gnu::flatten]] void multiply_row(Index depth, Index columns, const Block& out, const Block& row, const Block& b,
+                                   const Block& /*c*/) {
+  const auto* a = reinterpret_cast<const T*>(row.data);
+  const auto* packed = reinterpret_cast<const T*>(b.data);
+  auto* c = reinterpret_cast<T*>(out.data);
   const Index across = smaller(pitch<T>, whole_vectors<T>(columns));
   for (Index column = 0; column < columns; column += pitch<T>)
     multiply_row_by_panel<most_vectors<T>>(a, packed + column * depth, across, depth, columns - column, c + column);
 }
 
-template void multiply_row<this_isa>(const float*, const float*, Index, Index, float*);
-template void multiply_row<this_isa>(const double*, const double*, Index, Index, double*);
+template void multiply_row<this_isa, float>(Index, Index, const Block&, const Block&, const Block&, const Block&);
+template void multiply_row<this_isa, double>(Index, Index, const Block&, const Block&, const Block&, const Block&);
 template void pack<this_isa>(Strided<float>, Index, Index, float*, Index);
 template void pack<this_isa>(Strided<double>, Index, Index, double*, Index);
 template Gemm<float> gemm<this_isa, float>();
