@@ -2,7 +2,7 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/math/dtypes.hpp>
 #include <cotan/run/cpu/indexing.hpp>
-#include <cotan/run/cpu/tiling.hpp>
+#include <cotan/run/cpu/nest.hpp>
 #include <numeric>
 
 namespace cotan::cpu {
@@ -67,19 +67,19 @@ void look_up(const detail::Lookup& lookup, Index block, const Index* indices, In
 Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::Region>& regions,
                              std::optional<double> fill, bool add) {
   const Type& whole = node.outputs[0];
-  std::vector<Tiling> tilings;
+  std::vector<LoopNest> nests;
   for (const Type& piece : node.inputs) {
-    const auto [first, strides] = regions[tilings.size()].locate(whole.shape);
-    tilings.emplace_back(detail::Access(piece.shape, strides, first), node.device);
+    const auto [first, strides] = regions[nests.size()].locate(whole.shape);
+    nests.emplace_back(detail::Access(piece.shape, strides, first), node.device);
   }
   return on_dtype(whole.dtype, [&]<class T>(T) -> Kernel {
     return [=, size = whole.size()](const Call& call) {
       if (fill) std::fill_n(call.out<T>(), size, convert<T>(*fill));
-      for (Index piece = 0; piece < std::ssize(tilings); ++piece) {
-        tilings[piece].run([&](const Tile& tile, Index) {
-          const Walk& walk = tile.walk;
-          for (Index row = 0; row < tile.rows; ++row) {
-            write_run(call.in<T>(piece) + tile.start + row * tile.columns, tile.columns,
+      for (Index piece = 0; piece < std::ssize(nests); ++piece) {
+        nests[piece].run([&](const Rectangle& rectangle, Index) {
+          const Walk walk = nests[piece].walk(0, rectangle);
+          for (Index row = 0; row < rectangle.rows; ++row) {
+            write_run(call.in<T>(piece) + rectangle.start + row * rectangle.columns, rectangle.columns,
                       call.out<T>() + walk.start + row * walk.row_step, walk.column_step, add);
           }
         });

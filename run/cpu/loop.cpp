@@ -9,11 +9,7 @@ using detail::Loop;
 class LoopKernel::Builder {
  public:
   Builder(LoopKernel& kernel, const Preparation& node, const Loop& loop)
-      : kernel_(kernel), device_(node.device), loop_(loop), shape_(loop.shape()), reads_left_(value_count()) {
-    while (shape_.size() < 2) shape_ = padded_to_rank(shape_, shape_.size() + 1);
-    kernel.columns_ = shape_.back();
-    kernel.rows_ = shape_[-2];
-    for (int axis = shape_.size() - 3; axis >= 0; --axis) kernel.outer_.push_back(shape_[axis]);
+      : kernel_(kernel), nest_(kernel.nest_), device_(node.device), loop_(loop), reads_left_(value_count()) {
     for (const Loop::Instruction& instruction : loop.instructions) {
       for (int i = 0; i < instruction.arity; ++i) ++reads_left_[instruction.operands.at(i)];
     }
@@ -36,12 +32,11 @@ class LoopKernel::Builder {
   std::size_t value_count() const { return loop_.loads.size() + loop_.instructions.size(); }
 
   int add_operand(Address::Base base, int buffer, DType dtype, const detail::Access& access, Index offset = 0) {
-    const Dims strides = access.strides_over(shape_).value();
+    nest_.add(access);
+    const Walk walk = nest_.walk(kernel_.operands_.size());
     const Index bytes = size_of(dtype);
-    const Index column_step = kernel_.columns_ == 1 ? 1 : strides.back();
     kernel_.operands_.push_back(
-        {{base, buffer, offset + access.start * bytes}, strides[-2] * bytes, column_step, bytes});
-    for (int axis = shape_.size() - 3; axis >= 0; --axis) kernel_.outer_steps_.push_back(strides[axis] * bytes);
+        {{base, buffer, offset}, walk.row_step * bytes, nest_.columns() == 1 ? 1 : walk.column_step, bytes});
     return static_cast<int>(kernel_.operands_.size()) - 1;
   }
 
@@ -49,7 +44,7 @@ class LoopKernel::Builder {
   int add_array(DType dtype) {
     if (free_arrays_.empty()) free_arrays_.push_back(arrays_++);
     kernel_.operands_.push_back({{Address::temporary, free_arrays_.back()}, 0, 1, size_of(dtype)});
-    kernel_.outer_steps_.resize(kernel_.operands_.size() * kernel_.outer_.size());
+    nest_.add({{nest_.size()}, {0}});  // every block starts at its start
     free_arrays_.pop_back();
     return static_cast<int>(kernel_.operands_.size()) - 1;
   }
@@ -64,7 +59,7 @@ class LoopKernel::Builder {
   void add_copy(DType dtype, int to, int from) {
     const Operand& source = kernel_.operands_[from];
     const bool transposes = source.row_step == source.element_bytes && source.column_step > 1 &&
-                            kernel_.operands_[to].column_step == 1 && std::min(kernel_.rows_, kernel_.columns_) >= 8;
+                            kernel_.operands_[to].column_step == 1 && std::min(nest_.rows(), nest_.columns()) >= 8;
     BlockFunction function = copy_function(dtype);
     if (transposes && (dtype == DType::f32 || dtype == DType::f64)) {
       function = on_float(dtype, [&]<class T>(T) {
@@ -146,43 +141,43 @@ class LoopKernel::Builder {
     const Index widest = std::ranges::max(kernel_.operands_, {}, &Operand::element_bytes).element_bytes;
     const Index room =
         std::min(most_bytes, most_temporary_bytes / std::max(arrays_, 1) / detail::cache_line * detail::cache_line);
-    const Index elements = kernel_.operations_.size() == 1 ? std::max<Index>(kernel_.size_, 1) : room / widest;
+    const Index elements = kernel_.operations_.size() == 1 ? std::max<Index>(nest_.size(), 1) : room / widest;
     // Across a transposed operand, a block is nearly square.
     const bool transposes =
-        kernel_.operations_.size() > 1 && kernel_.rows_ > 1 &&
+        kernel_.operations_.size() > 1 && nest_.rows() > 1 &&
         std::ranges::any_of(kernel_.operands_, [](const Operand& one) { return std::abs(one.column_step) > 8; });
-    kernel_.block_columns_ =
-        std::clamp<Index>(kernel_.columns_, 1, transposes ? std::min<Index>(32, elements) : elements);
-    kernel_.block_rows_ = std::clamp<Index>(kernel_.rows_, 1, elements / kernel_.block_columns_);
+    kernel_.block_.columns =
+        std::clamp<Index>(nest_.columns(), 1, transposes ? std::min<Index>(32, elements) : elements);
+    kernel_.block_.rows = std::clamp<Index>(nest_.rows(), 1, elements / kernel_.block_.columns);
 
     const Index array_bytes =
-        detail::round_up(kernel_.block_rows_ * kernel_.block_columns_ * widest, detail::cache_line);
+        detail::round_up(kernel_.block_.rows * kernel_.block_.columns * widest, detail::cache_line);
     kernel_.temporary_bytes_ = arrays_ * array_bytes;
     for (Operand& operand : kernel_.operands_) {
       if (operand.base != Address::temporary) continue;
       operand.offset = operand.buffer * array_bytes;
-      operand.row_step = kernel_.block_columns_ * operand.element_bytes;
+      operand.row_step = kernel_.block_.columns * operand.element_bytes;
     }
     for (Operation& operation : kernel_.operations_) {
       operation.flat =
-          kernel_.block_columns_ == kernel_.columns_ && std::ranges::all_of(operation.operands, [&](int number) {
+          kernel_.block_.columns == nest_.columns() && std::ranges::all_of(operation.operands, [&](int number) {
             const Operand& operand = kernel_.operands_[number];
-            return operand.row_step == kernel_.columns_ * operand.column_step * operand.element_bytes;
+            return operand.row_step == nest_.columns() * operand.column_step * operand.element_bytes;
           });
     }
   }
 
   LoopKernel& kernel_;
+  LoopNest& nest_;
   const Device& device_;
   const Loop& loop_;
-  Shape shape_;
   std::vector<int> reads_left_;  // of each value
   std::vector<int> operand_of_;  // each value so far
   std::vector<int> free_arrays_;
   int arrays_ = 0;
 };
 
-LoopKernel::LoopKernel(Preparation& node, const Loop& loop, std::optional<Index> parts) : size_(loop.size()) {
+LoopKernel::LoopKernel(Preparation& node, const Loop& loop, std::optional<Index> parts) : nest_(loop.shape()) {
   const Builder builder(*this, node, loop);
   share_out(loop, builder.cost, node.device);
   copies_ = parts.value_or(copies_);
@@ -197,7 +192,9 @@ LoopKernel::LoopKernel(Preparation& node, const Loop& loop, std::optional<Index>
 }
 
 void LoopKernel::share_out(const Loop& loop, Index cost, const Device& device) {
-  const Index worth = size_ / (2 * elements_per_thread / cost);
+  const Index size = nest_.size();
+  const Index columns = nest_.columns();
+  const Index worth = size / (2 * elements_per_thread / cost);
   const Index parts = std::min<Index>(worth, device.threads);
   const Shape shape = loop.shape();
   const auto all_keep = [&](int axis) {
@@ -206,26 +203,22 @@ void LoopKernel::share_out(const Loop& loop, Index cost, const Device& device) {
     });
   };
   // Threads take whole rows where there are enough, as in a product or a norm, and so find them in their caches.
-  unit_ = columns_ > 0 && size_ / columns_ >= 4 * Index{device.threads} ? columns_ : detail::cache_line;
+  Index unit = columns > 0 && size / columns >= 4 * Index{device.threads} ? columns : detail::cache_line;
   const bool by_slices = all_keep(0) && shape[0] >= 4 * parts;
-  if (by_slices) unit_ = size_ / shape[0];
-  by_columns_ = !by_slices && all_keep(-1) && outer_.empty() && columns_ >= 8 * parts * std::max<Index>(rows_, 32);
-  if (by_columns_) {
-    unit_ = detail::cache_line;
+  if (by_slices) unit = size / shape[0];
+  const bool by_columns = !by_slices && all_keep(-1) && nest_.is_one_rectangle() &&
+                          columns >= 8 * parts * std::max<Index>(nest_.rows(), 32);
+  if (by_columns) {
+    unit = detail::cache_line;
     for (Operation& operation : operations_) operation.flat = false;
   }
-  split_ = Split(((by_columns_ ? columns_ : size_) + unit_ - 1) / unit_, worth, device);
-  copies_ = by_slices || by_columns_ ? 1 : split_.parts();
+  nest_.share_out(unit, by_columns, worth, device);
+  copies_ = by_slices || by_columns ? 1 : nest_.parts();
 }
 
 void LoopKernel::operator()(const Call& call) const {
   start(call);
-  split_.run([&](Index first, Index last, Index part) {
-    if (!by_columns_) return run(call, first * unit_, std::min(last * unit_, size_), part);
-    alignas(detail::cache_line) std::array<std::byte, most_temporary_bytes> stack;
-    run_rectangle(call, stack.data(), part,
-                  {0, 0, first * unit_, rows_, std::min(last * unit_, columns_) - first * unit_});
-  });
+  nest_.run([&](const Rectangle& rectangle, Index part) { run_block(call, rectangle, part); }, block_);
   finish(call);
 }
 
@@ -255,62 +248,38 @@ void LoopKernel::finish(const Call& call) const {
 }
 
 std::optional<BlockCalls> LoopKernel::as_calls() const {
-  const bool is_one_block = size_ > 0 && outer_.empty() && rows_ <= block_rows_ && columns_ <= block_columns_;
-  if (!is_one_block || split_.parts() > 1 || !reductions_.empty()) return std::nullopt;
+  const bool is_one_block = nest_.size() == block_.rows * block_.columns;
+  if (!is_one_block || nest_.parts() > 1 || !reductions_.empty()) return std::nullopt;
   BlockCalls list{{}, temporary_bytes_};
   for (const auto& [function, at, count, flat] : operations_) {
-    list.calls.push_back({function, flat ? 1 : rows_, flat ? size_ : columns_, {}});
-    for (const int i : std::span(at).first(count))
-      list.calls.back().operands.push_back({operands_[i], operands_[i].row_step, operands_[i].column_step});
+    list.calls.push_back({function, flat ? 1 : block_.rows, flat ? nest_.size() : block_.columns, {}});
+    for (const int i : std::span(at).first(count)) {
+      Operand operand = operands_[i];
+      operand.offset += nest_.walk(i).start * operand.element_bytes;
+      list.calls.back().operands.push_back({operand, operand.row_step, operand.column_step});
+    }
   }
   return list;
 }
 
-void LoopKernel::run_block(const Block* blocks, Index rows, Index columns) const {
+void LoopKernel::run(const Call& call, Index first, Index last, Index part) const {
+  nest_.cover(first, last, block_, [&](const Rectangle& rectangle) { run_block(call, rectangle, part); });
+}
+
+void LoopKernel::run_block(const Call& call, const Rectangle& rectangle, Index part) const {
+  alignas(detail::cache_line) std::array<std::byte, most_temporary_bytes> temporaries;
+  std::array<Block, most_operands> blocks;
+  for (std::size_t i = 0; const Operand& operand : operands_) {
+    std::byte* data = operand.in(call, temporaries.data());
+    if (operand.base == Address::scratch) data += part * totals_pitch_;
+    if (operand.base != Address::temporary) data += nest_.walk(i, rectangle).start * operand.element_bytes;
+    blocks[i++] = {data, operand.row_step, operand.column_step};
+  }
+  const Index rows = rectangle.rows;
+  const Index columns = rectangle.columns;
   for (const auto& [function, at, count, flat] : operations_)
     function(flat ? 1 : rows, flat ? rows * columns : columns, blocks[at[0]], blocks[at[1]], blocks[at[2]],
              blocks[at[3]]);
-}
-
-void LoopKernel::run(const Call& call, Index first, Index last, Index part) const {
-  alignas(detail::cache_line) std::array<std::byte, most_temporary_bytes> stack;
-  if (first >= last) return;
-  Index line = first / columns_;
-  for (Index column = first % columns_; first < last; column = 0) {
-    const Index outer = line < rows_ ? 0 : line / rows_;
-    const Index row = line - outer * rows_;
-    const Index columns = std::min(columns_ - column, last - first);
-    const Index rows = columns < columns_ ? 1 : std::min(rows_ - row, (last - first) / columns_);
-    run_rectangle(call, stack.data(), part, {outer, row, column, rows, columns});
-    first += rows * columns;
-    line += rows;
-  }
-}
-
-void LoopKernel::run_rectangle(const Call& call, std::byte* stack, Index part, Rectangle rectangle) const {
-  auto [outer, first_row, first_column, rows, columns] = rectangle;
-  std::array<std::byte*, most_operands> corners;
-  std::array<Block, most_operands> blocks;
-  const std::size_t count = operands_.size();
-  for (std::size_t i = 0; i < count; ++i) {
-    corners[i] = operands_[i].in(call, stack) + (operands_[i].base == Address::scratch ? part * totals_pitch_ : 0);
-    blocks[i] = {corners[i], operands_[i].row_step, operands_[i].column_step};
-  }
-  for (std::size_t axis = 0; outer > 0; outer /= outer_[axis++]) {
-    const Index position = outer % outer_[axis];
-    for (std::size_t i = 0; i < count; ++i) corners[i] += position * outer_steps_[i * outer_.size() + axis];
-  }
-  for (Index row = 0; row < rows; row += block_rows_) {
-    for (Index column = 0; column < columns; column += block_columns_) {
-      for (std::size_t i = 0; i < count; ++i) {
-        const Operand& operand = operands_[i];
-        if (operand.base == Address::temporary) continue;
-        blocks[i].data = corners[i] + (first_row + row) * operand.row_step +
-                         (first_column + column) * operand.column_step * operand.element_bytes;
-      }
-      run_block(blocks.data(), std::min(block_rows_, rows - row), std::min(block_columns_, columns - column));
-    }
-  }
 }
 
 }  // namespace cotan::cpu

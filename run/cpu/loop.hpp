@@ -4,7 +4,7 @@
 
 #include <cotan/compiler/target.hpp>
 #include <cotan/run/cpu/block_calls.hpp>
-#include <cotan/run/cpu/parallel.hpp>
+#include <cotan/run/cpu/nest.hpp>
 
 namespace cotan::cpu {
 
@@ -27,9 +27,9 @@ class LoopKernel {
  private:
   class Builder;
 
-  /// What a block is a part of. The row step is in bytes. The totals of reductions are in scratch memory.
+  /// Each is a tensor of the nest. The totals of reductions are in scratch memory.
   struct Operand : Address {
-    Index row_step;
+    Index row_step;  // in bytes
     Index column_step;
     Index element_bytes;
   };
@@ -52,31 +52,18 @@ class LoopKernel {
     Split split{};
   };
 
-  /// Some rows within the last two axes, or a part of one row. `outer` counts along the other axes.
-  struct Rectangle {
-    Index outer, row, column;
-    Index rows, columns;
-  };
-
   static constexpr std::size_t most_operands = 256;
 
   void share_out(const detail::Loop& loop, Index cost, const Device& device);
-  void run_block(const Block* blocks, Index rows, Index columns) const;
-  void run_rectangle(const Call& call, std::byte* stack, Index part, Rectangle rectangle) const;
+  void run_block(const Call& call, const Rectangle& rectangle, Index part) const;
 
+  LoopNest nest_;
+  LoopNest::Limits block_{};
   std::vector<Operand> operands_;
   std::vector<Operation> operations_;
   std::vector<Reduction> reductions_;
-  Index size_;
-  Index rows_ = 1, columns_ = 1;  // the last two axes
-  Index block_rows_ = 1, block_columns_ = 1;
   Index temporary_bytes_ = 0;
-  std::vector<Index> outer_;        // the other axes, from the innermost
-  std::vector<Index> outer_steps_;  // [operands, outer], in bytes
   Index totals_pitch_ = 0;
-  Index unit_ = 1;           // the elements are split between threads at multiples of this
-  bool by_columns_ = false;  // or else the columns are
-  Split split_;
   Index copies_ = 1;
 };
 

@@ -12,23 +12,14 @@ Strided<T> matrix(const Type& type, bool transposed) {
   return transposed ? Strided<T>{nullptr, 1, pitch} : Strided<T>{nullptr, pitch, 1};
 }
 
-/// Where, in a stack of matrices that broadcasts to `batch`, each matrix of the batch starts.
-class BatchOffsets {
- public:
-  BatchOffsets(const Type& stack, const Shape& batch)
-      : walk_(detail::Access::broadcast(batch_of(stack), batch)), size_(stack.shape[-2] * stack.shape[-1]) {}
-
-  Index operator[](Index matrix) const {
-    Index number = 0;
-    for (int axis = walk_.shape.size() - 1; axis > 0; matrix /= walk_.shape[axis--])
-      number += matrix % walk_.shape[axis] * walk_.strides[axis];
-    return (walk_.shape.empty() ? 0 : number + matrix * walk_.strides[0]) * size_;
-  }
-
- private:
-  detail::Access walk_;
-  Index size_;
-};
+/// Walks the matrices of the result, and counts those of each operand.
+LoopNest each_matrix(const Preparation& node, bool packed) {
+  const Shape batch = batch_of(node.outputs[0]);
+  LoopNest nest(batch);
+  nest.add(detail::Access::broadcast(batch_of(node.inputs[0]), batch));
+  nest.add(detail::Access::broadcast(packed ? Shape() : batch_of(node.inputs[1]), batch));
+  return nest;
+}
 
 /// A product, shared out between threads.
 template <class T>
@@ -36,8 +27,7 @@ class SplitProduct {
  public:
   SplitProduct(detail::StepPreparation& node, const Product<T>& sizes)
       : sizes_(sizes),
-        a_offsets_(node.inputs[0], batch_of(node.outputs[0])),
-        b_offsets_(node.inputs[1], sizes.packed ? batch_of(node.inputs[1]) : batch_of(node.outputs[0])),
+        matrices_(each_matrix(node, sizes.packed)),
         size_(sizes.rows * sizes.columns),
         panel_columns_(panel_columns(node.device.isa, sizeof(T))),
         gemm_(gemm_for<T>(node.device)),
@@ -118,14 +108,15 @@ class SplitProduct {
   /// The epilogue takes small matrices many at a time.
   void run_matrices(const Call& call, Product<T> p, Index first, Index last, Index part, T* panel) const {
     constexpr Index worth_a_call = 2048;  // elements
-    for (Index i = first; i < last; ++i) {
-      p.a.data = call.in<T>(0) + a_offsets_[i];
-      p.b.data = call.in<T>(1) + b_offsets_[i];
+    matrices_.cover(first, last, {1, 1}, [&](const Rectangle& one) {
+      const Index i = one.start;
+      p.a.data = call.in<T>(0) + matrices_.walk(0, one).start * p.rows * p.depth;
+      p.b.data = call.in<T>(1) + matrices_.walk(1, one).start * p.depth * p.columns;
       p.c = call.out<T>() + i * size_;
       gemm_(p, panel);
       if (i + 1 == last || (i + 1 - first) * size_ >= worth_a_call)
         epilogue_.run(call, std::exchange(first, i + 1) * size_, (i + 1) * size_, part);
-    }
+    });
   }
 
   /// With an epilogue it takes so many rows at a time that they are in the cache, and yet packing b is worth it.
@@ -142,7 +133,7 @@ class SplitProduct {
   }
 
   Product<T> sizes_;
-  BatchOffsets a_offsets_, b_offsets_;
+  LoopNest matrices_;
   Index size_;  // of one matrix of the result
   Index panel_columns_;
   Gemm<T> gemm_;

@@ -30,18 +30,19 @@ class NormPasses {
  private:
   Totals totals(const Call& call, Index copy) const;
 
-  /// Runs `work(tile, totals)` with totals that start from zero, and then `merge(first, last)` on ranges of channels.
+  /// Runs `work(rectangle, walk, totals)` with totals that start from zero, and then `merge(first, last)` on ranges of
+  /// channels.
   template <class Work, class Merge>
   void reduce(const Call& call, const Work& work, const Merge& merge) const;
 
-  /// Runs `work(tile)`, which writes the first output, and the epilogue.
+  /// Runs `work(rectangle, walk)`, which writes the first output, and the epilogue.
   template <class Work>
   void write(const Call& call, const Work& work) const;
 
   Rounded<T> rounded(const Call& call, const Coefficients& exact) const;
 
-  Tiling tiling_;
-  PassTiles<T> tiles_;
+  LoopNest nest_;
+  PassFunctions<T> functions_;
   Index channels_;
   Index pitch_;  // the channels, padded so that threads share no cache line
   double count_;
@@ -53,15 +54,15 @@ class NormPasses {
 
 template <class T>
 NormPasses<T>::NormPasses(detail::StepPreparation& node, const Shape& shape, const Shape& channels)
-    : tiling_(detail::Access::broadcast(channels, shape), node.device),
-      tiles_(on_isa(node.device.isa, [](auto isa) { return pass_tiles<isa, T>(); })),
+    : nest_(detail::Access::broadcast(channels, shape), node.device),
+      functions_(on_isa(node.device.isa, [](auto isa) { return pass_functions<isa, T>(); })),
       channels_(element_count(channels)),
       pitch_(detail::round_up(channels_, detail::cache_line / Index{sizeof(float)})),
       count_(static_cast<double>(element_count(shape)) / static_cast<double>(std::max<Index>(channels_, 1))),
-      copies_(detail::Access::broadcast(channels, shape).strides == Dims{1, 0} ? 1 : tiling_.parts()),
+      copies_(detail::Access::broadcast(channels, shape).strides == Dims{1, 0} ? 1 : nest_.parts()),
       each_channel_(channels_, 3 * channels_ * copies_ / elements_per_thread, node.device),
       scratch_(node.reserve<double>(pitch_ * std::max<Index>(5, 3 * copies_))),  // coefficients, or totals
-      epilogue_(node, tiling_.parts()) {}
+      epilogue_(node, nest_.parts()) {}
 
 template <class T>
 Totals NormPasses<T>::totals(const Call& call, Index copy) const {
@@ -76,7 +77,9 @@ void NormPasses<T>::reduce(const Call& call, const Work& work, const Merge& merg
     for (Index row = 0; row < 3 * copies_; ++row)
       std::fill_n(call.scratch<double>(scratch_) + row * pitch_ + first, last - first, 0.0);
   });
-  tiling_.run([&](const Tile& tile, Index part) { work(tile, totals(call, copies_ > 1 ? part : 0)); });
+  nest_.run([&](const Rectangle& some, Index part) {
+    work(some, nest_.walk(0, some), totals(call, copies_ > 1 ? part : 0));
+  });
   each_channel_.run([&](Index first, Index last, Index) { merge(first, last); });
 }
 
@@ -99,7 +102,7 @@ void NormPasses<T>::moments(const Call& call, const T* x, double* mean, double* 
     for (Index c = first; c < last; ++c) variance[c] = std::max(all.second[c] * per_element, 0.0);  // keeps NaN
   };
   reduce(
-      call, [&](const Tile& tile, Totals own) { tiles_.moments(tile, x, own); }, merge);
+      call, [&](const Rectangle& some, Walk walk, Totals own) { functions_.moments(some, walk, x, own); }, merge);
 }
 
 template <class T>
@@ -113,7 +116,8 @@ void NormPasses<T>::sums(const Call& call, const T* g, const T* x, const double*
     }
   };
   reduce(
-      call, [&](const Tile& tile, Totals own) { tiles_.sums(tile, g, x, centre, own); }, merge);
+      call, [&](const Rectangle& some, Walk walk, Totals own) { functions_.sums(some, walk, g, x, centre, own); },
+      merge);
 }
 
 template <class T>
@@ -149,32 +153,26 @@ Rounded<T> NormPasses<T>::rounded(const Call& call, const Coefficients& exact) c
 template <class T>
 template <class Work>
 void NormPasses<T>::write(const Call& call, const Work& work) const {
-  const auto in_blocks = [&](const Tile& tile, Index part) {
-    if (!epilogue_.exists()) return work(tile);
-    constexpr Index in_cache = 4096;
-    const Index rows = std::max<Index>(in_cache / tile.columns, 1);
-    Tile some = tile;
-    for (Index row = 0; row < tile.rows; row += rows) {
-      some.rows = std::min(rows, tile.rows - row);
-      work(some);
-      epilogue_.run(call, some.start, some.start + some.rows * some.columns, part);
-      some.start += rows * some.columns;
-      some.walk.start += rows * some.walk.row_step;
-    }
+  constexpr Index in_cache = 4096;
+  LoopNest::Limits limits = LoopNest::unlimited;
+  if (epilogue_.exists()) limits.rows = in_cache / std::clamp<Index>(nest_.columns(), 1, in_cache);
+  const auto write_some = [&](const Rectangle& some, Index part) {
+    work(some, nest_.walk(0, some));
+    epilogue_.run(call, some.start, some.start + some.rows * some.columns, part);
   };
-  epilogue_.around(call, [&] { tiling_.run(in_blocks); });
+  epilogue_.around(call, [&] { nest_.run(write_some, limits); });
 }
 
 template <class T>
 void NormPasses<T>::affine(const Call& call, const T* x, const Coefficients& coefficients, T* y) const {
   const Rounded<T> constants = rounded(call, coefficients);
-  write(call, [&](const Tile& tile) { tiles_.affine(tile, x, constants, y); });
+  write(call, [&](const Rectangle& some, Walk walk) { functions_.affine(some, walk, x, constants, y); });
 }
 
 template <class T>
 void NormPasses<T>::combine(const Call& call, const T* g, const T* x, const Coefficients& coefficients, T* dx) const {
   const Rounded<T> constants = rounded(call, coefficients);
-  write(call, [&](const Tile& tile) { tiles_.combine(tile, g, x, constants, dx); });
+  write(call, [&](const Rectangle& some, Walk walk) { functions_.combine(some, walk, g, x, constants, dx); });
 }
 
 /// A kernel that calls `run(passes, call)`.

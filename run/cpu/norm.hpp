@@ -3,7 +3,7 @@
 #pragma once
 
 #include <cotan/run/cpu/isa.hpp>
-#include <cotan/run/cpu/tiling.hpp>
+#include <cotan/run/cpu/nest.hpp>
 
 namespace cotan::detail {
 struct StepPreparation;
@@ -38,20 +38,20 @@ struct Rounded {
   bool past_cache;  // the result is too large to be in a cache when it is next read
 };
 
-/// In each, the tile walks the channels.
+/// Each takes a rectangle of consecutive elements, and its walk through the channels.
 template <class T>
-struct PassTiles {
-  /// Merges the tile into count, first = the mean, and second = the sum of squares about it.
-  void (*moments)(const Tile&, const T* x, Totals);
+struct PassFunctions {
+  /// Merges the rectangle into count, first = the mean, and second = the sum of squares about it.
+  void (*moments)(const Rectangle&, Walk, const T* x, Totals);
   /// first += sum of g, second += sum of g * (x - centre)
-  void (*sums)(const Tile&, const T* g, const T* x, const double* centre, Totals);
+  void (*sums)(const Rectangle&, Walk, const T* g, const T* x, const double* centre, Totals);
   /// These evaluate the formula of `Rounded`, without g and with it.
-  void (*affine)(const Tile&, const T* x, Rounded<T>, T* y);
-  void (*combine)(const Tile&, const T* g, const T* x, Rounded<T>, T* dx);
+  void (*affine)(const Rectangle&, Walk, const T* x, Rounded<T>, T* y);
+  void (*combine)(const Rectangle&, Walk, const T* g, const T* x, Rounded<T>, T* dx);
 };
 
 template <Isa, class T>
-PassTiles<T> pass_tiles();
+PassFunctions<T> pass_functions();
 
 /// For the ops in ops/norm/: one pass each, and then two each.
 Kernel prepare_moments(detail::StepPreparation& node);

@@ -1,4 +1,4 @@
-// A tile's channels either run along its columns (channels-last data), or each row lies in one channel
+// A rectangle's channels either run along its columns (channels-last data), or each row lies in one channel
 // (channels-first data). Each pass is written once, and `reduce` and `transform` run it either way.
 #include <cotan/run/cpu/norm.hpp>
 #include <cotan/run/cpu/simd/vector.hpp>
@@ -104,14 +104,13 @@ void reduce_run(const auto& pass, Index start, Index channel, Index count) {
               sum_of_lanes((second[0] + second[1]) + (second[2] + second[3])));
 }
 
-[[gnu::flatten]] void reduce(const Tile& tile, const auto& pass) {
-  const Walk walk = tile.walk;
-  const Index columns = tile.columns;
+[[gnu::flatten]] void reduce(const Rectangle& rectangle, Walk walk, const auto& pass) {
+  const Index columns = rectangle.columns;
   if (walk.column_step == 0) {
     constexpr Index longest_run = 2048;
-    for (Index row = 0; row < tile.rows; ++row) {
+    for (Index row = 0; row < rectangle.rows; ++row) {
       for (Index i = 0; i < columns; i += longest_run) {
-        reduce_run(pass, tile.start + row * columns + i, walk.start + row * walk.row_step,
+        reduce_run(pass, rectangle.start + row * columns + i, walk.start + row * walk.row_step,
                    smaller(longest_run, columns - i));
       }
     }
@@ -119,9 +118,9 @@ void reduce_run(const auto& pass, Index start, Index channel, Index count) {
   }
   constexpr Index block_rows = 32;
   constexpr int strip = 4;
-  for (Index row = 0; row < tile.rows; row += block_rows) {
-    const Index rows = smaller(block_rows, tile.rows - row);
-    const Index start = tile.start + row * columns;
+  for (Index row = 0; row < rectangle.rows; row += block_rows) {
+    const Index rows = smaller(block_rows, rectangle.rows - row);
+    const Index start = rectangle.start + row * columns;
     Index i = 0;
     for (; i + strip * width<double> <= columns; i += strip * width<double>) {
       reduce_strip<strip>(pass, Whole<double>(), start + i, walk.start + i, rows, columns);
@@ -136,7 +135,8 @@ void reduce_run(const auto& pass, Index start, Index channel, Index count) {
 }
 
 template <bool WithG, class Lanes, class T>
-[[gnu::flatten]] void transform_with(const Tile& tile, const T* g, const T* x, Rounded<T> k, T* out) {
+[[gnu::flatten]] void transform_with(const Rectangle& rectangle, Walk walk, const T* g, const T* x, Rounded<T> k,
+                                     T* out) {
   using V = Vector<T>;
   struct Constants {
     V g_scale, g_centre, scale, centre, shift;
@@ -150,9 +150,8 @@ template <bool WithG, class Lanes, class T>
     if constexpr (WithG) value = xsimd::fma(own.g_scale, lanes.load(g + i) - own.g_centre, value);
     lanes.store(out + i, value);
   };
-  const Walk walk = tile.walk;
-  const Index columns = tile.columns;
-  for (Index row = 0, rows = tile.rows, start = tile.start; row < rows; ++row, start += columns) {
+  const Index columns = rectangle.columns;
+  for (Index row = 0, rows = rectangle.rows, start = rectangle.start; row < rows; ++row, start += columns) {
     const Index c = walk.start + row * walk.row_step;
     if (walk.column_step == 0) {
       const Constants own = constants([&](const T* all) { return V(all[c]); });
@@ -166,33 +165,35 @@ template <bool WithG, class Lanes, class T>
 }
 
 template <bool WithG, class T>
-void transform(const Tile& tile, const T* g, const T* x, Rounded<T> k, T* out) {
-  const bool aligned =
-      reinterpret_cast<std::uintptr_t>(out + tile.start) % sizeof(Vector<T>) == 0 && tile.columns % width<T> == 0;
-  if (!k.past_cache || !aligned || out == x || out == g) return transform_with<WithG, Whole<T>>(tile, g, x, k, out);
-  transform_with<WithG, Streamed<T>>(tile, g, x, k, out);
+void transform(const Rectangle& rectangle, Walk walk, const T* g, const T* x, Rounded<T> k, T* out) {
+  const bool aligned = reinterpret_cast<std::uintptr_t>(out + rectangle.start) % sizeof(Vector<T>) == 0 &&
+                       rectangle.columns % width<T> == 0;
+  if (!k.past_cache || !aligned || out == x || out == g)
+    return transform_with<WithG, Whole<T>>(rectangle, walk, g, x, k, out);
+  transform_with<WithG, Streamed<T>>(rectangle, walk, g, x, k, out);
   Streamed<T>::finish();
 }
 
 }  // namespace
 
 template <Isa, class T>
-PassTiles<T> pass_tiles() {
+PassFunctions<T> pass_functions() {
   return {
       .moments =
-          [](const Tile& tile, const T* x, Totals totals) {
-            reduce(tile, Moments<T>{x, totals});
+          [](const Rectangle& rectangle, Walk walk, const T* x, Totals totals) {
+            reduce(rectangle, walk, Moments<T>{x, totals});
           },
       .sums =
-          [](const Tile& tile, const T* g, const T* x, const double* centre, Totals totals) {
-            reduce(tile, Sums<T>{g, x, centre, totals});
+          [](const Rectangle& rectangle, Walk walk, const T* g, const T* x, const double* centre, Totals totals) {
+            reduce(rectangle, walk, Sums<T>{g, x, centre, totals});
           },
-      .affine = [](const Tile& tile, const T* x, Rounded<T> k, T* y) { transform<false, T>(tile, nullptr, x, k, y); },
+      .affine = [](const Rectangle& rectangle, Walk walk, const T* x, Rounded<T> k,
+                   T* y) { transform<false, T>(rectangle, walk, nullptr, x, k, y); },
       .combine = transform<true, T>,
   };
 }
 
-template PassTiles<float> pass_tiles<this_isa, float>();
-template PassTiles<double> pass_tiles<this_isa, double>();
+template PassFunctions<float> pass_functions<this_isa, float>();
+template PassFunctions<double> pass_functions<this_isa, double>();
 
 }  // namespace cotan::cpu
