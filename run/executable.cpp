@@ -4,13 +4,22 @@
 #include <cotan/run/instrument.hpp>
 
 namespace cotan::detail {
+namespace {
+
+/// Who shares the results of the prologue. On a GPU a step has not ended when its call has, and it may yet fail. And a
+/// program that watches its steps must run them itself.
+const void* family_of(const CompileOptions& options, const Arena& arena) {
+  return options.device.cuda || options.debug.guard_nan || options.debug.profile ? &arena : nullptr;
+}
+
+}  // namespace
 
 Executable::Executable(Plan plan, const Compilation& options)
     : plan_(std::move(plan)),
       waits_(plan_.waits || options.debug.guard_nan || options.debug.profile),
       machine_(make_machine(options.device)),
       arena_(options.arena ? options.arena : std::make_shared<Arena>()),
-      kept_(plan_, *machine_, options.arena ? &arena_->recipes : nullptr),
+      kept_(plan_, *machine_, options.device, family_of(options, *arena_)),
       stamps_(plan_.buffers.size()),
       needed_(plan_.buffers.size()) {
   for (const Plan::Buffer& buffer : plan_.buffers) {
@@ -80,17 +89,20 @@ void Executable::run(Stage stage, const cuda::Queue& queue, std::optional<std::s
   binding.run(memory.data(), queue, name_node, step);
 }
 
+void Executable::stamp_prologue() {
+  for (const Id buffer : watched_) stamps_[buffer] = stamp_now(buffer);
+  for (const Plan::Step& step : plan_.steps(Stage::prologue)) {
+    if (step.is_view) continue;
+    std::uint64_t stamp = 0;
+    for (const Id input : plan_.inputs_of(step)) stamp = Stream(stamp).bits(stamps_[input]);
+    for (const Id output : plan_.outputs_of(step)) stamps_[output] = std::max(stamp, Kept::nothing + 1);
+  }
+}
+
 // A step runs if a result that it keeps was computed from other parameters. It also runs if a step that runs reads one
 // of its outputs which was not kept, since that has been overwritten by now.
 void Executable::choose_prologue_steps() {
   const std::vector<Plan::Step>& prologue = plan_.steps(Stage::prologue);
-  for (const Id buffer : watched_) stamps_[buffer] = stamp_now(buffer);
-  for (const Plan::Step& step : prologue) {
-    if (step.is_view) continue;
-    std::uint64_t stamp = 0;
-    for (const Id input : plan_.inputs_of(step)) stamp = Stream(stamp).bits(stamps_[input]);
-    for (const Id output : plan_.outputs_of(step)) stamps_[output] = stamp;
-  }
   const auto is_wanted = [&](Id buffer) -> bool {
     return kept_[buffer] != nullptr ? kept_[buffer]->stamp != stamps_[buffer] : needed_[buffer];
   };
@@ -104,28 +116,23 @@ void Executable::choose_prologue_steps() {
 
 void Executable::refresh() {
   for (const Parameter& parameter : plan_.parameters) machine_->refresh(parameter);
-  choose_prologue_steps();
-  if (std::find(chosen_.begin(), chosen_.end(), true) == chosen_.end()) return;
-  const auto stamp_results = [this](bool sound) {
-    for (std::size_t i = 0; i < chosen_.size(); ++i) {
-      for (const Id output : plan_.outputs_of(plan_.steps(Stage::prologue)[i])) {
-        if (Kept* kept = kept_[output]; kept != nullptr && chosen_[i])
-          kept->stamp = sound ? std::optional(stamps_[output]) : std::nullopt;
-      }
-    }
-  };
+  stamp_prologue();
   const auto chosen_steps = [this](cuda::Queue queue) {
     for (std::size_t i = 0; i < chosen_.size(); ++i) {
       if (chosen_[i]) run(Stage::prologue, queue, i);
     }
   };
-  stamp_results(false);  // in case one fails
-  machine_->run(chosen_steps, routine(Stage::prologue, std::hash<std::vector<bool>>()(chosen_)));
-  stamp_results(true);
+  if (!kept_.any_stale(stamps_)) return;
+  kept_.renew(stamps_, [&] {
+    choose_prologue_steps();
+    machine_->run(chosen_steps, routine(Stage::prologue, std::hash<std::vector<bool>>()(chosen_)));
+  });
 }
 
+// Another program may have seen a value that has been written through a view and then put back.
 bool Executable::is_outdated() const {
-  return std::ranges::any_of(watched_, [&](Id buffer) { return stamps_[buffer] != stamp_now(buffer); });
+  return kept_.any_stale(stamps_) ||
+         std::ranges::any_of(watched_, [&](Id buffer) { return stamps_[buffer] != stamp_now(buffer); });
 }
 
 void Executable::forward(Claim& claimed) {

@@ -16,7 +16,6 @@ struct Arena {
   std::shared_ptr<std::byte> block;
   Index bytes = 0;
   const Executable* user = nullptr;
-  Recipes recipes{};
 };
 
 class Executable {
@@ -61,6 +60,7 @@ class Executable {
   };
 
   void instrument(Plan::Step& step, const CompileOptions& options);
+  void stamp_prologue();
   void choose_prologue_steps();
   std::uint64_t stamp_now(Id buffer) const { return stamp_of(plan_.parameters[plan_.buffers[buffer].offset]); }
   /// All of its steps, or one.

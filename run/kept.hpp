@@ -1,48 +1,62 @@
-// The results of prologues, such as folded and packed weights. Most do not depend on the batch, so the programs that
-// share an arena keep one copy: two values are the same if equal ops compute them from the same values.
+// The results of prologues, such as folded and packed weights. Most do not depend on the batch, so all programs of a
+// model keep one copy: two values are the same if equal ops compute them from the same values, on equal devices.
+//
+// No parameter changes while a program that uses it runs, so all programs that are running agree on whether a result
+// is stale. None of them reads a stale one, and none writes one that is not. The first to lock it computes it.
 #pragma once
 
+#include <atomic>
 #include <cotan/compiler/plan.hpp>
 #include <cotan/run/machine.hpp>
-#include <unordered_map>
 
 namespace cotan::detail {
 
 struct Kept {
+  /// The stamp of the parameters that it was computed from, or `nothing`.
+  static constexpr std::uint64_t nothing = 0;
+
   std::shared_ptr<std::byte> memory;
-  /// Of the parameters that it was computed from. There is none while it holds no result.
-  std::optional<std::uint64_t> stamp{};
+  std::atomic<std::uint64_t> stamp = nothing;
+  /// It is no mutex, since ThreadSanitizer cannot follow a thread that holds more than 64.
+  std::atomic_flag is_locked{};
 };
 
-/// A step of a prologue, or a parameter or a constant that one reads.
-struct Recipe {
-  /// An output of another recipe, which every program that has this one has too.
-  using Value = std::pair<Recipe*, Id>;
-
-  OpPtr op;
-  std::vector<Value> inputs;
-  Types types;  ///< of the inputs, and then of the outputs
-  std::vector<std::weak_ptr<Kept>> outputs;
-};
-
-/// By their hashes.
-using Recipes = std::unordered_multimap<std::uint64_t, std::weak_ptr<Recipe>>;
+struct Recipe;
 
 /// One program's share.
 class KeptValues {
  public:
-  /// It takes what it can from the programs that have left recipes in `shared`, and allocates the rest.
-  KeptValues(const Plan& plan, Machine& machine, Recipes* shared);
+  /// It takes what it can from the programs that exist, and allocates the rest. Only programs of one `family` share.
+  KeptValues(const Plan& plan, Machine& machine, const Device& device, const void* family);
 
   /// Null for a buffer of another place.
   Kept* operator[](Id buffer) const { return of_buffer_[buffer].get(); }
   void forget_results() const;
 
+  /// Whether any result was computed from other parameters than `stamps` says for its buffer.
+  bool any_stale(const std::vector<std::uint64_t>& stamps) const;
+
+  /// Has `compute()` fill the results that are still stale once it has locked them. If that throws, they stay so.
+  template <class Compute>
+  void renew(const std::vector<std::uint64_t>& stamps, const Compute& compute) {
+    lock_stale(stamps);
+    try {
+      compute();
+    } catch (...) {
+      unlock();
+      throw;
+    }
+    for (const Id buffer : locked_) of_buffer_[buffer]->stamp = stamps[buffer];
+    unlock();
+  }
+
  private:
-  std::vector<Recipe::Value> find_recipes(const Plan& plan, Recipes& shared);
-  Recipe* find_or_add(Recipe wanted, Recipes& shared);
+  void lock_stale(const std::vector<std::uint64_t>& stamps);
+  void unlock();
 
   std::vector<std::shared_ptr<Kept>> of_buffer_;
+  std::vector<Id> buffers_;  // those that are kept, in the order in which all programs lock them
+  std::vector<Id> locked_;
   std::vector<std::shared_ptr<Recipe>> recipes_;
 };
 
