@@ -118,7 +118,7 @@ KeptValues::KeptValues(const Plan& plan, Machine& machine, const Device& device,
   const std::vector<bool> is_private = private_buffers(plan);
   std::unordered_set<const Recipe*> taken;  // a program's own steps must not write over each other
   for (const Id buffer : buffers_) {
-    const bool shares = !is_private[buffer] && taken.insert(writers[buffer]).second;
+    const bool shares = writers[buffer] != nullptr && !is_private[buffer] && taken.insert(writers[buffer]).second;
     std::shared_ptr<Kept>& kept = of_buffer_[buffer];
     if (shares) kept = writers[buffer]->result.lock();
     if (kept) continue;
