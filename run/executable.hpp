@@ -16,6 +16,8 @@ struct Arena {
   std::shared_ptr<std::byte> block;
   Index bytes = 0;
   const Executable* user = nullptr;
+  /// Set by an owner who takes the turns for all of them, which saves a locked instruction in each run.
+  Presence::Flag* flag = nullptr;
 };
 
 class Executable {

@@ -51,6 +51,7 @@ struct Program::Data {
         output_positions(request.computation.outputs),
         wrt_positions(request.wrt),
         executable(detail::plan_program(request.with(updates.kernels), options), options),
+        presence(plan.parameters, plan.written, options.arena ? options.arena->flag : nullptr),
         is_set(inputs.size()),
         on_gpu(options.device.cuda) {}
 
@@ -121,8 +122,8 @@ struct Program::Data {
   Positions input_positions, output_positions, wrt_positions;
   detail::Executable executable;
   const detail::Plan& plan = executable.plan();
-  Presence presence{plan.parameters, plan.written};
-  std::vector<bool> is_set;
+  Presence presence;
+  std::vector<char> is_set;
   bool on_gpu;
   std::unordered_map<Id, std::size_t> partly_set;  // a repeated output, and how many of its gradients are new
 
@@ -158,7 +159,8 @@ void detail::set_unchecked(Program& program, std::size_t input, const void* elem
 }
 
 void detail::fprop_unchecked(Program& program) {
-  const Presence::Turn turn(program.data_->presence, Presence::reading);
+  std::optional<Presence::Turn> turn;
+  if (!program.data_->presence.shares_flag()) turn.emplace(program.data_->presence, Presence::reading);
   program.data_->forward();
 }
 

@@ -1,4 +1,4 @@
-#include <atomic>
+#include <cotan/run/executable.hpp>
 #include <cotan/run/targets.hpp>
 #include <cotan/train/dataset.hpp>
 #include <cotan/train/detail/programs.hpp>
@@ -8,19 +8,22 @@
 namespace cotan {
 namespace {
 
-/// Refuses a second thread, which would corrupt the programs. It never waits.
-class SoleUser {
- public:
-  explicit SoleUser(std::atomic<bool>& busy) : busy_(busy) {
-    require(!busy_.exchange(true), "two threads are using one Predictor: give each its own, which may share the model");
-  }
-  SoleUser(const SoleUser&) = delete;
-  SoleUser& operator=(const SoleUser&) = delete;
-  ~SoleUser() { busy_.store(false, std::memory_order_release); }
+using detail::Presence;
 
- private:
-  std::atomic<bool>& busy_;
-};
+constexpr const char* predictor_in_use =
+    "two threads are using one Predictor: give each its own, which may share the model";
+
+/// For a caller whose turn is `busy`, as it is while a program is compiled, so that no writer waits for that.
+std::vector<Tensor> outputs_of(const detail::Programs& programs, detail::Programs::Entry& loaded,
+                               const Presence::Turn& turn) {
+  turn.change_to(Presence::reading);
+  programs.fprop(loaded);
+  turn.change_to(Presence::busy);
+  std::vector<Tensor> outputs;
+  for (std::size_t i = 0; i < loaded.output_types.size(); ++i)
+    detail::get_unchecked(loaded.program, i, outputs.emplace_back(loaded.output_types[i]).data());
+  return outputs;
+}
 
 /// `Type::size` without the checks, which a graph has made.
 Index count_of(const Type& type) {
@@ -35,22 +38,23 @@ struct Predictor::Data {
 
   std::optional<Index> batch;  // none, to take the inputs whole
   std::optional<StreamState> stream;
+  Presence::Flag flag = Presence::idle;  // of all the programs
   detail::Programs programs;
-  std::atomic<bool> busy = false;
 };
 
 Predictor::Predictor(Layer model, const PredictorOptions& options) {
   detail::validate(options.device);
   require(options.batch > 0, "the batch size must be at least 1, not ", options.batch);
   const auto build = [model = std::move(model)](const Vars& inputs) { return model.call(inputs); };
-  const auto finish =
-      [how = detail::sharing_an_arena({.device = options.device, .max_arena_bytes = options.max_arena_bytes})](
-          const Vars& outputs) { return detail::compile_step(outputs, how, {}); };
+  const detail::Compilation how =
+      detail::sharing_an_arena({.device = options.device, .max_arena_bytes = options.max_arena_bytes});
+  const auto finish = [how](const Vars& outputs) { return detail::compile_step(outputs, how, {}); };
   GraphOptions graphs{.seed = options.seed};
   if (options.stream) graphs.stream.emplace(options.longest_stream);
   const Index batch = options.stream ? std::numeric_limits<Index>::max() : options.batch;
   data_ = std::make_unique<Data>(options.whole ? std::nullopt : std::optional(batch), graphs.stream,
                                  detail::Programs(Phase::inference, graphs, build, finish, options.kept_programs));
+  how.arena->flag = &data_->flag;
 }
 
 Predictor::Predictor(Predictor&&) noexcept = default;
@@ -58,14 +62,12 @@ Predictor& Predictor::operator=(Predictor&&) noexcept = default;
 Predictor::~Predictor() = default;
 
 std::vector<Tensor> Predictor::call(std::span<const Tensor> inputs, Line line) {
-  const SoleUser user(data_->busy);
-  std::vector<Tensor> all;
+  const Presence::Turn turn(data_->flag, Presence::busy, predictor_in_use);
   if (!data_->batch) {
     require(!inputs.empty(), "at least one input is needed");
-    const detail::Programs::Entry& ran = data_->programs.run(inputs, line);
-    for (const Var& output : ran.outputs) all.push_back(ran.program.value(output));
-    return all;
+    return outputs_of(data_->programs, data_->programs.load(inputs, line), turn);
   }
+  std::vector<Tensor> all;
   const Index samples = detail::count_samples(
       inputs, ". pad_sequences makes a batch of sequences, and a predictor with the option whole takes any shapes");
   detail::SameWeights same;
@@ -79,10 +81,10 @@ std::vector<Tensor> Predictor::call(std::span<const Tensor> inputs, Line line) {
               " samples. If its first axis does not count samples, give the predictor the option whole");
     }
     if (samples > *data_->batch) same.before(ran.program);
-    data_->programs.fprop(ran);
+    const std::vector<Tensor> parts = outputs_of(data_->programs, ran, turn);
     same.after();
-    for (std::size_t i = 0; i < ran.outputs.size(); ++i) {
-      const Tensor part = ran.program.value(ran.outputs[i]);
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      const Tensor& part = parts[i];
       Type whole = part.type();
       whole.shape[0] = samples;
       if (all.size() == i) all.emplace_back(whole);
@@ -95,9 +97,15 @@ std::vector<Tensor> Predictor::call(std::span<const Tensor> inputs, Line line) {
 }
 
 void Predictor::run(std::span<const Input> inputs, std::span<const Output> outputs, Line line) {
-  const SoleUser user(data_->busy);
+  const Presence::Turn turn(data_->flag, Presence::reading, predictor_in_use);
   require(!inputs.empty(), "at least one input is needed");
-  detail::Programs::Entry& entry = data_->programs.find(inputs, line, &Input::type);
+  detail::Programs::Entry* found = data_->programs.find_kept(inputs, &Input::type);
+  if (found == nullptr) {
+    turn.change_to(Presence::busy);
+    found = &data_->programs.find(inputs, line, &Input::type);
+    turn.change_to(Presence::reading);
+  }
+  detail::Programs::Entry& entry = *found;
   for (const Input& input : inputs) {
     if (input.size != count_of(input.type))
       fail("the input is ", input.type, ", and cannot be set to ", Type{input.type.dtype, {input.size}});
@@ -123,7 +131,7 @@ void Predictor::run(const Shape& shape, std::span<const double> input, std::span
 }
 
 void Predictor::reset_stream() {
-  const SoleUser user(data_->busy);
+  const Presence::Turn turn(data_->flag, Presence::busy, predictor_in_use);
   require(data_->stream.has_value(), "only a predictor with the option stream has a state to reset");
   data_->stream->reset();
 }

@@ -126,7 +126,8 @@ bool Claim::has_readers() const {
   for (const Parameter& parameter : parameters_) {
     for (const Usage::Seat* seat = Usage::of(parameter).seats; seat != nullptr; seat = seat->next) {
       const Presence* program = seat->program;
-      if (program != nullptr && program != own_ && program->state_ == Presence::reading) return true;
+      if (program == nullptr || (own_ != nullptr && &program->state_ == &own_->state_)) continue;
+      if (program->state_ == Presence::reading) return true;
     }
   }
   return false;
@@ -153,7 +154,8 @@ Writing::Writing(std::span<const Parameter> parameters) : claim_(parameters) {
   claim_.count_write();
 }
 
-Presence::Presence(std::span<const Parameter> parameters, Index written) : parameters_(parameters), written_(written) {
+Presence::Presence(std::span<const Parameter> parameters, Index written, Flag* shared)
+    : parameters_(parameters), written_(written), state_(shared != nullptr ? *shared : own_flag_) {
   seats_.reserve(parameters.size());
   for (const Parameter& parameter : parameters) seats_.push_back(take_seat(Usage::of(parameter), this));
   for (const Parameter& parameter : parameters) ++Usage::of(parameter).programs;
@@ -169,7 +171,7 @@ Presence::~Presence() {
   }
 }
 
-void Presence::refuse() { fail("two threads are using one Program: compile one for each, which may share the model"); }
+void Presence::refuse(const char* message) { fail(message); }
 
 // A run that began while it had a parameter to itself knows nothing of this program.
 void Presence::await_sole_users() {

@@ -129,8 +129,11 @@ inline void set_number(const Parameter& parameter, double value) {
 /// A program's seats at its parameters, and its flag. That also refuses a second thread in the program.
 class Presence {
  public:
-  /// The first `written` of the parameters are those that it writes. The list must outlast it.
-  Presence(std::span<const Parameter> parameters, Index written);
+  using Flag = std::atomic<int>;
+
+  /// The first `written` of the parameters are those that it writes. The list must outlast it, and so must `shared`:
+  /// the one flag of several programs whose owner takes the turns for them.
+  Presence(std::span<const Parameter> parameters, Index written, Flag* shared = nullptr);
   Presence(const Presence&) = delete;
   Presence& operator=(const Presence&) = delete;
   ~Presence();
@@ -141,24 +144,30 @@ class Presence {
   /// Lasts for one call of the program. If it is for `reading` the parameters, `await_writers` comes first.
   class Turn {
    public:
-    Turn(Presence& presence, State use) : state_(presence.state_), use_(use) {
+    Turn(Presence& presence, State use) : Turn(presence.state_, use, two_threads) {}
+    Turn(Flag& flag, State use, const char* refusal) : state_(flag), use_(use) {
       for (int seen = idle; !state_.compare_exchange_strong(seen, seen + use);) {
-        if (seen < idle || use != copying) refuse();
+        if (seen < idle || use != copying) refuse(refusal);
       }
     }
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
     ~Turn() { use_ == copying ? void(--state_) : state_.store(idle, std::memory_order_release); }
 
+    /// From `busy` to `reading`, or back.
+    void change_to(State use) const { state_ = use; }
+
    private:
-    std::atomic<int>& state_;
+    Flag& state_;
     State use_;
   };
 
   /// For a call that only hands out an address.
   void require_at_rest() const {
-    if (state_ < idle) refuse();
+    if (state_ < idle) refuse(two_threads);
   }
+
+  bool shares_flag() const { return &state_ != &own_flag_; }
 
   struct Summary {
     std::uint64_t writes = 0;  ///< of all the parameters together
@@ -189,14 +198,18 @@ class Presence {
 
  private:
   friend class Claim;
-  [[noreturn]] static void refuse();
+  static constexpr const char* two_threads =
+      "two threads are using one Program: compile one for each, which may share the model";
+
+  [[noreturn]] static void refuse(const char* message);
   void await_sole_users();
   Summary give_way();
 
   std::span<const Parameter> parameters_;
   Index written_;
   std::vector<Usage::Seat*> seats_;
-  std::atomic<int> state_ = idle;
+  Flag own_flag_ = idle;
+  Flag& state_;
   bool is_known_ = false;  // to all runs that are under way
 };
 

@@ -45,20 +45,28 @@ class Programs {
     if (std::exchange(roles_, roles) != roles) recent_.clear();
   }
 
-  /// The program for inputs of these types. Errors name `line` unless they come from a later one of the user's.
-  template <class Inputs, class TypeOf = std::identity>
-  Entry& find(const Inputs& inputs, Line line, TypeOf type_of = {}, const std::optional<Shard>& shard = {}) {
+  /// The program for inputs of these types, if one is kept.
+  template <class Inputs, class TypeOf>
+  Entry* find_kept(const Inputs& inputs, TypeOf type_of, const Shard* shard = nullptr) {
+    const auto same = [](const Type& a, const Type& b) {  // which == would call memcmp for
+      return a.dtype == b.dtype && std::ranges::equal(a.shape, b.shape, std::equal_to());
+    };
     const auto found = std::ranges::find_if(recent_, [&](const Entry& entry) {
-      return std::ranges::equal(entry.input_types, inputs, {}, {}, type_of) && !entry.program.stale() &&
-             (!shard || entry.inputs[0].graph().options().shard.value_or(*shard).total == shard->total);
+      return std::ranges::equal(entry.input_types, inputs, same, {}, type_of) && !entry.program.stale() &&
+             (shard == nullptr || entry.inputs[0].graph().options().shard.value_or(*shard).total == shard->total);
     });
-    if (found != recent_.end()) {
-      recent_.splice(recent_.begin(), recent_, found);
-    } else {
-      Types types(inputs.size());
-      std::ranges::transform(inputs, types.begin(), type_of);
-      add(types, line, shard);
-    }
+    if (found == recent_.end()) return nullptr;
+    recent_.splice(recent_.begin(), recent_, found);
+    return &*found;
+  }
+
+  /// That, or else a new one. Errors name `line` unless they come from a later one of the user's.
+  template <class Inputs, class TypeOf>
+  Entry& find(const Inputs& inputs, Line line, TypeOf type_of, const std::optional<Shard>& shard = {}) {
+    if (Entry* kept = find_kept(inputs, type_of, shard ? &*shard : nullptr)) return *kept;
+    Types types(inputs.size());
+    std::ranges::transform(inputs, types.begin(), type_of);
+    add(types, line, shard);
     return recent_.front();
   }
 
