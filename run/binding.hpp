@@ -33,13 +33,16 @@ class Binding {
   /// Fills `memory`, which is aligned to a cache line, with all but the links.
   void lay_out(std::byte* memory) const;
 
-  /// Runs all steps, or the one of this number in the stage. If a kernel throws, `explain(step, error)` may throw a
-  /// better error.
+  /// Runs the steps from `first` up to `last`, which are all by default. If a kernel throws, `explain(step, error)` may
+  /// throw a better error.
   template <class Explain>
-  void run(std::byte* memory, cuda::Queue queue, const Explain& explain, std::optional<std::size_t> step = {}) const {
+  void run(std::byte* memory, cuda::Queue& queue, const Explain& explain) const {
+    run(memory, queue, explain, 0, starts_.size() - 1);
+  }
+  template <class Explain>
+  void run(std::byte* memory, cuda::Queue& queue, const Explain& explain, std::size_t first, std::size_t last) const {
     const auto* const all = reinterpret_cast<const BoundCall*>(memory);
-    const BoundCall* const end = all + (step ? starts_[*step + 1] : calls_.size());
-    for (const BoundCall* call = all + (step ? starts_[*step] : 0); call != end; ++call) {
+    for (const BoundCall *call = all + starts_[first], *end = all + starts_[last]; call != end; ++call) {
       if (const auto& [function, rows, columns, blocks, whole] = *call; function != nullptr) {
         function(rows, columns, blocks[0], blocks[1], blocks[2], blocks[3]);
         continue;

@@ -81,12 +81,12 @@ void Executable::take_arena() {
   }
 }
 
-void Executable::run(Stage stage, const cuda::Queue& queue, std::optional<std::size_t> step) const {
+void Executable::run(Stage stage, cuda::Queue& queue, auto... range) const {
   const auto name_node = [this](const Plan::Step& failed, const std::exception& error) {
     if (failed.node != nullptr) fail(plan_.graph.describe(*failed.node), ": ", error.what());
   };
   const auto& [binding, memory] = stages_[static_cast<std::size_t>(stage)];
-  binding.run(memory.data(), queue, name_node, step);
+  binding.run(memory.data(), queue, name_node, range...);
 }
 
 void Executable::stamp_prologue() {
@@ -119,7 +119,7 @@ void Executable::refresh() {
   stamp_prologue();
   const auto chosen_steps = [this](cuda::Queue queue) {
     for (std::size_t i = 0; i < chosen_.size(); ++i) {
-      if (chosen_[i]) run(Stage::prologue, queue, i);
+      if (chosen_[i]) run(Stage::prologue, queue, i, i + 1);
     }
   };
   if (!kept_.any_stale(stamps_)) return;

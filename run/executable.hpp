@@ -65,8 +65,8 @@ class Executable {
   void stamp_prologue();
   void choose_prologue_steps();
   std::uint64_t stamp_now(Id buffer) const { return stamp_of(plan_.parameters[plan_.buffers[buffer].offset]); }
-  /// All of its steps, or one.
-  void run(Stage stage, const cuda::Queue& queue, std::optional<std::size_t> step = {}) const;
+  /// All of its steps, or a range.
+  void run(Stage stage, cuda::Queue& queue, auto... range) const;
   /// The name under which a GPU may replay some steps, unless one of them waits.
   std::optional<Machine::Routine> routine(Stage stage, std::size_t steps = 0) const {
     return waits_ ? std::nullopt : std::optional(Machine::Routine(static_cast<int>(stage), steps));

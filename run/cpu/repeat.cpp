@@ -52,7 +52,8 @@ class Body {
   void run(std::byte* memory, const char* what, Index number) const {
     auto* const* places = reinterpret_cast<std::byte**>(memory + places_);
     for (const auto& [link, place] : moving_) link.set(memory, places[place]);
-    binding_.run(memory, {}, [&](const Plan::Step& step, const std::exception& error) {
+    cuda::Queue none;
+    binding_.run(memory, none, [&](const Plan::Step& step, const std::exception& error) {
       fail("in ", what, " ", number, ": ", plan_->describe(step), ": ", error.what());
     });
   }
