@@ -5,6 +5,7 @@
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/run/cpu/loop.hpp>
+#include <cotan/run/cpu/matmul.hpp>
 #include <cotan/run/cuda/kernels.hpp>
 #include <cotan/run/executable.hpp>
 #include <cotan/run/targets.hpp>
@@ -66,7 +67,10 @@ Kernel prepare_fused(const Fused& op, StepPreparation& node) {
   std::erase_if(node.aliases, [](const Alias& alias) { return alias.output == 0; });  // the head's
   for (int input = 0; input < head.in_place; ++input) node.aliases.push_back({.output = 0, .input = input});
   node.aliases.insert(node.aliases.end(), op.continued.begin(), op.continued.end());
-  return tail ? tail->after(kernel) : kernel;
+  if (!tail) return kernel;
+  cpu::BlockCalls both = tail->after(kernel);
+  cpu::absorb_into_row(both, op.head_outputs[0].dtype, node.device.isa);
+  return both;
 }
 
 }  // namespace

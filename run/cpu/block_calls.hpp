@@ -23,6 +23,7 @@ struct Address {
     if (base == output) return call.out<std::byte>(buffer) + offset;
     return (base == scratch ? call.scratch_memory : temporaries) + offset;
   }
+  bool operator==(const Address&) const = default;
 };
 
 struct BlockCalls {

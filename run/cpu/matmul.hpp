@@ -87,9 +87,9 @@ Gemm<T> gathering_gemm(bool lanewise);
 template <Isa, class T>
 void pack(Strided<T> b, Index depth, Index columns, T* panel, Index across);
 
-/// A BlockFunction: out[columns] = a[depth] * b, where b is packed.
+/// out[columns] = a[rows] * b + c, where b is packed and c may be absent. A ReLU follows if it is `rectified`.
 template <Isa, class T>
-void multiply_row(Index depth, Index columns, const Block& out, const Block& a, const Block& b, const Block&);
+BlockFunction row_function(bool rectified);
 
 constexpr Index vector_bytes(Isa isa) { return Index{16} << static_cast<int>(isa); }
 
@@ -119,6 +119,11 @@ std::optional<Kernel> prepare_empty_product(detail::StepPreparation& node);
 
 /// Either input of the node may be stored with its last two axes swapped. The axes before those broadcast.
 Kernel prepare_matmul(detail::StepPreparation& node, bool transpose_a, bool transpose_b, bool packed);
+
+struct BlockCalls;
+
+/// Lets a product of one row take over an addition and a ReLU that follow it, while its sums are in registers.
+void absorb_into_row(BlockCalls& list, DType dtype, Isa isa);
 
 Type packed_type(const Type& b, bool transposed, Isa isa);
 Kernel prepare_pack(const Preparation& node, bool transposed);

@@ -1,14 +1,16 @@
+#include <cotan/ops/math/elementwise.hpp>
 #include <cotan/run/cpu/simd/product.hpp>
 
 namespace cotan::cpu {
 namespace {
 
 /// One row times one panel. Each of several chains sums a share of the depth, which hides the latency of adding.
+/// `put(i, lanes, sums)` takes the results.
 template <int Vectors, class T>
-void multiply_row_by_panel(const T* a, const T* panel, Index across, Index depth, Index columns, T* c) {
+void multiply_row_by_panel(const T* a, const T* panel, Index across, Index depth, Index columns, const auto& put) {
   if constexpr (Vectors > 1) {
     if (columns <= (Vectors - 1) * width<T>)
-      return multiply_row_by_panel<Vectors - 1>(a, panel, across, depth, columns, c);
+      return multiply_row_by_panel<Vectors - 1>(a, panel, across, depth, columns, put);
   }
   constexpr int chains = 4;
   Vector<T> sums[Vectors][chains];
@@ -29,7 +31,24 @@ void multiply_row_by_panel(const T* a, const T* panel, Index across, Index depth
   for (int v = 0; v < Vectors; ++v) {
     const Vector<T> sum = (sums[v][0] + sums[v][1]) + (sums[v][2] + sums[v][3]);
     const Index left = columns - v * width<T>;
-    left >= width<T> ? Whole<T>::store(c + v * width<T>, sum) : Partial<T>{left}.store(c + v * width<T>, sum);
+    v + 1 < Vectors || left >= width<T> ? put(v * width<T>, Whole<T>(), sum) : put(v * width<T>, Partial<T>{left}, sum);
+  }
+}
+
+template <class T, bool Rectified>
+[[gnu::flatten]] void multiply_row(Index depth, Index columns, const Block& out, const Block& a, const Block& b,
+                                   const Block& c) {
+  const auto* row = reinterpret_cast<const T*>(a.data);
+  const auto* packed = reinterpret_cast<const T*>(b.data);
+  const auto* addend = reinterpret_cast<const T*>(c.data);
+  auto* result = reinterpret_cast<T*>(out.data);
+  const Index across = smaller(pitch<T>, whole_vectors<T>(columns));
+  for (Index column = 0; column < columns; column += pitch<T>) {
+    const auto put = [=](Index i, auto lanes, Vector<T> sum) {
+      if (addend != nullptr) sum += lanes.load(addend + column + i);
+      lanes.store(result + column + i, Rectified ? functors::Relu()(sum) : sum);
+    };
+    multiply_row_by_panel<most_vectors<T>>(row, packed + column * depth, across, depth, columns - column, put);
   }
 }
 
@@ -139,18 +158,12 @@ template <Isa, class T>
 }
 
 template <Isa, class T>
-[[gnu::flatten]] void multiply_row(Index depth, Index columns, const Block& out, const Block& row, const Block& b,
-                                   const Block& /*c*/) {
-  const auto* a = reinterpret_cast<const T*>(row.data);
-  const auto* packed = reinterpret_cast<const T*>(b.data);
-  auto* c = reinterpret_cast<T*>(out.data);
-  const Index across = smaller(pitch<T>, whole_vectors<T>(columns));
-  for (Index column = 0; column < columns; column += pitch<T>)
-    multiply_row_by_panel<most_vectors<T>>(a, packed + column * depth, across, depth, columns - column, c + column);
+BlockFunction row_function(bool rectified) {
+  return rectified ? multiply_row<T, true> : multiply_row<T, false>;
 }
 
-template void multiply_row<this_isa, float>(Index, Index, const Block&, const Block&, const Block&, const Block&);
-template void multiply_row<this_isa, double>(Index, Index, const Block&, const Block&, const Block&, const Block&);
+template BlockFunction row_function<this_isa, float>(bool);
+template BlockFunction row_function<this_isa, double>(bool);
 template void pack<this_isa>(Strided<float>, Index, Index, float*, Index);
 template void pack<this_isa>(Strided<double>, Index, Index, double*, Index);
 template Gemm<float> gemm<this_isa, float>();
