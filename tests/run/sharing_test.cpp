@@ -51,6 +51,14 @@ struct Prepared {
   }
 };
 
+struct AddsPrepared {
+  Parameter weight;
+  std::shared_ptr<Prepared::Log> log;
+
+  void members(Members& list) { list("weight", weight); }
+  Var forward(Var x) const { return x + apply(Prepared{log}, x.graph().parameter(weight)); }
+};
+
 /// The identity on its second input, which notes where that is.
 struct Located {
   const void** address;
@@ -292,7 +300,7 @@ TEST_CASE("programs on equal devices keep one copy of what they prepare, until t
 TEST_CASE("two predictors prepare their model once after each change") {
   const Parameter weight(ones({4}));
   const auto log = std::make_shared<Prepared::Log>();
-  const Layer net = Sequential{[&](const Var& x) { return x + apply(Prepared{log}, x.graph().parameter(weight)); }};
+  const Layer net = AddsPrepared{weight, log};
   Predictor first(net, {.device = {.threads = 1}});
   Predictor second(net, {.device = {.threads = 1}});
   const View<float> elements = weight.edit<float>();
