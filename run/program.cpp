@@ -59,7 +59,7 @@ struct Program::Data {
     if (on_gpu) throw_fault_of_gpu();
   }
 
-  void throw_fault_of_gpu() {
+  [[gnu::noinline]] void throw_fault_of_gpu() {
     const std::optional<std::string> fault = executable.take_fault();
     if (!fault) return;
     forget_run();
