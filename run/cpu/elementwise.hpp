@@ -18,9 +18,10 @@ struct Block {
 using BlockFunction = void (*)(Index rows, Index columns, const Block& out, const Block& a, const Block& b,
                                const Block& c);
 
-/// For a functor with vectors, or else null. Of two operands, one may have a column step of 0.
+/// For a functor with vectors, or else null. Of two operands, one may have a column step of 0, unless the
+/// function is only for `one_dense_row`, which starts sooner.
 template <Isa, class T>
-BlockFunction vector_function(std::size_t functor);
+BlockFunction vector_function(std::size_t functor, bool one_dense_row);
 
 /// Gathers `a` into `out`, which is f64 and may also have a column step of 0.
 template <Isa, class T>

@@ -84,13 +84,15 @@ class LoopKernel::Builder {
     if (--reads_left_[value] == 0 && operand.base == Address::temporary) free_arrays_.push_back(operand.buffer);
   }
 
+  BlockFunction vector_function_of(const Loop::Instruction& instruction, bool one_dense_row) const {
+    if (instruction.dtype != DType::f32 && instruction.dtype != DType::f64) return nullptr;
+    return on_float(instruction.dtype, [&]<class T>(T) {
+      return on_isa(device_.isa, [&](auto isa) { return vector_function<isa, T>(instruction.functor, one_dense_row); });
+    });
+  }
+
   void add_instruction(const Preparation& node, const Loop::Instruction& instruction) {
-    BlockFunction function = nullptr;
-    if (instruction.dtype == DType::f32 || instruction.dtype == DType::f64) {
-      function = on_float(instruction.dtype, [&]<class T>(T) {
-        return on_isa(device_.isa, [&](auto isa) { return vector_function<isa, T>(instruction.functor); });
-      });
-    }
+    BlockFunction function = vector_function_of(instruction, /*one_dense_row=*/false);
     const std::span values(instruction.operands.data(), instruction.arity);
     std::vector<int> operands;
     bool may_broadcast = function != nullptr && instruction.arity == 2 && values[0] != values[1];
@@ -98,6 +100,9 @@ class LoopKernel::Builder {
       operands.push_back(readable(value, may_broadcast));
       may_broadcast = may_broadcast && kernel_.operands_[operands.back()].column_step != 0;
     }
+    const auto is_dense = [&](int operand) { return kernel_.operands_[operand].column_step == 1; };
+    if (nest_.rows() == 1 && std::ranges::all_of(operands, is_dense))
+      function = vector_function_of(instruction, /*one_dense_row=*/true);
     functors::All::visit(instruction.functor, [&](auto functor) { cost += functor.cost - 1; });
 
     // The result goes straight to a tensor that takes it row by row.

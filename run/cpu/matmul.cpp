@@ -173,14 +173,14 @@ bool only_passes_on(std::span<const BlockCalls::Entry> calls) {
 }  // namespace
 
 void absorb_into_row(BlockCalls& list, DType dtype, Isa isa) {
+  std::vector<BlockCalls::Entry>& calls = list.calls;
   const auto [row, rectified_row, add, relu] = on_float(dtype, [&]<class T>(T) {
-    return on_isa(isa, [](auto set) {
-      return std::array{row_function<set, T>(false), row_function<set, T>(true),
-                        vector_function<set, T>(functors::All::position<functors::Add>()),
-                        vector_function<set, T>(functors::All::position<functors::Relu>())};
+    return on_isa(isa, [columns = calls[0].columns](auto set) {
+      return std::array{row_function<set, T>(columns, false), row_function<set, T>(columns, true),
+                        vector_function<set, T>(functors::All::position<functors::Add>(), true),
+                        vector_function<set, T>(functors::All::position<functors::Relu>(), true)};
     });
   });
-  std::vector<BlockCalls::Entry>& calls = list.calls;
   for (const BlockFunction next : {add, relu}) {
     if (calls[0].function != row || !only_passes_on(calls) || calls[1].function != next) continue;
     std::vector<BlockCalls::Operand>& own = calls[0].operands;
@@ -216,8 +216,9 @@ Kernel prepare_matmul(detail::StepPreparation& node, bool transpose_a, bool tran
                            .c_row_step = c.shape.back(),
                            .packed = packed};
     if (!packed || sizes.rows > 1) return SplitProduct<T>(node, sizes);
-    return prepare_row(node, on_isa(node.device.isa, [](auto isa) { return row_function<isa, T>(false); }), sizes.depth,
-                       sizes.columns);
+    return prepare_row(node,
+                       on_isa(node.device.isa, [&](auto isa) { return row_function<isa, T>(sizes.columns, false); }),
+                       sizes.depth, sizes.columns);
   });
 }
 

@@ -89,7 +89,7 @@ void pack(Strided<T> b, Index depth, Index columns, T* panel, Index across);
 
 /// out[columns] = a[rows] * b + c, where b is packed and c may be absent. A ReLU follows if it is `rectified`.
 template <Isa, class T>
-BlockFunction row_function(bool rectified);
+BlockFunction row_function(Index columns, bool rectified);
 
 constexpr Index vector_bytes(Isa isa) { return Index{16} << static_cast<int>(isa); }
 

@@ -61,6 +61,12 @@ template <class T, class Functor>
   }
 }
 
+template <class T, class Functor>
+[[gnu::flatten]] void map_row(Index /*rows*/, Index columns, const Block& out, const Block& a, const Block& b,
+                              const Block& /*c*/) {
+  map_rows<T, Functor, false, false>(1, columns, out, a, b);
+}
+
 template <class T>
 [[gnu::flatten]] void transpose_block(Index rows, Index columns, const Block& out, const Block& in, const Block& /*b*/,
                                       const Block& /*c*/) {
@@ -123,10 +129,13 @@ template <class T, class Functor>
 }  // namespace
 
 template <Isa, class T>
-[[gnu::flatten]] BlockFunction vector_function(std::size_t functor) {
+[[gnu::flatten]] BlockFunction vector_function(std::size_t functor, bool one_dense_row) {
   BlockFunction function = nullptr;
   functors::All::visit(functor, [&]<class Functor>(Functor) {
     if constexpr (Functor::signature <= functors::Signature::numbers) function = map_block<T, Functor>;
+    if constexpr (Functor::signature <= functors::Signature::numbers && !Functor::by_lane) {
+      if (one_dense_row) function = map_row<T, Functor>;
+    }
   });
   return function;
 }
@@ -143,8 +152,8 @@ BlockFunction transpose_function() {
 
 template BlockFunction transpose_function<this_isa, float>();
 template BlockFunction transpose_function<this_isa, double>();
-template BlockFunction vector_function<this_isa, float>(std::size_t);
-template BlockFunction vector_function<this_isa, double>(std::size_t);
+template BlockFunction vector_function<this_isa, float>(std::size_t, bool);
+template BlockFunction vector_function<this_isa, double>(std::size_t, bool);
 template BlockFunction reduce_function<this_isa, float>(detail::Loop::Combine);
 template BlockFunction reduce_function<this_isa, double>(detail::Loop::Combine);
 

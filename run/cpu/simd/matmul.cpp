@@ -5,13 +5,10 @@ namespace cotan::cpu {
 namespace {
 
 /// One row times one panel. Each of several chains sums a share of the depth, which hides the latency of adding.
-/// `put(i, lanes, sums)` takes the results.
-template <int Vectors, class T>
-void multiply_row_by_panel(const T* a, const T* panel, Index across, Index depth, Index columns, const auto& put) {
-  if constexpr (Vectors > 1) {
-    if (columns <= (Vectors - 1) * width<T>)
-      return multiply_row_by_panel<Vectors - 1>(a, panel, across, depth, columns, put);
-  }
+/// The results fill `Vectors` vectors, or all but a part of the last.
+template <int Vectors, bool Rectified, class T>
+void multiply_row_by_panel(const T* a, const T* panel, Index across, Index depth, Index columns, const T* addend,
+                           T* c) {
   constexpr int chains = 4;
   Vector<T> sums[Vectors][chains];
 #pragma GCC unroll 16
@@ -27,29 +24,40 @@ void multiply_row_by_panel(const T* a, const T* panel, Index across, Index depth
     for (int chain = 0; chain < chains; ++chain) add_term(k + chain, chain);
   }
   for (; k < depth; ++k) add_term(k, 0);
+  const auto put = [&](int v, auto lanes) {
+    Vector<T> sum = (sums[v][0] + sums[v][1]) + (sums[v][2] + sums[v][3]);
+    if (addend != nullptr) sum += lanes.load(addend + v * width<T>);
+    lanes.store(c + v * width<T>, Rectified ? functors::Relu()(sum) : sum);
+  };
 #pragma GCC unroll 4
-  for (int v = 0; v < Vectors; ++v) {
-    const Vector<T> sum = (sums[v][0] + sums[v][1]) + (sums[v][2] + sums[v][3]);
-    const Index left = columns - v * width<T>;
-    v + 1 < Vectors || left >= width<T> ? put(v * width<T>, Whole<T>(), sum) : put(v * width<T>, Partial<T>{left}, sum);
-  }
+  for (int v = 0; v < Vectors - 1; ++v) put(v, Whole<T>());
+  const Index left = columns - (Vectors - 1) * width<T>;
+  left == width<T> ? put(Vectors - 1, Whole<T>()) : put(Vectors - 1, Partial<T>{left});
 }
 
-template <class T, bool Rectified>
+/// The last panel is `Vectors` wide, and whole ones come before it if it is not `Lone`.
+template <class T, int Vectors, bool Lone, bool Rectified>
 [[gnu::flatten]] void multiply_row(Index depth, Index columns, const Block& out, const Block& a, const Block& b,
                                    const Block& c) {
   const auto* row = reinterpret_cast<const T*>(a.data);
-  const auto* packed = reinterpret_cast<const T*>(b.data);
+  const auto* panel = reinterpret_cast<const T*>(b.data);
   const auto* addend = reinterpret_cast<const T*>(c.data);
   auto* result = reinterpret_cast<T*>(out.data);
-  const Index across = smaller(pitch<T>, whole_vectors<T>(columns));
-  for (Index column = 0; column < columns; column += pitch<T>) {
-    const auto put = [=](Index i, auto lanes, Vector<T> sum) {
-      if (addend != nullptr) sum += lanes.load(addend + column + i);
-      lanes.store(result + column + i, Rectified ? functors::Relu()(sum) : sum);
-    };
-    multiply_row_by_panel<most_vectors<T>>(row, packed + column * depth, across, depth, columns - column, put);
+  for (; !Lone && columns > pitch<T>; columns -= pitch<T>, panel += depth * pitch<T>, result += pitch<T>) {
+    multiply_row_by_panel<most_vectors<T>, Rectified>(row, panel, pitch<T>, depth, pitch<T>, addend, result);
+    if (addend != nullptr) addend += pitch<T>;
   }
+  multiply_row_by_panel<Vectors, Rectified>(row, panel, Lone ? Vectors * width<T> : pitch<T>, depth, columns, addend,
+                                            result);
+}
+
+template <class T, bool Rectified, int Vectors = most_vectors<T>>
+BlockFunction multiply_row_for(Index columns) {
+  if constexpr (Vectors > 1) {
+    if ((columns - 1) % pitch<T> < (Vectors - 1) * width<T>)
+      return multiply_row_for<T, Rectified, Vectors - 1>(columns);
+  }
+  return columns <= pitch<T> ? multiply_row<T, Vectors, true, Rectified> : multiply_row<T, Vectors, false, Rectified>;
 }
 
 /// Dot products of one row of a with `Count` columns of b, all of which are contiguous.
@@ -158,12 +166,12 @@ template <Isa, class T>
 }
 
 template <Isa, class T>
-BlockFunction row_function(bool rectified) {
-  return rectified ? multiply_row<T, true> : multiply_row<T, false>;
+BlockFunction row_function(Index columns, bool rectified) {
+  return rectified ? multiply_row_for<T, true>(columns) : multiply_row_for<T, false>(columns);
 }
 
-template BlockFunction row_function<this_isa, float>(bool);
-template BlockFunction row_function<this_isa, double>(bool);
+template BlockFunction row_function<this_isa, float>(Index, bool);
+template BlockFunction row_function<this_isa, double>(Index, bool);
 template void pack<this_isa>(Strided<float>, Index, Index, float*, Index);
 template void pack<this_isa>(Strided<double>, Index, Index, double*, Index);
 template Gemm<float> gemm<this_isa, float>();
