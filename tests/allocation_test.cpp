@@ -192,6 +192,9 @@ TEST_CASE("32 shapes of batch share one copy of the folded and packed weights") 
   Predictor convolving(cnn, {.device = device});
   CHECK(growth([&](Index size) { convolving(ones({1 + size % 4, 384, 1, 2 + size / 4})); }) < 16);
 
+  std::vector<Predictor> others;
+  CHECK(growth([&](Index) { others.emplace_back(mlp, PredictorOptions{.device = device})(ones({1, 512})); }) < 17);
+
   mlp.freeze();
   Trainer trainer(Sequential{mlp, Linear(2)}, SquaredError(), Sgd(), {.device = device});
   CHECK(growth([&](Index size) {
