@@ -280,3 +280,37 @@ TEST_CASE("fused ops and the four passes against their lowerings") {
     check([&](V x, V g, V b) { return batch_renorm(x, 1.5, 0.1, {g, b, axes}).y; }, inputs);
   }
 }
+
+TEST_CASE("a product of one row gives the same bits whatever it takes over from the loop after it") {
+  using Tail = std::function<Vars(V product, V bias)>;
+  const std::vector<Tail> tails{[](V y, V b) { return Vars{y + b}; },
+                                [](V y, V b) { return Vars{relu(b + y)}; },
+                                [](V y, V b) { return Vars{relu(y) + b}; },
+                                [](V y, V b) { return Vars{tanh(relu(y + b)) * b}; },
+                                [](V y, V b) { return Vars{relu(y + b) * y}; },
+                                [](V y, V b) {
+                                  return Vars{relu(y + b), y};
+                                },
+                                [](V y, V b) {
+                                  return Vars{relu(y + b), y + b};
+                                },
+                                [](V y, V) { return Vars{relu(y + y)}; },
+                                [](V y, V) { return Vars{relu(y + 1)}; }};
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const Index columns : {1, 10, 16, 40, 64, 75, 128, 1100}) {
+      const Graph graph;
+      const Var x = graph.input("x", {1, 7}, dtype);
+      const Var b = graph.input("b", {columns}, dtype);
+      const Var y = matmul(x, graph.constant(randn({7, columns}, 1).to(dtype)));
+      const Feed feed{{x, randn({1, 7}, 2).to(dtype)}, {b, randn({columns}, 3).to(dtype)}};
+      for (const Tail& tail : tails) {
+        const Vars outputs = tail(y, b);
+        for (const Device& device : all_devices()) {
+          INFO(dtype, " ", columns, " columns, tail ", &tail - tails.data(), " on ", describe(device));
+          CHECK(evaluate_all(outputs, feed, {.device = device}) ==
+                evaluate_all(outputs, feed, {.device = device, .rewrites = {.skip = {"epilogue"}}}));
+        }
+      }
+    }
+  }
+}
