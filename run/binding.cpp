@@ -7,7 +7,8 @@ namespace cotan::detail {
 Binding::Binding(const Plan& plan, Stage stage) {
   Index temporary_bytes = 0;
   for (const Plan::Step& step : plan.steps(stage)) {
-    const auto* listed = step.kernel.target<cpu::BlockCalls>();
+    // A prologue runs too seldom to be worth the memory that its calls would take.
+    const auto* listed = stage != Stage::prologue ? step.kernel.target<cpu::BlockCalls>() : nullptr;
     if (const Kernel& whole = listed != nullptr ? listed->head : step.kernel) {
       calls_.push_back({.whole = kernels_.size()});
       kernels_.push_back({&whole, &step, 0});

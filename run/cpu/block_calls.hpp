@@ -54,7 +54,7 @@ struct BlockCalls {
     return both;
   }
 
-  /// For those who do not bind it, such as the checker.
+  /// For where it is not bound: in a prologue, under the options for debugging, and in the checker.
   void operator()(const Call& call) const {
     if (head) head(call);
     alignas(detail::cache_line) std::array<std::byte, most_temporary_bytes> temporaries;
