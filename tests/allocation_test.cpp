@@ -192,8 +192,10 @@ TEST_CASE("32 shapes of batch share one copy of the folded and packed weights") 
   Predictor convolving(cnn, {.device = device});
   CHECK(growth([&](Index size) { convolving(ones({1 + size % 4, 384, 1, 2 + size / 4})); }) < 16);
 
-  std::vector<Predictor> others;
-  CHECK(growth([&](Index) { others.emplace_back(mlp, PredictorOptions{.device = device})(ones({1, 512})); }) < 17);
+  const double with_one = megabytes_in_use();
+  std::array others{Predictor(mlp, {.device = device}), Predictor(mlp, {.device = device})};
+  for (Predictor& other : others) other(ones({1, 512}));
+  CHECK(megabytes_in_use() - with_one < 17);
 
   mlp.freeze();
   Trainer trainer(Sequential{mlp, Linear(2)}, SquaredError(), Sgd(), {.device = device});
