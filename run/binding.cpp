@@ -28,6 +28,8 @@ Binding::Binding(const Plan& plan, Stage stage) {
   }
   temporaries_ = round_up(place, cache_line);
   bytes_ = temporaries_ + temporary_bytes;
+  calls_.shrink_to_fit();
+  links_.shrink_to_fit();
 }
 
 void Binding::add_calls(const Plan& plan, const Plan::Step& step) {

@@ -256,8 +256,10 @@ std::optional<BlockCalls> LoopKernel::as_calls() const {
   const bool is_one_block = nest_.size() == block_.rows * block_.columns;
   if (!is_one_block || nest_.parts() > 1 || !reductions_.empty()) return std::nullopt;
   BlockCalls list{{}, temporary_bytes_};
+  list.calls.reserve(operations_.size());
   for (const auto& [function, at, count, flat] : operations_) {
     list.calls.push_back({function, flat ? 1 : block_.rows, flat ? nest_.size() : block_.columns, {}});
+    list.calls.back().operands.reserve(count);
     for (const int i : std::span(at).first(count)) {
       Operand operand = operands_[i];
       operand.offset += nest_.walk(i).start * operand.element_bytes;

@@ -16,7 +16,8 @@ void LoopNest::add(const detail::Access& tensor) {
   Shape shape(std::span<const Index>(sizes_).first(rank_));
   std::ranges::reverse(shape);
   const Dims strides = tensor.strides_over(shape).value();
-  std::ranges::reverse_copy(strides, tensors_.emplace_back(Strides{tensor.start, {}}).steps.begin());
+  std::ranges::reverse_copy(strides, std::back_inserter(steps_));
+  steps_.push_back(tensor.start);
 }
 
 void LoopNest::share_out(Index unit, bool by_columns, Index worth, const Device& device) {

@@ -46,8 +46,8 @@ class LoopNest {
   Index parts() const { return split_.parts(); }
 
   Walk walk(std::size_t tensor, const Rectangle& rectangle = {}) const {
-    const auto& [start, steps] = tensors_[tensor];
-    Walk walk{start + rectangle.corner[0] * steps[0] + rectangle.corner[1] * steps[1], steps[1], steps[0]};
+    const Index* steps = &steps_[tensor * (rank_ + 1)];
+    Walk walk{steps[rank_] + rectangle.corner[0] * steps[0] + rectangle.corner[1] * steps[1], steps[1], steps[0]};
     for (int axis = 2; axis < rank_; ++axis) walk.start += rectangle.corner[axis] * steps[axis];
     return walk;
   }
@@ -73,11 +73,6 @@ class LoopNest {
   }
 
  private:
-  struct Strides {
-    Index start;
-    std::array<Index, max_rank> steps;
-  };
-
   /// Some whole rows, or a part of one.
   Rectangle largest_from(Index first, Index last) const;
 
@@ -100,7 +95,7 @@ class LoopNest {
   int rank_;
   std::array<Index, max_rank> sizes_{1, 1};
   Index size_;
-  std::vector<Strides> tensors_;
+  std::vector<Index> steps_;  // for each tensor its strides, and then its start
   Index unit_ = 1;
   bool by_columns_ = false;
   Split split_;
