@@ -2,6 +2,7 @@
 // when it runs. A program keeps its graph and its parameters alive. A call that throws has changed no parameter
 // and no state. Each thread needs a program of its own, and calls of one that overlap are an error. Programs on several
 // threads can share a model: each run sees the weights of one moment, and those that change it take turns.
+// On the CPU, programs with equal devices keep one copy of its folded and packed weights.
 //
 // On a GPU, `fprop` and `bprop` return without waiting. Bad data is then an error of the next call that reads a result,
 // or of a later `fprop`. From that step until the error, the program changes no parameter and no state.
@@ -26,7 +27,8 @@ std::span<const Parameter> only_read(const Program& program);
 /// Copy an input in and an output out, by their positions, for a caller who has checked the types.
 void set_unchecked(Program& program, std::size_t input, const void* elements);
 void get_unchecked(const Program& program, std::size_t output, void* elements);
-/// For a caller who has just set all inputs, and found that the program is not stale.
+/// For a caller who has just set all inputs, and found that the program is not stale. One who has given its arena a
+/// flag must have a turn for reading.
 void fprop_unchecked(Program& program);
 }  // namespace detail
 

@@ -17,8 +17,8 @@ struct PredictorOptions {
   std::uint64_t seed = 0;
   Device device{};
   Index max_arena_bytes = CompileOptions().max_arena_bytes;
-  /// Each input shape has a program, and so many of the latest are kept. They share one arena, and one
-  /// copy of the folded and packed weights.
+  /// Each input shape has a program, and so many of the latest are kept. They share one arena. On the CPU, all
+  /// programs of the model with an equal device share one copy of the folded and packed weights.
   Index kept_programs = 32;
   /// Each call is then the next block of a stream, of any count of steps. Recurrent layers, causal convolutions, causal
   /// attention and positions go on from the block before, and give what they would for the whole sequence. The state
@@ -48,7 +48,7 @@ class Predictor {
 
   /// For real-time loops: one batch of this shape, from span to span. On the device `{.threads = 1}`,
   /// a call with a shape whose program is kept is free of allocations, locks and system calls. It waits only while
-  /// another thread is writing the model.
+  /// another thread is writing the model, or folding and packing what was written.
   void run(const Shape& shape, std::span<const float> input, std::span<float> output, Line line = Line::current());
   void run(const Shape& shape, std::span<const double> input, std::span<double> output, Line line = Line::current());
 

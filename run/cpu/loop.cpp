@@ -5,7 +5,7 @@ namespace cotan::cpu {
 
 using detail::Loop;
 
-/// Gives each value an operand: its place in a tensor where a function can use that, or else an array on the stack.
+/// Gives each value an operand: its place in a tensor where a function can use that, or else a temporary array.
 class LoopKernel::Builder {
  public:
   Builder(LoopKernel& kernel, const Preparation& node, const Loop& loop)

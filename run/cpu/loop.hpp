@@ -1,5 +1,5 @@
 // Runs a Loop block by block. Each instruction is one call for a whole block, and what passes between instructions
-// stays in a few small arrays on the stack, and so in the first-level cache.
+// stays in a few small temporary arrays, and so in the first-level cache.
 #pragma once
 
 #include <cotan/compiler/target.hpp>

@@ -87,7 +87,8 @@ Gemm<T> gathering_gemm(bool lanewise);
 template <Isa, class T>
 void pack(Strided<T> b, Index depth, Index columns, T* panel, Index across);
 
-/// out[columns] = a[rows] * b + c, where b is packed and c may be absent. A ReLU follows if it is `rectified`.
+/// Takes the depth for its rows: out[columns] = a[depth] * b + c, where b is packed and c may be absent. A ReLU follows
+/// if it is `rectified`.
 template <Isa, class T>
 BlockFunction row_function(Index columns, bool rectified);
 
