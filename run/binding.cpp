@@ -2,13 +2,30 @@
 #include <cotan/run/cpu/block_calls.hpp>
 
 namespace cotan::detail {
+namespace {
+
+/// A prologue runs too seldom to be worth the memory that its calls would take.
+const cpu::BlockCalls* calls_to_bind(const Plan::Step& step, Stage stage) {
+  return stage != Stage::prologue ? step.kernel.target<cpu::BlockCalls>() : nullptr;
+}
+
+std::size_t most_calls(const Plan& plan, Stage stage) {
+  std::size_t count = 0;
+  for (const Plan::Step& step : plan.steps(stage)) {
+    const cpu::BlockCalls* listed = calls_to_bind(step, stage);
+    count += (listed != nullptr ? listed->calls.size() : 0) + (step.is_view ? 0 : 1);
+  }
+  return count;
+}
+
+}  // namespace
 
 // The memory holds the calls, then the operands of the whole kernels, and then the temporaries, which all steps share.
 Binding::Binding(const Plan& plan, Stage stage) {
+  calls_.reserve(most_calls(plan, stage));
   Index temporary_bytes = 0;
   for (const Plan::Step& step : plan.steps(stage)) {
-    // A prologue runs too seldom to be worth the memory that its calls would take.
-    const auto* listed = stage != Stage::prologue ? step.kernel.target<cpu::BlockCalls>() : nullptr;
+    const cpu::BlockCalls* listed = calls_to_bind(step, stage);
     if (const Kernel& whole = listed != nullptr ? listed->head : step.kernel) {
       calls_.push_back({.whole = kernels_.size()});
       kernels_.push_back({&whole, &step, 0});
@@ -28,8 +45,6 @@ Binding::Binding(const Plan& plan, Stage stage) {
   }
   temporaries_ = round_up(place, cache_line);
   bytes_ = temporaries_ + temporary_bytes;
-  calls_.shrink_to_fit();
-  links_.shrink_to_fit();
 }
 
 void Binding::add_calls(const Plan& plan, const Plan::Step& step) {
