@@ -3,7 +3,6 @@
 #include <cotan/engine/detail/cores.hpp>
 #include <cotan/engine/device.hpp>
 #include <cotan/engine/error.hpp>
-#include <cotan/run/workers.hpp>
 #include <cstdlib>
 
 namespace cotan {

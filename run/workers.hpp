@@ -3,9 +3,9 @@
 // with another caller or lost in a fork costs nothing. Idle workers spin briefly, and then sleep.
 #pragma once
 
-namespace cotan::detail {
+#include <cotan/engine/detail/cores.hpp>
 
-inline constexpr int most_threads = 1024;
+namespace cotan::detail {
 
 /// Calls `run(context, part)` once for each of up to `most_threads` parts, in the caller's floating-point mode. When
 /// all have ended, it throws the exception of one that threw. It allocates only when it starts a worker.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cotan/engine/detail/cores.hpp>
-#include <cotan/run/workers.hpp>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>

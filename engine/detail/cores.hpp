@@ -9,6 +9,8 @@
 
 namespace cotan::detail {
 
+inline constexpr int most_threads = 1024;
+
 struct Quota {
   double cores;
   std::uint64_t group;  ///< the inode of the control group, which is the same in every container of a host
