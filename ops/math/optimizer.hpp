@@ -83,7 +83,7 @@ struct AdamRule {
     return {.rate = rate / (1 - pow(beta1, count)),
             .decay = decoupled ? 0 : decay,
             .shrink = decoupled && decay != 0 ? rate * decay : N(),
-            .correction = 1 / sqrt(1 - pow(beta2, count))};
+            .correction = pow(1 - pow(beta2, count), -0.5)};
   }
 
   template <class V>
