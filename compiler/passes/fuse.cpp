@@ -19,12 +19,13 @@ class FusedGraph {
   explicit FusedGraph(const Graph& source)
       : source_(source), target_(empty_like(source)), renamed_(source.value_count(), -1) {}
 
-  void add(FusedStep& step) {
+  /// It copies a fused op, whose lists then have no spare room.
+  void add(const FusedStep& step) {
     const Graph::Scope scope(target_, step.fused ? step.fused->parts[0].origin : step.node->origin);
     Vars inputs;
     for (const Id input : step.inputs)
       inputs.push_back(step.fused ? tensor(input) : shaped(input, step.node->inputs[inputs.size()]));
-    const Vars outputs = target_.add(step.fused ? make_op(std::move(*step.fused)) : step.node->op, inputs);
+    const Vars outputs = target_.add(step.fused ? make_op(*step.fused) : step.node->op, inputs);
     for (std::size_t i = 0; i < outputs.size(); ++i) renamed_[step.outputs[i]] = outputs[i].id();
   }
 
@@ -70,7 +71,7 @@ Computation fuse(const Computation& computation, const Compilation& how) {
   });
 
   FusedGraph fused(graph);
-  for (FusedStep& step : steps) fused.add(step);
+  for (const FusedStep& step : steps) fused.add(step);
   for (std::size_t i = 0; i < roots.size(); ++i) roots[i] = fused.shaped(tensors[i], roots[i].id());
   return computation.with_roots(roots);
 }

@@ -167,7 +167,7 @@ TEST_CASE("threads take their own rows through many steps, unless a step mixes t
       CHECK(near(run(recur, inputs, {.device = {.threads = 3}}), run(recur, inputs, lowered()), 1e-10));
       const Graph graph;
       const Var y = recur(graph.input("x", inputs[0].shape()), graph.input("w", {48, 24}), graph.input("bias", {48}));
-      CHECK(compile(y, {.device = {.threads = 3}}).plan().find("threads take their own rows") != std::string::npos);
+      CHECK(compile(y, {.device = {.threads = 3}}).plan().find(" tiles: ") != std::string::npos);
     }
   }
 }

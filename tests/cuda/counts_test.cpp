@@ -51,7 +51,7 @@ TEST_CASE("the launches and waits of a step of a fit") {
   };
   SUBCASE("MLP") { check_step(Sequential{Linear(8), ReLU(), Linear(8), ReLU(), Linear(10)}, labelled({6}), 34, 8); }
   SUBCASE("CNN") { check_step(make_cnn(), labelled({1, 4, 4}), 99, 11); }
-  SUBCASE("GRU") { check_step(Sequential{Embedding(10, 8), GRU(8), Linear(10)}, text, 148, 38); }
+  SUBCASE("GRU") { check_step(Sequential{Embedding(10, 8), GRU(8), Linear(10)}, text, 115, 38); }
   SUBCASE("transformer") {
     const Layer block = TransformerEncoderLayer(2, 16, {.causal = true});
     check_step(Sequential{Embedding(10, 8), LearnedPositions(16), TransformerStack(block, 2), Linear(10)}, text, 281,

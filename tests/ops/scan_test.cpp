@@ -140,7 +140,8 @@ TEST_CASE("random loops give the values and the gradients of their unrolled form
     Vars vars;
     for (const Tensor& input : inputs) vars.push_back(graph.input("x", input.shape(), input.dtype()));
     const Program program = compile(random_loop(seed, by_scan, options)(vars), {.device = usual.device});
-    if (program.plan().find("threads take their own rows through the loop") != std::string::npos) ++split_batches;
+    if (const std::string plan = program.plan(); plan.find(" steps", plan.find(" tiles: ")) != std::string::npos)
+      ++split_batches;
   }
   if (!testing_gpu()) CHECK(split_batches > 0);
 }
@@ -247,8 +248,8 @@ TEST_CASE("the size of a program does not grow with the length") {
   };
   const CompileOptions untiled{.rewrites = {.skip = {"tile"}}};
   CHECK(lines(10'000, untiled) == lines(100, untiled));
-  // On some counts of threads the work around a long loop is tiled, which adds a few lines once.
-  for (const int threads : {1, 3, 16}) CHECK(lines(10'000, {.device = {.threads = threads}}) < 2 * lines(100, untiled));
+  // On some counts of threads the loop is in tiles, which have a body for each of up to two sizes.
+  for (const int threads : {1, 3, 16}) CHECK(lines(10'000, {.device = {.threads = threads}}) < 3 * lines(100, untiled));
 
   const std::string plan = cell.compiled(100, false, {.device = {.threads = 1}}).plan();
   INFO(plan);
