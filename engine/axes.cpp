@@ -35,6 +35,11 @@ AxisRules leading_axes(int count, const Types& inputs, const Types& outputs) {
   AxisRules rules;
   for (int axis = 0; axis < count; ++axis) {
     const Index size = outputs[0].shape[axis];
+    for (const Type& input : inputs) {
+      require(axis >= input.rank() || input.shape[axis] == size || input.shape[axis] == 1, "leading_axes: ", input,
+              " has no axis ", axis, " of ", size,
+              ". For an input without it, such as weights, write the AxisRule out");
+    }
     if (size != 1) rules.push_back({AxisRule::keeps, having(inputs, axis, size), having(outputs, axis, size)});
   }
   return rules;

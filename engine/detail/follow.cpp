@@ -57,6 +57,9 @@ void check_rule(const AxisRule& rule, const Types& inputs, const Types& outputs)
   };
   require(fits(rule.inputs, inputs) && fits(rule.outputs, outputs),
           "each rule of its axes must name an axis, or none, for each operand");
+  const bool has_no_axis = std::ranges::count(rule.outputs, AxisRule::none) == std::ssize(outputs);
+  require(rule.kind != AxisRule::sums || (has_no_axis && (rule.merge != AxisRule::moments || outputs.size() == 2)),
+          "a rule of its axes that sums has none for each output, and for moments there are two outputs");
   const auto moves = [](const Window& window) { return window.stride > 0 && window.scale > 0; };
   require(rule.kind == AxisRule::keeps || rule.kind == AxisRule::sums ||
               (rule.windows.size() == inputs.size() && std::ranges::all_of(rule.windows, moves)),

@@ -163,6 +163,11 @@ TEST_CASE("an op that says nothing mixes, unless it has a lowering") {
   CHECK(trail_at(apply(OnlyLowered{[](const Vars& in) { return sum(in[0], {0}); }}, x), x, 0).kind == Trail::sums);
 }
 
+TEST_CASE("weights are not taken for a batch") {
+  CHECK_FAILS("write the AxisRule out",
+              leading_axes(1, {{DType::f32, {8, 3}}, {DType::f32, {3, 3}}}, {{DType::f32, {8, 3}}}));
+}
+
 TEST_CASE("a user's op is tiled if it says that it may be, and the checker holds it to that") {
   const auto plan_with = [](const auto& op) {
     const Var x = Graph().input("x", {1 << 14, 16});
