@@ -10,17 +10,12 @@ Computation optimized(Computation now, const Compilation& how) {
   const bool fuses = how.runs("fuse") && !shows_each_op;
 
   now = now.with_roots(apply_rules(now.roots(), how));
-  if (how.runs("pointwise") && !how.device.cuda) now = multiply_pointwise(now);
+  if (how.runs("pointwise") && how.target.prefers_products) now = multiply_pointwise(now);
   if (how.runs("pack") && !shows_each_op) now = pack_weights(now, how);
-  if (how.runs("tile") && fuses && !how.debug.profile) now = tile(now, how);
+  if (how.runs("tile") && fuses && !how.debug.profile) now = tile(now, how);  // which recomputes for its own ends
   now = plan_scans(now, how);
   if (how.runs("recompute") && fuses) now = recompute(now);
   return fuses ? fuse(now, how) : now;
-}
-
-void put_last(std::vector<std::string>& names, const std::string& name) {
-  std::erase(names, name);
-  names.push_back(name);
 }
 
 }  // namespace
@@ -38,15 +33,17 @@ Plan plan_body(const Computation& body, Vars& inputs, const Compilation& how) {
 
 std::vector<std::string> built_in_passes() {
   std::vector<std::string> names{"merge"};
-  for (const BuiltInRule& built_in : built_in_rules()) names.emplace_back(built_in.rule.name);
-  for (const char* pass : {"pointwise", "pack", "fuse", "epilogue", "absorb", "recompute", "tile"})
-    put_last(names, pass);
+  for (const BuiltInRule& built_in : built_in_rules({.epilogues = true})) names.emplace_back(built_in.rule.name);
+  names.insert(names.end(), {"pointwise", "pack", "fuse", "epilogue", "absorb", "recompute", "tile"});
   return names;
 }
 
 std::vector<std::string> pass_names(const RewriteOptions& options) {
   std::vector<std::string> names = built_in_passes();
-  for (const Rewrite& rule : options.rules) put_last(names, rule.name);
+  for (const Rewrite& rule : options.rules) {
+    std::erase(names, rule.name);
+    names.emplace_back(rule.name);
+  }
   return names;
 }
 

@@ -90,6 +90,11 @@ struct Target {
   /// Whether a fused loop can end in a sum or a maximum, and whether it can run inside a product or a norm.
   bool loops_reduce = false;
   bool epilogues = false;
+  /// Whether a 1x1 convolution is better done as a matrix product.
+  bool prefers_products = false;
+  /// Whether enough kernels read 16-bit floats that an op is better lowered than widened, if it has no kernel either
+  /// way.
+  bool reads_halves = false;
   /// Without these, nothing is packed or tiled.
   std::optional<Packing> (*packing)(const Graph& graph, const Node& node, const Device& device) = nullptr;
   std::optional<TileLimits> tiles{};

@@ -69,7 +69,7 @@ class Rewriter {
         merge_(how.runs("merge")),
         merger_(source_.node_count()) {
     std::erase_if(rules_, [&](const Rewrite& rule) { return std::ranges::count(how.rewrites.skip, rule.name) > 0; });
-    for (const auto& [first_phase, rule] : built_in_rules()) {
+    for (const auto& [first_phase, rule] : built_in_rules(how.target)) {
       if (first_phase <= phase && how.runs(rule.name)) built_in_.push_back(rule);
     }
     for (const Var& root : roots) ++source_uses_[root.id()];
@@ -149,8 +149,7 @@ class Rewriter {
     if (how_.has_kernel(node.op, types)) return std::nullopt;
     Types widened = types;
     for (Type& type : widened) type.dtype = compute_dtype(type.dtype);
-    // On a GPU a lowering comes first where widening does not help, since its parts may read halves themselves.
-    if (widened != types && (!how_.device.cuda || how_.has_kernel(node.op, widened)))
+    if (widened != types && (!how_.target.reads_halves || how_.has_kernel(node.op, widened)))
       return {{cast_each(match.inputs[0].graph().add(node.op, cast_each(match.inputs, compute_dtype)), match.outputs),
                "widen"}};
     if (std::optional<Vars> lowered = node.op->lower(match.inputs)) return {{std::move(*lowered), "lower"}};

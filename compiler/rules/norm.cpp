@@ -65,9 +65,9 @@ std::optional<Vars> merge_sweeps(const Match& match) {
   return Vars{nested ? match.inputs[0].input(0) + dx : dx};
 }
 
-/// A GPU has no epilogues. There an affine pass that only a map reads becomes maps itself, and so fuses with that one.
+/// Without epilogues, an affine pass that only a map reads becomes maps itself, and so fuses with that one.
 std::optional<Vars> spell_out_affine(const Match& match) {
-  if (!match.device.cuda || op_cast<Map>(match.op) == nullptr) return std::nullopt;
+  if (op_cast<Map>(match.op) == nullptr) return std::nullopt;
   Vars inputs = match.inputs;
   for (Var& input : inputs) {
     if (made_by<Affine>(input) == nullptr || !match.used_once(input)) continue;

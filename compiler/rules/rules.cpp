@@ -2,8 +2,8 @@
 
 namespace cotan::detail {
 
-std::vector<BuiltInRule> built_in_rules() {
-  return {
+std::vector<BuiltInRule> built_in_rules(const Target& target) {
+  std::vector<BuiltInRule> rules{
       {RulePhase::simplify, {"broadcast", read_through_broadcast}},
       {RulePhase::simplify, {"transposed product", read_transposed}},
       {RulePhase::lower, {"layout", defer_transposes}},
@@ -11,8 +11,9 @@ std::vector<BuiltInRule> built_in_rules() {
       {RulePhase::fold, {"pool before bias", pool_before_bias}},
       {RulePhase::fold, {"fold batch norm", fold_batch_norm}},
       {RulePhase::fold, {"merge sweeps", merge_sweeps}},
-      {RulePhase::fold, {"absorb", spell_out_affine}},
   };
+  if (!target.epilogues) rules.push_back({RulePhase::fold, {"absorb", spell_out_affine}});
+  return rules;
 }
 
 }  // namespace cotan::detail

@@ -1,7 +1,7 @@
 // The built-in rules, each in the file of its family. rules.cpp puts them in order.
 #pragma once
 
-#include <cotan/compiler/options.hpp>
+#include <cotan/compiler/target.hpp>
 #include <cotan/engine/op.hpp>
 
 namespace cotan::detail {
@@ -19,7 +19,7 @@ struct BuiltInRule {
 };
 
 /// In the order in which they are tried.
-std::vector<BuiltInRule> built_in_rules();
+std::vector<BuiltInRule> built_in_rules(const Target& target);
 
 std::optional<Vars> read_through_broadcast(const Match& match);
 std::optional<Vars> read_transposed(const Match& match);

@@ -150,7 +150,13 @@ KernelTable kernel_table() {
 
 Target target() {
   static const KernelTable& kernels = *new KernelTable(kernel_table());  // a program may still compile while it exits
-  return {&kernels, prepare_copy, /*loops_reduce=*/true, /*epilogues=*/true, packing_of, TileLimits()};
+  return {.kernels = &kernels,
+          .prepare_copy = prepare_copy,
+          .loops_reduce = true,
+          .epilogues = true,
+          .prefers_products = true,
+          .packing = packing_of,
+          .tiles = TileLimits()};
 }
 
 }  // namespace cotan::cpu

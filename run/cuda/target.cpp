@@ -67,7 +67,7 @@ detail::KernelTable kernel_table() {
 
 detail::Target target() {
   static const detail::KernelTable& kernels = *new auto(kernel_table());  // a program may still compile while it exits
-  return {&kernels, detail::prepare_copy};
+  return {.kernels = &kernels, .prepare_copy = detail::prepare_copy, .reads_halves = true};
 }
 
 }  // namespace cotan::cuda
