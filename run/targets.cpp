@@ -1,26 +1,15 @@
 // What the two devices have in common.
-#include <cotan/compiler/fusion/fused.hpp>
 #include <cotan/engine/cuda/runtime.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/run/cpu/loop.hpp>
-#include <cotan/run/cpu/matmul.hpp>
 #include <cotan/run/cuda/kernels.hpp>
 #include <cotan/run/executable.hpp>
 #include <cotan/run/targets.hpp>
 
 namespace cotan::detail {
 namespace {
-
-/// Tells the node which of its outputs may overwrite which of its inputs.
-void allow_overwriting(StepPreparation& node, const Loop& loop) {
-  for (const Loop::Store& store : loop.stores) {
-    for (const Loop::Load& load : loop.loads) {
-      if (!load.is_output && loop.may_overwrite(load, store)) node.aliases.push_back({store.output, load.buffer});
-    }
-  }
-}
 
 Kernel prepare_map(const Map& op, StepPreparation& node) {
   const Type& y = node.outputs[0];
@@ -50,29 +39,6 @@ Kernel prepare_broadcast(const Broadcast& op, StepPreparation& node) {
   return prepare_strided_copy(node, Access::broadcast(node.inputs[0].shape, op.shape));
 }
 
-/// Only the CPU has heads.
-Kernel prepare_fused(const Fused& op, StepPreparation& node) {
-  if (!op.head) {
-    node.aliases = op.continued;
-    return prepare_loop(node, op.loop);
-  }
-  constexpr Index in_cache = 1024;  // elements, which can as well wait until the head has ended
-  std::optional<cpu::BlockCalls> tail;
-  if (op.loop.size() <= in_cache) tail = cpu::LoopKernel(node, op.loop).as_calls();
-  StepPreparation head{{op.head_inputs, op.head_outputs, node.device}, {}, tail ? nullptr : &op.loop};
-  head.outputs.insert(head.outputs.end(), node.outputs.begin() + std::ssize(head.outputs), node.outputs.end());
-  Kernel kernel = compilation_for({.device = node.device}).prepare(op.head, head);
-  node.scratch_bytes = head.scratch_bytes;
-  allow_overwriting(node, op.loop);
-  std::erase_if(node.aliases, [](const Alias& alias) { return alias.output == 0; });  // the head's
-  for (int input = 0; input < head.in_place; ++input) node.aliases.push_back({.output = 0, .input = input});
-  node.aliases.insert(node.aliases.end(), op.continued.begin(), op.continued.end());
-  if (!tail) return kernel;
-  cpu::BlockCalls both = tail->after(kernel);
-  cpu::absorb_into_row(both, op.head_outputs[0].dtype, node.device.isa);
-  return both;
-}
-
 }  // namespace
 
 Compilation compilation_for(const CompileOptions& options) {
@@ -91,9 +57,17 @@ KernelTable with_loop_kernels(KernelTable own) {
     return op.signature == functors::Signature::cast || !any_half(inputs);
   };
   own.insert({kernel_of<Map>(prepare_map, reads), kernel_of<Slice>(prepare_slice, all_inputs),
-              kernel_of<Transpose>(prepare_transpose, all_inputs), kernel_of<Broadcast>(prepare_broadcast, all_inputs),
-              kernel_of<Fused>(prepare_fused, all_inputs)});
+              kernel_of<Transpose>(prepare_transpose, all_inputs),
+              kernel_of<Broadcast>(prepare_broadcast, all_inputs)});
   return own;
+}
+
+void allow_overwriting(StepPreparation& node, const Loop& loop) {
+  for (const Loop::Store& store : loop.stores) {
+    for (const Loop::Load& load : loop.loads) {
+      if (!load.is_output && loop.may_overwrite(load, store)) node.aliases.push_back({store.output, load.buffer});
+    }
+  }
 }
 
 Kernel prepare_loop(StepPreparation& node, const Loop& loop) {

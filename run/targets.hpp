@@ -43,6 +43,9 @@ auto by_types(auto prepare) {
   return [prepare](const auto&, StepPreparation& node) { return prepare(node); };
 }
 
+/// Tells the node which of its outputs may overwrite which of its inputs.
+void allow_overwriting(StepPreparation& node, const Loop& loop);
+
 /// On either device. A GPU's loops do not reduce.
 Kernel prepare_loop(StepPreparation& node, const Loop& loop);
 Kernel prepare_copy(Preparation& node);

@@ -155,42 +155,7 @@ Kernel prepare_row(detail::StepPreparation& node, BlockFunction function, Index 
   };
 }
 
-/// Whether the second call takes the first one's result as a whole row, and nothing else reads that.
-bool only_passes_on(std::span<const BlockCalls::Entry> calls) {
-  if (calls.size() < 2 || calls[1].rows != 1 || calls[1].columns != calls[0].columns) return false;
-  const Address& result = calls[0].operands[0].address;
-  const auto is_result = [&](const BlockCalls::Operand& operand) { return operand.address == result; };
-  if (std::count_if(calls[1].operands.begin() + 1, calls[1].operands.end(), is_result) != 1 ||
-      std::ranges::count(calls[1].operands, 1, &BlockCalls::Operand::column_step) != std::ssize(calls[1].operands))
-    return false;
-  for (const BlockCalls::Entry& call : calls.subspan(1)) {
-    if (&call != &calls[1] && std::any_of(call.operands.begin() + 1, call.operands.end(), is_result)) return false;
-    if (is_result(call.operands[0])) return true;
-  }
-  return result.base == Address::temporary;
-}
-
 }  // namespace
-
-void absorb_into_row(BlockCalls& list, DType dtype, Isa isa) {
-  std::vector<BlockCalls::Entry>& calls = list.calls;
-  const auto [row, rectified_row, add, relu] = on_float(dtype, [&]<class T>(T) {
-    return on_isa(isa, [columns = calls[0].columns](auto set) {
-      return std::array{row_function<set, T>(columns, false), row_function<set, T>(columns, true),
-                        vector_function<set, T>(functors::All::position<functors::Add>(), true),
-                        vector_function<set, T>(functors::All::position<functors::Relu>(), true)};
-    });
-  });
-  for (const BlockFunction next : {add, relu}) {
-    if (calls[0].function != row || !only_passes_on(calls) || calls[1].function != next) continue;
-    std::vector<BlockCalls::Operand>& own = calls[0].operands;
-    const std::vector<BlockCalls::Operand>& its = calls[1].operands;
-    if (next == add) own.push_back(its[its[1].address == own[0].address ? 2 : 1]);
-    if (next == relu) calls[0].function = rectified_row;
-    own[0] = its[0];
-    calls.erase(calls.begin() + 1);
-  }
-}
 
 std::optional<Kernel> prepare_empty_product(detail::StepPreparation& node) {
   if (node.inputs[0].size() > 0 && node.inputs[1].size() > 0 && node.outputs[0].size() > 0) return {};

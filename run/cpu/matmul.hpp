@@ -123,9 +123,6 @@ Kernel prepare_matmul(detail::StepPreparation& node, bool transpose_a, bool tran
 
 struct BlockCalls;
 
-/// Lets a product of one row take over an addition and a ReLU that follow it, while its sums are in registers.
-void absorb_into_row(BlockCalls& list, DType dtype, Isa isa);
-
 Type packed_type(const Type& b, bool transposed, Isa isa);
 Kernel prepare_pack(const Preparation& node, bool transposed);
 

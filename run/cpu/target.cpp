@@ -16,6 +16,7 @@
 #include <cotan/run/cpu/activation.hpp>
 #include <cotan/run/cpu/attention.hpp>
 #include <cotan/run/cpu/convolution.hpp>
+#include <cotan/run/cpu/fused.hpp>
 #include <cotan/run/cpu/guard.hpp>
 #include <cotan/run/cpu/indexing.hpp>
 #include <cotan/run/cpu/loss.hpp>
@@ -94,6 +95,7 @@ KernelTable kernel_table() {
     return op.axis == inputs[0].rank() - 1 && nothing_empty(op, inputs);
   };
   return with_loop_kernels({
+      kernel_of<Fused>(prepare_fused, all_inputs),
       kernel_of<Sum>([](auto&, auto& node) { return prepare_reduction(node, Loop::Combine::sum); }),
       kernel_of<Max>([](auto&, auto& node) { return prepare_reduction(node, Loop::Combine::max); }),
       kernel_of<CumulativeSum>([](auto& op, auto& node) { return prepare_cumsum(node, op.axis, op.reverse); }),

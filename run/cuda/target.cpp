@@ -1,4 +1,5 @@
 // Which kernel each op has on a GPU. The others are lowered.
+#include <cotan/compiler/fusion/fused.hpp>
 #include <cotan/ops/nodes/convolution.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/loss.hpp>
@@ -20,6 +21,12 @@ detail::KernelTable kernel_table() {
   const auto draw = [](const auto& op, Preparation& node) { return prepare_draw(node, op.distribution, op.placement); };
   const auto asks_for_cudnn = [](const auto& op, const Types&) { return op.cudnn.has_value(); };
   return with_loop_kernels({
+      kernel_of<Fused>(
+          [](auto& op, auto& node) {
+            node.aliases = op.continued;
+            return detail::prepare_loop(node, op.loop);
+          },
+          all_inputs),
       kernel_of<Sum>(by_types(prepare_sum)),
       kernel_of<Max>(by_types(prepare_max)),
 
