@@ -10,7 +10,7 @@ namespace {
 /// Without Winograd's method, whose rounding errors would carry a change in one pixel to the pixels round it.
 CompileOptions on_one_thread() { return {.device = {.threads = 1, .winograd = false}}; }
 
-Index position_along(Place place, const Type& type, Index element) {
+Index position_along(AxisPlace place, const Type& type, Index element) {
   return element / strides_of(type.shape)[place.axis] % place.length(type);
 }
 
@@ -22,7 +22,7 @@ class AxesCheck {
         program_(subject_, on_one_thread()),
         outputs_(program_.run()) {}
 
-  std::optional<std::string> along(std::size_t input, Place place, Index& checked) {
+  std::optional<std::string> along(std::size_t input, AxisPlace place, Index& checked) {
     const std::optional<Passage> passage = passage_through(subject_.graph(), node_, input, place);
     if (!passage) return std::nullopt;
     ++checked;
@@ -56,7 +56,7 @@ class AxesCheck {
   std::optional<std::string> find_stray_effect(const Passage& passage, std::size_t input, Index position) {
     const Tensor& given = subject_.sources[input].value;
     Tensor changed = given;
-    const Place place = passage.inputs[input];
+    const AxisPlace place = passage.inputs[input];
     const Index neighbour = strides_of(given.shape())[place.axis] * (position > 0 ? -1 : 1);
     const Index width = size_of(given.dtype());
     for (Index i = 0; i < given.size(); ++i) {

@@ -41,7 +41,7 @@ Binding::Binding(const Plan& plan, Stage stage) {
     whole.operands = place;
     const Plan::Step& step = *whole.step;
     for (const Id buffer : std::span(plan.operands).subspan(step.first, step.inputs + step.outputs + 1))
-      links_.push_back({std::exchange(place, place + Index{sizeof(void*)}), buffer, 0});
+      relocations_.push_back({std::exchange(place, place + Index{sizeof(void*)}), buffer, 0});
   }
   temporaries_ = round_up(place, cache_line);
   bytes_ = temporaries_ + temporary_bytes;
@@ -56,9 +56,13 @@ void Binding::add_calls(const Plan& plan, const Plan::Step& step) {
       cpu::Block& block = call.blocks.at(i) = {nullptr, row_step, column_step};
       const Index place = reinterpret_cast<std::byte*>(&block.data) - reinterpret_cast<std::byte*>(calls_.data());
       switch (address.base) {
-        case Address::input: links_.push_back({place, plan.inputs_of(step)[address.buffer], address.offset}); break;
-        case Address::output: links_.push_back({place, plan.outputs_of(step)[address.buffer], address.offset}); break;
-        case Address::scratch: links_.push_back({place, plan.scratch_of(step), address.offset}); break;
+        case Address::input:
+          relocations_.push_back({place, plan.inputs_of(step)[address.buffer], address.offset});
+          break;
+        case Address::output:
+          relocations_.push_back({place, plan.outputs_of(step)[address.buffer], address.offset});
+          break;
+        case Address::scratch: relocations_.push_back({place, plan.scratch_of(step), address.offset}); break;
         case Address::temporary: to_temporaries_.push_back({place, -1, address.offset}); break;
       }
     }
@@ -67,7 +71,7 @@ void Binding::add_calls(const Plan& plan, const Plan::Step& step) {
 
 void Binding::lay_out(std::byte* memory) const {
   std::uninitialized_copy(calls_.begin(), calls_.end(), reinterpret_cast<BoundCall*>(memory));
-  for (const Link& link : to_temporaries_) link.set(memory, memory + temporaries_);
+  for (const Relocation& relocation : to_temporaries_) relocation.set(memory, memory + temporaries_);
 }
 
 }  // namespace cotan::detail

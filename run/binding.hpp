@@ -12,7 +12,7 @@ namespace cotan::detail {
 class Binding {
  public:
   /// The pointer at `place` of that memory is to be `offset` bytes into a buffer of the plan.
-  struct Link {
+  struct Relocation {
     Index place;
     Id buffer;
     Index offset;
@@ -28,9 +28,9 @@ class Binding {
 
   Index bytes() const { return bytes_; }
   bool empty() const { return calls_.empty(); }
-  const std::vector<Link>& links() const { return links_; }
+  const std::vector<Relocation>& relocations() const { return relocations_; }
 
-  /// Fills `memory`, which is aligned to a cache line, with all but the links.
+  /// Fills `memory`, which is aligned to a cache line, with all but the relocations.
   void lay_out(std::byte* memory) const;
 
   /// Runs the steps from `first` up to `last`, which are all by default. If a kernel throws, `explain(step, error)` may
@@ -83,8 +83,8 @@ class Binding {
   std::vector<BoundCall> calls_;
   std::vector<std::size_t> starts_{0};  // of each step among the calls
   std::vector<WholeKernel> kernels_;
-  std::vector<Link> links_;
-  std::vector<Link> to_temporaries_;
+  std::vector<Relocation> relocations_;
+  std::vector<Relocation> to_temporaries_;
   Index temporaries_ = 0;  // their place
   Index bytes_ = 0;
 };

@@ -77,7 +77,8 @@ void Executable::take_arena() {
   }
   for (const auto& [binding, memory] : stages_) {
     binding.lay_out(memory.data());
-    for (const Binding::Link& link : binding.links()) link.set(memory.data(), addresses_[link.buffer]);
+    for (const Binding::Relocation& relocation : binding.relocations())
+      relocation.set(memory.data(), addresses_[relocation.buffer]);
   }
 }
 

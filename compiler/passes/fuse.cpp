@@ -17,22 +17,22 @@ namespace {
 class FusedGraph {
  public:
   explicit FusedGraph(const Graph& source)
-      : source_(source), target_(empty_like(source)), renamed_(source.value_count(), -1) {}
+      : source_(source), rebuilt_(empty_like(source)), renamed_(source.value_count(), -1) {}
 
   /// It copies a fused op, whose lists then have no spare room.
   void add(const FusedStep& step) {
-    const Graph::Scope scope(target_, step.fused ? step.fused->parts[0].origin : step.node->origin);
+    const Graph::Scope scope(rebuilt_, step.fused ? step.fused->parts[0].origin : step.node->origin);
     Vars inputs;
     for (const Id input : step.inputs)
       inputs.push_back(step.fused ? tensor(input) : shaped(input, step.node->inputs[inputs.size()]));
-    const Vars outputs = target_.add(step.fused ? make_op(*step.fused) : step.node->op, inputs);
+    const Vars outputs = rebuilt_.add(step.fused ? make_op(*step.fused) : step.node->op, inputs);
     for (std::size_t i = 0; i < outputs.size(); ++i) renamed_[step.outputs[i]] = outputs[i].id();
   }
 
   /// A tensor under the shape of a value that is all of it.
   Var shaped(Id whole, Id value) {
     if (renamed_[value] < 0 && value != whole) {
-      const Graph::Scope scope(target_, source_.var(value).node().origin);
+      const Graph::Scope scope(rebuilt_, source_.var(value).node().origin);
       renamed_[value] = reshape(tensor(whole), source_.type(value).shape).id();
     }
     return tensor(value);
@@ -42,13 +42,13 @@ class FusedGraph {
   Var tensor(Id value) {
     if (renamed_[value] < 0) {  // it is a leaf
       const Node& leaf = source_.var(value).node();
-      const Graph::Scope scope(target_, leaf.origin);
-      std::ranges::transform(target_.add(leaf.op, {}), renamed_.begin() + leaf.first_output, &Var::id);
+      const Graph::Scope scope(rebuilt_, leaf.origin);
+      std::ranges::transform(rebuilt_.add(leaf.op, {}), renamed_.begin() + leaf.first_output, &Var::id);
     }
-    return target_.var(renamed_[value]);
+    return rebuilt_.var(renamed_[value]);
   }
 
-  Graph source_, target_;
+  Graph source_, rebuilt_;
   std::vector<Id> renamed_;
 };
 

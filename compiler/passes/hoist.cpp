@@ -29,10 +29,10 @@ Computation hoist(const Computation& body, Vars& inputs) {
 
   Vars outside(source.value_count());
   for (std::size_t i = 0; i < inputs.size(); ++i) outside[body.inputs[i].id()] = inputs[i];
-  const Graph target = empty_like(source);
+  const Graph rebuilt = empty_like(source);
   Vars captured;
-  Computation result = body.with_roots(transform(body.roots(), target, [&](const Node& node, const Vars& operands) {
-    if (!moves(node)) return target.add(node.op, operands);
+  Computation result = body.with_roots(transform(body.roots(), rebuilt, [&](const Node& node, const Vars& operands) {
+    if (!moves(node)) return rebuilt.add(node.op, operands);
     Vars given;
     for (const Var& input : source.inputs_of(node))
       given.push_back(outside[input.id()].has_value() ? outside[input.id()]
@@ -40,7 +40,7 @@ Computation hoist(const Computation& body, Vars& inputs) {
     Vars outputs;
     for (const Var& hoisted : add_unless_among(inputs, node, given)) {
       outside[node.first_output + outputs.size()] = inputs.emplace_back(hoisted);
-      outputs.push_back(captured.emplace_back(target.input("hoisted", hoisted.shape(), hoisted.dtype())));
+      outputs.push_back(captured.emplace_back(rebuilt.input("hoisted", hoisted.shape(), hoisted.dtype())));
     }
     return outputs;
   }));

@@ -32,9 +32,9 @@ Computation pack_weights(const Computation& computation, const Compilation& how)
   std::erase_if(readers, [](const auto& reader) { return reader.second.second->uses < worth_a_step; });
   if (readers.empty()) return computation;
 
-  const Graph target = empty_like(graph);
-  return computation.with_roots(transform(computation.roots(), target, [&](const Node& node, Vars inputs) {
-    if (!readers.contains(&node)) return target.add(node.op, inputs);
+  const Graph rebuilt = empty_like(graph);
+  return computation.with_roots(transform(computation.roots(), rebuilt, [&](const Node& node, Vars inputs) {
+    if (!readers.contains(&node)) return rebuilt.add(node.op, inputs);
     const auto& [packing, copy] = readers.at(&node);
     Var& weights = inputs[packing.input];
     if (!copy->packed.has_value()) copy->packed = apply(Pack{packing, node.op, types_of(inputs)}, weights);

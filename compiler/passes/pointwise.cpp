@@ -33,9 +33,9 @@ Computation multiply_pointwise(const Computation& computation) {
            std::ranges::all_of(node.inputs, [&](Id input) { return graph.type(input).size() > 0; });
   };
   if (!has_node(graph, applies)) return computation;
-  const Graph target = empty_like(graph);
-  return computation.with_roots(transform(computation.roots(), target, [&](const Node& node, const Vars& inputs) {
-    if (!applies(node)) return target.add(node.op, inputs);
+  const Graph rebuilt = empty_like(graph);
+  return computation.with_roots(transform(computation.roots(), rebuilt, [&](const Node& node, const Vars& inputs) {
+    if (!applies(node)) return rebuilt.add(node.op, inputs);
     return Vars{
         reshape(as_product(op_cast<Convolution>(node.op)->unknown, inputs), graph.type(node.first_output).shape)};
   }));

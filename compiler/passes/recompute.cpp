@@ -38,13 +38,13 @@ class Recomputer {
   }
 
   Vars run() {
-    const Graph target = empty_like(graph_);
-    return transform(roots_, target, [&](const Node& node, Vars inputs) {
+    const Graph rebuilt = empty_like(graph_);
+    return transform(roots_, rebuilt, [&](const Node& node, Vars inputs) {
       for (std::size_t i = 0; i < inputs.size(); ++i) {
         if (pays(node.inputs[i], node))
           inputs[i] = again(node.inputs[i], inputs[i], values_[node.first_output].stretch);
       }
-      return target.add(node.op, inputs);
+      return rebuilt.add(node.op, inputs);
     });
   }
 
@@ -101,16 +101,16 @@ class Recomputer {
   /// A fresh copy of `first`, which is the value `number` in the new graph.
   Var again(Id number, const Var& first, Id stretch) {
     Value& value = values_[number];
-    const Graph& target = first.graph();
-    if (std::exchange(value.copied_for, stretch) == stretch) return target.var(value.copy);
+    const Graph& rebuilt = first.graph();
+    if (std::exchange(value.copied_for, stretch) == stretch) return rebuilt.var(value.copy);
     const Node& old = graph_.var(number).node();
-    Vars inputs = target.inputs_of(first.node());
+    Vars inputs = rebuilt.inputs_of(first.node());
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (is_whole_operand(old.inputs[i], old) && old.inputs[i] != value.source)
         inputs[i] = again(old.inputs[i], inputs[i], stretch);
     }
-    const Graph::Scope scope(target, old.origin);
-    return target.var(value.copy = target.add(old.op, inputs)[0].id());
+    const Graph::Scope scope(rebuilt, old.origin);
+    return rebuilt.var(value.copy = rebuilt.add(old.op, inputs)[0].id());
   }
 
   Vars roots_;

@@ -63,7 +63,7 @@ class Rewriter {
         roots_(roots),
         how_(how),
         source_(roots[0].graph()),
-        target_(empty_like(source_)),
+        rebuilt_(empty_like(source_)),
         source_uses_(source_.value_count()),
         rules_(how.rewrites.rules),
         merge_(how.runs("merge")),
@@ -80,7 +80,7 @@ class Rewriter {
 
   Vars run() {
     if (phase_ != RulePhase::simplify && !changes_anything()) return roots_;
-    return transform(roots_, target_, [&](const Node& node, const Vars& inputs) {
+    return transform(roots_, rebuilt_, [&](const Node& node, const Vars& inputs) {
       return emit(source_, node, inputs, std::span(source_uses_).subspan(node.first_output, node.output_count), 0);
     });
   }
@@ -111,25 +111,25 @@ class Rewriter {
     return changes;
   }
 
-  /// The outputs of a node of `graph` in the target, where it has these inputs and its outputs these counts of uses.
+  /// The outputs of a node of `graph` in the new graph, where it has these inputs and its outputs these counts of uses.
   Vars emit(const Graph& graph, const Node& node, const Vars& inputs, std::span<const Id> uses, int depth) {
-    const Id first = target_.node_count();
+    const Id first = rebuilt_.node_count();
     const Types types = graph.output_types(node);
     if (const std::optional<Replacement> found =
             replace(graph, node, {node.op, inputs, types, used_once_, how_.device}, depth)) {
       const auto& [outputs, rule] = *found;
       if (types_of(outputs) != types)
         fail(graph.describe(node), ": '", rule, "' gave ", types_of(outputs), ", not ", types);
-      for (const Var& var : outputs) require(var.graph() == target_, "'", rule, "' gave a Var of another graph");
+      for (const Var& var : outputs) require(var.graph() == rebuilt_, "'", rule, "' gave a Var of another graph");
       require(depth < deepest, "rewriting does not end: '", rule, "' still applies after ", depth, " replacements");
       return emit_new_nodes(first, outputs, uses, depth + 1);
     }
 
-    const bool stays = graph == target_ && std::ranges::equal(node.inputs, inputs, {}, {}, &Var::id);
-    Id id = stays ? target_.producer(node.first_output) : target_.node_count();
-    if (merge_) id = merger_.find(target_, node.op, inputs, id);
-    Vars outputs = id < target_.node_count() ? target_.outputs_of(target_.node(id)) : target_.add(node.op, inputs);
-    uses_.resize(target_.value_count());
+    const bool stays = graph == rebuilt_ && std::ranges::equal(node.inputs, inputs, {}, {}, &Var::id);
+    Id id = stays ? rebuilt_.producer(node.first_output) : rebuilt_.node_count();
+    if (merge_) id = merger_.find(rebuilt_, node.op, inputs, id);
+    Vars outputs = id < rebuilt_.node_count() ? rebuilt_.outputs_of(rebuilt_.node(id)) : rebuilt_.add(node.op, inputs);
+    uses_.resize(rebuilt_.value_count());
     for (std::size_t i = 0; i < uses.size(); ++i) uses_[outputs[i].id()] += uses[i];
     return outputs;
   }
@@ -157,23 +157,23 @@ class Rewriter {
          how_.device.cuda ? ": has no CUDA kernel for these inputs" : ": has no kernel for these dtypes");
   }
 
-  /// Offers the target's nodes from number `first`, of which `outputs` are the results.
+  /// Offers the new graph's nodes from number `first`, of which `outputs` are the results.
   Vars emit_new_nodes(Id first, Vars outputs, std::span<const Id> output_uses, int depth) {
-    const Id last = target_.node_count();
-    const Id base = first < last ? target_.node(first).first_output : target_.value_count();
-    std::vector<Id> uses(target_.value_count() - base);
+    const Id last = rebuilt_.node_count();
+    const Id base = first < last ? rebuilt_.node(first).first_output : rebuilt_.value_count();
+    std::vector<Id> uses(rebuilt_.value_count() - base);
     const auto uses_of = [&](const Node& node) {
       return std::span(uses).subspan(node.first_output - base, node.output_count);
     };
     const auto is_live = [&](const Node& node) { return std::ranges::max(uses_of(node)) > 0; };
-    uses_.resize(target_.value_count());
+    uses_.resize(rebuilt_.value_count());
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Id value = outputs[i].id();
       (value < base ? uses_[value] : uses[value - base]) += output_uses[i];
     }
     for (Id id = last - 1; id >= first; --id) {
-      if (!is_live(target_.node(id))) continue;
-      for (const Id input : target_.node(id).inputs) {
+      if (!is_live(rebuilt_.node(id))) continue;
+      for (const Id input : rebuilt_.node(id).inputs) {
         if (input >= base) ++uses[input - base];
       }
     }
@@ -183,12 +183,12 @@ class Rewriter {
       var = var.id() < base || !renamed[var.id() - base].has_value() ? var : renamed[var.id() - base];
     };
     for (Id id = first; id < last; ++id) {
-      const Node& node = target_.node(id);
+      const Node& node = rebuilt_.node(id);
       if (!is_live(node)) continue;
-      const Graph::Scope scope(target_, node.origin);
-      Vars inputs = target_.inputs_of(node);
+      const Graph::Scope scope(rebuilt_, node.origin);
+      Vars inputs = rebuilt_.inputs_of(node);
       std::ranges::for_each(inputs, rename);
-      std::ranges::move(emit(target_, node, inputs, uses_of(node), depth),
+      std::ranges::move(emit(rebuilt_, node, inputs, uses_of(node), depth),
                         renamed.begin() + (node.first_output - base));
     }
     std::ranges::for_each(outputs, rename);
@@ -199,7 +199,7 @@ class Rewriter {
   const Vars& roots_;
   const Compilation& how_;
   Graph source_;
-  Graph target_;
+  Graph rebuilt_;
   std::vector<Id> source_uses_;
   std::vector<Id> uses_;  // a replacement is taken to read each older value as often as the node that it replaces did
   std::function<bool(const Var&)> used_once_ = [this](const Var& var) {

@@ -79,9 +79,9 @@ Computation plan_scans(const Computation& computation, const Compilation& how) {
   if (!has_node(graph, [](const Node& node) { return is_scan(node.op); })) return computation;
 
   const std::vector<bool> read = values_read(computation.roots());
-  const Graph target = empty_like(graph);
-  return computation.with_roots(transform(computation.roots(), target, [&](const Node& node, const Vars& given) {
-    Vars outputs = target.add(node.op, given);  // of a scan, these stand in for the outputs that nothing reads
+  const Graph rebuilt = empty_like(graph);
+  return computation.with_roots(transform(computation.roots(), rebuilt, [&](const Node& node, const Vars& given) {
+    Vars outputs = rebuilt.add(node.op, given);  // of a scan, these stand in for the outputs that nothing reads
     const auto* scan = op_cast<Scan>(node.op);
     if (scan == nullptr) return outputs;
     const ScanPart part(*scan, [&](Id output) -> bool { return read[node.first_output + output]; });
@@ -89,7 +89,7 @@ Computation plan_scans(const Computation& computation, const Compilation& how) {
     Vars inputs;
     for (const Id input : part.inputs) inputs.push_back(given[input]);
     const OpPtr op = make_op(planned(*scan, part, inputs, how));
-    const Vars results = target.add(op, inputs);
+    const Vars results = rebuilt.add(op, inputs);
     for (std::size_t i = 0; i < results.size(); ++i) outputs[part.outputs[i]] = results[i];
     return outputs;
   }));

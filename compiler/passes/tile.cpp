@@ -50,7 +50,7 @@ class ChainFinder {
     std::ranges::sort(all, {}, &Node::first_output);
     for (const Node* node : all) {
       for (Value& output : outputs_of(*node))
-        output = {output.is_data, When::before, is_tiled ? output.place : Place()};
+        output = {output.is_data, When::before, is_tiled ? output.place : AxisPlace()};
     }
     for (const Id input : cut_inputs_) values_[input].place = {};
 
@@ -76,7 +76,7 @@ class ChainFinder {
     bool is_data = false;
     When when = When::before;
     /// Where it is cut: by the open chain, or else by an earlier one, whose tiles the threads still have.
-    Place place{};
+    AxisPlace place{};
   };
 
   std::span<Value> outputs_of(const Node& node) {
@@ -96,7 +96,7 @@ class ChainFinder {
   /// Along the lead's axis, or else along the first axis of the largest input, whose tiles need no copying. A scan's
   /// first axis counts its steps, so that takes the first axis of its state.
   std::optional<Link> link_for(const Node& node) const {
-    const auto along = [&](std::size_t input, Place place) {
+    const auto along = [&](std::size_t input, AxisPlace place) {
       const std::optional<Link> link = Link::along(graph_, node, input, place, how_.target);
       return link && is_worth_cutting(*link) ? link : std::nullopt;
     };
@@ -187,9 +187,9 @@ Computation with_norms_as_passes(const Computation& computation, Index least_byt
            graph.type(node.first_output + 1).shape[0] < graph.type(node.first_output).shape[0];
   };
   if (!has_node(graph, mixes_samples)) return computation;
-  const Graph target = empty_like(graph);
-  return computation.with_roots(transform(computation.roots(), target, [&](const Node& node, const Vars& inputs) {
-    return mixes_samples(node) ? node.op->lower(inputs).value() : target.add(node.op, inputs);
+  const Graph rebuilt = empty_like(graph);
+  return computation.with_roots(transform(computation.roots(), rebuilt, [&](const Node& node, const Vars& inputs) {
+    return mixes_samples(node) ? node.op->lower(inputs).value() : rebuilt.add(node.op, inputs);
   }));
 }
 

@@ -63,7 +63,7 @@ class TileBody {
       inputs.push_back(sums ? own_rows(cut) : values_.at(cut));
     }
     Types types;
-    for (const Place place : passage.outputs)
+    for (const AxisPlace place : passage.outputs)
       types.push_back(type_of({node->first_output + types.size(), place}, rows_.taken()));
     const bool rounds_later = sums && op_cast<Sum>(node->op) != nullptr;  // only once, after all tiles
     const Vars outputs = rounds_later ? apply_all(Sum{types[0].shape, /*wide=*/true}, inputs)
@@ -91,7 +91,7 @@ Boundary::Boundary(const Chain& chain, std::vector<Id>& readers) {
     }
     for (Id i = 0; i < node.output_count; ++i) known.emplace(node.first_output + i, link.passage.outputs[i]);
   }
-  varying = std::ranges::stable_partition(inputs, &Place::has_axis, &Cut::second).begin() - inputs.begin();
+  varying = std::ranges::stable_partition(inputs, &AxisPlace::has_axis, &Cut::second).begin() - inputs.begin();
 
   for (auto link = chain.links.rbegin(); link != chain.links.rend(); ++link) {
     const Node& node = *link->node;

@@ -23,7 +23,7 @@ struct TileRows {
 };
 
 /// A value of the source, as a chain reads it or makes it. Without an axis, each tile has all of it.
-using Cut = std::pair<Id, Place>;
+using Cut = std::pair<Id, AxisPlace>;
 
 /// What a chain reads from outside, the cut values first, and what others read of it.
 struct Boundary {

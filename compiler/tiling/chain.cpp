@@ -29,13 +29,13 @@ bool keeps_proportion(const Link& link) {
 
 }  // namespace
 
-std::optional<Link> Link::along(const Graph& graph, const Node& node, std::size_t input, Place place,
+std::optional<Link> Link::along(const Graph& graph, const Node& node, std::size_t input, AxisPlace place,
                                 const Target& target) {
   const std::optional<Passage> passage =
       states_its_axes(graph, node) ? passage_through(graph, node, input, place) : std::nullopt;
   if (!passage || passage->kind == AxisRule::carries) return std::nullopt;
   Link link{&node, *passage, {}, {}, kind_of(graph, node, target) == NodeKind::other};
-  const auto length = [](Place own, const Type& type) { return own.has_axis() ? own.length(type) : 0; };
+  const auto length = [](AxisPlace own, const Type& type) { return own.has_axis() ? own.length(type) : 0; };
   std::ranges::transform(passage->inputs, graph.input_types(node), std::back_inserter(link.input_lengths), length);
   std::ranges::transform(passage->outputs, graph.output_types(node), std::back_inserter(link.output_lengths), length);
   if (Chain().rows_with(link) < 2 || (passage->kind == AxisRule::slides && !keeps_proportion(link)))

@@ -9,7 +9,7 @@ namespace cotan::detail {
 
 struct Link {
   /// There is none if the node cannot work on a tile of this axis.
-  static std::optional<Link> along(const Graph& graph, const Node& node, std::size_t input, Place place,
+  static std::optional<Link> along(const Graph& graph, const Node& node, std::size_t input, AxisPlace place,
                                    const Target& target);
 
   const Node* node;

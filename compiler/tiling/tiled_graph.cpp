@@ -37,7 +37,7 @@ Var merged(const Link& link, const Chain& chain, const Var& table, const Var& me
 
 TiledGraph::TiledGraph(const Vars& roots, const Compilation& how)
     : source_(roots[0].graph()),
-      target_(empty_like(source_)),
+      rebuilt_(empty_like(source_)),
       body_how_(how),
       renamed_(source_.value_count()),
       readers_(renamed_) {
@@ -51,24 +51,24 @@ TiledGraph::TiledGraph(const Vars& roots, const Compilation& how)
 }
 
 void TiledGraph::add_node(const Node& node) {
-  const Graph::Scope scope(target_, node.origin);
+  const Graph::Scope scope(rebuilt_, node.origin);
   Vars inputs;
   for (const Id input : node.inputs) inputs.push_back((*this)[input]);
-  std::ranges::transform(target_.add(node.op, inputs), renamed_.begin() + node.first_output, &Var::id);
+  std::ranges::transform(rebuilt_.add(node.op, inputs), renamed_.begin() + node.first_output, &Var::id);
 }
 
 void TiledGraph::add_chain(const Chain& chain) {
-  const Graph::Scope scope(target_, chain.links[0].node->origin);
+  const Graph::Scope scope(rebuilt_, chain.links[0].node->origin);
   const Boundary boundary(chain, readers_);
   Vars inputs;
   Tiles op{.bodies = {}, .tiles = std::vector<Tiles::Tile>(chain.tiles), .varying = boundary.varying, .outputs = {}};
   for (const auto& [value, place] : boundary.inputs) {
     inputs.push_back((*this)[value]);
     if (!place.has_axis()) continue;
-    const Stack stack = stack_of(inputs.back(), place, chain);
-    inputs.back() = stack.tiles;
+    const TileMajor laid_out = in_tile_order(inputs.back(), place, chain);
+    inputs.back() = laid_out.tiles;
     for (Index tile = 0; tile < chain.tiles; ++tile)
-      op.tiles[tile].offsets.push_back(stack.starts[tile] * size_of(stack.tiles.dtype()));
+      op.tiles[tile].offsets.push_back(laid_out.starts[tile] * size_of(laid_out.tiles.dtype()));
   }
 
   std::map<std::array<Index, 3>, std::pair<std::size_t, Types>> forms;
@@ -89,26 +89,26 @@ void TiledGraph::add_chain(const Chain& chain) {
       op.outputs[i].shape = {starts[i].back()};
     }
   }
-  std::vector<Stack> results;
-  for (const Var& output : target_.add(make_op(std::move(op)), inputs))
+  std::vector<TileMajor> results;
+  for (const Var& output : rebuilt_.add(make_op(std::move(op)), inputs))
     results.push_back({output, starts[results.size()]});
   put_together(chain, boundary, results);
 }
 
-void TiledGraph::put_together(const Chain& chain, const Boundary& boundary, const std::vector<Stack>& stacks) {
+void TiledGraph::put_together(const Chain& chain, const Boundary& boundary, const std::vector<TileMajor>& results) {
   std::size_t next = 0;
   for (const Link& link : chain.links) {
     const Node& node = *link.node;
     if (op_cast<Reshaping>(node.op) != nullptr && readers_[node.first_output] > 0) add_node(node);
-    const Graph::Scope of_link(target_, node.origin);
+    const Graph::Scope of_link(rebuilt_, node.origin);
     Var means;
-    for (; next < stacks.size() && &source_.var(boundary.outputs[next].first).node() == &node; ++next) {
+    for (; next < results.size() && &source_.var(boundary.outputs[next].first).node() == &node; ++next) {
       const auto& [value, place] = boundary.outputs[next];
       const Type& type = source_.type(value);
       if (place.has_axis()) {
-        renamed_[value] = whole_of({stacks[next].tiles, stacks[next].starts, place.repeats(type)}, type).id();
+        renamed_[value] = whole_of({results[next].tiles, results[next].starts, place.repeats(type)}, type).id();
       } else {
-        const Var table = reshape(stacks[next].tiles, {chain.tiles, type.size()});
+        const Var table = reshape(results[next].tiles, {chain.tiles, type.size()});
         if (!means.has_value()) means = table;
         renamed_[value] = reshape(cast(merged(link, chain, table, means), type.dtype), type.shape).id();
       }
@@ -116,41 +116,43 @@ void TiledGraph::put_together(const Chain& chain, const Boundary& boundary, cons
   }
 }
 
-TiledGraph::Stack TiledGraph::stack_of(const Var& whole, Place place, const Chain& chain) const {
-  Stack stack{whole, {}, place.repeats(whole.type())};
+TiledGraph::TileMajor TiledGraph::in_tile_order(const Var& whole, AxisPlace place, const Chain& chain) const {
+  TileMajor laid_out{whole, {}, place.repeats(whole.type())};
   const Index row_size = whole.size() / chain.rows();
   Index end = 0;
   for (Index tile = 0; tile < chain.tiles; ++tile) {
     const TileRows rows(chain, tile);
-    stack.starts.push_back(stack.repeats == 1 ? rows.from * row_size
-                                              : std::exchange(end, end + rows.taken() * row_size));
+    laid_out.starts.push_back(laid_out.repeats == 1 ? rows.from * row_size
+                                                    : std::exchange(end, end + rows.taken() * row_size));
   }
-  if (stack.repeats == 1) return stack;
+  if (laid_out.repeats == 1) return laid_out;
 
-  stack.starts.push_back(end);
+  laid_out.starts.push_back(end);
   Var source = whole;
   while (made_by<Reshaping>(source) != nullptr) source = source.input(0);
-  const auto earlier = stacks_.find(source.id());
-  if (earlier != stacks_.end() && earlier->second.starts == stack.starts && earlier->second.repeats == stack.repeats)
+  const auto earlier = laid_out_.find(source.id());
+  if (earlier != laid_out_.end() && earlier->second.starts == laid_out.starts &&
+      earlier->second.repeats == laid_out.repeats)
     return earlier->second;
 
-  const Var by_row = reshape(whole, {stack.repeats, chain.rows(), -1});
+  const Var by_row = reshape(whole, {laid_out.repeats, chain.rows(), -1});
   Vars pieces;
   for (Index tile = 0; tile < chain.tiles; ++tile)
     pieces.push_back(reshape(slice(by_row, 1, {TileRows(chain, tile).from, TileRows(chain, tile).to}), {-1}));
   const bool are_alike = chain.overlap() == 0 && chain.rows() % chain.tiles == 0;  // and so take one copy, and not two
-  stack.tiles =
-      are_alike ? transpose(reshape(whole, {stack.repeats, chain.tiles, -1}), {1, 0, 2}) : concatenate(pieces, 0);
-  return stack;
+  laid_out.tiles =
+      are_alike ? transpose(reshape(whole, {laid_out.repeats, chain.tiles, -1}), {1, 0, 2}) : concatenate(pieces, 0);
+  return laid_out;
 }
 
-Var TiledGraph::whole_of(const Stack& stack, const Type& type) {
-  if (stack.repeats == 1) return reshape(stack.tiles, type.shape);
+Var TiledGraph::whole_of(const TileMajor& laid_out, const Type& type) {
+  if (laid_out.repeats == 1) return reshape(laid_out.tiles, type.shape);
   Vars pieces;
-  for (std::size_t tile = 0; tile + 1 < stack.starts.size(); ++tile)
-    pieces.push_back(reshape(slice(stack.tiles, 0, {stack.starts[tile], stack.starts[tile + 1]}), {stack.repeats, -1}));
+  for (std::size_t tile = 0; tile + 1 < laid_out.starts.size(); ++tile)
+    pieces.push_back(
+        reshape(slice(laid_out.tiles, 0, {laid_out.starts[tile], laid_out.starts[tile + 1]}), {laid_out.repeats, -1}));
   const Var whole = concatenate(pieces, 1);
-  stacks_.emplace(whole.id(), stack);
+  laid_out_.emplace(whole.id(), laid_out);
   return reshape(whole, type.shape);
 }
 

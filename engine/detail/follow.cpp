@@ -8,7 +8,7 @@ namespace cotan::detail {
 namespace {
 
 using Window = AxisRule::Window;
-using Sources = std::vector<std::pair<Id, Place>>;
+using Sources = std::vector<std::pair<Id, AxisPlace>>;
 
 Window in_lowest_terms(const Window& window) {
   const Index common = std::gcd(window.stride, window.scale);
@@ -36,16 +36,16 @@ bool cover(std::optional<Window>& window, const Window& other) {
 }
 
 /// The axis of `type` along which its memory takes its first step within one of `repeats` equal parts.
-std::optional<Place> place_after_reshape(const Type& type, Index repeats) {
+std::optional<AxisPlace> place_after_reshape(const Type& type, Index repeats) {
   for (int axis = 0; axis < type.rank(); repeats /= type.shape[axis++]) {
     if (repeats % type.shape[axis] != 0)
-      return type.shape[axis] % repeats == 0 ? std::optional(Place{axis, repeats}) : std::nullopt;
+      return type.shape[axis] % repeats == 0 ? std::optional(AxisPlace{axis, repeats}) : std::nullopt;
   }
   return std::nullopt;
 }
 
-std::optional<Passage> through_reshape(const Type& from, const Type& to, bool forward, Place place) {
-  const std::optional<Place> other = place_after_reshape(forward ? to : from, place.repeats(forward ? from : to));
+std::optional<Passage> through_reshape(const Type& from, const Type& to, bool forward, AxisPlace place) {
+  const std::optional<AxisPlace> other = place_after_reshape(forward ? to : from, place.repeats(forward ? from : to));
   if (!other) return std::nullopt;
   return Passage{AxisRule::keeps, {forward ? place : *other}, {forward ? *other : place}};
 }
@@ -72,14 +72,14 @@ std::optional<Passage> by_rule(const AxisRule& rule, const Types& inputs, const 
   bool divides = true;
   const auto place_in = [&](int axis, const Type& type) {
     divides = divides && (axis == AxisRule::none || type.shape[axis] % outer == 0);
-    return axis == AxisRule::none ? Place() : Place{axis, outer};
+    return axis == AxisRule::none ? AxisPlace() : AxisPlace{axis, outer};
   };
   std::ranges::transform(rule.inputs, inputs, std::back_inserter(passage.inputs), place_in);
   std::ranges::transform(rule.outputs, outputs, std::back_inserter(passage.outputs), place_in);
   return divides ? std::optional(passage) : std::nullopt;
 }
 
-std::optional<Passage> through_lowering(const Graph& graph, const Node& node, std::size_t operand, Place place) {
+std::optional<Passage> through_lowering(const Graph& graph, const Node& node, std::size_t operand, AxisPlace place) {
   const Graph scratch = empty_like(graph);
   Vars operands;
   for (const Type& type : graph.input_types(node)) operands.push_back(scratch.input("", type.shape, type.dtype));
@@ -109,7 +109,7 @@ std::optional<Passage> through_lowering(const Graph& graph, const Node& node, st
   return passage;
 }
 
-std::optional<Passage> find_passage(const Graph& graph, const Node& node, std::size_t operand, Place place) {
+std::optional<Passage> find_passage(const Graph& graph, const Node& node, std::size_t operand, AxisPlace place) {
   const Types inputs = graph.input_types(node);
   const Types outputs = graph.output_types(node);
   const auto is_empty = [](const Type& type) { return type.size() == 0; };
@@ -189,7 +189,7 @@ class Follower {
 
   /// Returns false if the node mixes the axis.
   bool pass(const Node& node, std::size_t lead, std::span<Trail> outputs) {
-    const Place place = trails_[node.inputs[lead]].place;
+    const AxisPlace place = trails_[node.inputs[lead]].place;
     const std::optional<Passage> passage = place.has_axis() ? passage_through(graph_, node, lead, place) : std::nullopt;
     if (!passage) return false;
     std::optional<Window> window;
@@ -210,7 +210,7 @@ class Follower {
     const bool adds = passage->kind == AxisRule::sums && passage->merge == AxisRule::add && all_kept;
     const Trail::Kind without_axis = adds ? Trail::sums : Trail::mixes;
     for (Id i = 0; i < node.output_count; ++i) {
-      const Place& own = passage->outputs[i];
+      const AxisPlace& own = passage->outputs[i];
       if (own.has_axis()) {
         outputs[i] = trail_at(own, graph_.type(node.first_output + i), window.value());
       } else if (passage->kind != AxisRule::keeps) {
@@ -220,7 +220,7 @@ class Follower {
     return true;
   }
 
-  Trail trail_at(Place place, const Type& type, const Window& window) const {
+  Trail trail_at(AxisPlace place, const Type& type, const Window& window) const {
     if (window == in_proportion(length_, place.length(type))) return {Trail::keeps, place, window};
     const bool is_endless = window.first == -Window::endless || window.last == Window::endless;
     return {is_endless ? Trail::carries : Trail::slides, place, window};
@@ -237,7 +237,7 @@ class Follower {
 
 Window in_proportion(Index from, Index to) { return in_lowest_terms({0, from - 1, from, to}); }
 
-std::optional<Passage> passage_through(const Graph& graph, const Node& node, std::size_t operand, Place place) {
+std::optional<Passage> passage_through(const Graph& graph, const Node& node, std::size_t operand, AxisPlace place) {
   std::optional<Passage> passage;
   try {
     passage = find_passage(graph, node, operand, place);
@@ -246,7 +246,7 @@ std::optional<Passage> passage_through(const Graph& graph, const Node& node, std
   }
   if (!passage || passage->kind == AxisRule::slides || passage->kind == AxisRule::carries) return passage;
   passage->windows.assign(node.inputs.size(), {});
-  const auto output = std::ranges::find_if(passage->outputs, &Place::has_axis);
+  const auto output = std::ranges::find_if(passage->outputs, &AxisPlace::has_axis);
   if (output == passage->outputs.end()) return passage;
   const Index length =
       output->length(graph.type(node.first_output + static_cast<Id>(output - passage->outputs.begin())));

@@ -6,7 +6,7 @@
 namespace cotan::detail {
 
 /// Where a followed axis is in a value. After a reshape it may share an axis with earlier ones, of `outer` positions.
-struct Place {
+struct AxisPlace {
   int axis = AxisRule::none;
   Index outer = 1;
 
@@ -15,20 +15,20 @@ struct Place {
   Index length(const Type& type) const { return type.shape[axis] / outer; }
   Index repeats(const Type& type) const { return element_count(type.shape.slice(0, axis)) * outer; }
 
-  auto operator<=>(const Place&) const = default;
+  auto operator<=>(const AxisPlace&) const = default;
 };
 
 /// How it passes through one node. Each input that has it has a window, whatever the kind.
 struct Passage {
   AxisRule::Kind kind;
-  std::vector<Place> inputs, outputs;
+  std::vector<AxisPlace> inputs, outputs;
   std::vector<AxisRule::Window> windows{};
   AxisRule::Merge merge = AxisRule::add;
 };
 
 /// For the axis at `place` in one operand, counted through the inputs and then the outputs. Nothing if the node mixes
 /// it.
-std::optional<Passage> passage_through(const Graph& graph, const Node& node, std::size_t operand, Place place);
+std::optional<Passage> passage_through(const Graph& graph, const Node& node, std::size_t operand, AxisPlace place);
 
 /// What has become of an axis by the time that it reaches a value.
 struct Trail {
@@ -36,13 +36,13 @@ struct Trail {
   enum Kind : std::uint8_t { absent, keeps, slides, carries, sums, mixes };
 
   Kind kind = absent;
-  Place place{};
+  AxisPlace place{};
   /// The positions of the first source that each of the value's depends on.
   AxisRule::Window window{};
 };
 
 /// The trail at each value, of an axis that the `sources` have. Inputs of the graph that line up with it have it too.
-std::vector<Trail> follow(const Graph& graph, std::vector<std::pair<Id, Place>> sources);
+std::vector<Trail> follow(const Graph& graph, std::vector<std::pair<Id, AxisPlace>> sources);
 
 /// Adds an op to work on a part of its axes. It must then give these `outputs`.
 Vars add_resized(const Graph& graph, const OpPtr& op, const Vars& inputs, const Types& outputs);

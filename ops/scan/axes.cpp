@@ -16,7 +16,7 @@ bool is_sliced(const Scan& scan, Id argument) {
 
 /// An axis of an argument through the body, and from each carried value's successor round to that value.
 std::vector<Trail> follow_round(const Scan& scan, Id argument, int axis) {
-  std::vector<std::pair<Id, Place>> sources{{argument, {axis}}};
+  std::vector<std::pair<Id, AxisPlace>> sources{{argument, {axis}}};
   while (true) {
     const std::size_t known = sources.size();
     std::vector<Trail> trails = follow(scan.body, sources);

@@ -20,14 +20,15 @@ class Body {
     arena_ = memory.reserve<std::byte>(plan.arena_bytes);
     places_ = memory.reserve<std::byte*>(inputs_ + std::ssize(plan.outputs));
     bytes_ = memory.scratch_bytes;
-    for (const Binding::Link& link : binding_.links()) {
-      const Plan::Buffer& buffer = plan.buffers[link.buffer];
+    for (const Binding::Relocation& relocation : binding_.relocations()) {
+      const Plan::Buffer& buffer = plan.buffers[relocation.buffer];
       if (buffer.place == Plan::Place::constant) {
-        constants_.emplace_back(link, plan.constant(buffer).data());
+        constants_.emplace_back(relocation, plan.constant(buffer).data());
       } else if (buffer.place == Plan::Place::arena) {
-        in_arena_.emplace_back(link, buffer.offset);
+        in_arena_.emplace_back(relocation, buffer.offset);
       } else {
-        (varying <= buffer.offset && buffer.offset < inputs_ ? captured_ : moving_).emplace_back(link, buffer.offset);
+        (varying <= buffer.offset && buffer.offset < inputs_ ? captured_ : moving_)
+            .emplace_back(relocation, buffer.offset);
       }
     }
   }
@@ -42,16 +43,16 @@ class Body {
   /// Points the plan at what stays put, and returns the places.
   std::byte** bind(const Call& call, std::byte* memory) const {
     binding_.lay_out(memory);
-    for (const auto& [link, address] : constants_) link.set(memory, address);
-    for (const auto& [link, offset] : in_arena_) link.set(memory, memory + arena_ + offset);
-    for (const auto& [link, input] : captured_) link.set(memory, call.in<std::byte>(input));
+    for (const auto& [relocation, address] : constants_) relocation.set(memory, address);
+    for (const auto& [relocation, offset] : in_arena_) relocation.set(memory, memory + arena_ + offset);
+    for (const auto& [relocation, input] : captured_) relocation.set(memory, call.in<std::byte>(input));
     return reinterpret_cast<std::byte**>(memory + places_);
   }
 
   /// An error starts with `what` and `number`.
   void run(std::byte* memory, const char* what, Index number) const {
     auto* const* places = reinterpret_cast<std::byte**>(memory + places_);
-    for (const auto& [link, place] : moving_) link.set(memory, places[place]);
+    for (const auto& [relocation, place] : moving_) relocation.set(memory, places[place]);
     cuda::Queue none;
     binding_.run(memory, none, [&](const Plan::Step& step, const std::exception& error) {
       fail("in ", what, " ", number, ": ", plan_->describe(step), ": ", error.what());
@@ -63,8 +64,8 @@ class Body {
   Binding binding_;
   Index inputs_;
   Index arena_ = 0, places_ = 0, bytes_ = 0;  // in its memory, after the binding
-  std::vector<std::pair<Binding::Link, const std::byte*>> constants_;
-  std::vector<std::pair<Binding::Link, Index>> in_arena_, captured_, moving_;
+  std::vector<std::pair<Binding::Relocation, const std::byte*>> constants_;
+  std::vector<std::pair<Binding::Relocation, Index>> in_arena_, captured_, moving_;
 };
 
 std::byte* input_of(const Call& call, Index i) { return const_cast<std::byte*>(call.in<std::byte>(i)); }

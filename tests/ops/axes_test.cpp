@@ -133,7 +133,7 @@ TEST_CASE("an axis is followed through reshapes, windows, states and sums") {
   const Var x = Graph().input("x", {4, 3, 32});
   const Var rows = Linear(5)(transpose(x, {2, 0, 1}));  // which merges the batch into the steps on its way
   CHECK(trail_at(rows, x, 0).kind == Trail::keeps);
-  CHECK(trail_at(rows, x, 0).place == detail::Place{1});
+  CHECK(trail_at(rows, x, 0).place == detail::AxisPlace{1});
   CHECK(trail_at(rows, x, 1).kind == Trail::mixes);
   CHECK(trail_at(sum(rows, {1}), x, 0).kind == Trail::sums);
   CHECK(trail_at(softmax(rows, 1), x, 0).kind == Trail::mixes);
