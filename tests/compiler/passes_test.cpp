@@ -37,7 +37,7 @@ Var random_move(const Var& a, const Var& other, Dice& dice, Index moves) {
     case 10: return tanh(matmul(a, weights(dice.pick<Index>({2, 4, 7}))));
     case 11: return matmul(a, weights(a.size(1))) + slice(a, axis, {.step = -1});
     case 12: return a * slice(b, axis, {0, 1});
-    case 13: return softmax(a, axis) + relu(b);
+    case 13: return softmax(a, axis) + cumsum(relu(b), axis) / 8;
     case 14: return sigmoid(a) + max(b, {axis}, {.keep_axes = true});
     default:
       const auto step = [&](const Vars& h, const Vars& x) -> Scanned {
@@ -75,7 +75,8 @@ Var picture_move(const Var& a, const Var& other, const Var& weights, Dice& dice)
   const Index above = dice.roll(3);
   const Sizes padding{above, 1, 2 - above, 1};
   const ConvolutionOptions halving{.stride = {2, 1}, .padding = 1};
-  switch (dice.roll(9)) {
+  const Var tokens = reshape(a, {a.size(0), -1, 6});
+  switch (dice.roll(10)) {
     case 0: return tanh(convolution(a, weights, {}, {.padding = padding}));
     case 1: return convolution(a, slice(weights, 1, {0, 1}), {}, {.padding = {2, 1}, .dilation = {2, 1}, .groups = 2});
     case 2: return transposed_convolution(tanh(convolution(a, weights, {}, halving)), weights, {}, halving, {1, 0});
@@ -84,6 +85,7 @@ Var picture_move(const Var& a, const Var& other, const Var& weights, Dice& dice)
     case 5: return upsample(average_pool(a, {2, 1}), {2, 1});
     case 6: return silu(batch_norm(a, {.epsilon = 0.1}).y);
     case 7: return convolution(a, slice(slice(weights, 2, {0, 1}), 3, {0, 1}), {}) + other;
+    case 8: return reshape(attention(tokens, tokens, tokens, {.causal = above == 0, .heads = 2}), a.shape());
     default: return pad(slice(a, 2, {1}), {0, 0, above / 2, 1}, {0, 0, 1 - above / 2, -1}) * sigmoid(other);
   }
 }
