@@ -50,7 +50,7 @@ std::vector<std::optional<Stage>> Computation::stages() const {
     const auto* read = op_cast<Read>(node.op);
     const bool invariant = captured[id] || (read != nullptr && !written.contains(read->parameter.identity())) ||
                            op_cast<Constant>(node.op) != nullptr ||
-                           (std::ranges::all_of(node.inputs, is_invariant) && node.op->equals(*node.op));
+                           (std::ranges::all_of(node.inputs, is_invariant) && is_pure(node.op));
     const Stage needed = forward[id] ? Stage::forward : Stage::backward;
     stages[id] = invariant ? Stage::prologue : needed;
   }

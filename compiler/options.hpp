@@ -8,7 +8,7 @@
 namespace cotan {
 
 struct RewriteOptions {
-  /// The built-in rules: those that docs/architecture.md lists.
+  /// Whether to run the passes and rules that docs/architecture.md names.
   bool built_in = true;
   /// The passes and rules to leave out: built-in ones, or those of `rules`. A name that none of them has is an error.
   std::vector<std::string> skip{};

@@ -5,7 +5,7 @@
 
 namespace cotan::detail {
 
-/// All of them, and then the plan.
+/// Runs every pass, and plans the result.
 Plan plan_program(const Computation& computation, const Compilation& how);
 
 /// The same for the body of a loop, whose node has these `inputs`. What depends on captured values alone, such as

@@ -64,7 +64,7 @@ struct Plan {
   Parameters parameters{};
   Index written = 0;
 
-  /// The buffer of each demanded value, and whether any result depends on each input.
+  /// The buffer of each value of the computation, and whether any result depends on each input.
   std::vector<Id> inputs{}, outputs{}, gradients{};
   std::vector<bool> input_needed{};
 

@@ -10,8 +10,8 @@ namespace cotan::detail {
 
 struct Loop;
 
-/// What `in_place` says, for any output. Where it is `required`, the kernel goes on writing a buffer that nothing else
-/// reads.
+/// An output that may reuse an input's buffer. Where it is `required`, the kernel goes on writing a buffer that nothing
+/// else reads.
 struct Alias {
   int output;
   int input;
@@ -20,7 +20,7 @@ struct Alias {
   bool operator==(const Alias&) const = default;
 };
 
-/// With what passes between the compiler and cotan's own kernels alone.
+/// A Preparation, with what only cotan's own kernels use.
 struct StepPreparation : Preparation {
   std::vector<Alias> aliases{};
   /// Elementwise work that a product or a norm must pass its first output to, while that is still in the cache. The
@@ -102,7 +102,7 @@ struct Target {
 
 struct Arena;
 
-/// What users ask for, with what they never set.
+/// The CompileOptions, with what users never set.
 struct Compilation : CompileOptions {
   Target target;
   /// For trainers and predictors, whose programs take turns to use one block of memory.

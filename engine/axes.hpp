@@ -1,5 +1,6 @@
 // What an op does along the axes of its operands, which it says with its member `axes`. From that the compiler knows
-// where it may cut a batch. Along an axis that no rule names, the op is taken to mix all positions.
+// where it may cut a batch. Along an axis that no rule names, the op is taken to mix all positions. An op without
+// the member is judged by its lowering, if it has one, and is never tiled.
 #pragma once
 
 #include <cotan/engine/type.hpp>
@@ -22,7 +23,7 @@ struct AxisRule {
     sums,
   };
 
-  /// How. With `moments`, the outputs are a mean and a biased variance.
+  /// How the results of `sums` for parts are merged. With `moments`, the outputs are a mean and a biased variance.
   enum Merge : std::uint8_t { add, max, moments };
 
   /// Position i reads from (i * stride + first) / scale to (i * stride + last) / scale, both rounded down.
@@ -32,7 +33,7 @@ struct AxisRule {
     Index first = 0, last = 0;
     Index stride = 1, scale = 1;
 
-    /// That of a carried state.
+    /// All earlier positions, or all later ones: what a carried state depends on.
     static Window so_far(bool reverse) { return reverse ? Window{0, endless} : Window{-endless, 0}; }
     bool operator==(const Window&) const = default;
   };

@@ -1,6 +1,6 @@
 // What an op sees when it is compiled and when it runs. Every buffer is dense and row-major. A kernel overwrites all
 // of its outputs, leaves its inputs alone, gives the same result each time, and allocates nothing. It reports bad
-// data by throwing, outside any parallel region. On a GPU the buffers are the device's, and the kernel only launches.
+// data by throwing. On a GPU the buffers are the device's, and the kernel only launches.
 #pragma once
 
 #include <cotan/engine/device.hpp>

@@ -111,7 +111,7 @@ class Op {
   /// The same outputs from simpler ops.
   virtual std::optional<Vars> lower(const Vars& inputs) const = 0;
 
-  /// What it does along the axes. Without a result, its lowering tells.
+  /// What it does along the axes. Without a result, an axis is followed through its lowering.
   virtual std::optional<AxisRules> axes(const Types& inputs, const Types& outputs) const = 0;
 
   /// The op that does the same to a part of those axes, and then has these outputs. Null says that this one does.

@@ -12,10 +12,10 @@
 namespace cotan::detail {
 
 struct Kept {
-  /// The stamp of the parameters that it was computed from, or `nothing`.
   static constexpr std::uint64_t nothing = 0;
 
   std::shared_ptr<std::byte> memory;
+  /// A hash of the versions of the parameters that it was computed from, or `nothing`.
   std::atomic<std::uint64_t> stamp = nothing;
   /// It is no mutex, since ThreadSanitizer cannot follow a thread that holds more than 64.
   std::atomic_flag is_locked{};

@@ -24,7 +24,7 @@ struct Fused {
   /// The outputs of which an earlier step has written other regions, each with the input that brings those.
   std::vector<Alias> continued{};
 
-  /// An op whose inputs and outputs are this one's first. It calls the loop on each stretch of its first output as it
+  /// An op whose inputs and outputs are this one's first. It calls the loop on each block of its first output as it
   /// finishes that.
   OpPtr head{};
   Types head_inputs{};

@@ -44,14 +44,14 @@ PlannedScan planned(const Scan& scan, const ScanPart& part, Vars& inputs, const 
   for (const Id result : part.results) body.outputs.push_back(scan.body.var(result));
   Types outputs = types_of(body.outputs);
   for (Type& type : std::span(outputs).first(outputs.size() - part.carried)) type = stacked(type, scan.length);
-  const bool is_pure = scan == scan;  // NOLINT(misc-redundant-expression): it is not, with an impure op inside
+  const bool pure = scan == scan;  // NOLINT(misc-redundant-expression): it is not, with an impure op inside
   return {std::make_shared<Plan>(plan_body(body, inputs, how)),
           part.carried,
           part.sliced,
           scan.length,
           scan.reverse,
           outputs,
-          is_pure};
+          pure};
 }
 
 /// For each value, whether the roots need it. A scan needs only some of its inputs for some of its outputs.

@@ -23,18 +23,20 @@ class ChainFinder {
       return std::ranges::any_of(node.inputs, [&](Id input) { return std::invoke(test, values_[input]); });
     };
     const bool is_input = op_cast<Input>(node.op) != nullptr;
-    const bool has_effects = !is_input && op_cast<Read>(node.op) == nullptr && !node.op->equals(*node.op);
+    const bool has_effects = !is_input && op_cast<Read>(node.op) == nullptr && !is_pure(node.op);
     const bool is_data = stage != Stage::prologue && (is_input || any_input(&Value::is_data));
     const std::optional<Link> link = is_data && !has_effects ? link_for(node) : std::nullopt;
     for (Value& output : outputs_of(node)) output.is_data = is_data && !(link && link->passage.kind == AxisRule::sums);
 
-    if (link && (is_weighty(*link) || lead_of(node) || chain_.links.empty())) {
-      if ((stage != stage_ || !fits(*link)) && is_weighty(*link)) {
-        close();
-        stage_ = stage;
-      }
-      if (stage == stage_ && fits(*link)) return join(*link);
+    const auto can_join = [&] { return stage == stage_ && fits(*link); };
+    const bool is_wanted = link && is_weighty(*link);
+    if (is_wanted && !can_join()) {
+      close();
+      stage_ = stage;
     }
+    const bool is_welcome = is_wanted || (link && (lead_of(node) || chain_.links.empty()));
+    if (is_welcome && can_join()) return join(*link);
+
     // Ops with effects keep their order. Processes that exchange data rely on that.
     const bool waits = has_effects || any_input([](const Value& input) { return input.when != When::before; });
     (waits ? after_ : before_).push_back(&node);

@@ -63,6 +63,7 @@ Index Chain::rows_with(const Link& link) const {
   return rows;
 }
 
+// A position is spoilt if its window reaches a spoilt one, or past the tile. Each term counts those at one end.
 Index Chain::spoilt_in(const Link& link, std::size_t output) const {
   const Index length = link.output_lengths[output];
   Index most = 0;

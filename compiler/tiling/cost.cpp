@@ -48,12 +48,14 @@ ChainCost ChainCost::with(const Graph& graph, const Link& link) const {
   const bool sums = link.passage.kind == AxisRule::sums;
   Index& largest = link.is_kernel ? all.largest_of_kernels_ : all.largest_of_others_;
   if (!sums) largest = std::max(largest, result);
-  if (sums || link.is_kernel) (sums ? all.summed_ : all.cut_) += result;
+  if (sums) all.summed_ += result;
+  if (!sums && link.is_kernel) all.cut_ += result;
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     const Index bytes = product(graph.type(node.inputs[i]).bytes(), 1);
     const bool is_cut = link.passage.inputs[i].has_axis();
     if (is_cut) largest = std::max(largest, bytes);
-    if (link.is_kernel) is_cut ? all.cut_ += bytes : all.shared_ += product(bytes, steps);
+    if (link.is_kernel && is_cut) all.cut_ += bytes;
+    if (link.is_kernel && !is_cut) all.shared_ += product(bytes, steps);
   }
   return all;
 }
@@ -74,6 +76,7 @@ Index ChainCost::tiles(const Chain& chain, Index threads, const TileLimits& limi
 }
 
 Index ChainCost::tiles_for_cache(Index most, Index rows, Index threads, const TileLimits& limits) const {
+  // No thread may be idle for more than an eighth of the time.
   const auto is_balanced = [&](Index parts) { return 8 * parts >= 7 * round_up(parts, threads); };
   // A scan already works on one step at a time, which is in the cache.
   if (kernels_ < 2 || work_of_scans_ > 0 || largest() < limits.large_bytes || !is_balanced(rows)) return 1;
@@ -91,7 +94,8 @@ Index ChainCost::tiles_for_cache(Index most, Index rows, Index threads, const Ti
 // The steps of a small network are each too short to share out. But a thread can take its own rows through all of them.
 Index ChainCost::tiles_for_threads(Index most, Index threads, const TileLimits& limits) const {
   constexpr Index least_steps = 4;  // fewer would only move the rows from one cache to another and back
-  const Index steps = kernels_ + others_ / 8;
+  constexpr Index nodes_a_loop = 8;
+  const Index steps = kernels_ + others_ / nodes_a_loop;
   if (steps < least_steps) return 1;
   const Index parts = std::min({threads, most, work_ / limits.thread_work, work_ / steps / limits.step_work});
   const bool steps_could_use_more = parts < threads && work_ / steps / limits.shared_step_work > parts;

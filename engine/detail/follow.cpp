@@ -16,7 +16,9 @@ Window in_lowest_terms(const Window& window) {
   return {divided(window.first), divided(window.last), window.stride / common, window.scale / common};
 }
 
-/// What a position reads by way of the positions in `late`, each of which reads those in `early`.
+/// What a position reads by way of the positions in `late`, each of which reads those in `early`. Put one window's
+/// formula into the other's. Rounding down in between loses up to (scale - 1) / scale of a position, which the stride
+/// magnifies.
 Window composed(const Window& early, const Window& late) {
   const bool from_start = std::min(early.first, late.first) == -Window::endless;
   const bool to_end = std::max(early.last, late.last) == Window::endless;
@@ -35,7 +37,8 @@ bool cover(std::optional<Window>& window, const Window& other) {
   return window->stride == other.stride && window->scale == other.scale;
 }
 
-/// The axis of `type` along which its memory takes its first step within one of `repeats` equal parts.
+/// Finds an axis again after a reshape, from how often memory runs through it. The batch of [5, batch, 3] has 5
+/// repeats, so in [5 * batch, 3] it is in axis 0, with 5 outer positions.
 std::optional<AxisPlace> place_after_reshape(const Type& type, Index repeats) {
   for (int axis = 0; axis < type.rank(); repeats /= type.shape[axis++]) {
     if (repeats % type.shape[axis] != 0)
@@ -96,6 +99,7 @@ std::optional<Passage> through_lowering(const Graph& graph, const Node& node, st
     passage.outputs.push_back(trail.place);
     if (trail.kind == Trail::absent) continue;
     if (trail.kind == Trail::mixes || (trail.kind != Trail::sums && !cover(window, trail.window))) return std::nullopt;
+    static_assert(Trail::sums - Trail::keeps == AxisRule::sums - AxisRule::keeps);
     passage.kind = std::max(passage.kind, static_cast<AxisRule::Kind>(trail.kind - Trail::keeps));
   }
   const auto is_sum = [&](const Var& output) { return trails[output.id()].kind == Trail::sums; };

@@ -32,7 +32,7 @@ std::optional<Passage> passage_through(const Graph& graph, const Node& node, std
 
 /// What has become of an axis by the time that it reaches a value.
 struct Trail {
-  /// As in AxisRule, for the whole way. Each says less than those before it.
+  /// As in AxisRule, for the whole way. They are ordered from the strongest promise to the weakest.
   enum Kind : std::uint8_t { absent, keeps, slides, carries, sums, mixes };
 
   Kind kind = absent;

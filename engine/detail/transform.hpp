@@ -11,6 +11,9 @@ std::vector<bool> live_nodes(const Graph& graph, const Vars& roots);
 /// Calls `visit` on each node that `roots` depend on, in order.
 void for_each_live(const Vars& roots, const std::function<void(const Node&)>& visit);
 
+/// An op promises with its `==` that it is a pure function.
+inline bool is_pure(const OpPtr& op) { return op->equals(*op); }
+
 /// Whether `test` holds for some node, live or not. A pass asks first, since that is cheaper than copying.
 bool has_node(const Graph& graph, const std::function<bool(const Node&)>& test);
 

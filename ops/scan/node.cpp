@@ -1,6 +1,7 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/shapes.hpp>
+#include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/scan/node.hpp>
 
@@ -86,7 +87,7 @@ Vars Scan::lower(const Vars& inputs) const {
 
 bool Scan::operator==(const Scan& other) const {
   for (Id id = arguments; id < body.node_count(); ++id) {
-    if (const Op& op = *body.node(id).op; !op.equals(op)) return false;
+    if (!is_pure(body.node(id).op)) return false;
   }
   return body == other.body;  // each is made for one op
 }

@@ -32,7 +32,7 @@ namespace {
 
 using namespace detail;
 
-/// It serves few rows, and weights that are small enough to be kept twice.
+/// Packs b for a product of few rows, if b is small enough to be stored twice.
 std::optional<Packing> product_packing(const MatMul& op, const Type& b, const Type& result, Isa isa) {
   constexpr Index most_rows = 96;
   constexpr Index most_bytes = 1 << 20;
