@@ -1,6 +1,6 @@
 // A Contraction as C. A compiler may not reorder a sum of floats, so it vectorizes only across sums. The innermost
 // loop therefore runs over *lanes*, each with a sum of its own, and its body has a few *rows* of them, which share a
-// load and hide the latency of one another's additions. Such a tile of sums is small enough to stay in registers.
+// load and hide the latency of one another's additions. Such a block of sums is small enough to stay in registers.
 #include <cotan/io/c/steps.hpp>
 #include <cotan/io/detail/list.hpp>
 
@@ -39,7 +39,7 @@ class ContractionPrinter {
     std::ranges::stable_partition(levels_, std::not_fn(is_summed));
     choose_lanes();
     choose_rows();
-    // The tiles of the weights go outermost, so that each stays in the cache for all its rows.
+    // The blocks of the weights go outermost, so that each stays in the cache for all its rows.
     std::ranges::stable_sort(levels_, {}, [](const Level& own) {
       return is_summed(own) ? 2 : own.role == lanes ? 0 : 1;
     });
@@ -55,16 +55,16 @@ class ContractionPrinter {
  private:
   enum Role : std::uint8_t { plain, rows, lanes };
 
-  /// One `for`, over the tiles of an axis.
+  /// One `for`, over the blocks of an axis.
   struct Level : Axis {
     Role role = plain;
-    Index tile = 1;
-    /// How far apart the tiles are in a constant that was laid out for them.
+    Index block = 1;
+    /// How far apart the blocks are in a constant that was laid out for them.
     std::array<std::optional<Index>, 3> pitch{};
   };
 
-  /// The sizes of the tile at hand, and where it starts in a, b and c.
-  struct Tile {
+  /// The sizes of the block at hand, and where it starts in a, b and c.
+  struct Block {
     Positions start{};
     Index rows = 1;
     Index lanes = 1;
@@ -93,7 +93,7 @@ class ContractionPrinter {
     const bool is_good = is_contiguous(kept) && kept.size >= vector_lanes / 2;
     Level& chosen = !is_good && is_contiguous(last) && last.size >= vector_lanes ? last : kept;
     chosen.role = lanes;
-    chosen.tile = std::min(chosen.size, is_summed(chosen) ? most_lanes / 2 : most_lanes);
+    chosen.block = std::min(chosen.size, is_summed(chosen) ? most_lanes / 2 : most_lanes);
   }
 
   /// An axis of c along which the lanes' loads can be shared, or else one of the sum.
@@ -111,9 +111,9 @@ class ContractionPrinter {
     if (!is_shared) found = std::find_if(levels_.rbegin(), levels_.rend(), is_plain_sum);
     if (found == levels_.rend()) return levels_.push_back({{1, {0, 0, 0}}, rows});
     found->role = rows;
-    const Index most = is_shared ? 6 : std::min<Index>(most_sums / wide.tile, 4);
-    const Index tiles = (found->size + most - 1) / most;
-    found->tile = (found->size + tiles - 1) / tiles;
+    const Index most = is_shared ? 6 : std::min<Index>(most_sums / wide.block, 4);
+    const Index blocks = (found->size + most - 1) / most;
+    found->block = (found->size + blocks - 1) / blocks;
   }
 
   /// Whether the lanes go on to the end of a vector, through zeros after the weights.
@@ -123,19 +123,19 @@ class ContractionPrinter {
     return !is_summed(wide) && wide.size > vector_lanes / 2 && allows(0) && allows(1);
   }
 
-  std::string computed_lanes(const Tile& tile) const {
-    return tile.is_large ? "COTAN_LANES"
-                         : message(pads_lanes() ? detail::round_up(tile.lanes, vector_lanes) : tile.lanes);
+  std::string computed_lanes(const Block& block) const {
+    return block.is_large ? "COTAN_LANES"
+                          : message(pads_lanes() ? detail::round_up(block.lanes, vector_lanes) : block.lanes);
   }
 
-  /// In the order of the loops, with the lanes innermost. Where there is a last, narrower tile, each row holds all
+  /// In the order of the loops, with the lanes innermost. Where there is a last, narrower block, each row holds all
   /// lanes.
   void lay_out(std::size_t input) {
     Level& wide = *std::ranges::find(levels_, lanes, &Level::role);
     const std::vector<Level> old = levels_;
-    const bool in_panels = !is_summed(wide) && wide.size % wide.tile == 0;
-    wide.pitch.at(input) = wide.tile;
-    Index size = in_panels ? wide.tile : wide.size;
+    const bool in_panels = !is_summed(wide) && wide.size % wide.block == 0;
+    wide.pitch.at(input) = wide.block;
+    Index size = in_panels ? wide.block : wide.size;
     if (!is_summed(wide) && size > vector_lanes / 2) size = detail::round_up(size, vector_lanes);
     wide.strides.at(input) = 1;
     // NOLINTNEXTLINE(modernize-loop-convert): Clang 16 cannot compile the views of libstdc++ 12
@@ -144,10 +144,10 @@ class ContractionPrinter {
       // The rows of a long sum each get a stretch of their own, since memory serves several streams faster than one.
       const bool in_streams = level->role == rows && is_summed(*level) && level->size >= 128;
       if (in_streams)
-        level->pitch.at(input) = std::exchange(size, size * ((level->size + level->tile - 1) / level->tile));
-      level->strides.at(input) = std::exchange(size, size * (in_streams ? level->tile : level->size));
+        level->pitch.at(input) = std::exchange(size, size * ((level->size + level->block - 1) / level->block));
+      level->strides.at(input) = std::exchange(size, size * (in_streams ? level->block : level->size));
     }
-    if (in_panels) wide.pitch.at(input) = std::exchange(size, size * (wide.size / wide.tile));
+    if (in_panels) wide.pitch.at(input) = std::exchange(size, size * (wide.size / wide.block));
 
     Array& array = inputs_[input];
     Tensor moved({array.dtype, {size}});
@@ -162,74 +162,74 @@ class ContractionPrinter {
     const Level& level = levels_[depth];
     const Index stride = old[depth].strides.at(input);
     for (Index i = 0; i < (stride != 0 ? level.size : 1); ++i) {
-      const Index place = i / level.tile * pitch_of(level, input) + i % level.tile * level.strides.at(input);
+      const Index place = i / level.block * pitch_of(level, input) + i % level.block * level.strides.at(input);
       move_elements(old, input, depth + 1, from + i * stride * width, to + place * width);
     }
   }
 
   static Index pitch_of(const Level& level, std::size_t operand) {
-    return level.pitch.at(operand).value_or(level.tile * level.strides.at(operand));
+    return level.pitch.at(operand).value_or(level.block * level.strides.at(operand));
   }
 
-  /// A loop over a level's whole tiles, and then a block for what is left.
-  void for_each_tile(std::size_t depth, const Tile& outer, const std::function<void(const Tile&)>& print) {
+  /// A loop over a level's whole blocks, and then what is left.
+  void for_each_block(std::size_t depth, const Block& outer, const std::function<void(const Block&)>& print) {
     const Level& level = levels_[depth];
-    const Index whole = level.size / level.tile;
+    const Index whole = level.size / level.block;
     const std::string counter = message("i", depth);
-    const auto tile_at = [&](bool is_last) {
-      Tile tile = outer;
-      for (std::size_t i = 0; i < tile.start.size(); ++i) {
+    const auto block_at = [&](bool is_last) {
+      Block block = outer;
+      for (std::size_t i = 0; i < block.start.size(); ++i) {
         const Position& start = outer.start.at(i);
-        tile.start.at(i) =
+        block.start.at(i) =
             is_last ? start.plus(whole * pitch_of(level, i)) : start.plus(counter, whole > 1 ? pitch_of(level, i) : 0);
       }
       if (level.role != plain)
-        (level.role == rows ? tile.rows : tile.lanes) = is_last ? level.size % level.tile : level.tile;
-      return tile;
+        (level.role == rows ? block.rows : block.lanes) = is_last ? level.size % level.block : level.block;
+      return block;
     };
-    if (level.size == level.tile) return print(tile_at(false));
+    if (level.size == level.block) return print(block_at(false));
     whole > 1 ? code.open_loop(counter, whole) : code.open();
-    print(tile_at(false));
+    print(block_at(false));
     code.close();
-    if (level.size % level.tile == 0) return;
+    if (level.size % level.block == 0) return;
     code.open();
-    print(tile_at(true));
+    print(block_at(true));
     code.close();
   }
 
-  void print_outer(std::size_t depth, Tile tile) {
+  void print_outer(std::size_t depth, Block block) {
     if (depth < levels_.size() && !is_summed(levels_[depth]))
-      return for_each_tile(depth, tile, [&](const Tile& inner) { print_outer(depth + 1, inner); });
-    if (is_summed(level_of(rows))) tile.rows = level_of(rows).tile;
-    if (is_summed(level_of(lanes))) tile.lanes = level_of(lanes).tile;
-    tile.is_large = tile.lanes == most_lanes && tile.rows * tile.lanes > most_sums;
-    if (tile.is_large) {
+      return for_each_block(depth, block, [&](const Block& inner) { print_outer(depth + 1, inner); });
+    if (is_summed(level_of(rows))) block.rows = level_of(rows).block;
+    if (is_summed(level_of(lanes))) block.lanes = level_of(lanes).block;
+    block.is_large = block.lanes == most_lanes && block.rows * block.lanes > most_sums;
+    if (block.is_large) {
       code.open("for (int half = 0; half < ", most_lanes, "; half += COTAN_LANES)");
-      for (std::size_t i = 0; i < tile.start.size(); ++i)
-        tile.start.at(i) = tile.start.at(i).plus("half", level_of(lanes).strides.at(i));
+      for (std::size_t i = 0; i < block.start.size(); ++i)
+        block.start.at(i) = block.start.at(i).plus("half", level_of(lanes).strides.at(i));
     }
     std::vector<std::string> sums;
-    for (Index row = 0; row < tile.rows; ++row)
-      sums.push_back(message("sum", row, "[", computed_lanes(tile), "] = {0}"));
+    for (Index row = 0; row < block.rows; ++row)
+      sums.push_back(message("sum", row, "[", computed_lanes(block), "] = {0}"));
     code.line(type_name(output_.dtype), " ", detail::join_list(sums), ";");
-    print_sum(depth, tile);
-    print_stores(tile);
-    if (tile.is_large) code.close();
+    print_sum(depth, block);
+    print_stores(block);
+    if (block.is_large) code.close();
   }
 
-  std::string element(std::size_t operand, const Tile& tile, Index row) const {
-    const Position position = tile.start.at(operand).plus(row * level_of(rows).strides.at(operand));
+  std::string element(std::size_t operand, const Block& block, Index row) const {
+    const Position position = block.start.at(operand).plus(row * level_of(rows).strides.at(operand));
     return message((operand < 2 ? inputs_[operand] : output_).name, "[",
                    position.plus("j", level_of(lanes).strides.at(operand)), "]");
   }
 
-  void print_sum(std::size_t depth, const Tile& tile) {
+  void print_sum(std::size_t depth, const Block& block) {
     if (depth < levels_.size())
-      return for_each_tile(depth, tile, [&](const Tile& inner) { print_sum(depth + 1, inner); });
-    code.open_loop("j", computed_lanes(tile));
-    for (Index row = 0; row < tile.rows; ++row) {
-      code.line("sum", row, "[j] = ", output_.dtype == DType::f32 ? "$fmaf(" : "$fma(", element(0, tile, row), ", ",
-                element(1, tile, row), ", sum", row, "[j]);");
+      return for_each_block(depth, block, [&](const Block& inner) { print_sum(depth + 1, inner); });
+    code.open_loop("j", computed_lanes(block));
+    for (Index row = 0; row < block.rows; ++row) {
+      code.line("sum", row, "[j] = ", output_.dtype == DType::f32 ? "$fmaf(" : "$fma(", element(0, block, row), ", ",
+                element(1, block, row), ", sum", row, "[j]);");
     }
     code.close();
   }
@@ -244,18 +244,18 @@ class ContractionPrinter {
   }
 
   /// Lanes that lie along the sum are added up by halves. Adding 0 keeps GCC from copying by way of the stack.
-  void print_stores(Tile tile) {
-    for (; is_summed(level_of(lanes)) && tile.lanes > 1; tile.lanes -= tile.lanes / 2) {
-      code.open_loop("j", tile.lanes / 2);
-      for (Index row = 0; row < tile.rows; ++row)
-        code.line("sum", row, "[j] += sum", row, "[j + ", tile.lanes - tile.lanes / 2, "];");
+  void print_stores(Block block) {
+    for (; is_summed(level_of(lanes)) && block.lanes > 1; block.lanes -= block.lanes / 2) {
+      code.open_loop("j", block.lanes / 2);
+      for (Index row = 0; row < block.rows; ++row)
+        code.line("sum", row, "[j] += sum", row, "[j + ", block.lanes - block.lanes / 2, "];");
       code.close();
     }
     Index row = 0;
-    for (const std::string& total : totals(tile.rows)) {
+    for (const std::string& total : totals(block.rows)) {
       const char* assign = total.starts_with('(') ? " = " : " = 0 + ";
-      code.line("for (int j = 0; j < ", tile.is_large ? computed_lanes(tile) : message(tile.lanes), "; ++j) ",
-                element(2, tile, row++), adds_ ? " += " : assign, total, ";");
+      code.line("for (int j = 0; j < ", block.is_large ? computed_lanes(block) : message(block.lanes), "; ++j) ",
+                element(2, block, row++), adds_ ? " += " : assign, total, ";");
     }
   }
 

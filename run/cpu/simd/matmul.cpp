@@ -93,7 +93,7 @@ void multiply(const Product<T>& whole, T* panel);
 /// rows.
 template <class T>
 void multiply_transposed(const Product<T>& p, T* panel) {
-  T tile[pitch<T> / 2 * pitch<T>];
+  T block[pitch<T> / 2 * pitch<T>];
   for (Index first = 0; first < p.rows; first += pitch<T>) {
     const Index count = smaller(pitch<T>, p.rows - first);
     multiply<T>({p.columns,
@@ -101,12 +101,12 @@ void multiply_transposed(const Product<T>& p, T* panel) {
                  p.depth,
                  {p.b.data, p.b.column_step, p.b.row_step},
                  {p.a.data + first * p.a.row_step, p.a.column_step, p.a.row_step},
-                 tile,
+                 block,
                  pitch<T>},
                 panel);
     for (Index row = 0; row < count; ++row) {
       T* c = p.c + (first + row) * p.c_row_step;
-      for (Index i = 0; i < p.columns; ++i) c[i] = tile[i * pitch<T> + row] + (p.accumulate ? c[i] : 0);
+      for (Index i = 0; i < p.columns; ++i) c[i] = block[i * pitch<T> + row] + (p.accumulate ? c[i] : 0);
     }
   }
 }
