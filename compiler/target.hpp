@@ -72,7 +72,7 @@ struct TileLimits {
   /// What a thread's cache has room for: of one tensor, and of all that a tile's kernels touch in turn.
   Index tensor_bytes = 256 << 10;
   Index total_bytes = 2 << 20;
-  /// How many bytes of data a tile must have for each byte of the partial sums that it writes.
+  /// How many bytes of data, or how much work, a tile must have for each byte of the partial sums that it writes.
   Index per_summed_byte = 16;
   /// What a thread needs: in all, in each step, and in a step that threads share by themselves.
   Index thread_work = 1 << 16;
