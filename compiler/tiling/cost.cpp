@@ -85,7 +85,7 @@ Index ChainCost::tiles_for_cache(Index most, Index rows, Index threads, const Ti
                    cut_ / limits.per_summed_byte / (summed_ + 1)});
   const Index wanted = std::max({threads, largest_of_kernels_ / limits.tensor_bytes, cut_ / limits.total_bytes});
   const Index enough = std::min(round_up(wanted, threads), most / threads * threads);
-  for (Index count = std::max<Index>(enough, 2); count <= std::min(most, 2 * enough); ++count) {
+  for (Index count = enough; count > 1 && count <= std::min(most, 2 * enough); ++count) {
     if (rows % count == 0 && is_balanced(count)) return count;  // tiles of one size need only one body
   }
   return enough;
