@@ -109,7 +109,13 @@ class OpOf final : public Op {
   static_assert(Fprops<D, float> || Fprops<D, double> || Prepares<D> || Lowers<D> || PreparesCuda<D> || BuiltInOp<D>,
                 "an op needs a const member fprop(Forward<T>), prepare(Preparation&) or lower(const Vars&)");
 
-  explicit OpOf(D definition) : op_(std::move(definition)) {}
+  explicit OpOf(D definition) : Op(hash_of_type()), op_(std::move(definition)) {}
+
+  static std::size_t hash_of_type() {
+    static const std::size_t hash = typeid(OpOf).hash_code();
+    return hash;
+  }
+  static bool is_type_of(const Op& op) { return op.type_hash == hash_of_type() && typeid(op) == typeid(OpOf); }
 
   const D& definition() const { return op_; }
 
@@ -213,7 +219,7 @@ class OpOf final : public Op {
 
   bool equals(const Op& other) const override {
     if constexpr (std::equality_comparable<D>) {
-      return typeid(other) == typeid(OpOf) && op_ == static_cast<const OpOf&>(other).op_;
+      return is_type_of(other) && op_ == static_cast<const OpOf&>(other).op_;
     }
     return false;
   }
@@ -269,9 +275,8 @@ Vars apply_all(Definition op, const Operands& inputs) {
 /// The struct inside `op`, or null if it has another type.
 template <class Definition>
 const Definition* op_cast(const OpPtr& op) {
-  const Op& held = *op;
   using Wrapper = detail::OpOf<Definition>;
-  return typeid(held) == typeid(Wrapper) ? &static_cast<const Wrapper&>(held).definition() : nullptr;
+  return Wrapper::is_type_of(*op) ? &static_cast<const Wrapper&>(*op).definition() : nullptr;
 }
 
 /// The same for the op that computes `var`.

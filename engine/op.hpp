@@ -129,10 +129,13 @@ class Op {
   /// Whether both give the same outputs for the same inputs. An op without `==` is not even equal to itself.
   virtual bool equals(const Op& other) const = 0;
 
+  /// Of its type. Passes often ask for that, and comparing two `typeid`s compares their long names.
+  const std::size_t type_hash;
+
  private:
   template <class Definition>
   friend class detail::OpOf;
-  Op() = default;
+  explicit Op(std::size_t hash) : type_hash(hash) {}
 };
 
 }  // namespace cotan

@@ -38,8 +38,7 @@ class Merger {
 
  private:
   static std::uint64_t hash(const OpPtr& op, const Vars& inputs) {
-    const Op& held = *op;
-    Stream stream = Stream(0).fork(std::hash<std::string_view>()(typeid(held).name()));
+    Stream stream = Stream(0).fork(op->type_hash);
     for (const Var& input : inputs) stream = stream.fork(input.id());
     std::uint64_t first_bytes = 0;
     if (const auto* constant = op_cast<Constant>(op); constant != nullptr && constant->value.size() > 0) {
