@@ -180,14 +180,17 @@ class Follower {
   void advance(const Node& node) {
     const auto lead = std::ranges::find_if(node.inputs, [&](Id input) { return trails_[input].kind != Trail::absent; });
     const std::span outputs = std::span(trails_).subspan(node.first_output, node.output_count);
-    if (lead == node.inputs.end()) {
-      for (Id i = 0; i < node.output_count; ++i) {
-        if (roots_.contains(node.first_output + i)) outputs[i] = roots_[node.first_output + i];
-      }
-    } else if (op_cast<Reshaping>(node.op) != nullptr && trails_[*lead].kind == Trail::sums) {
+    const bool is_reached = lead != node.inputs.end();
+    if (is_reached && op_cast<Reshaping>(node.op) != nullptr && trails_[*lead].kind == Trail::sums) {
       outputs[0] = trails_[*lead];
-    } else if (!pass(node, lead - node.inputs.begin(), outputs)) {
+    } else if (is_reached && !pass(node, lead - node.inputs.begin(), outputs)) {
       std::ranges::fill(outputs, Trail{Trail::mixes});
+    }
+    for (Id i = 0; i < node.output_count; ++i) {
+      const auto root = roots_.find(node.first_output + i);
+      // Where another axis has reached the node, the one that was sought cannot pass it too.
+      if (root != roots_.end() && outputs[i].kind == Trail::absent)
+        outputs[i] = is_reached ? Trail{Trail::mixes} : root->second;
     }
   }
 
@@ -201,9 +204,7 @@ class Follower {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const Trail& trail = trails_[node.inputs[i]];
       if (trail.kind == Trail::absent) {
-        if (!passage->inputs[i].has_axis()) continue;
-        if (roots_.contains(node.inputs[i])) return false;  // it was sought, and has an axis of its own
-        wanted_.emplace_back(node.inputs[i], passage->inputs[i]);
+        if (passage->inputs[i].has_axis()) wanted_.emplace_back(node.inputs[i], passage->inputs[i]);
         continue;
       }
       if (!trail.place.has_axis() || trail.place != passage->inputs[i] ||

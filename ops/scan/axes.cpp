@@ -45,34 +45,42 @@ std::optional<AxisRule> kept_by_body(const Scan& scan, const std::vector<Trail>&
   return rule;
 }
 
-}  // namespace
-
-AxisRules Scan::axes(const Types&, const Types& out) const {
+AxisRules find_axes(const Scan& scan) {
+  const Graph& body = scan.body;
   for (Id value = 0; value < body.value_count(); ++value) {
     if (body.type(value).rank() == max_rank) return {};  // its stack has no axis for the steps alone
   }
-  AxisRule steps{carried() > 0 ? AxisRule::carries : AxisRule::keeps, {}, std::vector(out.size(), 0)};
-  std::fill_n(steps.outputs.begin(), carried(), none);
-  for (Id i = 0; i < arguments; ++i) steps.inputs.push_back(is_sliced(*this, i) ? 0 : none);
-  steps.windows.assign(arguments, AxisRule::Window::so_far(reverse));
+  AxisRule steps{
+      scan.carried() > 0 ? AxisRule::carries : AxisRule::keeps, {}, std::vector(scan.stack_of(body.value_count()), 0)};
+  std::fill_n(steps.outputs.begin(), scan.carried(), none);
+  for (Id i = 0; i < scan.arguments; ++i) steps.inputs.push_back(is_sliced(scan, i) ? 0 : none);
+  steps.windows.assign(scan.arguments, AxisRule::Window::so_far(scan.reverse));
 
   AxisRules rules{steps};
   std::set<std::pair<Id, int>> tried;
-  for (Id i = 0; i < carried() + sliced; ++i) {
+  for (Id i = 0; i < scan.carried() + scan.sliced; ++i) {
     for (int axis = 0; axis < body.type(i).rank(); ++axis) {
       if (body.type(i).shape[axis] < 2 || tried.contains({i, axis})) continue;
-      const std::vector<Trail> trails = follow_round(*this, i, axis);
-      for (Id other = i; other < arguments; ++other) tried.emplace(other, trails[other].place.axis);
-      if (const std::optional<AxisRule> rule = kept_by_body(*this, trails)) rules.push_back(*rule);
+      const std::vector<Trail> trails = follow_round(scan, i, axis);
+      for (Id other = i; other < scan.arguments; ++other) tried.emplace(other, trails[other].place.axis);
+      if (const std::optional<AxisRule> rule = kept_by_body(scan, trails)) rules.push_back(*rule);
     }
   }
   return rules;
+}
+
+}  // namespace
+
+AxisRules Scan::axes(const Types&, const Types&) const {
+  std::call_once(known_axes->once, [this] { known_axes->rules = find_axes(*this); });
+  return known_axes->rules;
 }
 
 // The outputs give the new type of every value of the body.
 Scan Scan::resized(const Types& out) const {
   Scan shorter = *this;
   shorter.body = empty_like(body);
+  shorter.known_axes = std::make_shared<KnownAxes>();
   shorter.length = out.back().shape[0];
   for (Id id = 0; id < body.node_count(); ++id) {
     const Node& node = body.node(id);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cotan/engine/apply.hpp>
+#include <mutex>
 
 namespace cotan::detail {
 
@@ -22,6 +23,13 @@ struct Scan {
   bool reverse;
   /// Whether the gradient reads only the stacks of the carried values, and computes the rest again.
   bool recompute;
+
+  /// Following an axis asks a loop for its axes again and again, and that loop asks those inside it.
+  struct KnownAxes {
+    std::once_flag once;
+    AxisRules rules;
+  };
+  std::shared_ptr<KnownAxes> known_axes = std::make_shared<KnownAxes>();
 
   Id carried() const { return static_cast<Id>(next.size()); }
   /// The number of the output that stacks a value of the body.

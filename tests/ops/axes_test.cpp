@@ -185,3 +185,20 @@ TEST_CASE("a user's op is tiled if it says that it may be, and the checker holds
         std::string::npos);
   CHECK(report_of({0, true}).find("in 3 parts of it, output 0 is") != std::string::npos);
 }
+
+TEST_CASE("an axis is followed round nested loops, and soon") {
+  const Var z = Graph().input("z", {512, 32});
+  const auto inner = [](const Vars& s, const Vars&) { return Scanned{{tanh(s[0]), softmax(s[1], 0)}}; };
+  const auto outer = [&](const Vars& h, const Vars&) {
+    return Scanned{scan(inner, {h[0] + h[1], z}, {}, {.length = 2}).carried};
+  };
+  const Var y = scan(outer, {z, z}, {}, {.length = 2}).carried[0];
+  CHECK(trail_at(y, z, 0).kind == Trail::mixes);
+
+  const std::function<Vars(const Vars&, int)> nested = [&](const Vars& state, int depth) -> Vars {
+    if (depth == 0) return {tanh(state[1]), state[0] * state[2], sin(state[3]), state[0] + state[1]};
+    const auto step = [&](const Vars& h, const Vars&) { return Scanned{nested(h, depth - 1)}; };
+    return scan(step, state, {}, {.length = 4, .recompute = true}).carried;
+  };
+  CHECK(trail_at(gradient(sum(nested({z, z, z, z}, 3)[0]), z), z, 0).kind == Trail::keeps);
+}
