@@ -119,10 +119,7 @@ class ChainFinder {
     const Node& node = *link.node;
     bool cuts_data = false;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!link.passage.inputs[i].has_axis()) continue;
-      // The error for a bad label or index names its sample, counted in the whole batch.
-      if (link.is_kernel && graph_.type(node.inputs[i]).dtype == DType::i64) return false;
-      cuts_data = cuts_data || values_[node.inputs[i]].is_data;
+      cuts_data = cuts_data || (link.passage.inputs[i].has_axis() && values_[node.inputs[i]].is_data);
     }
     if (is_scan(node.op)) return cuts_data && how_.rewrites.rules.empty();  // a user's rule has yet to see its body
     // Threads do better to share out the weights of a large kernel that has more of those than of data.
@@ -143,6 +140,11 @@ class ChainFinder {
       if (input.when == When::after || (input.when == When::inside && input.place != link.passage.inputs[i]))
         return false;
     }
+    // A user's kernel, also within a scan, may throw or not converge on values that the data does not have.
+    const Op& op = *link.node->op;
+    const bool is_foreign = link.is_kernel && (is_scan(link.node->op) || !how_.target.kernels->contains(typeid(op)));
+    if (is_foreign && (chain_.reads_spoilt(link) || chain_.spoilt_in(link, 0) > 0)) return false;
+
     const Index threads = how_.device.threads;
     const ChainCost cost = cost_.with(graph_, link);
     if (chain_.rows_with(link) < std::min(chain_.rows(), 4 * threads) || cost.dwarfs_its_scans()) return false;

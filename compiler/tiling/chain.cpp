@@ -8,13 +8,18 @@
 namespace cotan::detail {
 namespace {
 
-/// Only an op's own word counts. A lowering does not show that its kernel works on a part, or on several threads.
-bool states_its_axes(const Graph& graph, const Node& node) {
+/// Only an op's own word counts: a lowering does not show that its kernel works on a part, or on several threads. And
+/// the error for a bad label or index names its sample, which must be counted in the whole batch.
+bool may_see_tiles(const Graph& graph, const Node& node, const Target& target) {
   if (const auto* scan = op_cast<Scan>(node.op)) {
-    return !has_node(scan->body,
-                     [&](const Node& inner) { return !inner.inputs.empty() && !states_its_axes(scan->body, inner); });
+    return !has_node(scan->body, [&](const Node& inner) {
+      return !inner.inputs.empty() && !may_see_tiles(scan->body, inner, target);
+    });
   }
-  return op_cast<Reshaping>(node.op) != nullptr || node.op->axes(graph.input_types(node), graph.output_types(node));
+  const Types inputs = graph.input_types(node);
+  if (kind_of(graph, node, target) == NodeKind::other && std::ranges::count(inputs, DType::i64, &Type::dtype) > 0)
+    return false;
+  return op_cast<Reshaping>(node.op) != nullptr || node.op->axes(inputs, graph.output_types(node));
 }
 
 /// Whether the windows change the length of the axis by their strides alone, so that all tiles line up.
@@ -32,7 +37,7 @@ bool keeps_proportion(const Link& link) {
 std::optional<Link> Link::along(const Graph& graph, const Node& node, std::size_t input, AxisPlace place,
                                 const Target& target) {
   const std::optional<Passage> passage =
-      states_its_axes(graph, node) ? passage_through(graph, node, input, place) : std::nullopt;
+      may_see_tiles(graph, node, target) ? passage_through(graph, node, input, place) : std::nullopt;
   if (!passage || passage->kind == AxisRule::carries) return std::nullopt;
   Link link{&node, *passage, {}, {}, kind_of(graph, node, target) == NodeKind::other};
   const auto length = [](AxisPlace own, const Type& type) { return own.has_axis() ? own.length(type) : 0; };

@@ -32,6 +32,9 @@ class Chain {
 
   /// How many positions at each end of a link's output are spoilt, and how many rows cover those of all links.
   Index spoilt_in(const Link& link, std::size_t output) const;
+  bool reads_spoilt(const Link& link) const {
+    return std::ranges::any_of(link.node->inputs, [&](Id input) { return spoilt_.contains(input); });
+  }
   Index overlap() const { return (worst_ * rows_ + worst_length_ - 1) / worst_length_; }
 
   std::vector<Link> links;

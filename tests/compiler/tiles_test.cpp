@@ -61,6 +61,18 @@ const std::map<std::string, Stage> tiled_stages{
      }},
 };
 
+struct AtMost {
+  float limit;
+
+  static Types setup(const Types& inputs) { return inputs; }
+  void fprop(const Forward<float>& call) const {
+    require(std::ranges::max(call.x()) <= limit, "a value is too large");
+    std::ranges::copy(call.x(), call.y().begin());
+  }
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out); }
+  bool operator==(const AtMost&) const = default;
+};
+
 double largest_in(const Tensor& tensor) {
   double largest = 1;
   for (const double value : tensor.to_vector()) largest = std::max(largest, std::abs(value));
@@ -166,6 +178,21 @@ TEST_CASE("ops with effects keep their order round a chain") {
   program.set(z, zeros({}));
   program.fprop();
   CHECK(out.str().starts_with("first"));
+}
+
+TEST_CASE("one long sample is tiled with overlap, and a user's op sees none of the values that are dropped") {
+  const Graph graph;
+  const Var x = graph.input("x", {1, 1 << 18, 8});
+  const Var taps = graph.constant(generate({DType::f32, {8, 1, 3}}, [](Index i) { return i % 3 == 1 ? 3 : -1; }));
+  const ConvolutionOptions same{.padding = 1, .groups = 8, .layout = Layout::channels_last};
+  const auto filter = [&](const Var& v) { return convolution(v, taps, {}, same); };
+  const CompileOptions options{.device = {.threads = 2}};
+  CHECK(count_chains(compile(filter(filter(x)), options).plan()) == 3);  // the first tile, the last, and the others
+
+  // The signal falls to 0 at its ends, and so the filter gives at most 3. At the end of a tile it would give 4.
+  const Tensor signal = generate(x.type(), [&](Index i) { return std::min<Index>({2, i / 8, x.size(1) - 1 - i / 8}); });
+  const Var y = filter(apply(AtMost{3}, filter(x)));
+  CHECK(evaluate_all(y, {{x, signal}}, options) == evaluate_all(y, {{x, signal}}, untiled(options.device)));
 }
 
 TEST_CASE("a user's rule never sees a tile") {
