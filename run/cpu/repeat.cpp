@@ -1,6 +1,8 @@
 #include <cotan/run/binding.hpp>
 #include <cotan/run/cpu/parallel.hpp>
 #include <cotan/run/cpu/repeat.hpp>
+#include <list>
+#include <numeric>
 
 namespace cotan::cpu {
 
@@ -128,41 +130,41 @@ class ScanKernel {
   std::vector<Result> results_;
 };
 
-/// For each result of a plan, the inputs of its size that the plan has done with before it writes that.
-std::vector<std::vector<bool>> inputs_done_with(const Plan& plan, Index varying) {
-  std::vector<Index> first_use(plan.buffers.size(), -1);  // each is the `first` of a step
-  std::vector<Index> last_use = first_use;
-  for (const Plan::Step& step : plan.steps(Stage::forward)) {
-    for (const Id buffer : std::span(plan.operands).subspan(step.first, step.inputs + step.outputs)) {
-      if (first_use[buffer] < 0) first_use[buffer] = step.first;
-      last_use[buffer] = step.first;
+/// When a plan first and last uses each of its buffers.
+struct Uses {
+  explicit Uses(const Plan& plan) : first(plan.buffers.size(), -1), last(first) {
+    for (const Plan::Step& step : plan.steps(Stage::forward)) {
+      for (const Id buffer : std::span(plan.operands).subspan(step.first, step.inputs + step.outputs)) {
+        if (first[buffer] < 0) first[buffer] = step.first;
+        last[buffer] = step.first;
+      }
     }
   }
-  std::vector<std::vector<bool>> done;
-  for (const Id result : plan.outputs) {
-    done.emplace_back();
-    for (const Id input : std::span(plan.inputs).first(varying))
-      done.back().push_back(last_use[input] < first_use[result] &&
-                            plan.buffers[input].bytes == plan.buffers[result].bytes);
-  }
-  return done;
-}
 
-/// An output can take the place of an input that each tile has done with. That is still in the cache.
+  std::vector<Index> first, last;
+};
+
+/// A large output can take the place of an input that each tile has done with. That is still in the cache.
 void allow_overwriting(const detail::Tiles& op, detail::StepPreparation& node) {
-  std::vector<std::vector<std::vector<bool>>> done;
-  for (const auto& body : op.bodies) done.push_back(inputs_done_with(*body, op.varying));
-  std::vector<bool> taken(op.varying);
+  constexpr Index least_bytes = 64 << 10;
+  std::vector<Uses> uses;
+  for (const auto& body : op.bodies) uses.emplace_back(*body);
+  std::list<int> free(op.varying);
+  std::iota(free.begin(), free.end(), 0);
   for (int output = 0; output < std::ssize(op.outputs); ++output) {
-    for (int input = 0; input < op.varying; ++input) {
-      const auto may = [&](const detail::Tiles::Tile& tile) {
-        return done[tile.body][output][input] && tile.offsets[input] == tile.offsets[op.varying + output];
-      };
-      if (taken[input] || !std::ranges::all_of(op.tiles, may)) continue;
-      node.aliases.push_back({output, input});
-      taken[input] = true;
-      break;
-    }
+    if (op.outputs[output].bytes() < least_bytes) continue;
+    const auto input = std::ranges::find_if(free, [&](int i) {
+      return node.inputs[i].bytes() == op.outputs[output].bytes() &&
+             std::ranges::all_of(op.tiles, [&](const auto& tile) {
+               const Plan& plan = *op.bodies[tile.body];
+               return uses[tile.body].last[plan.inputs[i]] < uses[tile.body].first[plan.outputs[output]] &&
+                      tile.offsets[i] == tile.offsets[op.varying + output] &&
+                      plan.buffers[plan.inputs[i]].bytes == plan.buffers[plan.outputs[output]].bytes;
+             });
+    });
+    if (input == free.end()) continue;
+    node.aliases.push_back({output, *input});
+    free.erase(input);
   }
 }
 
