@@ -50,13 +50,16 @@ ChainCost ChainCost::with(const Graph& graph, const Link& link) const {
   if (!sums) largest = std::max(largest, result);
   if (sums) all.summed_ += result;
   if (!sums && link.is_kernel) all.cut_ += result;
+  Index read = 0;
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     const Index bytes = product(graph.type(node.inputs[i]).bytes(), 1);
+    read += bytes;
     const bool is_cut = link.passage.inputs[i].has_axis();
     if (is_cut) largest = std::max(largest, bytes);
     if (link.is_kernel && is_cut) all.cut_ += bytes;
     if (link.is_kernel && !is_cut) all.shared_ += product(bytes, steps);
   }
+  if (!link.is_kernel && result > 2 * read) all.largest_broadcast_ = std::max(largest_broadcast_, result);
   return all;
 }
 
@@ -66,8 +69,8 @@ Index ChainCost::most_overlapping(double share, const TileLimits& limits) const 
 }
 
 Index ChainCost::tiles(const Chain& chain, Index threads, const TileLimits& limits) const {
-  // A fused loop stores none of its values, but a chain may have to.
-  if (chain.links.empty() || largest_of_others_ > 4 * std::max(largest_of_kernels_, limits.large_bytes)) return 1;
+  // A fused loop stores no broadcast, but a chain may have to.
+  if (chain.links.empty() || largest_broadcast_ > 4 * std::max(largest_of_kernels_, limits.large_bytes)) return 1;
   const Index most = std::min(
       chain.rows(), most_overlapping(static_cast<double>(chain.overlap()) / static_cast<double>(chain.rows()), limits));
   const Index for_cache = tiles_for_cache(most, chain.rows(), threads, limits);
@@ -85,10 +88,14 @@ Index ChainCost::tiles_for_cache(Index most, Index rows, Index threads, const Ti
                    cut_ / limits.per_summed_byte / (summed_ + 1)});
   const Index wanted = std::max({threads, largest_of_kernels_ / limits.tensor_bytes, cut_ / limits.total_bytes});
   const Index enough = std::min(round_up(wanted, threads), most / threads * threads);
-  for (Index count = enough; count > 1 && count <= std::min(most, 2 * enough); ++count) {
-    if (rows % count == 0 && is_balanced(count)) return count;  // tiles of one size need only one body
+  // Tiles of one size need only one body, so a count near that which divides the rows is better still.
+  Index best = enough;
+  for (Index count = enough / 2 + 1; enough > 1 && count <= std::min(most, 2 * enough); ++count) {
+    if (rows % count != 0 || !is_balanced(count)) continue;
+    best = count;
+    if (count >= enough) break;
   }
-  return enough;
+  return best;
 }
 
 // The steps of a small network are each too short to share out. But a thread can take its own rows through all of them.

@@ -37,7 +37,7 @@ class ChainCost {
   // In bytes: the kernels' operands of which a tile needs a part, those of which it needs all, and the results to which
   // it adds.
   Index cut_ = 0, shared_ = 0, summed_ = 0;
-  Index largest_of_kernels_ = 0, largest_of_others_ = 0;
+  Index largest_of_kernels_ = 0, largest_of_others_ = 0, largest_broadcast_ = 0;
 };
 
 }  // namespace cotan::detail
