@@ -213,6 +213,12 @@ TEST_CASE("tiling stores nothing that a fused loop would not") {
   CHECK(compile(y, {.device = {.threads = 2}}).arena_bytes() < 16 << 20);
 }
 
+TEST_CASE("one small picture is not tiled for the sake of the weights of its dense layer") {
+  const Var x = Graph(Phase::inference).input("x", {1, 32, 14, 14});
+  const Var y = Sequential{Conv2d(64, {.padding = 1}), MaxPool2d(2), Flatten(), Linear(128)}(x);
+  CHECK(count_chains(compile(y, {.device = {.threads = 1}}).plan()) == 0);
+}
+
 TEST_CASE("a long unrolled recurrence is tiled, and packs its filters once") {
   const Graph graph;
   const Var w = graph.constant(randn({8, 8, 3, 3}, 1));
