@@ -3,7 +3,6 @@
 #include <cotan/train/dataset.hpp>
 #include <cotan/train/detail/programs.hpp>
 #include <cotan/train/predictor.hpp>
-#include <numeric>
 
 namespace cotan {
 namespace {
@@ -23,11 +22,6 @@ std::vector<Tensor> outputs_of(const detail::Programs& programs, detail::Program
   for (std::size_t i = 0; i < loaded.output_types.size(); ++i)
     detail::get_unchecked(loaded.program, i, outputs.emplace_back(loaded.output_types[i]).data());
   return outputs;
-}
-
-/// `Type::size` without the checks, which a graph has made.
-Index count_of(const Type& type) {
-  return std::accumulate(type.shape.begin(), type.shape.end(), Index{1}, std::multiplies());
 }
 
 }  // namespace
@@ -106,15 +100,15 @@ void Predictor::run(std::span<const Input> inputs, std::span<const Output> outpu
     turn.change_to(Presence::reading);
   }
   detail::Programs::Entry& entry = *found;
-  for (const Input& input : inputs) {
-    if (input.size != count_of(input.type))
-      fail("the input is ", input.type, ", and cannot be set to ", Type{input.type.dtype, {input.size}});
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const auto& [type, data, size] = inputs[i];
+    if (size != entry.input_sizes[i]) fail("the input is ", type, ", and cannot be set to ", Type{type.dtype, {size}});
   }
   if (outputs.size() > entry.outputs.size())
     fail("there is room for ", outputs.size(), " outputs, but the model gives ", entry.outputs.size());
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Type& type = entry.output_types[i];
-    if (outputs[i].size != count_of(type) || outputs[i].dtype != type.dtype)
+    if (outputs[i].size != entry.output_sizes[i] || outputs[i].dtype != type.dtype)
       fail("the model gives ", type, ", but the output has room for ", outputs[i].size, " of ", outputs[i].dtype);
   }
   for (std::size_t i = 0; i < inputs.size(); ++i) detail::set_unchecked(entry.program, i, inputs[i].data);

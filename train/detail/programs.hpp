@@ -32,6 +32,8 @@ class Programs {
     Program program;
     Types input_types = types_of(inputs);
     Types output_types = types_of(outputs);
+    std::vector<Index> input_sizes = sizes_of(input_types);
+    std::vector<Index> output_sizes = sizes_of(output_types);
   };
 
   using Compile = std::function<Program(const Vars& outputs)>;
@@ -88,6 +90,12 @@ class Programs {
   bool latest_takes(const Dataset& batch) const;
 
  private:
+  static std::vector<Index> sizes_of(const Types& types) {
+    std::vector<Index> sizes(types.size());
+    std::ranges::transform(types, sizes.begin(), &Type::size);
+    return sizes;
+  }
+
   /// The shapes of the random draws of a graph for the whole batch, which show where the samples are in each.
   std::deque<Shape> draws_of_whole(Types inputs, Line line, Shard shard) const;
   void add(const Types& inputs, Line line, const std::optional<Shard>& shard);
