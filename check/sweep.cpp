@@ -84,6 +84,10 @@ Difference next_smaller(const Slope& slope, const StepRules& rules, const Differ
   return next;
 }
 
+bool larger_step_could_help(const Sweep& sweep, const Slope& slope, const StepRules& rules, double scale) {
+  return sweep.front().step * rules.ratio <= slope.most_step && 4 * sweep[1].noise > rules.resolution * scale;
+}
+
 /// Tries larger and smaller steps than the usual one, for as long as those could help.
 Finding sweep_steps(const Slope& slope, const StepRules& rules, const Difference& usual) {
   const double analytic = slope.analytic;
@@ -112,7 +116,7 @@ Finding sweep_steps(const Slope& slope, const StepRules& rules, const Difference
 
     if (!at_bottom) {
       go_down();
-    } else if (sweep.front().step * rules.ratio <= slope.most_step && 4 * sweep[1].noise > rules.resolution * scale) {
+    } else if (larger_step_could_help(sweep, slope, rules, scale)) {
       go_up();
     } else {
       return {consistent ? Finding::confirmed : last_resort(sweep, analytic, coarsest * scale), best, margin};

@@ -43,17 +43,17 @@ Tensor copy_of(const std::byte* elements, const Type& type) {
 }  // namespace
 
 struct Program::Data {
-  Data(const Request& request, const detail::Compilation& options, const detail::StepUpdates& updates)
+  Data(const Request& request, const detail::Compilation& how, const detail::StepUpdates& updates)
       : graph(request.graph),
-        source{request.with(updates.plain), options.rewrites},
+        source{request.with(updates.plain), how.rewrites},
         inputs(request.inputs),
         input_positions(inputs),
         output_positions(request.computation.outputs),
         wrt_positions(request.wrt),
-        executable(detail::plan_program(request.with(updates.kernels), options), options),
-        presence(plan.parameters, plan.written, options.arena ? options.arena->flag : nullptr),
+        executable(detail::plan_program(request.with(updates.kernels), how), how),
+        presence(plan.parameters, plan.written, how.arena ? how.arena->flag : nullptr),
         is_set(inputs.size()),
-        on_gpu(options.device.cuda) {}
+        on_gpu(how.device.cuda) {}
 
   void throw_any_fault() {
     if (on_gpu) throw_fault_of_gpu();
@@ -123,7 +123,7 @@ struct Program::Data {
   detail::Executable executable;
   const detail::Plan& plan = executable.plan();
   Presence presence;
-  std::vector<char> is_set;
+  std::vector<bool> is_set;
   bool on_gpu;
   std::unordered_map<Id, std::size_t> partly_set;  // a repeated output, and how many of its gradients are new
 
@@ -133,11 +133,11 @@ struct Program::Data {
   std::optional<std::uint64_t> seen_version;         // the count of writes to the parameters when the last fprop ended
 };
 
-Program detail::compile_step(const Vars& outputs, const Compilation& options, const StepUpdates& updates) {
+Program detail::compile_step(const Vars& outputs, const Compilation& how, const StepUpdates& updates) {
   auto alone = lock(outputs[0].graph());
-  const Request request(outputs, options);
+  const Request request(outputs, how);
   alone.unlock();
-  auto data = std::make_unique<Program::Data>(request, options, updates);
+  auto data = std::make_unique<Program::Data>(request, how, updates);
   for (std::size_t i = 0; i < request.seeds.size(); ++i) {
     const Tensor seed = ones(outputs[i].shape(), outputs[i].dtype());
     data->write(data->plan.inputs[data->inputs.size() + i], seed.data());

@@ -26,7 +26,8 @@ class ChainFinder {
     const bool has_effects = !is_input && op_cast<Read>(node.op) == nullptr && !is_pure(node.op);
     const bool is_data = stage != Stage::prologue && (is_input || any_input(&Value::is_data));
     const std::optional<Link> link = is_data && !has_effects ? link_for(node) : std::nullopt;
-    for (Value& output : outputs_of(node)) output.is_data = is_data && !(link && link->passage.kind == AxisRule::sums);
+    const bool sums = link && link->passage.kind == AxisRule::sums;
+    for (Value& output : outputs_of(node)) output.is_data = is_data && !sums;
 
     const auto can_join = [&] { return stage == stage_ && fits(*link); };
     const bool is_wanted = link && is_weighty(*link);

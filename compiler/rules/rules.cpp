@@ -1,8 +1,8 @@
 #include <cotan/compiler/rules/rules.hpp>
 
-namespace cotan::detail {
+namespace cotan {
 
-std::vector<BuiltInRule> built_in_rules(const Target& target) {
+std::vector<detail::BuiltInRule> detail::built_in_rules(const Target& target) {
   std::vector<BuiltInRule> rules{
       {RulePhase::simplify, {"broadcast", read_through_broadcast}},
       {RulePhase::simplify, {"transposed product", read_transposed}},
@@ -16,7 +16,6 @@ std::vector<BuiltInRule> built_in_rules(const Target& target) {
   return rules;
 }
 
-}  // namespace cotan::detail
+const Rewrite lower_everything{"lower everything", [](const Match& match) { return match.op->lower(match.inputs); }};
 
-const cotan::Rewrite cotan::lower_everything{"lower everything",
-                                             [](const Match& match) { return match.op->lower(match.inputs); }};
+}  // namespace cotan

@@ -4,6 +4,7 @@
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
 #include <map>
+#include <ranges>
 #include <set>
 
 namespace cotan::detail {
@@ -93,15 +94,15 @@ Boundary::Boundary(const Chain& chain, std::vector<Id>& readers) {
   }
   varying = std::ranges::stable_partition(inputs, &AxisPlace::has_axis, &Cut::second).begin() - inputs.begin();
 
-  for (auto link = chain.links.rbegin(); link != chain.links.rend(); ++link) {
-    const Node& node = *link->node;
+  for (const Link& link : std::views::reverse(chain.links)) {
+    const Node& node = *link.node;
     if (op_cast<Reshaping>(node.op) != nullptr) {  // it is done again outside, where it needs no memory of its own
       readers[node.inputs[0]] += readers[node.first_output];
       continue;
     }
-    if (link->passage.merge == AxisRule::moments) ++readers[node.first_output];  // the variance needs the mean
+    if (link.passage.merge == AxisRule::moments) ++readers[node.first_output];  // the variance needs the mean
     for (Id i = node.output_count - 1; i >= 0; --i) {
-      if (readers[node.first_output + i] > 0) outputs.emplace_back(node.first_output + i, link->passage.outputs[i]);
+      if (readers[node.first_output + i] > 0) outputs.emplace_back(node.first_output + i, link.passage.outputs[i]);
     }
   }
   std::ranges::reverse(outputs);

@@ -35,10 +35,10 @@ Var merged(const Link& link, const Chain& chain, const Var& table, const Var& me
 
 }  // namespace
 
-TiledGraph::TiledGraph(const Vars& roots, const Compilation& how)
+TiledGraph::TiledGraph(const Vars& roots, Compilation how)
     : source_(roots[0].graph()),
       rebuilt_(empty_like(source_)),
-      body_how_(how),
+      body_how_(std::move(how)),
       renamed_(source_.value_count()),
       readers_(renamed_) {
   body_how_.device.threads = 1;

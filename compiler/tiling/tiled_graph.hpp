@@ -8,7 +8,7 @@ namespace cotan::detail {
 
 class TiledGraph {
  public:
-  TiledGraph(const Vars& roots, const Compilation& how);
+  TiledGraph(const Vars& roots, Compilation how);
 
   /// Nodes are those of the roots' graph. What they read from outside the chain must have been added.
   void add_node(const Node& node);

@@ -9,9 +9,9 @@ namespace {
 constexpr Index largest_size = (Index{1} << 31) - 1;
 
 /// Along one axis, how many of a window's taps come before the image, before its end, and before the padding's end.
-using Reach = std::array<Index, 3>;
+using TapCounts = std::array<Index, 3>;
 
-void add_pattern(const Window& window, const std::array<Reach, 3>& reaches, std::vector<std::int32_t>& patterns) {
+void add_pattern(const Window& window, const std::array<TapCounts, 3>& counts, std::vector<std::int32_t>& patterns) {
   const Index size = element_count(window.kernel);
   require(std::ssize(patterns) + size <= largest_size / 4, "the window and its padding are too large");
   const Dims input_strides = strides_of(window.input);
@@ -20,7 +20,7 @@ void add_pattern(const Window& window, const std::array<Reach, 3>& reaches, std:
     Index distance = 0;
     std::int32_t mark = 0;
     for (int axis = 0; axis < offset.size(); ++axis) {
-      const auto [first, end, padding_end] = reaches.at(axis);
+      const auto [first, end, padding_end] = counts.at(axis);
       if (offset[axis] < first || offset[axis] >= end) {
         mark = std::min(mark, offset[axis] < padding_end ? Taps::in_padding : Taps::past_padding);
       } else {
@@ -70,10 +70,10 @@ Taps::Taps(const Window& window) {
   require(element_count(window.output) <= largest_size && element_count(window.input) <= largest_size,
           "the image is too large");
   const Dims input_strides = strides_of(window.input);
-  std::map<std::array<Reach, 3>, std::int32_t> known;
+  std::map<std::array<TapCounts, 3>, std::int32_t> known;
   for (Index pixel = 0; pixel < element_count(window.output); ++pixel) {
     const Dims position = unravel(pixel, window.output);
-    std::array<Reach, 3> reaches{};
+    std::array<TapCounts, 3> counts{};
     Index origin = 0;
     for (int axis = 0; axis < axes; ++axis) {
       const Index start = position[axis] * window.stride[axis] - window.before[axis];
@@ -82,12 +82,12 @@ Taps::Taps(const Window& window) {
                                  window.kernel[axis]);
       };
       const Index size = window.input[axis];
-      const Reach reach =
-          reaches.at(axis) = {taps_before(0), taps_before(size), taps_before(size + window.after[axis])};
-      origin += reach[0] < reach[1] ? (start + reach[0] * window.dilation[axis]) * input_strides[axis] : 0;
+      const TapCounts taps =
+          counts.at(axis) = {taps_before(0), taps_before(size), taps_before(size + window.after[axis])};
+      origin += taps[0] < taps[1] ? (start + taps[0] * window.dilation[axis]) * input_strides[axis] : 0;
     }
-    const auto [entry, is_new] = known.try_emplace(reaches, patterns.size());
-    if (is_new) add_pattern(window, reaches, patterns);
+    const auto [entry, is_new] = known.try_emplace(counts, patterns.size());
+    if (is_new) add_pattern(window, counts, patterns);
     places.push_back({static_cast<std::int32_t>(origin), entry->second});
   }
 }

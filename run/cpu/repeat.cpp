@@ -148,6 +148,7 @@ struct Uses {
 void allow_overwriting(const detail::Tiles& op, detail::StepPreparation& node) {
   constexpr Index least_bytes = 64 << 10;
   std::vector<Uses> uses;
+  uses.reserve(op.bodies.size());
   for (const auto& body : op.bodies) uses.emplace_back(*body);
   std::list<int> free(op.varying);
   std::iota(free.begin(), free.end(), 0);

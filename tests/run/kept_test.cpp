@@ -14,7 +14,10 @@ struct Prepared {
   std::shared_ptr<Log> log;
   int outputs = 1;
 
-  Types setup(const Types& inputs) const { return Types(outputs, inputs[0]); }
+  Types setup(const Types& inputs) const {
+    Types all(outputs, inputs[0]);
+    return all;
+  }
   bool operator==(const Prepared&) const = default;
   void fprop(Forward<float> call) const {
     ++log->runs;

@@ -205,7 +205,7 @@ Growth Objective::growth_of_parts(const Metric& metric, const Arguments& argumen
   return has_parts ? growth_of(builder_of(metric, /*weighted=*/false, Growth::none)) : Growth::none;
 }
 
-Var Objective::value(const Metric& metric, const Arguments& arguments, Growth growth) {
+Var Objective::value(const Metric& metric, const Arguments& arguments, Growth growth) const {
   set_divisor(arguments.targets[0].graph());
   if (arguments.weights.has_value()) return WeightedSamples(arguments).value(metric, growth);
   Var once = batch_mean(metric, arguments.outputs, arguments.targets);

@@ -53,7 +53,7 @@ class Objective {
   MetricBuilder builder_of(const Metric& metric, bool weighted, Growth growth);
   /// How the values for single samples, or for the ranks' shards, are to be put together.
   Growth growth_of_parts(const Metric& metric, const Arguments& arguments);
-  Var value(const Metric& metric, const Arguments& arguments, Growth growth);
+  Var value(const Metric& metric, const Arguments& arguments, Growth growth) const;
   /// Whether it takes any count of samples, at a cost in proportion.
   bool takes_any_batch_size(const Metric& metric);
 
