@@ -18,20 +18,30 @@ Var sum_of_rows(const Var& table) {
   return total;
 }
 
-/// An output without the axis, from a `table` with a row for each tile. `means` is that of the node's first output.
-Var merged(const Link& link, const Chain& chain, const Var& table, const Var& means) {
-  if (link.passage.kind == AxisRule::keeps) return select(table, 0, 0);  // they are all the same
-  if (link.passage.merge == AxisRule::add) return sum_of_rows(table);
-  if (link.passage.merge == AxisRule::max) return max(table, {0});
+/// Each row of a `table` is a tile's, and counts by that tile's size.
+Var mean_of_rows(const Var& table, const Chain& chain) {
   const Var weights = table.graph().constant(
       generate({table.dtype(), {chain.tiles, 1}}, [&](Index tile) { return TileRows(chain, tile).own(); }));
-  const auto mean_of_rows = [&](const Var& rows) {
-    return sum(weights * rows, {0}) / static_cast<double>(chain.rows());
-  };
-  const Var first = select(means, 0, 0);  // measuring from one of the means keeps a constant channel exact
-  const Var mean = first + mean_of_rows(means - first);
-  return table.is(means) ? mean : mean_of_rows(table + square(means - mean));
+  return sum(weights * table, {0}) / static_cast<double>(chain.rows());
 }
+
+/// Makes a node's outputs without the axis, in their order, each from a table with a row for each tile.
+struct Merger {
+  Var operator()(const Var& table) {
+    if (passage.kind == AxisRule::keeps) return select(table, 0, 0);  // they are all the same
+    if (passage.merge == AxisRule::add) return sum_of_rows(table);
+    if (passage.merge == AxisRule::max) return max(table, {0});
+    if (deviations.has_value()) return mean_of_rows(table + square(deviations), chain);
+    const Var first = select(table, 0, 0);  // measuring from one of the means keeps a constant channel exact
+    Var mean = first + mean_of_rows(table - first, chain);
+    deviations = table - mean;
+    return mean;
+  }
+
+  const Passage& passage;
+  const Chain& chain;
+  Var deviations{};  // of the tiles' means, which come before their variances
+};
 
 }  // namespace
 
@@ -101,7 +111,7 @@ void TiledGraph::put_together(const Chain& chain, const Boundary& boundary, cons
     const Node& node = *link.node;
     if (op_cast<Reshaping>(node.op) != nullptr && readers_[node.first_output] > 0) add_node(node);
     const Graph::Scope of_link(rebuilt_, node.origin);
-    Var means;
+    Merger merged{link.passage, chain};
     for (; next < results.size() && &source_.var(boundary.outputs[next].first).node() == &node; ++next) {
       const auto& [value, place] = boundary.outputs[next];
       const Type& type = source_.type(value);
@@ -109,8 +119,7 @@ void TiledGraph::put_together(const Chain& chain, const Boundary& boundary, cons
         renamed_[value] = whole_of({results[next].tiles, results[next].starts, place.repeats(type)}, type).id();
       } else {
         const Var table = reshape(results[next].tiles, {chain.tiles, type.size()});
-        if (!means.has_value()) means = table;
-        renamed_[value] = reshape(cast(merged(link, chain, table, means), type.dtype), type.shape).id();
+        renamed_[value] = reshape(cast(merged(table), type.dtype), type.shape).id();
       }
     }
   }
