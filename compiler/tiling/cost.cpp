@@ -43,6 +43,7 @@ ChainCost ChainCost::with(const Graph& graph, const Link& link) const {
   (link.is_kernel ? all.kernels_ : all.others_) += steps;
   all.work_ += work_of(graph, node);
   if (scan != nullptr) all.work_of_scans_ += all.work_ - work_;
+  if (scan == nullptr) all.longest_step_ = std::max(longest_step_, all.work_ - work_);
 
   const Index result = product(graph.type(node.first_output).bytes(), 1);
   const bool sums = link.passage.kind == AxisRule::sums;
@@ -71,6 +72,10 @@ Index ChainCost::most_overlapping(double share, const TileLimits& limits) const 
 Index ChainCost::tiles(const Chain& chain, Index threads, const TileLimits& limits) const {
   // A fused loop stores no broadcast, but a chain may have to.
   if (chain.links.empty() || largest_broadcast_ > 4 * std::max(largest_of_kernels_, limits.large_bytes)) return 1;
+  // Threads share one long step anyway, and a small result stays in the cache anyway.
+  const bool is_one_step =
+      longest_step_ >= 2 * limits.shared_step_work && work_ - longest_step_ < 2 * limits.thread_work;
+  if (is_one_step && largest() < limits.tensor_bytes) return 1;
   const Index most = std::min(
       chain.rows(), most_overlapping(static_cast<double>(chain.overlap()) / static_cast<double>(chain.rows()), limits));
   const Index for_cache = tiles_for_cache(most, chain.rows(), threads, limits);

@@ -33,7 +33,7 @@ class ChainCost {
   Index tiles_for_threads(Index most, Index threads, const TileLimits& limits) const;
 
   Index kernels_ = 0, others_ = 0;  // with each step of a scan
-  Index work_ = 0, work_of_scans_ = 0;
+  Index work_ = 0, work_of_scans_ = 0, longest_step_ = 0;
   // In bytes: the kernels' operands of which a tile needs a part, those of which it needs all, and the results to which
   // it adds.
   Index cut_ = 0, shared_ = 0, summed_ = 0;

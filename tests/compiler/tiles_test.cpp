@@ -219,6 +219,12 @@ TEST_CASE("one small picture is not tiled for the sake of the weights of its den
   CHECK(count_chains(compile(y, {.device = {.threads = 1}}).plan()) == 0);
 }
 
+TEST_CASE("a small chain that is nearly all one product is not tiled, since threads share that anyway") {
+  const Var x = Graph(Phase::inference).input("x", {12}, DType::f64);
+  const Var y = Sequential{Linear(64), Tanh(), Linear(64), Tanh(), Linear(12)}(x);
+  CHECK(count_chains(compile(hessian(y, x), {.device = {.threads = 2}}).plan()) == 0);
+}
+
 TEST_CASE("a long unrolled recurrence is tiled, and packs its filters once") {
   const Graph graph;
   const Var w = graph.constant(randn({8, 8, 3, 3}, 1));
