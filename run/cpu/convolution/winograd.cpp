@@ -79,16 +79,19 @@ class WinogradConvolver final : public Convolver<float> {
     const Index step = at_source_.point_step;
     in_chunks(band, [&](const Squares& sources, const Squares& results) {
       transforms_.source(sources, at_source_, padded, scratch + step);
+      Product<float> product{.rows = sources.count,
+                             .columns = columns_,
+                             .depth = depth_,
+                             .a = {scratch + step, at_source_.row_step, 1},
+                             .b = {packed, layout_.across, depth_},
+                             .c = scratch,
+                             .c_row_step = at_result_.row_step,
+                             .packed = true};
       for (Index point = 0; point < point_count; ++point) {
-        gemm_({.rows = sources.count,
-               .columns = columns_,
-               .depth = depth_,
-               .a = {scratch + (point + 1) * step, at_source_.row_step, 1},
-               .b = {packed + point * at_weights_.point_step, layout_.across, depth_},
-               .c = scratch + point * step,
-               .c_row_step = at_result_.row_step,
-               .packed = true},
-              nullptr);
+        gemm_(product, nullptr);
+        product.a.data += step;
+        product.b.data += at_weights_.point_step;
+        product.c += step;
       }
       transforms_.result(results, at_result_, scratch, result);
       std::array<Index, 16 * most_result_squares> lost;
