@@ -178,23 +178,27 @@ float largest_size(const float* row, Index squares, Index channels, Points point
   return all(total < V(1e33F)) ? fold_lanes<float>(largest, [](V x, V y) { return max(x, y); }) : __builtin_nanf("");
 }
 
-V one_where(xsimd::batch_bool<float> condition) { return select(condition, V(1), V(0)); }
-
-float total_of(V counts) {
-  return fold_lanes<float>(counts, [](V x, V y) { return x + y; });
+Index count_true(xsimd::batch_bool<float> lanes) {
+#if defined(__AVX512F__)
+  return __builtin_popcount(lanes.data);
+#elif defined(__AVX2__)
+  return __builtin_popcount(_mm256_movemask_ps(lanes));
+#else
+  return static_cast<Index>(sum_of_lanes(select(lanes, V(1), V(0))));
+#endif
 }
 
 /// Any channel can be small by chance. But a window misses the square's large values if no channel reaches the largest
 /// size, or if most do not reach their own. `size_of(channel, lanes)` gives the results' sizes.
 bool is_sound(const float* row, Points points, Index channels, float largest, const auto& size_of) {
   bool reaches = false;
-  V short_of_own(0);
+  Index short_of_own = 0;
   sweep<float>(0, channels, [&](Index channel, auto lanes) {
     const V size = size_of(channel, lanes);
     reaches = reaches || any(size >= V(largest));
-    short_of_own += one_where(size < least_sound_size(row + channel, points, lanes));
+    short_of_own += count_true(size < least_sound_size(row + channel, points, lanes));
   });
-  return reaches && 2 * total_of(short_of_own) <= static_cast<float>(channels);
+  return reaches && 2 * short_of_own <= channels;
 }
 
 [[gnu::flatten]] Index find_lost_pixels(const Squares& given, Points points, const float* from, const float* to,
@@ -231,19 +235,19 @@ bool is_sound(const float* row, Points points, Index channels, float largest, co
 [[gnu::flatten]] bool is_filter_gradient_sound(const Squares& filters, Points points, const float* from,
                                                const float* to) {
   const float largest = largest_size(from, filters.count, filters.channels, points);
-  V large(0);
-  V lost(0);
+  Index large = 0;
+  Index lost = 0;
   for (Index i = 0; i < filters.count; ++i) {
     sweep<float>(0, filters.channels, [&](Index channel, auto lanes) {
       const V own = least_sound_size(from + i * points.row_step + channel, points, lanes);
       const auto is_large = own > V(largest / 16);
-      large += one_where(is_large);
+      large += count_true(is_large);
       for (Index tap = 0; tap < 9; ++tap)
-        lost += one_where(is_large &&
-                          abs(lanes.load(to + filters.corners[i].offset + tap * filters.column_step + channel)) < own);
+        lost += count_true(is_large &&
+                           abs(lanes.load(to + filters.corners[i].offset + tap * filters.column_step + channel)) < own);
     });
   }
-  return largest >= 0 && total_of(lost) <= total_of(large);
+  return largest >= 0 && lost <= large;
 }
 
 }  // namespace
