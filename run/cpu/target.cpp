@@ -37,6 +37,7 @@ std::optional<Packing> product_packing(const MatMul& op, const Type& b, const Ty
   constexpr Index most_rows = 96;
   constexpr Index most_bytes = 1 << 20;
   if (result.rank() > 2 || result.shape[0] > most_rows || b.bytes() > most_bytes) return std::nullopt;
+  if (op.transpose_a && !op.transpose_b) return std::nullopt;  // a weight's gradient, whose b tiles should cut
   return Packing{1, packed_type(b, op.transpose_b, isa), 0, op.transpose_b ? "columns" : "rows", /*always=*/false};
 }
 
