@@ -26,7 +26,7 @@ Var mean_of_rows(const Var& table, const Chain& chain) {
 }
 
 /// Makes a node's outputs without the axis, in their order, each from a table with a row for each tile.
-struct Merger {
+struct TileMerger {
   Var operator()(const Var& table) {
     if (passage.kind == AxisRule::keeps) return select(table, 0, 0);  // they are all the same
     if (passage.merge == AxisRule::add) return sum_of_rows(table);
@@ -111,7 +111,7 @@ void TiledGraph::put_together(const Chain& chain, const Boundary& boundary, cons
     const Node& node = *link.node;
     if (op_cast<Reshaping>(node.op) != nullptr && readers_[node.first_output] > 0) add_node(node);
     const Graph::Scope of_link(rebuilt_, node.origin);
-    Merger merged{link.passage, chain};
+    TileMerger merged{link.passage, chain};
     for (; next < results.size() && &source_.var(boundary.outputs[next].first).node() == &node; ++next) {
       const auto& [value, place] = boundary.outputs[next];
       const Type& type = source_.type(value);
