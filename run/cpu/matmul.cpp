@@ -107,7 +107,7 @@ class SplitProduct {
   }
 
   /// The epilogue takes small matrices many at a time.
-  void run_matrices(const Call& call, Product<T> p, Index first, Index last, Index part, T* panel) const {
+  void run_matrices(const Call& call, Product<T>& p, Index first, Index last, Index part, T* panel) const {
     constexpr Index worth_a_call = 2048;  // elements
     matrices_.cover(first, last, {1, 1}, [&](const Rectangle& one) {
       const Index i = one.start;
@@ -121,7 +121,7 @@ class SplitProduct {
   }
 
   /// With an epilogue it takes so many rows at a time that they are in the cache, and yet packing b is worth it.
-  void run_rows(const Call& call, Product<T> p, Index first, Index last, Index part, T* panel) const {
+  void run_rows(const Call& call, Product<T>& p, Index first, Index last, Index part, T* panel) const {
     constexpr Index in_cache = 192;
     const bool at_once = !epilogue_.exists() || exceeds_cache<T>(p.depth, p.columns);
     for (; first < last; first += p.rows) {
