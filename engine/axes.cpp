@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cotan/engine/axes.hpp>
+#include <cotan/engine/error.hpp>
 
 namespace cotan {
 namespace {

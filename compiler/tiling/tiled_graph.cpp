@@ -3,6 +3,7 @@
 #include <cotan/compiler/tiling/tiled_graph.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/reduce.hpp>
