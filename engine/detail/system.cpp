@@ -29,13 +29,27 @@ std::byte* allocate(Index bytes) { return static_cast<std::byte*>(_aligned_mallo
 void release(std::byte* block) { _aligned_free(block); }
 
 // A DLL's destructors run under the loader lock, which a thread needs in order to end, so joining it there would hang.
-// Instead the module stays loaded until the process exits. A new thread has the process's priority anyway.
+// Instead a DLL stays loaded until the process exits, which ends its threads wherever they are. So they are not
+// std::threads: MinGW's hold a lock as they start and end, for which the exit would then wait.
+// A new thread has the process's priority anyway.
 std::thread start_thread(const std::function<void()>& work) {
+  using Work = std::function<void()>;
   static const wchar_t in_this_module = 0;
   HMODULE pinned = nullptr;
   if (GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN, &in_this_module,
-                         &pinned) != 0)
-    std::thread(work).detach();
+                         &pinned) == 0)
+    return {};
+  if (pinned == GetModuleHandleW(nullptr)) return std::thread(work);  // the program itself
+  const auto run = [](void* given) -> DWORD {
+    const std::unique_ptr<Work> own(static_cast<Work*>(given));
+    (*own)();
+    return 0;
+  };
+  auto copy = std::make_unique<Work>(work);
+  if (const HANDLE thread = CreateThread(nullptr, 0, run, copy.get(), 0, nullptr)) {
+    std::ignore = copy.release();
+    CloseHandle(thread);
+  }
   return {};
 }
 
