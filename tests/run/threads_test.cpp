@@ -267,9 +267,10 @@ TEST_CASE("OMP_NUM_THREADS is a list of positive integers") {
   CHECK(detail::first_thread_count("5000000000") == detail::most_threads);
 }
 
-#ifdef __linux__
 TEST_CASE("the default count follows OMP_NUM_THREADS, or else the cores") {
   const std::optional<int> chosen = detail::first_thread_count(std::getenv("OMP_NUM_THREADS"));
+  if (chosen) CHECK(default_threads() == *chosen);
+#ifdef __linux__
   const int quota = detail::quota_of_cores().value_or(detail::most_threads);
   cpu_set_t outer{};
   cpu_set_t one{};
@@ -279,8 +280,8 @@ TEST_CASE("the default count follows OMP_NUM_THREADS, or else the cores") {
   sched_setaffinity(0, sizeof one, &one);
   CHECK(default_threads() == chosen.value_or(std::min(cores_of_openmp().value_or(1), quota)));
   sched_setaffinity(0, sizeof outer, &outer);
-}
 #endif
+}
 
 TEST_CASE("a container's quota, from either version of control groups") {
   const auto quota = [](const std::vector<std::pair<std::string, std::string>>& files) {
