@@ -96,7 +96,9 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "san
     target_compile_definitions(allocation_test PRIVATE COTAN_WITH_ONNX)
     target_link_libraries(allocation_test PRIVATE cotan::onnx)
   endif()
-  add_test(NAME allocation COMMAND allocation_test)
+  add_test(NAME allocation COMMAND allocation_test "--test-case-exclude=*small heap")
+  add_test(NAME heap COMMAND allocation_test "--test-case=*small heap")  # alone, since others leave holes in the heap
+  set_tests_properties(heap PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 
   foreach(isa IN LISTS cotan_isas)
     add_test(NAME symbols_${isa} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/symbols.sh $<TARGET_OBJECTS:cotan_${isa}> COMMAND_EXPAND_LISTS)

@@ -211,7 +211,7 @@ TEST_CASE("2,000 derivatives of one graph, each compiled and dropped, leave a sm
   for (const bool whole_matrix : {false, true}) {
     const Var x = Graph().input("x", {4, 4});
     const Var y = net(x);
-    malloc_trim(0);  // or what earlier tests have freed would hide the growth
+    malloc_trim(0);  // or what the first round has freed would hide the growth
     const double before = resident_megabytes();
     for (int i = 0; i < 2000; ++i) evaluate(whole_matrix ? jacobian(y, x) : gradient(y, x), {{x, ones({4, 4})}});
     CHECK(resident_megabytes() - before < 60);
