@@ -242,5 +242,15 @@ T sum_of_lanes(Vector<T> vector) {
 #endif
 }
 
+inline Index count_true(xsimd::batch_bool<float> lanes) {
+#if defined(__AVX512F__)
+  return __builtin_popcount(lanes.data);
+#elif defined(__AVX2__)
+  return __builtin_popcount(_mm256_movemask_ps(lanes));
+#else
+  return static_cast<Index>(sum_of_lanes<float>(select(lanes, Vector<float>(1), Vector<float>(0))));
+#endif
+}
+
 }  // namespace
 }  // namespace cotan::cpu

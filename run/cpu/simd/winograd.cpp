@@ -178,16 +178,6 @@ float largest_size(const float* row, Index squares, Index channels, Points point
   return all(total < V(1e33F)) ? fold_lanes<float>(largest, [](V x, V y) { return max(x, y); }) : __builtin_nanf("");
 }
 
-Index count_true(xsimd::batch_bool<float> lanes) {
-#if defined(__AVX512F__)
-  return __builtin_popcount(lanes.data);
-#elif defined(__AVX2__)
-  return __builtin_popcount(_mm256_movemask_ps(lanes));
-#else
-  return static_cast<Index>(sum_of_lanes(select(lanes, V(1), V(0))));
-#endif
-}
-
 /// Any channel can be small by chance. But a window misses the square's large values if no channel reaches the largest
 /// size, or if most do not reach their own. `size_of(channel, lanes)` gives the results' sizes.
 bool is_sound(const float* row, Points points, Index channels, float largest, const auto& size_of) {
