@@ -41,9 +41,13 @@ ChainCost ChainCost::with(const Graph& graph, const Link& link) const {
   const Index steps = scan != nullptr ? product(scan->length, 1) : 1;
   ChainCost all = *this;
   (link.is_kernel ? all.kernels_ : all.others_) += steps;
-  all.work_ += work_of(graph, node);
-  if (scan != nullptr) all.work_of_scans_ += all.work_ - work_;
-  if (scan == nullptr) all.longest_step_ = std::max(longest_step_, all.work_ - work_);
+  const Index work = work_of(graph, node);
+  all.work_ += work;
+  if (scan != nullptr) {
+    all.work_of_scans_ += work;
+  } else {
+    all.longest_step_ = std::max(longest_step_, work);
+  }
 
   const Index result = product(graph.type(node.first_output).bytes(), 1);
   const bool sums = link.passage.kind == AxisRule::sums;
