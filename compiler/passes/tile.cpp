@@ -118,17 +118,18 @@ class ChainFinder {
 
   bool is_worth_cutting(const Link& link) const {
     const Node& node = *link.node;
-    Index data = 0;  // the bytes that are cut
-    Index weights = 0;
+    Index cut_data = 0;  // in bytes
+    Index cut_weights = 0;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const Id input = node.inputs[i];
-      if (link.passage.inputs[i].has_axis()) (values_[input].is_data ? data : weights) += graph_.type(input).bytes();
+      if (!link.passage.inputs[i].has_axis()) continue;
+      (values_[input].is_data ? cut_data : cut_weights) += graph_.type(input).bytes();
     }
-    if (is_scan(node.op)) return data > 0 && how_.rewrites.rules.empty();  // a user's rule has yet to see its body
-    if (link.is_kernel && weights > data) return false;  // they are read once, so the cache does not help
+    if (is_scan(node.op)) return cut_data > 0 && how_.rewrites.rules.empty();  // a user's rule has yet to see its body
+    if (link.is_kernel && cut_weights > cut_data) return false;  // they are read once, so the cache does not help
     // Threads do better to share out the weights of a large kernel that has more of those than of data.
     const bool is_large = link.is_kernel && work_of(graph_, node) >= 2 * limits_.shared_step_work;
-    return data > 0 && !(is_large && ChainCost().with(graph_, link).is_mostly_weights());
+    return cut_data > 0 && !(is_large && ChainCost().with(graph_, link).is_mostly_weights());
   }
 
   /// Whether it is worth ending a chain for, or starting a branch of one.
