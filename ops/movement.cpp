@@ -48,6 +48,14 @@ Var detail::with_axis_moved(const Var& x, Index from, Index to) {
   return from == to ? x : transpose(x, order);
 }
 
+Var detail::repeat_each(const Var& x, Index axis, Index times) {
+  Shape shape = x.shape();
+  const Index outer = element_count(shape.slice(0, static_cast<int>(axis) + 1));
+  const Index inner = strides_of(shape)[axis];
+  shape[axis] = element_count({shape[axis], times});
+  return reshape(broadcast_to(reshape(x, {outer, 1, inner}), {outer, times, inner}), shape);
+}
+
 Var detail::reorder(const Var& x, Transpose transpose) {
   Var source = x;
   if (const auto* earlier = made_by<Transpose>(x)) {

@@ -10,10 +10,21 @@ namespace {
 
 /// For positions inside and outside an axis of this size, the one that each copies.
 Var copied_from(const Var& positions, Index size, PadMode mode) {
-  if (mode == PadMode::edge || size == 1) return clip(positions, 0, size - 1);
   const Index period = mode == PadMode::wrap ? size : 2 * (size - 1);
   const Var rest = positions - positions / period * period;
   return mode == PadMode::wrap ? where(rest < 0, rest + size, rest) : minimum(abs(rest), period - abs(rest));
+}
+
+Var with_edges(const Var& x, Index axis, Index before, Index after) {
+  const auto copies = [&](const Range& edge, Index count) {
+    Shape shape = x.shape();
+    shape[axis] = count;
+    return broadcast_to(slice(x, axis, edge), shape);
+  };
+  Vars pieces{x};
+  if (before > 0) pieces.insert(pieces.begin(), copies({0, 1}, before));
+  if (after > 0) pieces.push_back(copies({-1}, after));
+  return concatenate(pieces, axis);
 }
 
 Var lower_triangle_of(const char* name, const Var& x, Index diagonal) {
@@ -44,8 +55,10 @@ Var pad(const Operand& x, const Dims& before, const Dims& after, PadMode mode) {
     y = slice(y, axis, {std::max<Index>(-before[axis], 0), x.size(axis) + std::min<Index>(after[axis], 0)});
     if (y.size(axis) == shape[axis]) continue;
     x.graph().require(y.size(axis) > 0, "pad(", x.type(), "): axis ", axis, " has no element to copy");
-    const Var positions = arange(x.graph(), shape[axis]) - std::max<Index>(before[axis], 0);
-    y = gather(y, axis, copied_from(positions, y.size(axis), mode));
+    const Index first = std::max<Index>(before[axis], 0);
+    y = mode == PadMode::edge || y.size(axis) == 1
+            ? with_edges(y, axis, first, after[axis])
+            : gather(y, axis, copied_from(arange(x.graph(), shape[axis]) - first, y.size(axis), mode));
   }
   return y;
 }

@@ -2,17 +2,17 @@
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/math/window.hpp>
-#include <cotan/ops/movement.hpp>
+#include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/upsample.hpp>
 
 namespace cotan {
 namespace {
 
 Var stretch(const Var& x, Index axis, Index factor, Interpolation interpolation) {
+  if (interpolation == Interpolation::nearest) return detail::repeat_each(x, axis, factor);
+
   const Index size = x.size(axis);
   const Index count = element_count({size, factor});
-  if (interpolation == Interpolation::nearest) return gather(x, axis, arange(x.graph(), count) / factor);
-
   const Var places = maximum((arange(x.graph(), count, DType::f64) + 0.5) / factor - 0.5, 0);
   const Var before = cast(places, DType::i64);
   Shape along = Shape::filled(x.rank(), 1);

@@ -27,6 +27,9 @@ Vars apply_in_order(const OpPtr& op, Vars inputs, const Axes& order);
 
 Var with_axis_moved(const Var& x, Index from, Index to);
 
+/// Each position of an axis so many times in a row: a b gives a a b b.
+Var repeat_each(const Var& x, Index axis, Index times);
+
 /// Casts each Var to what `dtype` makes of its dtype, or to the dtype of its counterpart in `types`.
 Vars cast_each(Vars vars, DType (*dtype)(DType));
 Vars cast_each(Vars vars, const Types& types);

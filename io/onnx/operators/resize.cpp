@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/io/onnx/operators/families.hpp>
+#include <cotan/ops/nodes/movement.hpp>
 
 namespace cotan::detail::operators {
 namespace {
@@ -98,7 +99,11 @@ Var nearest(N n, V x, const Stretch& stretch, const std::vector<double>& places)
     const double place = static_cast<float>(snapped(places[i])) + shift;  // as for the size
     return std::clamp<Index>(std::llround(up ? std::ceil(place) : std::floor(place)), 0, stretch.from - 1);
   };
-  return gather(x, stretch.axis, n.graph.constant(generate({DType::i64, {stretch.to}}, source)));
+  const Tensor sources = generate({DType::i64, {stretch.to}}, source);
+  const Index times = stretch.to / std::max<Index>(stretch.from, 1);
+  const bool repeats = times > 0 && sources == generate(sources.type(), [&](Index i) { return i / times; });
+  return repeats && times * stretch.from == stretch.to ? repeat_each(x, stretch.axis, times)
+                                                       : gather(x, stretch.axis, n.graph.constant(sources));
 }
 
 /// Keys' cubic, at a distance of d.
