@@ -107,8 +107,9 @@ Var argmax(const Operand& x, const Axes& axes, const ReduceOptions& options) {
   Shape along = Shape::filled(x.rank(), 1);
   for (const Index axis : resolve_axes(axes, x.rank())) along[axis] = x.size(axis);
   const Var positions = reshape(arange(x.graph(), element_count(along), DType::f64), along);
-  return cast(min(where(equal(x, most) | not_equal(x, x), positions, static_cast<double>(x.size())), axes, options),
-              DType::i64);
+  return cast(
+      min(where(equal(x, most) | not_equal(x, x), positions, static_cast<double>(positions.size())), axes, options),
+      DType::i64);
 }
 
 Var argmin(const Operand& x, const Axes& axes, const ReduceOptions& options) {
