@@ -50,7 +50,6 @@ struct Graph::Data {
   std::vector<Histories> bodies;  // the same within each loop that is being traced, from the outermost
   std::unordered_map<std::uint64_t, std::uint64_t> seeds;  // of each name, the latest that was given out
   std::vector<std::pair<Switch, bool>> switches;
-  Index stream_slots = 0;
   int transactions = 0;
   std::unique_lock<std::recursive_mutex> first_values;
 
@@ -186,11 +185,20 @@ std::vector<std::pair<Parameter, Var>> Graph::updates() const {
   return updates;
 }
 
-bool Graph::streams() const { return options().stream && data_->bodies.empty(); }
+bool Graph::streams() const {
+  const std::size_t own_bodies = data_->context.is_trial ? 1 : 0;  // a trial is traced as a body is
+  return options().stream && data_->bodies.size() == own_bodies;
+}
 
 Parameter Graph::stream_state(const Type& type) const {
   require(streams(), "there is no stream to keep state in: ask streams() first");
-  return detail::slots_of(*options().stream).slot(data_->stream_slots++, type);
+  detail::GraphContext& context = data_->context;
+  if (context.is_trial) {
+    context.keeps_own_state = true;
+    return Parameter(Tensor(type), Role::setting);
+  }
+  return (context.rehearsal != nullptr ? *context.rehearsal : detail::slots_of(*options().stream))
+      .slot(context.next_slot++, type);
 }
 
 bool Graph::read(const Switch& setting) const { return data_->switches.emplace_back(setting, setting.on()).second; }

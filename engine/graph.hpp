@@ -61,7 +61,7 @@ struct GraphOptions {
   std::uint64_t seed = 0;
   Id max_nodes = 20'000'000;
   std::optional<Shard> shard{};
-  /// With this, the graph's inputs are the next block of a stream, and layers go on from where the last block ended.
+  /// With this, a layer's inputs are the next block of a stream, and it goes on from where the last block ended.
   std::optional<StreamState> stream{};
 };
 
@@ -99,8 +99,9 @@ class Graph {
   /// Whether layers are to go on from the last block. Inside the body of a `scan` they are not: their steps are others.
   bool streams() const;
 
-  /// For a layer, where the graph `streams`: state that is zeros when the stream starts, to read with `parameter` and
-  /// to write with `update`. Each call gives another. It is not among the layer's members, and no gradient passes it.
+  /// For a layer that streams by its own means, and whose ops then see only the block: state that is zeros when the
+  /// stream starts, to read with `parameter` and to write with `update`. Each call gives another. It is not among the
+  /// layer's members, and no gradient passes it.
   Parameter stream_state(const Type& type) const;
 
   /// The switch's position. Programs of this graph go stale when it changes.

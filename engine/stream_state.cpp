@@ -3,7 +3,8 @@
 
 namespace cotan {
 
-StreamState::StreamState(Index longest) : slots_(std::make_shared<detail::StreamSlots>(detail::StreamSlots{longest})) {
+StreamState::StreamState(Index longest, std::optional<Index> axis)
+    : slots_(std::make_shared<detail::StreamSlots>(detail::StreamSlots{longest, axis})) {
   require(longest > 0, "the longest stream must have at least one step, not ", longest);
 }
 

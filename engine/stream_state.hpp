@@ -1,10 +1,11 @@
-// What a model remembers between the blocks of a stream: recurrent states, the tails of causal convolutions, the keys
-// and values of attention, and positions. It belongs to whoever runs the stream and not to the model, so that many
-// streams can share one model. `Predictor` and `Trainer` keep one if their option `stream` is set.
+// What a model remembers between the blocks of a stream: the earlier steps that its windows read, its carried states,
+// and the count of steps. It belongs to whoever runs the stream and not to the model, so that many streams can share
+// one model. `Predictor` and `Trainer` keep one if their option `stream` is set.
 #pragma once
 
 #include <cotan/engine/shape.hpp>
 #include <memory>
+#include <optional>
 
 namespace cotan {
 
@@ -17,8 +18,8 @@ StreamSlots& slots_of(const StreamState& stream);
 /// A shared handle. The graphs that have it among their options go on where the last of their programs stopped.
 class StreamState {
  public:
-  /// Attention without a window has room for the keys and values of `longest` steps.
-  explicit StreamState(Index longest = 1024);
+  /// Attention without a window has room for the keys and values of `longest` steps. For `axis`, see PredictorOptions.
+  explicit StreamState(Index longest = 1024, std::optional<Index> axis = {});
 
   Index longest() const;
 

@@ -15,19 +15,6 @@ void require_sequences(const Var& x) {
   x.graph().require(detail::is_sequence(x), "the input must be floating-point [samples, steps, width], not ", x.type());
 }
 
-/// The positions of x, which must be less than `count`.
-Var positions_below(const Var& x, Index count, const char* name, const char* remedy) {
-  if (!x.graph().streams()) {
-    const bool is_trial = detail::is_for_export(x.graph());  // an exporter tries lengths of its own
-    x.graph().require(x.size(1) <= count || is_trial, "there is room for ", count, " steps, but the input is ",
-                      x.type());
-    return positions_of(x);
-  }
-  return detail::within(positions_of(x), count - 1, name, [=](Index, Index) {
-    return message("the stream is past its ", count, " steps: reset it, or ", remedy);
-  });
-}
-
 /// What a call of the layer was given.
 struct Arguments {
   explicit Arguments(const Vars& inputs) {
@@ -105,47 +92,18 @@ struct MultiheadBody {
     return sources;
   }
 
-  /// Puts the keys and values of earlier blocks before this one's, and returns which of them each query may see.
-  Var look_back(Vars& qkv, const Var& positions) const {
-    const Graph& graph = positions.graph();
-    const Index steps = positions.size();
-    const Index room = options.window.value_or(graph.options().stream->longest()) - 1;
-    for (Var& fresh : std::span(qkv).subspan(1)) {
-      const Parameter past = graph.stream_state({fresh.dtype(), {fresh.size(0), room, fresh.size(2)}});
-      fresh = concatenate({graph.parameter(past), fresh}, 1);
-      graph.update(past, slice(fresh, 1, {steps}));
-    }
-    const Var ahead = graph.constant(generate({DType::i64, {steps, 1}}, [&](Index i) { return room + i; }));
-    const Var distance = ahead - arange(graph, room + steps);
-    return (distance >= 0) & (distance <= room) & (distance <= reshape(positions, {steps, 1}));
-  }
-
   Var forward(const Vars& inputs) const {
     const Arguments given(inputs);
     const Var& x = inputs[0];
     const Graph& graph = x.graph();
     graph.require(x.size(2) % heads == 0, "a width of ", x.size(2), " does not fall into ", heads, " heads");
-    const bool streams = graph.streams() && (given.is_self || options.causal || options.rotary);
-    graph.require(!streams || (given.is_self && options.causal && !given.mask.has_value()),
-                  "in a stream, self-attention must be causal, and have no mask and no lengths. Attention to a memory "
-                  "must be neither causal nor rotary");
-
     Vars qkv = projected(given.sources);
-    Var positions;
-    if (streams && !options.window) {
-      positions = positions_below(x, graph.options().stream->longest(), "attention",
-                                  "raise longest_stream, or give the attention a window");
-    } else if (streams || options.rotary) {
-      positions = positions_of(x);
-    }
     if (options.rotary) {
       RotaryOptions turns = *options.rotary;
       turns.heads = heads;
-      qkv[0] = rotary(qkv[0], positions, turns);
-      qkv[1] = rotary(qkv[1], given.is_self ? positions : positions_of(qkv[1]), turns);
+      for (Var& turned : std::span(qkv).first(2)) turned = rotary(turned, positions_of(turned), turns);
     }
-    AttentionOptions settings{given.mask, options.causal, options.window, heads, {}, options.dropout, random};
-    if (streams) settings = {look_back(qkv, positions), false, {}, heads, {}, options.dropout, random};
+    const AttentionOptions settings{given.mask, options.causal, options.window, heads, {}, options.dropout, random};
     return out(attention(qkv[0], qkv[1], qkv[2], settings), x.size(2));
   }
 };
@@ -158,8 +116,17 @@ struct LearnedPositionsBody {
 
   Var forward(const Var& x) const {
     require_sequences(x);
-    const Var table = x.graph().parameter(weight, {x.dtype(), {longest, x.size(2)}}, init::normal(1));
-    return x + embedding(table, positions_below(x, longest, "LearnedPositions", "use other positions"));
+    const Graph& graph = x.graph();
+    const Var table = graph.parameter(weight, {x.dtype(), {longest, x.size(2)}}, init::normal(1));
+    Var positions = positions_of(x);
+    if (graph.streams()) {
+      positions = detail::within(positions, longest - 1, "LearnedPositions", [most = longest](Index, Index) {
+        return message("the stream is past its ", most, " steps: reset it, or use other positions");
+      });
+    } else if (!detail::is_for_export(graph)) {  // an exporter tries lengths of its own
+      graph.require(x.size(1) <= longest, "there is room for ", longest, " steps, but the input is ", x.type());
+    }
+    return x + embedding(table, positions);
   }
 };
 

@@ -68,8 +68,9 @@ struct ConvBody : Weighted {
         options{given.stride, given.padding, given.dilation, given.groups, given.layout},
         output_padding(given_output_padding),
         causal(given.causal) {
-    require(!causal || (axes == 1 && !output_padding && std::ranges::max(given.padding) == 0),
-            "Conv: only a Conv1d without other padding can be causal");
+    require(!causal || (axes == 1 && std::ranges::max(given.padding) == 0 &&
+                        std::ranges::max(output_padding.value_or(0)) == 0),
+            "Conv: only a Conv1d or a ConvTranspose1d without other padding can be causal");
     require(given.groups > 0 && count % given.groups == 0, "Conv: ", count, " outputs do not fall into ", given.groups,
             " groups");
   }
@@ -81,36 +82,22 @@ struct ConvBody : Weighted {
     for (const Index size : kernel) shape.push_back(size);
     const auto [w, b] = in_graph_of(x, shape);
     if (causal) return looking_back(x, w, b);
-    x.graph().require(!x.graph().streams() || kernel.size() > 1 || is_pointwise(),
-                      "a 1-D convolution can run in a stream only if it is causal");
     return output_padding ? transposed_convolution(x, w, b, options, *output_padding) : convolution(x, w, b, options);
   }
 
-  bool is_pointwise() const {
-    return kernel[0] == 1 && options.stride[0] == 1 && std::ranges::max(options.padding) == 0;
-  }
-
-  /// In a stream, the end of the last block takes the place of the padding.
+  /// The result has as many steps as x, times or over the stride.
   Var looking_back(const Var& x, const Var& w, const Var& b) const {
-    const Graph& graph = x.graph();
     const Index reach = (kernel[0] - 1) * options.dilation[0];
     const Index axis = options.layout == Layout::channels_last ? 1 : 2;
     const Index stride = options.stride[0];
-    const auto convolve = [&](const Var& input, Index before) {
-      const bool is_empty = x.size(axis) == 0;  // which is too short for the kernel
-      ConvolutionOptions padded = options;
-      padded.padding = {before, is_empty ? 1 : 0};
-      return slice(convolution(input, w, b, padded), axis, {0, (x.size(axis) + stride - 1) / stride});
-    };
-    if (!graph.streams()) return convolve(x, reach);
-    graph.require(x.size(axis) % stride == 0, "a block of ", x.size(axis), " steps is not a multiple of the stride, ",
-                  stride);
-    Type tail = x.type();
-    tail.shape[axis] = reach;
-    const Parameter past = graph.stream_state(tail);
-    const Var longer = concatenate({graph.parameter(past), x}, axis);
-    graph.update(past, slice(longer, axis, {x.size(axis)}));
-    return convolve(longer, 0);
+    const Index steps = x.size(axis);
+    ConvolutionOptions padded = options;
+    if (output_padding) {
+      padded.padding = {0, reach};
+      return transposed_convolution(x, w, b, padded, stride - 1);
+    }
+    padded.padding = {reach, steps == 0 ? 1 : 0};  // which is too short for the kernel
+    return slice(convolution(x, w, b, padded), axis, {0, (steps + stride - 1) / stride});
   }
 
   Shape kernel;
@@ -174,7 +161,6 @@ struct SequencePoolBody {
     const Graph& graph = x.graph();
     graph.require(inputs.size() <= 2 && detail::is_sequence(x),
                   "it takes floats [samples, steps, features] and perhaps their lengths, not (", types_of(inputs), ")");
-    graph.require(!graph.streams(), "it needs all steps at once, and so cannot run in a stream");
     const Var lengths = inputs.size() == 2
                             ? inputs[1]
                             : broadcast_to(graph.constant(static_cast<double>(x.size(1)), DType::i64), {x.size(0)});

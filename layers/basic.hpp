@@ -29,7 +29,8 @@ struct ConvOptions {
   bool bias = true;
   Layout layout = Layout::channels_first;
   Initializer initializer{};
-  /// For Conv1d, instead of `padding`: output t sees the inputs up to t * stride, and none after. It can then stream.
+  /// For Conv1d, instead of `padding`: output t sees the inputs up to t * stride, and none after. For
+  /// ConvTranspose1d: it sees those up to t / stride, and each input gives `stride` outputs.
   /// Beside recurrent or attention layers, which have the steps second, it needs `Layout::channels_last`.
   bool causal = false;
 };

@@ -3,6 +3,7 @@
 #include <cotan/engine/detail/access.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/layers/layer.hpp>
+#include <cotan/ops/stream/stream.hpp>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -120,7 +121,8 @@ Vars Layer::call(const Operands& inputs, std::optional<Phase> phase) const {
   Graph::Transaction transaction(graph);
   const Graph::Scope scope(
       graph, {outer.line, std::make_shared<std::string>(outer.path ? join_path(*outer.path, name_) : name_)}, phase);
-  Vars outputs = body_->watcher ? body_->watcher(inputs) : body_->forward(inputs);
+  const auto forward = [body = body_](const Vars& x) { return body->watcher ? body->watcher(x) : body->forward(x); };
+  Vars outputs = graph.streams() ? detail::call_in_stream(forward, inputs) : forward(inputs);
   if (!body_->original.expired()) require_independent(transaction.used(), graph);
   if (outermost) require_listed(listed, transaction.newcomers(), graph);
   transaction.commit();

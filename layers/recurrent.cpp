@@ -112,13 +112,6 @@ struct Sequence {
   Vars initial;
 };
 
-Var has_started(const Graph& stream) {
-  const Parameter flag = stream.stream_state({DType::boolean, {}});
-  Var before = stream.parameter(flag);
-  stream.update(flag, stream.constant(1, DType::boolean));
-  return before;
-}
-
 template <class Cell>
 struct RecurrentBody {
   static constexpr bool takes_lengths = true;
@@ -144,7 +137,11 @@ struct RecurrentBody {
     if (options.dropout > 0 && options.layers > 1) list("random", random);
   }
 
-  Scanned run(Index number, const Var& x, const Sequence& sequence, const Vars& initial) const {
+  Scanned run(Index number, const Var& x, const Sequence& sequence) const {
+    Vars initial;
+    for (const Var& given : sequence.initial) initial.push_back(select(given, 0, number));
+    for (std::size_t i = initial.size(); i < widths.size(); ++i)
+      initial.push_back(x.graph().constant(zeros({x.size(1), widths[i]}, x.dtype())));
     const auto cell = [&](const Var& input, const Vars& state) {
       Vars next = cells[number].step(input, state);
       x.graph().require(types_of(next) == types_of(state), "the cell was given the states (", types_of(state),
@@ -159,29 +156,7 @@ struct RecurrentBody {
     return result;
   }
 
-  /// In a stream, the initial state is for its first block alone.
-  Scanned start_and_run(Index number, const Var& x, const Sequence& sequence) const {
-    const Graph& graph = x.graph();
-    const bool is_given = !sequence.initial.empty();
-    Vars initial;
-    for (const Var& given : sequence.initial) initial.push_back(select(given, 0, number));
-    for (std::size_t i = initial.size(); i < widths.size(); ++i)
-      initial.push_back(graph.constant(zeros({x.size(1), widths[i]}, x.dtype())));
-    if (!graph.streams()) return run(number, x, sequence, initial);
-
-    Parameters kept;
-    for (Var& state : initial) {
-      const Var last = graph.parameter(kept.emplace_back(graph.stream_state(state.type())));
-      state = is_given ? where(has_started(graph), last, state) : last;
-    }
-    Scanned result = run(number, x, sequence, initial);
-    for (std::size_t i = 0; i < kept.size(); ++i) graph.update(kept[i], result.carried[i]);
-    return result;
-  }
-
   Vars forward(const Vars& inputs) const {
-    const Graph& graph = inputs[0].graph();
-    graph.require(!options.bidirectional || !graph.streams(), "a two-way layer cannot run in a stream");
     const Sequence sequence(inputs, widths, std::ssize(cells));
     const auto side_by_side = [](const Vars& parts) { return parts.size() == 1 ? parts[0] : concatenate(parts, -1); };
     std::vector<Vars> finals(widths.size());
@@ -190,7 +165,7 @@ struct RecurrentBody {
       if (layer > 0) x = dropout(x, options.dropout, random);
       Vars outputs;
       for (Index number = layer * directions(); number < (layer + 1) * directions(); ++number) {
-        const Scanned result = start_and_run(number, x, sequence);
+        const Scanned result = run(number, x, sequence);
         outputs.push_back(result.outputs[0]);
         for (std::size_t i = 0; i < finals.size(); ++i) finals[i].push_back(result.carried[i]);
       }

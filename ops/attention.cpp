@@ -60,8 +60,6 @@ Shape check_attention(const Var& query, const Var& key, const Var& value, const 
     require(heads > 0 && features % heads == 0, features, " features do not fall into ", heads, " heads");
   require(!options.window || (options.causal && *options.window > 0), "a window of ", options.window.value_or(0),
           " needs .causal = true, and at least one key");
-  require(!options.causal || !query.graph().streams(),
-          "it would not see the keys of a stream's earlier blocks, which only MultiheadAttention keeps");
   require(std::isfinite(options.scale.value_or(1)), "the scale is ", options.scale.value_or(1));
   require(0 <= options.dropout && options.dropout < 1, "the rate of dropout must be in [0, 1), not ", options.dropout);
   require(options.dropout == 0 || options.random, "dropout needs a Random to draw from");
@@ -119,7 +117,7 @@ Var attention(const Operand& query, const Operand& key, const Operand& value, co
   AttentionSettings settings{.heads = heads,
                              .scale = options.scale.value_or(1 / std::sqrt(features)),
                              .causal = options.causal,
-                             .window = options.window.value_or(query.size(-2)),
+                             .window = options.window.value_or(AxisRule::Window::endless),
                              .masked = options.mask.has_value(),
                              .dropout = query.graph().phase() == Phase::train ? options.dropout : 0,
                              .placement = {}};

@@ -46,6 +46,7 @@ Vars CachedAttention::uncached(const Vars& inputs) {
   const Index steps = inputs[0].size(1);
   const Index capacity = inputs[3].size(1);
   const auto all = [&](const Var& block, const Var& history) {
+    if (capacity == 0) return block;
     return apply(Recall{capacity + steps}, block, history, now, graph.constant(0, block.dtype()));
   };
   const Var queries = reshape(arange(graph, steps), {1, 1, steps, 1});

@@ -62,6 +62,14 @@ detail::Draws detail::next_draws(const Random& random, const Graph& graph, const
   return {state, placement};
 }
 
+detail::Placement detail::resized(Placement placement, const Shape& from, const Shape& to) {
+  const auto axis = static_cast<int>(std::ranges::mismatch(from, to).in1 - from.begin());
+  const Index before = element_count(from.slice(axis, from.size()));
+  const Index after = element_count(to.slice(axis, to.size()));
+  if (before == 0 || placement.block < before) return placement;  // the samples lie inside those axes
+  return {placement.first / before * after, placement.block / before * after, placement.pitch / before * after};
+}
+
 Var detail::dropout_mask(const Draws& draws, const Type& type, double rate) {
   return apply(Draw<Keep>{type, {rate}, draws.placement}, draws.state);
 }

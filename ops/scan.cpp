@@ -62,16 +62,17 @@ Scanned in_chunks(const TracedBody& body, const Vars& inputs) {
 
 Scanned along_first_axis(const Graph& graph, const ScanBody& body, const Vars& carried, const Vars& inputs,
                          Index length, const ScanOptions& options) {
-  const TracedBody traced({graph, length, options.reverse}, body, carried, inputs);
+  const bool is_trial = detail::is_stream_trial(graph);  // whose loop is built again for each block
+  const TracedBody traced({graph, length, options.reverse, is_trial && options.recompute}, body, carried, inputs);
   if (length == 0) {
     Scanned nothing{carried};
     for (const Var& output : traced.outputs)
       nothing.outputs.push_back(graph.constant(Tensor(detail::stacked(output.type(), 0))));
     return nothing;
   }
-  const bool exported = detail::is_for_export(graph);
-  const bool recomputes = options.recompute && !exported;  // an export has no backward pass
-  const bool inlines = length == 1 && !exported;           // an export compares the graphs of several lengths
+  const bool is_compared = is_trial || detail::is_for_export(graph);  // with the graphs for other lengths
+  const bool recomputes = options.recompute && !is_compared;
+  const bool inlines = length == 1 && !is_compared;
   Scanned result = inlines ? inlined(traced) : (recomputes ? in_chunks(traced, inputs) : traced.close());
   for (std::size_t i = 0; i < traced.states.size(); ++i)
     graph.update(traced.states[i], result.carried[carried.size() + i]);

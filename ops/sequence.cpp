@@ -1,10 +1,12 @@
 #include <cmath>
 #include <cotan/engine/detail/checked.hpp>
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/guard.hpp>
 #include <cotan/ops/sequence.hpp>
+#include <cotan/ops/stream/trial.hpp>
 
 namespace cotan {
 namespace {
@@ -24,15 +26,20 @@ Var angles_of(const char* name, const Var& positions, Index width, double base) 
 
 }  // namespace
 
+Vars detail::SequenceMask::lower(const Vars& inputs) const {
+  const Var sound = within(inputs[0], steps, name(), [most = steps](Index length, Index sample) {
+    return message("sample ", sample, " has the length ", length, ", but there are ", most, " steps");
+  });
+  return {arange(sound.graph(), steps) < reshape(sound, {sound.size(), 1})};
+}
+
 Var sequence_mask(const Operand& lengths, Index steps) {
   detail::checked("sequence_mask", {lengths}, [&] {
     require(lengths.dtype() == DType::i64 && lengths.rank() == 1, "the lengths must be i64[samples]");
     require(steps >= 0, "there cannot be ", steps, " steps");
   });
-  const Var sound = detail::within(lengths, steps, "sequence_mask", [steps](Index length, Index sample) {
-    return message("sample ", sample, " has the length ", length, ", but there are ", steps, " steps");
-  });
-  return arange(lengths.graph(), steps) < reshape(sound, {lengths.size(), 1});
+  const detail::SequenceMask mask{steps};
+  return detail::is_stream_trial(lengths.graph()) ? apply(mask, lengths) : mask.lower({lengths})[0];
 }
 
 Var zero_padding(const Operand& x, const Operand& lengths) {
@@ -46,7 +53,7 @@ Var zero_padding(const Operand& x, const Operand& lengths) {
 Var positions_of(const Operand& x) {
   const Graph& graph = x.graph();
   Var from_zero = arange(graph, x.size(1));
-  if (!graph.streams()) return from_zero;
+  if (!graph.streams() || detail::is_stream_trial(graph)) return from_zero;
   const Parameter counter = graph.stream_state({DType::i64, {}});
   const Var start = graph.parameter(counter);
   graph.update(counter, start + x.size(1));

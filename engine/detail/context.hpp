@@ -11,9 +11,23 @@ struct GraphContext {
   bool for_export = false;
   /// For a batch that is part of a larger mean: from its samples' total weight, what a weighted loss divides by.
   std::function<Var(const Var& weight)> divisor{};
+
+  /// Whether a model is being traced on a whole sequence, for a stream to be made of it.
+  bool is_trial = false;
+  /// In such a trial: whether the layer that is being called has asked for `stream_state`, and the shape that a model
+  /// of fixed sizes wants its first input to have.
+  bool keeps_own_state = false;
+  Shape wanted_shape{};
+  /// The number of the next `stream_state`, and the slots that stand in for the stream's while a way is tried out.
+  Index next_slot = 0;
+  StreamSlots* rehearsal = nullptr;
+  /// The shape of the stream's input, with 0 for the steps.
+  Shape stream_shape{};
 };
 
 inline bool is_for_export(const Graph& graph) { return context_of(graph).for_export; }
+
+inline bool is_stream_trial(const Graph& graph) { return context_of(graph).is_trial; }
 
 inline Graph graph_for_export() {
   Graph graph(Phase::inference);

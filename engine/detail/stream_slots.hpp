@@ -15,6 +15,7 @@ struct StreamSlots {
   Parameter slot(Index number, const Type& type);
 
   Index longest;
+  std::optional<Index> axis;
   std::multimap<Index, Parameter> all{};
   Index samples = -1;
 };

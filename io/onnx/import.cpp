@@ -1,3 +1,4 @@
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/detail/list.hpp>
 #include <cotan/io/onnx.hpp>
@@ -128,6 +129,7 @@ struct OnnxModel::Definition {
                   " inputs (", detail::join_list(names), "), not ", arguments.size());
     const detail::OnnxBuilder::Call call{opset, settings, stored.parameters, arguments};
     detail::OnnxBuilder builder(call);
+    if (graph.streams() && !inputs.empty()) detail::context_of(graph).wanted_shape = inputs[0].shape.value_or(Shape());
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       graph.require(fits(arguments[i].type(), inputs[i]), "the input '", inputs[i].name, "' must be ",
                     Type{inputs[i].dtype, inputs[i].shape.value_or(arguments[i].shape())}, ", not ",

@@ -7,6 +7,9 @@
 
 namespace cotan::detail {
 
+/// For draws of the shape `from`, of which one run of axes gets other sizes.
+Placement resized(Placement placement, const Shape& from, const Shape& to);
+
 /// Turns a Random's state into a tensor of `Distribution()(stream, index)`.
 template <class Distribution>
 struct Draw {
@@ -16,6 +19,9 @@ struct Draw {
 
   static std::string name() { return Distribution::name; }
   Types setup(const Types&) const { return {{require_floating({type}), type.shape}}; }
+  Draw resized(const Types& out) const {
+    return {out[0], distribution, detail::resized(placement, type.shape, out[0].shape)};
+  }
 };
 
 struct Draws {

@@ -30,7 +30,6 @@ Vars chosen(N n) {
 
 Vars scanned(N n) {
   require(n.opset >= 9, "it needs opset 9 or later");
-  refuse_stream(n);
   const Index sliced = n.integer("num_scan_inputs");
   require(0 < sliced && sliced <= std::ssize(n.inputs), "it cannot have ", sliced, " inputs to slice");
   const auto states = static_cast<int>(std::ssize(n.inputs) - sliced);

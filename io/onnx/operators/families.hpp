@@ -32,10 +32,6 @@ inline int axis_of(N n, Index fallback) {
   return static_cast<int>(resolve_axes({n.integer("axis", fallback)}, n.x().rank())[0]);
 }
 
-inline void refuse_stream(N n) {
-  require(!n.graph.streams(), "an imported loop keeps no state between blocks, so it cannot run in a stream");
-}
-
 /// A list of positions is made at import, so a few bytes of a file must not ask for a huge one.
 inline Index listable(Index count) {
   require(count <= Index{1} << 26, "it would list ", count, " positions, and the limit is 2^26");

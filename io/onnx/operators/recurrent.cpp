@@ -133,7 +133,6 @@ struct Recurrence {
 
   /// In the padding the state stands still, and the outputs are zeros. So is the final state of a sample with no steps.
   Scanned run(Index direction) const {
-    refuse_stream(n);
     const Index rows = element_count({kind.gates, width});
     const Vars biases = split_evenly(part(n.optional(3), direction, {element_count({2, rows})}), 0, 2);
     const Direction weights{n,

@@ -1,0 +1,309 @@
+#include <cotan/engine/detail/context.hpp>
+#include <cotan/engine/detail/transform.hpp>
+#include <cotan/ops/indexing.hpp>
+#include <cotan/ops/logic.hpp>
+#include <cotan/ops/nodes/attention.hpp>
+#include <cotan/ops/nodes/convolution.hpp>
+#include <cotan/ops/nodes/guard.hpp>
+#include <cotan/ops/nodes/indexing.hpp>
+#include <cotan/ops/nodes/pooling.hpp>
+#include <cotan/ops/scan/node.hpp>
+#include <cotan/ops/stream/block.hpp>
+#include <numeric>
+
+namespace cotan::detail {
+namespace {
+
+constexpr const char* reads_later_steps = "it reads later steps, and a model can stream only if it is causal";
+constexpr const char* needs_the_end = "it gives earlier steps a result that needs the end of the sequence";
+
+bool is_sequence_layer(const Graph& graph, const Node& node, const Passage& passage) {
+  if (is_scan(node.op)) return passage.kind == AxisRule::carries;
+  const bool has_window = op_cast<Convolution>(node.op) != nullptr || op_cast<Pooling>(node.op) != nullptr;
+  return has_window && passage.kind == AxisRule::slides && graph.type(node.first_output).rank() == 3;
+}
+
+}  // namespace
+
+Block::Block(const Trial& trial, Vars inputs, const std::vector<AxisPlace>& places, Index units, Var count)
+    : trial_(trial),
+      graph_(inputs[0].graph()),
+      units_(units),
+      count_(std::move(count)),
+      clock_(graph_.stream_state({DType::i64, {}})),
+      clock_now_(graph_.parameter(clock_)) {
+  for (std::size_t i = inputs.size(); i-- > 0;) {
+    if (!places[i].has_axis()) continue;
+    given_steps_ = places[i].length(inputs[i].type());
+    trial_steps_ = places[i].length(trial.inputs[i].type());
+    add_flow(trial.inputs[i].id(), {inputs[i], places[i]});
+  }
+}
+
+void Block::build() {
+  visit_all(trial_.roots(), trial_.first_node);
+  for (const Var& output : trial_.outputs) {
+    if (const auto late = late_ends_.find(output.id()); late != late_ends_.end())
+      refuse_stream(*late->second, reads_later_steps);
+    const Flow* flow = flow_of(output.id());
+    if (flow != nullptr && flow->ahead < 0) refuse_stream(*flow->late, reads_later_steps);
+    const Graph::Scope scope(graph_, output.node().origin);
+    output_places.push_back(flow != nullptr ? flow->place : AxisPlace());
+    outputs.push_back(flow != nullptr ? read(output.id(), flow->place, {0, flow->steps(), flow->steps()})
+                                      : fixed(output.id()));
+  }
+  for (const Graph::Body::State& state : trial_.updates) {
+    if (flow_of(state.after.id()) != nullptr) refuse_stream(state.after.node(), "it stores all steps in a parameter");
+    update(state.parameter, fixed(state.after.id()));
+  }
+  finish();
+}
+
+void Block::finish() {
+  Var next = clock_now_ + real(units_);
+  if (lengths_.has_value() && counts_padding_) {
+    const auto [ended, has_ended] = state(graph_.constant(zeros(lengths_.shape(), DType::boolean)));
+    update(ended, has_ended | (lengths_ < longest_));
+    next = guarded(next, ~has_ended | (lengths_ <= 0), "stream",
+                   "a sample goes on after a block in which it was padded. With this model, only its last may be");
+  }
+  update(clock_, next);
+}
+
+void Block::visit_all(const Vars& roots, Id first_node) {
+  if (roots.empty()) return;
+  std::vector<const Node*> nodes;
+  std::set<Id> pending;  // the latest first, so that the walk costs nothing for the nodes of earlier trials
+  const auto use = [&](Id value) {
+    used_.insert(value);
+    if (graph_.producer(value) >= first_node) pending.insert(graph_.producer(value));
+  };
+  for (const Var& root : roots) use(root.id());
+  while (!pending.empty()) {
+    nodes.push_back(&graph_.node(pending.extract(std::prev(pending.end())).value()));
+    std::ranges::for_each(nodes.back()->inputs, use);
+  }
+  std::for_each(nodes.rbegin(), nodes.rend(), [&](const Node* node) { visit(*node); });
+}
+
+void Block::visit(const Node& node) {
+  const Graph::Scope scope(graph_, node.origin);
+  const auto lead = std::ranges::find_if(node.inputs, [&](Id input) { return flows_.contains(input); });
+  if (visit_special(node)) return;
+  if (lead == node.inputs.end()) return visit_fixed(node);
+
+  const std::optional<Passage> passage =
+      passage_through(graph_, node, lead - node.inputs.begin(), flows_.at(*lead).place);
+  const bool has_axes = node.op->axes(graph_.input_types(node), graph_.output_types(node)).has_value();
+  const bool keeps = passage && passage->kind == AxisRule::keeps;
+  // An op keeps its own kernel and gradient where it can. But only its lowering shows what it makes of the length.
+  const bool stays = keeps && (has_axes || context_of(graph_).rehearsal == nullptr);
+  if (!has_axes && !stays && visit_lowering(node)) return;
+  if (!passage && !has_axes && op_cast<Reshaping>(node.op) == nullptr)
+    refuse_stream(node, "it does not say what it does along the steps. Give it the member axes");
+  if (!passage || passage->kind == AxisRule::sums) {
+    refuse_stream(node, graph_.phase() == Phase::train
+                            ? "it mixes all steps, as a mean does, or a batch norm that is not frozen"
+                            : "it mixes all steps, as a mean or a softmax over them does");
+  }
+  meets_layer = meets_layer || is_sequence_layer(graph_, node, *passage);
+  const bool picks_one =
+      op_cast<Slice>(node.op) != nullptr && !keeps && passage->outputs[0].length(graph_.type(node.first_output)) == 1;
+  picks_one ? visit_end(node, *passage) : pass(node, *passage);
+}
+
+void Block::visit_fixed(const Node& node) {
+  if (std::ranges::none_of(node.inputs, [&](Id input) { return rebuilt_.contains(input); })) return;
+  Vars inputs;
+  for (const Id input : node.inputs) inputs.push_back(fixed(input));
+  Id value = node.first_output;
+  for (const Var& output : graph_.add(node.op, inputs)) {
+    for (auto* marks : {&ends_, &late_ends_}) {
+      for (const Id input : node.inputs) {
+        if (marks->contains(input)) marks->emplace(value, marks->at(input));
+      }
+    }
+    rebuilt_[value++] = output;
+  }
+}
+
+bool Block::visit_special(const Node& node) {
+  if (const auto* layer = op_cast<OwnStream>(node.op)) {
+    visit_own_stream(node, *layer);
+    return true;
+  }
+  const auto lead = std::ranges::find_if(node.inputs, [&](Id input) { return flows_.contains(input); });
+  if (lead == node.inputs.end()) return false;
+  Flow flow = flows_.at(*lead);
+  if (op_cast<FusedAttention>(node.op) != nullptr && flow.place.axis == 1) {
+    visit_attention(node);
+  } else if (op_cast<Guard>(node.op) != nullptr) {  // whose condition may have any shape
+    const auto in_block = [&](Id input) { return flows_.contains(input) ? flows_.at(input).block : fixed(input); };
+    flow.block = graph_.add(node.op, {in_block(node.inputs[0]), in_block(node.inputs[1])})[0];
+    lead == node.inputs.begin() ? add_flow(node.first_output, flow) : void(rebuilt_[node.first_output] = flow.block);
+  } else if (const auto* pieces = op_cast<InsertSlices>(node.op);
+             pieces != nullptr && !pieces->adds() && graph_.type(*lead).shape == pieces->shape) {
+    add_flow(node.first_output, flow);  // the other pieces are empty
+  } else {
+    return false;
+  }
+  return true;
+}
+
+bool Block::visit_lowering(const Node& node) {
+  const Id first_node = graph_.node_count();
+  const std::optional<Vars> lowered = lower_node(graph_, node, graph_.inputs_of(node));
+  if (!lowered) return false;
+  visit_all(*lowered, first_node);
+  Id value = node.first_output;
+  for (const Var& output : *lowered) {
+    if (const Flow* flow = flow_of(output.id())) {
+      add_flow(value++, *flow);
+      continue;
+    }
+    for (auto* marks : {&ends_, &late_ends_}) {
+      if (marks->contains(output.id())) marks->emplace(value, marks->at(output.id()));
+    }
+    rebuilt_[value++] = fixed(output.id());
+  }
+  return true;
+}
+
+void Block::visit_own_stream(const Node& node, const OwnStream& layer) {
+  Vars inputs;
+  for (const Id input : node.inputs) {
+    const Flow* flow = flow_of(input);
+    if (flow != nullptr && flow->ahead < 0) refuse_stream(*flow->late, reads_later_steps);
+    inputs.push_back(flow != nullptr ? read(input, flow->place, {0, flow->steps(), flow->steps()}) : fixed(input));
+  }
+  has_state = true;
+  takes_count = false;
+  const Graph::Scope scope(graph_, node.origin, layer.phase);
+  Id value = node.first_output;
+  for (const Var& output : layer.forward(inputs)) {
+    const Shape& whole = graph_.type(value).shape;
+    const auto axis = static_cast<int>(std::ranges::mismatch(whole, output.shape()).in1 - whole.begin());
+    axis < whole.size() ? add_flow(value, {output, {axis}}) : void(rebuilt_[value] = output);
+    ++value;
+  }
+}
+
+// The first step stays what it is. The last is that of the sequence so far.
+void Block::visit_end(const Node& node, const Passage& passage) {
+  const Flow& flow = flows_.at(node.inputs[0]);
+  const Index steps = flow.steps();
+  const int axis = flow.place.axis;
+  const Index position = passage.windows[0].first;
+  const bool is_last = position == graph_.type(node.inputs[0]).shape[axis] - 1;
+  Var step;
+  if (position < flow.ahead) {
+    step = slice(flow.prelude, axis, {position, position + 1});
+  } else {
+    if (!is_last && (position > 0 || flow.ahead < 0)) refuse_stream(node, reads_later_steps);
+    const auto [kept, before] = state(full_like(slice(flow.block, axis, {0, 1}), 0));
+    if (!is_last) {
+      step = where(clock_now_ > 0, before, slice(flow.block, axis, {0, 1}));
+    } else if (count_.has_value()) {
+      step = where(count_ > 0, gather(flow.block, axis, reshape(real(steps) - 1, {1})), before);
+    } else {
+      step = slice(flow.block, axis, {-1});
+    }
+    update(kept, step);
+  }
+  Slice rest = *op_cast<Slice>(node.op);
+  rest.region.start[axis] = 0;
+  rebuilt_[node.first_output] = apply(rest, step);
+  if (is_last) ends_[node.first_output] = &node;
+  if (is_last && flow.ahead < excess(node.inputs[0], flow.place, steps)) late_ends_[node.first_output] = &node;
+}
+
+void Block::visit_attention(const Node& node) {
+  const AttentionSettings& settings = op_cast<FusedAttention>(node.op)->settings;
+  const auto streams = [&](Id input) { return flows_.contains(input) && flows_.at(input).place == AxisPlace{1}; };
+  const auto streamed = std::ranges::count_if(node.inputs.first(3), streams);
+  if (streams(node.inputs[0]) && streamed == 1 && !settings.causal) {
+    Passage passage{AxisRule::keeps, std::vector<AxisPlace>(node.inputs.size()), {{1}}};
+    passage.windows.resize(node.inputs.size());
+    passage.inputs[0] = {1};
+    if (settings.masked && graph_.type(node.inputs[3]).shape[2] > 1) passage.inputs[3] = {2};
+    return pass(node, passage);
+  }
+  if (streamed < 3 || !settings.causal || settings.masked) {
+    refuse_stream(node,
+                  "self-attention must be causal by its option, and have no mask and no lengths. Attention to a "
+                  "memory must not be causal");
+  }
+  const Index steps = flows_.at(node.inputs[0]).steps();
+  for (const Id input : node.inputs.first(3)) {
+    if (flows_.at(input).ahead < 0) refuse_stream(*flows_.at(input).late, reads_later_steps);
+    if (flows_.at(input).steps() != steps) refuse_stream(node, "its queries and keys come at different rates");
+  }
+  add_flow(node.first_output, {causal_attention(node, {0, steps, steps}), {1}});
+}
+
+void Block::pass(const Node& node, const Passage& passage) {
+  Flow made{{}, {}, AxisRule::Window::endless};
+  Index steps = 0;
+  bool has_all_steps = true;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const Flow* flow = flow_of(node.inputs[i]);
+    const auto [first, last, stride, scale] = passage.windows[i];
+    const bool comes_after = op_cast<InsertSlices>(node.op) != nullptr && passage.kind == AxisRule::slides && steps > 0;
+    if (ends_.contains(node.inputs[i]) && !comes_after) refuse_stream(node, needs_the_end);
+    if (flow == nullptr) continue;
+    if (flow->place != passage.inputs[i] || comes_after) refuse_stream(node, "it pairs steps with other steps");
+    if (last == AxisRule::Window::endless)
+      refuse_stream(node, "it runs from the end of the sequence, as half of a two-way layer does");
+    const Index given = flow->steps() * scale;
+    graph_.require(given % stride == 0, node.op->name(), ": a block of ", given_steps_,
+                   " steps is not a multiple of the stride, ",
+                   given_steps_ * stride / std::gcd(given, given_steps_ * stride));
+    if (steps > 0 && steps != given / stride) refuse_stream(node, "its operands come at different rates");
+    steps = given / stride;
+    Index ahead = -floor_divide(last - flow->ahead * scale, stride);
+    if (passage.kind == AxisRule::keeps) ahead = floor_divide(ahead, scale) * scale;
+    if (ahead < made.ahead) made = {{}, {}, ahead, {}, {}, flow->late};
+    has_all_steps = has_all_steps && flow->ahead == excess(node.inputs[i], flow->place, flow->steps());
+  }
+  const auto first = std::ranges::find_if(passage.outputs, &AxisPlace::has_axis);
+  const auto number = static_cast<Id>(first - passage.outputs.begin());
+  made.ahead = std::min(made.ahead, excess(node.first_output + number, *first, steps));
+  made.late = made.ahead >= 0 ? nullptr : made.late != nullptr ? made.late : &node;
+  if (const auto* pieces = op_cast<InsertSlices>(node.op); pieces != nullptr && node.inputs.size() == 1) {
+    const Flow& padded = flows_.at(node.inputs[0]);
+    if (padded.ahead <= 0 || padded.fill == pieces->fill) made.fill = pieces->fill;
+  }
+
+  const Vars blocks = on_part(node, passage, {made.ahead, steps, steps});
+  const Vars preludes = made.ahead > 0 ? on_part(node, passage, {0, made.ahead, 0}) : Vars(blocks.size());
+  for (Id i = 0; i < node.output_count; ++i) {
+    const Id value = node.first_output + i;
+    if (!blocks[i].has_value()) continue;
+    if (passage.outputs[i].has_axis()) {
+      add_flow(value, {blocks[i], passage.outputs[i], made.ahead, preludes[i], made.fill, made.late});
+      continue;
+    }
+    rebuilt_[value] = blocks[i];
+    if (passage.kind == AxisRule::carries) ends_[value] = &node;
+    if (passage.kind == AxisRule::carries && !has_all_steps)
+      late_ends_[value] = made.late != nullptr ? made.late : &node;
+  }
+}
+
+void Block::add_flow(Id value, Flow flow) {
+  most_units = std::gcd(most_units, flow.steps());
+  flows_.insert_or_assign(value, std::move(flow));
+}
+
+Index Block::excess(Id value, AxisPlace place, Index steps) const {
+  return place.length(graph_.type(value)) - trial_steps_ * steps / given_steps_;
+}
+
+const Flow* Block::flow_of(Id value) const {
+  const auto found = flows_.find(value);
+  return found != flows_.end() ? &found->second : nullptr;
+}
+
+Var Block::fixed(Id value) const { return rebuilt_.contains(value) ? rebuilt_.at(value) : graph_.var(value); }
+
+}  // namespace cotan::detail

@@ -1,0 +1,88 @@
+#include <cotan/engine/detail/context.hpp>
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/transform.hpp>
+#include <cotan/ops/scan/node.hpp>
+#include <cotan/ops/scan/trace.hpp>
+#include <cotan/ops/stream/trial.hpp>
+#include <set>
+
+namespace cotan::detail {
+namespace {
+
+class TrialScope {
+ public:
+  explicit TrialScope(const Graph& graph) : context_(context_of(graph)) { context_.is_trial = true; }
+  TrialScope(const TrialScope&) = delete;
+  TrialScope& operator=(const TrialScope&) = delete;
+  ~TrialScope() { context_.is_trial = false; }
+
+ private:
+  GraphContext& context_;
+};
+
+/// An op without `==` is taken at its name.
+bool do_the_same(const OpPtr& a, const OpPtr& b) {
+  if (a->type_hash != b->type_hash) return false;
+  if (const auto* read = op_cast<Read>(a)) return read->parameter == op_cast<Read>(b)->parameter;
+  if (!is_scan(a)) return is_pure(a) ? a->equals(*b) : a->name() == b->name();
+  const Graph& body = op_cast<Scan>(a)->body;
+  const Graph& other = op_cast<Scan>(b)->body;
+  bool same = body.node_count() == other.node_count();
+  for (Id id = 0; same && id < body.node_count(); ++id) {
+    same = std::ranges::equal(body.node(id).inputs, other.node(id).inputs) &&
+           do_the_same(body.node(id).op, other.node(id).op);
+  }
+  return same;
+}
+
+}  // namespace
+
+Trial::Trial(const Function& model, const Vars& block, const std::vector<std::optional<Type>>& longer)
+    : first_node(block[0].graph().node_count()) {
+  const Graph& graph = block[0].graph();
+  const Trace trace{.graph = graph, .length = 1, .reverse = false, .name = "a streamed layer"};
+  for (std::size_t i = 0; i < block.size(); ++i) {
+    const auto first = static_cast<std::size_t>(std::ranges::find(block, block[i].id(), &Var::id) - block.begin());
+    const std::optional<Type>& type = longer[i];
+    inputs.push_back(first < i ? inputs[first] : type ? trace.placeholder(*type) : block[i]);
+  }
+  const Graph::Scope scope(graph, graph.origin());
+  const Graph::Body body(graph);
+  const TrialScope trial(graph);
+  outputs = model(inputs);
+  updates = body.states();
+}
+
+Vars Trial::roots() const {
+  Vars all = outputs;
+  for (const Graph::Body::State& update : updates) all.push_back(update.after);
+  return all;
+}
+
+void refuse_stream(const Node& node, std::string_view reason) {
+  fail(node.origin, node.op->name(), ": it cannot run in a stream: ", reason);
+}
+
+void require_same_stream(const Vars& one, const Vars& other) {
+  struct Pair {
+    Var a, b;
+    const Node* reader;
+  };
+  constexpr const char* reason = "it depends on the length of the whole sequence";
+  one[0].graph().require(one.size() == other.size(), "the model cannot run in a stream: ", reason);
+  std::vector<Pair> pending;
+  for (std::size_t i = one.size(); i-- > 0;) pending.push_back({one[i], other[i], &one[i].node()});
+  std::set<std::pair<Id, Id>> seen;
+  while (!pending.empty()) {
+    const auto [a, b, reader] = pending.back();
+    pending.pop_back();
+    if (a.is(b) || !seen.emplace(a.id(), b.id()).second) continue;
+    const Node& node = a.node();
+    if (a.type() != b.type() || a.id() - node.first_output != b.id() - b.node().first_output ||
+        node.inputs.size() != b.node().inputs.size() || !do_the_same(node.op, b.node().op))
+      refuse_stream(node.inputs.empty() ? *reader : node, reason);
+    for (Index i = 0; i < std::ssize(node.inputs); ++i) pending.push_back({a.input(i), b.input(i), &node});
+  }
+}
+
+}  // namespace cotan::detail
