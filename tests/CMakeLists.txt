@@ -32,7 +32,7 @@ if(CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize=thread")  # those that start thread
   set(arguments_of_properties "--test-case-exclude=gradients of random graphs*,no rule*")
   set(environment_of_products COTAN_SEEDS=20)
 endif()
-add_library(test_cases OBJECT compiler/random_graphs.cpp ops/cases.cpp)
+add_library(test_cases OBJECT causal_models.cpp compiler/random_graphs.cpp ops/cases.cpp)
 target_link_libraries(test_cases PRIVATE test_support)
 add_executable(cotan_tests ${test_sources})
 target_link_libraries(cotan_tests PRIVATE test_support test_cases)

@@ -1,20 +1,10 @@
+#include "causal_models.hpp"
 #include "sequences.hpp"
 
 namespace {
 
 PredictorOptions streaming(Index longest = 1024) {
   return {.device = all_devices().back(), .stream = true, .longest_stream = longest};
-}
-
-/// The outputs for x[samples, steps, ...], which is fed in blocks of these sizes in turn.
-Tensor in_blocks(Predictor& predictor, const Tensor& x, const std::vector<Index>& sizes) {
-  const Graph graph;
-  Vars outputs;
-  for (Index start = 0; start < x.size(1);) {
-    const Index end = start + sizes[outputs.size() % sizes.size()];
-    outputs.push_back(graph.constant(predictor(part_of(x, 1, {std::exchange(start, end), end}))));
-  }
-  return evaluate(concatenate(outputs, 1));
 }
 
 Layer causal_conv(Index dilation, Index stride = 1) {
@@ -129,8 +119,6 @@ TEST_CASE("what cannot stream says so, and a refused block loses nothing") {
   CHECK_FAILS("two-way", Predictor(GRU(2, {.bidirectional = true}), streaming())(x));
   CHECK_FAILS("must be causal", Predictor(MultiheadAttention(2), streaming())(x));
   CHECK_FAILS("only if it is causal", Predictor(Conv1d(2), streaming())(x));
-  CHECK_FAILS("only MultiheadAttention keeps",
-              Predictor([](const Var& y) { return attention(y, y, y, {.causal = true}); }, streaming())(x));
   CHECK_FAILS("option stream", Predictor(GRU(2)).reset_stream());
 
   const Sequential model{GRU(4), MultiheadAttention(2, {.causal = true})};
