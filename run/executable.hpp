@@ -44,6 +44,9 @@ class Executable {
   /// Whether a parameter that the prologue or the backward stage reads has changed since `refresh`.
   bool is_outdated() const;
 
+  /// Of the results of the prologue that no other program shares.
+  Index own_result_bytes() const { return kept_.own_bytes(plan_); }
+
   /// The forward stage goes on to the commit, whose targets are `claimed`. An exception from a kernel comes out as an
   /// Error that names its node.
   void forward(Claim& claimed);

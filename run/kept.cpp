@@ -133,6 +133,12 @@ void KeptValues::forget_results() const {
   for (const Id buffer : buffers_) of_buffer_[buffer]->stamp = Kept::nothing;
 }
 
+Index KeptValues::own_bytes(const Plan& plan) const {
+  Index bytes = 0;
+  for (const Id buffer : buffers_) bytes += of_buffer_[buffer].use_count() == 1 ? plan.buffers[buffer].bytes : 0;
+  return bytes;
+}
+
 bool KeptValues::any_stale(const std::vector<std::uint64_t>& stamps) const {
   return std::ranges::any_of(buffers_, [&](Id buffer) { return of_buffer_[buffer]->stamp != stamps[buffer]; });
 }

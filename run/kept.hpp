@@ -32,6 +32,8 @@ class KeptValues {
   /// Null for a buffer of another place.
   Kept* operator[](Id buffer) const { return of_buffer_[buffer].get(); }
   void forget_results() const;
+  /// Of those that no other program shares.
+  Index own_bytes(const Plan& plan) const;
 
   /// Whether any result was computed from other parameters than `stamps` says for its buffer.
   bool any_stale(const std::vector<std::uint64_t>& stamps) const;

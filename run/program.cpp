@@ -1,5 +1,6 @@
 #include <cotan/compiler/passes.hpp>
 #include <cotan/run/executable.hpp>
+#include <cotan/run/footprint.hpp>
 #include <cotan/run/request.hpp>
 #include <cotan/run/targets.hpp>
 #include <unordered_map>
@@ -151,6 +152,15 @@ detail::PlainProgram detail::plain_form(const Program& program) {
 }
 
 std::span<const Parameter> detail::only_read(const Program& program) { return program.data_->presence.only_read(); }
+
+Index detail::description_bytes(const Program& program) {
+  Footprint footprint;
+  footprint.add(program.data_->graph);
+  footprint.add(program.data_->plan);
+  return footprint.bytes();
+}
+
+Index detail::own_result_bytes(const Program& program) { return program.data_->executable.own_result_bytes(); }
 
 void detail::set_unchecked(Program& program, std::size_t input, const void* elements) {
   Program::Data& data = *program.data_;

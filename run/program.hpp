@@ -24,6 +24,10 @@ Program compile_step(const Vars& outputs, const Compilation& how, const StepUpda
 PlainProgram plain_form(const Program& program);
 /// The parameters that it uses and does not change.
 std::span<const Parameter> only_read(const Program& program);
+/// About how much memory it takes for its graphs, its plan and its constants, and how much for the results of its
+/// prologue that no other program shares.
+Index description_bytes(const Program& program);
+Index own_result_bytes(const Program& program);
 /// Copy an input in and an output out, by their positions, for a caller who has checked the types.
 void set_unchecked(Program& program, std::size_t input, const void* elements);
 void get_unchecked(const Program& program, std::size_t output, void* elements);
@@ -102,6 +106,8 @@ class Program {
                                       const detail::StepUpdates& updates);
   friend detail::PlainProgram detail::plain_form(const Program& program);
   friend std::span<const Parameter> detail::only_read(const Program& program);
+  friend Index detail::description_bytes(const Program& program);
+  friend Index detail::own_result_bytes(const Program& program);
   friend void detail::set_unchecked(Program& program, std::size_t input, const void* elements);
   friend void detail::get_unchecked(const Program& program, std::size_t output, void* elements);
   friend void detail::fprop_unchecked(Program& program);
