@@ -206,6 +206,42 @@ TEST_CASE("32 shapes of batch share one copy of the folded and packed weights") 
         }) < 2 * 17);
 }
 
+TEST_CASE("a program's estimate of its memory is near what it takes of the heap") {
+  const Layer with_constant = [](const Var& x) { return x + slice(x.graph().constant(zeros({200000})), 0, {0, 5}); };
+  const TransformerEncoderLayer block(/*heads=*/2, /*hidden=*/16, {.causal = true});
+  for (const Layer& body : std::vector<Layer>{Linear(5), LSTM(8), Conv1d(4, {.layout = Layout::channels_last}),
+                                              with_constant, Sequential{Linear(8), TransformerStack(block, 2)}}) {
+    Trainer trainer(
+        Sequential{Linear(5), body}, [](const Var& y, const Var&) { return mean(square(y)); }, Adam());
+    const auto step = [&](Index steps) { trainer.step({ones({4, steps, 5}), ones({4})}); };
+    step(20);
+    const double before = megabytes_in_use();
+    double estimate = 0;
+    for (Index steps = 19; steps > 12; --steps) {
+      step(steps);
+      estimate += static_cast<double>(detail::description_bytes(trainer.program())) / 1e6;
+    }
+    const double ratio = estimate / (megabytes_in_use() - before);
+    CHECK((0.6 < ratio && ratio < 1.6));
+  }
+}
+
+TEST_CASE("hundreds of small programs are all kept, and of large ones as many as fit in 512 MiB") {
+  Predictor small(Linear(1), {.device = {.threads = 1}});
+  const std::vector<float> x(300);
+  std::vector<float> y(300);
+  CHECK(allocations_when_warm([&] {
+          for (Index rows = 1; rows <= 300; ++rows)
+            small.run({rows, 1}, std::span(x).first(rows), std::span(y).first(rows));
+        }) == 0);
+
+  Predictor large([](const Var& rows) { return rows + slice(rows.graph().constant(zeros({1 << 23})), 0, {0, 1}); });
+  const double before = megabytes_in_use();
+  for (Index rows = 1; rows <= 24; ++rows) large(ones({rows}));  // 32 MiB each
+  CHECK(megabytes_in_use() - before > 450);
+  CHECK(megabytes_in_use() - before < 550);
+}
+
 TEST_CASE("2,000 derivatives of one graph, each compiled and dropped, leave a small heap") {
   const Layer net = Sequential{Linear(128), Tanh(), Linear(128), Tanh(), Linear(1)};
   for (const bool whole_matrix : {false, true}) {

@@ -17,9 +17,10 @@ struct PredictorOptions {
   std::uint64_t seed = 0;
   Device device{};
   Index max_arena_bytes = CompileOptions().max_arena_bytes;
-  /// Each input shape has a program, and so many of the latest are kept. They share one arena. On the CPU, all
-  /// programs of the model with an equal device share one copy of the folded and packed weights.
-  Index kept_programs = 32;
+  /// Each input shape has a program, and so many of the latest are kept: with -1, as many as fit in 512 MiB. They share
+  /// one arena. On the CPU, all programs of the model with an equal device share one copy of the folded and packed
+  /// weights. Neither counts towards that limit.
+  Index kept_programs = -1;
   /// Each call is then the next block of a stream, of any count of steps. Recurrent layers, causal convolutions, causal
   /// attention and positions go on from the block before, and give what they would for the whole sequence. The state
   /// is the predictor's own. All samples run as one batch, and their count can change only after `reset_stream`.

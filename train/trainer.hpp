@@ -1,5 +1,5 @@
-// The short way to train. A trainer builds and compiles graphs as it needs them, and keeps the programs for the last
-// few batch shapes, so a short last batch just works. Freezing a layer takes effect at its next step.
+// The short way to train. A trainer builds and compiles graphs as it needs them, and keeps a program for each
+// shape of batch, so a short last batch just works. Freezing a layer takes effect at its next step.
 //
 // Several threads may call one trainer. Its steps, evaluations and predictions take turns, so each sees the weights of
 // one step. A second fit at the same time is an error.
@@ -32,9 +32,9 @@ struct TrainerOptions {
   /// See CompileOptions.
   Unreached unreached = Unreached::error;
   Index max_arena_bytes = CompileOptions().max_arena_bytes;
-  /// Each batch shape has a program, and so many of the latest are kept, for training and again for evaluation. They
-  /// share one arena.
-  Index kept_programs = 32;
+  /// Each batch shape has a program, and so many of the latest are kept, for training and again for evaluation: with
+  /// -1, as many as fit in 512 MiB. They share one arena, which does not count towards that.
+  Index kept_programs = -1;
   /// Each batch goes on where the last one ended, sample by sample, as in PredictorOptions: a long sequence is trained
   /// in chunks, with the state carried over and the gradient cut between them. Each epoch and each evaluation starts a
   /// stream, and `predict` takes whole sequences. The batches must be in order and of one size.

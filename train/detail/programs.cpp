@@ -20,7 +20,7 @@ void SameWeights::after() const {
 
 Programs::Programs(Phase phase, GraphOptions options, Function build, Compile compile, Index kept)
     : phase_(phase), options_(std::move(options)), build_(std::move(build)), compile_(std::move(compile)), kept_(kept) {
-  require(kept > 0, "at least one program must be kept, not ", kept);
+  require(kept > 0 || kept == -1, "at least one program must be kept, not ", kept);
 }
 
 std::deque<Shape> Programs::draws_of_whole(Types inputs, Line line, Shard shard) const {
@@ -38,8 +38,6 @@ std::deque<Shape> Programs::draws_of_whole(Types inputs, Line line, Shard shard)
 void Programs::add(const Types& inputs, Line line, const std::optional<Shard>& shard) {
   static constexpr const char* unequal_draws =
       "processes cannot share a model whose count of random draws depends on the batch";
-  recent_.remove_if([](const Entry& entry) { return entry.program.stale(); });
-  if (std::ssize(recent_) == kept_) recent_.pop_back();
   GraphOptions options = options_;
   options.shard = shard;
   const auto draws =
@@ -58,7 +56,28 @@ void Programs::add(const Types& inputs, Line line, const std::optional<Shard>& s
   const Vars outputs = build_(vars);
   require(draws->empty(), unequal_draws);
   recent_.push_front({vars, outputs, compile_(outputs)});
+  by_hash_.emplace(hash_of(inputs, std::identity()), recent_.begin());
   transaction.commit();
+  trim();
+}
+
+void Programs::trim() {
+  Index count = 0;
+  Index bytes = 0;
+  for (auto entry = recent_.begin(); entry != recent_.end();) {
+    const bool is_stale = entry != recent_.begin() && entry->program.stale();  // the first is about to be used
+    if (!is_stale) {
+      ++count;
+      bytes += entry->description_bytes + own_result_bytes(entry->program);
+    }
+    if (!is_stale && (kept_ > 0 ? count <= kept_ : count <= fewest || bytes <= most_bytes)) {
+      ++entry;
+      continue;
+    }
+    const auto [first, last] = by_hash_.equal_range(hash_of(entry->input_types, std::identity()));
+    by_hash_.erase(std::find_if(first, last, [&](const auto& known) { return known.second == entry; }));
+    entry = recent_.erase(entry);
+  }
 }
 
 Programs::Entry& Programs::load(std::span<const Tensor> inputs, Line line, const std::optional<Shard>& shard) {

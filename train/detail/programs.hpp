@@ -8,6 +8,7 @@
 #include <cotan/train/predictor.hpp>
 #include <deque>
 #include <list>
+#include <unordered_map>
 
 namespace cotan::detail {
 
@@ -34,17 +35,25 @@ class Programs {
     Types output_types = types_of(outputs);
     std::vector<Index> input_sizes = sizes_of(input_types);
     std::vector<Index> output_sizes = sizes_of(output_types);
+    Index description_bytes = detail::description_bytes(program);
   };
 
   using Compile = std::function<Program(const Vars& outputs)>;
 
-  /// `build` gives the outputs of a graph from its inputs.
+  /// Unless a count is given, the latest programs are kept while they fit in so much memory, beside their arena. A few
+  /// are kept whatever they take, or a short last batch could push the full one's out in each epoch.
+  static constexpr Index most_bytes = Index{512} << 20;
+  static constexpr Index fewest = 4;
+
+  /// `build` gives the outputs of a graph from its inputs. `kept` is as in PredictorOptions.
   Programs(Phase phase, GraphOptions options, Function build, Compile compile,
            Index kept = PredictorOptions().kept_programs);
 
   /// Drops the programs if they were built for batches whose tensors have other roles.
   void expect(const Roles& roles) {
-    if (std::exchange(roles_, roles) != roles) recent_.clear();
+    if (std::exchange(roles_, roles) == roles) return;
+    by_hash_.clear();
+    recent_.clear();
   }
 
   /// The program for inputs of these types, if one is kept.
@@ -53,13 +62,17 @@ class Programs {
     const auto same = [](const Type& a, const Type& b) {  // which == would call memcmp for
       return a.dtype == b.dtype && std::ranges::equal(a.shape, b.shape, std::equal_to());
     };
-    const auto found = std::ranges::find_if(recent_, [&](const Entry& entry) {
+    const auto fits = [&](const Entry& entry) {
       return std::ranges::equal(entry.input_types, inputs, same, {}, type_of) && !entry.program.stale() &&
              (shard == nullptr || entry.inputs[0].graph().options().shard.value_or(*shard).total == shard->total);
-    });
-    if (found == recent_.end()) return nullptr;
-    recent_.splice(recent_.begin(), recent_, found);
-    return &*found;
+    };
+    if (!recent_.empty() && fits(recent_.front())) return &recent_.front();
+    for (auto [next, end] = by_hash_.equal_range(hash_of(inputs, type_of)); next != end; ++next) {
+      if (!fits(*next->second)) continue;
+      recent_.splice(recent_.begin(), recent_, next->second);
+      return &recent_.front();
+    }
+    return nullptr;
   }
 
   /// That, or else a new one. Errors name `line` unless they come from a later one of the user's.
@@ -96,9 +109,20 @@ class Programs {
     return sizes;
   }
 
+  template <class Inputs, class TypeOf>
+  static std::uint64_t hash_of(const Inputs& inputs, TypeOf type_of) {
+    std::uint64_t hash = 0;
+    for (const auto& input : inputs) {
+      for (const Index size : std::invoke(type_of, input).shape) hash = hash * 1'000'003 + size;
+    }
+    return hash;
+  }
+
   /// The shapes of the random draws of a graph for the whole batch, which show where the samples are in each.
   std::deque<Shape> draws_of_whole(Types inputs, Line line, Shard shard) const;
   void add(const Types& inputs, Line line, const std::optional<Shard>& shard);
+  /// Drops the programs that are stale, and the oldest of those beyond the limit.
+  void trim();
 
   Phase phase_;
   GraphOptions options_;
@@ -107,6 +131,7 @@ class Programs {
   Index kept_;
   Roles roles_;
   std::list<Entry> recent_;  // the latest first
+  std::unordered_multimap<std::uint64_t, std::list<Entry>::iterator> by_hash_;
 };
 
 }  // namespace cotan::detail
