@@ -43,6 +43,14 @@ struct Attempt {
   bool is_fixed = false;
 };
 
+std::string text_of(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const std::exception& thrown) {
+    return thrown.what();
+  }
+}
+
 using Places = std::vector<AxisPlace>;
 
 class LayoutSearch {
@@ -200,13 +208,14 @@ class LayoutSearch {
     const int axis = places[first].axis;
     const Index length =
         !as_given_ && axis < wanted_.size() && wanted_[axis] > 0 ? wanted_[axis] : steps_of(places, first);
-    Attempt result{.refusal = given_error_};
-    if (length > 1 && outputs_at(places, length)) {
-      result = attempt(places, {length});
-    } else if (as_given_) {
+    const bool is_traced = length > 1 && outputs_at(places, length);
+    Attempt result = is_traced ? attempt(places, {length}) : Attempt{.refusal = given_error_};
+    if (as_given_ && !result.meets_layer && (result.refusal || !is_traced)) {
+      const std::string cause =
+          is_traced ? text_of(result.refusal) : message(graph_.origin(), "the model cannot run in a stream");
       result.refusal = std::make_exception_ptr(
-          Error(message(graph_.origin(), "the model cannot run in a stream: it takes only one step along axis ", axis,
-                        ". Leave that size open, or name the axis of the steps with the option stream_axis")));
+          Error(message(cause, ". It takes no other size than ", length, " along axis ", axis,
+                        ": leave that size open, or name the axis of the steps with the option stream_axis")));
     }
     result.is_fixed = true;
     return result;
