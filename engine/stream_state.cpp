@@ -15,15 +15,22 @@ void StreamState::reset() const {
     const Parameter& slot = entry.second;
     on_dtype(slot.value().dtype(), [&]<class T>(T) { std::ranges::fill(detail::Writing(slot).view<T>(slot), T{}); });
   }
-  slots_->samples = -1;
+  slots_->form.reset();
 }
 
 detail::StreamSlots& detail::slots_of(const StreamState& stream) { return *stream.slots_; }
 
-void detail::StreamSlots::require_samples(Index count) {
-  if (samples >= 0 && samples != count)
-    fail("the stream has ", samples, " samples, and cannot go on with ", count, " unless it is reset");
-  samples = count;
+void detail::StreamSlots::start_with(const Form& block) {
+  if (form) {
+    const auto samples = [](const Form& one) {
+      const int place = one.axis == 0 ? 1 : 0;
+      return place < one.shape.size() ? one.shape[place] : 1;
+    };
+    require(samples(*form) == samples(block), "the stream has ", samples(*form), " samples, and cannot go on with ",
+            samples(block), " unless it is reset");
+    fail("the stream began with inputs that differ from these in more than the count of steps: reset it");
+  }
+  form = block;
 }
 
 Parameter detail::StreamSlots::slot(Index number, const Type& type) {

@@ -174,6 +174,13 @@ void detail::fprop_unchecked(Program& program) {
   program.data_->forward();
 }
 
+void detail::warm_up(Program& program) {
+  Program::Data& data = *program.data_;
+  data.take_arena();
+  data.presence.await_writers();
+  data.executable.refresh();
+}
+
 void detail::get_unchecked(const Program& program, std::size_t output, void* elements) {
   Program::Data& data = *program.data_;
   const Id result = data.plan.outputs[output];

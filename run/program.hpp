@@ -34,6 +34,9 @@ void get_unchecked(const Program& program, std::size_t output, void* elements);
 /// For a caller who has just set all inputs, and found that the program is not stale. One who has given its arena a
 /// flag must have a turn for reading.
 void fprop_unchecked(Program& program);
+/// Computes what depends on parameters alone, so that the first run takes no lock and no longer than others. It is for
+/// the owner of the arena's flag, who has a turn for reading.
+void warm_up(Program& program);
 }  // namespace detail
 
 class Program {
@@ -111,6 +114,7 @@ class Program {
   friend void detail::set_unchecked(Program& program, std::size_t input, const void* elements);
   friend void detail::get_unchecked(const Program& program, std::size_t output, void* elements);
   friend void detail::fprop_unchecked(Program& program);
+  friend void detail::warm_up(Program& program);
   struct Data;
 
   explicit Program(std::unique_ptr<Data> data);

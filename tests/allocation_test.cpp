@@ -131,6 +131,32 @@ TEST_CASE("loops and attention allocate nothing, in training or in a stream") {
         }) == 0);
 }
 
+TEST_CASE("after its largest block, a stream takes any size without allocating") {
+  const auto swap = [](const Var& x) { return transpose(x); };
+  const Sequential model{Conv1d(4, {.dilation = 20, .causal = true}),
+                         BatchNorm(),
+                         swap,
+                         GRU(4),
+                         SinusoidalPositions(),
+                         MultiheadAttention(2, {.causal = true, .window = 9}),
+                         [](const Var& x) { return cumsum(x, 1); }};
+  Predictor predictor(model, {.device = {.threads = 1}, .stream = true});
+  std::vector<float> in(200);
+  std::vector<float> out(400);
+  const auto run = [&](Index steps) {
+    predictor.run({1, 2, steps}, std::span(in).first(2 * steps), std::span(out).first(4 * steps));
+  };
+  run(50);
+  Index before = allocations;
+  for (Index steps = 0; steps <= 50; ++steps) run(steps * 7 % 51);
+  predictor.reset_stream();
+  CHECK(allocations == before);
+  run(90);
+  before = allocations;
+  for (Index steps = 90; steps >= 0; --steps) run(steps);
+  CHECK(allocations == before);
+}
+
 TEST_CASE("nor do a solver's Jacobian and Hessian, a rule of the user's, or an average") {
   const Layer net = Sequential{Linear(64), Tanh(), Linear(64), Tanh(), Linear(12)};
   const Var x = Graph().input("x", {12}, DType::f64);

@@ -1,7 +1,7 @@
 #include <cotan/run/executable.hpp>
 #include <cotan/run/targets.hpp>
 #include <cotan/train/dataset.hpp>
-#include <cotan/train/detail/programs.hpp>
+#include <cotan/train/detail/blocks.hpp>
 #include <cotan/train/predictor.hpp>
 
 namespace cotan {
@@ -24,29 +24,84 @@ std::vector<Tensor> outputs_of(const detail::Programs& programs, detail::Program
   return outputs;
 }
 
+void require_size(const Predictor::Input& input, Index size) {
+  if (input.size != size)
+    fail("the input is ", input.type, ", and cannot be set to ", Type{input.type.dtype, {input.size}});
+}
+
+void require_outputs(std::span<const Predictor::Output> outputs, const detail::Programs::Entry& entry) {
+  if (outputs.size() > entry.outputs.size())
+    fail("there is room for ", outputs.size(), " outputs, but the model gives ", entry.outputs.size());
+}
+
+void require_room(const Predictor::Output& output, const Type& type, Index size) {
+  if (output.size != size || output.dtype != type.dtype)
+    fail("the model gives ", type, ", but the output has room for ", output.size, " of ", output.dtype);
+}
+
 }  // namespace
 
 struct Predictor::Data {
-  Data(std::optional<Index> most, std::optional<StreamState> state, detail::Programs empty)
-      : batch(most), stream(std::move(state)), programs(std::move(empty)) {}
+  Data(std::optional<Index> most, std::optional<StreamState> state, std::shared_ptr<detail::Blocks> rungs,
+       detail::Programs empty)
+      : batch(most), stream(std::move(state)), blocks(std::move(rungs)), programs(std::move(empty)) {}
+
+  /// For inputs without a program of their own types. The caller's turn is for reading. In a stream, the result may be
+  /// for a padded block, and then has one more input.
+  detail::Programs::Entry& find_other(std::span<const Input> inputs, Line line, const Presence::Turn& turn) {
+    if (detail::Programs::Entry* padded = blocks ? blocks->find_padded(programs, inputs) : nullptr) return *padded;
+    turn.change_to(Presence::busy);
+    detail::Programs::Entry& entry =
+        blocks ? blocks->prepare(programs, inputs, line, turn) : programs.find(inputs, line, &Input::type);
+    turn.change_to(Presence::reading);
+    return entry;
+  }
+
+  void run_padded(detail::Programs::Entry& entry, std::span<const Input> inputs, std::span<const Output> outputs) {
+    for (const Input& input : inputs) require_size(input, input.type.size());
+    require_outputs(outputs, entry);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Type type = blocks->output_type(entry, i);
+      require_room(outputs[i], type, type.size());
+    }
+    blocks->set(entry, inputs);
+    programs.fprop(entry);
+    for (std::size_t i = 0; i < outputs.size(); ++i) blocks->get(entry, i, outputs[i].data);
+  }
+
+  std::vector<Tensor> next_block(std::span<const Tensor> tensors, Line line, const Presence::Turn& turn) {
+    require(!tensors.empty(), "at least one input is needed");
+    const std::vector<Input> inputs(tensors.begin(), tensors.end());
+    turn.change_to(Presence::reading);
+    detail::Programs::Entry* found = programs.find_kept(inputs, &Input::type);
+    detail::Programs::Entry& entry = found != nullptr ? *found : find_other(inputs, line, turn);
+    if (entry.input_types.size() == inputs.size()) return outputs_of(programs, programs.load(tensors, line), turn);
+    std::vector<Tensor> results;
+    for (std::size_t i = 0; i < entry.outputs.size(); ++i) results.emplace_back(blocks->output_type(entry, i));
+    run_padded(entry, inputs, std::vector<Output>(results.begin(), results.end()));
+    return results;
+  }
 
   std::optional<Index> batch;  // none, to take the inputs whole
   std::optional<StreamState> stream;
-  Presence::Flag flag = Presence::idle;  // of all the programs
+  std::shared_ptr<detail::Blocks> blocks;  // of a stream
+  Presence::Flag flag = Presence::idle;    // of all the programs
   detail::Programs programs;
 };
 
 Predictor::Predictor(Layer model, const PredictorOptions& options) {
   detail::validate(options.device);
   require(options.batch > 0, "the batch size must be at least 1, not ", options.batch);
-  const auto build = [model = std::move(model)](const Vars& inputs) { return model.call(inputs); };
+  const auto blocks = options.stream ? std::make_shared<detail::Blocks>() : nullptr;
+  const auto build = [blocks, model = std::move(model)](const Vars& inputs) {
+    return blocks ? blocks->build(model, inputs) : model.call(inputs);
+  };
   const detail::Compilation how =
       detail::sharing_an_arena({.device = options.device, .max_arena_bytes = options.max_arena_bytes});
   const auto finish = [how](const Vars& outputs) { return detail::compile_step(outputs, how, {}); };
   GraphOptions graphs{.seed = options.seed};
-  if (options.stream) graphs.stream.emplace(options.longest_stream);
-  const Index batch = options.stream ? std::numeric_limits<Index>::max() : options.batch;
-  data_ = std::make_unique<Data>(options.whole ? std::nullopt : std::optional(batch), graphs.stream,
+  if (options.stream) graphs.stream.emplace(options.longest_stream, options.stream_axis);
+  data_ = std::make_unique<Data>(options.whole ? std::nullopt : std::optional(options.batch), graphs.stream, blocks,
                                  detail::Programs(Phase::inference, graphs, build, finish, options.kept_programs));
   how.arena->flag = &data_->flag;
 }
@@ -57,6 +112,7 @@ Predictor::~Predictor() = default;
 
 std::vector<Tensor> Predictor::call(std::span<const Tensor> inputs, Line line) {
   const Presence::Turn turn(data_->flag, Presence::busy, predictor_in_use);
+  if (data_->stream) return data_->next_block(inputs, line, turn);
   if (!data_->batch) {
     require(!inputs.empty(), "at least one input is needed");
     return outputs_of(data_->programs, data_->programs.load(inputs, line), turn);
@@ -94,23 +150,12 @@ void Predictor::run(std::span<const Input> inputs, std::span<const Output> outpu
   const Presence::Turn turn(data_->flag, Presence::reading, predictor_in_use);
   require(!inputs.empty(), "at least one input is needed");
   detail::Programs::Entry* found = data_->programs.find_kept(inputs, &Input::type);
-  if (found == nullptr) {
-    turn.change_to(Presence::busy);
-    found = &data_->programs.find(inputs, line, &Input::type);
-    turn.change_to(Presence::reading);
-  }
-  detail::Programs::Entry& entry = *found;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const auto& [type, data, size] = inputs[i];
-    if (size != entry.input_sizes[i]) fail("the input is ", type, ", and cannot be set to ", Type{type.dtype, {size}});
-  }
-  if (outputs.size() > entry.outputs.size())
-    fail("there is room for ", outputs.size(), " outputs, but the model gives ", entry.outputs.size());
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const Type& type = entry.output_types[i];
-    if (outputs[i].size != entry.output_sizes[i] || outputs[i].dtype != type.dtype)
-      fail("the model gives ", type, ", but the output has room for ", outputs[i].size, " of ", outputs[i].dtype);
-  }
+  detail::Programs::Entry& entry = found != nullptr ? *found : data_->find_other(inputs, line, turn);
+  if (found == nullptr && entry.input_types.size() > inputs.size()) return data_->run_padded(entry, inputs, outputs);
+  for (std::size_t i = 0; i < inputs.size(); ++i) require_size(inputs[i], entry.input_sizes[i]);
+  require_outputs(outputs, entry);
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    require_room(outputs[i], entry.output_types[i], entry.output_sizes[i]);
   for (std::size_t i = 0; i < inputs.size(); ++i) detail::set_unchecked(entry.program, i, inputs[i].data);
   data_->programs.fprop(entry);
   for (std::size_t i = 0; i < outputs.size(); ++i) detail::get_unchecked(entry.program, i, outputs[i].data);

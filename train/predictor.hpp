@@ -21,15 +21,18 @@ struct PredictorOptions {
   /// one arena. On the CPU, all programs of the model with an equal device share one copy of the folded and packed
   /// weights. Neither counts towards that limit.
   Index kept_programs = -1;
-  /// Each call is then the next block of a stream, of any count of steps. Recurrent layers, causal convolutions, causal
-  /// attention and positions go on from the block before, and give what they would for the whole sequence. The state
-  /// is the predictor's own. All samples run as one batch, and their count can change only after `reset_stream`.
+  /// Each call is then the next block of a stream, and gives what the model would give there for the whole sequence. A
+  /// model that is not causal is an error. The state is the predictor's own. All samples run as one batch, and their
+  /// count can change only after `reset_stream`. The first call also prepares for all blocks with fewer steps.
   bool stream = false;
   /// How many steps attention without a window has room for.
   Index longest_stream = 1024;
   /// The inputs go to the model as they are, and are not cut into batches: for graphs, and other data whose first axis
   /// does not count samples. Inputs and outputs may then have any shapes.
   bool whole = false;
+  /// The axis of the inputs that counts a stream's steps. Otherwise it is the one along which the model's 1-D
+  /// convolutions, pools and loops run, or else axis 1.
+  std::optional<Index> stream_axis{};
 };
 
 class Predictor {
@@ -48,8 +51,9 @@ class Predictor {
   }
 
   /// For real-time loops: one batch of this shape, from span to span. On the device `{.threads = 1}`,
-  /// a call with a shape whose program is kept is free of allocations, locks and system calls. It waits only while
-  /// another thread is writing the model, or folding and packing what was written.
+  /// a call with a shape that has been seen, or with a stream's block that is no longer than an earlier one, is free of
+  /// allocations, locks and system calls. It waits only while another thread is writing the model, or folding and
+  /// packing what was written.
   void run(const Shape& shape, std::span<const float> input, std::span<float> output, Line line = Line::current());
   void run(const Shape& shape, std::span<const double> input, std::span<double> output, Line line = Line::current());
 

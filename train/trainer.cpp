@@ -10,7 +10,7 @@ namespace cotan::detail {
 namespace {
 
 std::optional<StreamState> stream_for(const TrainerOptions& options) {
-  return options.stream ? std::optional(StreamState(options.longest_stream)) : std::nullopt;
+  return options.stream ? std::optional(StreamState(options.longest_stream, options.stream_axis)) : std::nullopt;
 }
 
 Device within_share(Device device, const Team& team) {

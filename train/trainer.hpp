@@ -42,6 +42,8 @@ struct TrainerOptions {
   Index longest_stream = 1024;
   /// An average of this model, which is then updated after each step, and is part of a fit's checkpoint.
   std::optional<WeightAverage> average{};
+  /// See PredictorOptions.
+  std::optional<Index> stream_axis{};
 };
 
 struct FitOptions {

@@ -1,6 +1,7 @@
 // What an exporter or a trainer tells the ops and the layers about a graph that it has them build.
 #pragma once
 
+#include <cotan/engine/detail/stream_slots.hpp>
 #include <cotan/engine/graph.hpp>
 
 namespace cotan::detail {
@@ -21,8 +22,8 @@ struct GraphContext {
   /// The number of the next `stream_state`, and the slots that stand in for the stream's while a way is tried out.
   Index next_slot = 0;
   StreamSlots* rehearsal = nullptr;
-  /// The shape of the stream's input, with 0 for the steps.
-  Shape stream_shape{};
+  /// Of the first layer that has been streamed.
+  std::optional<StreamSlots::Form> stream_form{};
 };
 
 inline bool is_for_export(const Graph& graph) { return context_of(graph).for_export; }

@@ -43,12 +43,15 @@ Vars next_block(const Function& model, const Vars& block, const StreamLayout& la
   }
   if (steps == 0) return empty_block(model, block, layout);
 
+  const bool is_first = context_of(graph).next_slot == 0;
   Graph::Transaction transaction(graph);
   const Trial trial(model, block, longer);
   Block made(trial, block, places, steps / unit, count);
   made.build();
   transaction.commit();
-  context_of(graph).stream_shape = with_steps(block[first].type(), place, 0).shape;
+  GraphContext& context = context_of(graph);
+  if (is_first && context.rehearsal == nullptr)
+    context.stream_form = {with_steps(block[first].type(), place, 0).shape, place.axis, context.next_slot};
   return made.outputs;
 }
 

@@ -1,4 +1,5 @@
 #include <cotan/engine/detail/access.hpp>
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/train/detail/programs.hpp>
 
@@ -55,7 +56,9 @@ void Programs::add(const Types& inputs, Line line, const std::optional<Shard>& s
   const Vars vars = add_inputs(graph, inputs, line);
   const Vars outputs = build_(vars);
   require(draws->empty(), unequal_draws);
-  recent_.push_front({vars, outputs, compile_(outputs)});
+  const GraphContext& context = context_of(graph);
+  const Shape samples = inputs[0].shape.slice(0, std::min(inputs[0].rank(), 1));
+  recent_.push_front({vars, outputs, compile_(outputs), context.stream_form.value_or(StreamSlots::Form{samples})});
   by_hash_.emplace(hash_of(inputs, std::identity()), recent_.begin());
   transaction.commit();
   trim();

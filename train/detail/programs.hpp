@@ -31,6 +31,7 @@ class Programs {
     Vars inputs;
     Vars outputs;
     Program program;
+    StreamSlots::Form stream_form;
     Types input_types = types_of(inputs);
     Types output_types = types_of(outputs);
     std::vector<Index> input_sizes = sizes_of(input_types);
@@ -88,10 +89,9 @@ class Programs {
   /// The same, with its inputs set.
   Entry& load(std::span<const Tensor> inputs, Line line, const std::optional<Shard>& shard = {});
 
-  /// For the entry that has just been loaded. In a stream, it first checks the count of samples.
+  /// For the entry that has just been loaded. In a stream, it first checks that it goes on from the last block.
   void fprop(Entry& entry) const {
-    if (options_.stream && entry.input_types[0].rank() > 0)
-      slots_of(*options_.stream).require_samples(entry.input_types[0].shape[0]);
+    if (options_.stream) slots_of(*options_.stream).go_on_with(entry.stream_form);
     fprop_unchecked(entry.program);
   }
 
