@@ -183,3 +183,207 @@ TEST_CASE("a trainer's stream keeps sequences of unequal lengths in order") {
       .fit(data, {.batch = 1, .shuffle = false, .augment = watch, .progress = false});
   CHECK(order == std::vector<double>{0, 1, 2});
 }
+
+TEST_CASE("ops stream as layers do") {
+  const Tensor x = tensor({1, 4, 1}, {1, 2, 3, 4});
+  const auto streamed = [&](const Layer& model) {
+    Predictor predictor(model, streaming());
+    return in_blocks(predictor, x, {2});
+  };
+  const auto add_up = [](const Vars& total, const Vars& step) -> Scanned {
+    return {{total[0] + step[0]}, {total[0] + step[0]}};
+  };
+  CHECK(near(streamed([](const Var& y) { return cumsum(y, 1); }), {1, 3, 6, 10}));
+  CHECK(near(streamed([&](const Var& y) {
+               return scan(add_up, {y.graph().constant(zeros({1, 1}))}, {y}, {.axis = 1}).outputs[0];
+             }),
+             {1, 3, 6, 10}));
+  CHECK(near(streamed([](const Var& y) {
+               return convolution(y, y.graph().constant(ones({1, 1, 2})), {},
+                                  {.padding = {1, 0}, .layout = Layout::channels_last});
+             }),
+             {1, 3, 5, 7}));
+  CHECK(near(streamed(AveragePool1d(2, {.stride = 1, .padding = {1, 0}, .layout = Layout::channels_last})),
+             {0.5, 1.5, 2.5, 3.5}));
+  const auto centred = [](const Var& y) { return y - mean(y, {1}, {.keep_axes = true}); };
+  CHECK_FAILS(message("stream_test.cpp:", __LINE__ - 1, ": sum: it cannot run in a stream"), streamed(centred));
+
+  const Layer spread = ConvTranspose1d(1, {.kernel = 4, .stride = 2, .layout = Layout::channels_last});
+  CHECK(near(streamed(spread), part_of(Predictor(spread)(x), 1, {0, 8}), 1e-6));  // the rest waits for more steps
+}
+
+TEST_CASE("what works on each step alone streams") {
+  const Tensor x = randn({2, 9, 6}, 1);
+  const std::vector<Layer> models{
+      [](const Var& y) { return top_k(y, 2).values + cast(argmin(y, {2}, {.keep_axes = true}), DType::f32); },
+      [](const Var& y) {
+        return scatter_add(y, 2, top_k(y, 2).indices, full_like(slice(y, 2, {0, 2}), 1));
+      },
+      [](const Var& y) {
+        return cast(one_hot(argmax(y, {2}), 6), DType::f32) * logsumexp(y, {2}, {.keep_axes = true});
+      },
+      [](const Var& y) {
+        return tile(pad(y, {0, 0, 2}, {0, 0, 1}, PadMode::reflect), {1, 1, 2});
+      },
+      [](const Var& y) { return vector_norm(y, {2}) + variance(y, {2}) + max(cumsum(y, 2, {.reverse = true}), {2}); },
+      [](const Var& y) {
+        return reshape(group_norm(reshape(y, {-1, 6}), 2), y.shape());
+      },
+      [](const Var& y) { return gradient(sum(square(tanh(y))), y); },
+      [](const Var& y) { return vmap([](const Var& one) { return cumsum(one, 0); }, y); },
+      [](const Var& y) { return cast(tanh(cast(y, DType::f16)), DType::f64); },
+      Sequential{RMSNorm(), BatchNorm({.axes = NormAxes::all_but(-1)}), PReLU(), Dropout(0.5), LogSoftmax()},
+  };
+  for (const Layer& model : models) {
+    INFO("model ", &model - models.data());
+    Predictor predictor(model, streaming());
+    CHECK(near(in_blocks(predictor, x, {5, 1, 3}), Predictor(model)(x), 1e-5));
+  }
+  const auto draw = [](const NamedParts& own, const Var& y) { return own.random("random").categorical(1e4 * y); };
+  Predictor sampler(LambdaLayer({{"random", Random(1)}}, draw), streaming());
+  CHECK(in_blocks(sampler, x, {5, 1, 3}) == evaluate(argmax(Graph().constant(x), {2})));
+}
+
+TEST_CASE("the steps are on the axis of the model's layers, unless an option names another") {
+  const Tensor x = randn({2, 3, 12}, 1);
+  for (const Layer& model : std::vector<Layer>{Conv1d(2, {.causal = true}), Conv1d(2, {.kernel = 1}), MaxPool1d(2)}) {
+    Predictor predictor(model, streaming());
+    CHECK(near(in_blocks(predictor, x, {2, 6, 4}, 2), Predictor(model)(x), 1e-5));
+  }
+  const Layer reader = GRU(2);
+  const Layer steps_first = LambdaLayer({{"reader", reader}}, [](const NamedParts& own, const Var& y) {
+    return transpose(own["reader"](transpose(y, {1, 0, 2})), {1, 0, 2});
+  });
+  Predictor by_rows(steps_first, streaming());
+  CHECK(near(in_blocks(by_rows, randn({7, 2, 3}, 1), {1, 4, 2}, 0), Predictor(steps_first)(randn({7, 2, 3}, 1)), 1e-5));
+
+  const Layer picture = Conv2d(2, {.padding = {1, 2, 1, 0}});
+  const Tensor spectrogram = randn({1, 2, 5, 11}, 2);
+  Predictor by_columns(picture, {.stream = true, .stream_axis = -1});
+  CHECK(near(in_blocks(by_columns, spectrogram, {4, 1, 3}, 3), Predictor(picture)(spectrogram), 1e-5));
+  CHECK_FAILS("stream_axis", Predictor(picture, streaming())(spectrogram));
+  CHECK_FAILS("no input has the axis 4", Predictor(picture, {.stream = true, .stream_axis = 4})(spectrogram));
+
+  const Layer of_frames = Linear(2);  // which has no steps
+  CHECK(Predictor(of_frames, streaming())(ones({2, 3})) == Predictor(of_frames)(ones({2, 3})));
+}
+
+TEST_CASE("an encoder is left alone, and a condition streams beside the signal") {
+  struct Translator {
+    Layer encoder =
+        Sequential{Conv1d(4, {.padding = 1, .layout = Layout::channels_last}), GRU(2, {.bidirectional = true})};
+    Layer decoder = GRU(4), reader = MultiheadAttention(2);
+
+    void members(Members& list) {
+      list("encoder", encoder);
+      list("decoder", decoder);
+      list("reader", reader);
+    }
+    Var forward(const Var& source, const Var& target) const {
+      const Var memory = encoder(source);
+      return reader(decoder(target + mean(memory, {1}, {.keep_axes = true})), memory);
+    }
+  };
+  const Layer translator = Translator{};
+  const Tensor source = randn({1, 3, 4}, 1);
+  const Tensor x = randn({1, 8, 4}, 2);
+  const Tensor whole = Predictor(translator).call({source, x})[0];
+  Predictor predictor(translator, streaming());
+  for (const Range& block : {Range{0, 3}, {3, 4}, {4, 6}, {6, 8}})
+    CHECK(near(predictor.call({source, part_of(x, 1, block)})[0], part_of(whole, 1, block), 1e-5));
+
+  const Layer vocoder = [](const Var& signal, const Var& frames) {
+    return cumsum(signal, 1) * upsample(cumsum(frames, 1), 2, {.layout = Layout::channels_last});
+  };
+  const Tensor frames = randn({1, 4, 4}, 3);
+  const Tensor sound = Predictor(vocoder).call({x, frames})[0];
+  Predictor voice(vocoder, streaming());
+  for (const auto& [first, last] : {std::pair(0, 1), {1, 4}}) {
+    CHECK(near(voice.call({part_of(x, 1, {2 * first, 2 * last}), part_of(frames, 1, {first, last})})[0],
+               part_of(sound, 1, {2 * first, 2 * last}), 1e-5));
+  }
+}
+
+TEST_CASE("an output without steps is that of the sequence so far") {
+  const Tensor x = randn({2, 13, 3}, 1);
+  const auto last_step = [](const Var& y) { return select(y, 1, -1); };
+  for (const Layer& model : {Layer(Sequential{LSTM(4, {.output = RecurrentOutput::last}), Linear(2)}),
+                             Layer(Sequential{causal_conv(2), last_step, Linear(2)})}) {
+    Predictor predictor(model, streaming());
+    for (const Range& block : {Range{0, 7}, {7, 12}, {12, 12}, {12, 13}})
+      CHECK(near(predictor(part_of(x, 1, block)), Predictor(model)(part_of(x, 1, {0, block.stop})), 1e-5));
+  }
+}
+
+TEST_CASE("a sample goes on after padding only where all state stands still in it") {
+  const Tensor x = randn({1, 6, 8}, 1);
+  const Graph graph;
+  const Tensor real = evaluate(gather(graph.constant(x), 1, graph.constant(Tensor({5}, {0, 1, 3, 4, 5}))));
+  const auto second_block = [&](const Layer& model) {
+    Predictor predictor(model, streaming());
+    predictor.call({part_of(x, 1, {0, 3}), Tensor({1}, {2})});
+    predictor.call({x, Tensor({1}, {0})});
+    return predictor.call({part_of(x, 1, {3}), Tensor({1}, {3})})[0];
+  };
+  const Sequential reader{Linear(3), GRU(2)};
+  const Tensor found = second_block(reader);
+  CHECK(near(found, part_of(Predictor(reader)(real), 1, {2}), 1e-5));
+  CHECK_FAILS("after a block in which it was padded", second_block(Sequential{causal_conv(1), GRU(2)}));
+  CHECK_FAILS("after a block in which it was padded", second_block(Sequential{SinusoidalPositions(), GRU(2)}));
+}
+
+TEST_CASE("a layer can keep state of its own, beside those that are transformed") {
+  struct Halve {
+    static Types setup(const Types& inputs) { return inputs; }
+    static void fprop(Forward<float> call) {
+      std::ranges::transform(call.x(), call.y().begin(), [](float x) { return x / 2; });
+    }
+  };
+  struct Delay {
+    Layer inner = GRU(8);
+
+    void members(Members& list) { list("inner", inner); }
+    Var forward(const Var& x) const {
+      const Graph& graph = x.graph();
+      const Var y = apply(Halve{}, inner(x));
+      const Type step{x.dtype(), {x.size(0), 1, x.size(2)}};
+      if (!graph.streams()) return slice(concatenate({graph.constant(Tensor(step)), y}, 1), 1, {0, -1});
+      const Parameter last = graph.stream_state(step);
+      const Var longer = concatenate({graph.parameter(last), y}, 1);
+      graph.update(last, slice(longer, 1, {-1}));
+      return slice(longer, 1, {0, -1});
+    }
+  };
+  const Sequential model{causal_conv(2), Delay{}, [](const Var& x) { return cumsum(x, 1); }};
+  const Tensor x = randn({2, 11, 8}, 1);
+  Predictor predictor(model, streaming());
+  const Tensor found = in_blocks(predictor, x, {4, 1, 0, 3});
+  CHECK(near(found, Predictor(model)(x), 1e-5));
+  CHECK_FAILS("Halve: it cannot run in a stream: it does not say what it does along the steps",
+              Predictor([](const Var& y) { return apply(Halve{}, y); }, streaming())(x));
+
+  const auto total = [](const Var& frame) {
+    const Parameter sum = frame.graph().stream_state(frame.type());
+    frame.graph().update(sum, frame.graph().parameter(sum) + frame);
+    return frame.graph().parameter(sum);
+  };
+  Predictor by_frames(total, streaming());
+  by_frames(ones({1, 2}));
+  CHECK(near(by_frames(ones({1, 2})), {2, 2}));
+}
+
+TEST_CASE("a program of one's own streams its layers") {
+  const Sequential model{causal_conv(3), [](const Var& x) { return cumsum(x, 1); }};
+  const Tensor x = randn({1, 6, 8}, 1);
+  const Tensor whole = Predictor(model)(x);
+  const StreamState state;
+  const Graph graph(Phase::inference, {.stream = state});
+  const Var block = graph.input("block", {1, 2, 8});
+  const Var y = model(block);
+  Program program = compile(y);
+  for (const Index first : {0, 2, 4}) {
+    program.set(block, part_of(x, 1, {first, first + 2}));
+    program.fprop();
+    CHECK(near(program.value(y), part_of(whole, 1, {first, first + 2}), 1e-5));
+  }
+}
