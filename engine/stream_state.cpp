@@ -16,6 +16,7 @@ void StreamState::reset() const {
     on_dtype(slot.value().dtype(), [&]<class T>(T) { std::ranges::fill(detail::Writing(slot).view<T>(slot), T{}); });
   }
   slots_->form.reset();
+  slots_->released.clear();
 }
 
 detail::StreamSlots& detail::slots_of(const StreamState& stream) { return *stream.slots_; }

@@ -32,6 +32,7 @@ Block::Block(const Trial& trial, Vars inputs, const std::vector<AxisPlace>& plac
       count_(std::move(count)),
       clock_(graph_.stream_state({DType::i64, {}})),
       clock_now_(graph_.parameter(clock_)) {
+  note_on(clock_now_).kind = StreamSlots::Note::clock;
   for (std::size_t i = inputs.size(); i-- > 0;) {
     if (!places[i].has_axis()) continue;
     given_steps_ = places[i].length(inputs[i].type());

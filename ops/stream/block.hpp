@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cotan/engine/detail/follow.hpp>
+#include <cotan/engine/detail/stream_slots.hpp>
 #include <cotan/ops/nodes/history.hpp>
 #include <cotan/ops/scan.hpp>
 #include <cotan/ops/stream/trial.hpp>
@@ -23,6 +24,8 @@ struct Flow {
   std::optional<double> fill{};
   /// If it is behind: the node that put it there.
   const Node* late = nullptr;
+  /// Whether it is [samples, steps, channels] only for a window's sake.
+  bool channels_first = false;
 
   Index steps() const { return place.length(block.type()); }
 };
@@ -97,9 +100,10 @@ class Block {
   Var mask_of(const Var& mask, Part part);
   Var look_up(const Var& table, AxisPlace place, Part part);
   /// A ring for `capacity` earlier steps of a block [repeats, steps, width], which each call adds the block to.
-  Var history(const Var& rows, Index capacity);
+  Var history(const Var& rows, Index capacity, bool channels_first = false);
   /// State that starts as `initial`, and its value now.
-  std::pair<Parameter, Var> state(const Var& initial);
+  std::pair<Parameter, Var> state(const Var& initial, StreamSlots::Note::Kind kind = StreamSlots::Note::other);
+  StreamSlots::Note& note_on(const Var& slot) const;
   void update(const Parameter& state, const Var& value);
 
   /// For a value with so many steps in a block, as i64 scalars: the steps before this block, and the real ones in it.

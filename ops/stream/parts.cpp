@@ -147,6 +147,7 @@ Var Block::windowed(const Node& node, const Passage& passage, Part part) {
     flow.block = to_channels_last(flow.block, layout);
     flow.prelude = to_channels_last(flow.prelude, layout);
     flow.place.axis = axis + 1;
+    flow.channels_first = layout == Layout::channels_first;
   }
 
   const Part under = under_window(part, passage.windows[0]);
@@ -215,7 +216,8 @@ Scanned Block::carried(const Node& node, const Passage& passage, Part part) {
   }
   Parameters kept;
   for (std::size_t i = 0; part.steps > 0 && i < first.size(); ++i)
-    std::tie(kept.emplace_back(), first[i]) = state(first[i]);
+    std::tie(kept.emplace_back(), first[i]) =
+        state(first[i], sums != nullptr ? StreamSlots::Note::other : StreamSlots::Note::carried);
 
   Scanned result;
   if (sums != nullptr) {
@@ -271,6 +273,7 @@ Scanned Block::scanned(const Node& node, const Passage& passage, Part part, cons
 Var Block::causal_attention(const Node& node, Part part) {
   FusedAttention op = *op_cast<FusedAttention>(node.op);
   Var first = now(part.steps);
+  note_on(clock_now_).steps = part.steps / units_;
   Index room = op.settings.window;
   if (room == AxisRule::Window::endless) {
     room = slots_of(graph_.options().stream.value()).longest;

@@ -1,4 +1,5 @@
 // Where a block's ops get their operands: from the block, a history, the prelude, a state, or the clock.
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
@@ -73,8 +74,9 @@ Var Block::read(const Flow& flow, Part part, const Recall& rows, std::optional<d
   auto& [steps, ring] = histories_[{flow.block.id(), back, masks ? padding : std::nullopt}];
   if (!ring.has_value()) {
     steps = block();
-    ring = history(steps, back);
+    ring = history(steps, back, flow.channels_first);
   }
+  ++note_on(ring).readers;
   const bool is_uniform = flow.ahead <= 0 || (flow.fill && (part.first >= 0 || !padding || flow.fill == padding));
   const Var start = is_uniform ? graph_.constant((flow.ahead > 0 ? flow.fill : padding).value_or(0), type.dtype)
                                : read_prelude(flow, {part.first, back, 0}, padding.value_or(0));
@@ -107,6 +109,7 @@ Var Block::generate_part(Id value, AxisPlace place, Part part) {
       })));
     }
     counts_padding_ = has_state = true;
+    if (part.steps > 0) note_on(clock_now_).steps = part.steps / units_;
     if (counts) return spread(along_axis(cast(positions(part, /*valid=*/true), type.dtype), 1, 3));
   }
   if (made_by<SequenceMask>(whole) != nullptr && place == AxisPlace{1}) return mask_of(whole, part);
@@ -150,19 +153,27 @@ Var Block::mask_of(const Var& mask, Part part) {
   return part.first + arange(graph_, part.count) < reshape(lengths, {samples, 1});
 }
 
-Var Block::history(const Var& rows, Index capacity) {
+Var Block::history(const Var& rows, Index capacity, bool channels_first) {
   const Parameter ring = graph_.stream_state({rows.dtype(), {rows.size(0), capacity, rows.size(2)}});
   Var before = graph_.parameter(ring);
+  note_on(before) = {StreamSlots::Note::history, rows.size(1) / units_, 0, channels_first};
   if (capacity > 0) update(ring, apply(Record{}, before, rows, now(rows.size(1)), real(rows.size(1))));
   counts_padding_ = has_state = true;
   return before;
 }
 
-std::pair<Parameter, Var> Block::state(const Var& initial) {
+std::pair<Parameter, Var> Block::state(const Var& initial, StreamSlots::Note::Kind kind) {
   const Parameter kept = graph_.stream_state(initial.type());
   const Var last = graph_.parameter(kept);
+  note_on(last).kind = kind;
   has_state = true;
   return {kept, is_all_zeros(initial) ? last : where(clock_now_ > 0, last, initial)};
+}
+
+StreamSlots::Note& Block::note_on(const Var& slot) const {
+  StreamSlots* rehearsal = context_of(graph_).rehearsal;
+  StreamSlots& slots = rehearsal != nullptr ? *rehearsal : slots_of(graph_.options().stream.value());
+  return slots.notes[made_by<Read>(slot)->parameter.identity()];
 }
 
 void Block::update(const Parameter& state, const Var& value) {

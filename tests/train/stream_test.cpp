@@ -48,6 +48,29 @@ std::vector<Layer> streaming_models() {
   };
 }
 
+/// A fit in chunks, with each kind of state that release 1.1 kept between them.
+struct StreamedFit {
+  static Var gated(const NamedParts& own, const Var& x) {
+    const Var y = transpose(x);
+    return transpose(tanh(own["filter"](y)) * sigmoid(own["gate"](y)));
+  }
+  const Sequential net{
+      Conv1d(2, {.stride = 2, .dilation = 2, .layout = Layout::channels_last, .causal = true}),
+      LambdaLayer({{"filter", Conv1d(2, {.causal = true})}, {"gate", Conv1d(2, {.causal = true})}}, gated),
+      Conv1d(2, {.layout = Layout::channels_last, .causal = true}),
+      LSTM(2),
+      SinusoidalPositions(),
+      MultiheadAttention(1, {.causal = true, .window = 5}),
+      MultiheadAttention(1, {.causal = true})};
+
+  void run(const std::filesystem::path& checkpoint, std::optional<Index> stop) const {
+    Trainer trainer(net, SquaredError(), Sgd({.rate = 0.5}), {.stream = true, .longest_stream = 12});
+    const auto after_step = [&](Index step, double) { return step == stop ? trainer.stop() : void(); };
+    trainer.fit({randn({8, 6, 1}, 1), randn({8, 3, 2}, 2)},
+                {.batch = 2, .shuffle = false, .after_step = after_step, .checkpoint = checkpoint, .progress = false});
+  }
+};
+
 }  // namespace
 
 TEST_CASE("a stream gives the outputs of the whole sequence, in blocks of any sizes") {
@@ -386,4 +409,15 @@ TEST_CASE("a program of one's own streams its layers") {
     program.fprop();
     CHECK(near(program.value(y), part_of(whole, 1, {first, first + 2}), 1e-5));
   }
+}
+
+TEST_CASE("a fit that release 1.1 stopped in the middle of a stream goes on") {
+  const ScratchFolder folder;
+  std::filesystem::copy(TEST_DATA "/checkpoint_v1_stream.safetensors", folder.path() / "run");  // after two steps
+  const StreamedFit resumed;
+  resumed.run(folder.path() / "run", {});
+  const StreamedFit unbroken;
+  unbroken.run({}, {});
+  for (const Parameter& weight : resumed.net.parameters())
+    CHECK(near(weight.value(), unbroken.net.parameter(weight.name()).value(), 1e-6));
 }

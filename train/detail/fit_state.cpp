@@ -1,5 +1,6 @@
 #include <cotan/engine/detail/stream_slots.hpp>
 #include <cotan/train/detail/fit_state.hpp>
+#include <cotan/train/detail/released_stream.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -51,10 +52,16 @@ void FitState::save(TensorFile& checkpoint) const {
   checkpoint.metadata["run.result"] = keeps_last ? "last" : "best";
   if (adds_sums) checkpoint.metadata["run.sums"] = "added";
   if (!stream || steps == 0) return;
+  const StreamSlots& slots = slots_of(*stream);
   std::vector<Index> numbers;
-  for (const auto& [number, slot] : slots_of(*stream).all) {
-    checkpoint.tensors[message(stream_prefix, numbers.size())] = slot.value();
+  const auto add = [&](Index number, const Tensor& value) {
+    checkpoint.tensors[message(stream_prefix, numbers.size())] = value;
     numbers.push_back(number);
+  };
+  for (const Tensor& value : slots.released) add(std::ssize(numbers), value);
+  if (slots.released.empty()) {
+    checkpoint.metadata["run.stream"] = "rings";
+    for (const auto& [number, slot] : slots.all) add(number, slot.value());
   }
   checkpoint.tensors["run.stream"] = Tensor({std::ssize(numbers)}, numbers);
 }
@@ -98,11 +105,14 @@ void FitState::load(const TensorFile& checkpoint) {
           "its run had another setting of the option stream");
   if (!stream || steps == 0) return;
   stream->reset();
+  StreamSlots& slots = slots_of(*stream);
   Index count = 0;
   for (const Index number : checkpoint["run.stream"].to_vector<Index>()) {
     const Tensor& value = checkpoint[message(stream_prefix, count++)];
-    slots_of(*stream).slot(number, value.type()).set(value);
+    checkpoint.metadata.contains("run.stream") ? slots.slot(number, value.type()).set(value)
+                                               : slots.released.push_back(value);
   }
+  migrate_released_state(slots);
 }
 
 }  // namespace cotan::detail

@@ -2,6 +2,7 @@
 #include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/train/detail/programs.hpp>
+#include <cotan/train/detail/released_stream.hpp>
 
 namespace cotan::detail {
 
@@ -61,6 +62,7 @@ void Programs::add(const Types& inputs, Line line, const std::optional<Shard>& s
   recent_.push_front({vars, outputs, compile_(outputs), context.stream_form.value_or(StreamSlots::Form{samples})});
   by_hash_.emplace(hash_of(inputs, std::identity()), recent_.begin());
   transaction.commit();
+  if (options.stream) migrate_released_state(slots_of(*options.stream));
   trim();
 }
 
