@@ -8,7 +8,9 @@ namespace cotan::detail {
 namespace {
 
 /// For steps from -capacity on.
-Var row_of(const Var& steps, Index capacity) { return steps + capacity - (steps + capacity) / capacity * capacity; }
+Var row_of(const Var& steps, Index capacity) {
+  return steps + capacity - (steps + capacity) / std::max<Index>(capacity, 1) * capacity;
+}
 
 Var along_steps(const Var& list) { return reshape(list, {1, list.size(), 1}); }
 
@@ -29,6 +31,12 @@ Vars Recall::lower(const Vars& inputs) const {
   const Tensor rows =
       generate({DType::i64, {count * taps}}, [&](Index i) { return i / taps * stride + i % taps * dilation; });
   return {gather(concatenate({past, inputs[0]}, 1), 1, graph.constant(rows))};
+}
+
+std::array<Recall::Axis, 2> Recall::axes_of_rows() const {
+  const Axis i{count, count > 1 ? stride : 1, taps};
+  const Axis j{taps, taps > 1 ? dilation : 1, 1};
+  return taps > count ? std::array{i, j} : std::array{j, i};
 }
 
 Vars Record::lower(const Vars& inputs) {

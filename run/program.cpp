@@ -46,12 +46,12 @@ Tensor copy_of(const std::byte* elements, const Type& type) {
 struct Program::Data {
   Data(const Request& request, const detail::Compilation& how, const detail::StepUpdates& updates)
       : graph(request.graph),
-        source{request.with(updates.plain), how.rewrites},
+        source{request.with_plain(updates), how.rewrites},
         inputs(request.inputs),
         input_positions(inputs),
         output_positions(request.computation.outputs),
         wrt_positions(request.wrt),
-        executable(detail::plan_program(request.with(updates.kernels), how), how),
+        executable(detail::plan_program(request.with_kernels(updates), how), how),
         presence(plan.parameters, plan.written, how.arena ? how.arena->flag : nullptr),
         is_set(inputs.size()),
         on_gpu(how.device.cuda) {}

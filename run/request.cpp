@@ -1,6 +1,6 @@
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/run/cpu/history.hpp>
 #include <cotan/run/request.hpp>
-#include <cotan/run/targets.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -29,6 +29,15 @@ std::vector<Id> ids_of(const Vars& vars) {
   return ids;
 }
 
+/// Of a history that only gains a block, no other row is written.
+Update update_on_cpu(const Parameter& state, const Var& value) {
+  if (made_by<Record>(value) == nullptr) return assignment(state, value);
+  const Vars inputs = value.graph().inputs_of(value.node());
+  const auto* old = made_by<Read>(inputs[0]);
+  if (old == nullptr || old->parameter != state) return assignment(state, value);
+  return {Record::name(), cpu::prepare_record, {inputs.begin() + 1, inputs.end()}, {state}};
+}
+
 }  // namespace
 
 Request::Request(const Vars& outputs, const CompileOptions& options)
@@ -43,12 +52,16 @@ Request::Request(const Vars& outputs, const CompileOptions& options)
   computation.inputs = inputs;
   computation.inputs.insert(computation.inputs.end(), seeds.begin(), seeds.end());
   if (!options.commit) return;
-  for (const auto& [state, value] : graph.updates()) computation.updates.push_back(assignment(state, value));
+  for (const auto& [state, value] : graph.updates()) {
+    updates_.kernels.push_back(options.device.cuda ? assignment(state, value) : update_on_cpu(state, value));
+    updates_.plain.push_back(assignment(state, value));
+  }
 }
 
-Computation Request::with(const std::vector<Update>& earlier) const {
+Computation Request::with(const std::vector<Update>& earlier, const std::vector<Update>& own) const {
   Computation all = computation;
-  all.updates.insert(all.updates.begin(), earlier.begin(), earlier.end());
+  all.updates = earlier;
+  all.updates.insert(all.updates.end(), own.begin(), own.end());
   return all;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cotan/compiler/computation.hpp>
 #include <cotan/run/program.hpp>
+#include <cotan/run/targets.hpp>
 
 namespace cotan::detail {
 
@@ -10,8 +11,9 @@ struct Request {
   /// It adds the backward pass to the graph, so the caller holds the graph's lock.
   Request(const Vars& outputs, const CompileOptions& options);
 
-  /// The computation, with more updates before the graph's own.
-  Computation with(const std::vector<Update>& earlier) const;
+  /// The computation with more updates before the graph's own: as it runs, and as an exporter gets it.
+  Computation with_kernels(const StepUpdates& earlier) const { return with(earlier.kernels, updates_.kernels); }
+  Computation with_plain(const StepUpdates& earlier) const { return with(earlier.plain, updates_.plain); }
 
   Graph graph;
   Vars wrt;
@@ -21,6 +23,9 @@ struct Request {
 
  private:
   void differentiate(Unreached unreached);
+  Computation with(const std::vector<Update>& earlier, const std::vector<Update>& own) const;
+
+  StepUpdates updates_;
 };
 
 }  // namespace cotan::detail

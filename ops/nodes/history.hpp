@@ -21,6 +21,13 @@ struct Recall {
   Types setup(const Types& inputs) const;
   Vars lower(const Vars& inputs) const;
   bool operator==(const Recall&) const = default;
+
+  /// One of i and j: its size, and how far it moves among the steps and among the output's rows.
+  struct Axis {
+    Index size, step, pitch;
+  };
+  /// The two as a kernel's loops, of which the longer is the inner one.
+  std::array<Axis, 2> axes_of_rows() const;
 };
 
 /// Inputs: a history, a block, `now`, and as an i64 scalar how many of the block's steps count. The output is the

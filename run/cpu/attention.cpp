@@ -1,6 +1,7 @@
 #include <cotan/ops/math/strides.hpp>
 #include <cotan/run/cpu/activation.hpp>
 #include <cotan/run/cpu/attention.hpp>
+#include <cotan/run/cpu/history.hpp>
 #include <cotan/run/cpu/matmul.hpp>
 
 namespace cotan::cpu {
@@ -9,11 +10,15 @@ namespace {
 template <class T>
 class AttentionKernel {
  public:
-  AttentionKernel(Preparation& node, const AttentionSettings& settings, bool gradient)
+  /// With a `capacity`, the inputs are those of CachedAttention, and so many keys come before the first query's own.
+  AttentionKernel(Preparation& node, const AttentionSettings& settings, bool gradient, Index capacity = 0)
       : settings_(settings),
+        device_(node.device),
         gradient_(gradient),
+        samples_(node.inputs[0].shape[0]),
+        capacity_(capacity),
         queries_(node.inputs[0].shape[1]),
-        keys_(node.inputs[1].shape[1]),
+        keys_(capacity + node.inputs[1].shape[1]),
         depth_(node.inputs[0].shape[2] / settings.heads),
         outputs_(node.inputs[2].shape[2] / settings.heads),
         block_(std::min(queries_, keys_ > 128 ? most_rows : most_rows / 2)),
@@ -22,15 +27,10 @@ class AttentionKernel {
         gemm_(gemm_for<T>(node.device)),
         softmax_(on_isa(node.device.isa, [](auto isa) { return &softmax_rows<isa, T>; })),
         softmax_gradient_(on_isa(node.device.isa, [](auto isa) { return &softmax_gradient_rows<isa, T>; })) {
-    const Index samples = node.inputs[0].shape[0];
     if (settings.masked) {
       is_boolean_ = node.inputs[3].dtype == DType::boolean;
-      mask_steps_ = detail::broadcast_strides(node.inputs[3].shape, {samples, settings.heads, queries_, keys_});
+      mask_steps_ = detail::broadcast_strides(node.inputs[3].shape, {samples_, settings.heads, queries_, keys_});
     }
-    const double products = static_cast<double>(node.inputs[0].size()) * static_cast<double>(2 * keys_);
-    // All queries of a head add to the same gradients of its keys and values.
-    split_ = Split(samples * settings.heads * (gradient ? 1 : blocks_), convert<Index>(products / products_per_thread),
-                   node.device);
     Preparation part;
     part.reserve<T>(std::min(std::max({keys_, depth_, outputs_, block_}), panel_depth) * panel_row_bytes / sizeof(T));
     scaled_ = part.reserve<T>(block_ * depth_);
@@ -38,15 +38,16 @@ class AttentionKernel {
     kept_ = part.reserve<T>(settings.dropout > 0 ? block_ * keys_ : 0);
     other_ = part.reserve<T>(gradient ? block_ * keys_ : 0);
     pitch_ = part.scratch_bytes;
-    node.reserve<std::byte>(split_.parts() * pitch_);
+    node.reserve<std::byte>(split_for(keys_).parts() * pitch_);
   }
 
   void operator()(const Call& whole) const {
-    split_.run([&](Index first, Index last, Index part) {
+    const Index oldest = capacity_ > 0 ? capacity_ - std::clamp<Index>(*whole.in<Index>(5), 0, capacity_) : 0;
+    split_for(keys_ - oldest).run([&](Index first, Index last, Index part) {
       Call call = whole;
       call.scratch_memory += part * pitch_;
       for (Index item = first; item < last; ++item)
-        gradient_ ? backward(call, item) : forward(call, block_of(item / blocks_, item % blocks_));
+        gradient_ ? backward(call, item) : forward(call, block_of(item / blocks_, item % blocks_, oldest));
     });
   }
 
@@ -66,19 +67,29 @@ class AttentionKernel {
     T* data;
     Index pitch;
 
+    Rows from(Index column) const { return {data + column, pitch}; }
     Strided<T> plain() const { return {data, pitch, 1}; }
     Strided<T> transposed() const { return {data, 1, pitch}; }
   };
 
-  std::pair<Index, Index> keys_of(Index query) const {
-    if (!settings_.causal) return {0, keys_};
-    return {std::clamp<Index>(query + 1 - settings_.window, 0, keys_), std::min(query + 1, keys_)};
+  // All queries of a head add to the same gradients of its keys and values.
+  Split split_for(Index keys) const {
+    const Index heads = samples_ * settings_.heads;
+    const double products = static_cast<double>(heads * queries_ * depth_) * static_cast<double>(2 * keys);
+    return {heads * (gradient_ ? 1 : blocks_), convert<Index>(products / products_per_thread), device_};
   }
 
-  Block block_of(Index head, Index number) const {
+  std::pair<Index, Index> keys_of(Index query) const {
+    if (!settings_.causal) return {0, keys_};
+    const Index end = capacity_ + query + 1;
+    return {std::clamp<Index>(end - settings_.window, 0, keys_), std::min(end, keys_)};
+  }
+
+  /// The keys before `oldest` are from before a stream's start.
+  Block block_of(Index head, Index number, Index oldest = 0) const {
     const Index query = number * block_;
     const Index rows = std::min(block_, queries_ - query);
-    const Index key = std::min(keys_of(query).first, keys_ - 1);
+    const Index key = std::clamp(keys_of(query).first, oldest, keys_ - 1);
     return {head / settings_.heads, head % settings_.heads, query, rows, key, keys_of(query + rows - 1).second - key};
   }
 
@@ -92,6 +103,21 @@ class AttentionKernel {
   }
   Rows of_keys(const void* operand, const Block& block, Index features) const {
     return rows_at(operand, block, keys_, block.key, features);
+  }
+
+  /// Calls `use(rows, column, count)` for each run in memory of the block's keys, or of its values.
+  void for_each_run(const Call& call, const Block& block, Index input, Index features, const auto& use) const {
+    if (capacity_ == 0) return use(of_keys(call.inputs[input], block, features), 0, block.columns);
+    Index key = block.key;
+    for (const StepRun& run : step_runs(*call.in<Index>(5), capacity_)) {
+      const Index end = std::min(run.end, block.key + block.columns);
+      if (key >= end) continue;
+      const bool is_held = key < capacity_;
+      use(rows_at(call.inputs[is_held ? input + 2 : input], block, is_held ? capacity_ : queries_, key + run.shift,
+                  features),
+          key - block.key, end - key);
+      key = end;
+    }
   }
 
   void multiply(const Call& call, std::array<Index, 3> sizes, Strided<T> a, Strided<T> b, Rows c,
@@ -113,7 +139,7 @@ class AttentionKernel {
       }
     }
     const auto [first, last] = keys_of(query);
-    std::fill(scores, scores + (first - block.key), hidden);
+    std::fill_n(scores, std::max<Index>(first - block.key, 0), hidden);
     std::fill(scores + (last - block.key), scores + block.columns, hidden);
   }
 
@@ -126,8 +152,9 @@ class AttentionKernel {
       std::transform(query.data + row * query.pitch, query.data + row * query.pitch + depth_,
                      scaled.data + row * depth_, [scale = static_cast<T>(settings_.scale)](T x) { return x * scale; });
     }
-    multiply(call, {block.rows, block.columns, depth_}, scaled.plain(),
-             of_keys(call.inputs[1], block, depth_).transposed(), weights);
+    for_each_run(call, block, 1, depth_, [&](const Rows& keys, Index column, Index count) {
+      multiply(call, {block.rows, count, depth_}, scaled.plain(), keys.transposed(), weights.from(column));
+    });
     std::array<bool, most_rows> is_blind{};
     for (Index row = 0; row < block.rows; ++row) {
       T* scores = weights.data + row * block.columns;
@@ -162,8 +189,10 @@ class AttentionKernel {
       draw(call, block);
       drop(call, block, weights.data, weights.data);
     }
-    multiply(call, {block.rows, outputs_, block.columns}, weights.plain(),
-             of_keys(call.inputs[2], block, outputs_).plain(), of_queries(call.outputs[0], block, outputs_));
+    for_each_run(call, block, 2, outputs_, [&](const Rows& values, Index column, Index count) {
+      multiply(call, {block.rows, outputs_, count}, weights.from(column).plain(), values.plain(),
+               of_queries(call.outputs[0], block, outputs_), /*accumulate=*/column > 0);
+    });
   }
 
   // With the weights w of the scores s: dv = w' dy, dw = dy v', dq = ds k and dk = ds' q.
@@ -197,7 +226,9 @@ class AttentionKernel {
   }
 
   AttentionSettings settings_;
+  Device device_;
   bool gradient_;
+  Index samples_, capacity_;
   Index queries_, keys_, depth_, outputs_;  // of one head
   Index block_, blocks_;
   Index last_input_;
@@ -206,7 +237,6 @@ class AttentionKernel {
   Gemm<T> gemm_;
   decltype(&softmax_rows<Isa::baseline, T>) softmax_;
   decltype(&softmax_gradient_rows<Isa::baseline, T>) softmax_gradient_;
-  Split split_;
   Index scaled_ = 0, weights_ = 0, kept_ = 0, other_ = 0, pitch_ = 0;  // in a part's memory, after the product's panel
 };
 
@@ -215,6 +245,13 @@ class AttentionKernel {
 Kernel prepare_attention(Preparation& node, const AttentionSettings& settings, bool gradient) {
   return on_float(node.inputs[0].dtype,
                   [&]<class T>(T) -> Kernel { return AttentionKernel<T>(node, settings, gradient); });
+}
+
+Kernel prepare_cached_attention(const detail::CachedAttention& op, Preparation& node) {
+  const Index capacity = node.inputs[3].shape[1];
+  const AttentionSettings settings{op.heads, op.scale, /*causal=*/true, capacity + 1, /*masked=*/false, 0, {}};
+  return on_float(node.inputs[0].dtype,
+                  [&]<class T>(T) -> Kernel { return AttentionKernel<T>(node, settings, false, capacity); });
 }
 
 }  // namespace cotan::cpu

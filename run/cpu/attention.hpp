@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cotan/ops/nodes/attention.hpp>
+#include <cotan/ops/nodes/history.hpp>
 
 namespace cotan::cpu {
 
@@ -9,5 +10,8 @@ using detail::AttentionSettings;
 
 /// The gradient has three outputs.
 Kernel prepare_attention(Preparation& node, const AttentionSettings& settings, bool gradient);
+
+/// It reads only the steps that the histories hold.
+Kernel prepare_cached_attention(const detail::CachedAttention& op, Preparation& node);
 
 }  // namespace cotan::cpu

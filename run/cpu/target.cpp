@@ -18,6 +18,7 @@
 #include <cotan/run/cpu/convolution.hpp>
 #include <cotan/run/cpu/fused.hpp>
 #include <cotan/run/cpu/guard.hpp>
+#include <cotan/run/cpu/history.hpp>
 #include <cotan/run/cpu/indexing.hpp>
 #include <cotan/run/cpu/loss.hpp>
 #include <cotan/run/cpu/matmul.hpp>
@@ -127,6 +128,13 @@ KernelTable kernel_table() {
                                 nothing_empty),
       kernel_of<FusedAttentionGradient>([](auto& op, auto& node) { return prepare_attention(node, op.settings, true); },
                                         nothing_empty),
+
+      kernel_of<Recall>(prepare_recall, all_inputs),
+      kernel_of<Record>(by_types(prepare_record), all_inputs),
+      kernel_of<CachedAttention>(prepare_cached_attention,
+                                 [=](auto& op, const Types& inputs) {
+                                   return nothing_empty(op, {inputs.begin(), inputs.begin() + 3});
+                                 }),
 
       kernel_of<MomentsPass>(by_types(prepare_moments)),
       kernel_of<SumsPass>(by_types(prepare_sums)),
