@@ -44,6 +44,16 @@ void map_rows(Index rows, Index columns, const Block out, const Block a, const B
   }
 }
 
+/// For rows that all have the same b, as a narrow layer's have one bias. Several of them fill a vector.
+template <class T, class Functor>
+void map_short_rows(Index rows, Index columns, T* y, const T* a, const T* b) {
+  T repeated[width<T>];
+  for (Index i = 0; i < width<T>; ++i) repeated[i] = b[i & (columns - 1)];
+  const Vector<T> second = Whole<T>::load(columns == width<T> ? b : repeated);
+  sweep<T>(0, rows * columns,
+           [&](Index at, auto lanes) { lanes.store(y + at, compute(Functor(), lanes.load(a + at), second)); });
+}
+
 template <class T, class Functor>
 [[gnu::flatten]] void map_block(Index rows, Index columns, const Block& out, const Block& a, const Block& b,
                                 const Block& /*c*/) {
@@ -53,6 +63,12 @@ template <class T, class Functor>
         row_of<T>(out, row)[i] = Functor()(row_of<T>(a, row)[i * a.column_step], row_of<T>(b, row)[i * b.column_step]);
     }
   } else {
+    if constexpr (Functor::arity == 2 && Functor::cost == 1) {
+      const Index row_bytes = columns * Index{sizeof(T)};
+      if (rows > 1 && b.row_step == 0 && a.row_step == row_bytes && out.row_step == row_bytes &&
+          a.column_step + b.column_step == 2 && columns <= width<T> && (columns & (columns - 1)) == 0)
+        return map_short_rows<T, Functor>(rows, columns, row_of<T>(out, 0), row_of<T>(a, 0), row_of<T>(b, 0));
+    }
     if constexpr (Functor::arity == 2) {
       if (a.column_step == 0) return map_rows<T, Functor, true, false>(rows, columns, out, a, b);
       if (b.column_step == 0) return map_rows<T, Functor, false, true>(rows, columns, out, a, b);
