@@ -34,11 +34,14 @@ bool any_marked(std::span<const Parameter> parameters) {
   return (Presence::summary_of(parameters).flags & Usage::marked) != 0;
 }
 
-Usage::Seat* take_seat(Usage& usage, const Presence* program) {
+Usage::Seat* take_seat(Usage& usage, const Presence::Flag* flag) {
   for (Usage::Seat* seat = usage.seats; seat != nullptr; seat = seat->next) {
-    if (const Presence* none = nullptr; seat->program.compare_exchange_strong(none, program)) return seat;
+    if (seat->flag == flag) return seat;
   }
-  auto* const added = new Usage::Seat{program, usage.seats};
+  for (Usage::Seat* seat = usage.seats; seat != nullptr; seat = seat->next) {
+    if (const Presence::Flag* none = nullptr; seat->flag.compare_exchange_strong(none, flag)) return seat;
+  }
+  auto* const added = new Usage::Seat{flag, usage.seats};
   while (!usage.seats.compare_exchange_weak(added->next, added)) continue;
   return added;
 }
@@ -61,14 +64,14 @@ std::uint64_t stamp_of(const Parameter& parameter) {
 
 bool Claim::try_take_alone() {
   for (const Parameter& parameter : parameters_) {
-    if (Usage::of(parameter).programs != 1) return false;
+    if (Usage::of(parameter).seated != 1) return false;
   }
   for (const Parameter& parameter : parameters_)
     Usage::of(parameter).in_sole_use.store(true, std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   alone_ = excludes_ = std::ranges::all_of(parameters_, [](const Parameter& parameter) {
     const Usage& usage = Usage::of(parameter);
-    return usage.programs == 1 && usage.owner == nullptr && usage.queued == 0;
+    return usage.seated == 1 && usage.owner == nullptr && usage.queued == 0;
   });
   if (alone_) return true;
   for (const Parameter& parameter : parameters_) Usage::of(parameter).in_sole_use = false;
@@ -125,9 +128,8 @@ void Claim::set_marks(std::uint64_t mark) const {
 bool Claim::has_readers() const {
   for (const Parameter& parameter : parameters_) {
     for (const Usage::Seat* seat = Usage::of(parameter).seats; seat != nullptr; seat = seat->next) {
-      const Presence* program = seat->program;
-      if (program == nullptr || (own_ != nullptr && &program->state_ == &own_->state_)) continue;
-      if (program->state_ == Presence::reading) return true;
+      const Presence::Flag* flag = seat->flag;
+      if (flag != nullptr && (own_ == nullptr || flag != &own_->state_) && *flag == Presence::reading) return true;
     }
   }
   return false;
@@ -157,15 +159,18 @@ Writing::Writing(std::span<const Parameter> parameters) : claim_(parameters) {
 Presence::Presence(std::span<const Parameter> parameters, Index written, Flag* shared)
     : parameters_(parameters), written_(written), state_(shared != nullptr ? *shared : own_flag_) {
   seats_.reserve(parameters.size());
-  for (const Parameter& parameter : parameters) seats_.push_back(take_seat(Usage::of(parameter), this));
-  for (const Parameter& parameter : parameters) ++Usage::of(parameter).programs;
+  for (const Parameter& parameter : parameters) seats_.push_back(take_seat(Usage::of(parameter), &state_));
+  for (std::size_t i = 0; i < seats_.size(); ++i) {
+    if (seats_[i]->programs++ == 0) ++Usage::of(parameters[i]).seated;
+  }
 }
 
-// A writer looks at the flag only while its mark is set, and may have found this program in a seat just before.
+// A writer looks at the flag only while its mark is set, and may have found it in a seat just before.
 Presence::~Presence() {
   for (std::size_t i = 0; i < seats_.size(); ++i) {
-    seats_[i]->program = nullptr;
-    --Usage::of(parameters_[i]).programs;
+    if (--seats_[i]->programs > 0) continue;
+    seats_[i]->flag = nullptr;
+    --Usage::of(parameters_[i]).seated;
     const std::atomic<std::uint64_t>& word = Usage::of(parameters_[i]).word;
     poll_until([&, seen = word.load()] { return (seen & Usage::marked) == 0 || word != seen; });
   }

@@ -5,7 +5,7 @@
 // A reader raises its flag and then looks for marks. A writer sets its marks and then looks for flags. All of that is
 // sequentially consistent, so at least one of them sees the other.
 //
-// A program that is the only one to use all that it writes needs neither marks nor an atomic exchange for each
+// A program whose flag is the only one at all that it writes needs neither marks nor an atomic exchange for each
 // parameter. It says so and then looks for others, and a claim or a new program does the reverse.
 #pragma once
 
@@ -25,10 +25,11 @@ struct Usage {
   /// The parts of `word`: a writer's mark, whether `edit` has handed out the elements, and the count of writes.
   static constexpr std::uint64_t marked = 1, lent = 2, one_write = 4;
 
-  /// A place in a list that only grows. It is free while it has no program.
+  /// A place in a list that only grows, for the programs that have one flag. It is free while it has no flag.
   struct Seat {
-    std::atomic<const Presence*> program;
+    std::atomic<const std::atomic<int>*> flag;
     Seat* next;
+    int programs = 0;  // which take turns, also to come and go
   };
 
   Usage() = default;
@@ -42,7 +43,7 @@ struct Usage {
   std::atomic<const Claim*> owner = nullptr;
   std::atomic<int> queued = 0;  // claims
   std::atomic<Seat*> seats = nullptr;
-  std::atomic<int> programs = 0;
+  std::atomic<int> seated = 0;
   std::atomic<bool> in_sole_use = false;  // which stands for an owner and its mark
 };
 
