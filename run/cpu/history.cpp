@@ -60,8 +60,10 @@ class RecallKernel {
       at.to = std::copy(from + (at.step + shift) * row, from + (end + shift) * row, at.to);
       at.step = end;
     }
-    for (; at.step < end; at.step += along.step, at.to += along.pitch * row)
-      std::memcpy(at.to, from + (at.step + shift) * pitch, row);
+    auto [step, to] = at;  // copies, which no store of bytes can change
+    for (const Axis own = along; step < end; step += own.step, to += own.pitch * row)
+      std::memcpy(to, from + (step + shift) * pitch, row);
+    at = {step, to};
   }
 
   Index repeats_, steps_, capacity_;
