@@ -202,13 +202,8 @@ void Block::visit_end(const Node& node, const Passage& passage) {
   } else {
     if (!is_last && (position > 0 || flow.ahead < 0)) refuse_stream(node, reads_later_steps);
     const auto [kept, before] = state(full_like(slice(flow.block, axis, {0, 1}), 0));
-    if (!is_last) {
-      step = where(clock_now_ > 0, before, slice(flow.block, axis, {0, 1}));
-    } else if (count_.has_value()) {
-      step = where(count_ > 0, gather(flow.block, axis, reshape(real(steps) - 1, {1})), before);
-    } else {
-      step = slice(flow.block, axis, {-1});
-    }
+    step = is_last ? last_real(flow.block, axis, {flow.ahead, steps, steps}, before)
+                   : where(clock_now_ > 0, before, slice(flow.block, axis, {0, 1}));
     update(kept, step);
   }
   Slice rest = *op_cast<Slice>(node.op);

@@ -111,8 +111,10 @@ class Block {
   Var real(Index steps) const;
   /// i64[count]: the positions in the whole sequence. With `valid`, those outside the real steps are moved into them.
   Var positions(Part part, bool valid = false) const;
-  /// bool[count]: whether each position is a real step. It is empty if all are.
-  Var is_real(Part part) const;
+  /// bool[count]: whether each position is at least 0. It is empty if all are.
+  Var has_begun(Part part) const;
+  /// The last real step of a part, or `before` if it has none.
+  Var last_real(const Var& x, int axis, Part part, const Var& before) const;
 
   const Trial& trial_;
   Graph graph_;

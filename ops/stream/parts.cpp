@@ -222,10 +222,10 @@ Scanned Block::carried(const Node& node, const Passage& passage, Part part) {
   Scanned result;
   if (sums != nullptr) {
     Var x = cast(read(node.inputs[0], passage.inputs[0], part), wide);
-    if (const Var counts = is_real(part); counts.has_value())
+    if (const Var counts = has_begun(part); counts.has_value())
       x = where(along_axis(counts, passage.inputs[0].axis, x.rank()), x, 0);
     const Var all = first[0] + cumsum(x, sums->axis);
-    result = {{slice(all, sums->axis, {-1})}, {cast(all, type.dtype)}};
+    result = {{last_real(all, passage.inputs[0].axis, part, first[0])}, {cast(all, type.dtype)}};
     counts_padding_ = true;
   } else {
     result = scanned(node, passage, part, first);
@@ -244,13 +244,14 @@ Scanned Block::scanned(const Node& node, const Passage& passage, Part part, cons
   }
   const bool is_masked = std::ranges::count(stacks, DType::boolean, &Var::dtype) > 0;
   counts_padding_ = counts_padding_ || !is_masked;
-  const Var counts = is_real(part);
+  const Var counts = has_begun(part);
   if (counts.has_value()) stacks.push_back(counts);
   std::vector<Id> stacked;
   for (Id value = 0; value < loop.body.value_count(); ++value) {
     if (used_.contains(node.first_output + loop.stack_of(value))) stacked.push_back(value);
   }
 
+  const bool may_end_early = count_.has_value() && part.steps > 0;
   const auto step = [&](const Vars& before, const Vars& slices) {
     Vars values = before;
     values.insert(values.end(), slices.begin(), slices.begin() + loop.sliced);
@@ -261,10 +262,14 @@ Scanned Block::scanned(const Node& node, const Passage& passage, Part part, cons
       after.carried.push_back(counts.has_value() ? where(slices.back(), values[next], before[after.carried.size()])
                                                  : values[next]);
     for (const Id value : stacked) after.outputs.push_back(values[value]);
+    if (may_end_early) std::ranges::copy(after.carried, std::back_inserter(after.outputs));
     return after;
   };
   const Scanned run = scan(step, state, stacks, {.length = part.count, .recompute = loop.recompute});
-  Scanned result{run.carried, run.carried};
+  Scanned result{run.carried};
+  for (std::size_t i = 0; may_end_early && i < state.size(); ++i)
+    result.carried[i] = reshape(last_real(run.outputs[stacked.size() + i], 0, part, state[i]), state[i].shape());
+  result.outputs = result.carried;
   result.outputs.resize(node.output_count);
   for (std::size_t i = 0; i < stacked.size(); ++i) result.outputs[loop.stack_of(stacked[i])] = run.outputs[i];
   return result;

@@ -197,11 +197,11 @@ Var Block::positions(Part part, bool valid) const {
   return may_end_early || (valid && part.first < 0) ? maximum(all, 0) : all;
 }
 
-Var Block::is_real(Part part) const {
-  if (part.steps == 0) return {};
-  const Var has_come = count_.has_value() ? arange(graph_, part.count) < real(part.steps) : Var();
-  if (part.first >= 0) return has_come;
-  return has_come.has_value() ? has_come & (positions(part) >= 0) : positions(part) >= 0;
+Var Block::has_begun(Part part) const { return part.first < 0 ? positions(part) >= 0 : Var(); }
+
+Var Block::last_real(const Var& x, int axis, Part part, const Var& before) const {
+  if (!count_.has_value() || part.steps == 0) return slice(x, axis, {-1});
+  return where(count_ > 0, gather(x, axis, reshape(real(part.steps) - 1, {1})), before);
 }
 
 }  // namespace cotan::detail
