@@ -56,6 +56,8 @@ class Block {
   bool meets_layer = false;  ///< whether a 1-D convolution, a 1-D pool or a loop runs along the steps
   bool has_state = false;    ///< whether anything is kept between blocks
   bool takes_count = true;   ///< see StreamLayout
+  /// What its sequence masks are made from.
+  Vars mask_lengths;
 
  private:
   // block.cpp

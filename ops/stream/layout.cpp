@@ -261,7 +261,14 @@ class LayoutSearch {
         all.push_back({place, place.has_axis() ? place.length(values[all.size()].type()) / block.most_units : 0});
       return all;
     };
-    return {steps_of_each(inputs, places), steps_of_each(block.outputs, block.output_places), trial, block.takes_count};
+    std::vector<StreamLayout::Steps> given = steps_of_each(inputs, places);
+    const Graph& graph = inputs[0].graph();
+    const std::vector<bool> in_masks = live_nodes(graph, block.mask_lengths);
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      given[i].is_lengths =
+          !places[i].has_axis() && inputs[i].dtype() == DType::i64 && in_masks[graph.producer(inputs[i].id())];
+    }
+    return {given, steps_of_each(block.outputs, block.output_places), trial, block.takes_count};
   }
 
   const Function& model_;

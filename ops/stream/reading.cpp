@@ -143,7 +143,7 @@ Var Block::mask_of(const Var& mask, Part part) {
   const Index samples = mask.size(0);
   if (part.steps == 0) return graph_.constant(ones({samples, part.count}, DType::boolean));
   const Index extra = excess(mask.id(), {1}, part.steps);
-  Var lengths = fixed(mask.input(0).id());
+  Var lengths = mask_lengths.emplace_back(fixed(mask.input(0).id()));
   lengths = guarded(lengths, (lengths >= 0) & (lengths <= real(part.steps) + extra), "sequence_mask",
                     "a length is below 0, or above the block's count of steps");
   if (!lengths_.has_value()) {

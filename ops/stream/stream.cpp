@@ -30,7 +30,8 @@ Vars next_block(const Function& model, const Vars& block, const StreamLayout& la
   if (layout.trial == 0) return model(block);
   const Graph& graph = block[0].graph();
   const std::size_t first = layout.first();
-  const auto& [place, unit] = layout.inputs[first];
+  const AxisPlace place = layout.inputs[first].place;
+  const Index unit = layout.inputs[first].unit;
   const Index steps = block[first].size(place.axis);
   graph.require(steps % unit == 0, "a block of ", steps, " steps is not a multiple of the stride, ", unit);
   std::vector<std::optional<Type>> longer(block.size());

@@ -15,6 +15,8 @@ struct StreamLayout {
     AxisPlace place{};
     /// How many positions the smallest block has there. Each block is a whole number of such *units*.
     Index unit = 0;
+    /// Whether an input without an axis says how many of the block's steps are real in each sample.
+    bool is_lengths = false;
 
     Type resized(Type type, Index units) const {
       if (place.has_axis()) type.shape[place.axis] = place.outer * unit * units;

@@ -35,8 +35,8 @@ bool Blocks::find_ladder(Inputs inputs) {
   const auto found = std::ranges::find_if(ladders_, [&](const Ladder& ladder) {
     const std::size_t first = ladder.layout.first();
     if (inputs.size() != ladder.unit.size() || inputs[first].type.rank() != ladder.unit[first].rank()) return false;
-    const auto& [place, unit] = ladder.layout.inputs[first];
-    units_ = inputs[first].type.shape[place.axis] / unit;
+    const StreamLayout::Steps& steps = ladder.layout.inputs[first];
+    units_ = inputs[first].type.shape[steps.place.axis] / steps.unit;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (inputs[i].type != ladder.layout.inputs[i].resized(ladder.unit[i], units_)) return false;
     }
