@@ -1,5 +1,5 @@
 // Builds a trial again for one block. block.cpp walks its nodes, parts.cpp builds an op for a part of the steps, and
-// reading.cpp gives that op its operands.
+// reading.cpp and generated.cpp give that op its operands.
 #pragma once
 
 #include <cotan/engine/detail/follow.hpp>
@@ -97,10 +97,6 @@ class Block {
   Var read(const Flow& flow, Part part, const Recall& rows, std::optional<double> padding);
   static bool looks_back(const Flow& flow, Part part) { return part.steps > 0 && part.first < flow.ahead; }
   Var read_prelude(const Flow& flow, Part part, double padding) const;
-  /// For a value that has the steps but does not depend on the stream, such as positions or dropout's mask.
-  Var generate_part(Id value, AxisPlace place, Part part);
-  Var mask_of(const Var& mask, Part part);
-  Var look_up(const Var& table, AxisPlace place, Part part);
   /// A ring for `capacity` earlier steps of a block [repeats, steps, width], which each call adds the block to.
   Var history(const Var& rows, Index capacity, bool channels_first = false);
   /// State that starts as `initial`, and its value now.
@@ -117,6 +113,11 @@ class Block {
   Var has_begun(Part part) const;
   /// The last real step of a part, or `before` if it has none.
   Var last_real(const Var& x, int axis, Part part, const Var& before) const;
+
+  // generated.cpp
+  Var generate_part(Id value, AxisPlace place, Part part);
+  Var mask_of(const Var& mask, Part part);
+  Var look_up(const Var& table, AxisPlace place, Part part);
 
   const Trial& trial_;
   Graph graph_;

@@ -3,10 +3,8 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
-#include <cotan/ops/nodes/guard.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/movement.hpp>
-#include <cotan/ops/nodes/random.hpp>
 #include <cotan/ops/stream/block.hpp>
 
 namespace cotan::detail {
@@ -18,20 +16,6 @@ bool is_all_zeros(Var x) {
     x = x.input(0);
   const auto* constant = made_by<Constant>(x);
   return constant != nullptr && constant->value == Tensor(x.type());
-}
-
-/// Whether each step of a constant is the same as the first, and whether each is its own number.
-std::pair<bool, bool> pattern_of(const Tensor& value, AxisPlace place) {
-  const Index steps = place.length(value.type());
-  const Index width = value.size() / place.repeats(value.type()) / steps;
-  bool repeats = true;
-  bool counts = true;
-  for (Index i = 0; i < value.size() && (repeats || counts); ++i) {
-    const Index step = i / width % steps;
-    repeats = repeats && value.at(i) == value.at(i - step * width);
-    counts = counts && value.at(i) == static_cast<double>(step);
-  }
-  return {repeats, counts};
 }
 
 }  // namespace
@@ -90,67 +74,6 @@ Var Block::read_prelude(const Flow& flow, Part part, double padding) const {
     return broadcast_to(graph_.constant(padding, rows.dtype()), {rows.size(0), part.count, rows.size(2)});
   }
   return pad(as_rows(flow.prelude, flow.place), {0, -part.first, 0}, {0, end - flow.ahead, 0}, padding);
-}
-
-Var Block::generate_part(Id value, AxisPlace place, Part part) {
-  const Var whole = graph_.var(value);
-  const Node& node = whole.node();
-  const Graph::Scope scope(graph_, node.origin);
-  const Type type = with_steps(whole.type(), place, part.count);
-  if (const auto* constant = made_by<Constant>(whole)) {
-    const auto [repeats, counts] = pattern_of(constant->value, place);
-    const Shape rows = as_rows(whole, place).shape();
-    const auto spread = [&](const Var& x) {
-      return reshape(broadcast_to(x, {rows[0], part.count, rows[2]}), type.shape);
-    };
-    if (repeats) {
-      return spread(graph_.constant(generate({type.dtype, {rows[0], 1, rows[2]}}, [&](Index i) {
-        return constant->value.at(i / rows[2] * rows[1] * rows[2] + i % rows[2]);
-      })));
-    }
-    counts_padding_ = has_state = true;
-    if (part.steps > 0) note_on(clock_now_).steps = part.steps / units_;
-    if (counts) return spread(along_axis(cast(positions(part, /*valid=*/true), type.dtype), 1, 3));
-  }
-  if (made_by<SequenceMask>(whole) != nullptr && place == AxisPlace{1}) return mask_of(whole, part);
-  if (made_by<Draw<Keep>>(whole) != nullptr || made_by<Draw<Uniform>>(whole) != nullptr ||
-      made_by<Draw<Normal>>(whole) != nullptr)
-    return add_resized(graph_, node.op, {fixed(node.inputs[0])}, {type})[0];
-
-  const Id output = value - node.first_output;
-  const std::optional<Passage> passage = passage_through(graph_, node, node.inputs.size() + output, place);
-  if (passage && (passage->kind == AxisRule::keeps ||
-                  (passage->kind == AxisRule::carries && passage->windows[0] == AxisRule::Window::so_far(false))))
-    return on_part(node, *passage, part)[output];
-  // What is left is a table with a row for each step. If it was made for the trial's length, two trials will differ.
-  const auto* piece = made_by<Slice>(whole);
-  if (!passage || piece == nullptr || piece->region.step[place.axis] != 1) return look_up(fixed(value), place, part);
-  Slice all = *piece;
-  all.shape[place.axis] = whole.input(0).size(place.axis) - piece->region.start[place.axis];
-  return look_up(apply(all, fixed(node.inputs[0])), place, part);
-}
-
-Var Block::look_up(const Var& table, AxisPlace place, Part part) {
-  const Index steps = place.length(table.type());
-  const Var rows = within(positions(part, /*valid=*/true), steps - 1, "stream", [steps](Index, Index) {
-    return message("it is past the ", steps, " steps of a table that has a row for each");
-  });
-  counts_padding_ = has_state = true;
-  return from_rows(gather(as_rows(table, place), 1, rows), table.type(), place);
-}
-
-Var Block::mask_of(const Var& mask, Part part) {
-  const Index samples = mask.size(0);
-  if (part.steps == 0) return graph_.constant(ones({samples, part.count}, DType::boolean));
-  const Index extra = excess(mask.id(), {1}, part.steps);
-  Var lengths = mask_lengths.emplace_back(fixed(mask.input(0).id()));
-  lengths = guarded(lengths, (lengths >= 0) & (lengths <= real(part.steps) + extra), "sequence_mask",
-                    "a length is below 0, or above the block's count of steps");
-  if (!lengths_.has_value()) {
-    lengths_ = lengths - extra;
-    longest_ = real(part.steps);
-  }
-  return part.first + arange(graph_, part.count) < reshape(lengths, {samples, 1});
 }
 
 Var Block::history(const Var& rows, Index capacity, bool channels_first) {
