@@ -118,6 +118,17 @@ StreamPart with_moves(Dice& dice) {
        [](const Var& x) {
          return x * cos(reshape(arange(x.graph(), x.size(1), DType::f32), {-1, 1}));
        }},
+      {"condition",
+       [=](const Var& x) {
+         const Var steady = broadcast_to(noise_for(x, {x.size(0), 1, stream_width}, 7), x.shape());
+         const Var weights = noise_for(x, {stream_width, stream_width, k}, 8);
+         const Var rising = convolution(sin(pad_steps(steady, k - 1, 2, 1)), weights, {}, {.layout = steps_second});
+         return x + slice(rising, 1, {0, -2});
+       }},
+      {"table",
+       [](const Var& x) {
+         return x + slice(noise_for(x, {1, 9000, stream_width}, 9), 1, {2, 2 + x.size(1)});
+       }},
       {"layers", Sequential{Linear(6), LayerNorm(), GELU(), Linear(stream_width), Softmax(), SinusoidalPositions()}},
   });
 }

@@ -14,7 +14,6 @@
 namespace cotan::detail {
 namespace {
 
-constexpr const char* reads_later_steps = "it reads later steps, and a model can stream only if it is causal";
 constexpr const char* needs_the_end = "it gives earlier steps a result that needs the end of the sequence";
 
 bool is_sequence_layer(const Graph& graph, const Node& node, const Passage& passage) {
@@ -47,7 +46,6 @@ void Block::build() {
     if (const auto late = late_ends_.find(output.id()); late != late_ends_.end())
       refuse_stream(*late->second, reads_later_steps);
     const Flow* flow = flow_of(output.id());
-    if (flow != nullptr && flow->ahead < 0) refuse_stream(*flow->late, reads_later_steps);
     const Graph::Scope scope(graph_, output.node().origin);
     output_places.push_back(flow != nullptr ? flow->place : AxisPlace());
     outputs.push_back(flow != nullptr ? read(output.id(), flow->place, {0, flow->steps(), flow->steps()})
@@ -155,7 +153,13 @@ bool Block::visit_lowering(const Node& node) {
   const Id first_node = graph_.node_count();
   const std::optional<Vars> lowered = lower_node(graph_, node, graph_.inputs_of(node));
   if (!lowered) return false;
-  visit_all(*lowered, first_node);
+  try {
+    visit_all(*lowered, first_node);
+  } catch (const Error& error) {
+    const std::string place = message(node.origin);
+    const std::string_view said = error.what();
+    fail(place, node.op->name(), ": ", said.substr(said.starts_with(place) ? place.size() : 0));
+  }
   Id value = node.first_output;
   for (const Var& output : *lowered) {
     if (const Flow* flow = flow_of(output.id())) {
@@ -174,7 +178,6 @@ void Block::visit_own_stream(const Node& node, const OwnStream& layer) {
   Vars inputs;
   for (const Id input : node.inputs) {
     const Flow* flow = flow_of(input);
-    if (flow != nullptr && flow->ahead < 0) refuse_stream(*flow->late, reads_later_steps);
     inputs.push_back(flow != nullptr ? read(input, flow->place, {0, flow->steps(), flow->steps()}) : fixed(input));
   }
   has_state = true;
@@ -231,7 +234,6 @@ void Block::visit_attention(const Node& node) {
   }
   const Index steps = flows_.at(node.inputs[0]).steps();
   for (const Id input : node.inputs.first(3)) {
-    if (flows_.at(input).ahead < 0) refuse_stream(*flows_.at(input).late, reads_later_steps);
     if (flows_.at(input).steps() != steps) refuse_stream(node, "its queries and keys come at different rates");
   }
   add_flow(node.first_output, {causal_attention(node, {0, steps, steps}), {1}});

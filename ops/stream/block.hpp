@@ -38,6 +38,8 @@ struct Part {
   auto operator<=>(const Part&) const = default;
 };
 
+inline constexpr const char* reads_later_steps = "it reads later steps, and a model can stream only if it is causal";
+
 class Block {
  public:
   /// The inputs with a place have the steps. They hold so many `units`, of which `count` are real, or else all.
@@ -116,6 +118,7 @@ class Block {
 
   // generated.cpp
   Var generate_part(Id value, AxisPlace place, Part part);
+  void make_flow(Id value, AxisPlace place, Index steps);
   Var mask_of(const Var& mask, Part part);
   Var look_up(const Var& table, AxisPlace place, Part part);
 

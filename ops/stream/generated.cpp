@@ -26,7 +26,65 @@ std::pair<bool, bool> pattern_of(const Tensor& value, AxisPlace place) {
   return {repeats, counts};
 }
 
+/// How the steps come to a value, if they come from its operands.
+std::optional<Passage> passage_to(const Var& value, AxisPlace place) {
+  const Node& node = value.node();
+  std::optional<Passage> passage =
+      passage_through(value.graph(), node, node.inputs.size() + value.id() - node.first_output, place);
+  if (passage && op_cast<InsertSlices>(node.op) != nullptr && passage->kind == AxisRule::slides) {
+    const Vars pieces = value.graph().inputs_of(node);
+    const Id longest = std::ranges::max(pieces, {}, [](const Var& piece) { return piece.size(); }).id();
+    for (std::size_t i = 0; i < pieces.size(); ++i)
+      passage->inputs[i] = pieces[i].id() == longest ? place : AxisPlace();
+  }
+  return passage;
+}
+
+/// Whether its positions are stored ones, and not made for each step.
+bool is_table(Var value, AxisPlace place) {
+  while (const std::optional<Passage> passage = passage_to(value, place)) {
+    const auto source = std::ranges::find_if(passage->inputs, &AxisPlace::has_axis);
+    if (passage->kind != AxisRule::keeps || source == passage->inputs.end()) return false;
+    place = *source;
+    value = value.input(source - passage->inputs.begin());
+  }
+  return true;
+}
+
+/// Whether a window makes it of values that are made for each step.
+bool is_windowed(const Var& value, const std::optional<Passage>& passage) {
+  return passage && passage->kind == AxisRule::slides &&
+         (made_by<Slice>(value) == nullptr || !is_table(value.input(0), passage->inputs[0]));
+}
+
 }  // namespace
+
+// Such a window needs a history, as one on the stream does.
+void Block::make_flow(Id value, AxisPlace place, Index steps) {
+  if (flows_.contains(value)) return;
+  const Var whole = graph_.var(value);
+  const Node& node = whole.node();
+  const Graph::Scope scope(graph_, node.origin);
+  const std::optional<Passage> passage = passage_to(whole, place);
+  if (is_windowed(whole, passage) ||
+      (passage && passage->kind == AxisRule::keeps && std::ranges::any_of(passage->inputs, &AxisPlace::has_axis))) {
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const AxisRule::Window& window = passage->windows[i];
+      if (!passage->inputs[i].has_axis()) continue;
+      if (steps * window.stride % window.scale != 0)
+        refuse_stream(node, "its operand has no whole count of steps in a block");
+      make_flow(node.inputs[i], passage->inputs[i], steps * window.stride / window.scale);
+    }
+    return pass(node, *passage);
+  }
+  const Index ahead = excess(value, place, steps);
+  add_flow(value, {read(value, place, {ahead, steps, steps}),
+                   place,
+                   ahead,
+                   ahead > 0 ? read(value, place, {0, ahead, 0}) : Var(),
+                   {},
+                   ahead < 0 ? &node : nullptr});
+}
 
 Var Block::generate_part(Id value, AxisPlace place, Part part) {
   const Var whole = graph_.var(value);
@@ -54,7 +112,11 @@ Var Block::generate_part(Id value, AxisPlace place, Part part) {
     return add_resized(graph_, node.op, {fixed(node.inputs[0])}, {type})[0];
 
   const Id output = value - node.first_output;
-  const std::optional<Passage> passage = passage_through(graph_, node, node.inputs.size() + output, place);
+  const std::optional<Passage> passage = passage_to(whole, place);
+  if (part.steps > 0 && is_windowed(whole, passage)) {
+    make_flow(value, place, part.steps);
+    return read(value, place, part);
+  }
   if (passage && (passage->kind == AxisRule::keeps ||
                   (passage->kind == AxisRule::carries && passage->windows[0] == AxisRule::Window::so_far(false))))
     return on_part(node, *passage, part)[output];

@@ -35,7 +35,11 @@ Var along_axis(const Var& list, int axis, int rank) {
 }
 
 Var Block::read(Id value, AxisPlace place, Part part) {
-  if (const Flow* flow = flow_of(value)) return read(*flow, part, {1, 1, part.count}, std::nullopt);
+  if (const Flow* flow = flow_of(value)) {
+    if (part.first + part.count > flow->ahead + part.steps)
+      refuse_stream(flow->late != nullptr ? *flow->late : graph_.var(value).node(), reads_later_steps);
+    return read(*flow, part, {1, 1, part.count}, std::nullopt);
+  }
   if (!generated_.contains({value, part}))
     generated_.emplace(std::pair(value, part), generate_part(value, place, part));
   return generated_.at({value, part});
