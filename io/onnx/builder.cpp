@@ -1,3 +1,4 @@
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/io/onnx/analysis.hpp>
 #include <cotan/io/onnx/builder.hpp>
@@ -14,8 +15,9 @@ bool is_fixed(const Var& var, const Vars& arguments) {
 
 /// Small results of constants are worked out now, in a graph of their own, because shapes are computed that way.
 std::optional<Vars> folded(const OnnxNode& node, const OnnxOperator& op, const Vars& arguments) {
-  constexpr Index small = 1 << 12;
-  const auto is_small = [](const Var& var) { return !var.has_value() || var.size() <= small; };
+  // The trials of a stream must not differ in what is folded, so they fold nothing as long as their steps.
+  const Index small = is_stream_trial(node.graph) ? 2 * max_rank : 1 << 12;
+  const auto is_small = [&](const Var& var) { return !var.has_value() || var.size() <= small; };
   const auto is_constant = [&](const Var& var) { return !var.has_value() || is_fixed(var, arguments); };
   if (node.inputs.empty() || !std::ranges::all_of(node.inputs, is_constant) ||
       !std::ranges::all_of(node.inputs, is_small) || node.proto.op_type() == "Dropout" ||

@@ -152,7 +152,7 @@ class LayoutSearch {
   /// Up to `most` that the model takes. They are long enough to show the axis everywhere, and far apart.
   std::vector<Index> lengths_for(const Places& places, std::size_t most) const {
     const Index steps = steps_of(places, first_of(places));
-    const Index usual = std::clamp<Index>((1 << 20) / steps, 2, 16);
+    const Index usual = std::clamp<Index>((1 << 20) / steps, 2, 24);
     std::vector<Index> lengths;
     for (const Index times : {usual, std::max(usual + 1, 4099 / steps), Index{3}, Index{2}}) {
       if (lengths.size() < most && std::ranges::count(lengths, times * steps) == 0 && outputs_at(places, times * steps))

@@ -69,9 +69,9 @@ void require_same_stream(const Vars& one, const Vars& other) {
     const Node* reader;
   };
   constexpr const char* reason = "it depends on the length of the whole sequence";
-  one[0].graph().require(one.size() == other.size(), "the model cannot run in a stream: ", reason);
   std::vector<Pair> pending;
-  for (std::size_t i = one.size(); i-- > 0;) pending.push_back({one[i], other[i], &one[i].node()});
+  for (std::size_t i = std::min(one.size(), other.size()); i-- > 0;)
+    pending.push_back({one[i], other[i], &one[i].node()});
   std::set<std::pair<Id, Id>> seen;
   while (!pending.empty()) {
     const auto [a, b, reader] = pending.back();
@@ -83,6 +83,7 @@ void require_same_stream(const Vars& one, const Vars& other) {
       refuse_stream(node.inputs.empty() ? *reader : node, reason);
     for (Index i = 0; i < std::ssize(node.inputs); ++i) pending.push_back({a.input(i), b.input(i), &node});
   }
+  if (one.size() != other.size()) refuse_stream(one[0].node(), reason);
 }
 
 }  // namespace cotan::detail

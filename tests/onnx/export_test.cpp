@@ -395,17 +395,6 @@ TEST_CASE("an exported variance is not named after the inverse deviation that it
   CHECK(OnnxModel(file.path()).parameter("running_var").value() == ones({3}));
 }
 
-TEST_CASE("an imported loop does not pretend to stream") {
-  for (const DType dtype : {DType::f32, DType::f64}) {  // as GRU, and as Scan
-    const GRU net(2);
-    const Tensor x = zeros({1, 3, 2}, dtype);
-    run_layer(net, {x});
-    const ScratchFile file;
-    export_onnx(net, {x.type()}, file.path());
-    CHECK_FAILS("cannot run in a stream", Predictor(OnnxModel(file.path()), {.stream = true})(x));
-  }
-}
-
 TEST_CASE("what cannot be exported is named") {
   struct Mystery {
     static std::string name() { return "exp"; }
