@@ -29,7 +29,8 @@ void detail::StreamSlots::start_with(const Form& block) {
     };
     require(samples(*form) == samples(block), "the stream has ", samples(*form), " samples, and cannot go on with ",
             samples(block), " unless it is reset");
-    fail("the stream began with inputs that differ from these in more than the count of steps: reset it");
+    fail("the stream began with inputs that differ from these in more than the size of axis ", form->axis,
+         ": reset it, or name the axis of the steps with the option stream_axis");
   }
   form = block;
 }

@@ -69,7 +69,7 @@ struct Predictor::Data {
     for (std::size_t i = 0; i < outputs.size(); ++i) blocks->get(entry, i, outputs[i].data);
   }
 
-  std::vector<Tensor> next_block(std::span<const Tensor> tensors, Line line, const Presence::Turn& turn) {
+  std::vector<Tensor> call_stream(std::span<const Tensor> tensors, Line line, const Presence::Turn& turn) {
     require(!tensors.empty(), "at least one input is needed");
     const std::vector<Input> inputs(tensors.begin(), tensors.end());
     turn.change_to(Presence::reading);
@@ -112,7 +112,7 @@ Predictor::~Predictor() = default;
 
 std::vector<Tensor> Predictor::call(std::span<const Tensor> inputs, Line line) {
   const Presence::Turn turn(data_->flag, Presence::busy, predictor_in_use);
-  if (data_->stream) return data_->next_block(inputs, line, turn);
+  if (data_->stream) return data_->call_stream(inputs, line, turn);
   if (!data_->batch) {
     require(!inputs.empty(), "at least one input is needed");
     return outputs_of(data_->programs, data_->programs.load(inputs, line), turn);

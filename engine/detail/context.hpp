@@ -19,6 +19,8 @@ struct GraphContext {
   /// of fixed sizes wants its first input to have.
   bool keeps_own_state = false;
   Shape wanted_shape{};
+  /// Whether each call of the model is a single step, so that a layer in it streams only if it needs earlier ones.
+  bool takes_single_steps = false;
   /// The number of the next `stream_state`, and the slots that stand in for the stream's while a way is tried out.
   Index next_slot = 0;
   StreamSlots* rehearsal = nullptr;

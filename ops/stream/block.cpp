@@ -1,4 +1,5 @@
 #include <cotan/engine/detail/context.hpp>
+#include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
@@ -22,6 +23,15 @@ bool is_sequence_layer(const Graph& graph, const Node& node, const Passage& pass
   return has_window && passage.kind == AxisRule::slides && graph.type(node.first_output).rank() == 3;
 }
 
+/// The one step that a gather picks, as PyTorch's x[:, -1] does.
+std::optional<Index> fixed_index(const Graph& graph, const Node& node, AxisPlace place) {
+  const auto* op = op_cast<Gather>(node.op);
+  if (op == nullptr || op->scatter_to || place != AxisPlace{static_cast<int>(op->axis)}) return std::nullopt;
+  const auto* index = made_by<Constant>(graph.var(node.inputs[1]));
+  return index != nullptr && index->value.size() == 1 ? std::optional(index->value.to_vector<Index>()[0])
+                                                      : std::nullopt;
+}
+
 }  // namespace
 
 Block::Block(const Trial& trial, Vars inputs, const std::vector<AxisPlace>& places, Index units, Var count)
@@ -43,8 +53,12 @@ Block::Block(const Trial& trial, Vars inputs, const std::vector<AxisPlace>& plac
 void Block::build() {
   visit_all(trial_.roots(), trial_.first_node);
   for (const Var& output : trial_.outputs) {
-    if (const auto late = late_ends_.find(output.id()); late != late_ends_.end())
-      refuse_stream(*late->second, reads_later_steps);
+    const auto end = ends_.find(output.id());
+    if (end != ends_.end() && end->second.kind != End::last) {
+      refuse_stream(*end->second.node, end->second.kind == End::late
+                                           ? reads_later_steps
+                                           : "it would give the first step for ever. The latest has the position -1");
+    }
     const Flow* flow = flow_of(output.id());
     const Graph::Scope scope(graph_, output.node().origin);
     output_places.push_back(flow != nullptr ? flow->place : AxisPlace());
@@ -100,11 +114,9 @@ void Block::visit(const Node& node) {
   if (!has_axes && !stays && visit_lowering(node)) return;
   if (!passage && !has_axes && op_cast<Reshaping>(node.op) == nullptr)
     refuse_stream(node, "it does not say what it does along the steps. Give it the member axes");
-  if (!passage || passage->kind == AxisRule::sums) {
-    refuse_stream(node, graph_.phase() == Phase::train
-                            ? "it mixes all steps, as a mean does, or a batch norm that is not frozen"
-                            : "it mixes all steps, as a mean or a softmax over them does");
-  }
+  if (!passage) refuse_stream(node, "it mixes the steps, and may read later ones");
+  if (passage->kind == AxisRule::sums)
+    refuse_stream(node, "it reduces all steps, as a mean or the statistics of a norm over them do");
   meets_layer = meets_layer || is_sequence_layer(graph_, node, *passage);
   const bool picks_one =
       op_cast<Slice>(node.op) != nullptr && !keeps && passage->outputs[0].length(graph_.type(node.first_output)) == 1;
@@ -117,11 +129,7 @@ void Block::visit_fixed(const Node& node) {
   for (const Id input : node.inputs) inputs.push_back(fixed(input));
   Id value = node.first_output;
   for (const Var& output : graph_.add(node.op, inputs)) {
-    for (auto* marks : {&ends_, &late_ends_}) {
-      for (const Id input : node.inputs) {
-        if (marks->contains(input)) marks->emplace(value, marks->at(input));
-      }
-    }
+    for (const Id input : node.inputs) inherit_end(value, input);
     rebuilt_[value++] = output;
   }
 }
@@ -139,7 +147,15 @@ bool Block::visit_special(const Node& node) {
   } else if (op_cast<Guard>(node.op) != nullptr) {  // whose condition may have any shape
     const auto in_block = [&](Id input) { return flows_.contains(input) ? flows_.at(input).block : fixed(input); };
     flow.block = graph_.add(node.op, {in_block(node.inputs[0]), in_block(node.inputs[1])})[0];
-    lead == node.inputs.begin() ? add_flow(node.first_output, flow) : void(rebuilt_[node.first_output] = flow.block);
+    if (lead == node.inputs.begin()) {
+      add_flow(node.first_output, flow);
+    } else {
+      rebuilt_[node.first_output] = flow.block;
+    }
+  } else if (const std::optional<Index> position = fixed_index(graph_, node, flow.place)) {
+    const Id first_node = graph_.node_count();
+    const Var step = select(graph_.var(*lead), flow.place.axis, *position);
+    visit_instead(node, {reshape(step, graph_.type(node.first_output).shape)}, first_node);
   } else if (const auto* pieces = op_cast<InsertSlices>(node.op);
              pieces != nullptr && !pieces->adds() && graph_.type(*lead).shape == pieces->shape) {
     add_flow(node.first_output, flow);  // the other pieces are empty
@@ -152,26 +168,27 @@ bool Block::visit_special(const Node& node) {
 bool Block::visit_lowering(const Node& node) {
   const Id first_node = graph_.node_count();
   const std::optional<Vars> lowered = lower_node(graph_, node, graph_.inputs_of(node));
-  if (!lowered) return false;
+  if (lowered) visit_instead(node, *lowered, first_node);
+  return lowered.has_value();
+}
+
+void Block::visit_instead(const Node& node, const Vars& outputs, Id first_node) {
   try {
-    visit_all(*lowered, first_node);
+    visit_all(outputs, first_node);
   } catch (const Error& error) {
     const std::string place = message(node.origin);
     const std::string_view said = error.what();
     fail(place, node.op->name(), ": ", said.substr(said.starts_with(place) ? place.size() : 0));
   }
   Id value = node.first_output;
-  for (const Var& output : *lowered) {
+  for (const Var& output : outputs) {
     if (const Flow* flow = flow_of(output.id())) {
       add_flow(value++, *flow);
       continue;
     }
-    for (auto* marks : {&ends_, &late_ends_}) {
-      if (marks->contains(output.id())) marks->emplace(value, marks->at(output.id()));
-    }
+    inherit_end(value, output.id());
     rebuilt_[value++] = fixed(output.id());
   }
-  return true;
 }
 
 void Block::visit_own_stream(const Node& node, const OwnStream& layer) {
@@ -187,7 +204,12 @@ void Block::visit_own_stream(const Node& node, const OwnStream& layer) {
   for (const Var& output : layer.forward(inputs)) {
     const Shape& whole = graph_.type(value).shape;
     const auto axis = static_cast<int>(std::ranges::mismatch(whole, output.shape()).in1 - whole.begin());
-    axis < whole.size() ? add_flow(value, {output, {axis}}) : void(rebuilt_[value] = output);
+    if (axis < whole.size()) {
+      add_flow(value, {output, {axis}});
+    } else {
+      rebuilt_[value] = output;
+      ends_[value] = {End::last, &node};
+    }
     ++value;
   }
 }
@@ -203,7 +225,8 @@ void Block::visit_end(const Node& node, const Passage& passage) {
   if (position < flow.ahead) {
     step = slice(flow.prelude, axis, {position, position + 1});
   } else {
-    if (!is_last && (position > 0 || flow.ahead < 0)) refuse_stream(node, reads_later_steps);
+    if (!is_last && (position > 0 || flow.ahead < 0))
+      refuse_stream(node, "it picks one step, and a stream knows only the first and the latest");
     const auto [kept, before] = state(full_like(slice(flow.block, axis, {0, 1}), 0));
     step = is_last ? last_real(flow.block, axis, {flow.ahead, steps, steps}, before)
                    : where(clock_now_ > 0, before, slice(flow.block, axis, {0, 1}));
@@ -212,8 +235,8 @@ void Block::visit_end(const Node& node, const Passage& passage) {
   Slice rest = *op_cast<Slice>(node.op);
   rest.region.start[axis] = 0;
   rebuilt_[node.first_output] = apply(rest, step);
-  if (is_last) ends_[node.first_output] = &node;
-  if (is_last && flow.ahead < excess(node.inputs[0], flow.place, steps)) late_ends_[node.first_output] = &node;
+  const bool is_late = is_last && flow.ahead < excess(node.inputs[0], flow.place, steps);
+  ends_[node.first_output] = {is_late ? End::late : is_last ? End::last : End::first, &node};
 }
 
 void Block::visit_attention(const Node& node) {
@@ -227,6 +250,7 @@ void Block::visit_attention(const Node& node) {
     if (settings.masked && graph_.type(node.inputs[3]).shape[2] > 1) passage.inputs[3] = {2};
     return pass(node, passage);
   }
+  meets_layer = meets_layer || (streamed == 3 && settings.causal);
   if (streamed < 3 || !settings.causal || settings.masked) {
     refuse_stream(node,
                   "self-attention must be causal by its option, and have no mask and no lengths. Attention to a "
@@ -247,13 +271,15 @@ void Block::pass(const Node& node, const Passage& passage) {
     const Flow* flow = flow_of(node.inputs[i]);
     const auto [first, last, stride, scale] = passage.windows[i];
     const bool comes_after = op_cast<InsertSlices>(node.op) != nullptr && passage.kind == AxisRule::slides && steps > 0;
-    if (ends_.contains(node.inputs[i]) && !comes_after) refuse_stream(node, needs_the_end);
+    const auto end = ends_.find(node.inputs[i]);
+    if (end != ends_.end() && end->second.kind != End::first && !comes_after) refuse_stream(node, needs_the_end);
     if (flow == nullptr) continue;
     if (flow->place != passage.inputs[i] || comes_after) refuse_stream(node, "it pairs steps with other steps");
     if (last == AxisRule::Window::endless)
       refuse_stream(node, "it runs from the end of the sequence, as half of a two-way layer does");
     const Index given = flow->steps() * scale;
-    graph_.require(given % stride == 0, node.op->name(), ": a block of ", given_steps_,
+    missing_factor = stride / std::gcd(given, stride);
+    graph_.require(missing_factor == 1, node.op->name(), ": a block of ", given_steps_,
                    " steps is not a multiple of the stride, ",
                    given_steps_ * stride / std::gcd(given, given_steps_ * stride));
     if (steps > 0 && steps != given / stride) refuse_stream(node, "its operands come at different rates");
@@ -278,19 +304,26 @@ void Block::pass(const Node& node, const Passage& passage) {
     const Id value = node.first_output + i;
     if (!blocks[i].has_value()) continue;
     if (passage.outputs[i].has_axis()) {
-      add_flow(value, {blocks[i], passage.outputs[i], made.ahead, preludes[i], made.fill, made.late});
+      const Var block = with_valid_padding(blocks[i], passage.outputs[i]);
+      add_flow(value, {block, passage.outputs[i], made.ahead, preludes[i], made.fill, made.late});
       continue;
     }
     rebuilt_[value] = blocks[i];
-    if (passage.kind == AxisRule::carries) ends_[value] = &node;
-    if (passage.kind == AxisRule::carries && !has_all_steps)
-      late_ends_[value] = made.late != nullptr ? made.late : &node;
+    if (passage.kind == AxisRule::carries)
+      ends_[value] = {has_all_steps ? End::last : End::late, made.late != nullptr ? made.late : &node};
   }
 }
 
 void Block::add_flow(Id value, Flow flow) {
   most_units = std::gcd(most_units, flow.steps());
   flows_.insert_or_assign(value, std::move(flow));
+}
+
+void Block::inherit_end(Id value, Id source) {
+  const auto end = ends_.find(source);
+  if (end == ends_.end()) return;
+  End& own = ends_.try_emplace(value, end->second).first->second;
+  if (own.kind < end->second.kind) own = end->second;
 }
 
 Index Block::excess(Id value, AxisPlace place, Index steps) const {

@@ -54,8 +54,9 @@ class Block {
   Vars updates;
 
   /// These tell of as much as was built, also after a refusal.
-  Index most_units = 0;      ///< into which the block falls, so that each has whole positions of every value
-  bool meets_layer = false;  ///< whether a 1-D convolution, a 1-D pool or a loop runs along the steps
+  Index most_units = 0;      ///< the most equal parts of the block that each have a whole count of every value's steps
+  Index missing_factor = 1;  ///< what a refused block must be multiplied by, to be a multiple of a stride
+  bool meets_layer = false;  ///< whether a 1-D convolution or pool, a loop or attention runs along the steps
   bool has_state = false;    ///< whether anything is kept between blocks
   bool takes_count = true;   ///< see StreamLayout
   /// What its sequence masks are made from.
@@ -68,11 +69,14 @@ class Block {
   void visit_fixed(const Node& node);
   bool visit_special(const Node& node);
   bool visit_lowering(const Node& node);
+  /// Visits the nodes from number `first_node` in the place of `node`.
+  void visit_instead(const Node& node, const Vars& outputs, Id first_node);
   void visit_own_stream(const Node& node, const OwnStream& layer);
   void visit_end(const Node& node, const Passage& passage);
   void visit_attention(const Node& node);
   void pass(const Node& node, const Passage& passage);
   void add_flow(Id value, Flow flow);
+  void inherit_end(Id value, Id source);
   void finish();
   /// How many more positions a value has in the trial than its blocks would give.
   Index excess(Id value, AxisPlace place, Index steps) const;
@@ -94,8 +98,8 @@ class Block {
   // reading.cpp
   /// A part of any value that has the steps at `place`.
   Var read(Id value, AxisPlace place, Part part);
-  /// For a window. The result has the positions of `rows`, from part.first on, and `padding` in the place of those
-  /// below 0. Rows with gaps are for where it `looks_back`.
+  /// For a window: the positions that `rows` picks, counted from part.first, with `padding` for those below 0. Unless
+  /// the part `looks_back` to earlier blocks, the rows must be neighbours.
   Var read(const Flow& flow, Part part, const Recall& rows, std::optional<double> padding);
   static bool looks_back(const Flow& flow, Part part) { return part.steps > 0 && part.first < flow.ahead; }
   Var read_prelude(const Flow& flow, Part part, double padding) const;
@@ -113,6 +117,8 @@ class Block {
   Var positions(Part part, bool valid = false) const;
   /// bool[count]: whether each position is at least 0. It is empty if all are.
   Var has_begun(Part part) const;
+  /// Integers are checked where they are used, so in the padding of a block they repeat the last real step.
+  Var with_valid_padding(const Var& block, AxisPlace place) const;
   /// The last real step of a part, or `before` if it has none.
   Var last_real(const Var& x, int axis, Part part, const Var& before) const;
 
@@ -131,8 +137,13 @@ class Block {
   Var clock_now_;
 
   std::map<Id, Flow> flows_, channels_last_;
-  std::map<Id, Var> rebuilt_;                   // values without the steps that depend on the stream
-  std::map<Id, const Node*> ends_, late_ends_;  // those of them that depend on the last step so far, or on later ones
+  std::map<Id, Var> rebuilt_;  // values without the steps that depend on the stream
+  /// Of those, the ones that depend on the first step, on the last so far, or on steps that have not come.
+  struct End {
+    enum Kind : std::uint8_t { first, last, late } kind;
+    const Node* node;
+  };
+  std::map<Id, End> ends_;
   std::set<Id> used_;
   std::map<std::pair<Id, Part>, Var> generated_;
   std::map<std::tuple<Id, Index, std::optional<double>>, std::pair<Var, Var>> histories_;  // with the rows that go in

@@ -12,18 +12,16 @@
 namespace cotan::detail {
 namespace {
 
-/// Whether each step of a constant is the same as the first, and whether each is its own number.
-std::pair<bool, bool> pattern_of(const Tensor& value, AxisPlace place) {
+/// By how much each element of a constant exceeds that of the step before, if that is the same for all.
+std::optional<double> slope_of(const Tensor& value, AxisPlace place) {
   const Index steps = place.length(value.type());
   const Index width = value.size() / place.repeats(value.type()) / steps;
-  bool repeats = true;
-  bool counts = true;
-  for (Index i = 0; i < value.size() && (repeats || counts); ++i) {
+  const double slope = steps == 1 || value.at(width) == value.at(0) ? 0 : value.at(width) - value.at(0);
+  for (Index i = 0; i < value.size(); ++i) {
     const Index step = i / width % steps;
-    repeats = repeats && value.at(i) == value.at(i - step * width);
-    counts = counts && value.at(i) == static_cast<double>(step);
+    if (value.at(i) != value.at(i - step * width) + slope * static_cast<double>(step)) return std::nullopt;
   }
-  return {repeats, counts};
+  return slope;
 }
 
 /// How the steps come to a value, if they come from its operands.
@@ -59,7 +57,7 @@ bool is_windowed(const Var& value, const std::optional<Passage>& passage) {
 
 }  // namespace
 
-// Such a window needs a history, as one on the stream does.
+// A window needs a history of its input, so all that leads to one is followed as the stream itself is.
 void Block::make_flow(Id value, AxisPlace place, Index steps) {
   if (flows_.contains(value)) return;
   const Var whole = graph_.var(value);
@@ -91,20 +89,20 @@ Var Block::generate_part(Id value, AxisPlace place, Part part) {
   const Node& node = whole.node();
   const Graph::Scope scope(graph_, node.origin);
   const Type type = with_steps(whole.type(), place, part.count);
-  if (const auto* constant = made_by<Constant>(whole)) {
-    const auto [repeats, counts] = pattern_of(constant->value, place);
+  const auto* constant = made_by<Constant>(whole);
+  if (const std::optional<double> slope = constant != nullptr ? slope_of(constant->value, place) : std::nullopt) {
     const Shape rows = as_rows(whole, place).shape();
-    const auto spread = [&](const Var& x) {
-      return reshape(broadcast_to(x, {rows[0], part.count, rows[2]}), type.shape);
-    };
-    if (repeats) {
-      return spread(graph_.constant(generate({type.dtype, {rows[0], 1, rows[2]}}, [&](Index i) {
-        return constant->value.at(i / rows[2] * rows[1] * rows[2] + i % rows[2]);
-      })));
+    Var values = graph_.constant(generate({type.dtype, {rows[0], 1, rows[2]}}, [&](Index i) {
+      return constant->value.at(i / rows[2] * rows[1] * rows[2] + i % rows[2]);
+    }));
+    if (slope != 0) {
+      counts_padding_ = has_state = true;
+      if (part.steps > 0) note_on(clock_now_).steps = part.steps / units_;
+      const DType exact = is_floating(type.dtype) ? DType::f64 : DType::i64;
+      values = cast(cast(values, exact) + *slope * along_axis(cast(positions(part, /*valid=*/true), exact), 1, 3),
+                    type.dtype);
     }
-    counts_padding_ = has_state = true;
-    if (part.steps > 0) note_on(clock_now_).steps = part.steps / units_;
-    if (counts) return spread(along_axis(cast(positions(part, /*valid=*/true), type.dtype), 1, 3));
+    return reshape(broadcast_to(values, {rows[0], part.count, rows[2]}), type.shape);
   }
   if (made_by<SequenceMask>(whole) != nullptr && place == AxisPlace{1}) return mask_of(whole, part);
   if (made_by<Draw<Keep>>(whole) != nullptr || made_by<Draw<Uniform>>(whole) != nullptr ||
@@ -121,6 +119,7 @@ Var Block::generate_part(Id value, AxisPlace place, Part part) {
                   (passage->kind == AxisRule::carries && passage->windows[0] == AxisRule::Window::so_far(false))))
     return on_part(node, *passage, part)[output];
   // What is left is a table with a row for each step. If it was made for the trial's length, two trials will differ.
+  if (rebuilt_.contains(value)) refuse_stream(node, "it spreads one step of the stream over others");
   const auto* piece = made_by<Slice>(whole);
   if (!passage || piece == nullptr || piece->region.step[place.axis] != 1) return look_up(fixed(value), place, part);
   Slice all = *piece;

@@ -18,6 +18,9 @@
 namespace cotan::detail {
 namespace {
 
+/// A 1-D convolution is a product with a copy of each window, while those copies of one sample fit in the cache.
+constexpr Index most_gathered = 1 << 16;
+
 /// The positions that a part reads through a window, of a value with so many steps in a block.
 Part under_window(Part part, const AxisRule::Window& window) {
   const Index first = floor_divide(part.first * window.stride + window.first, window.scale);
@@ -49,8 +52,8 @@ Var from_channels_last(const Var& y, Layout layout) {
 
 int spatial_axis(AxisPlace place, Layout layout) { return place.axis - (layout == Layout::channels_last ? 1 : 2); }
 
-/// The draws of its dropout are those of a process's share of the new weights.
-FusedAttention with_weights(FusedAttention op, const Types& trial, const Vars& inputs) {
+/// The same attention for other counts of queries and keys. Under MPI, its dropout has a place among all the draws.
+FusedAttention resized_attention(FusedAttention op, const Types& trial, const Vars& inputs) {
   const auto weights = [&](const Types& types) {
     return Shape{types[0].shape[0], op.settings.heads, types[0].shape[1], types[1].shape[1]};
   };
@@ -82,7 +85,7 @@ Vars Block::kept_apart(const Node& node, const Passage& passage, Part part) {
                                       : fixed(node.inputs[i]));
   }
   if (const auto* op = op_cast<FusedAttention>(node.op))
-    return {apply(with_weights(*op, graph_.input_types(node), inputs), inputs)};
+    return {apply(resized_attention(*op, graph_.input_types(node), inputs), inputs)};
   Types types = graph_.output_types(node);
   for (std::size_t i = 0; i < types.size(); ++i) types[i] = with_steps(types[i], passage.outputs[i], part.count);
   return add_resized(graph_, node.op, inputs, types);
@@ -159,7 +162,7 @@ Var Block::windowed(const Node& node, const Passage& passage, Part part) {
   const Var weights = pool != nullptr ? Var() : to_channels_last(fixed(node.inputs[1]), layout);
   const bool is_product = pool == nullptr && convolution->options.groups == 1 && window.kernel.size() == 1 &&
                           graph_.phase() == Phase::inference && looks_back(flow, under) &&
-                          part.count * weights.size() / weights.size(0) <= Index{1} << 16;
+                          part.count * weights.size() / weights.size(0) <= most_gathered;
   if (is_product) {
     const Var rows = read(flow, under, {part.count, stride, taps, dilation}, padding);
     const Var y = linear(reshape(rows, {rows.size(0), part.count, -1}), reshape(weights, {weights.size(0), -1}));
@@ -300,7 +303,7 @@ Var Block::causal_attention(const Node& node, Part part) {
   if (op.settings.dropout > 0) inputs.push_back(fixed(node.inputs[3]));
   op.settings.causal = false;
   op.settings.masked = true;
-  return apply(with_weights(op, graph_.input_types(node), inputs), inputs);
+  return apply(resized_attention(op, graph_.input_types(node), inputs), inputs);
 }
 
 }  // namespace cotan::detail

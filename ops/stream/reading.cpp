@@ -126,6 +126,13 @@ Var Block::positions(Part part, bool valid) const {
 
 Var Block::has_begun(Part part) const { return part.first < 0 ? positions(part) >= 0 : Var(); }
 
+Var Block::with_valid_padding(const Var& block, AxisPlace place) const {
+  if (!count_.has_value() || block.dtype() != DType::i64) return block;
+  const Index steps = place.length(block.type());
+  return from_rows(gather(as_rows(block, place), 1, minimum(arange(graph_, steps), real(steps) - 1)), block.type(),
+                   place);
+}
+
 Var Block::last_real(const Var& x, int axis, Part part, const Var& before) const {
   if (!count_.has_value() || part.steps == 0) return slice(x, axis, {-1});
   return where(count_ > 0, gather(x, axis, reshape(real(part.steps) - 1, {1})), before);

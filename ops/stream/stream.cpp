@@ -59,7 +59,11 @@ Vars next_block(const Function& model, const Vars& block, const StreamLayout& la
 Vars call_in_stream(const Function& forward, const Vars& inputs) {
   const Graph& graph = inputs[0].graph();
   GraphContext& context = context_of(graph);
-  if (!context.is_trial) return next_block(forward, inputs, stream_layout(forward, inputs));
+  if (!context.is_trial) {
+    const StreamLayout layout = stream_layout(forward, inputs);
+    const Setting single(context.takes_single_steps, layout.trial == 0);
+    return next_block(forward, inputs, layout);
+  }
 
   Graph::Transaction transaction(graph);
   const bool outer = std::exchange(context.keeps_own_state, false);

@@ -9,17 +9,6 @@
 namespace cotan::detail {
 namespace {
 
-class TrialScope {
- public:
-  explicit TrialScope(const Graph& graph) : context_(context_of(graph)) { context_.is_trial = true; }
-  TrialScope(const TrialScope&) = delete;
-  TrialScope& operator=(const TrialScope&) = delete;
-  ~TrialScope() { context_.is_trial = false; }
-
- private:
-  GraphContext& context_;
-};
-
 /// An op without `==` is taken at its name.
 bool do_the_same(const OpPtr& a, const OpPtr& b) {
   if (a->type_hash != b->type_hash) return false;
@@ -48,7 +37,7 @@ Trial::Trial(const Function& model, const Vars& block, const std::vector<std::op
   }
   const Graph::Scope scope(graph, graph.origin());
   const Graph::Body body(graph);
-  const TrialScope trial(graph);
+  const Setting tracing(context_of(graph).is_trial, true);
   outputs = model(inputs);
   updates = body.states();
 }

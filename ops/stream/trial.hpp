@@ -8,6 +8,20 @@
 
 namespace cotan::detail {
 
+/// Gives a variable a value while it lasts.
+template <class T>
+class Setting {
+ public:
+  Setting(T& variable, T value) : variable_(variable), outer_(std::exchange(variable, value)) {}
+  Setting(const Setting&) = delete;
+  Setting& operator=(const Setting&) = delete;
+  ~Setting() { variable_ = outer_; }
+
+ private:
+  T& variable_;
+  T outer_;
+};
+
 struct Trial {
   /// The inputs of `block` that have a type among `longer` get a placeholder of it. It declares no update.
   Trial(const Function& model, const Vars& block, const std::vector<std::optional<Type>>& longer);

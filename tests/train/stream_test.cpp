@@ -421,3 +421,89 @@ TEST_CASE("a fit that release 1.1 stopped in the middle of a stream goes on") {
   for (const Parameter& weight : resumed.net.parameters())
     CHECK(near(weight.value(), unbroken.net.parameter(weight.name()).value(), 1e-6));
 }
+
+TEST_CASE("a model that takes one step a call streams the layers inside it") {
+  const Sequential reader{GRU(3), MultiheadAttention(1, {.causal = true}), Linear(2), Softmax()};
+  const Tensor x = randn({2, 3, 4}, 1);
+  const Tensor whole = Predictor(reader)(x);
+  const Sequential head{reader[2], reader[3]};
+  const auto doubled = [](const Var& y) { return 2 * y; };
+  const std::vector<std::pair<Layer, Shape>> models{
+      {Sequential{Reshape({1, 4}), reader}, {2, 4}},
+      {Sequential{reader[0], reader[1], Flatten(), head}, {2, 1, 4}},
+      {Sequential{AveragePool2d(1), doubled, [](const Var& y) { return y / 2; }, Reshape({1, 4}), reader},
+       {2, 1, 2, 2}}};
+  for (const auto& [model, shape] : models) {
+    Predictor predictor(model, streaming());
+    for (Index step = 0; step < 3; ++step) {
+      const Tensor found = predictor(part_of(x, 1, {step, step + 1}).reshaped(shape));
+      CHECK(near(found, part_of(whole, 1, {step, step + 1}).to_vector(), 1e-5));
+    }
+  }
+
+  const Sequential of_tokens{Embedding(5, 4), GRU(3)};
+  const Tensor expected = Predictor(of_tokens)(Tensor({1, 2}, {1, 1}));
+  Predictor predictor(Sequential{of_tokens[0], Reshape({1, 4}), of_tokens[1]}, streaming());
+  predictor(Tensor({1}, {1}));
+  CHECK(near(predictor(Tensor({1}, {1})), part_of(expected, 1, {1}), 1e-5));
+  const Sequential classifier{Linear(2), Softmax()};
+  CHECK(Predictor(classifier, streaming())(ones({2, 3})) == Predictor(classifier)(ones({2, 3})));
+  CHECK_FAILS("the first step for ever",
+              Predictor([](const Var& y) { return select(cumsum(y, 1), 1, 0); }, streaming())(ones({1, 1, 2})));
+}
+
+TEST_CASE("inputs stream together on different axes, and one that stands still is not taken for the stream") {
+  const auto parts = [] { return NamedParts{{"filter", Conv1d(3, {.causal = true})}, {"reader", GRU(3)}}; };
+  const auto both = [](const NamedParts& own, const Var& a, const Var& b) {
+    return Vars{own["filter"](a), transpose(own["reader"](b))};
+  };
+  const auto product = [&](const NamedParts& own, const Var& a, const Var& b) {
+    const Vars factors = both(own, a, b);
+    return factors[0] * factors[1];
+  };
+  const Tensor a = randn({2, 5, 8}, 1);
+  const Tensor b = randn({2, 8, 6}, 2);
+  for (const Layer& model : {Layer(LambdaLayer(parts(), both)), Layer(LambdaLayer(parts(), product))}) {
+    const Tensor whole = Predictor(model).call({a, b}).back();
+    for (const Index size : {1, 4}) {
+      Predictor predictor(model, streaming());
+      for (Range block{0, size}; block.start < 8; block = {block.stop, *block.stop + size})
+        CHECK(
+            near(predictor.call({part_of(a, 2, block), part_of(b, 1, block)}).back(), part_of(whole, 2, block), 1e-5));
+    }
+  }
+
+  Predictor scaled([](const Var& gain, const Var& x) { return gain * cumsum(x, 1); }, streaming());
+  CHECK(near(scaled.call({ones({1, 1, 1}), ones({1, 3, 1})})[0], {1, 2, 3}));
+  const auto totals = [](const Var& x, const Var& y) {
+    return select(cumsum(x, 1), 1, -1) + select(cumsum(y, 1), 1, -1);
+  };
+  CHECK_FAILS("could each be a block or a whole sequence",
+              Predictor(totals, streaming()).call({ones({1, 2, 1}), ones({1, 1, 1})}));
+}
+
+TEST_CASE("long delays, counts, picked steps and strides in series") {
+  const auto echo = [](const Var& x) { return x + pad(slice(x, 1, {0, -6000}), {0, 6000, 0}, {0, 0, 0}); };
+  const Tensor sound = randn({1, 6400, 1}, 1);
+  Predictor delayed(echo, streaming());
+  CHECK(near(in_blocks(delayed, sound, {64, 1000}), Predictor(echo)(sound), 1e-6));
+
+  const auto running_mean = [](const Var& x) {
+    return cumsum(x, 1) / x.graph().constant(generate({x.dtype(), {x.size(1), 1}}, [](Index i) { return 4 * i + 4; }));
+  };
+  const auto counted = [](const Var& x) {  // whose table would end in the padding of the last block
+    return embedding(x.graph().constant(randn({17, 2}, 2)), cumsum(cast(select(x, 2, 0) < 100, DType::i64), 1));
+  };
+  const Tensor x = part_of(sound, 1, {0, 16});
+  for (const Layer& model : {Layer(running_mean), Layer(counted)}) {
+    Predictor predictor(model, streaming());
+    CHECK(near(in_blocks(predictor, x, {11, 5}), Predictor(model)(x), 1e-6));
+  }
+  Predictor last([](const Var& y) { return gather(cumsum(y, 1), 1, y.graph().constant(-1, DType::i64)); }, streaming());
+  last(ones({1, 2, 1}));
+  CHECK(near(last(ones({1, 3, 1})), {5}));
+
+  Predictor strided(Sequential{causal_conv(1, 7), causal_conv(1, 2)}, streaming());
+  CHECK(strided(zeros({1, 0, 8})).size(1) == 0);
+  CHECK_FAILS("a block of 4 steps is not a multiple of the stride, 14", strided(zeros({1, 4, 8})));
+}
