@@ -1,4 +1,4 @@
-#include <cotan/io/c/ops.hpp>
+#include <cotan/io/c/steps.hpp>
 #include <cotan/io/c/text.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/nodes/convolution.hpp>
@@ -172,6 +172,7 @@ std::optional<Vars> lower_node(const Match& match) {
     return nothing;
   }
   if (is_scan(match.op) || !has_kernel(match.op, types, match.device)) return std::nullopt;  // the compiler's own work
+  if (print_history_op(match.op, types)) return std::nullopt;
   const bool adds_nothing = op_cast<Sum>(match.op) != nullptr || op_cast<MatMul>(match.op) != nullptr ||
                             op_cast<Convolution>(match.op) != nullptr;
   if (adds_nothing && (types.front().size() == 0 || types.back().size() == 0))

@@ -1,6 +1,7 @@
 // Where a schedule's buffers go.
 #include <cotan/compiler/arena.hpp>
 #include <cotan/io/c/schedule.hpp>
+#include <cotan/ops/nodes/history.hpp>
 
 namespace cotan::c {
 namespace {
@@ -28,8 +29,27 @@ std::vector<Uses> uses_of(const Schedule& schedule) {
   return all;
 }
 
+bool is_record(const Statement& statement) {
+  return statement.kind == Statement::Kind::step && op_cast<detail::Record>(statement.node->op) != nullptr;
+}
+
+/// The last statement that can fail.
+Index last_check_of(const Schedule& schedule) {
+  Index last = -1;
+  for (Index time = 0; time < std::ssize(schedule.statements); ++time) {
+    const Statement& statement = schedule.statements[time];
+    if (statement.kind == Statement::Kind::step &&
+        statement.node->op->c_code(statement.graph->input_types(*statement.node)))
+      last = time;
+  }
+  return last;
+}
+
 /// Whether two of a statement's buffers can be one. A printed loop does all of an element's loads before its stores.
 bool may_overwrite(const Schedule& schedule, const Statement& statement, std::size_t input, std::size_t output) {
+  if (is_record(statement))
+    return statement.inputs[0] == Slot{input} && statement.outputs[0] == Slot{output} &&
+           statement.inputs[1].buffer != input && schedule.buffers[input].size == schedule.buffers[output].size;
   const detail::Loop* loop = statement.kind == Statement::Kind::step ? loop_of(statement.node->op) : nullptr;
   const Buffer& from = schedule.buffers[input];
   const Buffer& to = schedule.buffers[output];
@@ -49,13 +69,7 @@ bool may_overwrite(const Schedule& schedule, const Statement& statement, std::si
 /// New state needs no room of its own, if nothing can fail or read the old state once it is written.
 void write_state_in_place(Schedule& schedule) {
   const std::vector<Uses> uses = uses_of(schedule);
-  Index last_check = -1;
-  for (Index time = 0; time < std::ssize(schedule.statements); ++time) {
-    const Statement& statement = schedule.statements[time];
-    if (statement.kind == Statement::Kind::step &&
-        statement.node->op->c_code(statement.graph->input_types(*statement.node)))
-      last_check = time;
-  }
+  const Index last_check = last_check_of(schedule);
   std::erase_if(schedule.statements, [&, all = schedule.statements](const Statement& copy) {
     if (copy.kind != Statement::Kind::copy) return false;
     const std::size_t value = copy.inputs[0].buffer;
@@ -96,6 +110,16 @@ std::vector<detail::Lifetime> lifetimes_of(const Schedule& schedule, const std::
 }
 
 }  // namespace
+
+void delay_records(Schedule& schedule) {
+  const std::vector<Uses> uses = uses_of(schedule);
+  const Index last_check = last_check_of(schedule);
+  std::ranges::stable_partition(schedule.statements, [&](const Statement& statement) {
+    if (!is_record(statement) || statement.graph != &schedule.plan.graph) return true;
+    const Uses& result = uses[statement.outputs[0].buffer];
+    return result.last_read >= 0 || result.first >= std::max(last_check, uses[statement.inputs[0].buffer].last_read);
+  });
+}
 
 void place_buffers(Schedule& schedule) {
   write_state_in_place(schedule);

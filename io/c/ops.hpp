@@ -53,7 +53,7 @@ struct Verbatim : Printed {
   std::string c_code(const Types&) const { return body; }
 };
 
-/// Leaves only what the printer knows: what fuses into loops, scans, and the ops above.
+/// Leaves only what the printer knows: what fuses into loops, scans, the ops of a history, and the ops above.
 extern const Rewrite lower_for_c;
 
 /// On channels-last images. The padding is written out first, so that no loop has to test for it.

@@ -2,6 +2,7 @@
 #include <cotan/compiler/planned.hpp>
 #include <cotan/io/c/ops.hpp>
 #include <cotan/io/c/schedule.hpp>
+#include <cotan/ops/nodes/history.hpp>
 
 namespace cotan::c {
 namespace {
@@ -61,6 +62,10 @@ class Scheduler {
           statement.outputs.push_back(add_to_arena({DType::f64, type_of(plan_.outputs_of(step)[store.output]).shape}));
       }
     }
+    if (op_cast<detail::CachedAttention>(step.node->op) != nullptr) {
+      const Types inputs = plan_.graph.input_types(*step.node);
+      statement.outputs.push_back(add_to_arena({inputs[0].dtype, {inputs[3].shape[1] + inputs[1].shape[1]}}));
+    }
     schedule_.statements.push_back(std::move(statement));
   }
 
@@ -115,6 +120,7 @@ Schedule::Schedule(const detail::PlainProgram& program, const Parameters& state,
                                        : scheduler.add(Place::state, type, "memory->" + members[i - arguments]));
   }
   scheduler.add_steps();
+  delay_records(*this);
   auto result = plan.outputs.begin();
   for (std::size_t i = 0; i < computation.outputs.size() + computation.gradients.size(); ++i, ++result)
     scheduler.copy_out(*result, scheduler.add(Place::argument, scheduler.type_of(*result), message("output", i)));

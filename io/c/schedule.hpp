@@ -51,7 +51,8 @@ struct Statement {
 
   Kind kind;
   std::vector<Slot> inputs{};
-  /// A loop adds up in f64, so after its outputs comes an f64 buffer for each sum of another dtype.
+  /// A loop adds up in f64, so after its outputs comes an f64 buffer for each sum of another dtype. After that of
+  /// cached attention comes one for a query's weights.
   std::vector<Slot> outputs{};
   const Graph* graph = nullptr;
   const Node* node = nullptr;
@@ -77,6 +78,9 @@ const detail::Loop* loop_of(const OpPtr& op);
 
 /// Whether a store is a sum that is not in f64, and so needs an f64 buffer to add up in.
 bool is_narrow_sum(const detail::Loop& loop, const detail::Loop::Store& store);
+
+/// Moves to the end each step that adds a block to a history, if it cannot do that in place where it is.
+void delay_records(Schedule& schedule);
 
 /// Moves new state straight into its place where that is safe, and lays out the arenas.
 void place_buffers(Schedule& schedule);

@@ -89,7 +89,8 @@ void Source::add_step(const Schedule& schedule, const Statement& step, Code& cod
       inputs[i].name = outputs[same - places.begin()].name;
   }
 
-  const std::optional<std::string> own = op->c_code(step.graph->input_types(*step.node));
+  const Types types = step.graph->input_types(*step.node);
+  const std::optional<std::string> own = op->c_code(types);
   std::string body;
   if (own) {
     body = own_body(op, *own, inputs, outputs);
@@ -97,6 +98,8 @@ void Source::add_step(const Schedule& schedule, const Statement& step, Code& cod
     body = print_loop(*loop, inputs, outputs);
   } else if (const auto* contraction = op_cast<Contraction>(op)) {
     body = print_contraction(*contraction, inputs, outputs[0]);
+  } else if (const auto printed = print_history_op(op, types, !inputs.empty() && inputs[0].name == "y0")) {
+    body = *printed;
   } else {
     problems_.insert(message(step.node->origin, op->name()));
     return;

@@ -21,6 +21,9 @@ std::string print_loop(const detail::Loop& loop, const std::vector<Array>& input
 /// Lays constant inputs out in the order in which it reads them.
 std::string print_contraction(const Contraction& op, std::vector<Array>& inputs, const Array& output);
 
+/// Nothing unless the op is one of ops/nodes/history.hpp. It is `in_place` if its output is its first input's memory.
+std::optional<std::string> print_history_op(const OpPtr& op, const Types& inputs, bool in_place = false);
+
 /// The small functions that `code` calls, ready to go before it.
 std::string helpers_for(const std::string& code);
 

@@ -33,10 +33,6 @@ struct WithLowering : Opaque {
   static Vars lower(const Vars& inputs) { return {2 * inputs[0]}; }
 };
 
-Index number_after(const std::string& text, const std::string& name) {
-  return std::stoll(text.substr(text.find(name) + name.size()));
-}
-
 }  // namespace
 
 TEST_CASE("an exported training step follows the library's for 100 steps, and a bad batch changes nothing") {
@@ -184,15 +180,15 @@ TEST_CASE("the file is small, with a loop for a scan and no state for fixed weig
   CHECK(files.text().find("for (int t0 = 0; t0 < 1000; ++t0)") != std::string::npos);
 
   const CFiles plain(Sequential{Linear(32), BatchNorm(), ReLU(), Linear(32)}, {{DType::f32, {1, 16}}}, {});
-  CHECK(number_after(plain.text("model.h"), "MODEL_MEMORY_BYTES") == 2 * 32 * 4 + 64);
-  CHECK(number_after(plain.text("model.h"), "MODEL_CONSTANT_BYTES") == (17 + 33) * 32 * 4);
+  CHECK(plain.number("MODEL_MEMORY_BYTES") == 2 * 32 * 4 + 64);
+  CHECK(plain.number("MODEL_CONSTANT_BYTES") == (17 + 33) * 32 * 4);
   CHECK(plain.text().find("layer 3: matmul */") != std::string::npos);
 
-  CHECK(number_after(CFiles(AveragePool2d(2), {{DType::f32, {1, 1, 64, 64}}}, {}).text(), "MODEL_CONSTANT_BYTES") == 0);
+  CHECK(CFiles(AveragePool2d(2), {{DType::f32, {1, 1, 64, 64}}}, {}).number("MODEL_CONSTANT_BYTES") == 0);
 
   std::vector<Exported> step;  // the weights, their gradients and Adam's two averages, and little else
   step.push_back(training_step(Linear(100), Adam(), {DType::f32, {1, 100}}));
-  CHECK(number_after(CFiles(step).text("model.h"), "MODEL_MEMORY_BYTES") < 4.5 * 100 * 100 * 4);
+  CHECK(CFiles(step).number("MODEL_MEMORY_BYTES") < 4.5 * 100 * 100 * 4);
   step.push_back(training_step(Linear(2), Sgd(), {DType::f32, {1, 2}}));
   CHECK(CFiles(step).text("model.h").find("double rate2[1];") != std::string::npos);
 }

@@ -48,6 +48,11 @@ std::string CFiles::text(const std::string& file) const {
   return {std::istreambuf_iterator(stream), {}};
 }
 
+Index CFiles::number(const std::string& macro) const {
+  const std::string header = text("model.h");
+  return std::stoll(header.substr(header.find(macro) + macro.size()));
+}
+
 // Each array is a block of its own, so that ASan sees a step past its end.
 std::string CFiles::driver() const {
   std::string cases;

@@ -40,6 +40,8 @@ class CFiles {
 
   std::vector<CResult> run(const std::vector<CCall>& calls, const std::string& compiler = c_compilers()[1]) const;
   std::string text(const std::string& file = "model.c") const;
+  /// The value of one of the header's macros.
+  Index number(const std::string& macro) const;
 
  private:
   struct Signature {
