@@ -68,6 +68,8 @@ class ContractionPrinter {
     Positions start{};
     Index rows = 1;
     Index lanes = 1;
+    /// How many positions of their axis the rows are apart.
+    Index row_gap = 1;
     /// Whether only AVX-512 has the registers for all its lanes at once. Others take half at a time.
     bool is_large = false;
   };
@@ -116,6 +118,8 @@ class ContractionPrinter {
     found->block = (found->size + blocks - 1) / blocks;
   }
 
+  bool has_laid_out() const { return level_of(lanes).pitch[0] || level_of(lanes).pitch[1]; }
+
   /// Whether the lanes go on to the end of a vector, through zeros after the weights.
   bool pads_lanes() const {
     const Level& wide = level_of(lanes);
@@ -141,11 +145,7 @@ class ContractionPrinter {
     // NOLINTNEXTLINE(modernize-loop-convert): Clang 16 cannot compile the views of libstdc++ 12
     for (auto level = levels_.rbegin(); level != levels_.rend(); ++level) {
       if (level->role == lanes || level->strides.at(input) == 0) continue;
-      // The rows of a long sum each get a stretch of their own, since memory serves several streams faster than one.
-      const bool in_streams = level->role == rows && is_summed(*level) && level->size >= 128;
-      if (in_streams)
-        level->pitch.at(input) = std::exchange(size, size * ((level->size + level->block - 1) / level->block));
-      level->strides.at(input) = std::exchange(size, size * (in_streams ? level->block : level->size));
+      level->strides.at(input) = std::exchange(size, size * level->size);
     }
     if (in_panels) wide.pitch.at(input) = std::exchange(size, size * (wide.size / wide.block));
 
@@ -176,12 +176,16 @@ class ContractionPrinter {
     const Level& level = levels_[depth];
     const Index whole = level.size / level.block;
     const std::string counter = message("i", depth);
+    // The rows of a long sum each get a stretch of the weights, since memory serves several streams faster than one.
+    const bool in_stretches = level.role == rows && is_summed(level) && level.size >= 128 && has_laid_out();
     const auto block_at = [&](bool is_last) {
       Block block = outer;
+      if (in_stretches && !is_last) block.row_gap = whole;
       for (std::size_t i = 0; i < block.start.size(); ++i) {
         const Position& start = outer.start.at(i);
+        const Index pitch = in_stretches ? level.strides.at(i) : pitch_of(level, i);
         block.start.at(i) =
-            is_last ? start.plus(whole * pitch_of(level, i)) : start.plus(counter, whole > 1 ? pitch_of(level, i) : 0);
+            is_last ? start.plus(whole * pitch_of(level, i)) : start.plus(counter, whole > 1 ? pitch : 0);
       }
       if (level.role != plain)
         (level.role == rows ? block.rows : block.lanes) = is_last ? level.size % level.block : level.block;
@@ -218,7 +222,7 @@ class ContractionPrinter {
   }
 
   std::string element(std::size_t operand, const Block& block, Index row) const {
-    const Position position = block.start.at(operand).plus(row * level_of(rows).strides.at(operand));
+    const Position position = block.start.at(operand).plus(row * block.row_gap * level_of(rows).strides.at(operand));
     return message((operand < 2 ? inputs_[operand] : output_).name, "[",
                    position.plus("j", level_of(lanes).strides.at(operand)), "]");
   }
