@@ -17,12 +17,17 @@ struct COptions {
   std::string name{};
   /// For the header's comments.
   std::vector<std::string> input_names{}, output_names{};
-  /// For a layer, as for a Predictor: each call is the next block of a stream, which model_init starts.
+  /// For a layer, as for a Predictor: each call is the next block of a stream. Beside model_run for the given block,
+  /// the files then have model_stream for any count of steps, and model_reset.
   bool stream = false;
   Index longest_stream = 1024;
+  std::optional<Index> stream_axis{};
+  /// How much working memory model_stream may use to take up to 64 steps at a time, if model_run needs less.
+  Index stream_work_bytes = 256 << 10;
 };
 
-/// A model's inference, for inputs of just these types. The model must have its weights.
+/// A model's inference, for inputs of just these types. The model must have its weights. A stream's block may
+/// have -1 steps, which stands for the fewest that the model takes.
 void export_c(const Layer& model, const Types& inputs, const std::filesystem::path& path, const COptions& options = {},
               Line line = Line::current());
 

@@ -3,6 +3,7 @@
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/io/c.hpp>
 #include <cotan/io/c/source.hpp>
+#include <cotan/io/c/stream.hpp>
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/detail/list.hpp>
 #include <cotan/run/targets.hpp>
@@ -78,9 +79,30 @@ std::vector<std::string> labels_of(const Vars& inputs) {
   return labels;
 }
 
+std::vector<Argument> arguments_of(const detail::Computation& computation) {
+  std::vector<Argument> all;
+  for (const Var& input : computation.inputs)
+    all.push_back({message("input", all.size()), true, input.dtype(), message(input.type())});
+  for (const Vars* results : {&computation.outputs, &computation.gradients}) {
+    for (const Var& result : *results) {
+      all.push_back(
+          {message("output", all.size() - computation.inputs.size()), false, result.dtype(), message(result.type())});
+    }
+  }
+  return all;
+}
+
+Index bytes_of(const std::map<DType, Index>& arenas) {
+  Index bytes = 0;
+  for (const auto& [dtype, size] : arenas) bytes += size * size_of(dtype);
+  return bytes;
+}
+
 class Files {
  public:
-  Files(const std::vector<CFunction>& functions, const COptions& options) : options_(options), name_(options.name) {
+  /// With a `stream`, the only function is that of its given block.
+  Files(const std::vector<CFunction>& functions, const COptions& options, const StreamedModel* stream)
+      : options_(options), name_(options.name), streams_(stream != nullptr) {
     std::vector<detail::PlainProgram> programs;
     programs.reserve(functions.size());
     for (const CFunction& function : functions) programs.push_back(detail::plain_form(function.program));
@@ -88,6 +110,7 @@ class Files {
     members_ = member_names(state_);
     add_init();
     for (std::size_t i = 0; i < functions.size(); ++i) add_function(functions[i].name, programs[i]);
+    if (stream != nullptr) add_stream(*stream);
   }
 
   std::string header() const {
@@ -98,9 +121,11 @@ class Files {
         "#include <stddef.h>\n#include <stdint.h>\n\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n", "#define ", macro,
         "_MEMORY_BYTES ", bytes, " /* sizeof(", name_, "_memory) */\n", "#define ", macro, "_CONSTANT_BYTES ",
         source_.constant_bytes(), " /* fixed weights, and first values */\n\n",
-        "/* A call that does not return 0 has changed no state and no output. */\n", "#define ", macro, "_BAD_DATA ",
+        "/* A call that does not return 0 has changed no state and no output",
+        streams_ ? message(", unless it is of ", name_, "_stream") : "", ". */\n", "#define ", macro, "_BAD_DATA ",
         int{bad_data}, " /* such as a label or an index that is out of range */\n", "#define ", macro, "_NOT_FINITE ",
-        int{not_finite}, " /* a loss or a gradient */\n\n",
+        int{not_finite}, " /* a loss or a gradient */\n",
+        streams_ ? message("#define ", macro, "_BAD_CALL ", int{bad_call}, " /* see ", name_, "_stream */\n\n") : "\n",
         "/* All state and working memory of one instance. It holds no pointer, so it can be copied and saved. */\n",
         "typedef struct ", name_, "_memory {\n", members, "} ", name_, "_memory;\n\n",
         "/* Its size, for other languages. */\nsize_t ", name_, "_memory_bytes(void);\n\n",
@@ -131,6 +156,7 @@ class Files {
       const Type& type = state_[i].value().type();
       add(type, members_[i], message(" /* ", type, " ", comment_text(state_[i].name()), " */"));
     }
+    for (const auto& [name, type] : staging_) add(type, name, "");
     add({DType::boolean, {detail::round_up(std::max<Index>(bytes, 1), 8) - bytes}}, "unused", "");
     std::string text;
     for (const auto& line : lines) text += line.second;
@@ -149,46 +175,106 @@ class Files {
     functions_ += message("\nvoid ", name_, "_init(", name_, "_memory* memory) {\n", code.text(), "}\n");
   }
 
-  void add_function(const std::string& name, const detail::PlainProgram& program) {
-    const Schedule schedule(program, state_, members_);
+  /// Returns the function's signature.
+  std::string define(const std::string& linkage, const std::string& name, const detail::Computation& computation,
+                     const Schedule& schedule) {
     for (const auto& [dtype, size] : schedule.arenas) arenas_[dtype] = std::max(arenas_[dtype], size);
     const std::string body = source_.body_of(schedule);
-    std::vector<std::string> parameters{name_ + "_memory* memory"};
     const std::string statements = without_comments(body);
     std::string start;
     for (const auto& arena : schedule.arenas) {
       if (mentions(statements, arena_name(arena.first))) start += start_of_arena(arena.first);
     }
     if (start.empty() && !mentions(statements, "memory")) start = "  (void)memory;\n";
-    declarations_ += "/* Each array is dense and row-major. An output may be an input's own memory.\n";
-    const auto add_arrays = [&](const std::string& kind, const Types& types, const std::vector<std::string>& names) {
-      require(names.empty() || names.size() == types.size(), "the count of ", kind, "_names is ", names.size(),
-              ", and that of the ", kind, "s is ", types.size());
-      for (std::size_t i = 0; i < types.size(); ++i) {
-        const std::string array = message(kind, i);
-        parameters.push_back((kind == "input" ? "const " : "") + type_name(types[i].dtype) + "* " + array);
-        declarations_ += message(" *   ", array, ": ", types[i],
-                                 names.empty() || names[i].empty() ? "" : " " + comment_text(names[i]), "\n");
-        if (!mentions(statements, array)) start += "  (void)" + array + ";\n";
-      }
+    std::vector<std::string> parameters{name_ + "_memory* memory"};
+    for (const Argument& argument : arguments_of(computation)) {
+      parameters.push_back(argument.declaration());
+      if (!mentions(statements, argument.name)) start += "  (void)" + argument.name + ";\n";
+    }
+    std::string signature = message("int ", name, "(", detail::join_list(parameters), ")");
+    functions_ += message("\n", linkage, "COTAN_WIDE ", signature, " {\n  int status = 0;\n", start, body,
+                          "  return status;\n}\n");
+    return signature;
+  }
+
+  /// Lines of a comment, with the names that the options give, or else the inputs' `labels`.
+  std::string listed(const std::vector<Argument>& arguments, const std::vector<std::string>& labels = {}) const {
+    const auto inputs = static_cast<std::size_t>(std::ranges::count(arguments, true, &Argument::is_input));
+    std::vector<std::string> names = options_.input_names.empty() ? labels : options_.input_names;
+    const auto check = [](const char* kind, std::size_t given, std::size_t count) {
+      require(given == 0 || given == count, "the count of ", kind, "_names is ", given, ", and that of the ", kind,
+              "s is ", count);
     };
+    check("input", names.size(), inputs);
+    check("output", options_.output_names.size(), arguments.size() - inputs);
+    names.resize(inputs);
+    names.insert(names.end(), options_.output_names.begin(), options_.output_names.end());
+    names.resize(arguments.size());
+    std::string lines;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      lines += message(" *   ", arguments[i].name, ": ", arguments[i].description,
+                       names[i].empty() ? "" : " " + comment_text(names[i]), "\n");
+    }
+    return lines;
+  }
+
+  void add_function(const std::string& name, const detail::PlainProgram& program) {
     const detail::Computation& computation = program.computation;
-    Vars results = computation.outputs;
-    results.insert(results.end(), computation.gradients.begin(), computation.gradients.end());
-    add_arrays("input", types_of(computation.inputs),
-               options_.input_names.empty() ? labels_of(computation.inputs) : options_.input_names);
-    add_arrays("output", types_of(results), options_.output_names);
-    const std::string signature = message("int ", name_, "_", name, "(", detail::join_list(parameters), ")");
-    declarations_ += " */\n" + signature + ";\n\n";
-    functions_ += "\nCOTAN_WIDE " + signature + " {\n  int status = 0;\n" + start + body + "  return status;\n}\n";
+    declarations_ += "/* Each array is dense and row-major. An output may be an input's own memory.\n" +
+                     listed(arguments_of(computation), labels_of(computation.inputs)) + " */\n";
+    declarations_ += define("", name_ + "_" + name, computation, Schedule(program, state_, members_)) + ";\n\n";
+  }
+
+  /// The functions of ever longer pieces, for as long as their working memory is allowed.
+  std::vector<std::string> add_pieces(const StreamedModel& stream) {
+    const Index allowed = std::max(options_.stream_work_bytes, bytes_of(arenas_));
+    std::vector<std::string> pieces;
+    Index bytes = 0;
+    for (Index units = 1; units <= stream.most_units() && bytes <= allowed / 2; units *= StreamedModel::growth) {
+      std::string name = name_ + "_run";
+      if (units != stream.given_units() || stream.is_counted(units)) {
+        const detail::PlainProgram program = detail::plain_form(stream.compile_block(units, stream.is_counted(units)));
+        const Schedule schedule(program, state_, members_);
+        bytes = bytes_of(schedule.arenas);
+        for (const auto& member : stream.staging(units)) bytes += member.second.bytes();
+        if (units > 1 && bytes > allowed) break;
+        define("static ", name = message("$piece", units), program.computation, schedule);
+      } else {
+        bytes = bytes_of(arenas_);
+      }
+      pieces.push_back(name);
+      staging_ = stream.staging(units);
+    }
+    return pieces;
+  }
+
+  void add_stream(const StreamedModel& stream) {
+    const std::string body = stream.body(add_pieces(stream));
+    std::vector<std::string> parameters{name_ + "_memory* memory"};
+    std::vector<Argument> arguments(stream.inputs.begin(), stream.inputs.end());
+    arguments.insert(arguments.end(), stream.outputs.begin(), stream.outputs.end());
+    for (const Argument& argument : arguments) parameters.push_back(argument.declaration());
+    const std::string signature = message("int ", name_, "_stream(", detail::join_list(parameters), ", int steps)");
+    const std::string reset = message("void ", name_, "_reset(", name_, "_memory* memory)");
+    declarations_ += message(stream.contract(capitals(name_)), listed(arguments), " */\n", signature,
+                             ";\n\n/* Starts a new sequence. */\n", reset, ";\n\n");
+    Code zeros;
+    for (std::size_t i = 0; i < state_.size(); ++i) {
+      if (stream.is_state(state_[i]) && state_[i].value().size() > 0)
+        zeros.line("memset(memory->", members_[i], ", 0, sizeof memory->", members_[i], ");");
+    }
+    if (zeros.text().empty()) zeros.line("(void)memory;");
+    functions_ += message("\nCOTAN_WIDE ", signature, " {\n", body, "}\n\n", reset, " {\n", zeros.text(), "}\n");
   }
 
   const COptions& options_;
   const std::string& name_;
+  bool streams_;
   Parameters state_;
   std::vector<std::string> members_;
   Source source_;
   std::map<DType, Index> arenas_;
+  std::vector<std::pair<std::string, Type>> staging_;
   std::string declarations_, functions_;
 };
 
@@ -223,25 +309,32 @@ void check_names(const std::vector<CFunction>& functions, const COptions& option
   }
 }
 
-}  // namespace
-}  // namespace c
-
-void export_c(const std::vector<CFunction>& functions, const std::filesystem::path& path, const COptions& options) {
+void write_files(const std::vector<CFunction>& functions, const std::filesystem::path& path, const COptions& options,
+                 const StreamedModel* stream = nullptr) {
   const std::filesystem::path header = std::filesystem::path(path).replace_extension(".h");
   const auto [declarations, definitions] = detail::about_file(path, [&] {
     require(path.extension() == ".c", "the name of a C file must end in .c");
-    require(!c::hides_system_header(path.stem().string()), "its header would hide the C library's ",
+    require(!hides_system_header(path.stem().string()), "its header would hide the C library's ",
             header.filename().string(), ", so give the file another name");
-    require(!options.stream, "the option stream is for a layer. A program streams if its graph has a StreamState");
+    require(options.stream == (stream != nullptr),
+            "the option stream is for a layer. A program streams if its graph has a StreamState");
+    require(options.stream || !options.stream_axis, "the option stream_axis needs the option stream");
     COptions named = options;
     if (named.name.empty()) named.name = path.stem().string();
-    c::check_names(functions, named);
-    const c::Files files(functions, named);
+    check_names(functions, named);
+    const Files files(functions, named, stream);
     return std::pair(files.header(), files.source());
   });
   detail::prepare_to_write(header);
   detail::write_file(path, {definitions});
   detail::write_file(header, {declarations});
+}
+
+}  // namespace
+}  // namespace c
+
+void export_c(const std::vector<CFunction>& functions, const std::filesystem::path& path, const COptions& options) {
+  c::write_files(functions, path, options);
 }
 
 void export_c(const Program& program, const std::filesystem::path& path, const COptions& options) {
@@ -252,18 +345,21 @@ void export_c(const Layer& model, const Types& inputs, const std::filesystem::pa
               Line line) {
   require(!inputs.empty(), "export_c: at least one input is needed");
   for (const Type& type : inputs) {
-    require(std::ranges::count(type.shape, -1) == 0, "export_c: a C function has fixed sizes, so ", type,
-            " needs a number for each -1");
+    require(std::ranges::count(type.shape, -1) <= (options.stream ? 1 : 0),
+            "export_c: a C function has fixed sizes, so ", type, " needs a number for each -1");
   }
   model.parameters();  // an error unless the model has its weights
-  GraphOptions context;
-  if (options.stream) context.stream.emplace(options.longest_stream);
-  const Graph graph(Phase::inference, context);
+  if (options.stream) {
+    const c::StreamedModel stream(model, inputs, options, line);
+    const Program block = stream.compile_block(stream.given_units(), /*counted=*/false);
+    return c::write_files({{"run", block}}, path, options, &stream);
+  }
+  const Graph graph(Phase::inference);
   Graph::Transaction transaction(graph);
   Vars vars;
   for (const Type& type : inputs) vars.push_back(graph.input("", type.shape, type.dtype, line));
   const Program program = compile({model.call({vars, line}), line}, {.device = {.threads = 1}});
-  export_c(program, path, {options.name, options.input_names, options.output_names});
+  export_c(program, path, options);
   transaction.commit();
 }
 

@@ -13,7 +13,7 @@ struct Pooling;
 namespace cotan::c {
 
 /// What an exported function returns.
-enum Status : std::uint8_t { ok, bad_data, not_finite };
+enum Status : std::uint8_t { ok, bad_data, not_finite, bad_call };
 
 struct Printed {
   std::string label;

@@ -54,6 +54,17 @@ class Position {
 /// The 16-bit floats are their bits, and a bool is a byte.
 std::string type_name(DType dtype);
 
+/// An array among the parameters of an exported function.
+struct Argument {
+  std::string name;
+  bool is_input;
+  DType dtype;
+  /// For the header, as in "f32[1,steps / 2,8]".
+  std::string description;
+
+  std::string declaration() const { return (is_input ? "const " : "") + type_name(dtype) + "* " + name; }
+};
+
 /// An element that reads back with the same bits, but for a NaN's.
 std::string literal(const Tensor& tensor, Index element);
 std::string literal(double value, DType dtype);

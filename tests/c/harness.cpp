@@ -39,8 +39,11 @@ CFiles::CFiles(const Program& program, const Types& inputs, const Types& outputs
 
 CFiles::CFiles(const Layer& model, const Types& inputs, const Types& outputs, const COptions& options)
     : signatures_{{"run", inputs, outputs}} {
-  model.call(detail::add_inputs(Graph(Phase::inference), inputs, Line::current()));  // for its weights
+  GraphOptions context;
+  if (options.stream) context.stream.emplace(options.longest_stream, options.stream_axis);
+  model.call(detail::add_inputs(Graph(Phase::inference, context), inputs, Line::current()));  // for its weights
   export_c(model, inputs, folder_.path() / "model.c", options);
+  if (options.stream) signatures_.insert(signatures_.end(), {{"stream", inputs, outputs}, {"reset", {}, {}}});
 }
 
 std::string CFiles::text(const std::string& file) const {
@@ -57,33 +60,23 @@ Index CFiles::number(const std::string& macro) const {
 std::string CFiles::driver() const {
   std::string cases;
   for (std::size_t i = 0; i < signatures_.size(); ++i) {
-    std::string arguments;
-    cases += message("case ", i, ":\n");
+    const auto& [name, inputs, outputs] = signatures_[i];
+    std::string call = "model_" + name + "(memory";
     Index count = 0;
-    for (const Types* list : {&signatures_[i].inputs, &signatures_[i].outputs}) {
-      for (const Type& type : *list) {
-        cases += message("  add(", type.bytes(), list == &signatures_[i].inputs ? ", 1);\n" : ", 0);\n");
-        arguments += message(", (", c::type_name(type.dtype), "*)arrays[", count++, "]");
-      }
+    for (const Types* list : {&inputs, &outputs}) {
+      for (const Type& type : *list) call += message(", (", c::type_name(type.dtype), "*)arrays[", count++, "]");
     }
-    cases += message("  finish(model_", signatures_[i].name, "(memory", arguments, "), ", signatures_[i].inputs.size(),
-                     ");\n  break;\n");
+    call += name == "stream" ? ", (int)steps)" : ")";
+    cases += message("    case ", i, ": ", name == "reset" ? "" : "status = ", call, "; break;\n");
   }
   return R"(#include <fenv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include "model.h"
-static void* arrays[256];
-static size_t sizes[256], count;
-static void add(size_t bytes, int is_input) {
-  arrays[count] = calloc(bytes + (bytes == 0), 1);
-  if (is_input && fread(arrays[count], 1, bytes, stdin) != bytes) exit(2);
-  sizes[count++] = bytes;
-}
-static void finish(int status, size_t inputs) {
-  putchar(status);
-  for (size_t i = inputs; i < count; ++i) fwrite(arrays[i], 1, sizes[i], stdout);
-  while (count > 0) free(arrays[--count]);
+static size_t number(void) {
+  size_t value = 0;
+  if (fread(&value, sizeof value, 1, stdin) != 1) exit(2);
+  return value;
 }
 int main(void) {
 #ifdef TRAPS
@@ -93,18 +86,49 @@ int main(void) {
   model_memory* memory = (model_memory*)malloc(model_memory_bytes());
   if (sizeof *memory != MODEL_MEMORY_BYTES) exit(3);
   model_init(memory);
-  for (size_t function = 0; fread(&function, sizeof function, 1, stdin) == 1;) switch (function) {
+  for (size_t calls = number(); calls > 0; --calls) {
+    const size_t function = number(), steps = number(), in_place = number(), inputs = number(), count = number();
+    void* arrays[256] = {0};
+    size_t sizes[256] = {0};
+    int status = 0;
+    for (size_t i = 0; i < count; ++i) sizes[i] = number();
+    for (size_t i = 0; i < count; ++i) {
+      const size_t bytes = in_place && i == 0 && sizes[inputs] > sizes[0] ? sizes[inputs] : sizes[i];
+      arrays[i] = in_place && i == inputs ? arrays[0] : calloc(bytes + (bytes == 0), 1);
+      if (i < inputs && fread(arrays[i], 1, sizes[i], stdin) != sizes[i]) exit(2);
+    }
+    (void)steps;
+    switch (function) {
 )" + cases +
-         "  }\n  free(memory);\n  return 0;\n}\n";
+         R"(    }
+    putchar(status);
+    for (size_t i = inputs; i < count; ++i) fwrite(arrays[i], 1, sizes[i], stdout);
+    for (size_t i = 0; i < count; ++i) if (!in_place || i != inputs) free(arrays[i]);
+  }
+  free(memory);
+  return 0;
+}
+)";
 }
 
 std::vector<CResult> CFiles::run(const std::vector<CCall>& calls, const std::string& compiler) const {
   std::ofstream(folder_.path() / "driver.c") << driver();
   std::string given;
+  const auto put = [&](std::size_t number) { given.append(reinterpret_cast<const char*>(&number), sizeof number); };
+  const auto outputs_of = [&](const CCall& call) {
+    return call.outputs.empty() ? signatures_.at(call.function).outputs : call.outputs;
+  };
+  put(calls.size());
   for (const CCall& call : calls) {
     require(call.inputs.size() == signatures_.at(call.function).inputs.size(),
             "the call has the wrong count of inputs");
-    given.append(reinterpret_cast<const char*>(&call.function), sizeof call.function);
+    put(call.function);
+    put(call.steps);
+    put(call.in_place ? 1 : 0);
+    put(call.inputs.size());
+    put(call.inputs.size() + outputs_of(call).size());
+    for (const Tensor& input : call.inputs) put(input.type().bytes());
+    for (const Type& output : outputs_of(call)) put(output.bytes());
     for (const Tensor& input : call.inputs) given += detail::bytes_of(input);
   }
   std::ofstream(folder_.path() / "given") << given;
@@ -116,7 +140,7 @@ std::vector<CResult> CFiles::run(const std::vector<CCall>& calls, const std::str
   std::vector<CResult> results;
   for (const CCall& call : calls) {
     CResult& result = results.emplace_back(CResult{found.get(), {}});
-    for (const Type& type : signatures_[call.function].outputs)
+    for (const Type& type : outputs_of(call))
       found.read(reinterpret_cast<char*>(result.outputs.emplace_back(type).data()), type.bytes());
   }
   require(found.good(), "the driver wrote too little");

@@ -18,7 +18,15 @@ struct Exported {
 struct CCall {
   std::size_t function;
   std::vector<Tensor> inputs;
+  /// For model_stream: its count of steps, the outputs' types, and whether the first output is the first input's
+  /// memory.
+  int steps = 0;
+  Types outputs{};
+  bool in_place = false;
 };
+
+/// The numbers of an exported stream's functions.
+enum StreamFunction : std::uint8_t { model_run, model_stream, model_reset };
 
 /// After a failed call the outputs are zeros, as they were before it.
 struct CResult {
