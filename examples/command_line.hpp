@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -10,7 +11,7 @@
 /// A name without dashes takes the arguments that are not flags.
 struct Flag {
   std::string name;
-  std::variant<bool*, std::int64_t*, std::string*, std::vector<std::string>*> value;
+  std::variant<bool*, std::int64_t*, std::string*, std::optional<std::string>*, std::vector<std::string>*> value;
   std::string help;
 };
 

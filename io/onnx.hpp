@@ -37,6 +37,8 @@ struct ImportOptions {
   bool train_norms = false;
   /// By an initializer's name, whether it trains, whatever the file says or leaves in doubt.
   std::map<std::string, bool> trains{};
+  /// Binds any inputs for good, each filled with one number. An open size is then 1.
+  std::map<std::string, double> numbers{};
 };
 
 /// A model from a file of opset 7 to 29, as a trainable layer. Its parameters and state have the initializers' names.

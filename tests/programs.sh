@@ -169,6 +169,10 @@ if [ -n "${COTAN_SAMPLES:-}" ]; then
   gcc -std=c99 -Wall -Wextra -Werror -c "$data/denoise.c" -o "$data/denoise.o"
   refuses "an input's name" onnx_to_c "$COTAN_SAMPLES/ball_chase.onnx" "$data/model.c" --shape nothing=1
   refuses "and cannot be" onnx_to_c "$COTAN_SAMPLES/ball_chase.onnx" "$data/model.c" --shape obs=1,2,3
+  refuses "and a number" onnx_to_c "$COTAN_SAMPLES/ball_chase.onnx" "$data/model.c" --value obs=many
+  refuses "no input 'nothing'" onnx_to_c "$COTAN_SAMPLES/ball_chase.onnx" "$data/model.c" --value nothing=1
+  refuses "number of an axis" onnx_to_c "$COTAN_SAMPLES/ball_chase.onnx" "$data/model.c" --stream steps
+  refuses "no input has the axis 9" onnx_to_c "$COTAN_SAMPLES/ball_chase.onnx" "$data/model.c" --stream 9
   refuses "must end in .c" onnx_to_c "$COTAN_SAMPLES/ball_chase.onnx" "$COTAN_SAMPLES/ball_chase.onnx"
 fi
 

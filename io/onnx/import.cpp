@@ -1,3 +1,4 @@
+#include <cmath>
 #include <cotan/engine/detail/context.hpp>
 #include <cotan/io/detail/file.hpp>
 #include <cotan/io/detail/list.hpp>
@@ -29,6 +30,15 @@ bool fits(const Type& type, const OnnxModel::Input& input) {
 const char* advice_for(const Type& type, OnnxModel::Input input) {
   if (input.shape && !input.shape->empty()) (*input.shape)[0] = -1;
   return fits(type, input) ? ". The file has a fixed batch size: use that one, or export it with a dynamic axis" : "";
+}
+
+Tensor filled_input(const OnnxModel::Input& input, double number) {
+  Shape shape = input.shape.value_or(Shape());
+  std::ranges::replace(shape, -1, 1);
+  const double held = full({}, number, input.dtype).at(0);
+  const bool is_held = is_floating(input.dtype) ? std::isfinite(held) == std::isfinite(number) : held == number;
+  require(is_held, "the input '", input.name, "' is ", input.dtype, ", and cannot be ", number);
+  return full(shape, number, input.dtype);
 }
 
 /// Brings the tensors of attributes and of subgraphs into the message, wherever their data was.
@@ -85,7 +95,15 @@ struct OnnxModel::Definition {
     opset = analysis.opset;
     settings.from_pytorch = file->producer_name() == "pytorch";
     stored = detail::take_initializers(*file, analysis, path, options);
-    for (const onnx::ValueInfoProto& info : file->graph().input()) take_input(describe(info), analysis, options);
+    std::vector<std::string> names;
+    for (const onnx::ValueInfoProto& info : file->graph().input()) {
+      take_input(describe(info), analysis, options);
+      names.push_back(info.name());
+    }
+    for (const auto& number : options.numbers) {
+      require(std::ranges::count(names, number.first) > 0, "there is no input '", number.first, "', only ",
+              detail::join_list(names));
+    }
     for (const onnx::ValueInfoProto& info : file->graph().output()) outputs.push_back(info.name());
     load_tensors(*file->mutable_graph(), path);
     model = file;
@@ -99,13 +117,16 @@ struct OnnxModel::Definition {
     };
     const auto weight = stored.parameters.find(input.name);
     const bool has_default = stored.constants.contains(input.name) || weight != stored.parameters.end();
-    if (given != options.values.end() && (is_static || has_default || is_switch(given->second))) {
-      require(fits(given->second.type(), input), "the value for '", input.name, "' is ", given->second.type(),
+    std::optional<Tensor> bound;
+    if (given != options.values.end() && (is_static || has_default || is_switch(given->second))) bound = given->second;
+    if (options.numbers.contains(input.name)) bound = filled_input(input, options.numbers.at(input.name));
+    if (bound) {
+      require(fits(bound->type(), input), "the value for '", input.name, "' is ", bound->type(),
               ", which does not fit it");
       if (weight != stored.parameters.end()) {
-        weight->second = Parameter(given->second, weight->second.role());
+        weight->second = Parameter(*bound, weight->second.role());
       } else {
-        stored.constants[input.name] = given->second;
+        stored.constants[input.name] = *bound;
       }
       return;
     }
