@@ -11,6 +11,7 @@ struct Uses {
   Index first = -1;
   Index last = -1;
   Index last_read = -1;
+  Index last_write = -1;
   Index writers = 0;
 };
 
@@ -24,7 +25,11 @@ std::vector<Uses> uses_of(const Schedule& schedule) {
       return uses;
     };
     for (const Slot& input : schedule.statements[time].inputs) use(input).last_read = time;
-    for (const Slot& output : schedule.statements[time].outputs) ++use(output).writers;
+    for (const Slot& output : schedule.statements[time].outputs) {
+      Uses& uses = use(output);
+      uses.last_write = time;
+      ++uses.writers;
+    }
   }
   return all;
 }
@@ -111,14 +116,32 @@ std::vector<detail::Lifetime> lifetimes_of(const Schedule& schedule, const std::
 
 }  // namespace
 
-void delay_records(Schedule& schedule) {
+
+void place_records(Schedule& schedule) {
+  std::vector<Statement>& statements = schedule.statements;
+  const auto [first, last] = std::ranges::stable_partition(statements, [&, uses = uses_of(schedule)](const Statement& own) {
+    return !is_record(own) || own.graph != &schedule.plan.graph || uses[own.outputs[0].buffer].last_read >= 0;
+  });
+  const std::vector<Statement> records(first, last);
+  statements.erase(first, last);
+
   const std::vector<Uses> uses = uses_of(schedule);
   const Index last_check = last_check_of(schedule);
-  std::ranges::stable_partition(schedule.statements, [&](const Statement& statement) {
-    if (!is_record(statement) || statement.graph != &schedule.plan.graph) return true;
-    const Uses& result = uses[statement.outputs[0].buffer];
-    return result.last_read >= 0 || result.first >= std::max(last_check, uses[statement.inputs[0].buffer].last_read);
-  });
+  std::multimap<Index, const Statement*> waiting;  // by the statement that each must come after
+  for (const Statement& record : records) {
+    Index time = std::max(last_check, uses[record.inputs[0].buffer].last_read);
+    for (const Slot& input : record.inputs) time = std::max(time, uses[input.buffer].last_write);
+    waiting.emplace(time, &record);
+  }
+  const std::vector<Statement> others = std::exchange(statements, {});
+  int open_loops = 0;
+  for (Index time = 0; time <= std::ssize(others); ++time) {
+    while (open_loops == 0 && !waiting.empty() && waiting.begin()->first < time)
+      statements.push_back(*waiting.extract(waiting.begin()).mapped());
+    if (time == std::ssize(others)) break;
+    const Statement::Kind kind = statements.emplace_back(others[time]).kind;
+    open_loops += kind == Statement::Kind::begin_loop ? 1 : kind == Statement::Kind::end_loop ? -1 : 0;
+  }
 }
 
 void place_buffers(Schedule& schedule) {

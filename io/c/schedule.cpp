@@ -120,7 +120,7 @@ Schedule::Schedule(const detail::PlainProgram& program, const Parameters& state,
                                        : scheduler.add(Place::state, type, "memory->" + members[i - arguments]));
   }
   scheduler.add_steps();
-  delay_records(*this);
+  place_records(*this);
   auto result = plan.outputs.begin();
   for (std::size_t i = 0; i < computation.outputs.size() + computation.gradients.size(); ++i, ++result)
     scheduler.copy_out(*result, scheduler.add(Place::argument, scheduler.type_of(*result), message("output", i)));

@@ -79,8 +79,9 @@ const detail::Loop* loop_of(const OpPtr& op);
 /// Whether a store is a sum that is not in f64, and so needs an f64 buffer to add up in.
 bool is_narrow_sum(const detail::Loop& loop, const detail::Loop::Store& store);
 
-/// Moves to the end each step that adds a block to a history, if it cannot do that in place where it is.
-void delay_records(Schedule& schedule);
+/// Moves each step that adds a block to a history to the first time at which it can do that in place, so that the block
+/// need not be kept.
+void place_records(Schedule& schedule);
 
 /// Moves new state straight into its place where that is safe, and lays out the arenas.
 void place_buffers(Schedule& schedule);
