@@ -206,7 +206,7 @@ class ContractionPrinter {
       return for_each_block(depth, block, [&](const Block& inner) { print_outer(depth + 1, inner); });
     if (is_summed(level_of(rows))) block.rows = level_of(rows).block;
     if (is_summed(level_of(lanes))) block.lanes = level_of(lanes).block;
-    block.is_large = block.lanes == most_lanes && block.rows * block.lanes > most_sums;
+    block.is_large = block.lanes == most_lanes && block.rows * block.lanes >= most_sums;
     if (block.is_large) {
       code.open("for (int half = 0; half < ", most_lanes, "; half += COTAN_LANES)");
       for (std::size_t i = 0; i < block.start.size(); ++i)
