@@ -74,7 +74,7 @@ std::string Source::function(const std::string& result, const std::vector<std::s
   return entry->second;
 }
 
-void Source::add_step(const Schedule& schedule, const Statement& step, Code& code) {
+void Source::add_step(const Schedule& schedule, const Statement& step, bool is_repeated, Code& code) {
   const OpPtr& op = step.node->op;
   std::vector<Array> inputs = arrays_of(schedule, step.inputs, 'x');
   std::vector<Array> outputs = arrays_of(schedule, step.outputs, 'y');
@@ -119,28 +119,32 @@ void Source::add_step(const Schedule& schedule, const Statement& step, Code& cod
     parameters.push_back(type_name(outputs[i].dtype) + "* COTAN_RESTRICT " + outputs[i].name);
     arguments.push_back(places[i]);
   }
-  const std::string call = function(own ? "int" : "void", parameters, body) + "(" + detail::join_list(arguments) + ")";
+  // A recurrence waits for each of its steps, and a compiler does not by itself inline one that several loops share.
+  const std::string result = message(is_repeated ? "inline " : "", own ? "int" : "void");
+  const std::string call = function(result, parameters, body) + "(" + detail::join_list(arguments) + ")";
   code.line(comment_on(*step.node));
   own ? code.line("if ((status = ", call, ") != 0) return status;") : code.line(call, ";");
 }
 
 std::string Source::body_of(const Schedule& schedule) {
   Code code;
+  int open_loops = 0;
   for (const Statement& statement : schedule.statements) {
     const std::string& time = statement.counter;
     switch (statement.kind) {
-      case Statement::Kind::step: add_step(schedule, statement, code); break;
+      case Statement::Kind::step: add_step(schedule, statement, open_loops > 0, code); break;
       case Statement::Kind::copy:
         code.line("memcpy(", address(schedule, statement.outputs[0]), ", ", address(schedule, statement.inputs[0]),
                   ", ", statement.count, " * sizeof(", type_name(schedule.buffers[statement.inputs[0].buffer].dtype),
                   "));");
         break;
       case Statement::Kind::begin_loop:
+        ++open_loops;
         code.line(comment_on(*statement.node));
         statement.reverse ? code.open("for (int ", time, " = ", statement.count - 1, "; ", time, " >= 0; --", time, ")")
                           : code.open_loop(time, statement.count);
         break;
-      case Statement::Kind::end_loop: code.close();
+      case Statement::Kind::end_loop: --open_loops; code.close();
     }
   }
   return code.text();
