@@ -59,10 +59,11 @@ Vars next_block(const Function& model, const Vars& block, const StreamLayout& la
 Vars call_in_stream(const Function& forward, const Vars& inputs) {
   const Graph& graph = inputs[0].graph();
   GraphContext& context = context_of(graph);
-  if (!context.is_trial) {
-    const StreamLayout layout = stream_layout(forward, inputs);
+  if (!context.is_trial) {  // the outermost layer too may keep state of its own, which a trial finds below
+    const Function model = [&](const Vars& x) { return context.is_trial ? call_in_stream(forward, x) : forward(x); };
+    const StreamLayout layout = stream_layout(model, inputs);
     const Setting single(context.takes_single_steps, layout.trial == 0);
-    return next_block(forward, inputs, layout);
+    return next_block(model, inputs, layout);
   }
 
   Graph::Transaction transaction(graph);
