@@ -234,6 +234,8 @@ class Files {
       std::string name = name_ + "_run";
       if (units != stream.given_units() || stream.is_counted(units)) {
         const detail::PlainProgram program = detail::plain_form(stream.compile_block(units, stream.is_counted(units)));
+        const auto is_known = [&](const Parameter& own) { return std::ranges::count(state_, own) > 0; };
+        require(std::ranges::all_of(state_of({program}), is_known), "the stream's state depends on the block's size");
         const Schedule schedule(program, state_, members_);
         bytes = bytes_of(schedule.arenas);
         for (const auto& member : stream.staging(units)) bytes += member.second.bytes();

@@ -15,6 +15,11 @@ Function function_of(const Layer& model, Line line) {
   return [=](const Vars& inputs) { return model.call({inputs, line}); };
 }
 
+/// Or 0 if it has no such axis.
+Index size_along(const Type& type, Index axis) {
+  return -type.rank() <= axis && axis < type.rank() ? type.shape[axis] : 0;
+}
+
 StreamArray array_of(Argument argument, const Type& type, const Steps& steps, Index stride) {
   const detail::AxisPlace place = steps.place;
   if (!place.has_axis()) return {argument, false, steps.is_lengths, 1, type.size()};
@@ -126,28 +131,31 @@ bool StreamedModel::works_at_other_sizes() const {
   return slots.size() == count;
 }
 
-// A model that takes no other length has its steps where its arrays have just one, or else on an axis before theirs.
 void StreamedModel::describe_arrays(std::optional<Index> axis) {
-  const Vars results = trace(given_units_, false);
+  const Types results = types_of(trace(given_units_, false));
   if (is_fixed_) merged_ = std::exchange(given_units_, 1);
   stride_ *= merged_;
-  if (!axis && block_[0].rank() > 2 && block_[0].shape[1] == 1) axis = 1;
+  if (layout_.trial == 0) {
+    if (!axis && block_[0].rank() > 2) axis = 1;
+    stride_ = axis ? size_along(block_[0], *axis) : 1;
+    require(stride_ == 1 || (stride_ > 1 && block_[0].rank() > 2), "export_c: axis ", axis.value_or(0), " of ",
+            block_[0], " does not count steps, since the model takes no other size there");
+  }
   const auto describe = [&](bool is_input, std::size_t number, Type type, Steps steps) {
+    const Argument argument{message(is_input ? "input" : "output", number), is_input, type.dtype, message(type)};
     steps.unit *= merged_;
-    if (layout_.trial == 0 && !axis) {
+    // A model that takes no other length does not show which of its arrays have the steps, so their sizes must.
+    if (layout_.trial == 0 && axis && size_along(type, *axis) == stride_) {
+      steps = {{static_cast<int>(*axis < 0 ? *axis + type.rank() : *axis)}, stride_};
+    } else if (layout_.trial == 0 && (!axis || !is_input)) {
       type.shape = prepended(1, type.shape);
       steps = {{0}, 1};
-    } else if (layout_.trial == 0 && -type.rank() <= *axis && *axis < type.rank() && type.shape[*axis] == 1) {
-      steps = {{static_cast<int>(*axis < 0 ? *axis + type.rank() : *axis)}, 1};
     }
-    return array_of({message(is_input ? "input" : "output", number), is_input, type.dtype, message(type)}, type, steps,
-                    stride_);
+    return array_of(argument, type, steps, stride_);
   };
   for (std::size_t i = 0; i < block_.size(); ++i) inputs.push_back(describe(true, i, block_[i], layout_.inputs[i]));
   for (std::size_t i = 0; i < results.size(); ++i)
-    outputs.push_back(describe(false, i, results[i].type(), layout_.outputs[i]));
-  require(std::ranges::any_of(inputs, &StreamArray::has_steps), "export_c: axis ", axis.value_or(0), " of ", block_,
-          " does not count steps, since the model takes no other size there");
+    outputs.push_back(describe(false, i, results[i], layout_.outputs[i]));
 }
 
 bool StreamedModel::is_state(const Parameter& parameter) const {
@@ -174,9 +182,9 @@ std::string StreamedModel::contract(const std::string& prefix) const {
       if (!may_share(input, output)) text += message(",\n * but not ", output.name, " that of ", input.name);
     }
   }
-  return text + message(".\n * Any other call returns ", prefix, "_BAD_CALL and does nothing. One that returns ",
-                        prefix,
-                        "_BAD_DATA has taken\n * the steps before the first bad one and written their outputs, and "
+  return text + message(".\n * A call that breaks these rules returns ", prefix,
+                        "_BAD_CALL and does nothing.\n * One that returns ", prefix,
+                        "_BAD_DATA has taken the steps before the first bad one\n * and written their outputs, and "
                         "has changed nothing else.\n");
 }
 

@@ -243,13 +243,19 @@ TEST_CASE("a layer with state of its own streams in C, by whole blocks if that s
   }
 }
 
-TEST_CASE("a model without steps takes one call's arrays for each step") {
+TEST_CASE("a model of fixed sizes runs once for each block") {
   const Linear net(2);
   const Tensor x = randn({5, 3}, 1);
   const Tensor y = Predictor(net)(x);
   const CFiles files(net, {{DType::f32, {1, 3}}}, {{DType::f32, {1, 2}}}, {.stream = true});
   CHECK(agree(files.run({{model_stream, {x}, 5, {y.type()}}})[0], {0, {y}}, 1e-6));
   CHECK(files.text("model.h").find("input0: f32[steps,1,3]") != std::string::npos);
+
+  const Layer of_four = [](const Var& block) { return reshape(own_echo(false)(reshape(block, {1, 4, 1})), {1, 4, 1}); };
+  const Type four{DType::f32, {1, 4, 1}};
+  const CFiles fixed(of_four, {four}, {four}, {.stream = true});
+  CHECK(agree(fixed.run({{model_stream, {ones({1, 8, 1})}, 8, {{DType::f32, {1, 8, 1}}}}})[0],
+              {0, {tensor({1, 8, 1}, {1, 2, 2, 2, 2, 2, 2, 2})}}, 0));
   CHECK_FAILS("does not count steps", CFiles(net, {{DType::f32, {1, 3}}}, {}, {.stream = true, .stream_axis = 1}));
   CHECK_FAILS("needs the option stream", CFiles(net, {{DType::f32, {1, 3}}}, {}, {.stream_axis = 1}));
 }
