@@ -40,6 +40,16 @@ TEST_CASE("inputs that decide a shape are bound at import") {
   CHECK(run_layer(imported(graph, {.values = {{"s", Tensor({2}, {1, -2})}}}), {zeros({6})}).y.shape() == Shape{3, 2});
 }
 
+TEST_CASE("a number binds any input that can hold it") {
+  const std::string graph =
+      "input { name: 'k' type { tensor_type { elem_type: 7 } } }"
+      "node { op_type: 'CastLike' input: ['k', 'x'] output: 'f' }" +
+      node_of("Mul", {"x", "f"});
+  CHECK(Predictor(imported(graph, {.numbers = {{"k", 3}}}))(ones({1})).item() == 3);
+  CHECK_FAILS("the input 'k' is i64, and cannot be 0.5", imported(graph, {.numbers = {{"k", 0.5}}}));
+  CHECK_FAILS("there is no input 'm', only", imported(graph, {.numbers = {{"m", 1}}}));
+}
+
 TEST_CASE("a value for an input replaces its default") {
   for (const char* dims : {"", "1"}) {  // a constant, and state
     const std::string graph = "input { name: 'k' type { tensor_type { elem_type: 1 } } }" + floats("k", dims, "2") +
