@@ -1,4 +1,5 @@
 #include <cotan/engine/detail/context.hpp>
+#include <cotan/engine/detail/shapes.hpp>
 #include <cotan/layers/attention.hpp>
 #include <cotan/layers/detail/projection.hpp>
 #include <cotan/layers/detail/sequences.hpp>
@@ -6,6 +7,7 @@
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
+#include <cotan/ops/nodes/attention.hpp>
 #include <cotan/ops/nodes/guard.hpp>
 
 namespace cotan {
@@ -33,6 +35,8 @@ struct Arguments {
                     " is neither the one list of lengths nor the one mask, which has two axes or four");
       place = extra;
     }
+    has_own_mask = mask.has_value();
+    if (has_own_mask && !is_self) clear_hidden_memory();
     if (!lengths.has_value()) return;
 
     for (Var& source : std::span(sources).subspan(is_self ? 0 : 1)) source = zero_padding(source, lengths);
@@ -47,9 +51,20 @@ struct Arguments {
     }
   }
 
+  /// A NaN there would reach the gradients of the projections.
+  void clear_hidden_memory() {
+    const Shape shape = padded_to_rank(mask.shape(), 4);
+    const Shape of_all_heads{shape[0], 1, shape[1] * shape[2], shape[3]};
+    for (Var& source : std::span(sources).subspan(1)) {
+      if (mask.dtype() == DType::boolean && broadcasts_to({shape[0], shape[3]}, source.shape().slice(0, 2)))
+        source = apply(detail::SeenKeys{}, source, reshape(mask, of_all_heads));
+    }
+  }
+
   Vars sources;  // of the queries, the keys and the values
   bool is_self;
   Var lengths, mask;
+  bool has_own_mask;
 };
 
 struct MultiheadBody {
@@ -104,7 +119,7 @@ struct MultiheadBody {
       for (Var& turned : std::span(qkv).first(2)) turned = rotary(turned, positions_of(turned), turns);
     }
     const AttentionOptions settings{given.mask, options.causal, options.window, heads, {}, options.dropout, random};
-    return out(attention(qkv[0], qkv[1], qkv[2], settings), x.size(2));
+    return out(detail::attend(qkv[0], qkv[1], qkv[2], settings, !given.has_own_mask), x.size(2));
   }
 };
 

@@ -109,7 +109,26 @@ std::optional<Vars> detail::FusedAttention::bprop(const Adjoint& g) const {
   return dx;
 }
 
+Vars detail::SeenKeys::lower(const Vars& inputs) {
+  const Var& x = inputs[0];
+  const Var& mask = inputs[1];
+  if (x.size() == 0 || mask.size() == 0) return {x};
+  const Var is_seen = mask.size(2) == 1 ? mask : max(cast(mask, DType::f32), {2}, {.keep_axes = true}) > 0;
+  const Var by_head = reshape(x, {x.size(0), x.size(1), mask.size(1), x.size(2) / mask.size(1)});
+  return {reshape(where(transpose(is_seen, {0, 3, 1, 2}), by_head, 0), x.shape())};
+}
+
+AxisRules detail::SeenKeys::axes(const Types& in, const Types&) {
+  const auto of_mask = [&](int axis) { return in[1].shape[axis] == 1 ? AxisRule::none : axis; };
+  return {{AxisRule::keeps, {0, of_mask(0)}, {0}}, {AxisRule::keeps, {1, of_mask(3)}, {1}}};
+}
+
 Var attention(const Operand& query, const Operand& key, const Operand& value, const AttentionOptions& options) {
+  return detail::attend(query, key, value, options, /*hides_only_finite=*/false);
+}
+
+Var detail::attend(const Var& query, const Var& key, const Var& value, const AttentionOptions& options,
+                   bool hides_only_finite) {
   const Shape batch =
       detail::checked("attention", {query, key, value}, [&] { return check_attention(query, key, value, options); });
   const Index heads = options.heads.value_or(1);
@@ -125,6 +144,9 @@ Var attention(const Operand& query, const Operand& key, const Operand& value, co
   for (const Var& x : {query, key, value})
     inputs.push_back(with_one_batch_axis(cast(x, compute_dtype(x.dtype())), batch, 2));
   if (settings.masked) inputs.push_back(mask_of(options, batch));
+  if (settings.masked && !hides_only_finite && options.mask.dtype() == DType::boolean) {
+    for (Var& x : std::span(inputs).subspan(1, 2)) x = apply(SeenKeys{}, x, inputs[3]);
+  }
   if (settings.dropout > 0) {
     const Shape weights{element_count(batch), heads, query.size(-2), key.size(-2)};
     const detail::Draws draws = detail::next_draws(*options.random, query.graph(), weights, Line::current(), {1, 2, 3});

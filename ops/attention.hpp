@@ -23,7 +23,8 @@ struct AttentionOptions {
 };
 
 /// From query[..., queries, features], key[..., keys, features] and value[..., keys, outputs] to [..., queries,
-/// outputs]. The leading axes broadcast. A query that sees no key gives zeros, and has gradients of zero.
+/// outputs]. The leading axes broadcast. A query that sees no key gives zeros, and has gradients of zero. A key that a
+/// boolean mask hides from every query has no effect, even if it or its value is NaN.
 Var attention(const Operand& query, const Operand& key, const Operand& value, const AttentionOptions& options = {});
 
 }  // namespace cotan

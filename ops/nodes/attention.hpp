@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cotan/engine/apply.hpp>
+#include <cotan/ops/attention.hpp>
 #include <cotan/ops/math/random.hpp>
 
 namespace cotan::detail {
@@ -44,5 +45,19 @@ struct FusedAttentionGradient {
   AxisRules axes(const Types& in, const Types& out) const { return settings.axes(in, out); }
   bool operator==(const FusedAttentionGradient&) const = default;
 };
+
+/// Inputs: keys or values [samples, keys, heads * features], and a boolean mask with four axes. It gives zeros for
+/// those that the mask hides from every query, since a weight of zero would not stop a NaN among them.
+struct SeenKeys {
+  static std::string name() { return "attention's mask"; }
+  static Types setup(const Types& inputs) { return {inputs[0]}; }
+  static Vars lower(const Vars& inputs);
+  static AxisRules axes(const Types& in, const Types& out);
+  static std::optional<Vars> batched(const Stacks& s) { return s.lowered(); }
+  bool operator==(const SeenKeys&) const = default;
+};
+
+/// `attention`, which is spared that pass if what the mask hides is known to be finite.
+Var attend(const Var& query, const Var& key, const Var& value, const AttentionOptions& options, bool hides_only_finite);
 
 }  // namespace cotan::detail
