@@ -40,7 +40,8 @@ Normalized batch_norm(const Operands& x, const NormOptions& options, const Runni
   if (x.size() == 1 && count_is_known) {
     const Vars fused =
         detail::fused_batch_norm(x[0], batch.axes(), batch.scale, batch.shift, batch.epsilon, batch.cudnn);
-    return batch.result({fused[0]}, {full_like(fused[1], batch.elements()), fused[1], fused[2], fused[3]}, running);
+    const Var count = apply(detail::ElementCount{batch.elements()}, fused[1]);
+    return batch.result({fused[0]}, {count, fused[1], fused[2], fused[3]}, running);
   }
   Statistics own = batch.measure();
   if (!count_is_known && !options.allow_single)

@@ -88,11 +88,13 @@ Statistics NormBatch::measure() const {
   require(!cudnn, "cuDNN has only plain batch norm, without masks, shards or other processes");
   Statistics all;
   if (mask_.has_value()) {
-    all = measure_masked();
+    const Var count = broadcast_to(count_masked(shards_[0], mask_, channels_), channels_);
+    const auto [mean, variance] = masked_moments(shards_[0], mask_, channels_, count);
+    all = {count, mean, variance};
   } else {
     for (const Var& shard : shards_) {
       const auto [mean, variance] = moments(shard, channels_);
-      const Statistics own{filled(count_per_channel(shard, channels_)), mean, variance};
+      const Statistics own{apply(ElementCount{count_per_channel(shard, channels_)}, mean), mean, variance};
       all = all.count.has_value() ? merged(all, own) : own;
     }
   }
@@ -112,24 +114,6 @@ Statistics NormBatch::over_all_processes(const Statistics& own) const {
   const Var mean = first + sum(shares * (means - first), {0});
   const Var variance = sum(shares * (select(table, 1, 2) + square(means - mean)), {0});
   return {reshape(count, channels_), reshape(mean, channels_), reshape(variance, channels_)};
-}
-
-// The moments pass knows no mask. Padding is replaced by a centre near the true mean, where it adds nothing to any sum
-// of deviations, and the sums are then divided by the count of valid elements alone. The result does not depend on
-// the centre, so no gradient needs to pass through it.
-Statistics NormBatch::measure_masked() const {
-  const Var& x = shards_[0];
-  const Shape mask_channels = reduced_shape(mask_.shape(), axes_);
-  const Var in_mask = sum_to(cast(mask_, DType::f64), mask_channels);
-  const double repeats = count_per_channel(x, channels_) / std::max(count_per_channel(mask_, mask_channels), 1.0);
-  const Var count = broadcast_to(in_mask * repeats, channels_);
-  const Var stretch = elements() / maximum(count, 1);
-
-  const Var centre = stop_gradient(cast(moments(where(mask_, x, 0), channels_).mean * stretch, x.dtype()));
-  const auto [mean, variance] = moments(where(mask_, x, centre), channels_);
-  const Var offset = mean - cast(centre, DType::f64);
-  return {count, cast(centre, DType::f64) + offset * stretch,
-          (variance + square(offset)) * stretch - square(offset * stretch)};
 }
 
 Running NormBatch::averaged(const Running& running, const Statistics& batch) const {

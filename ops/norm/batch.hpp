@@ -58,7 +58,6 @@ class NormBatch {
 
  private:
   Var filled(double value) const;
-  Statistics measure_masked() const;
   Statistics over_all_processes(const Statistics& own) const;
 
   const char* name_;

@@ -1,5 +1,6 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/elementwise.hpp>
+#include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/norm/passes.hpp>
 
@@ -78,6 +79,26 @@ Vars Affine::lower(const Vars& in) {
 ChannelMoments moments(const Var& x, const Shape& channels) {
   const Vars both = apply_all(MomentsPass{channels}, x);
   return {both[0], both[1]};
+}
+
+Var count_masked(const Var& x, const Var& mask, const Shape& channels) {
+  Shape kept = mask.shape();
+  Index repeats = 1;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (channels[axis] == 1 && std::exchange(kept[axis], 1) == 1) repeats *= x.size(axis);
+  }
+  return sum_to(wide(mask), kept) * static_cast<double>(repeats);
+}
+
+// The moments pass knows no mask. Padding is replaced by a centre near the true mean, where it adds nothing to any sum
+// of deviations, and the sums are then divided by the count of valid elements alone. The result does not depend on
+// the centre, so no gradient needs to pass through it.
+ChannelMoments masked_moments(const Var& x, const Var& mask, const Shape& channels, const Var& count) {
+  const Var stretch = count_per_channel(x, channels) / maximum(count, 1);
+  const Var centre = stop_gradient(cast(moments(where(mask, x, 0), channels).mean * stretch, x.dtype()));
+  const auto [mean, variance] = moments(where(mask, x, centre), channels);
+  const Var offset = mean - wide(centre);
+  return {wide(centre) + offset * stretch, (variance + square(offset)) * stretch - square(offset * stretch)};
 }
 
 Var affine(const Var& x, const Var& scale, const Var& centre, const Var& shift) {

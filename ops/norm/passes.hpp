@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cotan/engine/apply.hpp>
+#include <cotan/engine/primitives.hpp>
 
 namespace cotan::detail {
 
@@ -13,6 +14,12 @@ struct ChannelMoments {
 
 /// Channels without elements get 0 for both.
 ChannelMoments moments(const Var& x, const Shape& channels);
+
+/// How many of each channel's elements a mask leaves, in f64. It broadcasts to the channels.
+Var count_masked(const Var& x, const Var& mask, const Shape& channels);
+
+/// The moments of those `count` elements. The others may hold NaN.
+ChannelMoments masked_moments(const Var& x, const Var& mask, const Shape& channels, const Var& count);
 
 /// scale * (x - centre) + shift
 Var affine(const Var& x, const Var& scale, const Var& centre, const Var& shift);
@@ -47,6 +54,20 @@ struct MomentsPass {
   static std::optional<Vars> batched(const Stacks& s) { return s.lowered(); }
   MomentsPass permuted(const Axes& order) const { return {permute(channels, order)}; }
   bool operator==(const MomentsPass&) const = default;
+};
+
+/// How many elements each of the means that it is given is of. It is an op so that masking can find it.
+struct ElementCount {
+  double count;
+
+  static std::string name() { return "count"; }
+
+  static Types setup(const Types& inputs) { return inputs; }
+  static Vars bprop(const Adjoint&) { return {Var()}; }
+  Vars lower(const Vars& in) const { return {full_like(in[0], count)}; }
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out); }
+  static std::optional<Vars> batched(const Stacks& s) { return s.lowered(); }
+  bool operator==(const ElementCount&) const = default;
 };
 
 /// Inputs: g, x, centre. Its higher derivatives come from its lowering.
