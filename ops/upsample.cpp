@@ -2,6 +2,7 @@
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/math/window.hpp>
+#include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/upsample.hpp>
 
@@ -18,7 +19,8 @@ Var stretch(const Var& x, Index axis, Index factor, Interpolation interpolation)
   Shape along = Shape::filled(x.rank(), 1);
   along[axis] = count;
   const Var share = reshape(cast(places - cast(before, DType::f64), x.dtype()), along);
-  return gather(x, axis, before) * (1 - share) + gather(x, axis, minimum(before + 1, size - 1)) * share;
+  const detail::Gather steps_at{.axis = axis, .allow_negative = false, .label = "upsample"};
+  return apply(steps_at, x, before) * (1 - share) + apply(steps_at, x, minimum(before + 1, size - 1)) * share;
 }
 
 }  // namespace
