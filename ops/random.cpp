@@ -1,4 +1,5 @@
 #include <cotan/engine/detail/checked.hpp>
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/ops/activation.hpp>
@@ -55,7 +56,8 @@ Var draw(const Random& random, const Graph& graph, const Type& type, Distributio
 
 detail::Draws detail::next_draws(const Random& random, const Graph& graph, const Shape& shape, const Line& line,
                                  const Axes& shared) {
-  const Placement placement = placement_of(graph.options().shard, shape, shared);
+  const Placement placement =
+      context_of(graph).is_rehearsal ? Placement() : placement_of(graph.options().shard, shape, shared);
   const Var state = graph.parameter(
       random.state(), {DType::i64, {2}}, [](const Type&, std::uint64_t seed) { return first_state(seed); }, line);
   graph.update(random.state(), state + graph.constant(Tensor({2}, {0, 1})));

@@ -6,6 +6,8 @@
 
 namespace cotan::detail {
 
+struct KnownPadding;
+
 struct GraphContext {
   /// The graph will be written to a file, and never run or differentiated. Composed functions such as layer_norm then
   /// label their results, so that each can be written as one operator.
@@ -26,6 +28,11 @@ struct GraphContext {
   StreamSlots* rehearsal = nullptr;
   /// Of the first layer that has been streamed.
   std::optional<StreamSlots::Form> stream_form{};
+
+  /// Which of the graph's values are padded sequences.
+  std::shared_ptr<KnownPadding> padding{};
+  /// A function is being called only to see which nodes it makes. None of them will run.
+  bool is_rehearsal = false;
 };
 
 inline bool is_for_export(const Graph& graph) { return context_of(graph).for_export; }

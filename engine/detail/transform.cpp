@@ -50,6 +50,7 @@ Graph empty_like(const Graph& source) {
   options.max_nodes = std::numeric_limits<Id>::max();
   Graph graph(source.phase(), options);
   context_of(graph) = context_of(source);
+  context_of(graph).padding = nullptr;  // it names the source's values
   return graph;
 }
 
