@@ -1,4 +1,5 @@
 #include <cotan/engine/detail/scope.hpp>
+#include <cotan/engine/detail/transform.hpp>
 #include <cotan/io/detail/list.hpp>
 #include <cotan/io/onnx/initializers.hpp>
 #include <cotan/io/onnx/writer.hpp>
@@ -10,6 +11,14 @@ namespace cotan::detail {
 namespace {
 
 using Names = std::vector<std::string>;
+
+/// A node's inputs. Data goes before its mask, whose open sizes may be known only from the data's shape.
+Vars in_order_to_write(const Node& node, const Graph& graph) {
+  Vars inputs = graph.inputs_of(node);
+  const auto* op = op_cast<ExportedOp>(node.op);
+  if (op != nullptr && op->type == "Where" && !independent_of_inputs({inputs[1]})) std::swap(inputs[0], inputs[1]);
+  return inputs;
+}
 
 /// The nodes to write for some values, once all that they depend on is translated.
 struct Translation {
@@ -30,7 +39,8 @@ struct Translation {
       const auto [entry, is_new] = replacements.try_emplace(node.first_output);
       std::optional<Vars>& replacement = entry->second;
       if (is_new) replacement = translated(node, graph, counts_from_shapes);
-      const Vars needed = replacement ? Vars{replacement->at(var.id() - node.first_output)} : graph.inputs_of(node);
+      const Vars needed =
+          replacement ? Vars{replacement->at(var.id() - node.first_output)} : in_order_to_write(node, graph);
       const std::size_t before = pending.size();
       std::copy_if(needed.rbegin(), needed.rend(), std::back_inserter(pending),
                    [&](const Var& input) { return !stands_for.contains(input.id()); });
