@@ -155,16 +155,15 @@ Var max_of_steps(const Var& x, const Var& lengths) {
 struct SequencePoolBody {
   static constexpr bool takes_lengths = true;
   Var (*pool)(const Var& x, const Var& lengths);
+  decltype(global_max_pool)* pool_of_all;
 
   Var forward(const Vars& inputs) const {
     const Var& x = inputs[0];
     const Graph& graph = x.graph();
     graph.require(inputs.size() <= 2 && detail::is_sequence(x),
                   "it takes floats [samples, steps, features] and perhaps their lengths, not (", types_of(inputs), ")");
-    const Var lengths = inputs.size() == 2
-                            ? inputs[1]
-                            : broadcast_to(graph.constant(static_cast<double>(x.size(1)), DType::i64), {x.size(0)});
-    return pool(zero_padding(x, lengths), lengths);
+    if (inputs.size() == 2) return pool(zero_padding(x, inputs[1]), inputs[1]);
+    return x.size(1) == 0 ? sum(x, {1}) : pool_of_all(x, Layout::channels_last);
   }
 };
 
@@ -225,14 +224,16 @@ template struct AveragePool<1>;
 template struct AveragePool<2>;
 template struct AveragePool<3>;
 
-GlobalMaxPool::GlobalMaxPool(Layout layout) : Layer(detail::GlobalPool{global_max_pool, layout}, "GlobalMaxPool") {}
+GlobalMaxPool::GlobalMaxPool(Layout layout)
+    : Layer([=](const Var& x) { return global_max_pool(x, layout); }, "GlobalMaxPool") {}
 
 GlobalAveragePool::GlobalAveragePool(Layout layout)
-    : Layer(detail::GlobalPool{global_average_pool, layout}, "GlobalAveragePool") {}
+    : Layer([=](const Var& x) { return global_average_pool(x, layout); }, "GlobalAveragePool") {}
 
-SequenceMaxPool::SequenceMaxPool() : Layer(SequencePoolBody{max_of_steps}, "SequenceMaxPool") {}
+SequenceMaxPool::SequenceMaxPool() : Layer(SequencePoolBody{max_of_steps, global_max_pool}, "SequenceMaxPool") {}
 
-SequenceAveragePool::SequenceAveragePool() : Layer(SequencePoolBody{mean_of_steps}, "SequenceAveragePool") {}
+SequenceAveragePool::SequenceAveragePool()
+    : Layer(SequencePoolBody{mean_of_steps, global_average_pool}, "SequenceAveragePool") {}
 
 Upsample::Upsample(const Sizes& factor, const UpsampleOptions& options)
     : Layer([=](const Var& x) { return upsample(x, factor, options); }, "Upsample") {}

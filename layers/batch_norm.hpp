@@ -3,7 +3,7 @@
 // batch size. With f16 or bf16 data they are f32. docs/batch-norm.md gives the mathematics.
 //
 // `layer(x, mask)` counts only the elements where a bool mask is true, and `layer.call(shards)` takes one batch in
-// several pieces.
+// several pieces. The padding of sequences with lengths is left out without a mask.
 #pragma once
 
 #include <cotan/layers/layer.hpp>

@@ -11,8 +11,8 @@
 // `forward` takes one or more Vars, or `const Vars&`, and returns a Var or Vars. A plain function of Vars is a layer
 // too. A Layer is a shared handle: copies use the same parameters, and `clone` makes new ones.
 //
-// A struct with `static constexpr bool takes_lengths = true` gets the lengths of padded sequences from a Sequential, as
-// its second input.
+// A layer that is called on padded sequences without their lengths is masked, so that the padding does not count. A
+// struct with `static constexpr bool takes_lengths = true` instead gets them from a Sequential, as its second input.
 #pragma once
 
 #include <cotan/check/gradient_check.hpp>
@@ -202,8 +202,8 @@ inline GradientReport check_gradients(const Layer& layer, const std::vector<Tens
 
 /// Applies layers one after another. They are named 0, 1, and so on.
 ///
-/// Recurrent layers, attention and the sequence pools take lengths. If it holds such a layer, a second input of
-/// i64[samples] is the lengths of the first. They go to each layer that is or holds such a one, and to no other.
+/// A second input of i64[samples] is the lengths of the first, unless only the first layer takes it. They follow
+/// strides and pools, and go to each layer that is or holds one with `takes_lengths`. The others are masked.
 struct Sequential : Layer {
   Sequential(std::initializer_list<Layer> layers) : Sequential(std::vector(layers)) {}
   explicit Sequential(std::vector<Layer> layers);

@@ -1,6 +1,7 @@
 #include <cotan/engine/detail/context.hpp>
 #include <cotan/layers/detail/sequences.hpp>
 #include <cotan/layers/initializers.hpp>
+#include <cotan/layers/padding/known.hpp>
 #include <cotan/layers/recurrent.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
@@ -31,7 +32,8 @@ struct BuiltInCell {
 
   BuiltInCell another(Index) const { return {gates, width, options}; }
 
-  Vars step(const Var& x, const Vars& state) const {
+  Vars step(const Vars& slices, const Vars& state) const {
+    const Var& x = slices[0];
     const Var& h = state[0];
     const auto value = [&](const Parameter& parameter, const Shape& shape) {
       return x.graph().parameter(parameter, {x.dtype(), shape}, init::for_fan_in(width));
@@ -78,9 +80,14 @@ struct UsersCell {
   void members(Members& list, const std::string& suffix) { list("cell" + suffix, layer); }
   UsersCell another(Index number) const { return {detail::clone_with_own_draws(layer, number)}; }
 
-  Vars step(const Var& x, Vars state) const {
-    state.insert(state.begin(), x);
-    return layer.call(state);
+  /// The samples that have ended are padding along the batch's axis, which a batch norm in the cell must not count.
+  Vars step(const Vars& slices, Vars inputs) const {
+    inputs.insert(inputs.begin(), slices[0]);
+    if (slices.size() == 1) return layer.call(inputs);
+    const detail::PaddingForgotten forgotten(inputs[0].graph());
+    const detail::Steps running{{0}, {}, reshape(slices[1], {1, slices[1].size()}).id(), slices[1].size()};
+    for (const Var& input : inputs) detail::note_padding(input, {{running}, detail::PaddedValue::sequences});
+    return layer.call(inputs);
   }
 };
 
@@ -142,8 +149,8 @@ struct RecurrentBody {
     for (const Var& given : sequence.initial) initial.push_back(select(given, 0, number));
     for (std::size_t i = initial.size(); i < widths.size(); ++i)
       initial.push_back(x.graph().constant(zeros({x.size(1), widths[i]}, x.dtype())));
-    const auto cell = [&](const Var& input, const Vars& state) {
-      Vars next = cells[number].step(input, state);
+    const auto cell = [&](const Vars& slices, const Vars& state) {
+      Vars next = cells[number].step(slices, state);
       x.graph().require(types_of(next) == types_of(state), "the cell was given the states (", types_of(state),
                         "), and gave back (", types_of(next), ")");
       return next;

@@ -54,8 +54,7 @@ struct LSTM : Layer {
 /// The same round a cell of your own. It takes one step's input [samples, features] and then the states, each
 /// [samples, width] for one of `widths`. It gives the new states, of which the first is also the step's output.
 /// The cells are named `cell_l0`, `cell_l0_reverse` and so on. The first is `cell` itself, and the others are clones.
-/// In the padding a cell runs on a stand-in. One that mixes the samples or updates state, as batch norm does, counts
-/// that.
+/// A cell that mixes the samples, as batch norm does, counts only those that have not ended.
 struct Recurrent : Layer {
   Recurrent(const Layer& cell, const std::vector<Index>& widths, const RecurrentOptions& options = {});
 };

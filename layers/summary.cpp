@@ -1,3 +1,4 @@
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/layers/summary.hpp>
 #include <iomanip>
 #include <set>
@@ -13,9 +14,10 @@ std::string summary(const Layer& model, const Types& inputs, Line line) {
   const Layer copy = model.clone();
   for (const Layer& layer : copy.layers()) {
     layer.body_->watcher = [&, &body = *layer.body_](const Vars& arguments) {
-      const std::size_t row = rows.size();  // before those of the layers inside it
-      rows.push_back({*arguments[0].graph().origin().path, body.kind});
+      const Graph& graph = arguments[0].graph();
+      const auto place = std::ssize(rows);  // before those of the layers inside it
       Vars outputs = body.forward(arguments);
+      if (detail::context_of(graph).is_rehearsal) return outputs;
       Index own = 0;
       for (const Parameter* parameter : body.members.parameters_) {
         if (!parameter->has_value() || parameter->role() == Role::setting ||
@@ -24,8 +26,8 @@ std::string summary(const Layer& model, const Types& inputs, Line line) {
         own += parameter->trainable() ? parameter->value().size() : 0;
         totals.at(parameter->trainable() ? static_cast<int>(parameter->frozen().on()) : 2) += parameter->value().size();
       }
-      rows[row][2] = message(types_of(outputs));
-      rows[row][3] = own > 0 ? std::to_string(own) : "";
+      rows.insert(rows.begin() + place,
+                  {*graph.origin().path, body.kind, message(types_of(outputs)), own > 0 ? std::to_string(own) : ""});
       return outputs;
     };
   }

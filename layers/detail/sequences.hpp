@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cotan/ops/logic.hpp>
-#include <cotan/ops/pooling.hpp>
 #include <cotan/ops/scan.hpp>
 
 namespace cotan::detail {
@@ -10,20 +9,13 @@ namespace cotan::detail {
 /// Floats [samples, steps, width], as against lengths and masks.
 inline bool is_sequence(const Var& x) { return x.rank() == 3 && is_floating(x.dtype()); }
 
-/// The body of GlobalMaxPool and GlobalAveragePool, which a Sequential keeps away from padding.
-struct GlobalPool {
-  Var (*pool)(const Operand&, Layout);
-  Layout layout;
-
-  Var forward(const Var& x) const { return pool(x, layout); }
-};
-
 /// Runs a cell over x[steps, samples, features]. It gives the new states, of which the first is also the step's output.
-/// Where `is_real`[steps, samples, 1] is there and false, the states stand still.
-inline Scanned scan_cell(const std::function<Vars(const Var& x, const Vars& states)>& cell, const Vars& initial,
+/// Where `is_real`[steps, samples, 1] is there and false, the states stand still. The cell gets this step's part of
+/// that after its input.
+inline Scanned scan_cell(const std::function<Vars(const Vars& slices, const Vars& states)>& cell, const Vars& initial,
                          const Var& x, const Var& is_real, const ScanOptions& options) {
   const auto body = [&](const Vars& states, const Vars& slices) {
-    Vars next = cell(slices[0], states);
+    Vars next = cell(slices, states);
     for (std::size_t i = 0; is_real.has_value() && i < next.size(); ++i) next[i] = where(slices[1], next[i], states[i]);
     return Scanned{next, {next[0]}};
   };

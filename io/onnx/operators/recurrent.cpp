@@ -145,7 +145,7 @@ struct Recurrence {
     Vars initial;
     for (int i = 5; i < 5 + kind.states; ++i)
       initial.push_back(part(n.optional(i).has_value() ? steps_first(n.x(i)) : Var(), direction, {x.size(1), width}));
-    const auto cell = [&](V input, const Vars& state) { return (weights.*kind.step)(input, state); };
+    const auto cell = [&](const Vars& slices, const Vars& state) { return (weights.*kind.step)(slices[0], state); };
     Scanned result = scan_cell(cell, initial, x, is_real, {.reverse = way == "reverse" || direction == 1});
     if (!is_real.has_value()) return result;
     result.outputs[0] = where(is_real, result.outputs[0], 0);

@@ -1,0 +1,135 @@
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/layers/padding/known.hpp>
+#include <cotan/ops/nodes/activation.hpp>
+#include <cotan/ops/nodes/attention.hpp>
+#include <cotan/ops/nodes/elementwise.hpp>
+#include <cotan/ops/nodes/indexing.hpp>
+#include <cotan/ops/norm/batch_norm.hpp>
+#include <unordered_map>
+
+namespace cotan::detail {
+
+/// It holds ids, since a Var would keep its own graph alive.
+struct KnownPadding {
+  void note(Id value, PaddedValue given) {
+    for (const Steps& steps : given.padding) {
+      values[steps.lengths] = {.source = PaddedValue::lengths};
+      first = std::min(first, steps.lengths);
+    }
+    values[value] = std::move(given);
+    first = std::min(first, value);
+  }
+
+  void follow_to(const Vars& roots) {
+    for (const Id id : nodes_behind(roots, [&](Id value) { return value < first || values.contains(value); }))
+      follow_node(roots[0].graph(), roots[0].graph().node(id));
+  }
+
+  void follow_node(const Graph& graph, const Node& node) {
+    PaddedValue all{.is_raw = may_spoil_padding(node.op)};
+    std::vector<Padding> inputs;
+    for (const Id input : node.inputs) {
+      const PaddedValue& own = values[input];
+      inputs.push_back(own.padding);
+      all.source = std::max(all.source, own.source);
+      all.is_raw = all.is_raw || own.is_raw;
+    }
+    const std::vector<Way> ways = ways_through(graph, node, inputs);
+    if (std::ranges::any_of(ways, [&](const Way& way) { return is_mask(node, way); })) {
+      has_met_mask = true;
+      all.is_raw = graph.type(node.inputs[2]).size() != 1;
+    }
+    std::vector<Padding> outputs(node.output_count);
+    all.is_raw = all.is_raw && all.source == PaddedValue::sequences;
+    if (leaves_steps_in_place(node.op)) {
+      outputs[0] = inputs[0];
+    } else if (!ways.empty() && is_hidden_in_map(graph, node, ways[0])) {
+      outputs[0] = {ways[0].steps};
+    } else if (std::ranges::all_of(ways, [&](const Way& way) { return is_plain(graph, node, way); })) {
+      for (const Way& way : ways) follow_way(graph, node, way, outputs);
+    }
+    for (Id i = 0; i < node.output_count; ++i) {
+      all.padding = outputs[i];
+      values.try_emplace(node.first_output + i, all);
+    }
+  }
+
+  /// Whether the node is a `where` that the lengths decide, step by step.
+  bool is_mask(const Node& node, const Way& way) {
+    return is_map<functors::Select>(node.op) && values[node.inputs[0]].source == PaddedValue::lengths &&
+           (way.along ? way.along->inputs[0].has_axis() : way.steps.count == 1);
+  }
+
+  /// A map has no rule for a single step, or for an empty batch.
+  static bool is_hidden_in_map(const Graph& graph, const Node& node, const Way& way) {
+    return !way.along && op_cast<Map>(node.op) != nullptr &&
+           graph.type(node.inputs[way.input]).shape == graph.type(node.first_output).shape;
+  }
+
+  static bool leaves_steps_in_place(const OpPtr& op) {
+    return op_cast<FusedAttention>(op) != nullptr || op_cast<SoftmaxOp>(op) != nullptr ||
+           op_cast<FusedBatchNorm>(op) != nullptr;
+  }
+
+  /// One graph does not show whether a slice that cuts the end counts from there, or what follows a piece.
+  static bool is_plain(const Graph& graph, const Node& node, const Way& way) {
+    if (!way.along || !(way.keeps_samples() || way.is(AxisRule::sums))) return false;
+    if (op_cast<Reshaping>(node.op) != nullptr && way.steps.count == 1) return false;  // it could be any axis of 1
+    if (!way.is(AxisRule::slides)) return true;
+    const std::optional<Resizing> resizing = resizing_on(graph, node, way);
+    if (!resizing) return false;
+    if (op_cast<InsertSlices>(node.op) != nullptr) return !resizing->reads_padding;
+    return op_cast<Slice>(node.op) == nullptr || resizing->offset + way.along->windows[0].last == resizing->stride - 1;
+  }
+
+  std::unordered_map<Id, PaddedValue> values;
+  Id first = std::numeric_limits<Id>::max();  // nothing is known of earlier values
+  bool has_met_mask = false;
+};
+
+PaddedValue padding_in(const Var& x) {
+  KnownPadding* known = x.has_value() ? context_of(x.graph()).padding.get() : nullptr;
+  if (known == nullptr) return {};
+  known->follow_to({x});
+  return known->values[x.id()];
+}
+
+void note_padding(const Var& x, PaddedValue value) {
+  std::shared_ptr<KnownPadding>& known = context_of(x.graph()).padding;
+  if (!known) known = std::make_shared<KnownPadding>();
+  known->note(x.id(), std::move(value));
+}
+
+Var as_padded(const Var& x, const Steps& steps) {
+  Var own = apply(Identity{}, x);
+  note_padding(own, {{steps}, PaddedValue::sequences, /*is_raw=*/true});
+  return own;
+}
+
+bool is_masked_by(const Var& x, const Var& lengths, const Vars& outputs) {
+  KnownPadding supposed;
+  supposed.note(x.id(), {{steps_along(1, x, lengths)}, PaddedValue::sequences});
+  supposed.follow_to(outputs);
+  return supposed.has_met_mask;
+}
+
+PaddingForgotten::PaddingForgotten(const Graph& graph)
+    : graph_(graph), outer_(std::exchange(context_of(graph).padding, nullptr)) {}
+
+PaddingForgotten::~PaddingForgotten() { context_of(graph_).padding = std::move(outer_); }
+
+Rehearsal::Rehearsal(const Graph& graph)
+    : graph_(graph),
+      never_committed_(graph),
+      forgotten_(graph),
+      outer_(std::exchange(context_of(graph).is_rehearsal, true)) {}
+
+Rehearsal::~Rehearsal() { context_of(graph_).is_rehearsal = outer_; }
+
+bool may_spoil_padding(const OpPtr& op) {
+  using namespace functors;
+  return is_map<Log>(op) || is_map<Log1p>(op) || is_map<Sqrt>(op) || is_map<Divide>(op) || is_map<Fmod>(op) ||
+         is_map<Pow>(op) || is_map<Exp>(op) || is_map<Expm1>(op);
+}
+
+}  // namespace cotan::detail

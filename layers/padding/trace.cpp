@@ -1,0 +1,177 @@
+// Tracing a function for the transform of mask.hpp.
+#include <cotan/engine/apply.hpp>
+#include <cotan/layers/padding/known.hpp>
+#include <cotan/layers/padding/mask.hpp>
+#include <cotan/ops/indexing.hpp>
+
+namespace cotan::detail {
+namespace {
+
+/// x with zeros added to the end of an axis, or with that end cut off.
+Var with_size(const Var& x, int axis, Index size) {
+  const Dims none = Dims::filled(x.rank(), 0);
+  Dims after = none;
+  after[axis] = size - x.size(axis);
+  return pad(x, none, after);
+}
+
+class MaskedCall {
+ public:
+  MaskedCall(const Function& function, const Vars& inputs, bool is_loss)
+      : function_(function), graph_(inputs[0].graph()), divisor_(is_loss ? context_of(graph_).divisor : nullptr) {
+    for (const Var& x : inputs) {
+      const PaddedValue known = padding_in(x);
+      inputs_.push_back(known.is_raw ? with_padding_of(x, known.padding, 0) : x);
+      paddings_.push_back(known.padding);
+    }
+  }
+
+  Vars run() {
+    MaskedTrace result = attempt(inputs_, paddings_);
+    // The padding changes nothing, so where the steps are too few to follow, there can be more of it.
+    for (Index times = 2; result.too_short != nullptr; times *= 2) {
+      if (times > most_times) refuse_padding(graph_, *result.too_short, "gets steps that cannot be followed");
+      result = with_more_steps(times, *result.too_short);
+    }
+    for (std::size_t i = 0; i < result.roots.size(); ++i) {
+      note_padding(result.roots[i],
+                   {result.paddings[i], PaddedValue::sequences, /*is_raw=*/false, /*is_masked_result=*/true});
+    }
+    return result.roots;
+  }
+
+ private:
+  static constexpr Index most_times = 64;
+
+  Vars call(const Vars& inputs) const {
+    const PaddingForgotten forgotten(graph_);  // so that the layers inside leave the masking to this call
+    const Graph::Scope scope(graph_, graph_.origin());
+    if (!divisor_) return function_(inputs);
+    struct Restore {
+      std::function<Var(const Var&)>&divisor, outer;
+      ~Restore() { divisor = std::move(outer); }
+    } restore{context_of(graph_).divisor, divisor_};
+    restore.divisor = [](const Var& weight) { return apply(DeferredDivisor{}, weight); };
+    return function_(inputs);
+  }
+
+  Vars with_state(Vars outputs, const Parameters& used) const {
+    for (const Parameter& parameter : used) outputs.push_back(graph_.parameter(parameter));
+    return outputs;
+  }
+
+  /// Gives the outputs. If the steps are too short, it leaves no effect but their types.
+  MaskedTrace attempt(const Vars& inputs, const std::vector<Padding>& paddings) {
+    Graph::Transaction transaction(graph_);
+    PaddedTrace trace{graph_.value_count(), inputs, paddings, {}, {}, divisor_};
+    const Vars outputs = call(inputs);
+    if (plain_types_.empty()) plain_types_ = types_of(outputs);
+    const Parameters used = transaction.used();
+    const Vars roots = trace.roots = with_state(outputs, used);
+    find_twins(trace, used);
+    MaskedTrace result = has_no_samples() ? without_samples(trace) : mask_trace(std::move(trace));
+    if (result.too_short != nullptr) return result;
+    is_unchanged_ = std::ranges::equal(result.roots, roots, &Var::is);
+    for (std::size_t i = 0; i < used.size(); ++i) {
+      const Var& state = result.roots[outputs.size() + i];
+      if (!state.is(graph_.parameter(used[i]))) graph_.update(used[i], state);
+    }
+    result.roots.resize(outputs.size());
+    transaction.commit();
+    return result;
+  }
+
+  /// A function may refuse some counts of steps. One that takes no other has no twins.
+  void find_twins(PaddedTrace& trace, const Parameters& used) const {
+    constexpr std::array<Index (*)(Index), 4> other_counts{[](Index n) { return 2 * n; }, [](Index n) { return n + 1; },
+                                                           [](Index n) { return n - 1; },
+                                                           [](Index n) { return n / 2; }};
+    for (const auto other_count : other_counts) {
+      const Rehearsal rehearsal(graph_);
+      try {
+        Vars others = trace.inputs;
+        for (std::size_t i = 0; i < others.size(); ++i) {
+          for (const auto& [place, samples, lengths, count] : trace.paddings[i]) {
+            const Index each = others[i].size(place.axis) / std::max<Index>(count, 1);
+            others[i] = with_size(others[i], place.axis, each * other_count(count));
+          }
+        }
+        if (trace.twins.match(trace.roots, with_state(call(others), used), trace.first_value)) return;
+      } catch (const std::exception&) {
+        continue;
+      }
+    }
+  }
+
+  const Steps& first_steps() const { return std::ranges::find_if_not(paddings_, &Padding::empty)->front(); }
+  bool has_no_samples() const { return graph_.type(first_steps().lengths).size() == 0; }
+
+  /// A process's share of a batch may be empty. It needs no mask, but later layers ask where the steps are.
+  MaskedTrace without_samples(const PaddedTrace& trace) const {
+    MaskedTrace result{trace.roots, std::vector<Padding>(trace.roots.size())};
+    for (std::size_t i = 0; i < trace.roots.size(); ++i) {
+      const Var& y = trace.roots[i];
+      for (int axis = 1; axis < y.rank() && y.size(0) == 0; ++axis) {
+        if (trace.twins.differ_along(y, axis))
+          result.paddings[i] = {steps_along(axis, y, graph_.var(first_steps().lengths))};
+      }
+    }
+    return result;
+  }
+
+  MaskedTrace with_more_steps(Index times, const Node& too_short) {
+    Vars inputs = inputs_;
+    std::vector<Padding> paddings = paddings_;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      for (Steps& steps : paddings[i]) {
+        if (steps.place.outer != 1) return {.too_short = &too_short};
+        const Index each = steps.count == 0 ? 1 : inputs[i].size(steps.place.axis) / steps.count;
+        steps.count = std::max<Index>(steps.count, 1) * times;
+        inputs[i] = with_size(inputs[i], steps.place.axis, each * steps.count);
+        if (const Var mask = graph_.var(steps.lengths); mask.dtype() == DType::boolean)
+          steps.lengths = longer_masks_.try_emplace(steps.count, with_size(mask, 1, steps.count).id()).first->second;
+      }
+    }
+    std::optional<Graph::Transaction> transaction(graph_);
+    MaskedTrace result = attempt(inputs, paddings);
+    if (result.too_short != nullptr) return result;
+    Vars outputs = result.roots;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      for (Steps& steps : result.paddings[i]) {
+        const Index size = plain_types_[i].shape[steps.place.axis];
+        steps.count = steps.count * size / outputs[i].size(steps.place.axis);
+        if (!is_unchanged_ && steps.place.outer != 1) return {.too_short = &too_short};
+        outputs[i] = with_size(outputs[i], steps.place.axis, size);
+      }
+    }
+    if (is_unchanged_) {
+      transaction.reset();
+      return {call(inputs_), result.paddings};
+    }
+    refuse_export_of_one_step(graph_);
+    if (types_of(outputs) != plain_types_) return {.too_short = &too_short};
+    transaction->commit();
+    return {outputs, result.paddings};
+  }
+
+  const Function& function_;
+  Graph graph_;
+  std::function<Var(const Var&)> divisor_;
+  Vars inputs_;
+  std::vector<Padding> paddings_;
+  Types plain_types_;
+  bool is_unchanged_ = false;  // whether the latest attempt needed no mask
+  std::unordered_map<Index, Id> longer_masks_;
+};
+
+}  // namespace
+
+void refuse_export_of_one_step(const Graph& graph) {
+  graph.require(!is_for_export(graph), "padded sequences have a single step here: export the model for more steps");
+}
+
+Vars call_masked(const Function& function, const Vars& inputs, bool is_loss) {
+  return MaskedCall(function, inputs, is_loss).run();
+}
+
+}  // namespace cotan::detail
