@@ -3,6 +3,7 @@
 #include <cotan/engine/detail/access.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/layers/layer.hpp>
+#include <cotan/layers/padding/layer_call.hpp>
 #include <cotan/ops/stream/stream.hpp>
 #include <unordered_map>
 #include <unordered_set>
@@ -121,7 +122,12 @@ Vars Layer::call(const Operands& inputs, std::optional<Phase> phase) const {
   Graph::Transaction transaction(graph);
   const Graph::Scope scope(
       graph, {outer.line, std::make_shared<std::string>(outer.path ? join_path(*outer.path, name_) : name_)}, phase);
-  const auto forward = [body = body_](const Vars& x) { return body->watcher ? body->watcher(x) : body->forward(x); };
+  const auto forward = [layer = *this, outermost](const Vars& x) {
+    const Body& body = *layer.body_;
+    const Function own = [&](const Vars& given) { return body.watcher ? body.watcher(given) : body.forward(given); };
+    const Vars y = detail::call_with_padding(layer, body.takes_lengths, own, x);
+    return outermost ? detail::cleared_of_padding(x, y) : y;
+  };
   Vars outputs = graph.streams() ? detail::call_in_stream(forward, inputs) : forward(inputs);
   if (!body_->original.expired()) require_independent(transaction.used(), graph);
   if (outermost) require_listed(listed, transaction.newcomers(), graph);
