@@ -89,10 +89,22 @@ struct Dataset::Ragged {
     for (Index& count : steps)
       count = std::min<Index>(std::bit_ceil<std::uint64_t>(std::max(count, fewest_steps)), longest);
 
-    // A target with a value for each step must be as long as what the model makes it from.
-    const std::span inputs = std::span(columns).first(columns.size() - roles.after_inputs());
-    if (std::ranges::all_of(inputs, [](const Samples& input) { return input.whole.has_value(); })) return;
-    for (const Samples& target : std::span(columns).last(roles.after_inputs())) {
+    for (std::size_t i = 0; i < columns.size(); ++i) {
+      if (columns[i].whole) continue;
+      auto& padded = i < first_target() ? roles.padded_inputs : roles.padded_targets;
+      const std::size_t number = i < first_target() ? i + padded.count() : i - first_target();
+      require(number < padded.size(), "sequences must be among a model's first ", padded.size(), " inputs or targets");
+      padded.set(number);
+    }
+    if (roles.padded_inputs.any()) check_targets();
+  }
+
+  std::size_t first_target() const { return columns.size() - roles.targets - (roles.weighted ? 1 : 0); }
+
+  /// A target with a value for each step must be as long as what the model makes it from.
+  void check_targets() const {
+    const std::span inputs = std::span(columns).first(first_target());
+    for (const Samples& target : std::span(columns).subspan(first_target())) {
       for (Index i = 0; i < std::ssize(target.sequences); ++i) {
         const Index length = target.sequences[i].size(0);
         const auto is_as_long = [&](const Samples& input) {
@@ -122,16 +134,19 @@ struct Dataset::Ragged {
       most = std::max(most, steps[sample]);
     }
     std::vector<Tensor> batch;
+    std::vector<Tensor> lengths_of_targets;
     for (const Samples& column : columns) {
       if (column.whole) {
         batch.push_back(select_rows(*column.whole, samples));
         continue;
       }
-      const bool is_target = &column >= &columns[columns.size() - roles.after_inputs()];
+      const bool is_target = &column >= &columns[first_target()];
       const bool holds_labels = is_target && column.sequences[0].dtype() == DType::i64;
       std::vector<Tensor> both = with_padding(column.sequences, samples, most, holds_labels ? padding_label : 0);
-      std::move(both.begin(), both.end() - (is_target ? 1 : 0), std::back_inserter(batch));
+      batch.push_back(std::move(both[0]));
+      (is_target ? lengths_of_targets : batch).push_back(std::move(both[1]));
     }
+    batch.insert(batch.end() - (roles.weighted ? 1 : 0), lengths_of_targets.begin(), lengths_of_targets.end());
     return batch;
   }
 

@@ -1,6 +1,7 @@
 // Samples in memory, and the batches that they are cut into.
 #pragma once
 
+#include <bitset>
 #include <cotan/engine/tensor.hpp>
 #include <functional>
 #include <optional>
@@ -14,18 +15,21 @@ struct BatchOptions {
   bool join_single = true;
 };
 
-/// What a target of i64 sequences is padded with, for a loss to `ignore`. All else is padded with zeros.
+/// What a target of i64 sequences is padded with. All else is padded with zeros.
 inline constexpr Index padding_label = -1;
 
 class Dataset;
 
 namespace detail {
-/// What follows the inputs among a batch's tensors.
+/// What a batch's tensors are for.
 struct Roles {
   std::size_t targets = 1;
   bool weighted = false;
+  /// Which are sequences. An input's lengths are the next input, and a target's follow the targets.
+  std::bitset<64> padded_inputs{}, padded_targets{};
 
-  std::size_t after_inputs() const { return targets + (weighted ? 1 : 0); }
+  std::size_t targets_with_lengths() const { return targets + padded_targets.count(); }
+  std::size_t after_inputs() const { return targets_with_lengths() + (weighted ? 1 : 0); }
   bool operator==(const Roles&) const = default;
 };
 Roles roles_of(const Dataset& data);
@@ -83,7 +87,8 @@ class Dataset {
   /// Null if there are none.
   const Tensor* weights() const;
 
-  /// The inputs, the targets, and then any weights. For sequences this pads them all, as one batch.
+  /// The inputs, the targets, the lengths of those targets that are sequences, and then any weights. For sequences this
+  /// pads them all, as one batch.
   const std::vector<Tensor>& tensors() const;
 
   /// A copy of these samples, in this order, as one batch.

@@ -1,5 +1,6 @@
 // Losses and metrics for a trainer. Each is a function from the model's output and the target to a batch's mean or sum,
 // so a lambda on Vars is one too. A trainer also calls it in graphs of other batch sizes, to see which it is.
+// With padded sequences it counts only the real steps.
 #pragma once
 
 #include <cotan/ops/loss.hpp>

@@ -7,6 +7,7 @@
 #include <cotan/ops/norm/batch_norm.hpp>
 #include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/reduce.hpp>
+#include <cotan/train/detail/padded_batch.hpp>
 #include <cotan/train/detail/programs.hpp>
 #include <cotan/train/statistics.hpp>
 #include <unordered_set>
@@ -73,8 +74,8 @@ class detail::Recount {
             "would be recomputed: call freeze(false) on it first");
   }
 
-  Vars build(const Vars& inputs) const {
-    copy_.call(inputs);
+  Vars build(const Vars& inputs, const Roles& roles) const {
+    call_on_batch(copy_, inputs, roles);
     return {inputs[0].graph().constant(Tensor())};  // only what leads to the totals runs
   }
 
@@ -188,7 +189,8 @@ void recompute_statistics(const Layer& model, const Dataset& data, const Recompu
   detail::Recount recount(model, /*all_at_once=*/batches.size() == 1);
   do {
     detail::Programs programs(
-        Phase::inference, {.seed = options.seed}, [&](const Vars& inputs) { return recount.build(inputs); },
+        Phase::inference, {.seed = options.seed},
+        [&](const Vars& inputs) { return recount.build(inputs, detail::roles_of(data)); },
         [&](const Vars& outputs) { return compile(outputs, {.device = options.device}); });
     for (const std::vector<Index>& batch : batches) programs.run(data.select(batch).inputs(), line);
   } while (recount.end_pass());

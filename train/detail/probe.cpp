@@ -95,8 +95,9 @@ std::vector<Tensor> made_up_results(const Vars& roots, const Dataset& batch, con
 TensorFile batch_spec_of(const Dataset& batch) {
   TensorFile spec;
   spec.tensors["run.batch"] = Tensor({2}, {std::ssize(batch.inputs()), std::ssize(batch.targets())});
-  for (std::size_t i = 0; i < batch.tensors().size(); ++i) {
-    const Tensor& tensor = batch.tensors()[i];
+  const std::size_t first_weights = batch.inputs().size() + batch.targets().size();
+  for (std::size_t i = 0; i < first_weights + (batch.weights() != nullptr ? 1 : 0); ++i) {
+    const Tensor& tensor = i < first_weights ? batch.tensors()[i] : *batch.weights();
     std::vector<double> values = tensor.to_vector();
     std::erase_if(values, [](double x) { return !std::isfinite(x); });
     if (values.empty()) values = {0};
