@@ -122,7 +122,7 @@ void set_divisor(const Graph& graph) {
   context_of(graph).divisor = graph.phase() == Phase::train ? shard_divisor : +[](const Var& weight) { return weight; };
 }
 
-bool are_labels(const Vars& targets, const Vars& outputs) {
+bool are_labels(std::span<const Var> targets, std::span<const Var> outputs) {
   if (targets.size() != 1 || outputs.size() != 1) return false;
   const Shape& shape = outputs[0].shape();
   return targets[0].dtype() == DType::i64 && !shape.empty() && shape.back() > 1 &&
@@ -169,14 +169,20 @@ Vars Objective::inputs_for(const Graph& graph, const Dataset& batch, Line line) 
 Objective::Arguments Objective::arguments_for(const Vars& batch, const Function& function) const {
   const auto first_target = batch.end() - static_cast<Index>(latest_.roles.after_inputs());
   return {function(Vars(batch.begin(), first_target)),
-          Vars(first_target, first_target + static_cast<Index>(latest_.roles.targets)),
+          Vars(first_target, first_target + static_cast<Index>(latest_.roles.targets_with_lengths())),
           latest_.roles.weighted ? batch.back() : Var()};
+}
+
+Vars Objective::outputs_for(const Vars& inputs) {
+  Vars outputs = call_on_batch(model, inputs, latest_.roles);
+  latest_.padded = append_lengths(outputs);
+  return outputs;
 }
 
 Objective::Arguments Objective::predict(const Vars& batch) {
   latest_ = {batch[0].graph().phase(), roles, types_of(batch)};
   set_divisor(batch[0].graph());
-  Arguments arguments = arguments_for(batch, [&](const Vars& inputs) { return model.call(inputs); });
+  Arguments arguments = arguments_for(batch, [&](const Vars& inputs) { return outputs_for(inputs); });
   const auto has_samples = [&](const Var& y) { return y.rank() > 0 && y.size(0) == batch[0].size(0); };
   if (std::ranges::all_of(arguments.outputs, has_samples)) latest_.outputs = types_of(arguments.outputs);
   return arguments;
@@ -192,7 +198,7 @@ MetricBuilder Objective::builder_of(const Metric& metric, bool weighted, Growth 
     };
     set_divisor(graph);
     Arguments arguments = arguments_for(inputs_like(latest_.batch), [&](const Vars& inputs) {
-      return latest_.outputs.empty() ? model.call(inputs) : inputs_like(latest_.outputs);
+      return latest_.outputs.empty() ? outputs_for(inputs) : inputs_like(latest_.outputs);
     });
     if (!weighted) arguments.weights = {};
     return MetricValue{0, value(metric, arguments, growth), never_committed};
@@ -205,7 +211,8 @@ Growth Objective::growth_of_parts(const Metric& metric, const Arguments& argumen
   return has_parts ? growth_of(builder_of(metric, /*weighted=*/false, Growth::none)) : Growth::none;
 }
 
-Var Objective::value(const Metric& metric, const Arguments& arguments, Growth growth) const {
+Var Objective::value(const Metric& given, const Arguments& arguments, Growth growth) const {
+  const Metric metric = masked_metric(given, latest_.padded, latest_.roles);
   set_divisor(arguments.targets[0].graph());
   if (arguments.weights.has_value()) return WeightedSamples(arguments).value(metric, growth);
   Var once = batch_mean(metric, arguments.outputs, arguments.targets);
@@ -264,7 +271,9 @@ Vars Objective::evaluation_outputs(const Vars& batch) {
     std::ranges::copy(own, std::back_inserter(values));
   };
   std::ranges::for_each(metrics, add);
-  if (are_labels(arguments.targets, arguments.outputs) && std::ranges::count(metrics, "accuracy", &Metric::name) == 0)
+  if (are_labels(std::span(arguments.targets).first(roles.targets),
+                 std::span(arguments.outputs).first(arguments.outputs.size() - latest_.padded.size())) &&
+      std::ranges::count(metrics, "accuracy", &Metric::name) == 0)
     add({"accuracy", accuracy_for_loss(graph, first_of_loss)});
   return values;
 }

@@ -3,6 +3,7 @@
 
 #include <cotan/layers/layer.hpp>
 #include <cotan/train/dataset.hpp>
+#include <cotan/train/detail/padded_batch.hpp>
 #include <cotan/train/detail/totals.hpp>
 #include <cotan/train/metrics.hpp>
 #include <set>
@@ -48,12 +49,14 @@ class Objective {
   Roles roles;
 
  private:
+  /// The model's outputs, and then the lengths of those that are padded.
+  Vars outputs_for(const Vars& inputs);
   Arguments arguments_for(const Vars& batch, const Function& function) const;
   /// Builds the metric for batches like that of the latest graph, but of any size.
   MetricBuilder builder_of(const Metric& metric, bool weighted, Growth growth);
   /// How the values for single samples, or for the ranks' shards, are to be put together.
   Growth growth_of_parts(const Metric& metric, const Arguments& arguments);
-  Var value(const Metric& metric, const Arguments& arguments, Growth growth) const;
+  Var value(const Metric& given, const Arguments& arguments, Growth growth) const;
   /// Whether it takes any count of samples, at a cost in proportion.
   bool takes_any_batch_size(const Metric& metric);
 
@@ -62,6 +65,7 @@ class Objective {
     Phase phase = Phase::train;
     Roles roles{};
     Types batch{}, outputs{};
+    std::vector<PaddedOutput> padded{};
   } latest_;
   std::optional<Growth> growth_;
   std::set<std::string> need_all_outputs_;
