@@ -121,6 +121,6 @@ TEST_CASE("a Sequential hands lengths to the layers that take them") {
   const Tensor both = Predictor(net).call({x, tensor({2}, {5, 2}, DType::i64)})[0];
   CHECK(near(part_of(both, 0, {1}), Predictor(net)(part_of(part_of(x, 0, {1}), 1, {0, 2})), 1e-6));
 
-  const Sequential shortens{AveragePool1d(2, {.layout = Layout::channels_last}), GRU(2)};
-  CHECK_FAILS("the lengths are for f32[2,5,3]", Predictor(shortens).call({x, tensor({2}, {1, 2}, DType::i64)}));
+  const Sequential turns{[](const Var& y) { return transpose(y); }, GRU(2)};
+  CHECK_FAILS("the lengths are for f32[2,5,3]", Predictor(turns).call({x, tensor({2}, {1, 2}, DType::i64)}));
 }

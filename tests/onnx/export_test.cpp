@@ -135,6 +135,28 @@ TEST_CASE("recurrent layers are ONNX's own operators, at any length") {
                     {.open_axes = {{0, 1, "steps"}, {2, 1, "batch"}}});
 }
 
+TEST_CASE("the masks of padded models are exported, and imported models get them") {
+  constexpr Layout layout = Layout::channels_last;
+  const Sequential plain{Conv1d(4, {.stride = 2, .padding = 1, .layout = layout}),
+                         BatchNorm({.axes = NormAxes::all_but(-1)}),
+                         GroupNorm(2, {.layout = layout}),
+                         MaxPool1d(3, {.stride = 1, .padding = 1, .layout = layout}),
+                         GRU(3, {.bidirectional = true}),
+                         LayerNorm(),
+                         GlobalAveragePool(layout)};
+  check_any_length("masked", plain, some_lengths);
+  check_any_length("tagger", Sequential{Linear(3), RMSNorm(), GRU(3), Linear(2)}, some_lengths);
+  const auto own = [](const NamedParts& my, const Var& x, const Var& lengths) {
+    return my["head"](tanh(my["gru"](x, lengths)));
+  };
+  check_any_length("own", LambdaLayer({{"gru", GRU(3)}, {"head", Linear(2)}}, own), some_lengths);
+
+  const ScratchFile file;
+  export_onnx(plain, {{DType::f32, {2, 8, 4}}}, file.path(), {.open_axes = {{0, 1, "steps"}}});
+  const Tensors inputs{randn({3, 9, 4}, 1), Tensor({3}, {9, 4, 1})};
+  CHECK(near(Predictor(OnnxModel(file.path())).call(inputs)[0], Predictor(plain).call(inputs)[0], 1e-5));
+}
+
 TEST_CASE("loops are Scan, at any length") {
   const auto nested = [](const NamedParts& my, const Var& x) {
     const auto step = [&](const Vars& carried, const Vars& slices) -> Scanned {

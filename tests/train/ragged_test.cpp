@@ -126,10 +126,4 @@ TEST_CASE("a Sequential with lengths keeps the padding from layers that know not
   const Sequential of_floats{Linear(3), GRU(2, {.output = RecurrentOutput::last})};
   const Results clean = run_layer(of_floats, {tensor({2, 2, 1}, {1, 0, 2, 3}), lengths});
   CHECK(near(run_layer(of_floats, {tensor({2, 2, 1}, {1, not_a_number, 2, 3}), lengths}), clean, 0));
-
-  const Sequential pooled{GRU(2), GlobalAveragePool(Layout::channels_last)};
-  CHECK_FAILS("use SequenceAveragePool", Predictor(pooled).call({ones({2, 2, 1}), lengths}));
-  CHECK(Predictor(pooled)(ones({2, 2, 1})).shape() == Shape{2, 2});
-  const Sequential with_head{GRU(2), Sequential{GlobalMaxPool(Layout::channels_last), Linear(1)}};
-  CHECK_FAILS("use SequenceAveragePool", Predictor(with_head).call({ones({2, 2, 1}), lengths}));
 }
