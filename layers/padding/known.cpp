@@ -100,9 +100,9 @@ void note_padding(const Var& x, PaddedValue value) {
   known->note(x.id(), std::move(value));
 }
 
-Var as_padded(const Var& x, const Steps& steps) {
+Var as_padded(const Var& x, const Steps& steps, bool is_raw) {
   Var own = apply(Identity{}, x);
-  note_padding(own, {{steps}, PaddedValue::sequences, /*is_raw=*/true});
+  note_padding(own, {{steps}, PaddedValue::sequences, is_raw});
   return own;
 }
 

@@ -25,8 +25,8 @@ PaddedValue padding_in(const Var& x);
 
 void note_padding(const Var& x, PaddedValue value);
 
-/// x as a value of its own, with these steps. What its padding holds is unknown.
-Var as_padded(const Var& x, const Steps& steps);
+/// x as a value of its own, with these steps.
+Var as_padded(const Var& x, const Steps& steps, bool is_raw = true);
 
 /// Whether a mask that comes from `lengths` is applied along axis 1 of x, on the way to these outputs.
 bool is_masked_by(const Var& x, const Var& lengths, const Vars& outputs);

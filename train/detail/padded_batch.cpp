@@ -31,6 +31,27 @@ Var with_a_sample(const Var& x) {
   return pad(x, none, after);
 }
 
+/// The padding of an output or a target, if it has `lengths`.
+struct Lengths {
+  Var lengths{};
+  int axis = 1;
+  bool is_raw = true;
+
+  Var applied_to(const Var& given) const {
+    const Var x = with_a_sample(given);
+    return lengths.has_value() ? as_padded(x, steps_along(axis, x, with_a_sample(lengths)), is_raw) : x;
+  }
+
+  /// An output and its target have the same padding, if they have the same steps. Only labels lack an axis.
+  void borrow(const Var& own, const Lengths& other, const Var& others) {
+    const int axes = other.axis + 1;
+    const int least_rank = std::max(axes, others.rank() - (is_floating(own.dtype()) ? 0 : 1));
+    if (other.lengths.has_value() && !lengths.has_value() && own.rank() >= least_rank &&
+        own.shape().slice(0, axes) == others.shape().slice(0, axes))
+      *this = {other.lengths, other.axis};
+  }
+};
+
 struct MaskedMetric {
   Var operator()(const Vars& all_outputs, const Vars& all_targets) const {
     const std::size_t outputs = all_outputs.size() - padded.size();
@@ -39,24 +60,21 @@ struct MaskedMetric {
     const Graph graph = values[0].graph();
     const Function function = [&](const Vars& given) { return Vars{call(given, outputs)}; };
 
-    std::vector<std::pair<int, Var>> lengths(values.size());  // each with its axis
+    std::vector<Lengths> lengths(values.size());
     for (std::size_t i = 0; i < padded.size(); ++i)
-      lengths[padded[i].number] = {padded[i].axis, all_outputs[outputs + i]};
+      lengths[padded[i].number] = {all_outputs[outputs + i], padded[i].axis, padded[i].is_raw};
     for (std::size_t i = 0, next = roles.targets; next < all_targets.size(); ++i) {
-      if (roles.padded_targets[i]) lengths[outputs + i] = {1, all_targets[next++]};
+      if (roles.padded_targets[i]) lengths[outputs + i] = {all_targets[next++]};
     }
     for (std::size_t i = 0; i < std::min(outputs, roles.targets); ++i) {
-      lend(values[i], lengths[i], values[outputs + i], lengths[outputs + i]);
-      lend(values[outputs + i], lengths[outputs + i], values[i], lengths[i]);
+      lengths[outputs + i].borrow(values[outputs + i], lengths[i], values[i]);
+      lengths[i].borrow(values[i], lengths[outputs + i], values[outputs + i]);
     }
 
     const Id first = graph.node_count();
     try {
       Vars marked(values.size());
-      std::ranges::transform(values, lengths, marked.begin(), [](const Var& given, const std::pair<int, Var>& own) {
-        const Var x = with_a_sample(given);
-        return own.second.has_value() ? as_padded(x, steps_along(own.first, x, with_a_sample(own.second))) : x;
-      });
+      std::ranges::transform(lengths, values, marked.begin(), &Lengths::applied_to);
       return call_masked(function, marked, /*is_loss=*/true)[0];
     } catch (const Error&) {
       if (!has_mask_among_outputs(values, outputs) && !looks_for_padding_label(graph, first)) throw;
@@ -73,14 +91,6 @@ struct MaskedMetric {
                               " takes one output and one target, but there are ", outputs, " and ", roles.targets,
                               ": make it a JointLoss");
     return metric.mean(values[0], values[1]);
-  }
-
-  /// An output and its target have the same padding, if they have the same steps.
-  static void lend(const Var& from, const std::pair<int, Var>& lengths, const Var& to, std::pair<int, Var>& lacking) {
-    const int axes = lengths.first + 1;
-    if (lengths.second.has_value() && !lacking.second.has_value() && to.rank() >= axes &&
-        to.shape().slice(0, axes) == from.shape().slice(0, axes))
-      lacking = lengths;
   }
 
   /// A model can hand its loss the lengths or a mask.
@@ -112,7 +122,7 @@ std::vector<PaddedOutput> append_lengths(Vars& outputs) {
     if (steps.place.axis == 0 || steps.place.outer != 1 || y.graph().type(steps.lengths).shape[0] != y.size(0) ||
         steps.samples.axis > 0)
       continue;
-    padded.push_back({i, steps.place.axis});
+    padded.push_back({i, steps.place.axis, padding_in(y).is_raw});
     outputs.push_back(lengths_along(y, steps));
   }
   return padded;

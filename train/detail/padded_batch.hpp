@@ -15,6 +15,8 @@ Vars call_on_batch(const Layer& model, Vars inputs, const Roles& roles);
 struct PaddedOutput {
   std::size_t number;
   int axis;
+  /// See PaddedValue.
+  bool is_raw;
 };
 
 /// Appends the lengths of those that are.
