@@ -31,7 +31,7 @@ struct GraphContext {
 
   /// Which of the graph's values are padded sequences.
   std::shared_ptr<KnownPadding> padding{};
-  /// A function is being called only to see which nodes it makes. None of them will run.
+  /// A function is being called once more, to see which nodes it makes. That takes none of a shard's draws.
   bool is_rehearsal = false;
 };
 

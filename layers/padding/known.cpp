@@ -34,6 +34,7 @@ struct KnownPadding {
       all.source = std::max(all.source, own.source);
       all.is_raw = all.is_raw || own.is_raw;
     }
+    if (all.source == PaddedValue::lengths && node.op->name() == "sequence_mask") all.source = PaddedValue::mask;
     const std::vector<Way> ways = ways_through(graph, node, inputs);
     if (std::ranges::any_of(ways, [&](const Way& way) { return is_mask(node, way); })) {
       has_met_mask = true;
@@ -56,7 +57,7 @@ struct KnownPadding {
 
   /// Whether the node is a `where` that the lengths decide, step by step.
   bool is_mask(const Node& node, const Way& way) {
-    return is_map<functors::Select>(node.op) && values[node.inputs[0]].source == PaddedValue::lengths &&
+    return is_map<functors::Select>(node.op) && values[node.inputs[0]].source == PaddedValue::mask &&
            (way.along ? way.along->inputs[0].has_axis() : way.steps.count == 1);
   }
 
@@ -120,7 +121,7 @@ PaddingForgotten::~PaddingForgotten() { context_of(graph_).padding = std::move(o
 
 Rehearsal::Rehearsal(const Graph& graph)
     : graph_(graph),
-      never_committed_(graph),
+      transaction_(graph),
       forgotten_(graph),
       outer_(std::exchange(context_of(graph).is_rehearsal, true)) {}
 

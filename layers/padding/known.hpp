@@ -9,8 +9,8 @@
 namespace cotan::detail {
 
 struct PaddedValue {
-  /// What it is computed from. Each kind includes those before it.
-  enum Source : std::uint8_t { neither, lengths, sequences };
+  /// What it is computed from. Each kind includes those before it, and `mask` is a `sequence_mask` of the lengths.
+  enum Source : std::uint8_t { neither, lengths, mask, sequences };
 
   Padding padding{};
   Source source = neither;
@@ -28,7 +28,7 @@ void note_padding(const Var& x, PaddedValue value);
 /// x as a value of its own, with these steps.
 Var as_padded(const Var& x, const Steps& steps, bool is_raw = true);
 
-/// Whether a mask that comes from `lengths` is applied along axis 1 of x, on the way to these outputs.
+/// Whether a `sequence_mask` that comes from `lengths` is applied along axis 1 of x, on the way to these outputs.
 bool is_masked_by(const Var& x, const Var& lengths, const Vars& outputs);
 
 /// During its lifetime no earlier value of the graph counts as padded.
@@ -52,9 +52,12 @@ class Rehearsal {
   Rehearsal& operator=(const Rehearsal&) = delete;
   ~Rehearsal();
 
+  /// Lets this call take the place of an earlier one, which has taken its share of a shard's draws.
+  void keep() { transaction_.commit(); }
+
  private:
   Graph graph_;
-  Graph::Transaction never_committed_;
+  Graph::Transaction transaction_;
   PaddingForgotten forgotten_;
   bool outer_;
 };

@@ -63,8 +63,7 @@ class PaddedCall {
     const bool has_own_pair = inputs.size() > 1 && may_be_lengths(inputs[0], inputs[1]);
     if (declares_lengths_ && has_own_pair) inputs[0] = with_lengths(inputs[0], inputs[1]);
     for (const std::size_t i : pairs_) {
-      if (!declares_lengths_ && !is_padded(inputs[i - 1]) && layer_.layers().size() > 1 &&
-          masks_with(forward_, inputs_, i))
+      if (!declares_lengths_ && !is_padded(inputs[i - 1]) && masks_with(forward_, inputs_, i))
         inputs[i - 1] = with_lengths(inputs[i - 1], inputs[i]);
     }
     first_node_ = inputs[0].graph().node_count();
@@ -105,7 +104,10 @@ class PaddedCall {
 
 }  // namespace
 
-bool describes_padding(const Var& x) { return padding_in(x).source == PaddedValue::lengths; }
+bool describes_padding(const Var& x) {
+  const PaddedValue::Source source = padding_in(x).source;
+  return source == PaddedValue::lengths || source == PaddedValue::mask;
+}
 
 Vars call_with_padding(const Layer& layer, bool declares_lengths, const Function& forward, const Vars& inputs) {
   return PaddedCall(layer, declares_lengths, forward, inputs).run();

@@ -224,15 +224,23 @@ class Masker {
     if (reduced == node.inputs.end()) return at(input).counter != nullptr ? count_in_cell(number, in_twin) : Var();
 
     const Counts& counts = *at(*reduced).counts;
-    const auto real = [&] { return divisor_of(counts, graph_.type(*reduced).shape); };
+    const Shape& shape = graph_.type(*reduced).shape;
     // The twin tells nothing if it is missing, or if the sum is over the samples alone.
-    if (counts.all == counts.in_twin && divides && given == counts.all) return cast(real(), number.dtype());
-    for (int law = 0; law < laws_of_count && at(input).counter != nullptr; ++law) {
+    if (counts.all == counts.in_twin && divides && given == counts.all)
+      return cast(divisor_of(counts, shape), number.dtype());
+    const Var real = at(input).counter != nullptr ? by_law_of_count(given, in_twin, counts, shape) : Var();
+    return real.has_value() ? cast(real, number.dtype()) : real;
+  }
+
+  /// The number for the real counts, if one of the laws gives both its values.
+  Var by_law_of_count(double given, double in_twin, const Counts& counts, const Shape& shape) const {
+    for (int law = 0; law < laws_of_count; ++law) {
       const double factor = given / law_of_count(law, counts.all);
-      if (std::abs(factor * law_of_count(law, counts.in_twin) / in_twin - 1) > 1e-6) continue;
+      if (!(std::abs(factor * law_of_count(law, counts.in_twin) / in_twin - 1) < 1e-6)) continue;
+      const Var n = divisor_of(counts, shape);
       // Rounded, the factor is the same for all sizes. An evaluation and an exporter compare their graphs.
-      const Var n = law + 1 == laws_of_count ? maximum(real(), 2) : real();
-      return cast(law_of_count(law, n) * (std::abs(factor - 1) < 1e-6 ? 1 : factor), number.dtype());
+      return law_of_count(law, law + 1 == laws_of_count ? maximum(n, 2) : n) *
+             (std::abs(factor - 1) < 1e-6 ? 1 : factor);
     }
     return {};
   }

@@ -27,11 +27,25 @@ class MaskedCall {
   }
 
   Vars run() {
+    std::optional<Graph::Transaction> as_given(graph_);
     MaskedTrace result = attempt(inputs_, paddings_);
     // The padding changes nothing, so where the steps are too few to follow, there can be more of it.
-    for (Index times = 2; result.too_short != nullptr; times *= 2) {
+    Index times = 1;
+    while (result.too_short != nullptr) {
+      times *= 2;
       if (times > most_times) refuse_padding(graph_, *result.too_short, "gets steps that cannot be followed");
+      const Rehearsal rehearsal(graph_);
       result = with_more_steps(times, *result.too_short);
+    }
+    if (times > 1 && !is_unchanged_) {
+      refuse_export_of_one_step(graph_);
+      as_given.reset();
+      Rehearsal again(graph_);
+      result = with_more_steps(times, plain_outputs_[0].node());
+      again.keep();
+    } else {
+      if (times > 1) result.roots = plain_outputs_;
+      as_given->commit();
     }
     for (std::size_t i = 0; i < result.roots.size(); ++i) {
       note_padding(result.roots[i],
@@ -60,13 +74,14 @@ class MaskedCall {
     return outputs;
   }
 
-  /// Gives the outputs. If the steps are too short, it leaves no effect but their types.
+  /// Traces the function, masks it, and declares the masked updates. Its roots are the outputs.
   MaskedTrace attempt(const Vars& inputs, const std::vector<Padding>& paddings) {
     Graph::Transaction transaction(graph_);
     PaddedTrace trace{graph_.value_count(), inputs, paddings, {}, {}, divisor_};
     const Vars outputs = call(inputs);
-    if (plain_types_.empty()) plain_types_ = types_of(outputs);
+    if (plain_outputs_.empty()) plain_outputs_ = outputs;
     const Parameters used = transaction.used();
+    transaction.commit();
     const Vars roots = trace.roots = with_state(outputs, used);
     find_twins(trace, used);
     MaskedTrace result = has_no_samples() ? without_samples(trace) : mask_trace(std::move(trace));
@@ -77,7 +92,6 @@ class MaskedCall {
       if (!state.is(graph_.parameter(used[i]))) graph_.update(used[i], state);
     }
     result.roots.resize(outputs.size());
-    transaction.commit();
     return result;
   }
 
@@ -132,25 +146,18 @@ class MaskedCall {
           steps.lengths = longer_masks_.try_emplace(steps.count, with_size(mask, 1, steps.count).id()).first->second;
       }
     }
-    std::optional<Graph::Transaction> transaction(graph_);
     MaskedTrace result = attempt(inputs, paddings);
     if (result.too_short != nullptr) return result;
     Vars outputs = result.roots;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       for (Steps& steps : result.paddings[i]) {
-        const Index size = plain_types_[i].shape[steps.place.axis];
+        const Index size = plain_outputs_[i].size(steps.place.axis);
         steps.count = steps.count * size / outputs[i].size(steps.place.axis);
         if (!is_unchanged_ && steps.place.outer != 1) return {.too_short = &too_short};
         outputs[i] = with_size(outputs[i], steps.place.axis, size);
       }
     }
-    if (is_unchanged_) {
-      transaction.reset();
-      return {call(inputs_), result.paddings};
-    }
-    refuse_export_of_one_step(graph_);
-    if (types_of(outputs) != plain_types_) return {.too_short = &too_short};
-    transaction->commit();
+    if (!is_unchanged_ && types_of(outputs) != types_of(plain_outputs_)) return {.too_short = &too_short};
     return {outputs, result.paddings};
   }
 
@@ -159,7 +166,7 @@ class MaskedCall {
   std::function<Var(const Var&)> divisor_;
   Vars inputs_;
   std::vector<Padding> paddings_;
-  Types plain_types_;
+  Vars plain_outputs_;         // of the first attempt, without masks
   bool is_unchanged_ = false;  // whether the latest attempt needed no mask
   std::unordered_map<Index, Id> longer_masks_;
 };
