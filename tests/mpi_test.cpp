@@ -143,6 +143,23 @@ TEST_CASE("the ranks share a weighted source under a rule of the user's, and L-B
   for (std::size_t i = 0; i < expected.size(); ++i) CHECK(near(found[i], expected[i], 1e-10));
 }
 
+TEST_CASE("no rank counts padding, in a batch norm or in the mean of a loss") {
+  std::vector<Tensor> x(8);
+  for (Index i = 0; i < 8; ++i) x[i] = randn({1 + 5 * i % 11, 3}, i, DType::f64);
+  const auto fit = [&](const Team& with) {
+    const Sequential net{Conv1d(3, {.padding = 1, .layout = Layout::channels_last}),
+                         BatchNorm({.axes = NormAxes::all_but(-1)}), Dropout(0.2), GRU(3), Linear(3)};
+    Trainer trainer(net, SquaredError(), Sgd({.rate = 0.1}), {.team = with});
+    trainer.fit(Dataset::of_sequences(x, x), {.epochs = 2, .batch = 6, .progress = false});
+    std::vector<Tensor> values = values_of(net);
+    values.push_back(Tensor({}, {trainer.evaluate(Dataset::of_sequences(x, x), 3).loss}));
+    return values;
+  };
+  const std::vector<Tensor> found = fit(team);
+  const std::vector<Tensor> expected = fit(Team());
+  for (std::size_t i = 0; i < expected.size(); ++i) CHECK(near(found[i], expected[i], 1e-10));
+}
+
 TEST_CASE("the ranks share sequences, with dropout inside loops and attention, and ignored labels") {
   struct Cell {
     Layer inner = Sequential{Linear(4), Dropout(0.2), Tanh()};

@@ -142,6 +142,16 @@ TEST_CASE("an exported stream goes on from block to block, until attention has n
   }
 }
 
+TEST_CASE("an exported model masks its padding") {
+  constexpr Layout layout = Layout::channels_last;
+  const Sequential net{Conv1d(4, {.stride = 2, .padding = 1, .layout = layout}), GroupNorm(2, {.layout = layout}),
+                       MaxPool1d(2, {.round_up = true, .layout = layout}), GRU(3), GlobalAveragePool(layout)};
+  const Tensor alone = randn({5, 2}, 1);
+  const Tensor expected = Predictor(net)(alone.reshaped({1, 5, 2}));
+  const CFiles files(net, {{DType::f32, {1, 12, 2}}, {DType::i64, {1}}}, {expected.type()});
+  CHECK(near(files.run({{0, pad_sequences({alone}, 12)}})[0].outputs[0], expected, 1e-5));
+}
+
 TEST_CASE("a Jacobian, a Hessian, draws, and state that swaps") {
   const Var x = Graph(Phase::inference).input("x", {3}, DType::f64);
   const Var y = Sequential{Linear(8), Tanh(), Linear(2)}(x);

@@ -4,7 +4,7 @@
 
 namespace {
 
-constexpr Layout steps_second = Layout::channels_last;
+constexpr Layout features_last = Layout::channels_last;
 constexpr Index features = 4;
 
 /// Makes layers from [samples, steps, 4] to the same, with perhaps another count of steps.
@@ -38,7 +38,7 @@ class RandomStages {
 
   /// In either layout, or as a 2-D layer over [steps, 2] or [2, steps] with two channels.
   Layer in_some_layout(const std::function<Layer(Layout)>& make) {
-    if (coin()) return make(steps_second);
+    if (coin()) return make(features_last);
     const Layer turn = [](const Var& x) { return transpose(x); };
     return Sequential{turn, make(Layout::channels_first), turn};
   }
@@ -77,7 +77,7 @@ class RandomStages {
     BatchNormOptions options = dice_.pick<BatchNormOptions>(
         {presets::pytorch(), presets::pytorch({.momentum = {}}), presets::keras(),
          presets::chainer({.renorm = Renorm{2, 1}}), presets::cntk({.blend_time_constant = 3}), presets::deeppy()});
-    options.axes = NormAxes::all_but(layout == steps_second ? -1 : 1);
+    options.axes = NormAxes::all_but(layout == features_last ? -1 : 1);
     return BatchNorm(options);
   }
 
@@ -109,7 +109,7 @@ class RandomStages {
          }},
         {"residual",
          [&] {
-           return Residual(Sequential{Conv1d(features, {.padding = 1, .layout = steps_second}),
+           return Residual(Sequential{Conv1d(features, {.padding = 1, .layout = features_last}),
                                       coin() ? Layer(GRU(features)) : GELU()});
          }},
         {"recurrent", [&] { return coin() ? Layer(GRU(features)) : LSTM(features / 2, {.bidirectional = true}); }},
@@ -144,8 +144,8 @@ class RandomStages {
 
   Layer head() {
     return one_of({
-        {"global average", [] { return GlobalAveragePool(steps_second); }},
-        {"global maximum", [] { return GlobalMaxPool(steps_second); }},
+        {"global average", [] { return GlobalAveragePool(features_last); }},
+        {"global maximum", [] { return GlobalMaxPool(features_last); }},
         {"sequence average", [] { return SequenceAveragePool(); }},
         {"last state", [] { return GRU(3, {.output = RecurrentOutput::last}); }},
         {"last step", []() -> Layer { return [](const Var& x) { return select(x, 1, -1); }; }},

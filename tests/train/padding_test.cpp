@@ -91,6 +91,7 @@ TEST_CASE("a step on padded sequences is a step on their real steps") {
   CHECK(Trainer(as_released, SquaredError(), Sgd()).evaluate(off_by_one).loss == 1);
   const Dataset by_hand({zeros({2, 3, 1}), Tensor({2}, {1, 2})}, tensor({2, 3, 1}, {1, not_a_number, 7, 1, 1, inf}));
   CHECK(Trainer(unchanged, SquaredError(), Sgd()).evaluate(by_hand).loss == 1);
+  CHECK(Trainer(as_released, SquaredError(), Sgd()).evaluate(by_hand).loss == 1);
   const Dataset generated =
       Dataset::of_sequences({Dataset::Samples(zeros({2, 8, 1}))}, std::vector{ones({1, 1}), ones({8, 1})});
   CHECK(Trainer(unchanged, SquaredError(), Sgd()).evaluate(generated).loss == 1);
@@ -189,13 +190,18 @@ TEST_CASE("layers without lengths give each sample what it gets alone") {
              Predictor(of_tokens)(Tensor({1, 2}, {1, 2})), 1e-6));
 }
 
-TEST_CASE("integers for each sample that make no mask are no lengths") {
+TEST_CASE("integers for each sample that make no sequence_mask are no lengths") {
   const auto conditional = [](const NamedParts& my, const Var& x, const Var& classes) {
     return my["pool"](x + 0 * stack({my["table"](classes)}, 1));
   };
   const LambdaLayer model({{"table", Embedding(3, 1)}, {"pool", GlobalAveragePool(Layout::channels_last)}},
                           conditional);
   CHECK(near(Predictor(model).call({tensor({2, 2, 1}, {1, 3, 5, 7}), Tensor({2}, {1, 0})})[0], {2, 6}));
+  const auto of_class = [](const NamedParts& my, const Var& x, const Var& classes) {
+    return my["pool"](where(stack({one_hot(classes, 2)}, 2), x, 0));
+  };
+  const LambdaLayer picks({{"pool", GlobalMaxPool(Layout::channels_last)}}, of_class);
+  CHECK(near(Predictor(picks).call({tensor({2, 2, 1}, {1, 3, 5, 7}), Tensor({2}, {1, 0})})[0], {3, 5}));
 }
 
 TEST_CASE("what no mask mends is refused, with the op and the line") {
