@@ -132,12 +132,15 @@ std::optional<Masked> masked_scan(const PaddedNode& padded, const Scan& loop, co
   const Id first = padded.node.first_output;
   const auto arguments = padded.inputs.begin();
   Masked masked{padded.added(), paddings_after(padded)};
-  bool reads_last_state = false;
-  for (Id i = 0; i < loop.carried(); ++i) reads_last_state = reads_last_state || is_read(first + i);
-  if (!loop.reverse && !reads_last_state) return masked;
-  for (Id i = 0; way.across && i < loop.carried(); ++i) {
-    if (!way.across->outputs[i].has_axis()) return std::nullopt;  // the samples share it
+  const auto is_shared = [&](Id state) { return way.across && !way.across->outputs[state].has_axis(); };
+  bool must_stand_still = false;
+  for (Id i = 0; i < loop.carried(); ++i) {
+    if (!loop.reverse && !is_read(first + i)) continue;
+    if (is_shared(i) && padded.inputs[i].type() == Type{DType::i64, {2}}) continue;  // it counts draws
+    if (is_shared(i)) return std::nullopt;
+    must_stand_still = true;
   }
+  if (!must_stand_still) return masked;
 
   const auto body = [&](const Vars& states, const Vars& slices) {
     Vars values = states;
@@ -146,8 +149,9 @@ std::optional<Masked> masked_scan(const PaddedNode& padded, const Scan& loop, co
     Scanned step{{}, loop.replay(values)};
     for (Id i = 0; i < loop.carried(); ++i) {
       Shape shape = Shape::filled(states[i].rank(), 1);
-      if (way.across) shape[way.across->outputs[i].axis] = slices.back().size();
-      step.carried.push_back(where(reshape(slices.back(), shape), step.outputs[loop.next[i]], states[i]));
+      if (way.across && !is_shared(i)) shape[way.across->outputs[i].axis] = slices.back().size();
+      const Var& next = step.outputs[loop.next[i]];
+      step.carried.push_back(is_shared(i) ? next : where(reshape(slices.back(), shape), next, states[i]));
     }
     return step;
   };

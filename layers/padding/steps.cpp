@@ -1,9 +1,12 @@
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/transform.hpp>
 #include <cotan/layers/padding/steps.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/guard.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
+#include <cotan/ops/nodes/random.hpp>
+#include <cotan/ops/scan/node.hpp>
 #include <cotan/ops/sequence.hpp>
 #include <numeric>
 #include <set>
@@ -38,6 +41,31 @@ void add_steps(const Graph& graph, Steps steps, Padding& padding) {
   steps = recounted(graph, steps, count);
   steps.lengths = minimum(graph.var(recounted(graph, *other, count).lengths), graph.var(steps.lengths)).id();
   *other = steps;
+}
+
+/// A loop that draws keeps no axis of samples, as each position has draws of its own. Those bring no padding to a real
+/// step, so this is the node with constants in their place.
+const Node& without_draws(const Graph& graph, const Node& node) {
+  const auto is_draw = [](const Node& one) {
+    return op_cast<Draw<Keep>>(one.op) != nullptr || op_cast<Draw<Uniform>>(one.op) != nullptr ||
+           op_cast<Draw<Normal>>(one.op) != nullptr;
+  };
+  const auto* loop = op_cast<Scan>(node.op);
+  if (loop == nullptr || !has_node(loop->body, is_draw)) return node;
+  Scan plain = *loop;
+  plain.body = empty_like(loop->body);
+  plain.known_axes = std::make_shared<Scan::KnownAxes>();
+  for (Id id = 0; id < loop->body.node_count(); ++id) {
+    const Node& own = loop->body.node(id);
+    Vars inputs;
+    for (const Id input : own.inputs) inputs.push_back(plain.body.var(input));
+    if (is_draw(own)) {
+      plain.body.constant(Tensor(loop->body.type(own.first_output)));
+    } else {
+      plain.body.add(own.op, inputs);
+    }
+  }
+  return graph.add(make_op(std::move(plain)), graph.inputs_of(node))[0].node();
 }
 
 }  // namespace
@@ -88,11 +116,13 @@ Var with_padding_of(const Var& x, const Padding& padding, const Term& value) {
 
 std::vector<Way> ways_through(const Graph& graph, const Node& node, const std::vector<Padding>& inputs) {
   std::vector<Way> ways;
+  if (std::ranges::all_of(inputs, &Padding::empty)) return ways;
+  const Node& plain = without_draws(graph, node);
   const std::size_t count = op_cast<Guard>(node.op) != nullptr ? 1 : inputs.size();  // a condition leads to no output
   for (std::size_t i = 0; i < count; ++i) {
     for (const Steps& steps : inputs[i]) {
-      ways.push_back({i, steps, passage_through(graph, node, i, steps.place),
-                      steps.samples.has_axis() ? passage_through(graph, node, i, steps.samples) : std::nullopt});
+      ways.push_back({i, steps, passage_through(graph, plain, i, steps.place),
+                      steps.samples.has_axis() ? passage_through(graph, plain, i, steps.samples) : std::nullopt});
     }
   }
   return ways;

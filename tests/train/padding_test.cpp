@@ -190,6 +190,20 @@ TEST_CASE("layers without lengths give each sample what it gets alone") {
              Predictor(of_tokens)(Tensor({1, 2}, {1, 2})), 1e-6));
 }
 
+TEST_CASE("a loop of one's own stands still in the padding, also if it draws") {
+  const Tensor x = tensor({2, 3, 1}, {1, 2, not_a_number, 3, inf, inf});
+  for (const bool reverse : {false, true}) {
+    const auto counts_up = [=](const NamedParts& my, const Var& steps) {
+      const auto body = [&](const Vars& total, const Vars& step) {
+        return Scanned{{total[0] + step[0] + 1 + 0 * my["drop"](step[0])}};
+      };
+      const Var start = steps.graph().constant(zeros({steps.size(0), 1}));
+      return scan(body, {start}, {steps}, {.axis = 1, .reverse = reverse}).carried[0];
+    };
+    CHECK(near(run_layer(LambdaLayer({{"drop", Dropout(0.5)}}, counts_up), {x, Tensor({2}, {2, 1})}).y, {5, 4}));
+  }
+}
+
 TEST_CASE("integers for each sample that make no sequence_mask are no lengths") {
   const auto conditional = [](const NamedParts& my, const Var& x, const Var& classes) {
     return my["pool"](x + 0 * stack({my["table"](classes)}, 1));
