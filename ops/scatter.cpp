@@ -12,62 +12,9 @@ using detail::Gather;
 
 namespace {
 
-/// The flat positions of their lowerings would hide that both ops keep each of the other axes.
-AxisRules all_axes_but(Index axis, const Types& in, const Types& out) {
-  AxisRules rules;
-  for (int other = 0; other < out[0].rank(); ++other) {
-    const Index size = out[0].shape[other];
-    if (other == axis || size == 1) continue;
-    rules.push_back({AxisRule::keeps, {}, {other}});
-    for (const Type& input : in) rules.back().inputs.push_back(input.shape[other] == size ? other : AxisRule::none);
-  }
-  return rules;
-}
-
-/// Inputs: x and the indices.
-struct TakeAlongAxis {
-  Index axis;
-
-  static std::string name() { return "take_along_axis"; }
-  Types setup(const Types& in) const {
-    return {{in[0].dtype, broadcast_shapes(reduced_shape(in[0].shape, {axis}), in[1].shape)}};
-  }
-  Vars lower(const Vars& in) const {
-    return {gather(reshape(in[0], {in[0].size()}), 0, detail::flat_positions("take_along_axis", in[0], axis, in[1]))};
-  }
-  AxisRules axes(const Types& in, const Types& out) const { return all_axes_but(axis, in, out); }
-  bool operator==(const TakeAlongAxis&) const = default;
-};
-
-/// Inputs: x, the indices and the values, all of one rank.
-struct ScatterAdd {
-  Index axis;
-
-  static std::string name() { return "scatter_add"; }
-  static Types setup(const Types& in) { return {in[0]}; }
-  Vars lower(const Vars& in) const {
-    const Var positions = detail::flat_positions("scatter_add", in[0], axis, in[1]);
-    const Shape shape = broadcast_shapes(positions.shape(), in[2].shape());
-    const Var sums = segment_sum(broadcast_to(in[2], shape), broadcast_to(positions, shape), in[0].size());
-    return {in[0] + reshape(sums, in[0].shape())};
-  }
-  AxisRules axes(const Types& in, const Types& out) const { return all_axes_but(axis, in, out); }
-  bool operator==(const ScatterAdd&) const = default;
-};
-
-Index axis_of_indices(const char* name, const Var& x, Index axis, const Var& indices) {
-  return detail::checked(name, {x, indices}, [&] {
-    require(indices.dtype() == DType::i64 && indices.rank() == x.rank(), "the indices must be i64, with x's rank");
-    broadcast_shapes(reduced_shape(x.shape(), {axis}), indices.shape());
-    return resolve_axes({axis}, x.rank())[0];
-  });
-}
-
-}  // namespace
-
+// The row-major number of each element that the indices mean.
 // Looking each index up among the axis's offsets checks it, where a product would let it stray into the next row.
-Var detail::flat_positions(const char* name, const Var& x, Index axis, const Var& indices) {
-  axis = axis_of_indices(name, x, axis, indices);
+Var flat_positions(const char* name, const Var& x, Index axis, const Var& indices) {
   const auto offsets = [&](Index along) { return arange(x.graph(), x.size(along)) * strides_of(x.shape())[along]; };
   Var starts = x.graph().constant(0, DType::i64);
   for (const Index other : all_axes(x.rank())) {
@@ -78,18 +25,67 @@ Var detail::flat_positions(const char* name, const Var& x, Index axis, const Var
   return starts + apply(Gather{.axis = 0, .allow_negative = true, .label = name}, offsets(axis), indices);
 }
 
+/// Inputs: x, the indices, and to add to x, the values. Its lowering numbers all elements, which hides that it keeps
+/// the other axes apart.
+struct AlongAxis {
+  Index axis;
+  bool adds;
+
+  std::string name() const { return adds ? "scatter_add" : "take_along_axis"; }
+  Types setup(const Types& in) const {
+    return {{in[0].dtype, adds ? in[0].shape : broadcast_shapes(reduced_shape(in[0].shape, {axis}), in[1].shape)}};
+  }
+
+  Vars lower(const Vars& in) const {
+    const Var& x = in[0];
+    const Var positions = flat_positions(adds ? "scatter_add" : "take_along_axis", x, axis, in[1]);
+    if (!adds) return {gather(reshape(x, {x.size()}), 0, positions)};
+    const Shape shape = broadcast_shapes(positions.shape(), in[2].shape());
+    return {x + reshape(segment_sum(broadcast_to(in[2], shape), broadcast_to(positions, shape), x.size()), x.shape())};
+  }
+
+  AxisRules axes(const Types& in, const Types& out) const {
+    const Type& result = out[0];
+    AxisRules rules;
+    for (int own = 0; own < result.rank(); ++own) {
+      if (result.shape[own] == 1 || (own == axis && adds)) continue;
+      AxisRule& rule = rules.emplace_back(AxisRule{AxisRule::keeps, {}, {own}});
+      for (const Type& input : in) {
+        const int same = own - result.rank() + input.rank();
+        rule.inputs.push_back(same >= 0 && input.shape[same] == result.shape[own] ? same : AxisRule::none);
+      }
+      if (own == axis) rule.inputs[0] = AxisRule::none;
+    }
+    return rules;
+  }
+
+  bool operator==(const AlongAxis&) const = default;
+};
+
+/// The axis, and the shape of the elements that the indices mean.
+std::pair<Index, Shape> checked_indices(const char* name, const Var& x, Index axis, const Var& indices) {
+  return detail::checked(name, {x, indices}, [&] {
+    require(indices.dtype() == DType::i64 && indices.rank() == x.rank(), "the indices must be i64, with x's rank");
+    const Shape shape = broadcast_shapes(reduced_shape(x.shape(), {axis}), indices.shape());
+    return std::pair(resolve_axes({axis}, x.rank())[0], shape);
+  });
+}
+
+}  // namespace
+
 Var take_along_axis(const Operand& x, Index axis, const Operand& indices) {
-  return apply(TakeAlongAxis{axis_of_indices("take_along_axis", x, axis, indices)}, x, indices);
+  return apply(AlongAxis{checked_indices("take_along_axis", x, axis, indices).first, /*adds=*/false}, x, indices);
 }
 
 Var scatter_add(const Operand& x, Index axis, const Operand& indices, const Operand& values) {
-  axis = axis_of_indices("scatter_add", x, axis, indices);
+  const std::pair<Index, Shape> taken = checked_indices("scatter_add", x, axis, indices);
   detail::checked("scatter_add", {x, indices, values}, [&] {
     require_same_dtype({x.type(), values.type()});
+    require(x.dtype() != DType::boolean, "cannot add masks: cast them first");
     require(values.rank() <= x.rank(), "the values have more axes than x");
-    broadcast_shapes(broadcast_shapes(reduced_shape(x.shape(), {axis}), indices.shape()), values.shape());
+    broadcast_shapes(taken.second, values.shape());
   });
-  return apply(ScatterAdd{axis}, x, indices, reshape(values, padded_to_rank(values.shape(), x.rank())));
+  return apply(AlongAxis{taken.first, /*adds=*/true}, x, indices, values);
 }
 
 Var segment_sum(const Operand& values, const Operand& ids, Index segments) {

@@ -72,9 +72,6 @@ struct Gather {
   Lookup lookup(const Types& inputs) const;
 };
 
-/// For the function `name`, which works like `take_along_axis`: the row-major number of each element that it means.
-Var flat_positions(const char* name, const Var& x, Index axis, const Var& indices);
-
 /// A table that is zero but for some rows. Each is listed once, in rising order. The list has a fixed length, so it
 /// ends in rows of zeros whose number is the table's size.
 struct SparseRows {
