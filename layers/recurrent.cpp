@@ -108,8 +108,9 @@ struct Sequence {
     lengths = inputs[1];
     is_real = reshape(transpose(sequence_mask(inputs[1], x.size(0)), {1, 0}), {x.size(0), x.size(1), 1});
     if (detail::is_for_export(graph)) return;  // what follows is for the gradients
-    // A cell still runs on the padding, and must stay finite there. So it gets the longest sample's first step.
-    x = where(is_real, x, stop_gradient(embedding(select(x, 0, 0), argmax(cast(inputs[1], DType::f32), {0}))));
+    // A cell still runs on the padding, and must stay finite there. So it gets the sample's first step, or if there is
+    // none, a number at which neither a logarithm nor a norm is singular.
+    x = where(is_real, x, stop_gradient(where(select(is_real, 0, 0), select(x, 0, 0), 0.5)));
   }
 
   Var x;
