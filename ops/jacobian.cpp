@@ -1,9 +1,13 @@
 #include <cotan/engine/detail/checked.hpp>
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/jacobian.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
+#include <cotan/ops/nodes/guard.hpp>
+#include <cotan/ops/samples/flow.hpp>
 #include <cotan/ops/vmap.hpp>
 
 namespace cotan {
@@ -49,6 +53,34 @@ Vars by_cheaper_way(const Var& y, const Vars& xs, Unreached unreached) {
   }
 }
 
+/// A sample alone has the Jacobian that it has in the batch only if the function keeps the samples apart.
+Vars unless_mixed(Vars jacobians, const Function& function, const Vars& inputs) {
+  const Graph& graph = inputs[0].graph();
+  if (inputs[0].size(0) < 2) return jacobians;
+  std::array<detail::TracedBatch, 2> traces;  // for the batch, and for it twice over
+  for (const Var& x : inputs) {
+    traces[0].inputs.push_back(apply(detail::Identity{}, x));  // the function may have captured x too
+    traces[1].inputs.push_back(concatenate({x, x}, 0));
+  }
+  try {
+    for (detail::TracedBatch& trace : traces) {
+      const Graph::Transaction never_committed(graph);
+      trace.outputs = function(trace.inputs);
+    }
+  } catch (const std::exception&) {
+    return jacobians;  // it is written for one sample
+  }
+  const detail::SampleFlow flow(traces[0]);
+  const std::optional<std::string> why = flow.why_mixed(traces[1]);
+  graph.require(!why, "batch_jacobian: each output must depend on its own sample alone, but ", why.value_or(""),
+                ". Freeze batch norm or use the inference phase, or call jacobian");
+  if (flow.unknown().empty()) return jacobians;
+  const Var passes = flow.test_of_unknown();
+  for (Var& jacobian : jacobians)
+    jacobian = detail::guarded(jacobian, passes, "batch_jacobian", "an op without the member axes mixes the samples");
+  return jacobians;
+}
+
 }  // namespace
 
 Vars jacobians(const Operand& y, const Wrt& wrt, const JacobianOptions& options) {
@@ -82,7 +114,10 @@ Vars detail::batch_jacobians_of(const Function& function, const Operands& inputs
         types_of(y), ")");
     return jacobians(select(y[0], 0, 0), sample, options);
   };
-  return vmap(of_sample, inputs);
+  Graph::Transaction transaction(inputs.graph());
+  Vars results = unless_mixed(vmap(of_sample, inputs), function, inputs);
+  transaction.commit();
+  return results;
 }
 
 }  // namespace cotan
