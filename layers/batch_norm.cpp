@@ -5,6 +5,7 @@
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/guard.hpp>
+#include <cotan/ops/norm/batch.hpp>
 #include <cotan/ops/reduce.hpp>
 
 namespace cotan {
@@ -142,6 +143,8 @@ struct BatchNorm::Definition {
 
   Vars train(const Vars& shards, const NormOptions& norm, Running running, const Var& seen) const {
     Var samples = count_samples(shards, norm.mask);
+    if (const Var weights = detail::sample_weights_for(shards[0]); weights.has_value() && weights.size() > 0)
+      samples *= cotan::mean(weights);
     if (const std::optional<Shard>& shard = seen.graph().options().shard) {
       const bool needs_count =
           norm.mask.has_value() || std::holds_alternative<TimeConstant>(options.averaging);  // or just whether it is 0
@@ -183,7 +186,7 @@ struct BatchNorm::Definition {
     const bool by_samples = std::holds_alternative<TimeConstant>(options.averaging);
     graph.update(mean, next.mean);
     graph.update(spread, next.*tracked());
-    graph.update(count, seen + cast(by_samples ? where(counts, samples, 0) : counts, DType::i64));
+    graph.update(count, seen + cast(by_samples ? where(counts, ceil(samples - 1e-6), 0) : counts, DType::i64));
     if (const auto* noisy = std::get_if<Noisy>(&options.variant); noisy != nullptr && noisy->deviation > 0) {
       for (Var& y : normalized.shards) y = with_noise(y, norm, noisy->deviation);
     }

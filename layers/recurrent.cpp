@@ -110,7 +110,7 @@ struct Sequence {
     if (detail::is_for_export(graph)) return;  // what follows is for the gradients
     // A cell still runs on the padding, and must stay finite there. So it gets the sample's first step, or if there is
     // none, a number at which neither a logarithm nor a norm is singular.
-    x = where(is_real, x, stop_gradient(where(select(is_real, 0, 0), select(x, 0, 0), 0.5)));
+    x = where(is_real, x, stop_gradient(where(reshape(lengths > 0, {x.size(1), 1}), select(x, 0, 0), 0.5)));
   }
 
   Var x;

@@ -37,14 +37,14 @@ Normalized batch_norm(const Operands& x, const NormOptions& options, const Runni
   const NormBatch batch("batch_norm", x, options);
   const bool count_is_known = !options.mask.has_value() && batch.shard() == nullptr;
   batch.require(options.allow_single || !count_is_known || batch.elements() != 1, single);
-  if (x.size() == 1 && count_is_known) {
+  if (x.size() == 1 && count_is_known && !batch.is_weighted()) {
     const Vars fused =
         detail::fused_batch_norm(x[0], batch.axes(), batch.scale, batch.shift, batch.epsilon, batch.cudnn);
     const Var count = apply(detail::ElementCount{batch.elements()}, fused[1]);
     return batch.result({fused[0]}, {count, fused[1], fused[2], fused[3]}, running);
   }
   Statistics own = batch.measure();
-  if (!count_is_known && !options.allow_single)
+  if (!count_is_known && !options.allow_single && !batch.is_weighted())
     own.mean = detail::guarded(own.mean, ~equal(own.count, 1), "batch_norm", single);
   return batch.result(batch.transformed(batch.scale * own.inverse_std, own.mean, batch.shift), own, running);
 }

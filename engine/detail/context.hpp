@@ -33,6 +33,11 @@ struct GraphContext {
   std::shared_ptr<KnownPadding> padding{};
   /// A function is being called once more, to see which nodes it makes. That takes none of a shard's draws.
   bool is_rehearsal = false;
+
+  /// While a trainer calls a model on a batch with sample weights: those, in f64, for the statistics of norms.
+  const Var* sample_weights = nullptr;
+  /// A norm that takes them then gives its input times the weights, so that the graph shows what else mixes samples.
+  bool skips_weighted_norms = false;
 };
 
 inline bool is_for_export(const Graph& graph) { return context_of(graph).for_export; }

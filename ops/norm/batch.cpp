@@ -1,4 +1,6 @@
 #include <cotan/engine/detail/checked.hpp>
+#include <cotan/engine/detail/context.hpp>
+#include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
@@ -6,6 +8,7 @@
 #include <cotan/ops/norm/batch.hpp>
 #include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/reduce.hpp>
+#include <cotan/ops/samples/flow.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -21,7 +24,24 @@ Statistics merged(const Statistics& a, const Statistics& b) {
           (1 - share) * a.variance + share * b.variance + (gap * share) * (gap * (1 - share))};
 }
 
+/// The same for the sets along the first axis, with the result in the shape `channels`.
+Statistics pooled(const Statistics& sets, const Shape& channels) {
+  const Var count = sum(sets.count, {0});
+  const Var shares = sets.count / where(count > 0, count, 1);
+  const Var first =
+      stop_gradient(select(sets.mean, 0, 0));  // measuring from one of them keeps a constant channel exact
+  const Var mean = first + sum(shares * (sets.mean - first), {0});
+  const Var variance = sum(shares * (sets.variance + square(sets.mean - mean)), {0});
+  return {reshape(count, channels), reshape(mean, channels), reshape(variance, channels)};
+}
+
 }  // namespace
+
+Var sample_weights_for(const Var& x) {
+  const Var* weights = context_of(x.graph()).sample_weights;
+  if (weights == nullptr || weights->graph() != x.graph() || independent_of_inputs({x})) return {};
+  return x.size(0) % std::max<Index>(weights->size(), 1) == 0 ? *weights : Var();
+}
 
 NormBatch::NormBatch(const char* name, const Vars& shards, const NormOptions& options)
     : name_(name), shards_(shards), mask_(options.mask), graph_(shards[0].graph()) {
@@ -46,7 +66,8 @@ NormBatch::NormBatch(const char* name, const Vars& shards, const NormOptions& op
   shift = per_channel(options.shift, "shift");
   epsilon = scalar(options.epsilon, "epsilon", 0, std::numeric_limits<double>::max());
   require(!options.cudnn || !options.epsilon.var().has_value(), "cuDNN needs epsilon as a number");
-  if (options.cudnn) cudnn = options.epsilon.number();
+  if (shards.size() == 1 && axes_.contains(0)) weights_ = sample_weights_for(shards[0]);
+  if (options.cudnn && !is_weighted()) cudnn = options.epsilon.number();
 }
 
 Var NormBatch::filled(double value) const { return broadcast_to(graph_.constant(value, DType::f64), channels_); }
@@ -87,7 +108,9 @@ double NormBatch::elements() const {
 Statistics NormBatch::measure() const {
   require(!cudnn, "cuDNN has only plain batch norm, without masks, shards or other processes");
   Statistics all;
-  if (mask_.has_value()) {
+  if (is_weighted() && shards_[0].size() > 0 && weights_.size() > 0) {
+    all = measure_weighted();
+  } else if (mask_.has_value()) {
     const Var count = broadcast_to(count_masked(shards_[0], mask_, channels_), channels_);
     const auto [mean, variance] = masked_moments(shards_[0], mask_, channels_, count);
     all = {count, mean, variance};
@@ -106,19 +129,25 @@ Statistics NormBatch::measure() const {
 Statistics NormBatch::over_all_processes(const Statistics& own) const {
   const Var table =
       gather_shards(*shard_, reshape(stack({own.count, own.mean, own.variance}, 0), {3, own.mean.size()}));
-  const Var counts = stop_gradient(select(table, 1, 0));
-  const Var means = select(table, 1, 1);
-  const Var count = sum(counts, {0});
-  const Var shares = counts / maximum(count, 1);
-  const Var first = stop_gradient(select(means, 0, 0));  // measuring from one of them keeps a constant channel exact
-  const Var mean = first + sum(shares * (means - first), {0});
-  const Var variance = sum(shares * (select(table, 1, 2) + square(means - mean)), {0});
-  return {reshape(count, channels_), reshape(mean, channels_), reshape(variance, channels_)};
+  return pooled({stop_gradient(select(table, 1, 0)), select(table, 1, 1), select(table, 1, 2)}, channels_);
+}
+
+Statistics NormBatch::measure_weighted() const {
+  NormBatch samples = *this;
+  samples.weights_ = {};
+  samples.shard_ = nullptr;
+  samples.axes_ = axes_.slice(1, axes_.size());
+  samples.channels_[0] = shards_[0].size(0);
+  const Statistics each = samples.measure();
+  const Var weights = spread_over(weights_, each.mean.type(), {0});
+  return pooled({each.count * weights, where(weights > 0, each.mean, 0), where(weights > 0, each.variance, 0)},
+                channels_);
 }
 
 Running NormBatch::averaged(const Running& running, const Statistics& batch) const {
   const Var weight = scalar(running.batch_weight, "the batch weight", 0, 1);
-  const Var correction = running.biased ? filled(1) : batch.count / maximum(batch.count - 1, 1);
+  // Sample weights can add up to less than one, and must not shrink the variance then.
+  const Var correction = running.biased ? filled(1) : maximum(batch.count, 1) / maximum(batch.count - 1, 1);
   const auto step = [&](const Var& old, const char* what, const Var& own_weight, const Var& statistic) {
     return old.has_value() ? (1 - weight) * per_channel(old, what) + own_weight * statistic : Var();
   };
@@ -128,6 +157,8 @@ Running NormBatch::averaged(const Running& running, const Statistics& batch) con
 }
 
 Vars NormBatch::transformed(const Var& slope, const Var& centre, const Var& offset) const {
+  if (is_weighted() && context_of(graph_).skips_weighted_norms)
+    return {shards_[0] * cast(spread_over(weights_, shards_[0].type(), {0}), shards_[0].dtype())};
   if (mask_.has_value()) return {where(mask_, affine(where(mask_, shards_[0], 0), slope, centre, offset), 0)};
   Vars outputs;
   for (const Var& shard : shards_) outputs.push_back(affine(shard, slope, centre, offset));

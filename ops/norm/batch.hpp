@@ -13,6 +13,9 @@ struct Statistics {
   Var inverse_std{};
 };
 
+/// A trainer's sample weights, if the first axis of x may hold its samples. The trainer checks that it does.
+Var sample_weights_for(const Var& x);
+
 class NormBatch {
  public:
   NormBatch(const char* name, const Vars& shards, const NormOptions& options);
@@ -22,6 +25,9 @@ class NormBatch {
 
   /// Null unless the statistics are shared with other processes.
   const Shard* shard() const { return shard_; }
+
+  /// Whether a trainer's sample weights count in the statistics.
+  bool is_weighted() const { return weights_.has_value(); }
 
   /// A caller's per-channel operand, or `fallback` if it was left out.
   Var per_channel(const Var& given, const char* what, double fallback = 0) const;
@@ -58,11 +64,13 @@ class NormBatch {
 
  private:
   Var filled(double value) const;
+  Statistics measure_weighted() const;
   Statistics over_all_processes(const Statistics& own) const;
 
   const char* name_;
   Vars shards_;
   Var mask_;
+  Var weights_;
   Graph graph_;
   Axes axes_;
   Shape channels_;
