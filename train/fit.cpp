@@ -58,7 +58,8 @@ class Fit {
     validate(source);
     check(options, source.batches);
     validation_ = options.validation
-                      ? trainer_.source_of(*options.validation, options.batch, /*shuffle=*/false, /*join_single=*/false)
+                      ? trainer_.source_of(*options.validation,
+                                           trainer_.cut_for_evaluation(*options.validation, options.batch, line))
                       : options.validation_source;
     if (validation_) validate(*validation_);
     require(!trainer_.training_stream || options.checkpoint.empty() || trainer_.team.ranks() == 1,

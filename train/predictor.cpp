@@ -2,6 +2,7 @@
 #include <cotan/run/targets.hpp>
 #include <cotan/train/dataset.hpp>
 #include <cotan/train/detail/blocks.hpp>
+#include <cotan/train/detail/cutting.hpp>
 #include <cotan/train/predictor.hpp>
 
 namespace cotan {
@@ -43,8 +44,12 @@ void require_room(const Predictor::Output& output, const Type& type, Index size)
 
 struct Predictor::Data {
   Data(std::optional<Index> most, std::optional<StreamState> state, std::shared_ptr<detail::Blocks> rungs,
-       detail::Programs empty)
-      : batch(most), stream(std::move(state)), blocks(std::move(rungs)), programs(std::move(empty)) {}
+       detail::Programs empty, detail::Cutter own_cutter)
+      : batch(most),
+        stream(std::move(state)),
+        blocks(std::move(rungs)),
+        programs(std::move(empty)),
+        cutter(std::move(own_cutter)) {}
 
   /// For inputs without a program of their own types. The caller's turn is for reading. In a stream, the result may be
   /// for a padded block, and then has one more input.
@@ -87,11 +92,14 @@ struct Predictor::Data {
   std::shared_ptr<detail::Blocks> blocks;  // of a stream
   Presence::Flag flag = Presence::idle;    // of all the programs
   detail::Programs programs;
+  detail::Cutter cutter;
 };
 
 Predictor::Predictor(Layer model, const PredictorOptions& options) {
   detail::validate(options.device);
   require(options.batch > 0, "the batch size must be at least 1, not ", options.batch);
+  detail::Cutter cutter(model, options.seed, {.device = options.device, .max_arena_bytes = options.max_arena_bytes},
+                        /*merges_totals=*/false);
   const auto blocks = options.stream ? std::make_shared<detail::Blocks>() : nullptr;
   const auto build = [blocks, model = std::move(model)](const Vars& inputs) {
     return blocks ? blocks->build(model, inputs) : model.call(inputs);
@@ -102,7 +110,8 @@ Predictor::Predictor(Layer model, const PredictorOptions& options) {
   GraphOptions graphs{.seed = options.seed};
   if (options.stream) graphs.stream.emplace(options.longest_stream, options.stream_axis);
   data_ = std::make_unique<Data>(options.whole ? std::nullopt : std::optional(options.batch), graphs.stream, blocks,
-                                 detail::Programs(Phase::inference, graphs, build, finish, options.kept_programs));
+                                 detail::Programs(Phase::inference, graphs, build, finish, options.kept_programs),
+                                 std::move(cutter));
   how.arena->flag = &data_->flag;
 }
 
@@ -120,17 +129,18 @@ std::vector<Tensor> Predictor::call(std::span<const Tensor> inputs, Line line) {
   std::vector<Tensor> all;
   const Index samples = detail::count_samples(
       inputs, ". pad_sequences makes a batch of sequences, and a predictor with the option whole takes any shapes");
+  const detail::Cut cut = data_->cutter.cut(inputs, samples, *data_->batch, line);
   detail::SameWeights same;
-  for (const std::vector<Index>& rows : samples > 0 ? make_batches(samples, *data_->batch, {.join_single = false})
+  for (const std::vector<Index>& rows : samples > 0 ? make_batches(samples, cut.batch, {.join_single = cut.join_single})
                                                     : std::vector<std::vector<Index>>(1)) {
     std::vector<Tensor> batch;
     for (const Tensor& input : inputs) batch.push_back(select_rows(input, rows));
-    detail::Programs::Entry& ran = data_->programs.load(batch, line);
+    detail::Programs::Entry& ran = cut.explaining([&]() -> auto& { return data_->programs.load(batch, line); });
     for (const Type& type : ran.output_types) {
       require(type.rank() > 0 && type.shape[0] == std::ssize(rows), "the model gave ", type, " for ", rows.size(),
               " samples. If its first axis does not count samples, give the predictor the option whole");
     }
-    if (samples > *data_->batch) same.before(ran.program);
+    if (samples > cut.batch) same.before(ran.program);
     const std::vector<Tensor> parts = outputs_of(data_->programs, ran, turn);
     same.after();
     for (std::size_t i = 0; i < parts.size(); ++i) {

@@ -11,7 +11,8 @@
 namespace cotan {
 
 struct PredictorOptions {
-  /// The most samples that go through the model at a time.
+  /// How many samples go through the model at a time, if that changes no result. A model that mixes samples, depends on
+  /// their count or draws random numbers gets them all at once: see docs/training.md.
   Index batch = 256;
   /// Decides the parameters and the random streams that have no value yet.
   std::uint64_t seed = 0;

@@ -200,6 +200,15 @@ BatchSource TrainerData::source_of(const Dataset& data, Index size, bool shuffle
   return {count, std::move(make), /*read_ahead=*/0};
 }
 
+Cut TrainerData::cut_for_evaluation(const Dataset& data, Index batch, Line line) {
+  if (evaluation_stream || batch < 1 || data.size() <= batch) return {batch};
+  std::vector<Index> rows(std::max<Index>(batch, 2));
+  std::iota(rows.begin(), rows.end(), 0);
+  const Dataset first = data.select(rows);
+  const std::lock_guard lock(running);
+  return cutter.cut(first.inputs(), data.size(), batch, line);
+}
+
 }  // namespace cotan::detail
 
 namespace cotan {
@@ -224,7 +233,8 @@ void Trainer::reset_stream() {
 }
 
 Metrics Trainer::evaluate(const Dataset& data, Index batch, Line line) {
-  return evaluate(data_->source_of(data, batch, /*shuffle=*/false, /*join_single=*/false), line);
+  const detail::Cut cut = data_->cut_for_evaluation(data, batch, line);
+  return cut.explaining([&] { return evaluate(data_->source_of(data, cut), line); });
 }
 
 Metrics Trainer::evaluate(const BatchSource& source, Line line) { return data_->evaluate(source, line); }

@@ -90,9 +90,9 @@ class Trainer {
   /// With the option `stream`, has the next step start a new one.
   void reset_stream();
 
-  /// In the inference phase, `batch` samples at a time. Each value is what the whole set would give as one batch. One
-  /// that takes only one batch size, or compares pairs of samples, is averaged over the batches. So is one that needs
-  /// all outputs at once, if those exceed 1 GiB or differ in shape: see docs/training.md.
+  /// In the inference phase, `batch` samples at a time unless the model mixes them. Each value is what the whole set
+  /// would give as one batch. One that takes only one batch size, or compares pairs of samples, is averaged over the
+  /// batches. So is one that needs all outputs at once, if those exceed 1 GiB or differ in shape: see docs/training.md.
   Metrics evaluate(const Dataset& data, Index batch = 256, Line line = Line::current());
   /// It is read again for a metric that needs all outputs, or one total before another, as a variance needs the mean.
   Metrics evaluate(const BatchSource& source, Line line = Line::current());

@@ -12,6 +12,7 @@ struct Interrupted {
   std::function<void()>* meanwhile;
 
   static Types setup(const Types& inputs) { return inputs; }
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out); }
   void fprop(Forward<float> call) const {
     if (const auto action = std::exchange(*meanwhile, nullptr)) action();
     std::ranges::copy(call.x(), call.y().begin());
@@ -116,12 +117,13 @@ TEST_CASE("a step between two batches of one prediction or evaluation is an erro
                  }};
   Predictor predictor(stepping_while_compiled, {.batch = 2});
   CHECK_FAILS("changed the model between two batches", predictor(zeros({3, 1})));
-  CHECK(predictor(zeros({3, 1})) == full({3, 1}, 2));
+  const auto both = [&] { return 2 * net.parameter("first").value().item(); };
+  CHECK(predictor(zeros({3, 1})) == full({3, 1}, both()));
 
   Trainer trainer(stepping_while_compiled, SquaredError(), Sgd());
   const Dataset data(zeros({3, 1}), zeros({3, 1}));
   CHECK_FAILS("changed the model between two batches", trainer.evaluate(data, 2));
-  CHECK(trainer.evaluate(data, 2).loss == 16);
+  CHECK(trainer.evaluate(data, 2).loss == both() * both());
 }
 
 TEST_CASE("a program that had its parameters to itself is joined by readers and writers") {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cotan/engine/counter.hpp>
 #include <cotan/run/targets.hpp>
+#include <cotan/train/detail/cutting.hpp>
 #include <cotan/train/detail/objective.hpp>
 #include <cotan/train/detail/optimizer.hpp>
 #include <cotan/train/detail/programs.hpp>
@@ -38,6 +39,11 @@ struct TrainerData {
 
   /// A data set's batches. A stream keeps the order of its samples, whatever their lengths.
   BatchSource source_of(const Dataset& data, Index size, bool shuffle, bool join_single) const;
+  /// Into what batches a data set may be cut for an evaluation.
+  Cut cut_for_evaluation(const Dataset& data, Index batch, Line line);
+  BatchSource source_of(const Dataset& data, const Cut& cut) const {
+    return source_of(data, cut.batch, /*shuffle=*/false, cut.join_single);
+  }
 
   /// For all that writes the model. See `turn` and `running`.
   auto alone() { return std::scoped_lock(turn, running); }
@@ -53,6 +59,8 @@ struct TrainerData {
   Index kept;
   std::optional<StreamState> training_stream, evaluation_stream;
   Predictor predictor;
+  Cutter cutter{
+      model, seed, {.device = compiling.device, .max_arena_bytes = compiling.max_arena_bytes}, /*merges_totals=*/true};
   bool may_queue = compiling.device.cuda && team.ranks() == 1 && !average;
   Parameter queued_loss_sum = Parameter(zeros({}, DType::f64), Role::setting).named("loss_sum");
   double* awaited_loss_sum = nullptr;  // while there are queued steps
