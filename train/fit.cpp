@@ -278,7 +278,7 @@ class Fit {
   bool loss_is_summed() const {
     if (!summed_) {
       const auto lock = trainer_.alone();
-      summed_ = trainer_.objective.growth() != Growth::none;
+      summed_ = trainer_.objective.is_summed();
     }
     return *summed_;
   }

@@ -160,7 +160,7 @@ Metrics TrainerData::evaluate(const BatchSource& source, Line line, bool average
     });
   } while (metrics.end_pass());
 
-  const bool by_batches = averages_sums && objective.growth() != Growth::none;
+  const bool by_batches = averages_sums && objective.is_summed();
   const bool has_parts = source.batches > 1 || team.ranks() > 1;
   std::vector<bool> at_once(metrics.size());
   for (std::size_t i = 0; has_parts && !by_batches && i < objective.metrics.size(); ++i)

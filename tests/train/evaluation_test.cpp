@@ -10,6 +10,28 @@ Var summed_squares(const Var& y, const Var& target) { return squared_error(y, ta
 
 Dataset eleven_samples() { return {randn({11, 2}, 1), randn({11, 2}, 2)}; }
 
+/// Two ranks, as two threads, must get what one process does.
+void check_two_ranks(const std::function<Tensor(const Team&)>& results) {
+  std::barrier meeting(2);
+  std::array<Tensor, 2> parts;
+  const auto rank = [&](int number) {
+    const auto add = [&, number](void* elements, const Type& type) {
+      parts.at(number) = Tensor(type);
+      std::copy_n(static_cast<const std::byte*>(elements), type.bytes(), parts.at(number).data());
+      meeting.arrive_and_wait();
+      const Graph graph;
+      const Tensor total = evaluate(graph.constant(parts[0]) + graph.constant(parts[1]));
+      std::copy_n(total.data(), type.bytes(), static_cast<std::byte*>(elements));
+      meeting.arrive_and_wait();
+    };
+    return results(Team({.rank = number, .ranks = 2, .sum = add}));
+  };
+  auto other = std::async(std::launch::async, rank, 1);
+  const Tensor found = rank(0);
+  CHECK(found == other.get());
+  CHECK(near(found, results(Team()), 1e-6));
+}
+
 }  // namespace
 
 TEST_CASE("at any batch size, an evaluation gives what the whole set would as one batch") {
@@ -108,24 +130,34 @@ TEST_CASE("the ranks of a team add a sum up, count a penalty once, and agree on 
         trainer.fit(eleven_samples(), {.batch = 4, .validation = eleven_samples(), .progress = false});
     return Tensor({5}, history.rows[0]);
   };
-  std::barrier meeting(2);
-  std::array<Tensor, 2> parts;
-  const auto rank = [&](int number) {
-    const auto add = [&, number](void* elements, const Type& type) {
-      parts.at(number) = Tensor(type);
-      std::copy_n(static_cast<const std::byte*>(elements), type.bytes(), parts.at(number).data());
-      meeting.arrive_and_wait();
-      const Graph graph;
-      const Tensor total = evaluate(graph.constant(parts[0]) + graph.constant(parts[1]));
-      std::copy_n(total.data(), type.bytes(), static_cast<std::byte*>(elements));
-      meeting.arrive_and_wait();
-    };
-    return results(Team({.rank = number, .ranks = 2, .sum = add}));
-  };
-  auto other = std::async(std::launch::async, rank, 1);
-  const Tensor found = rank(0);
-  CHECK(found == other.get());
-  CHECK(near(found, results(Team()), 1e-6));
+  check_two_ranks(results);
+}
+
+TEST_CASE("ranks train as one process does with a loss that is no mean or sum, and with sample weights") {
+  const std::vector<Metric> losses{
+      {"mean", SquaredError()},
+      {"rmse", [](Var y, Var t) { return sqrt(squared_error(y, t)); }},
+      {"largest", [](Var y, Var t) { return max(abs(y - t)); }},
+      {"kinked", [](Var y, Var t) { return abs(mean(y - t)); }},
+      {"masked", [](Var y, Var t) { return sum(where(t > 0, square(y), 0)) / (1 + sum(cast(t > 0, y.dtype()))); }},
+      {"centred", [](Var y, Var t) { return mean(abs(y - t - mean(y, {0}))); }},
+      {"softmax", [](Var y, Var t) { return mean(softmax(y, 0) * t); }},
+      {"pairs", [](Var y, Var t) { return mean(logsumexp(matmul(y, transpose(t)), {1})); }}};
+  const Tensor x = randn({9, 3, 2}, 1, DType::f64);
+  const Tensor target = randn({9, 2}, 2, DType::f64);
+  const Dataset weighted(x, target, tensor({9}, {2, 0, 1, 0.5, 3, 1, 0, 2, 0.25}));
+  for (std::size_t i = 0; i < losses.size(); ++i) {
+    for (const Dataset& data : {Dataset(x, target), weighted}) {
+      if (i >= 6 && data.weights() != nullptr) continue;  // they compare samples
+      INFO(losses[i].name, data.weights() != nullptr ? " with weights" : "");
+      check_two_ranks([&](const Team& team) {
+        const Sequential net{BatchNorm(), Flatten(), Linear(2)};
+        Trainer trainer(net, losses[i].mean, Sgd({.rate = 0.1}), {.team = team});
+        return Tensor({5}, {trainer.step(data), trainer.step(data.select({0})), trainer.step(data.select({2, 3, 4})),
+                            trainer.evaluate(data, 4).loss, net.parameter("0.running_var").value().at(0)});
+      });
+    }
+  }
 }
 
 TEST_CASE("the history has an epoch's sum of a summed loss") {

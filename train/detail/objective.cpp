@@ -1,11 +1,15 @@
 #include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/indexing.hpp>
+#include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
+#include <cotan/ops/nodes/guard.hpp>
 #include <cotan/ops/nodes/loss.hpp>
 #include <cotan/ops/reduce.hpp>
-#include <cotan/ops/vmap.hpp>
+#include <cotan/train/detail/cutting.hpp>
 #include <cotan/train/detail/objective.hpp>
+#include <cotan/train/detail/weights.hpp>
 #include <unordered_set>
 
 namespace cotan::detail {
@@ -29,12 +33,8 @@ Var term_of(const Var& mean, Growth growth) {
   return where(mean.graph().constant(share > 0 ? 1 : 0, DType::boolean), mean * share, 0);  // the mean of none is NaN
 }
 
-/// The metric's value as an f64 scalar. With `twice`, the batch is doubled first, which doubles a sum but not a mean.
-Var batch_mean(const Metric& metric, Vars outputs, Vars targets, bool twice = false) {
-  const Index samples = targets[0].size(0);
-  for (Vars* list : {&outputs, &targets}) {
-    for (Var& x : *list) x = twice && x.rank() > 0 && x.size(0) == samples ? concatenate({x, x}, 0) : x;
-  }
+/// The metric's value as an f64 scalar.
+Var batch_mean(const Metric& metric, const Vars& outputs, const Vars& targets) {
   const Graph& graph = targets[0].graph();
   const auto* joint = metric.mean.target<JointLoss>();
   graph.require(joint != nullptr || (outputs.size() == 1 && targets.size() == 1), "the ", metric.name,
@@ -45,77 +45,17 @@ Var batch_mean(const Metric& metric, Vars outputs, Vars targets, bool twice = fa
   return cast(reshape(mean, {}), DType::f64);
 }
 
-/// For a metric that is partly a sum: that part is what having each sample twice adds. The rest, such as a penalty on
-/// the weights, is a mean. The sum is scaled so that `term_of` leaves it whole.
-Var sum_and_mean(const Var& sum, const Var& mean) {
-  const std::optional<Shard>& shard = sum.graph().options().shard;
-  if (!shard || shard->count == 0 || sum.graph().phase() != Phase::train) return sum + mean;
-  return sum * (static_cast<double>(shard->total) / static_cast<double>(shard->count)) + mean;
+bool has_samples(const Var& y, const Var& batch) { return y.rank() > 0 && y.size(0) == batch.size(0); }
+
+/// The samples of all ranks, in order.
+Var of_all_ranks(const Var& x, const Shard& shard) {
+  Dims before = Dims::filled(x.rank(), 0);
+  Dims after = before;
+  before[0] = shard.first;
+  after[0] = shard.total - shard.first - shard.count;
+  const DType summable = x.dtype() == DType::boolean ? DType::f32 : compute_dtype(x.dtype());
+  return cast(shard.sum(pad(cast(x, summable), before, after)), x.dtype());
 }
-
-/// The metric as it would be if each sample were there as often as its weight says.
-class WeightedSamples {
- public:
-  explicit WeightedSamples(const Objective::Arguments& arguments)
-      : outputs_(arguments.outputs),
-        targets_(arguments.targets),
-        weights_(cast(arguments.weights, DType::f64)),
-        divisor_(context_of(weights_.graph()).divisor) {}
-
-  Var value(const Metric& metric, Growth growth) const {
-    const Var once = of_each_sample(metric, /*twice=*/false);
-    if (growth == Growth::sum) return total(once);
-    if (growth == Growth::none) return weighted_mean(total(once), sum(weights_));
-    const Var added = of_each_sample(metric, /*twice=*/true) - once;
-    return sum_and_mean(total(added), weighted_mean(total(once - added), sum(weights_)));
-  }
-
- private:
-  // A mean inside the metric, such as one with class weights, must divide by that of all samples and not by a sample's
-  // own.
-  Var of_each_sample(const Metric& metric, bool twice) const {
-    const Vars each = with_divisors(metric, twice, [](const Var& own, std::size_t) { return own; });
-    if (each.size() == 1) return each[0];
-    const Var samples = divisor_(sum(weights_));
-    Vars shared;
-    for (const Var& inner : std::span(each).subspan(1))
-      shared.push_back(divisor_(total(inner)) / where(samples > 0, samples, 1));
-    return with_divisors(metric, twice,
-                         [&](const Var& own, std::size_t i) { return cast(shared.at(i), own.dtype()); })[0];
-  }
-
-  Var total(const Var& each) const { return sum(weights_ * where(weights_ > 0, each, 0)); }
-
-  /// For each sample: the metric, and then the total weight of each weighted mean inside it. Mean number i divides by
-  /// `divisor(its weight, i)`.
-  Vars with_divisors(const Metric& metric, bool twice,
-                     const std::function<Var(const Var&, std::size_t)>& divisor) const {
-    const auto has_samples = [&](const Var& y) { return y.rank() > 0 && y.size(0) == weights_.size(); };
-    Vars stacks = targets_;
-    std::ranges::copy_if(outputs_, std::back_inserter(stacks), has_samples);
-    const auto of_sample = [&](const Vars& sample) {
-      auto next = sample.begin() + std::ssize(targets_);
-      const Vars targets(sample.begin(), next);
-      Vars outputs = outputs_;
-      for (Var& output : outputs) output = has_samples(output) ? *next++ : output;
-      Vars results(1);
-      auto outer = std::exchange(divisor_, [&](const Var& weight) {
-        results.push_back(cast(weight, DType::f64));
-        return divisor(weight, results.size() - 2);
-      });
-      const Var value = batch_mean(metric, outputs, targets, twice);
-      divisor_ = std::move(outer);
-      results[0] = value;
-      return results;
-    };
-    return vmap(of_sample, stacks, {.keep_axis = true});
-  }
-
-  const Vars& outputs_;
-  const Vars& targets_;
-  Var weights_;
-  std::function<Var(const Var&)>& divisor_;
-};
 
 /// In training a weighted mean spans the batches of all ranks. An evaluation merges the ranks' totals itself.
 void set_divisor(const Graph& graph) {
@@ -182,53 +122,150 @@ Vars Objective::outputs_for(const Vars& inputs) {
 Objective::Arguments Objective::predict(const Vars& batch) {
   latest_ = {batch[0].graph().phase(), roles, types_of(batch)};
   set_divisor(batch[0].graph());
-  Arguments arguments = arguments_for(batch, [&](const Vars& inputs) { return outputs_for(inputs); });
-  const auto has_samples = [&](const Var& y) { return y.rank() > 0 && y.size(0) == batch[0].size(0); };
-  if (std::ranges::all_of(arguments.outputs, has_samples)) latest_.outputs = types_of(arguments.outputs);
+  Arguments arguments = arguments_for(batch, [&](const Vars& inputs) {
+    if (!roles.weighted) return outputs_for(inputs);
+    Vars outputs = call_weighted(inputs, batch.back());
+    latest_.padded = append_lengths(outputs);
+    if (!check_for_weights(inputs) || batch[0].size(0) < 2) return outputs;
+    const Var passes = SampleFlow({batch, outputs}).test_of_unknown();
+    for (Var& y : outputs) y = guarded(y, passes, "sample weights", "an op without the member axes mixes the samples");
+    return outputs;
+  });
+  if (std::ranges::all_of(arguments.outputs, [&](const Var& y) { return has_samples(y, batch[0]); }))
+    latest_.outputs = types_of(arguments.outputs);
   return arguments;
 }
 
-MetricBuilder Objective::builder_of(const Metric& metric, bool weighted, Growth growth) {
-  return [this, metric, weighted, growth](Index samples) {
+Vars Objective::call_weighted(const Vars& inputs, const Var& weights) const {
+  const Var wide = cast(weights, DType::f64);
+  GraphContext& context = context_of(wide.graph());
+  context.sample_weights = &wide;
+  const auto forget = [](GraphContext* told) { told->sample_weights = nullptr; };
+  const std::unique_ptr<GraphContext, decltype(forget)> until_return(&context, forget);
+  return call_on_batch(model, inputs, latest_.roles);
+}
+
+bool Objective::check_for_weights(const Vars& inputs) const {
+  const auto trace_for = [&](Index samples) {
+    const Graph graph(latest_.phase);
+    const Graph::Transaction never_committed(graph);
+    context_of(graph).skips_weighted_norms = true;
+    Types types = types_of(inputs);
+    types.push_back(latest_.batch.back());
+    for (Type& type : types) type.shape[0] = samples;
+    const Vars batch = add_inputs(graph, types, inputs[0].node().origin.line);
+    return TracedBatch{batch, call_weighted({batch.begin(), batch.end() - 1}, batch.back())};
+  };
+  const Index samples = std::max<Index>(inputs[0].size(0), 2);
+  std::array<TracedBatch, 2> traces;
+  try {
+    traces[0] = trace_for(samples);
+    traces[1] = trace_for(2 * samples);
+  } catch (const std::exception&) {  // it is written for one batch size
+    if (traces[0].inputs.empty()) return false;
+  }
+  const SampleFlow flow(traces[0]);
+  const bool takes_any_size = !traces[1].inputs.empty();
+  const std::optional<std::string> why = flow.why_mixed(traces[takes_any_size ? 1 : 0], value_of_constants);
+  require(!why, why.value_or(""),
+          ", so sample weights cannot count as repeats would. Only the model's batch norms and the loss may do that. "
+          "Move it to the loss, or pass the weights to a JointLoss as one more target");
+  return takes_any_size && !flow.unknown().empty();
+}
+
+MetricBuilder Objective::builder_of(const Metric& metric, bool weighted, bool for_ranks) {
+  return [this, metric, weighted, for_ranks](Index samples) {
     const Graph graph(latest_.phase);
     const auto never_committed = std::make_shared<Graph::Transaction>(graph);
+    Vars all;
     const auto inputs_like = [&](Types types) {
       for (Type& type : types) type.shape[0] = samples;
-      return add_inputs(graph, types, Line::current());
+      const Vars inputs = add_inputs(graph, types, Line::current());
+      all.insert(all.end(), inputs.begin(), inputs.end());
+      return inputs;
     };
-    set_divisor(graph);
+    if (for_ranks) {
+      context_of(graph).divisor = [samples](const Var& weight) {
+        return weight.graph().constant(static_cast<double>(samples), weight.dtype());
+      };
+    }
     Arguments arguments = arguments_for(inputs_like(latest_.batch), [&](const Vars& inputs) {
       return latest_.outputs.empty() ? outputs_for(inputs) : inputs_like(latest_.outputs);
     });
     if (!weighted) arguments.weights = {};
-    return MetricValue{0, value(metric, arguments, growth), never_committed};
+    const Var result = own_value(metric, arguments);
+    return MetricValue{0, result, never_committed, all};
   };
 }
 
-// Finding the growth is costly, and matters only where weighted samples or the ranks' shards are put together.
-Growth Objective::growth_of_parts(const Metric& metric, const Arguments& arguments) {
-  const bool has_parts = arguments.weights.has_value() || arguments.targets[0].graph().options().shard;
-  return has_parts ? growth_of(builder_of(metric, /*weighted=*/false, Growth::none)) : Growth::none;
+std::optional<SampleFlow> Objective::flow_through(const Metric& metric) {
+  if (latest_.outputs.empty()) return std::nullopt;  // the trial would hold the model too
+  try {
+    const MetricValue trial = builder_of(metric, /*weighted=*/false)(trial_samples);
+    return SampleFlow({trial.inputs, {with_moments_as_sums(trial.value, 0)}});
+  } catch (const std::exception&) {
+    return std::nullopt;  // it is written for one batch size
+  }
 }
 
-Var Objective::value(const Metric& given, const Arguments& arguments, Growth growth) const {
+// It depends on trials alone, so ranks with shards of any sizes agree on it.
+Growth Objective::growth_over_ranks(const Metric& metric) {
+  const std::optional<SampleFlow> flow = flow_through(metric);
+  const auto is_exchange = [](const Node& node) { return node.op->name() == "all_sum"; };
+  if (flow && has_node(flow->graph(), is_exchange)) return Growth::mean;  // it gathers the samples itself
+  if (flow && (flow->mixer() != nullptr || !flow->unknown().empty())) return Growth::unknown;
+  return growth_of(builder_of(metric, /*weighted=*/false, /*for_ranks=*/true));
+}
+
+Var Objective::own_value(const Metric& given, const Arguments& arguments) const {
   const Metric metric = masked_metric(given, latest_.padded, latest_.roles);
-  set_divisor(arguments.targets[0].graph());
-  if (arguments.weights.has_value()) return WeightedSamples(arguments).value(metric, growth);
-  Var once = batch_mean(metric, arguments.outputs, arguments.targets);
-  if (growth != Growth::partly || latest_.phase != Phase::train) return once;
-  const Var added = batch_mean(metric, arguments.outputs, arguments.targets, /*twice=*/true) - once;
-  return sum_and_mean(added, once - added);
+  if (!arguments.weights.has_value()) return batch_mean(metric, arguments.outputs, arguments.targets);
+  const auto is_of_samples = [&](const Var& y) { return has_samples(y, arguments.weights); };
+  Vars all = arguments.targets;
+  std::ranges::copy_if(arguments.outputs, std::back_inserter(all), is_of_samples);
+  const auto of_samples = [&](const Vars& samples) {
+    auto next = samples.begin() + std::ssize(arguments.targets);
+    const Vars targets(samples.begin(), next);
+    Vars outputs = arguments.outputs;
+    for (Var& output : outputs) output = is_of_samples(output) ? *next++ : output;
+    return batch_mean(metric, outputs, targets);
+  };
+  return with_sample_weights(of_samples, metric.name, all, cast(arguments.weights, DType::f64));
+}
+
+Var Objective::term_of_gathered(const Metric& metric, Arguments arguments) const {
+  const Var first = arguments.targets[0];
+  const Graph& graph = first.graph();
+  const Shard& shard = *graph.options().shard;
+  for (Var& y : arguments.outputs) {
+    bool is_of_samples = false;
+    for_each_live({y}, [&](const Node& node) { is_of_samples = is_of_samples || op_cast<Input>(node.op) != nullptr; });
+    graph.require(!is_of_samples || has_samples(y, first), "the ", metric.name,
+                  " has sample weights or is no plain mean or sum, so the ranks must gather the model's outputs, but "
+                  "the first axis of ",
+                  y.type(), " does not count the samples");
+    if (is_of_samples) y = of_all_ranks(y, shard);
+  }
+  for (Var& target : arguments.targets) target = of_all_ranks(target, shard);
+  if (arguments.weights.has_value()) arguments.weights = of_all_ranks(arguments.weights, shard);
+  const auto outer = std::exchange(context_of(graph).divisor, std::identity());
+  const Var whole = own_value(metric, arguments);
+  context_of(graph).divisor = outer;
+  return whole / shard.ranks;
 }
 
 Var Objective::value(const Metric& metric, const Arguments& arguments) {
-  const Growth growth = growth_of_parts(metric, arguments);
-  return term_of(value(metric, arguments, growth), growth);
+  const Graph& graph = arguments.targets[0].graph();
+  set_divisor(graph);
+  if (!graph.options().shard) return own_value(metric, arguments);
+  const Growth growth = arguments.weights.has_value() ? Growth::other : growth_over_ranks(metric);
+  return growth == Growth::mean || growth == Growth::sum ? term_of(own_value(metric, arguments), growth)
+                                                         : term_of_gathered(metric, arguments);
 }
 
 bool Objective::takes_any_batch_size(const Metric& metric) {
   const auto elements = [&](Index samples) {
-    const Graph graph = builder_of(metric, roles.weighted, Growth::none)(samples).value.graph();
+    const Graph graph = builder_of(metric, roles.weighted)(samples).value.graph();
     double count = 0;
     for (Id value = 0; value < graph.value_count(); ++value) count += static_cast<double>(graph.type(value).size());
     return count;
@@ -258,15 +295,30 @@ Var Objective::loss(const Vars& batch) {
   return result;
 }
 
+Vars Objective::term_and_totals(const Metric& metric, const Arguments& arguments, Id first) {
+  const Graph& graph = arguments.targets[0].graph();
+  const std::optional<Shard>& shard = graph.options().shard;
+  const Growth growth = shard ? growth_over_ranks(metric) : Growth::mean;
+  if (growth == Growth::unknown) return without_totals(term_of_gathered(metric, arguments));
+  Var own;
+  try {
+    own = own_value(metric, arguments);
+  } catch (const Error&) {
+    if (!shard || shard->count > 0) throw;
+    return without_totals(graph.constant(0, DType::f64));  // no samples have no maximum
+  }
+  const std::optional<SampleFlow> flow = flow_through(metric);
+  if (flow && flow->mixer() != nullptr) return without_totals(own);
+  return with_totals(term_of(own, growth), {first, own}, builder_of(metric, roles.weighted));
+}
+
 Vars Objective::evaluation_outputs(const Vars& batch) {
   const Arguments arguments = predict(batch);
   const Graph& graph = batch[0].graph();
   const Id first_of_loss = graph.node_count();
   Vars values;
   const auto add = [&](const Metric& metric) {
-    const Growth growth = growth_of_parts(metric, arguments);
-    const MetricValue of_batch{latest_.outputs.empty() ? 0 : first_of_loss, value(metric, arguments, growth)};
-    const Vars own = with_totals(term_of(of_batch.value, growth), of_batch, builder_of(metric, roles.weighted, growth));
+    const Vars own = term_and_totals(metric, arguments, latest_.outputs.empty() ? 0 : first_of_loss);
     if (own.size() == 1 && takes_any_batch_size(metric)) need_all_outputs_.insert(metric.name);
     std::ranges::copy(own, std::back_inserter(values));
   };
@@ -278,9 +330,9 @@ Vars Objective::evaluation_outputs(const Vars& batch) {
   return values;
 }
 
-Growth Objective::growth() {
-  if (!growth_) growth_ = growth_of(builder_of(metrics[0], /*weighted=*/false, Growth::none));
-  return *growth_;
+bool Objective::is_summed() {
+  if (!growth_) growth_ = growth_of(builder_of(metrics[0], /*weighted=*/false));
+  return growth_ == Growth::sum || growth_ == Growth::partly;
 }
 
 }  // namespace cotan::detail

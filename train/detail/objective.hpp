@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cotan/layers/layer.hpp>
+#include <cotan/ops/samples/flow.hpp>
 #include <cotan/train/dataset.hpp>
 #include <cotan/train/detail/padded_batch.hpp>
 #include <cotan/train/detail/totals.hpp>
@@ -29,7 +30,7 @@ class Objective {
   Var loss(const Vars& batch);
   /// The loss and the other metrics, for a MetricAccumulator.
   Vars evaluation_outputs(const Vars& batch);
-  /// The two halves of that: the model, and one metric.
+  /// The two halves of that: the model, and this rank's term of one metric.
   Arguments predict(const Vars& batch);
   Var value(const Metric& metric, const Arguments& arguments);
 
@@ -38,8 +39,8 @@ class Objective {
   /// A metric's value for a data set whose inputs are the model's outputs.
   double value_for(const Metric& metric, const Dataset& outputs, const CompileOptions& compiling, Line line);
 
-  /// Whether the loss is summed over the samples. It is known once a graph has been built.
-  Growth growth();
+  /// Whether the loss is summed over the samples, at least in part. It is known once a graph has been built.
+  bool is_summed();
 
   std::string name_of(std::size_t value) const { return value < metrics.size() ? metrics[value].name : "accuracy"; }
 
@@ -52,11 +53,23 @@ class Objective {
   /// The model's outputs, and then the lengths of those that are padded.
   Vars outputs_for(const Vars& inputs);
   Arguments arguments_for(const Vars& batch, const Function& function) const;
-  /// Builds the metric for batches like that of the latest graph, but of any size.
-  MetricBuilder builder_of(const Metric& metric, bool weighted, Growth growth);
-  /// How the values for single samples, or for the ranks' shards, are to be put together.
-  Growth growth_of_parts(const Metric& metric, const Arguments& arguments);
-  Var value(const Metric& given, const Arguments& arguments, Growth growth) const;
+  /// The model's outputs, with the weights of the samples in the statistics of its norms.
+  Vars call_weighted(const Vars& inputs, const Var& weights) const;
+  /// Refuses a model that mixes samples in any other way. Returns whether it has an op that only a run can judge.
+  bool check_for_weights(const Vars& inputs) const;
+  /// Builds the metric for batches like that of the latest graph, but of any size. In one `for_ranks`, a weighted mean
+  /// divides by what is known from all ranks.
+  MetricBuilder builder_of(const Metric& metric, bool weighted, bool for_ranks = false);
+  /// Where the samples go in the metric, unless that cannot be told.
+  std::optional<SampleFlow> flow_through(const Metric& metric);
+  /// How the values for the ranks' shards are to be put together.
+  Growth growth_over_ranks(const Metric& metric);
+  /// The metric of these samples alone, with their weights if they have any.
+  Var own_value(const Metric& given, const Arguments& arguments) const;
+  /// A rank's term of a metric that is no mean or sum of the ranks' values. Each computes it for the whole batch.
+  Var term_of_gathered(const Metric& metric, Arguments arguments) const;
+  /// What a MetricAccumulator needs of one metric, whose nodes start at number `first`.
+  Vars term_and_totals(const Metric& metric, const Arguments& arguments, Id first);
   /// Whether it takes any count of samples, at a cost in proportion.
   bool takes_any_batch_size(const Metric& metric);
 

@@ -1,11 +1,12 @@
 #include <cmath>
 #include <cotan/engine/counter.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <cotan/ops/gradient.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
-#include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/train/detail/totals.hpp>
+#include <cotan/train/detail/weights.hpp>
 #include <map>
 
 namespace cotan::detail {
@@ -14,7 +15,7 @@ namespace cotan::detail {
 struct Decomposition {
   struct Total {
     Parameter value;
-    bool is_maximum;
+    bool is_maximum, is_count;
     int pass;  // over the data, in which it can be measured
   };
 
@@ -38,8 +39,6 @@ struct Decomposition {
 
 namespace {
 
-constexpr Index trial_samples = 6;
-
 /// Marks a batch's value with its decomposition, so that this can be found from a program's outputs.
 struct MarkedMetric {
   std::shared_ptr<Decomposition> parts;
@@ -49,36 +48,16 @@ struct MarkedMetric {
   static Vars lower(const Vars& inputs) { return inputs; }
 };
 
-/// Builds `root` again in its own graph. `replace` gets each node with its new inputs, and may give other outputs.
-Var rebuilt(const Var& root, const std::function<std::optional<Vars>(const Node&, const Vars&)>& replace) {
-  const Graph& graph = root.graph();
-  return transform({root}, graph, [&](const Node& node, const Vars& inputs) {
-    if (std::optional<Vars> outputs = replace(node, inputs)) return *outputs;
-    return std::ranges::equal(inputs, node.inputs, {}, &Var::id) ? graph.outputs_of(node) : graph.add(node.op, inputs);
-  })[0];
-}
-
 /// A metric with its moments written as sums, and those of its values that may be totals.
 struct Candidates {
-  explicit Candidates(const MetricValue& metric) {
+  explicit Candidates(const MetricValue& metric) : root(with_moments_as_sums(metric.value, metric.first)) {
     const Graph& graph = metric.value.graph();
-    const auto is_own = [&](const Node& node) { return graph.producer(node.first_output) >= metric.first; };
-    root = rebuilt(metric.value, [&](const Node& node, const Vars& inputs) -> std::optional<Vars> {
-      if (!is_own(node) || !is_moments(node.op)) return std::nullopt;
-      const Var x = cast(inputs[0], DType::f64);
-      Axes axes;
-      for (const Index axis : all_axes(x.rank())) {
-        if (graph.type(node.first_output).shape[axis] == 1) axes.push_back(axis);
-      }
-      const Var centre = mean(x, axes, {.keep_axes = true});
-      return Vars{centre, mean(square(x - centre), axes, {.keep_axes = true})};
-    });
     for_each_live({root}, [&](const Node& node) {
       const Var value = graph.var(node.first_output);
       const bool is_number = made_by<Constant>(value) != nullptr && value.rank() == 0;
       const bool reduces =
           made_by<Sum>(value) != nullptr || made_by<MatMul>(value) != nullptr || made_by<Max>(value) != nullptr;
-      if (is_own(node) && (is_number || reduces)) values.push_back(value);
+      if (graph.producer(value.id()) >= metric.first && (is_number || reduces)) values.push_back(value);
     });
   }
 
@@ -158,8 +137,8 @@ std::shared_ptr<Decomposition> decompose(const MetricValue& metric, const Metric
     dependences[graph.producer(node.first_output)] = {.on_count = is_count, .passes = is_count ? 0 : own.passes + 1};
     const auto upright = [&](const Var& x) { return kind == TotalKind::inverse_count ? 1 / x : x; };
     const Var share = shares.emplace_back(upright(graph.add(node.op, inputs)[0]));
-    parts->totals.push_back(
-        {Parameter(ones(share.shape(), share.dtype()), Role::setting), kind == TotalKind::maximum, own.passes});
+    parts->totals.push_back({Parameter(ones(share.shape(), share.dtype()), Role::setting), kind == TotalKind::maximum,
+                             is_count, own.passes});
     parts->layout += message(static_cast<int>(kind), share.type());
     return Vars{upright(graph.parameter(parts->totals.back().value))};
   });
@@ -168,9 +147,24 @@ std::shared_ptr<Decomposition> decompose(const MetricValue& metric, const Metric
     return nullptr;
   }
   const Graph apart(Phase::inference);
-  parts->formula =
-      transform({formula}, apart, [&](const Node& node, const Vars& inputs) { return apart.add(node.op, inputs); })[0];
+  parts->formula = transform({formula}, apart, [&](const Node& node, const Vars& inputs) {
+    const auto* read = op_cast<Read>(node.op);
+    return read != nullptr ? Vars{apart.parameter(read->parameter)} : apart.add(node.op, inputs);
+  })[0];
   return parts;
+}
+
+/// Whether the formula is linear in sums that one pass gives: its slopes in those then depend on none of them.
+bool is_linear(const Decomposition& parts) {
+  const Graph& graph = parts.formula.graph();
+  Vars sums;
+  for (const Decomposition::Total& total : parts.totals) {
+    if (total.is_maximum || total.pass > 0) return false;
+    if (const std::optional<Var> read = graph.find(total.value); read && !total.is_count) sums.push_back(*read);
+  }
+  if (sums.empty()) return true;
+  const std::vector<bool> live = live_nodes(graph, gradients(parts.formula, sums, {.unreached = Unreached::zeros}));
+  return std::ranges::none_of(sums, [&](const Var& total) { return live[graph.producer(total.id())]; });
 }
 
 void merge_into(Tensor& total, std::span<const double> share, bool is_maximum) {
@@ -207,13 +201,17 @@ Vars with_totals(const Var& term, const MetricValue& metric, const MetricBuilder
   return outputs;
 }
 
+Vars without_totals(const Var& term) { return {apply(MarkedMetric{}, term)}; }
+
 Growth growth_of(const MetricBuilder& metric) {
   std::array<double, 3> values{};  // for some samples, and for the same twice and thrice over
+  bool is_plain = false;
   try {
     Vars shares;
     const MetricValue trial = metric(trial_samples);
     const std::shared_ptr<Decomposition> parts = decompose(trial, metric, shares);
-    for (std::size_t i = 0; parts && i < values.size(); ++i) {
+    if (!parts) return Growth::unknown;
+    for (std::size_t i = 0; i < values.size(); ++i) {
       std::vector<Tensor> totals;
       for (const Decomposition::Total& total : parts->totals) {
         const double any = std::sqrt(static_cast<double>(2 + totals.size()));
@@ -221,13 +219,14 @@ Growth growth_of(const MetricBuilder& metric) {
       }
       values.at(i) = parts->result(totals);
     }
+    is_plain = is_linear(*parts);
   } catch (const std::exception&) {
-    return Growth::none;
+    return Growth::unknown;
   }
   const double rise = values[1] - values[0];
-  const auto rises_by = [&](double step) { return std::abs(step - rise) < 1e-3 * std::abs(rise); };
-  if (std::abs(rise) < 1e-5 * std::abs(values[0]) || !rises_by(values[2] - values[1])) return Growth::none;
-  return std::abs(values[0] - rise) < 1e-5 * std::abs(rise) ? Growth::sum : Growth::partly;
+  if (std::abs(rise) <= 1e-5 * std::abs(values[0])) return is_plain ? Growth::mean : Growth::other;
+  if (!(std::abs(values[2] - values[1] - rise) < 1e-3 * std::abs(rise))) return Growth::other;
+  return is_plain && std::abs(values[0] - rise) < 1e-5 * std::abs(rise) ? Growth::sum : Growth::partly;
 }
 
 void MetricAccumulator::prepare(const Vars& outputs) const {

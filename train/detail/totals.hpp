@@ -19,7 +19,11 @@ struct MetricValue {
   Var value;
   /// For a trial. It takes back the parameters that building the trial has created.
   std::shared_ptr<Graph::Transaction> never_committed{};
+  /// And of a trial, the inputs.
+  Vars inputs{};
 };
+
+inline constexpr Index trial_samples = 6;
 
 /// Builds the same metric for so many samples, in a graph of its own.
 using MetricBuilder = std::function<MetricValue(Index samples)>;
@@ -27,12 +31,15 @@ using MetricBuilder = std::function<MetricValue(Index samples)>;
 /// What a program must give for a MetricAccumulator: this rank's `term` of the batch's value, and then its share of
 /// each total.
 Vars with_totals(const Var& term, const MetricValue& metric, const MetricBuilder& builder);
+Vars without_totals(const Var& term);
 
 /// How a metric depends on the count of samples.
 enum class Growth : std::uint8_t {
-  none,    ///< as a mean, or in some other way than the two below
-  sum,     ///< in proportion
-  partly,  ///< as a sum plus a constant
+  mean,     ///< not at all: it is the mean of its parts' values, each weighted by its samples
+  sum,      ///< in proportion: it is the sum of its parts' values
+  partly,   ///< as a sum plus something else
+  other,    ///< it is another function of totals, as a root mean square is
+  unknown,  ///< it has no totals
 };
 Growth growth_of(const MetricBuilder& metric);
 
