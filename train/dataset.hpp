@@ -58,8 +58,8 @@ class Dataset {
     Tensors(std::initializer_list<Tensor> several) : vector(several) {}
   };
 
-  /// The weights are floats[samples], finite and not negative. In each mean of a trainer, a sample of weight 2 counts
-  /// as two would. The loss and the metrics then see each sample as a batch of one.
+  /// The weights are floats[samples], finite and not negative. In a trainer's loss, metrics and batch norms, a sample
+  /// of weight 2 counts as two would. With a model or a loss that mixes samples in another way, they are an error.
   Dataset(Tensors inputs, Tensors targets, std::optional<Tensor> weights = {});
 
   /// One input of a data set, or its target: a tensor whose first axis counts the samples, or else a sequence for each
