@@ -33,7 +33,7 @@ Vars batch_jacobians_of(const Function& function, const Operands& inputs, const 
 
 /// For a function or a layer from inputs [samples, ...] to y[samples, ...], the Jacobian of each sample's output in
 /// each of its own inputs: [samples, y's other axes..., the input's other axes...]. The function sees each sample as a
-/// batch of one.
+/// batch of one, so one that mixes samples, as batch norm does in training, is an error.
 template <FunctionOfVars F>
 Vars batch_jacobians(F&& function, const Operands& inputs, const JacobianOptions& options = {}) {
   return detail::batch_jacobians_of([&](const Vars& sample) { return detail::call_with(function, sample); }, inputs,
