@@ -4,7 +4,7 @@
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/layers/layer.hpp>
 #include <cotan/layers/padding/layer_call.hpp>
-#include <cotan/ops/stream/stream.hpp>
+#include <cotan/layers/stream/stream.hpp>
 #include <unordered_map>
 #include <unordered_set>
 

@@ -5,8 +5,8 @@
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/guard.hpp>
+#include <cotan/ops/nodes/sequence.hpp>
 #include <cotan/ops/sequence.hpp>
-#include <cotan/ops/stream/trial.hpp>
 
 namespace cotan {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <cotan/io/c.hpp>
 #include <cotan/io/c/text.hpp>
-#include <cotan/ops/stream/stream.hpp>
+#include <cotan/layers/stream/stream.hpp>
 
 namespace cotan::c {
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include <cotan/engine/detail/access.hpp>
-#include <cotan/ops/stream/stream.hpp>
+#include <cotan/layers/stream/stream.hpp>
 #include <cotan/train/detail/programs.hpp>
 
 namespace cotan::detail {

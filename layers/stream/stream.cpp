@@ -1,7 +1,7 @@
 #include <cotan/engine/detail/context.hpp>
+#include <cotan/layers/stream/block.hpp>
+#include <cotan/layers/stream/stream.hpp>
 #include <cotan/ops/indexing.hpp>
-#include <cotan/ops/stream/block.hpp>
-#include <cotan/ops/stream/stream.hpp>
 
 namespace cotan::detail {
 namespace {

@@ -1,9 +1,9 @@
 #include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <cotan/layers/stream/trial.hpp>
 #include <cotan/ops/scan/node.hpp>
 #include <cotan/ops/scan/trace.hpp>
-#include <cotan/ops/stream/trial.hpp>
 #include <set>
 
 namespace cotan::detail {

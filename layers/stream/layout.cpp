@@ -2,9 +2,9 @@
 #include <bit>
 #include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <cotan/layers/stream/prober.hpp>
 #include <cotan/ops/nodes/attention.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
-#include <cotan/ops/stream/prober.hpp>
 
 namespace cotan::detail {
 namespace {

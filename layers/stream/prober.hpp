@@ -1,8 +1,8 @@
 // Tries a model on longer inputs, to see what it would be as a stream along some axes. Nothing of that lasts.
 #pragma once
 
-#include <cotan/ops/stream/stream.hpp>
-#include <cotan/ops/stream/trial.hpp>
+#include <cotan/layers/stream/stream.hpp>
+#include <cotan/layers/stream/trial.hpp>
 
 namespace cotan::detail {
 

@@ -1,11 +1,11 @@
 // Where a block's ops get their operands: from the block, a history, the prelude, a state, or the clock.
 #include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/layers/stream/block.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/movement.hpp>
-#include <cotan/ops/stream/block.hpp>
 
 namespace cotan::detail {
 namespace {

@@ -1,5 +1,6 @@
 // Each kind of op, built for a part of the steps.
 #include <cotan/engine/detail/stream_slots.hpp>
+#include <cotan/layers/stream/block.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/matmul.hpp>
@@ -13,7 +14,6 @@
 #include <cotan/ops/nodes/random.hpp>
 #include <cotan/ops/reduce.hpp>
 #include <cotan/ops/scan/node.hpp>
-#include <cotan/ops/stream/block.hpp>
 
 namespace cotan::detail {
 namespace {

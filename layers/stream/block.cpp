@@ -1,6 +1,7 @@
 #include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <cotan/layers/stream/block.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/nodes/attention.hpp>
@@ -9,7 +10,6 @@
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/pooling.hpp>
 #include <cotan/ops/scan/node.hpp>
-#include <cotan/ops/stream/block.hpp>
 #include <numeric>
 
 namespace cotan::detail {

@@ -1,8 +1,8 @@
 #include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <cotan/layers/stream/block.hpp>
+#include <cotan/layers/stream/prober.hpp>
 #include <cotan/ops/scan/trace.hpp>
-#include <cotan/ops/stream/block.hpp>
-#include <cotan/ops/stream/prober.hpp>
 
 namespace cotan::detail {
 namespace {

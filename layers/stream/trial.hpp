@@ -44,16 +44,6 @@ struct OwnStream {
   Types setup(const Types&) const { return outputs; }
 };
 
-/// In a trial, it stands for `sequence_mask`, since a stream is given the lengths of each block.
-struct SequenceMask {
-  Index steps;
-
-  static std::string name() { return "sequence_mask"; }
-  Types setup(const Types& inputs) const { return {{DType::boolean, {inputs[0].size(), steps}}}; }
-  Vars lower(const Vars& inputs) const;
-  bool operator==(const SequenceMask&) const = default;
-};
-
 /// The error for a node that cannot stream. It leaves out the types, which have a trial's length.
 [[noreturn]] void refuse_stream(const Node& node, std::string_view reason);
 

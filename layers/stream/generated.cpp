@@ -1,13 +1,14 @@
 // Values that have the steps and yet do not depend on the stream: positions, masks, draws, tables, and what is repeated
 // for each step. They are made for just the part that is read.
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/layers/stream/block.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/nodes/guard.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/nodes/random.hpp>
-#include <cotan/ops/stream/block.hpp>
+#include <cotan/ops/nodes/sequence.hpp>
 
 namespace cotan::detail {
 namespace {

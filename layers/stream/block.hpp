@@ -4,9 +4,9 @@
 
 #include <cotan/engine/detail/follow.hpp>
 #include <cotan/engine/detail/stream_slots.hpp>
+#include <cotan/layers/stream/trial.hpp>
 #include <cotan/ops/nodes/history.hpp>
 #include <cotan/ops/scan.hpp>
-#include <cotan/ops/stream/trial.hpp>
 #include <map>
 #include <set>
 
