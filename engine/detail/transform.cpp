@@ -2,6 +2,7 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <set>
 
 namespace cotan::detail {
 
@@ -24,6 +25,20 @@ void for_each_live(const Vars& roots, const std::function<void(const Node&)>& vi
   for (Id id = 0; id < std::ssize(live); ++id) {
     if (live[id]) visit(graph.node(id));
   }
+}
+
+std::vector<Id> nodes_behind(const Vars& roots, const std::function<bool(Id)>& known) {
+  std::set<Id> nodes;
+  std::vector<Id> pending(roots.size());
+  std::ranges::transform(roots, pending.begin(), &Var::id);
+  while (!pending.empty()) {
+    const Id value = pending.back();
+    pending.pop_back();
+    const Graph& graph = roots[0].graph();
+    if (known(value) || !nodes.insert(graph.producer(value)).second) continue;
+    std::ranges::copy(graph.node(graph.producer(value)).inputs, std::back_inserter(pending));
+  }
+  return {nodes.begin(), nodes.end()};
 }
 
 bool has_node(const Graph& graph, const std::function<bool(const Node&)>& test) {

@@ -11,6 +11,9 @@ std::vector<bool> live_nodes(const Graph& graph, const Vars& roots);
 /// Calls `visit` on each node that `roots` depend on, in order.
 void for_each_live(const Vars& roots, const std::function<void(const Node&)>& visit);
 
+/// The nodes that lead to `roots`, in order, short of the values that are `known`. It costs nothing for the others.
+std::vector<Id> nodes_behind(const Vars& roots, const std::function<bool(Id value)>& known);
+
 /// An op promises with its `==` that it is a pure function.
 inline bool is_pure(const OpPtr& op) { return op->equals(*op); }
 

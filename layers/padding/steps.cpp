@@ -9,7 +9,6 @@
 #include <cotan/ops/scan/node.hpp>
 #include <cotan/ops/sequence.hpp>
 #include <numeric>
-#include <set>
 
 namespace cotan::detail {
 namespace {
@@ -166,20 +165,6 @@ void follow_way(const Graph& graph, const Node& node, const Way& way, std::span<
     const Index size = steps.place.length(graph.type(node.first_output + i));
     add_steps(graph, size % steps.count == 0 ? steps : recounted(graph, steps, size), outputs[i]);
   }
-}
-
-std::vector<Id> nodes_behind(const Vars& roots, const std::function<bool(Id)>& known) {
-  std::set<Id> nodes;
-  std::vector<Id> pending(roots.size());
-  std::ranges::transform(roots, pending.begin(), &Var::id);
-  while (!pending.empty()) {
-    const Id value = pending.back();
-    pending.pop_back();
-    const Graph& graph = roots[0].graph();
-    if (known(value) || !nodes.insert(graph.producer(value)).second) continue;
-    std::ranges::copy(graph.node(graph.producer(value)).inputs, std::back_inserter(pending));
-  }
-  return {nodes.begin(), nodes.end()};
 }
 
 }  // namespace cotan::detail

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cotan/engine/detail/follow.hpp>
+#include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/elementwise.hpp>
 
 namespace cotan::detail {
@@ -69,8 +70,5 @@ std::optional<Resizing> resizing_on(const Graph& graph, const Node& node, const 
 /// Adds the steps that a way leads to, to the padding of each output that has both its axes. An element is real if it
 /// is so by every way.
 void follow_way(const Graph& graph, const Node& node, const Way& way, std::span<Padding> outputs);
-
-/// The nodes that lead to `roots`, in order, short of the values that are `known`.
-std::vector<Id> nodes_behind(const Vars& roots, const std::function<bool(Id value)>& known);
 
 }  // namespace cotan::detail

@@ -1,30 +1,10 @@
 #include <cotan/engine/detail/context.hpp>
-#include <cotan/engine/detail/primitives.hpp>
-#include <cotan/engine/detail/transform.hpp>
 #include <cotan/layers/stream/trial.hpp>
-#include <cotan/ops/scan/node.hpp>
+#include <cotan/ops/nodes/resized.hpp>
 #include <cotan/ops/scan/trace.hpp>
 #include <set>
 
 namespace cotan::detail {
-namespace {
-
-/// An op without `==` is taken at its name.
-bool do_the_same(const OpPtr& a, const OpPtr& b) {
-  if (a->type_hash != b->type_hash) return false;
-  if (const auto* read = op_cast<Read>(a)) return read->parameter == op_cast<Read>(b)->parameter;
-  if (!is_scan(a)) return is_pure(a) ? a->equals(*b) : a->name() == b->name();
-  const Graph& body = op_cast<Scan>(a)->body;
-  const Graph& other = op_cast<Scan>(b)->body;
-  bool same = body.node_count() == other.node_count();
-  for (Id id = 0; same && id < body.node_count(); ++id) {
-    same = std::ranges::equal(body.node(id).inputs, other.node(id).inputs) &&
-           do_the_same(body.node(id).op, other.node(id).op);
-  }
-  return same;
-}
-
-}  // namespace
 
 Trial::Trial(const Function& model, const Vars& block, const std::vector<std::optional<Type>>& longer)
     : first_node(block[0].graph().node_count()) {
@@ -68,7 +48,7 @@ void require_same_stream(const Vars& one, const Vars& other) {
     if (a.is(b) || !seen.emplace(a.id(), b.id()).second) continue;
     const Node& node = a.node();
     if (a.type() != b.type() || a.id() - node.first_output != b.id() - b.node().first_output ||
-        node.inputs.size() != b.node().inputs.size() || !do_the_same(node.op, b.node().op))
+        node.inputs.size() != b.node().inputs.size() || !is_resized(node.op, b.graph(), b.node()))
       refuse_stream(node.inputs.empty() ? *reader : node, reason);
     for (Index i = 0; i < std::ssize(node.inputs); ++i) pending.push_back({a.input(i), b.input(i), &node});
   }

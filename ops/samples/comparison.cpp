@@ -2,34 +2,11 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/nodes/guard.hpp>
+#include <cotan/ops/nodes/resized.hpp>
 #include <cotan/ops/samples/flow.hpp>
-#include <cotan/ops/scan/node.hpp>
 
 namespace cotan::detail {
 namespace {
-
-bool is_resized(const OpPtr& op, const Graph& graph, const Node& other);
-
-bool have_alike_bodies(const Scan& a, const Scan& b) {
-  if (a.next != b.next || a.reverse != b.reverse || a.body.node_count() != b.body.node_count()) return false;
-  for (Id id = a.arguments; id < a.body.node_count(); ++id) {
-    const Node& node = a.body.node(id);
-    if (!std::ranges::equal(node.inputs, b.body.node(id).inputs) || !is_resized(node.op, b.body, b.body.node(id)))
-      return false;
-  }
-  return true;
-}
-
-/// Whether the `other` node's op is `op`, but for the sizes that it holds. Of one without `==` only the name is known.
-bool is_resized(const OpPtr& op, const Graph& graph, const Node& other) {
-  if (op->type_hash != other.op->type_hash) return false;
-  if (const auto* read = op_cast<Read>(op))  // a function may make a setting, such as a Random, each time it is called
-    return read->parameter == op_cast<Read>(other.op)->parameter || read->parameter.role() == Role::setting;
-  if (const auto* scan = op_cast<Scan>(op)) return have_alike_bodies(*scan, *op_cast<Scan>(other.op));
-  if (!is_pure(op)) return op->name() == other.op->name();
-  const OpPtr resized = op->resized(graph.output_types(other));
-  return (resized ? resized : op)->equals(*other.op);
-}
 
 bool is_reshape_or_broadcast(const Var& x) {
   return made_by<Reshaping>(x) != nullptr || made_by<Broadcast>(x) != nullptr;
