@@ -1,3 +1,4 @@
+#include <cotan/layers/detail/unknown_op.hpp>
 #include <cotan/layers/padding/masked_ops.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/nodes/activation.hpp>
@@ -14,7 +15,6 @@
 #include <cotan/ops/scan.hpp>
 #include <cotan/ops/scan/node.hpp>
 #include <cotan/ops/sequence.hpp>
-#include <cotan/run/program.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -218,45 +218,20 @@ std::optional<Masked> masked_mixing(PaddedNode& padded) {
   return softmax != nullptr ? std::optional(masked_softmax(padded)) : std::nullopt;
 }
 
-/// It throws if the op takes no halves.
-bool treats_halves_alike(const PaddedNode& padded, int axis) {
-  const Graph graph(Phase::inference);
-  std::array<Vars, 3> inputs;  // whole, and the two halves
-  for (std::size_t i = 0; i < padded.inputs.size(); ++i) {
-    const Type& type = padded.inputs[i].type();
-    const Var x = graph.constant(is_floating(type.dtype) ? rand_uniform(type.shape, 0.1, 0.9, i, type.dtype)
-                                                         : rand_integers(type.shape, 2, i).to(type.dtype));
-    const bool is_cut = !padded.paddings[i].empty();
-    inputs[0].push_back(x);
-    inputs[1].push_back(is_cut ? slice(x, axis, {0, x.size(axis) / 2}) : x);
-    inputs[2].push_back(is_cut ? slice(x, axis, {x.size(axis) / 2}) : x);
-  }
-  std::array<Vars, 3> outputs;
-  std::ranges::transform(inputs, outputs.begin(), [&](const Vars& own) { return graph.add(padded.node.op, own); });
-  for (std::size_t i = 0; i < outputs[0].size(); ++i) {
-    const Var whole = cast(outputs[0][i], DType::f64);
-    const Var joined = cast(concatenate({outputs[1][i], outputs[2][i]}, axis), DType::f64);
-    if (joined.shape() != whole.shape() || !(evaluate(max(abs(joined - whole) - 1e-5 * abs(whole))).item() < 1e-7))
-      return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 std::optional<Masked> tried_on_parts(const PaddedNode& padded) {
   const Types outputs = padded.graph.output_types(padded.node);
   if (padded.node.op->axes(types_of(padded.inputs), outputs)) return std::nullopt;
   const Padding& padding = padded.paddings[padded.ways[0].input];
-  try {
-    for (const Way& way : padded.ways) {
-      if (padded.paddings[way.input] != padding) return std::nullopt;
-      for (const AxisPlace& place : {way.steps.place, way.steps.samples}) {
-        if (place.has_axis() && !treats_halves_alike(padded, place.axis)) return std::nullopt;
-      }
+  std::vector<bool> cut;
+  for (const Padding& own : padded.paddings) cut.push_back(!own.empty());
+  for (const Way& way : padded.ways) {
+    if (padded.paddings[way.input] != padding) return std::nullopt;
+    for (const AxisPlace& place : {way.steps.place, way.steps.samples}) {
+      if (place.has_axis() && !seems_to_keep(padded.node.op, types_of(padded.inputs), cut, place.axis))
+        return std::nullopt;
     }
-  } catch (const Error&) {
-    return std::nullopt;
   }
   return Masked{padded.added(), std::vector(outputs.size(), padding)};
 }

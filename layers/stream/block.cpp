@@ -1,6 +1,7 @@
 #include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/transform.hpp>
+#include <cotan/layers/detail/unknown_op.hpp>
 #include <cotan/layers/stream/block.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
@@ -9,6 +10,7 @@
 #include <cotan/ops/nodes/guard.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/pooling.hpp>
+#include <cotan/ops/nodes/sequence.hpp>
 #include <cotan/ops/scan/node.hpp>
 #include <numeric>
 
@@ -30,6 +32,13 @@ std::optional<Index> fixed_index(const Graph& graph, const Node& node, AxisPlace
   const auto* index = made_by<Constant>(graph.var(node.inputs[1]));
   return index != nullptr && index->value.size() == 1 ? std::optional(index->value.to_vector<Index>()[0])
                                                       : std::nullopt;
+}
+
+/// The `sequence_mask` that is all that a mask of keys says, if there is one.
+Var mask_of_lengths(Var mask) {
+  const Index keys = mask.size(-1);
+  while (made_by<Reshaping>(mask) != nullptr || made_by<Broadcast>(mask) != nullptr) mask = mask.input(0);
+  return made_by<SequenceMask>(mask) != nullptr && mask.size(1) == keys ? mask : Var();
 }
 
 }  // namespace
@@ -84,19 +93,10 @@ void Block::finish() {
 }
 
 void Block::visit_all(const Vars& roots, Id first_node) {
-  if (roots.empty()) return;
-  std::vector<const Node*> nodes;
-  std::set<Id> pending;  // the latest first, so that the walk costs nothing for the nodes of earlier trials
-  const auto use = [&](Id value) {
-    used_.insert(value);
-    if (graph_.producer(value) >= first_node) pending.insert(graph_.producer(value));
-  };
-  for (const Var& root : roots) use(root.id());
-  while (!pending.empty()) {
-    nodes.push_back(&graph_.node(pending.extract(std::prev(pending.end())).value()));
-    std::ranges::for_each(nodes.back()->inputs, use);
-  }
-  std::for_each(nodes.rbegin(), nodes.rend(), [&](const Node* node) { visit(*node); });
+  const std::vector<Id> nodes = nodes_behind(roots, [&](Id value) { return graph_.producer(value) < first_node; });
+  for (const Var& root : roots) used_.insert(root.id());
+  for (const Id id : nodes) used_.insert(graph_.node(id).inputs.begin(), graph_.node(id).inputs.end());
+  for (const Id id : nodes) visit(graph_.node(id));
 }
 
 void Block::visit(const Node& node) {
@@ -113,7 +113,7 @@ void Block::visit(const Node& node) {
   const bool stays = keeps && (has_axes || context_of(graph_).rehearsal == nullptr);
   if (!has_axes && !stays && visit_lowering(node)) return;
   if (!passage && !has_axes && op_cast<Reshaping>(node.op) == nullptr)
-    refuse_stream(node, "it does not say what it does along the steps. Give it the member axes");
+    return visit_unknown(node, flows_.at(*lead).place);
   if (!passage) refuse_stream(node, "it mixes the steps, and may read later ones");
   if (passage->kind == AxisRule::sums)
     refuse_stream(node, "it reduces all steps, as a mean or the statistics of a norm over them do");
@@ -121,6 +121,19 @@ void Block::visit(const Node& node) {
   const bool picks_one =
       op_cast<Slice>(node.op) != nullptr && !keeps && passage->outputs[0].length(graph_.type(node.first_output)) == 1;
   picks_one ? visit_end(node, *passage) : pass(node, *passage);
+}
+
+void Block::visit_unknown(const Node& node, AxisPlace place) {
+  Passage passage{AxisRule::keeps, {}, std::vector(node.output_count, place)};
+  passage.windows.resize(node.inputs.size());
+  std::vector<bool> cut;
+  for (const Id input : node.inputs) {
+    cut.push_back(flows_.contains(input));
+    passage.inputs.push_back(cut.back() ? place : AxisPlace());
+  }
+  if (!seems_to_keep(node.op, graph_.input_types(node), cut, place.axis))
+    refuse_stream(node, "it has no member axes and no lowering, and on made-up data it does not keep the steps apart");
+  pass(node, passage);
 }
 
 void Block::visit_fixed(const Node& node) {
@@ -251,15 +264,17 @@ void Block::visit_attention(const Node& node) {
     return pass(node, passage);
   }
   meets_layer = meets_layer || (streamed == 3 && settings.causal);
-  if (streamed < 3 || !settings.causal || settings.masked) {
+  const Var mask = settings.masked ? mask_of_lengths(graph_.var(node.inputs[3])) : Var();
+  if (streamed < 3 || !settings.causal || settings.masked != mask.has_value()) {
     refuse_stream(node,
-                  "self-attention must be causal by its option, and have no mask and no lengths. Attention to a "
+                  "self-attention must be causal by its option, and have no mask. Attention to a "
                   "memory must not be causal");
   }
   const Index steps = flows_.at(node.inputs[0]).steps();
   for (const Id input : node.inputs.first(3)) {
     if (flows_.at(input).steps() != steps) refuse_stream(node, "its queries and keys come at different rates");
   }
+  if (mask.has_value()) read(mask.id(), {1}, {0, steps, steps});  // no real query reaches the padding, which comes last
   add_flow(node.first_output, {causal_attention(node, {0, steps, steps}), {1}});
 }
 

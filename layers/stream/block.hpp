@@ -67,6 +67,7 @@ class Block {
   void visit_all(const Vars& roots, Id first_node);
   void visit(const Node& node);
   void visit_fixed(const Node& node);
+  void visit_unknown(const Node& node, AxisPlace place);
   bool visit_special(const Node& node);
   bool visit_lowering(const Node& node);
   /// Visits the nodes from number `first_node` in the place of `node`.

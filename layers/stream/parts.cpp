@@ -300,7 +300,7 @@ Var Block::causal_attention(const Node& node, Part part) {
     return apply(CachedAttention{op.settings.heads, op.settings.scale}, inputs);
 
   inputs = CachedAttention::uncached(inputs);
-  if (op.settings.dropout > 0) inputs.push_back(fixed(node.inputs[3]));
+  if (op.settings.dropout > 0) inputs.push_back(fixed(node.inputs.back()));
   op.settings.causal = false;
   op.settings.masked = true;
   return apply(resized_attention(op, graph_.input_types(node), inputs), inputs);

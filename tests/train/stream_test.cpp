@@ -382,8 +382,6 @@ TEST_CASE("a layer can keep state of its own, beside those that are transformed"
   Predictor predictor(model, streaming());
   const Tensor found = in_blocks(predictor, x, {4, 1, 0, 3});
   CHECK(near(found, Predictor(model)(x), 1e-5));
-  CHECK_FAILS("Halve: it cannot run in a stream: it does not say what it does along the steps",
-              Predictor([](const Var& y) { return apply(Halve{}, y); }, streaming())(x));
 
   const auto total = [](const Var& frame) {
     const Parameter sum = frame.graph().stream_state(frame.type());
@@ -506,4 +504,32 @@ TEST_CASE("long delays, counts, picked steps and strides in series") {
   Predictor strided(Sequential{causal_conv(1, 7), causal_conv(1, 2)}, streaming());
   CHECK(strided(zeros({1, 0, 8})).size(1) == 0);
   CHECK_FAILS("a block of 4 steps is not a multiple of the stride, 14", strided(zeros({1, 4, 8})));
+}
+
+TEST_CASE("a custom op that says nothing of its axes streams if it keeps the steps apart") {
+  struct Clipper {
+    bool by_peak;
+
+    static Types setup(const Types& inputs) { return inputs; }
+    void fprop(Forward<float> call) const {
+      const float peak = by_peak ? std::max(5.0F, std::ranges::max(call.x())) : 5;  // which acts only on loud input
+      std::ranges::transform(call.x(), call.y().begin(), [&](float x) { return std::tanh(x / peak); });
+    }
+  };
+  const Tensor x = randn({1, 9, 2}, 1);
+  const Layer soft = [](const Var& y) { return apply(Clipper{false}, cumsum(y, 1)); };
+  Predictor predictor(soft, streaming());
+  CHECK(near(in_blocks(predictor, x, {5, 1, 3}), Predictor(soft)(x), 1e-6));
+  CHECK_FAILS("Clipper: it cannot run in a stream",
+              Predictor([](const Var& y) { return apply(Clipper{true}, y); }, streaming())(x));
+}
+
+TEST_CASE("a model with lengths streams, and each sample may end in another block") {
+  const Sequential model{causal_conv(2, 2), BatchNorm({.axes = NormAxes::all_but(-1)}), GRU(4),
+                         TransformerEncoderLayer(2, 6, {.causal = true}), Linear(2)};
+  const Tensor x = padded_with(randn({2, 12, 3}, 1), Tensor({2}, {12, 5}), not_a_number);
+  const Tensor whole = Predictor(model).call({x, Tensor({2}, {12, 5})})[0];
+  Predictor predictor(model, streaming());
+  CHECK(near(predictor.call({part_of(x, 1, {0, 10}), Tensor({2}, {10, 5})})[0], part_of(whole, 1, {0, 5}), 1e-5));
+  CHECK(near(predictor.call({part_of(x, 1, {10}), Tensor({2}, {2, 0})})[0], part_of(whole, 1, {5}), 1e-5));
 }
