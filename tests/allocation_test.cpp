@@ -252,7 +252,7 @@ TEST_CASE("a program's estimate of its memory is near what it takes of the heap"
   }
 }
 
-TEST_CASE("hundreds of small programs are all kept, and of large ones as many as fit in 512 MiB") {
+TEST_CASE("hundreds of small programs are all kept, and of large ones as many as fit in 256 MiB") {
   Predictor small(Linear(1), {.device = {.threads = 1}});
   const std::vector<float> x(300);
   std::vector<float> y(300);
@@ -263,9 +263,9 @@ TEST_CASE("hundreds of small programs are all kept, and of large ones as many as
 
   Predictor large([](const Var& rows) { return rows + slice(rows.graph().constant(zeros({1 << 23})), 0, {0, 1}); });
   const double before = megabytes_in_use();
-  for (Index rows = 1; rows <= 24; ++rows) large(ones({rows}));  // 32 MiB each
-  CHECK(megabytes_in_use() - before > 450);
-  CHECK(megabytes_in_use() - before < 550);
+  for (Index rows = 1; rows <= 12; ++rows) large(ones({rows}));  // 32 MiB each
+  CHECK(megabytes_in_use() - before > 200);
+  CHECK(megabytes_in_use() - before < 280);
 }
 
 TEST_CASE("2,000 derivatives of one graph, each compiled and dropped, leave a small heap") {

@@ -18,7 +18,7 @@ struct PredictorOptions {
   std::uint64_t seed = 0;
   Device device{};
   Index max_arena_bytes = CompileOptions().max_arena_bytes;
-  /// Each input shape has a program, and so many of the latest are kept: with -1, as many as fit in 512 MiB. They share
+  /// Each input shape has a program, and so many of the latest are kept: with -1, as many as fit in 256 MiB. They share
   /// one arena. On the CPU, all programs of the model with an equal device share one copy of the folded and packed
   /// weights. Neither counts towards that limit.
   Index kept_programs = -1;

@@ -33,7 +33,7 @@ struct TrainerOptions {
   Unreached unreached = Unreached::error;
   Index max_arena_bytes = CompileOptions().max_arena_bytes;
   /// Each batch shape has a program, and so many of the latest are kept, for training and again for evaluation: with
-  /// -1, as many as fit in 512 MiB. They share one arena, which does not count towards that.
+  /// -1, as many as fit in 256 MiB. They share one arena, which does not count towards that.
   Index kept_programs = -1;
   /// Each batch goes on where the last one ended, sample by sample, as in PredictorOptions: a long sequence is trained
   /// in chunks, with the state carried over and the gradient cut between them. Each epoch and each evaluation starts a

@@ -310,14 +310,14 @@ TEST_CASE("the epilogue of a product that exceeds the cache") {
 
 // A sanitizer or an emulator holds memory of its own.
 #if defined(__linux__) && defined(__x86_64__) && !defined(COTAN_SANITIZED)
-TEST_CASE("ever new batch shapes take bounded memory") {
+TEST_CASE("a program that is no longer kept leaves no memory behind") {
   const auto resident_megabytes = [] {
     Index pages = 0;
     std::ifstream("/proc/self/statm") >> pages >> pages;
     return pages / 256;
   };
   Trainer trainer(Sequential{Conv1d(8), ReLU(), Conv1d(8), GlobalAveragePool(), Linear(2)}, SoftmaxCrossEntropy(),
-                  Sgd());
+                  Sgd(), {.kept_programs = 32});
   Index before = 0;
   for (Index length = 10; length < 400; ++length) {
     trainer.step({randn({2, 8, length}, 1), zeros({2}, DType::i64)});

@@ -43,7 +43,7 @@ class Programs {
 
   /// Unless a count is given, the latest programs are kept while they fit in so much memory, beside their arena. A few
   /// are kept whatever they take, or a short last batch could push the full one's out in each epoch.
-  static constexpr Index most_bytes = Index{512} << 20;
+  static constexpr Index most_bytes = Index{256} << 20;
   static constexpr Index fewest = 4;
 
   /// `build` gives the outputs of a graph from its inputs. `kept` is as in PredictorOptions.
