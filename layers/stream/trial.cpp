@@ -1,6 +1,6 @@
 #include <cotan/engine/detail/context.hpp>
 #include <cotan/layers/stream/trial.hpp>
-#include <cotan/ops/nodes/resized.hpp>
+#include <cotan/ops/samples/resized.hpp>
 #include <cotan/ops/scan/trace.hpp>
 #include <set>
 

@@ -2,8 +2,8 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/nodes/guard.hpp>
-#include <cotan/ops/nodes/resized.hpp>
 #include <cotan/ops/samples/flow.hpp>
+#include <cotan/ops/samples/resized.hpp>
 
 namespace cotan::detail {
 namespace {

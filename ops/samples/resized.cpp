@@ -1,6 +1,6 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/transform.hpp>
-#include <cotan/ops/nodes/resized.hpp>
+#include <cotan/ops/samples/resized.hpp>
 #include <cotan/ops/scan/node.hpp>
 
 namespace cotan::detail {
