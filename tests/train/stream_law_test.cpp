@@ -29,7 +29,7 @@ TEST_CASE("random models stream in a predictor, in blocks of random sizes") {
     const Tensor whole = Predictor(made.model)(x);
     std::vector<Index> sizes{(1 + dice.roll(7)) * made.stride};
     while (sizes.size() < 5) sizes.push_back(dice.roll(8) * made.stride);
-    Predictor predictor(made.model, {.device = {.threads = 1}, .stream = true});
+    Predictor predictor(made.model, {.device = all_devices().back(), .stream = true});
     const bool ran = ran_or_refused(made, [&] {
       CHECK(near(in_blocks(predictor, x, sizes), whole, 1e-4));
       predictor.reset_stream();

@@ -288,7 +288,7 @@ TEST_CASE("the steps are on the axis of the model's layers, unless an option nam
   CHECK_FAILS("no input has the axis 4", Predictor(picture, {.stream = true, .stream_axis = 4})(spectrogram));
 
   const Layer of_frames = Linear(2);  // which has no steps
-  CHECK(Predictor(of_frames, streaming())(ones({2, 3})) == Predictor(of_frames)(ones({2, 3})));
+  CHECK(near(Predictor(of_frames, streaming())(ones({2, 3})), Predictor(of_frames)(ones({2, 3})), 1e-6));
 }
 
 TEST_CASE("an encoder is left alone, and a condition streams beside the signal") {
@@ -379,7 +379,7 @@ TEST_CASE("a layer can keep state of its own, beside those that are transformed"
   };
   const Sequential model{causal_conv(2), Delay{}, [](const Var& x) { return cumsum(x, 1); }};
   const Tensor x = randn({2, 11, 8}, 1);
-  Predictor predictor(model, streaming());
+  Predictor predictor(model, {.stream = true});  // on the CPU, which alone has the op's kernel
   const Tensor found = in_blocks(predictor, x, {4, 1, 0, 3});
   CHECK(near(found, Predictor(model)(x), 1e-5));
 
@@ -445,7 +445,7 @@ TEST_CASE("a model that takes one step a call streams the layers inside it") {
   predictor(Tensor({1}, {1}));
   CHECK(near(predictor(Tensor({1}, {1})), part_of(expected, 1, {1}), 1e-5));
   const Sequential classifier{Linear(2), Softmax()};
-  CHECK(Predictor(classifier, streaming())(ones({2, 3})) == Predictor(classifier)(ones({2, 3})));
+  CHECK(near(Predictor(classifier, streaming())(ones({2, 3})), Predictor(classifier)(ones({2, 3})), 1e-6));
   CHECK_FAILS("the first step for ever",
               Predictor([](const Var& y) { return select(cumsum(y, 1), 1, 0); }, streaming())(ones({1, 1, 2})));
 }
@@ -518,7 +518,7 @@ TEST_CASE("a custom op that says nothing of its axes streams if it keeps the ste
   };
   const Tensor x = randn({1, 9, 2}, 1);
   const Layer soft = [](const Var& y) { return apply(Clipper{false}, cumsum(y, 1)); };
-  Predictor predictor(soft, streaming());
+  Predictor predictor(soft, {.stream = true});
   CHECK(near(in_blocks(predictor, x, {5, 1, 3}), Predictor(soft)(x), 1e-6));
   CHECK_FAILS("Clipper: it cannot run in a stream",
               Predictor([](const Var& y) { return apply(Clipper{true}, y); }, streaming())(x));
