@@ -11,8 +11,8 @@
 namespace cotan {
 
 struct PredictorOptions {
-  /// How many samples go through the model at a time, if that changes no result. A model that mixes samples, depends on
-  /// their count or draws random numbers gets them all at once: see docs/training.md.
+  /// How many samples go through the model at a time, if that changes no result. A model that mixes samples or depends
+  /// on their count gets them all at once: see docs/training.md.
   Index batch = 256;
   /// Decides the parameters and the random streams that have no value yet.
   std::uint64_t seed = 0;

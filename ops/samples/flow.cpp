@@ -108,10 +108,12 @@ bool SampleFlow::pass_unknown(const Node& node, std::size_t lead) {
   const auto starts_alike = [&](const Var& x) {
     return x.rank() >= leading.size() && x.shape().slice(0, leading.size()) == leading;
   };
-  const auto fits = [&](const Var& x) { return !place(x.id()).has_axis() || (place(x.id()) == at && starts_alike(x)); };
-  return at.outer == 1 && std::ranges::all_of(graph().inputs_of(node), fits) &&
-         std::ranges::all_of(graph().outputs_of(node),
-                             [&](const Var& y) { return starts_alike(y) && set_place(y.id(), at); });
+  // An output of another shape is taken to have the samples first. The test shows whether it does.
+  const auto fits = [&](const Var& y) {
+    return y.rank() > 0 && set_place(y.id(), starts_alike(y) ? at : AxisPlace{0});
+  };
+  return std::ranges::all_of(node.inputs, [&](Id input) { return place(input).outer == 1; }) &&
+         std::ranges::all_of(graph().outputs_of(node), fits);
 }
 
 bool SampleFlow::line_up(Id value, AxisPlace at) {

@@ -1,7 +1,5 @@
 #include <cotan/engine/detail/scope.hpp>
-#include <cotan/ops/samples/flow.hpp>
 #include <cotan/train/detail/cutting.hpp>
-#include <numeric>
 
 namespace cotan::detail {
 namespace {
@@ -14,7 +12,8 @@ Types with_samples(std::span<const Tensor> inputs, Index samples) {
 
 struct Trial {
   TracedBatch trace;
-  std::optional<Parameter> updated;
+  std::optional<Parameter> updated{};
+  bool draws = false;
 };
 
 /// Nothing if the model does not take inputs of these types. It leaves the model as it was.
@@ -23,9 +22,15 @@ std::optional<Trial> try_model(const Layer& model, const Types& types, Line line
   const Graph::Transaction never_committed(graph);
   try {
     const Vars inputs = add_inputs(graph, types, line);
-    const Vars outputs = model.call(inputs);
-    const auto updates = graph.updates();
-    return Trial{{inputs, outputs}, updates.empty() ? std::nullopt : std::optional(updates[0].first)};
+    Trial trial{{inputs, model.call(inputs)}};
+    for (const auto& [parameter, value] : graph.updates()) {
+      if (parameter.role() == Role::setting && value.type() == Type{DType::i64, {2}}) {
+        trial.draws = true;  // it counts a Random's draws
+      } else {
+        trial.updated = parameter;
+      }
+    }
+    return trial;
   } catch (const std::exception&) {
     return std::nullopt;
   }
@@ -85,13 +90,14 @@ Cut Cutter::find_cut(std::span<const Tensor> inputs, Index samples, Index batch,
   const std::optional<Trial> whole = trial_of(samples);
   if (!whole) return {batch};  // it is written for one batch size, so there is no other result
   const Graph& graph = whole->trace.inputs[0].graph();
-  const double bytes = bytes_of_values(graph);
   const std::optional<Trial> full = trial_of(batch);
+  const bool is_large = full && takes_much_memory(whole->trace, full->trace);
   if (full) witness_ = full->trace.inputs[0].graph();
   if (merges_totals_ && full && has_pairs(whole->trace, full->trace)) return {batch};
   const bool has_totals = outputs_of_samples(whole->trace, whole->trace).outputs.size() < whole->trace.outputs.size();
   if (has_totals && !merges_totals_) return as_whole("the first axis of an output does not count the samples");
-  if (whole->updated) return as_whole("each run changes '" + whole->updated->name() + "', as a random draw does");
+  if (whole->updated) return as_whole("each run changes '" + whole->updated->name() + "'");
+  if (whole->draws && !is_large) return as_whole("the model draws random numbers");
 
   const SampleFlow all(whole->trace);
   const bool ignores_totals = has_totals && all.mixer() == nullptr;
@@ -106,14 +112,22 @@ Cut Cutter::find_cut(std::span<const Tensor> inputs, Index samples, Index batch,
   if (!cut.why_whole.empty()) return cut;
 
   // An op that says nothing may mix the samples. Only where the whole would take much memory is it put to a test.
-  const Index much = std::min(Index{1} << 30, compiling_.max_arena_bytes);
-  if (all.unknown().empty() || (bytes > static_cast<double>(much) && passes_test(inputs, batch, line))) return cut;
+  if (all.unknown().empty() || (is_large && passes_test(inputs, batch, line))) return cut;
   return as_whole(graph.describe(*all.unknown()[0]) + " has no member axes, and may mix the samples");
+}
+
+bool Cutter::takes_much_memory(const TracedBatch& whole, const TracedBatch& batch) const {
+  const double bytes = bytes_of_values(whole.inputs[0].graph());
+  const auto samples = static_cast<double>(whole.samples());
+  const double pairs = merges_totals_ ? sizeof(float) * samples * samples : 0;  // which a loss may compare
+  return bytes + pairs > static_cast<double>(compiling_.max_arena_bytes) ||
+         bytes + pairs - bytes_of_values(batch.inputs[0].graph()) > 64 << 20;
 }
 
 bool Cutter::passes_test(std::span<const Tensor> inputs, Index batch, Line line) const {
   std::vector<Index> rows(std::max<Index>(batch, 2));
-  std::iota(rows.begin(), rows.end(), 0);
+  for (Index i = 0; i < std::ssize(rows); ++i)  // from all over, since a recording may well start with silence
+    rows[i] = i * (inputs[0].size(0) - 1) / (std::ssize(rows) - 1);
   const Graph graph(Phase::inference, {.seed = seed_});
   const Vars vars = add_inputs(graph, with_samples(inputs, std::ssize(rows)), line);
   Feed feed;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cotan/layers/layer.hpp>
+#include <cotan/ops/samples/flow.hpp>
 #include <cotan/run/program.hpp>
 #include <cotan/train/dataset.hpp>
 
@@ -40,6 +41,7 @@ class Cutter {
 
  private:
   Cut find_cut(std::span<const Tensor> inputs, Index samples, Index batch, Line line);
+  bool takes_much_memory(const TracedBatch& whole, const TracedBatch& batch) const;
   bool passes_test(std::span<const Tensor> inputs, Index batch, Line line) const;
 
   struct Known {
