@@ -70,6 +70,8 @@ Vars unless_mixed(Vars jacobians, const Function& function, const Vars& inputs) 
   } catch (const std::exception&) {
     return jacobians;  // it is written for one sample
   }
+  const Var& y = traces[0].outputs.at(0);
+  if (y.rank() == 0 || y.size(0) == 1) return jacobians;  // so is one that always gives one result
   const detail::SampleFlow flow(traces[0]);
   const std::optional<std::string> why = flow.why_mixed(traces[1]);
   graph.require(!why, "batch_jacobian: each output must depend on its own sample alone, but ", why.value_or(""),
