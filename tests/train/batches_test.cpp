@@ -32,6 +32,30 @@ struct Unspoken {
   }
 };
 
+/// Another, whose output has a shape of its own.
+struct UnspokenFlatten {
+  static Types setup(const Types& inputs) { return {{inputs[0].dtype, {inputs[0].size()}}}; }
+  static Vars bprop(const Adjoint& g) { return {reshape(g.dy(), g.x().shape())}; }
+  template <class T>
+  static void fprop(Forward<T> call) {
+    std::ranges::copy(call.x(), call.y().begin());
+  }
+};
+
+/// Gives four learned numbers too.
+struct WithSpreads {
+  Layer body = Linear(4);
+  Parameter spreads{};
+
+  void members(Members& list) {
+    list("body", body);
+    list("spreads", spreads);
+  }
+  Vars forward(const Vars& x) const {
+    return {body(x[0]), x[0].graph().parameter(spreads, {x[0].dtype(), {4}}, init::normal(1))};
+  }
+};
+
 struct OverTheCount {
   static Types setup(const Types& inputs) { return inputs; }
   static Vars lower(const Vars& in) { return {in[0] / in[0].size(0)}; }
@@ -321,6 +345,31 @@ TEST_CASE("where the whole does not fit, an op without axes is cut if it passes 
   CHECK_FAILS("has no member axes", Predictor([](Var y) { return apply(Unspoken<true>{}, y); }, small)(x));
 }
 
+TEST_CASE("where the whole takes much memory, a model that draws or has an op without axes is cut") {
+  Index most = 0;
+  const Layer wide = [](Var x) { return sum(x * x.graph().constant(ones({1, 4096})), {1}, {.keep_axes = true}); };
+  const Tensor x = zeros({5000, 1});
+  const Tensor noise = Predictor(Sequential{wide, SampledNoise{{}, false}, gauge_of(most)})(x);
+  CHECK(most == 256);
+  CHECK(noise.at(0) != noise.at(256));
+  const Layer own = [](Var y) { return reshape(apply(UnspokenFlatten{}, y), y.shape()); };
+  CHECK(Predictor(Sequential{wide, own, gauge_of(most)})(x) == x);
+  CHECK(Trainer(Sequential{own, gauge_of(most)}, SquaredError(), Sgd()).evaluate({x, x}, 256).loss == 0);
+  CHECK(most == 256);
+}
+
+TEST_CASE("an output's samples are on the axis that grows with them, whatever sizes the others have") {
+  const Dataset data(randn({4, 4, 4}, 1, DType::f64), randn({4, 4, 4}, 2, DType::f64));
+  const Tensor weights = tensor({4}, {2, 0, 1, 3});
+  const JointLoss both{[](const Vars& y, const Vars& t) { return squared_error(y[0], t[0]) + sum(square(y[1])); }};
+  CHECK(weights_count_as_repeats(WithSpreads(), both, data, weights));
+  for (const Index layers : {1, 4})
+    CHECK(weights_count_as_repeats(GRU(4, {.layers = layers, .output = RecurrentOutput::all}), both, data, weights));
+  Trainer trainer(WithSpreads(), both, Sgd());
+  const Dataset twice = data.select({0, 1, 2, 3, 3, 2, 1, 0});
+  CHECK(trainer.evaluate(twice, 4).loss == doctest::Approx(trainer.evaluate(twice, 8).loss));
+}
+
 TEST_CASE("sample weights count as repeats in each function of totals, and in each kind of batch norm") {
   const Dataset data(randn({4, 3, 2}, 1, DType::f64), randn({4, 3, 2}, 2, DType::f64));
   const Tensor weights = tensor({4}, {0, 2, 1, 3});
@@ -389,4 +438,7 @@ TEST_CASE("batch_jacobian refuses a batch norm in training, and takes dropout an
   CHECK(batch_jacobian(Sequential{norm, Dropout(0.5)}, x).shape() == Shape{4, 3, 2, 3, 2});
   const auto own = [](Var y) { return sum(apply(Unspoken<false>{}, y), {1, 2}); };
   CHECK(evaluate(batch_jacobian(own, x)) == full({4, 3, 2}, 2));
+  const auto flat = [](Var y) { return sum(reshape(apply(UnspokenFlatten{}, y), y.shape()), {1, 2}); };
+  CHECK(evaluate(batch_jacobian(flat, x)) == ones({4, 3, 2}));
+  CHECK(evaluate(batch_jacobian([](Var y) { return reshape(sum(y), {1}); }, x)) == ones({4, 3, 2}));
 }

@@ -45,8 +45,6 @@ Var batch_mean(const Metric& metric, const Vars& outputs, const Vars& targets) {
   return cast(reshape(mean, {}), DType::f64);
 }
 
-bool has_samples(const Var& y, const Var& batch) { return y.rank() > 0 && y.size(0) == batch.size(0); }
-
 /// The samples of all ranks, in order.
 Var of_all_ranks(const Var& x, const Shard& shard) {
   Dims before = Dims::filled(x.rank(), 0);
@@ -123,15 +121,15 @@ Objective::Arguments Objective::predict(const Vars& batch) {
   latest_ = {batch[0].graph().phase(), roles, types_of(batch)};
   set_divisor(batch[0].graph());
   Arguments arguments = arguments_for(batch, [&](const Vars& inputs) {
-    if (!roles.weighted) return outputs_for(inputs);
-    Vars outputs = call_weighted(inputs, batch.back());
+    Vars outputs = roles.weighted ? call_weighted(inputs, batch.back()) : call_on_batch(model, inputs, roles);
     latest_.padded = append_lengths(outputs);
-    if (!check_for_weights(inputs) || batch[0].size(0) < 2) return outputs;
+    latest_.sample_axes = find_sample_axes(inputs, outputs);
+    if (!roles.weighted || !check_for_weights(inputs) || batch[0].size(0) < 2) return outputs;
     const Var passes = SampleFlow({batch, outputs}).test_of_unknown();
     for (Var& y : outputs) y = guarded(y, passes, "sample weights", "an op without the member axes mixes the samples");
     return outputs;
   });
-  if (std::ranges::all_of(arguments.outputs, [&](const Var& y) { return has_samples(y, batch[0]); }))
+  if (std::ranges::all_of(latest_.sample_axes, [](int axis) { return axis == 0; }))
     latest_.outputs = types_of(arguments.outputs);
   return arguments;
 }
@@ -145,32 +143,63 @@ Vars Objective::call_weighted(const Vars& inputs, const Var& weights) const {
   return call_on_batch(model, inputs, latest_.roles);
 }
 
-bool Objective::check_for_weights(const Vars& inputs) const {
-  const auto trace_for = [&](Index samples) {
-    const Graph graph(latest_.phase);
-    const Graph::Transaction never_committed(graph);
-    context_of(graph).skips_weighted_norms = true;
-    Types types = types_of(inputs);
-    types.push_back(latest_.batch.back());
-    for (Type& type : types) type.shape[0] = samples;
+std::optional<TracedBatch> Objective::trial_of_model(const Vars& inputs, Index samples) const {
+  const Graph graph(latest_.phase);
+  const Graph::Transaction never_committed(graph);
+  context_of(graph).skips_weighted_norms = true;
+  Types types = types_of(inputs);
+  types.push_back({DType::f64, {samples}});
+  for (Type& type : types) type.shape[0] = samples;
+  try {
     const Vars batch = add_inputs(graph, types, inputs[0].node().origin.line);
     return TracedBatch{batch, call_weighted({batch.begin(), batch.end() - 1}, batch.back())};
-  };
-  const Index samples = std::max<Index>(inputs[0].size(0), 2);
-  std::array<TracedBatch, 2> traces;
-  try {
-    traces[0] = trace_for(samples);
-    traces[1] = trace_for(2 * samples);
-  } catch (const std::exception&) {  // it is written for one batch size
-    if (traces[0].inputs.empty()) return false;
+  } catch (const std::exception&) {
+    return std::nullopt;
   }
-  const SampleFlow flow(traces[0]);
-  const bool takes_any_size = !traces[1].inputs.empty();
-  const std::optional<std::string> why = flow.why_mixed(traces[takes_any_size ? 1 : 0], value_of_constants);
+}
+
+// Among several outputs, one may have the batch's size by chance, as a learned number for each class may.
+std::vector<int> Objective::find_sample_axes(const Vars& inputs, const Vars& outputs) const {
+  const Index samples = inputs[0].size(0);
+  const bool has_several = outputs.size() - latest_.padded.size() > 1;
+  const Vars more = has_several ? trial_of_model(inputs, samples + 2).value_or(TracedBatch()).outputs : Vars();
+  const auto has_size = [](const Var& y, int axis, Index size) { return axis < y.rank() && y.size(axis) == size; };
+  std::vector<int> axes;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const auto counts_samples = [&](int axis) {
+      return has_size(outputs[i], axis, samples) &&
+             (i < more.size() ? has_size(more[i], axis, samples + 2) : axis == 0);
+    };
+    int axis = 0;
+    while (axis < outputs[i].rank() && !counts_samples(axis)) ++axis;
+    axes.push_back(axis < outputs[i].rank() ? axis : -1);
+  }
+  return axes;
+}
+
+Vars Objective::with_samples_swapped(Vars outputs) const {
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (latest_.sample_axes.at(i) <= 0) continue;
+    Axes order = all_axes(outputs[i].rank());
+    std::swap(order[0], order[latest_.sample_axes[i]]);
+    outputs[i] = transpose(outputs[i], order);
+  }
+  return outputs;
+}
+
+bool Objective::check_for_weights(const Vars& inputs) const {
+  const Index samples = std::max<Index>(inputs[0].size(0), 2);
+  std::optional<TracedBatch> once = trial_of_model(inputs, samples);
+  if (!once) return false;  // it is written for one sample
+  std::optional<TracedBatch> twice = trial_of_model(inputs, 2 * samples);
+  once->outputs = with_samples_swapped(once->outputs);
+  if (twice) twice->outputs = with_samples_swapped(twice->outputs);
+  const SampleFlow flow(*once);
+  const std::optional<std::string> why = flow.why_mixed(twice.value_or(*once), value_of_constants);
   require(!why, why.value_or(""),
           ", so sample weights cannot count as repeats would. Only the model's batch norms and the loss may do that. "
           "Move it to the loss, or pass the weights to a JointLoss as one more target");
-  return takes_any_size && !flow.unknown().empty();
+  return twice && !flow.unknown().empty();
 }
 
 MetricBuilder Objective::builder_of(const Metric& metric, bool weighted, bool for_ranks) {
@@ -220,32 +249,40 @@ Growth Objective::growth_over_ranks(const Metric& metric) {
 Var Objective::own_value(const Metric& given, const Arguments& arguments) const {
   const Metric metric = masked_metric(given, latest_.padded, latest_.roles);
   if (!arguments.weights.has_value()) return batch_mean(metric, arguments.outputs, arguments.targets);
-  const auto is_of_samples = [&](const Var& y) { return has_samples(y, arguments.weights); };
+  const Vars swapped = with_samples_swapped(arguments.outputs);
   Vars all = arguments.targets;
-  std::ranges::copy_if(arguments.outputs, std::back_inserter(all), is_of_samples);
+  for (std::size_t i = 0; i < swapped.size(); ++i) {
+    if (latest_.sample_axes[i] >= 0) all.push_back(swapped[i]);
+  }
   const auto of_samples = [&](const Vars& samples) {
     auto next = samples.begin() + std::ssize(arguments.targets);
     const Vars targets(samples.begin(), next);
-    Vars outputs = arguments.outputs;
-    for (Var& output : outputs) output = is_of_samples(output) ? *next++ : output;
-    return batch_mean(metric, outputs, targets);
+    Vars outputs = swapped;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (latest_.sample_axes[i] >= 0) outputs[i] = *next++;
+    }
+    return batch_mean(metric, with_samples_swapped(outputs), targets);
   };
   return with_sample_weights(of_samples, metric.name, all, cast(arguments.weights, DType::f64));
 }
 
 Var Objective::term_of_gathered(const Metric& metric, Arguments arguments) const {
-  const Var first = arguments.targets[0];
-  const Graph& graph = first.graph();
+  const Graph graph = arguments.targets[0].graph();
   const Shard& shard = *graph.options().shard;
-  for (Var& y : arguments.outputs) {
-    bool is_of_samples = false;
-    for_each_live({y}, [&](const Node& node) { is_of_samples = is_of_samples || op_cast<Input>(node.op) != nullptr; });
-    graph.require(!is_of_samples || has_samples(y, first), "the ", metric.name,
-                  " has sample weights or is no plain mean or sum, so the ranks must gather the model's outputs, but "
-                  "the first axis of ",
-                  y.type(), " does not count the samples");
-    if (is_of_samples) y = of_all_ranks(y, shard);
+  Vars outputs = with_samples_swapped(arguments.outputs);
+  for (auto axis = latest_.sample_axes.begin(); Var & y : outputs) {
+    if (*axis++ >= 0) {
+      y = of_all_ranks(y, shard);
+      continue;
+    }
+    for_each_live({y}, [&](const Node& node) {
+      graph.require(op_cast<Input>(node.op) == nullptr, "the ", metric.name,
+                    " has sample weights or is no plain mean or sum, so the ranks must gather the model's outputs, but "
+                    "no axis of ",
+                    y.type(), " counts the samples");
+    });
   }
+  arguments.outputs = with_samples_swapped(outputs);
   for (Var& target : arguments.targets) target = of_all_ranks(target, shard);
   if (arguments.weights.has_value()) arguments.weights = of_all_ranks(arguments.weights, shard);
   const auto outer = std::exchange(context_of(graph).divisor, std::identity());
@@ -282,6 +319,7 @@ double Objective::value_for(const Metric& metric, const Dataset& outputs, const 
   const Vars inputs = inputs_for(graph, outputs, line);
   latest_ = {Phase::inference, roles, types_of(inputs), types_of(inputs)};
   latest_.outputs.resize(outputs.inputs().size());
+  latest_.sample_axes.resize(outputs.inputs().size());
   const Var result = value(metric, arguments_for(inputs, [](const Vars& given) { return given; }));
   Program program = compile(result, compiling);
   for (std::size_t i = 0; i < inputs.size(); ++i) program.set(inputs[i], outputs.tensors()[i]);
