@@ -7,7 +7,7 @@
 #include <cotan/ops/nodes/guard.hpp>
 #include <cotan/ops/nodes/loss.hpp>
 #include <cotan/ops/reduce.hpp>
-#include <cotan/train/detail/cutting.hpp>
+#include <cotan/train/detail/model_trials.hpp>
 #include <cotan/train/detail/objective.hpp>
 #include <cotan/train/detail/weights.hpp>
 #include <unordered_set>
@@ -121,10 +121,13 @@ Objective::Arguments Objective::predict(const Vars& batch) {
   latest_ = {batch[0].graph().phase(), roles, types_of(batch)};
   set_divisor(batch[0].graph());
   Arguments arguments = arguments_for(batch, [&](const Vars& inputs) {
-    Vars outputs = roles.weighted ? call_weighted(inputs, batch.back()) : call_on_batch(model, inputs, roles);
+    Vars outputs =
+        roles.weighted ? call_weighted(model, inputs, roles, batch.back()) : call_on_batch(model, inputs, roles);
     latest_.padded = append_lengths(outputs);
-    latest_.sample_axes = find_sample_axes(inputs, outputs);
-    if (!roles.weighted || !check_for_weights(inputs) || batch[0].size(0) < 2) return outputs;
+    const ModelTrials trials{model, inputs, roles};
+    latest_.sample_axes = trials.sample_axes(std::span(outputs).first(outputs.size() - latest_.padded.size()));
+    latest_.sample_axes.resize(outputs.size());  // lengths have just that axis
+    if (!roles.weighted || !trials.check_for_weights(latest_.sample_axes) || batch[0].size(0) < 2) return outputs;
     const Var passes = SampleFlow({batch, outputs}).test_of_unknown();
     for (Var& y : outputs) y = guarded(y, passes, "sample weights", "an op without the member axes mixes the samples");
     return outputs;
@@ -132,74 +135,6 @@ Objective::Arguments Objective::predict(const Vars& batch) {
   if (std::ranges::all_of(latest_.sample_axes, [](int axis) { return axis == 0; }))
     latest_.outputs = types_of(arguments.outputs);
   return arguments;
-}
-
-Vars Objective::call_weighted(const Vars& inputs, const Var& weights) const {
-  const Var wide = cast(weights, DType::f64);
-  GraphContext& context = context_of(wide.graph());
-  context.sample_weights = &wide;
-  const auto forget = [](GraphContext* told) { told->sample_weights = nullptr; };
-  const std::unique_ptr<GraphContext, decltype(forget)> until_return(&context, forget);
-  return call_on_batch(model, inputs, latest_.roles);
-}
-
-std::optional<TracedBatch> Objective::trial_of_model(const Vars& inputs, Index samples) const {
-  const Graph graph(latest_.phase);
-  const Graph::Transaction never_committed(graph);
-  context_of(graph).skips_weighted_norms = true;
-  Types types = types_of(inputs);
-  types.push_back({DType::f64, {samples}});
-  for (Type& type : types) type.shape[0] = samples;
-  try {
-    const Vars batch = add_inputs(graph, types, inputs[0].node().origin.line);
-    return TracedBatch{batch, call_weighted({batch.begin(), batch.end() - 1}, batch.back())};
-  } catch (const std::exception&) {
-    return std::nullopt;
-  }
-}
-
-// Among several outputs, one may have the batch's size by chance, as a learned number for each class may.
-std::vector<int> Objective::find_sample_axes(const Vars& inputs, const Vars& outputs) const {
-  const Index samples = inputs[0].size(0);
-  const bool has_several = outputs.size() - latest_.padded.size() > 1;
-  const Vars more = has_several ? trial_of_model(inputs, samples + 2).value_or(TracedBatch()).outputs : Vars();
-  const auto has_size = [](const Var& y, int axis, Index size) { return axis < y.rank() && y.size(axis) == size; };
-  std::vector<int> axes;
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const auto counts_samples = [&](int axis) {
-      return has_size(outputs[i], axis, samples) &&
-             (i < more.size() ? has_size(more[i], axis, samples + 2) : axis == 0);
-    };
-    int axis = 0;
-    while (axis < outputs[i].rank() && !counts_samples(axis)) ++axis;
-    axes.push_back(axis < outputs[i].rank() ? axis : -1);
-  }
-  return axes;
-}
-
-Vars Objective::with_samples_swapped(Vars outputs) const {
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (latest_.sample_axes.at(i) <= 0) continue;
-    Axes order = all_axes(outputs[i].rank());
-    std::swap(order[0], order[latest_.sample_axes[i]]);
-    outputs[i] = transpose(outputs[i], order);
-  }
-  return outputs;
-}
-
-bool Objective::check_for_weights(const Vars& inputs) const {
-  const Index samples = std::max<Index>(inputs[0].size(0), 2);
-  std::optional<TracedBatch> once = trial_of_model(inputs, samples);
-  if (!once) return false;  // it is written for one sample
-  std::optional<TracedBatch> twice = trial_of_model(inputs, 2 * samples);
-  once->outputs = with_samples_swapped(once->outputs);
-  if (twice) twice->outputs = with_samples_swapped(twice->outputs);
-  const SampleFlow flow(*once);
-  const std::optional<std::string> why = flow.why_mixed(twice.value_or(*once), value_of_constants);
-  require(!why, why.value_or(""),
-          ", so sample weights cannot count as repeats would. Only the model's batch norms and the loss may do that. "
-          "Move it to the loss, or pass the weights to a JointLoss as one more target");
-  return twice && !flow.unknown().empty();
 }
 
 MetricBuilder Objective::builder_of(const Metric& metric, bool weighted, bool for_ranks) {
@@ -249,7 +184,7 @@ Growth Objective::growth_over_ranks(const Metric& metric) {
 Var Objective::own_value(const Metric& given, const Arguments& arguments) const {
   const Metric metric = masked_metric(given, latest_.padded, latest_.roles);
   if (!arguments.weights.has_value()) return batch_mean(metric, arguments.outputs, arguments.targets);
-  const Vars swapped = with_samples_swapped(arguments.outputs);
+  const Vars swapped = with_samples_swapped(arguments.outputs, latest_.sample_axes);
   Vars all = arguments.targets;
   for (std::size_t i = 0; i < swapped.size(); ++i) {
     if (latest_.sample_axes[i] >= 0) all.push_back(swapped[i]);
@@ -261,7 +196,7 @@ Var Objective::own_value(const Metric& given, const Arguments& arguments) const 
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (latest_.sample_axes[i] >= 0) outputs[i] = *next++;
     }
-    return batch_mean(metric, with_samples_swapped(outputs), targets);
+    return batch_mean(metric, with_samples_swapped(outputs, latest_.sample_axes), targets);
   };
   return with_sample_weights(of_samples, metric.name, all, cast(arguments.weights, DType::f64));
 }
@@ -269,7 +204,7 @@ Var Objective::own_value(const Metric& given, const Arguments& arguments) const 
 Var Objective::term_of_gathered(const Metric& metric, Arguments arguments) const {
   const Graph graph = arguments.targets[0].graph();
   const Shard& shard = *graph.options().shard;
-  Vars outputs = with_samples_swapped(arguments.outputs);
+  Vars outputs = with_samples_swapped(arguments.outputs, latest_.sample_axes);
   for (auto axis = latest_.sample_axes.begin(); Var & y : outputs) {
     if (*axis++ >= 0) {
       y = of_all_ranks(y, shard);
@@ -282,7 +217,7 @@ Var Objective::term_of_gathered(const Metric& metric, Arguments arguments) const
                     y.type(), " counts the samples");
     });
   }
-  arguments.outputs = with_samples_swapped(outputs);
+  arguments.outputs = with_samples_swapped(outputs, latest_.sample_axes);
   for (Var& target : arguments.targets) target = of_all_ranks(target, shard);
   if (arguments.weights.has_value()) arguments.weights = of_all_ranks(arguments.weights, shard);
   const auto outer = std::exchange(context_of(graph).divisor, std::identity());

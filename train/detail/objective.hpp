@@ -53,16 +53,6 @@ class Objective {
   /// The model's outputs, and then the lengths of those that are padded.
   Vars outputs_for(const Vars& inputs);
   Arguments arguments_for(const Vars& batch, const Function& function) const;
-  /// The model's outputs, with the weights of the samples in the statistics of its norms.
-  Vars call_weighted(const Vars& inputs, const Var& weights) const;
-  /// The model in a graph of its own, for so many samples like these, or nothing if it does not take that many. A norm
-  /// there hides that it mixes samples, if sample weights count in it.
-  std::optional<TracedBatch> trial_of_model(const Vars& inputs, Index samples) const;
-  std::vector<int> find_sample_axes(const Vars& inputs, const Vars& outputs) const;
-  /// Swaps each output's axis of samples with its first, or back again.
-  Vars with_samples_swapped(Vars outputs) const;
-  /// Refuses a model that mixes samples in any other way. Returns whether it has an op that only a run can judge.
-  bool check_for_weights(const Vars& inputs) const;
   /// Builds the metric for batches like that of the latest graph, but of any size. In one `for_ranks`, a weighted mean
   /// divides by what is known from all ranks.
   MetricBuilder builder_of(const Metric& metric, bool weighted, bool for_ranks = false);
