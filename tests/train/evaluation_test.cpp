@@ -192,3 +192,23 @@ TEST_CASE("a loss may capture the model's weights, frozen ones, and those that n
   CHECK_FAILS("no part of the model", trainer.step(eleven_samples()));
   CHECK(trainer.evaluate(eleven_samples()).loss > 0);
 }
+
+TEST_CASE("ranks refuse a model that needs the samples of the others, and take one that only looks so") {
+  const auto step = [](const Layer& middle, const Team& team) {
+    return Trainer(Sequential{Linear(2), middle}, SquaredError(), Sgd(), {.team = team}).step(eleven_samples());
+  };
+  const Layer centred = [](Var x) { return x - mean(x, {0}); };
+  const Layer two_views = [](Var x) { return slice(tanh(concatenate({x, 2 * x}, 0)), 0, {x.size(0)}); };
+  const Layer steps_first = Sequential{[](Var x) {
+                                         return transpose(stack({x, 2 * x}, 2), {2, 0, 1});
+                                       },
+                                       BatchNorm({.axes = NormAxes::all_but(2)}), [](Var x) { return sum(x, {0}); }};
+  check_two_ranks([&](const Team& team) {
+    if (team.ranks() > 1) {
+      CHECK_FAILS("only its part", step(centred, team));
+      CHECK_FAILS("only its part", step(Softmax(0), team));
+    }
+    const Layer exchanged = [&](Var x) { return x - team.all_sum(sum(x, {0})) / 11; };
+    return Tensor({3}, {step(two_views, team), step(steps_first.clone(), team), step(exchanged, team)});
+  });
+}

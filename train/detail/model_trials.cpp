@@ -4,6 +4,7 @@
 #include <cotan/ops/movement.hpp>
 #include <cotan/train/detail/cutting.hpp>
 #include <cotan/train/detail/model_trials.hpp>
+#include <cotan/train/detail/totals.hpp>
 
 namespace cotan::detail {
 
@@ -73,6 +74,25 @@ bool ModelTrials::check_for_weights(std::span<const int> sample_axes) const {
           ", so sample weights cannot count as repeats would. Only the model's batch norms and the loss may do that. "
           "Move it to the loss, or pass the weights to a JointLoss as one more target");
   return twice && !flow.unknown().empty();
+}
+
+// In inference no batch norm mixes, on whichever axis it has the samples. Joining or indexing along them may be undone
+// later, as when two views share an encoder, so only a total or an op that keeps its one input's type is sure to mix.
+void ModelTrials::check_for_ranks(std::span<const int> sample_axes) const {
+  Shard shard = *inputs[0].graph().options().shard;
+  shard = {shard.rank, shard.ranks, 0, trial_samples, trial_samples, shard.sum};
+  const Graph graph(Phase::inference, {.shard = shard});
+  const std::optional<TracedBatch> all = trace(graph, trial_samples);
+  if (!all || has_node(graph, [](const Node& node) { return node.op->name() == "all_sum"; })) return;
+  TracedBatch of_samples{all->inputs, {}};
+  for (std::size_t i = 0; i < std::min(all->outputs.size(), sample_axes.size()); ++i) {
+    if (sample_axes[i] >= 0) of_samples.outputs.push_back(all->outputs[i]);
+  }
+  const SampleFlow flow(of_samples);
+  const Node* const node = flow.totals().empty() ? flow.mixer() : flow.totals()[0];
+  if (node == nullptr || (node == flow.mixer() && graph.input_types(*node) != graph.output_types(*node))) return;
+  fail(graph.describe(*node), " mixes the samples, but each rank has only its part of them. Move it to the loss, or ",
+       "gather them with Team::all_gather");
 }
 
 }  // namespace cotan::detail

@@ -23,6 +23,8 @@ struct ModelTrials {
   std::vector<int> sample_axes(std::span<const Var> outputs) const;
   /// Refuses a model that mixes samples other than by a norm. Returns whether it has an op that only a run can judge.
   bool check_for_weights(std::span<const int> sample_axes) const;
+  /// Refuses a model whose result for a sample is sure to need those of other ranks, and that does not exchange them.
+  void check_for_ranks(std::span<const int> sample_axes) const;
 
   /// The model in the empty `graph`, or nothing if it does not take so many samples. A norm in which sample weights
   /// count hides there that it mixes samples.

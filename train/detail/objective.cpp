@@ -127,6 +127,7 @@ Objective::Arguments Objective::predict(const Vars& batch) {
     const ModelTrials trials{model, inputs, roles};
     latest_.sample_axes = trials.sample_axes(std::span(outputs).first(outputs.size() - latest_.padded.size()));
     latest_.sample_axes.resize(outputs.size());  // lengths have just that axis
+    if (batch[0].graph().options().shard) trials.check_for_ranks(latest_.sample_axes);
     if (!roles.weighted || !trials.check_for_weights(latest_.sample_axes) || batch[0].size(0) < 2) return outputs;
     const Var passes = SampleFlow({batch, outputs}).test_of_unknown();
     for (Var& y : outputs) y = guarded(y, passes, "sample weights", "an op without the member axes mixes the samples");
