@@ -28,9 +28,8 @@ Statistics merged(const Statistics& a, const Statistics& b) {
 Statistics pooled(const Statistics& sets, const Shape& channels) {
   const Var count = sum(sets.count, {0});
   const Var shares = sets.count / where(count > 0, count, 1);
-  const Var first =
-      stop_gradient(select(sets.mean, 0, 0));  // measuring from one of them keeps a constant channel exact
-  const Var mean = first + sum(shares * (sets.mean - first), {0});
+  const Var rough = stop_gradient(sum(shares * sets.mean, {0}));  // measuring from it keeps a constant channel exact
+  const Var mean = rough + sum(shares * (sets.mean - rough), {0});
   const Var variance = sum(shares * (sets.variance + square(sets.mean - mean)), {0});
   return {reshape(count, channels), reshape(mean, channels), reshape(variance, channels)};
 }
@@ -140,8 +139,7 @@ Statistics NormBatch::measure_weighted() const {
   samples.channels_[0] = shards_[0].size(0);
   const Statistics each = samples.measure();
   const Var weights = spread_over(weights_, each.mean.type(), {0});
-  return pooled({each.count * weights, where(weights > 0, each.mean, 0), where(weights > 0, each.variance, 0)},
-                channels_);
+  return pooled({each.count * weights, each.mean, each.variance}, channels_);
 }
 
 Running NormBatch::averaged(const Running& running, const Statistics& batch) const {

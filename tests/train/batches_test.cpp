@@ -393,7 +393,7 @@ TEST_CASE("a sample of weight 0 is not in batch norm's statistics, and small wei
   for (const double weight : {1.0, 0.5, 0.01}) {
     const Layer norm = BatchNorm({.averaging = BatchWeight{1}});
     Trainer(norm, SquaredError(), Sgd())
-        .step({tensor({3, 1}, {1, 1000, 3}), zeros({3, 1}), tensor({3}, {weight, 0, weight})});
+        .step({tensor({3, 1}, {1e30, 1, 3}), zeros({3, 1}), tensor({3}, {0, weight, weight})});
     CHECK(near(norm.parameter("running_mean").value(), {2}));
     CHECK(near(norm.parameter("running_var").value(), {weight == 1 ? 2.0 : 1.0}));
   }
