@@ -80,6 +80,9 @@ StreamedModel::StreamedModel(Layer model, const Types& block, const COptions& op
     const Steps& steps = layout_.inputs[first];
     const Index given = block[first].shape[steps.place.axis];
     require(given != 0, "export_c: a stream's block needs a step, but it is ", block[first]);
+    require(given < 0 || given % steps.unit == 0,
+            "export_c: a stream's block must be a multiple of the model's stride ", steps.unit, ", but it is ",
+            block[first]);
     given_units_ = given < 0 ? 1 : given / steps.unit;
     stride_ = steps.unit;
   }

@@ -180,6 +180,7 @@ TEST_CASE("a stream in C takes rows of any length, in place, and only multiples 
   strided.add_refused(134, /*in_place=*/true);
   strided.add(model_stream, 6);
   CHECK(strided.holds());
+  CHECK_FAILS("stride 2", export_c(halving, {{DType::f32, {1, 3, 1}}}, "refused.c", {.stream = true}));
   for (const char* part : {"a multiple of 2.", "output0: f32[1,steps / 2,8]", "but not output0 that of input0"})
     CHECK(strided.files.text("model.h").find(part) != std::string::npos);
 }
