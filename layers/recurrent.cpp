@@ -149,7 +149,7 @@ struct RecurrentBody {
     Vars initial;
     for (const Var& given : sequence.initial) initial.push_back(select(given, 0, number));
     for (std::size_t i = initial.size(); i < widths.size(); ++i)
-      initial.push_back(x.graph().constant(zeros({x.size(1), widths[i]}, x.dtype())));
+      initial.push_back(broadcast_to(x.graph().constant(0, x.dtype()), {x.size(1), widths[i]}));
     const auto cell = [&](const Vars& slices, const Vars& state) {
       Vars next = cells[number].step(slices, state);
       x.graph().require(types_of(next) == types_of(state), "the cell was given the states (", types_of(state),
