@@ -16,6 +16,7 @@ struct KnownPadding {
       values[steps.lengths] = {.source = PaddedValue::lengths};
       first = std::min(first, steps.lengths);
     }
+    crops.note(value, given.padding);
     values[value] = std::move(given);
     first = std::min(first, value);
   }
@@ -35,30 +36,69 @@ struct KnownPadding {
       all.is_raw = all.is_raw || own.is_raw;
     }
     if (all.source == PaddedValue::lengths && node.op->name() == "sequence_mask") all.source = PaddedValue::mask;
+    // It then lets more through than the real steps, as the mask for a prefix that all steps may see does.
+    if (all.source == PaddedValue::mask && is_map<functors::Or>(node.op)) all.source = PaddedValue::lengths;
     const std::vector<Way> ways = ways_through(graph, node, inputs);
     if (std::ranges::any_of(ways, [&](const Way& way) { return is_mask(node, way); })) {
       has_met_mask = true;
-      all.is_raw = graph.type(node.inputs[2]).size() != 1;
+      if (is_map<functors::Select>(node.op)) all.is_raw = graph.type(node.inputs[2]).size() != 1;
     }
-    std::vector<Padding> outputs(node.output_count);
     all.is_raw = all.is_raw && all.source == PaddedValue::sequences;
-    if (leaves_steps_in_place(node.op)) {
-      outputs[0] = inputs[0];
+    std::vector<Padding> outputs = padding_after(graph, node, ways);
+    if (leaves_steps_in_place(node.op)) outputs[0] = inputs[0];
+    if (ways.empty() && all.source == PaddedValue::sequences) {
+      outputs[0] = shown_by_mask(graph.var(node.first_output));
+      has_met_mask = has_met_mask || (!outputs[0].empty() && values[node.inputs[0]].source == PaddedValue::mask);
+    }
+    for (Id i = 0; i < node.output_count; ++i) {
+      all.padding = outputs[i];
+      crops.note(node.first_output + i, all.padding);
+      values.try_emplace(node.first_output + i, all);
+    }
+  }
+
+  std::vector<Padding> padding_after(const Graph& graph, const Node& node, const std::vector<Way>& ways) const {
+    std::vector<Padding> outputs(node.output_count);
+    if (const std::optional<Crops::Crop> crop = crops.find(graph, node, ways)) {
+      outputs[0] = {crop->steps};
+    } else if (cuts_end(graph, node, ways)) {  // one graph does not show whether it counts from there
+      Steps steps = ways[0].steps;
+      steps.count = graph.type(node.first_output).shape[steps.place.axis];
+      steps.lengths = minimum(graph.var(steps.lengths), steps.count).id();
+      outputs[0] = {steps};
     } else if (!ways.empty() && is_hidden_in_map(graph, node, ways[0])) {
       outputs[0] = {ways[0].steps};
     } else if (std::ranges::all_of(ways, [&](const Way& way) { return is_plain(graph, node, way); })) {
       for (const Way& way : ways) follow_way(graph, node, way, outputs);
     }
-    for (Id i = 0; i < node.output_count; ++i) {
-      all.padding = outputs[i];
-      values.try_emplace(node.first_output + i, all);
-    }
+    return outputs;
   }
 
-  /// Whether the node is a `where` that the lengths decide, step by step.
+  /// Where the steps have been lost, the result of `zero_padding` shows them again.
+  static Padding shown_by_mask(const Var& y) {
+    const auto unshaped = [](Var x) {
+      while (made_by<Reshaping>(x) != nullptr) x = x.input(0);
+      return x;
+    };
+    if (!is_map<functors::Select>(y.node().op) || y.rank() < 2 || y.input(2).size() != 1) return {};
+    const Var mask = unshaped(y.input(0));
+    if (!is_map<functors::Less>(mask.node().op) || mask.shape() != y.shape().slice(0, 2) ||
+        y.input(0).rank() != y.rank() || y.input(0).shape().slice(0, 2) != mask.shape())
+      return {};
+    const Var checked = unshaped(mask.input(1));
+    return checked.node().op->name() == "sequence_mask" ? Padding{steps_along(1, y, checked.input(0))} : Padding();
+  }
+
+  /// Whether the lengths decide step by step what the node takes: in a `where`, as a factor, or in attention.
   bool is_mask(const Node& node, const Way& way) {
-    return is_map<functors::Select>(node.op) && values[node.inputs[0]].source == PaddedValue::mask &&
-           (way.along ? way.along->inputs[0].has_axis() : way.steps.count == 1);
+    const auto masks = [&](std::size_t i) { return values[node.inputs[i]].source == PaddedValue::mask; };
+    const auto masks_steps = [&](std::size_t i) {
+      return masks(i) && (way.along ? way.along->inputs[i].has_axis() : way.steps.count == 1);
+    };
+    if (const auto* attention = op_cast<FusedAttention>(node.op))
+      return attention->settings.masked && masks(3) && way.input == 1;
+    if (is_map<functors::Multiply>(node.op)) return masks_steps(1 - way.input);
+    return is_map<functors::Select>(node.op) && masks_steps(0);
   }
 
   /// A map has no rule for a single step, or for an empty batch.
@@ -72,7 +112,7 @@ struct KnownPadding {
            op_cast<FusedBatchNorm>(op) != nullptr;
   }
 
-  /// One graph does not show whether a slice that cuts the end counts from there, or what follows a piece.
+  /// It is not if steps are left out at the end, or others are put after it.
   static bool is_plain(const Graph& graph, const Node& node, const Way& way) {
     if (!way.along || !(way.keeps_samples() || way.is(AxisRule::sums))) return false;
     if (op_cast<Reshaping>(node.op) != nullptr && way.steps.count == 1) return false;  // it could be any axis of 1
@@ -84,6 +124,7 @@ struct KnownPadding {
   }
 
   std::unordered_map<Id, PaddedValue> values;
+  Crops crops;
   Id first = std::numeric_limits<Id>::max();  // nothing is known of earlier values
   bool has_met_mask = false;
 };

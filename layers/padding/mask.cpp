@@ -8,6 +8,7 @@
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
+#include <cotan/ops/nodes/pooling.hpp>
 #include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/scan/node.hpp>
 #include <unordered_set>
@@ -36,10 +37,9 @@ class Masker {
  public:
   explicit Masker(PaddedTrace trace) : trace_(std::move(trace)), graph_(trace_.inputs[0].graph()) {
     for (std::size_t i = 0; i < trace_.inputs.size(); ++i) {
-      at(trace_.inputs[i].id()).padding = trace_.paddings[i];
-      for (const Steps& steps : trace_.paddings[i]) {
-        if (graph_.type(steps.lengths).dtype == DType::boolean) cell_steps_ = steps;
-      }
+      note(trace_.inputs[i].id(), {trace_.inputs[i], trace_.paddings[i]});
+      for (const Steps& steps : trace_.paddings[i])
+        is_cell_ = is_cell_ || graph_.type(steps.lengths).dtype == DType::boolean;
     }
   }
 
@@ -66,6 +66,14 @@ class Masker {
   };
 
   Value& at(Id value) { return values_.try_emplace(value, Value{graph_.var(value)}).first->second; }
+
+  void note(Id id, const Value& value) {
+    at(id) = value;
+    crops_.note(id, value.padding);
+    for (const Steps& steps : value.padding) {
+      if (steps.place.axis == 0 && steps.samples.axis < 1) rows_ = {id, steps};
+    }
+  }
 
   void visit_all(const Vars& roots, Id first_value) {
     const std::vector<Id> nodes = nodes_behind(roots, [&](Id value) { return value < first_value; });
@@ -102,7 +110,7 @@ class Masker {
     if (!masked) masked = tried_on_parts(padded);
     if (!masked) refuse_padding(graph_, lowering_ != nullptr ? *lowering_ : node, "would mix padding into real steps");
     for (Id i = 0; i < node.output_count; ++i)
-      at(node.first_output + i) = {masked->outputs[i], masked->paddings[i], counts_after(node, *masked), counter};
+      note(node.first_output + i, {masked->outputs[i], masked->paddings[i], counts_after(node, *masked), counter});
     if (spoils_padding(padded)) {  // a zero gradient times infinity would be NaN in the gradient of a weight
       Value& value = at(node.first_output);
       value.now = with_padding_of(value.now, value.padding, 0);
@@ -127,7 +135,7 @@ class Masker {
   /// A file has no gradients, and a cell's padding holds copies of real data.
   bool spoils_padding(const PaddedNode& padded) const {
     const OpPtr& op = padded.node.op;
-    if (!may_spoil_padding(op) || is_for_export(graph_) || cell_steps_) return false;
+    if (!may_spoil_padding(op) || is_for_export(graph_) || is_cell_) return false;
     return !is_map<functors::Divide>(op) || !padded.paddings[1].empty();
   }
 
@@ -136,12 +144,33 @@ class Masker {
     if (op_cast<DeferredDivisor>(node.op) != nullptr) return Masked{{trace_.divisor(padded.inputs[0])}, {{}}};
     if (op_cast<ElementCount>(node.op) != nullptr && at(node.inputs[0]).counts)
       return Masked{{broadcast_to(at(node.inputs[0]).counts->real, padded.inputs[0].shape())}, {padded.paddings[0]}};
+    if (const std::optional<Steps> steps = cropped(padded)) return Masked{padded.added(), {{*steps}}};
+    if (is_pool_of_all_steps(padded) && grows_with_steps(node)) return pool_of_all_steps(padded);
     for (const Way& way : padded.ways) {
       if (!way.is(AxisRule::slides)) continue;
+      if (trace_.varies && is_inner_step(node, way)) return std::nullopt;
       if (std::optional<Masked> step = single_step(padded, way)) return step;
       if (!slides_alike_in_twin(node, way)) return std::nullopt;
     }
     return masked_op(padded, [&](Id value) { return read_.contains(value); });
+  }
+
+  /// Whether a pool's window is another in its twin. A function that takes no other count has the benefit of the doubt.
+  bool grows_with_steps(const Node& pool) const {
+    const Var twin = trace_.twins.of(pool.first_output);
+    return twin.has_value() ? *made_by<Pooling>(twin) != *op_cast<Pooling>(pool.op) : !trace_.varies;
+  }
+
+  /// The steps after a crop. A slice that takes as many off a longer twin is rather one that counts from the end.
+  std::optional<Steps> cropped(const PaddedNode& padded) const {
+    const std::optional<Crops::Crop> crop = crops_.find(graph_, padded.node, padded.ways);
+    if (!crop) return std::nullopt;
+    const Var twin = trace_.twins.of(padded.node.first_output);
+    const Var like = trace_.twins.of(crop->like);
+    if (!twin.has_value()) return crop->steps;
+    const Index count = twin.size(crop->steps.place.axis);
+    if (count > crop->steps.count && slides_alike_in_twin(padded.node, padded.ways[0])) return std::nullopt;
+    return like.has_value() && like.size(crop->axis) == count ? std::optional(crop->steps) : std::nullopt;
   }
 
   /// Without this, a slice of the first four steps could be one of all but the last four.
@@ -151,6 +180,13 @@ class Masker {
     if (!resizing || !twin.has_value()) return resizing.has_value();
     const Index given = twin.input(static_cast<Index>(way.input)).size(way.steps.place.axis);
     return resizing->of(given) == twin.size(way.along->outputs[0].axis);
+  }
+
+  /// Whether the node is a slice of one step that is neither the first nor the last.
+  static bool is_inner_step(const Node& node, const Way& way) {
+    const auto* part = op_cast<Slice>(node.op);
+    const int axis = way.steps.place.axis;
+    return part != nullptr && part->shape[axis] == 1 && part->region.start[axis] % (way.steps.count - 1) != 0;
   }
 
   /// A slice of one step from the start, or of the last. It is zeros for a sample that lacks that step.
@@ -166,7 +202,7 @@ class Masker {
     const bool is_last = start == x.size(axis) - 1;
     if (twin.has_value() ? made_by<Slice>(twin)->region.start[axis] == start : !is_last)
       return Masked{{apply(*part, with_padding_of(x, {way.steps}, 0))}, {{}}};
-    if (!is_last || !is_floating(x.dtype()) || cell_steps_) return std::nullopt;
+    if (!is_last || !is_floating(x.dtype()) || is_cell_) return std::nullopt;
     Slice rest = *part;
     rest.region.start[axis] = 0;
     return Masked{{apply(rest, last_real_step(x, way.steps))}, {{}}};
@@ -221,7 +257,7 @@ class Masker {
     const Var twin = trace_.twins.of(input);
     const double in_twin = twin.has_value() ? made_by<Constant>(twin)->value.item() : given;
     const bool divides = is_map<functors::Divide>(node.op) && node.inputs[1] == input;
-    if (reduced == node.inputs.end()) return at(input).counter != nullptr ? count_in_cell(number, in_twin) : Var();
+    if (reduced == node.inputs.end()) return at(input).counter != nullptr ? count_of_rows(number, in_twin) : Var();
 
     const Counts& counts = *at(*reduced).counts;
     const Shape& shape = graph_.type(*reduced).shape;
@@ -253,18 +289,23 @@ class Masker {
     return where(n > 0, n, 1);
   }
 
-  /// In a recurrent cell the padded axis is the batch's, so a number in proportion to it can count only one thing.
-  Var count_in_cell(const Var& number, double in_twin) const {
-    if (!cell_steps_) return {};
-    const double each = made_by<Constant>(number)->value.item() / static_cast<double>(cell_steps_->count);
-    const Var twin = trace_.twins.of(trace_.inputs[0].id());
-    if (!twin.has_value() || each * static_cast<double>(twin.size(0)) != in_twin) return {};
-    return cast(sum_to(cast(real_steps(graph_, *cell_steps_), DType::f64), {}) * each, number.dtype());
+  /// Whole rows are padding in a recurrent cell, and where samples and steps have been merged. A multiple of the count
+  /// of rows then counts the real ones.
+  Var count_of_rows(const Var& number, double in_twin) const {
+    const Var twin = rows_ ? trace_.twins.of(rows_->first) : Var();
+    if (!twin.has_value()) return {};
+    const double given = made_by<Constant>(number)->value.item();
+    const double each = given / static_cast<double>(graph_.type(rows_->first).shape[0]);
+    if (each != std::round(each) || each * static_cast<double>(twin.size(0)) != in_twin) return {};
+    const Var is_real = real_steps(graph_, rows_->second);
+    return cast(sum_to(cast(is_real, DType::f64), {}) * (given / static_cast<double>(is_real.size())), number.dtype());
   }
 
   PaddedTrace trace_;
   Graph graph_;
-  std::optional<Steps> cell_steps_;  // if the function is a recurrent cell, in which whole samples are padding
+  bool is_cell_ = false;                      // whether the function is a recurrent cell
+  std::optional<std::pair<Id, Steps>> rows_;  // the latest value whose padding is whole rows
+  Crops crops_;
   std::unordered_map<Id, Value> values_;
   std::unordered_set<Id> read_;
   const Node* lowering_ = nullptr;  // the user's node whose lowering is being visited

@@ -30,6 +30,8 @@ struct PaddedTrace {
   Twins twins{};
   /// For a loss. Its trace has a DeferredDivisor where it asked for this.
   std::function<Var(const Var&)> divisor{};
+  /// Whether it has no twins since other counts of steps give other ops, as they do in a C++ loop over the steps.
+  bool varies = false;
 };
 
 struct DeferredDivisor {

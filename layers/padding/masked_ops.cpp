@@ -67,11 +67,16 @@ Masked masked_reduction(PaddedNode& padded) {
   return {{is_max ? where(count > 0, y, 0) : y}, paddings_after(padded), count};
 }
 
+/// Which of a pool's spatial axes has the steps.
+Index spatial_number(const Pooling& pool, const Steps& steps) {
+  return steps.place.axis - (pool.options.layout == Layout::channels_last ? 1 : 2);
+}
+
 /// The op has divided by its count of taps in the padded batch. This is the share of those that a sample has alone.
 Var share_of_taps(const PaddedNode& padded, const Pooling& pool, const Way& way, Index outputs) {
   const Window window = pool.window(types_of(padded.inputs));
   const Var& x = padded.inputs[0];
-  const Index i = way.steps.place.axis - (pool.options.layout == Layout::channels_last ? 1 : 2);
+  const Index i = spatial_number(pool, way.steps);
   PoolOptions options{window.stride[i],
                       {window.before[i], window.after[i]},
                       window.dilation[i],
@@ -238,6 +243,26 @@ std::optional<Masked> tried_on_parts(const PaddedNode& padded) {
 
 Vars PaddedNode::added() const {
   return std::ranges::equal(inputs, node.inputs, {}, &Var::id) ? graph.outputs_of(node) : graph.add(node.op, inputs);
+}
+
+bool is_pool_of_all_steps(const PaddedNode& padded) {
+  const auto* pool = op_cast<Pooling>(padded.node.op);
+  if (pool == nullptr || pool->scatter_to || padded.ways.size() != 1) return false;
+  const Steps& steps = padded.ways[0].steps;
+  const Window window = pool->window(types_of(padded.inputs));
+  const Index i = spatial_number(*pool, steps);
+  return 0 <= i && i < padded.inputs[0].rank() - 2 && steps.samples.axis < 1 && window.input[i] == steps.count &&
+         window.kernel[i] == steps.count && window.before[i] + window.after[i] == 0;
+}
+
+Masked pool_of_all_steps(PaddedNode padded) {
+  const bool is_max = op_cast<Pooling>(padded.node.op)->is_max;
+  const Steps& steps = padded.ways[0].steps;
+  Var& x = padded.inputs[0];
+  const Var count = sum(cast(real_elements(x, {steps}), DType::f64), {steps.place.axis}, {.keep_axes = true});
+  x = with_padding_of(x, {steps}, is_max ? minus_infinity : 0);
+  const Var y = padded.added()[0];
+  return {{is_max ? where(count > 0, y, 0) : y * cast(steps.count / maximum(count, 1), y.dtype())}, {{}}};
 }
 
 Var last_real_step(const Var& x, const Steps& steps) {

@@ -31,6 +31,11 @@ std::optional<Masked> masked_op(PaddedNode node, const std::function<bool(Id val
 /// A custom op may say nothing of its axes. It needs no mask if it `seems_to_keep` each padded axis.
 std::optional<Masked> tried_on_parts(const PaddedNode& padded);
 
+/// Whether the node is a pool whose one window is all the steps.
+bool is_pool_of_all_steps(const PaddedNode& padded);
+/// That pool, with each sample's own steps as its window.
+Masked pool_of_all_steps(PaddedNode padded);
+
 /// The last real step, in the shape of x with that axis as 1. It is zeros for a sample without steps.
 Var last_real_step(const Var& x, const Steps& steps);
 

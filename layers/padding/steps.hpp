@@ -5,6 +5,7 @@
 #include <cotan/engine/detail/follow.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/elementwise.hpp>
+#include <map>
 
 namespace cotan::detail {
 
@@ -70,5 +71,25 @@ std::optional<Resizing> resizing_on(const Graph& graph, const Node& node, const 
 /// Adds the steps that a way leads to, to the padding of each output that has both its axes. An element is real if it
 /// is so by every way.
 void follow_way(const Graph& graph, const Node& node, const Way& way, std::span<Padding> outputs);
+
+/// Whether the node is a slice of several steps from the first on.
+bool cuts_end(const Graph& graph, const Node& node, const std::vector<Way>& ways);
+
+/// A slice that cuts the steps back to as many as they were before, as in a TCN or a U-Net, restores those lengths.
+class Crops {
+ public:
+  struct Crop {
+    Steps steps;  // of the slice
+    Id like;      // the earlier value
+    int axis;     // of its steps
+  };
+
+  void note(Id value, const Padding& padding);
+  /// Nothing unless the node is such a slice.
+  std::optional<Crop> find(const Graph& graph, const Node& node, const std::vector<Way>& ways) const;
+
+ private:
+  std::map<Id, Crop> by_lengths_;
+};
 
 }  // namespace cotan::detail

@@ -1,6 +1,7 @@
 // Tracing a function for the transform of mask.hpp.
 #include <cotan/engine/apply.hpp>
 #include <cotan/layers/padding/known.hpp>
+#include <cotan/layers/padding/layer_call.hpp>
 #include <cotan/layers/padding/mask.hpp>
 #include <cotan/ops/indexing.hpp>
 
@@ -24,6 +25,7 @@ class MaskedCall {
       inputs_.push_back(known.is_raw ? with_padding_of(x, known.padding, 0) : x);
       paddings_.push_back(known.padding);
     }
+    find_companions();
   }
 
   Vars run() {
@@ -83,7 +85,11 @@ class MaskedCall {
     const Parameters used = transaction.used();
     transaction.commit();
     const Vars roots = trace.roots = with_state(outputs, used);
-    find_twins(trace, used);
+    // A function that takes no other count of steps has no twins.
+    try_other_counts(inputs, paddings, [&](const Vars& others) {
+      trace.varies = !trace.twins.match(roots, with_state(others, used), trace.first_value);
+      return !trace.varies;
+    });
     MaskedTrace result = has_no_samples() ? without_samples(trace) : mask_trace(std::move(trace));
     if (result.too_short != nullptr) return result;
     is_unchanged_ = std::ranges::equal(result.roots, roots, &Var::is);
@@ -95,26 +101,60 @@ class MaskedCall {
     return result;
   }
 
-  /// A function may refuse some counts of steps. One that takes no other has no twins.
-  void find_twins(PaddedTrace& trace, const Parameters& used) const {
-    constexpr std::array<Index (*)(Index), 4> other_counts{[](Index n) { return 2 * n; }, [](Index n) { return n + 1; },
-                                                           [](Index n) { return n - 1; },
-                                                           [](Index n) { return n / 2; }};
-    for (const auto other_count : other_counts) {
+  /// Calls the function with other counts of steps, until `accepts` takes its outputs. It may refuse some counts.
+  bool try_other_counts(const Vars& inputs, const std::vector<Padding>& paddings,
+                        const std::function<bool(const Vars&)>& accepts) const {
+    // The first is odd if n is even, and the reverse, which shows what a function does to fit a stride.
+    constexpr std::array<Index (*)(Index), 5> other_counts{
+        [](Index n) { return n + (n | 1); }, [](Index n) { return 2 * n; }, [](Index n) { return n + 1; },
+        [](Index n) { return n - 1; }, [](Index n) { return n / 2; }};
+    return std::ranges::any_of(other_counts, [&](const auto other_count) {
       const Rehearsal rehearsal(graph_);
       try {
-        Vars others = trace.inputs;
+        Vars others = inputs;
         for (std::size_t i = 0; i < others.size(); ++i) {
-          for (const auto& [place, samples, lengths, count] : trace.paddings[i]) {
+          for (const auto& [place, samples, lengths, count] : paddings[i]) {
             const Index each = others[i].size(place.axis) / std::max<Index>(count, 1);
             others[i] = with_size(others[i], place.axis, each * other_count(count));
           }
         }
-        if (trace.twins.match(trace.roots, with_state(call(others), used), trace.first_value)) return;
+        return accepts(call(others));
       } catch (const std::exception&) {
-        continue;
+        return false;
+      }
+    });
+  }
+
+  /// The steps that x has if it goes with the padded inputs of its sizes: those that are real in any of them.
+  Padding steps_beside(const Var& x) const {
+    Var longest;
+    for (const Padding& padding : paddings_) {
+      for (const Steps& steps : padding) {
+        const Var lengths = graph_.var(steps.lengths);
+        if (may_be_lengths(x, lengths) && x.size(1) == steps.count)
+          longest = longest.has_value() ? maximum(longest, lengths) : lengths;
       }
     }
+    return longest.has_value() ? Padding{steps_along(1, x, longest)} : Padding();
+  }
+
+  /// An input that must have as many steps as a padded one, such as a mask or a weight for each step, is padded too.
+  void find_companions() {
+    const auto takes = [&](const std::vector<Padding>& paddings) {
+      return try_other_counts(inputs_, paddings, [](const Vars&) { return true; });
+    };
+    std::vector<Padding> supposed = paddings_;
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      if (supposed[i].empty()) supposed[i] = steps_beside(inputs_[i]);
+    }
+    if (supposed == paddings_ || takes(paddings_) || !takes(supposed)) return;
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      if (supposed[i] == paddings_[i]) continue;
+      const Padding own = std::exchange(supposed[i], {});
+      if (!takes(supposed)) supposed[i] = own;
+      inputs_[i] = with_padding_of(inputs_[i], supposed[i], 0);
+    }
+    paddings_ = supposed;
   }
 
   const Steps& first_steps() const { return std::ranges::find_if_not(paddings_, &Padding::empty)->front(); }
