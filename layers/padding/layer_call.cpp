@@ -113,6 +113,18 @@ Vars call_with_padding(const Layer& layer, bool declares_lengths, const Function
   return PaddedCall(layer, declares_lengths, forward, inputs).run();
 }
 
+bool passes_no_lengths(const Function& function, const Vars& pair) {
+  if (describes_padding(pair[1])) return false;
+  const Graph graph = pair[0].graph();
+  try {
+    const Rehearsal rehearsal(graph);
+    function(pair);
+    return !context_of(graph).padding;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 Vars cleared_of_padding(const Vars& inputs, Vars outputs) {
   if (std::ranges::any_of(inputs, is_padded)) return outputs;  // whoever knew of it before will see to it
   for (Var& y : outputs) {

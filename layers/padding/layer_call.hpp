@@ -17,6 +17,10 @@ bool describes_padding(const Var& x);
 /// take the lengths that it is given is called without them, and masked.
 Vars call_with_padding(const Layer& layer, bool declares_lengths, const Function& forward, const Vars& inputs);
 
+/// Whether a function of x and of integers for each sample runs without giving any layer lengths. One that holds a
+/// recurrent layer may take classes, say.
+bool passes_no_lengths(const Function& function, const Vars& pair);
+
 /// What a whole model gives. Where its last layer knew nothing of the padding, that is made zeros.
 Vars cleared_of_padding(const Vars& inputs, Vars outputs);
 
