@@ -106,23 +106,27 @@ void TrainerData::for_each_batch(const BatchSource& source, const std::function<
   }
 }
 
-std::optional<Dataset> TrainerData::all_outputs(const BatchSource& source, Index samples, SameWeights& same,
-                                                Line line) {
+std::function<double(const Metric&)> TrainerData::on_all_outputs(const BatchSource& source, Index samples,
+                                                                 SameWeights& same, Line line) {
   constexpr Index most_bytes = Index{1} << 30;
   std::vector<Tensor> all;
   Roles roles;
+  std::vector<PaddedOutput> padded;
   Index done = 0;
   for_each_batch(source, [&](const Dataset& batch) {
+    objective.roles = roles = roles_of(batch);
+    collecting.expect(roles);
     Programs::Entry& entry = collecting.load(batch.inputs(), line);
     same.before(entry.program);
     collecting.fprop(entry);
     same.after();
-    roles = roles_of(batch);
+    padded = padded_among(entry.outputs);
     std::vector<Tensor> parts;
     for (const Var& output : entry.outputs) parts.push_back(entry.program.value(output));
     std::ranges::copy(std::span(batch.tensors()).last(roles.after_inputs()), std::back_inserter(parts));
     Index bytes = 0;
     for (std::size_t i = 0; i < parts.size(); ++i) {
+      if (i < all.size() && (!padded.empty() || roles.padded_targets.any())) pad_alike(all[i], parts[i]);
       Type whole = parts[i].type();
       if (whole.rank() == 0 || whole.shape[0] != batch.size() || done + batch.size() > samples) return false;
       whole.shape[0] = samples;
@@ -135,8 +139,11 @@ std::optional<Dataset> TrainerData::all_outputs(const BatchSource& source, Index
     done += batch.size();
     return true;
   });
-  if (done < samples) return std::nullopt;
-  return dataset_of(roles, std::move(all));
+  if (done < samples) return {};
+  const Dataset outputs = dataset_of({roles.targets_with_lengths(), roles.weighted}, std::move(all));
+  return [=, this](const Metric& metric) {
+    return objective.value_for(masked_metric(metric, padded, roles), outputs, compiling, line);
+  };
 }
 
 Metrics TrainerData::evaluate(const BatchSource& source, Line line, bool averages_sums) {
@@ -165,12 +172,12 @@ Metrics TrainerData::evaluate(const BatchSource& source, Line line, bool average
   std::vector<bool> at_once(metrics.size());
   for (std::size_t i = 0; has_parts && !by_batches && i < objective.metrics.size(); ++i)
     at_once[i] = !metrics.has_totals(i) && on_any_rank(team, objective.needs_all_outputs(i));
-  const std::optional<Dataset> outputs =
-      std::ranges::count(at_once, true) > 0 ? all_outputs(source, metrics.samples(), same, line) : std::nullopt;
+  const std::function<double(const Metric&)> of_all =
+      std::ranges::count(at_once, true) > 0 ? on_all_outputs(source, metrics.samples(), same, line) : nullptr;
 
   const std::lock_guard lock(running);
   const auto value_of = [&](std::size_t i) {
-    if (outputs && at_once[i]) return objective.value_for(objective.metrics[i], *outputs, compiling, line);
+    if (of_all && at_once[i]) return of_all(objective.metrics[i]);
     return by_batches ? metrics.mean_of_batches(i) : metrics.of_whole(i);
   };
   Metrics result{.accuracy = std::nan("")};

@@ -4,6 +4,7 @@
 #include <cotan/layers/padding/mask.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/nodes/loss.hpp>
+#include <cotan/run/program.hpp>
 #include <cotan/train/detail/padded_batch.hpp>
 
 namespace cotan::detail {
@@ -23,11 +24,11 @@ bool looks_for_padding_label(const Graph& graph, Id first) {
 }
 
 /// A process without samples must still take part in the sums of the others. So it gets one, without steps.
-Var with_a_sample(const Var& x) {
-  if (x.rank() == 0 || x.size(0) > 0) return x;
+Var with_a_sample(const Var& x, int axis) {
+  if (x.rank() == 0 || x.size(axis) > 0) return x;
   const Dims none = Dims::filled(x.rank(), 0);
   Dims after = none;
-  after[0] = 1;
+  after[axis] = 1;
   return pad(x, none, after);
 }
 
@@ -36,17 +37,22 @@ struct Lengths {
   Var lengths{};
   int axis = 1;
   bool is_raw = true;
+  int sample_axis = 0;
 
   Var applied_to(const Var& given) const {
-    const Var x = with_a_sample(given);
-    return lengths.has_value() ? as_padded(x, steps_along(axis, x, with_a_sample(lengths)), is_raw) : x;
+    const Var x = with_a_sample(given, sample_axis);
+    if (!lengths.has_value()) return x;
+    const Var all = with_a_sample(lengths, 0);
+    const AxisPlace place{axis, axis == sample_axis ? all.size() : 1};
+    return as_padded(
+        x, {place, all.size() == 1 ? AxisPlace() : AxisPlace{sample_axis}, all.id(), place.length(x.type())}, is_raw);
   }
 
   /// An output and its target have the same padding, if they have the same steps. Only labels lack an axis.
   void borrow(const Var& own, const Lengths& other, const Var& others) {
     const int axes = other.axis + 1;
     const int least_rank = std::max(axes, others.rank() - (is_floating(own.dtype()) ? 0 : 1));
-    if (other.lengths.has_value() && !lengths.has_value() && own.rank() >= least_rank &&
+    if (other.lengths.has_value() && other.axis > 0 && !lengths.has_value() && own.rank() >= least_rank &&
         own.shape().slice(0, axes) == others.shape().slice(0, axes))
       *this = {other.lengths, other.axis};
   }
@@ -62,7 +68,7 @@ struct MaskedMetric {
 
     std::vector<Lengths> lengths(values.size());
     for (std::size_t i = 0; i < padded.size(); ++i)
-      lengths[padded[i].number] = {all_outputs[outputs + i], padded[i].axis, padded[i].is_raw};
+      lengths[padded[i].number] = {all_outputs[outputs + i], padded[i].axis, padded[i].is_raw, padded[i].sample_axis};
     for (std::size_t i = 0, next = roles.targets; next < all_targets.size(); ++i) {
       if (roles.padded_targets[i]) lengths[outputs + i] = {all_targets[next++]};
     }
@@ -77,7 +83,7 @@ struct MaskedMetric {
       std::ranges::transform(lengths, values, marked.begin(), &Lengths::applied_to);
       return call_masked(function, marked, /*is_loss=*/true)[0];
     } catch (const Error&) {
-      if (!has_mask_among_outputs(values, outputs) && !looks_for_padding_label(graph, first)) throw;
+      if (!has_mask_among_outputs(std::span(values).first(outputs)) && !looks_for_padding_label(graph, first)) throw;
     }
     const PaddingForgotten forgotten(graph);
     return function(values)[0];  // it sees to the padding itself
@@ -93,9 +99,12 @@ struct MaskedMetric {
     return metric.mean(values[0], values[1]);
   }
 
-  /// A model can hand its loss the lengths or a mask.
-  static bool has_mask_among_outputs(const Vars& values, std::size_t outputs) {
-    return std::ranges::any_of(std::span(values).first(outputs), [](const Var& y) { return !is_floating(y.dtype()); });
+  /// A model can hand its loss the lengths or a mask. What is padded itself, as predicted labels are, is neither.
+  bool has_mask_among_outputs(std::span<const Var> outputs) const {
+    return std::ranges::any_of(outputs, [&](const Var& y) {
+      const auto number = static_cast<std::size_t>(&y - outputs.data());
+      return !is_floating(y.dtype()) && std::ranges::count(padded, number, &PaddedOutput::number) == 0;
+    });
   }
 
   Metric metric;
@@ -119,13 +128,29 @@ std::vector<PaddedOutput> append_lengths(Vars& outputs) {
     const Padding padding = padding_in(y).padding;
     if (padding.size() != 1) continue;
     const Steps& steps = padding[0];
-    if (steps.place.axis == 0 || steps.place.outer != 1 || y.graph().type(steps.lengths).shape[0] != y.size(0) ||
-        steps.samples.axis > 0)
+    const Index samples = y.graph().type(steps.lengths).shape[0];
+    const bool has_steps_first = steps.place == AxisPlace{0} && y.rank() > 1 && y.size(1) == samples;
+    const int sample_axis = has_steps_first ? 1 : 0;
+    const bool are_merged = steps.place == AxisPlace{sample_axis, samples};
+    if ((steps.samples.has_axis() && steps.samples != AxisPlace{sample_axis}) ||
+        !(are_merged || (steps.place.outer == 1 && y.size(sample_axis) == samples)))
       continue;
-    padded.push_back({i, steps.place.axis, padding_in(y).is_raw});
+    padded.push_back({i, steps.place.axis, sample_axis, padding_in(y).is_raw});
     outputs.push_back(lengths_along(y, steps));
   }
   return padded;
+}
+
+void pad_alike(Tensor& a, Tensor& b) {
+  const auto pad_to = [](Tensor& x, const Tensor& other) {
+    const Dims none = Dims::filled(x.rank(), 0);
+    Dims after = none;
+    for (int axis = 1; axis < std::min(x.rank(), other.rank()); ++axis)
+      after[axis] = std::max<Index>(other.size(axis) - x.size(axis), 0);
+    if (after != none) x = evaluate(pad(Graph().constant(x), none, after, x.dtype() == DType::i64 ? padding_label : 0));
+  };
+  pad_to(a, b);
+  pad_to(b, a);
 }
 
 Metric masked_metric(const Metric& metric, const std::vector<PaddedOutput>& padded, const Roles& roles) {

@@ -33,9 +33,10 @@ struct TrainerData {
   Metrics evaluate(const BatchSource& source, Line line, bool averages_sums = false);
   /// One pass of an evaluation.
   void for_each_batch(const BatchSource& source, const std::function<bool(const Dataset&)>& visit);
-  /// The model's outputs for all samples, as the inputs of a data set. There is none if the batches cannot be joined,
-  /// or take too much memory.
-  std::optional<Dataset> all_outputs(const BatchSource& source, Index samples, SameWeights& same, Line line);
+  /// Applies a metric to the model's outputs for all samples. It is empty if the batches cannot be joined, or take too
+  /// much memory.
+  std::function<double(const Metric&)> on_all_outputs(const BatchSource& source, Index samples, SameWeights& same,
+                                                      Line line);
 
   /// A data set's batches. A stream keeps the order of its samples, whatever their lengths.
   BatchSource source_of(const Dataset& data, Index size, bool shuffle, bool join_single) const;
@@ -76,7 +77,11 @@ struct TrainerData {
                       kept};
   Programs collecting{Phase::inference,
                       {.seed = seed, .stream = evaluation_stream},
-                      [this](const Vars& inputs) { return model.call(inputs); },
+                      [this](const Vars& inputs) {
+                        Vars outputs = call_on_batch(model, inputs, objective.roles);
+                        append_lengths(outputs);
+                        return outputs;
+                      },
                       [this](const Vars& outputs) { return compile_step(outputs, compiling, {}); },
                       kept};
   Index epochs_done = 0;
