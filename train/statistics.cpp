@@ -1,12 +1,15 @@
 #include <cmath>
 #include <cotan/engine/detail/access.hpp>
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/layers/batch_norm.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
+#include <cotan/ops/norm/batch.hpp>
 #include <cotan/ops/norm/batch_norm.hpp>
 #include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/reduce.hpp>
+#include <cotan/ops/samples/flow.hpp>
 #include <cotan/train/detail/padded_batch.hpp>
 #include <cotan/train/detail/programs.hpp>
 #include <cotan/train/statistics.hpp>
@@ -23,9 +26,12 @@ struct ChannelTotals {
     const Axes axes = norm.axes.reduced(shard.rank());
     const Var x = cast(shard, DType::f64);
     const Var valid = norm.mask.has_value() ? is_finite(x) & norm.mask : is_finite(x);
-    const auto total = [&](const Var& values) { return sum(where(valid, values, 0), axes); };
-    const Var own_count = sum(cast(valid, DType::f64), axes);
-    const Var own_mean = total(x) / maximum(own_count, 1);
+    Var each = cast(valid, DType::f64);
+    if (const Var weights = sample_weights_for(shard); weights.has_value() && axes.contains(0))
+      each *= spread_over(weights, x.type(), {0});
+    const auto total = [&](const Var& values) { return sum(each * where(valid, values, 0), axes); };
+    const Var own_count = sum(each, axes);
+    const Var own_mean = total(x) / or_one(own_count);
     const Var own_squares = total(square(x - reshape(own_mean, reduced_shape(x.shape(), axes))));
 
     const auto read = [&](const Parameter& kept) {
@@ -34,7 +40,7 @@ struct ChannelTotals {
     };
     const Var before = read(count);
     const Var shift = own_mean - read(mean);
-    const Var share = own_count / maximum(before + own_count, 1);
+    const Var share = own_count / or_one(before + own_count);
     graph.update(squares, read(squares) + own_squares + square(shift) * before * share);
     graph.update(mean, read(mean) + shift * share);
     graph.update(count, before + own_count);
@@ -45,8 +51,10 @@ struct ChannelTotals {
     const Graph& graph = x.graph();
     const DType dtype = compute_dtype(x.dtype());
     return {.mean = cast(graph.parameter(mean), dtype),
-            .variance = cast(graph.parameter(squares) / maximum(graph.parameter(count), 1), dtype)};
+            .variance = cast(graph.parameter(squares) / or_one(graph.parameter(count)), dtype)};
   }
+
+  static Var or_one(const Var& weight) { return where(weight > 0, weight, 1); }
 
   // Settings with a value are what a layer may read without listing them.
   Parameter count{Role::setting}, mean{Role::setting}, squares{Role::setting};
@@ -74,7 +82,13 @@ class detail::Recount {
             "would be recomputed: call freeze(false) on it first");
   }
 
-  Vars build(const Vars& inputs, const Roles& roles) const {
+  /// Any sample weights come after the inputs.
+  Vars build(Vars inputs, const Roles& roles) {
+    if (roles.weighted) {
+      weights_ = cast(inputs.back(), DType::f64);
+      context_of(weights_.graph()).sample_weights = &weights_;
+      inputs.pop_back();
+    }
     call_on_batch(copy_, inputs, roles);
     return {inputs[0].graph().constant(Tensor())};  // only what leads to the totals runs
   }
@@ -87,9 +101,10 @@ class detail::Recount {
   }
 
   void store(Index samples, Index batches) const {
+    const double too_few = weights_.has_value() ? 0 : 1;
     for (const Norm& norm : norms_) {
       require(!norm.pass || norm.totals.count.value().size() == 0 ||
-                  std::ranges::max(norm.totals.count.value().to_vector()) > 1,
+                  std::ranges::max(norm.totals.count.value().to_vector()) > too_few,
               "a batch norm has a single element in each channel, or none that is finite: it needs more data");
     }
     Parameters all;
@@ -102,11 +117,13 @@ class detail::Recount {
       const Tensor& counts = norm.totals.count.value();
       const auto set = [&](const Parameter& target, const auto& value) {
         const Tensor& old = target.value();
-        writing.set(target, generate(old.type(), [&](Index i) { return counts.at(i) > 1 ? value(i) : old.at(i); }));
+        writing.set(target,
+                    generate(old.type(), [&](Index i) { return counts.at(i) > too_few ? value(i) : old.at(i); }));
       };
       set(state[0], [&](Index i) { return norm.totals.mean.value().at(i); });
       set(state[1], [&](Index i) {
-        const double count = counts.at(i) - (options.tracks == Tracks::unbiased_variance ? 1 : 0);
+        const double all = counts.at(i);  // sample weights can add up to less than one
+        const double count = options.tracks == Tracks::unbiased_variance ? std::max(all - 1, std::min(all, 1.0)) : all;
         const double variance = norm.totals.squares.value().at(i) / count;
         return options.tracks == Tracks::inverse_std ? 1 / std::sqrt(variance + options.epsilon) : variance;
       });
@@ -133,6 +150,7 @@ class detail::Recount {
   Layer copy_;
   bool all_at_once_;
   std::deque<Norm> norms_;
+  Var weights_;  // of the latest graph
   Index pass_ = 0;
   bool measuring_ = false;  // whether this pass has found a norm to measure
 };
@@ -192,7 +210,12 @@ void recompute_statistics(const Layer& model, const Dataset& data, const Recompu
         Phase::inference, {.seed = options.seed},
         [&](const Vars& inputs) { return recount.build(inputs, detail::roles_of(data)); },
         [&](const Vars& outputs) { return compile(outputs, {.device = options.device}); });
-    for (const std::vector<Index>& batch : batches) programs.run(data.select(batch).inputs(), line);
+    for (const std::vector<Index>& rows : batches) {
+      const Dataset batch = data.select(rows);
+      std::vector<Tensor> inputs(batch.inputs().begin(), batch.inputs().end());
+      if (batch.weights() != nullptr) inputs.push_back(*batch.weights());
+      programs.run(inputs, line);
+    }
   } while (recount.end_pass());
   recount.store(data.size(), std::ssize(batches));
 }
