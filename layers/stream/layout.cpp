@@ -3,7 +3,9 @@
 #include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/layers/stream/prober.hpp>
+#include <cotan/ops/nodes/activation.hpp>
 #include <cotan/ops/nodes/attention.hpp>
+#include <cotan/ops/nodes/cumsum.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 
 namespace cotan::detail {
@@ -46,6 +48,10 @@ struct Lookbacks {
     keeps_state = keeps_state || op_cast<OwnStream>(node.op) != nullptr;
     if (const auto* op = op_cast<FusedAttention>(node.op); op != nullptr && op->settings.causal)
       found(inputs[0].shape[1]);
+    const auto* sums = op_cast<CumulativeSum>(node.op);  // no rule names an axis of one step
+    const auto* weights = op_cast<SoftmaxOp>(node.op);
+    if (sums != nullptr && inputs[0].shape[sums->axis] == 1) found(1);
+    if (weights != nullptr && inputs[0].shape[weights->axis] == 1) own_window = own_window || is_own;
     const bool delays = inputs[0].size() == 0 || (op_cast<Slice>(node.op) != nullptr &&
                                                   made_by<InsertSlices>(graph.var(node.inputs[0])) != nullptr);
     for (const AxisRule& rule : node.op->axes(inputs, graph.output_types(node)).value_or(AxisRules())) {

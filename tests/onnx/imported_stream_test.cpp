@@ -23,3 +23,14 @@ TEST_CASE("random causal models stream after a round trip, with a fixed length i
   }
   CHECK(open > 0);
 }
+
+TEST_CASE("a file that is fixed at one step does not stream as if it needed no earlier ones") {
+  const auto sums = [](const Var& x) { return cumsum(x, 1); };
+  const Tensor x = ones({1, 1, 4});
+  for (const Layer& model : std::vector<Layer>{sums, GRU(2), MultiheadAttention(2, {.causal = true})}) {
+    Predictor{model}(x);
+    const ScratchFile file;
+    export_onnx(model, {x.type()}, file.path(), {.any_batch = false});
+    CHECK_FAILS("leave that size open", Predictor(OnnxModel(file.path()), {.stream = true})(x));
+  }
+}
