@@ -14,8 +14,8 @@ struct HistoryCase {
         attends ? dice_.pick<DType>({DType::f32, DType::f64})
                 : dice_.pick<DType>({DType::f32, DType::f32, DType::f64, DType::f16, DType::i64, DType::boolean});
     const Index heads = attends ? 1 + dice_.roll(3) : 1;
-    const Index repeats = dice_.pick<Index>({1, 1, 2, 5});
-    const Index steps = dice_.pick<Index>({1, 1, 2, 3, 7, 20, 70});
+    const auto repeats = dice_.pick<Index>({1, 1, 2, 5});
+    const auto steps = dice_.pick<Index>({1, 1, 2, 3, 7, 20, 70});
     capacity_ = dice_.pick<Index>({0, 1, 2, 3, 8, 13, 150});
     block = graph_.input("block", {repeats, steps, heads * dice_.pick<Index>({1, 2, 3, 4, 8, 16, 21, 32})}, dtype);
     count = graph_.input("count", {}, DType::i64);
@@ -60,7 +60,7 @@ struct HistoryCase {
     const Index taps = 1 + dice_.roll(std::min<Index>(last + 1, dice_.pick<Index>({1, 3, 30})));
     const Index dilation =
         1 + dice_.roll(dice_.roll(2) == 0 ? 1 : std::max<Index>(last / std::max<Index>(taps - 1, 1), 1));
-    const Index stride = dice_.pick<Index>({1, 1, 2, 3});
+    const auto stride = dice_.pick<Index>({1, 1, 2, 3});
     const Index most = (last - (taps - 1) * dilation) / stride + 1;
     const Var history = history_of(block);
     const Var before = graph_.constant(noise(dice_.roll(2) == 0 ? history.type() : Type{block.dtype(), {}}, 99));

@@ -178,14 +178,15 @@ class ContractionPrinter {
     const std::string counter = message("i", depth);
     // The rows of a long sum each get a stretch of the weights, since memory serves several streams faster than one.
     const bool in_stretches = level.role == rows && is_summed(level) && level.size >= 128 && has_laid_out();
+    std::array<Index, 3> pitches{};
+    for (std::size_t i = 0; whole > 1 && i < pitches.size(); ++i)
+      pitches.at(i) = in_stretches ? level.strides.at(i) : pitch_of(level, i);
     const auto block_at = [&](bool is_last) {
       Block block = outer;
       if (in_stretches && !is_last) block.row_gap = whole;
       for (std::size_t i = 0; i < block.start.size(); ++i) {
         const Position& start = outer.start.at(i);
-        const Index pitch = in_stretches ? level.strides.at(i) : pitch_of(level, i);
-        block.start.at(i) =
-            is_last ? start.plus(whole * pitch_of(level, i)) : start.plus(counter, whole > 1 ? pitch : 0);
+        block.start.at(i) = is_last ? start.plus(whole * pitch_of(level, i)) : start.plus(counter, pitches.at(i));
       }
       if (level.role != plain)
         (level.role == rows ? block.rows : block.lanes) = is_last ? level.size % level.block : level.block;

@@ -39,6 +39,14 @@ std::string own_body(const OpPtr& op, const std::string& code, const std::vector
   return body + code + (code.ends_with('\n') ? "" : "\n") + "  return 0;\n";
 }
 
+/// The body of any other step, if the printer knows its op.
+std::optional<std::string> print_step(const OpPtr& op, const Types& types, std::vector<Array>& inputs,
+                                      const std::vector<Array>& outputs) {
+  if (const detail::Loop* loop = loop_of(op)) return print_loop(*loop, inputs, outputs);
+  if (const auto* contraction = op_cast<Contraction>(op)) return print_contraction(*contraction, inputs, outputs[0]);
+  return print_history_op(op, types, !inputs.empty() && inputs[0].name == "y0");
+}
+
 }  // namespace
 
 std::string Source::constant(const Tensor& value) {
@@ -91,19 +99,13 @@ void Source::add_step(const Schedule& schedule, const Statement& step, bool is_r
 
   const Types types = step.graph->input_types(*step.node);
   const std::optional<std::string> own = op->c_code(types);
-  std::string body;
-  if (own) {
-    body = own_body(op, *own, inputs, outputs);
-  } else if (const detail::Loop* loop = loop_of(op)) {
-    body = print_loop(*loop, inputs, outputs);
-  } else if (const auto* contraction = op_cast<Contraction>(op)) {
-    body = print_contraction(*contraction, inputs, outputs[0]);
-  } else if (const auto printed = print_history_op(op, types, !inputs.empty() && inputs[0].name == "y0")) {
-    body = *printed;
-  } else {
+  const std::optional<std::string> printed =
+      own ? own_body(op, *own, inputs, outputs) : print_step(op, types, inputs, outputs);
+  if (!printed) {
     problems_.insert(message(step.node->origin, op->name()));
     return;
   }
+  const std::string& body = *printed;
 
   std::vector<std::string> parameters;
   std::vector<std::string> arguments;

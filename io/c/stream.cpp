@@ -92,7 +92,7 @@ StreamedModel::StreamedModel(Layer model, const Types& block, const COptions& op
 
 // The model shows its stride only in a block that is a multiple of it.
 void StreamedModel::find_layout(const Types& block) {
-  constexpr std::array<Index, 3> open_sizes{1, 960, 960 * 64};
+  constexpr std::array<Index, 3> open_sizes{1, 960, Index{960} * 64};
   for (const Index size : open_sizes) {
     block_ = block;
     for (Type& type : block_) std::ranges::replace(type.shape, -1, size);

@@ -101,10 +101,7 @@ class Masker {
     if (padded.ways.empty() && counter == nullptr && trace_.twins.depends_on_count(graph_, node)) counter = &node;
     if (is_lookup_of_real_steps(padded)) counter = at(node.inputs[0]).counter;
 
-    // An exporter would write a label as the op that it stands for, without the masks.
-    const bool is_label = is_for_export(graph_) && !node.inputs.empty() && !padded.ways.empty() &&
-                          !node.op->axes(graph_.input_types(node), graph_.output_types(node));
-    if (is_label && visit_lowering(node)) return;
+    if (may_be_label(padded) && visit_lowering(node)) return;
     std::optional<Masked> masked = rebuilt(padded);
     if (!masked && visit_lowering(node)) return;
     if (!masked) masked = tried_on_parts(padded);
@@ -115,6 +112,13 @@ class Masker {
       Value& value = at(node.first_output);
       value.now = with_padding_of(value.now, value.padding, 0);
     }
+  }
+
+  /// An exporter would write a label as the op that it stands for, without the masks.
+  bool may_be_label(const PaddedNode& padded) const {
+    const Node& node = padded.node;
+    return is_for_export(graph_) && !node.inputs.empty() && !padded.ways.empty() &&
+           !node.op->axes(graph_.input_types(node), graph_.output_types(node));
   }
 
   /// Its indices may depend on the batch's size, as places in a flattened batch do, but what they find does not.

@@ -26,7 +26,7 @@ struct Masked {
 };
 
 /// Nothing if the op mixes steps in a way that no mask mends. `is_read` says which outputs matter.
-std::optional<Masked> masked_op(PaddedNode node, const std::function<bool(Id value)>& is_read);
+std::optional<Masked> masked_op(PaddedNode padded, const std::function<bool(Id value)>& is_read);
 
 /// A custom op may say nothing of its axes. It needs no mask if it `seems_to_keep` each padded axis.
 std::optional<Masked> tried_on_parts(const PaddedNode& padded);

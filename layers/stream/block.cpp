@@ -278,41 +278,59 @@ void Block::visit_attention(const Node& node) {
   add_flow(node.first_output, {causal_attention(node, {0, steps, steps}), {1}});
 }
 
-void Block::pass(const Node& node, const Passage& passage) {
-  Flow made{{}, {}, AxisRule::Window::endless};
+Index Block::steps_through(const Node& node, const Passage& passage) {
+  const bool is_insertion = op_cast<InsertSlices>(node.op) != nullptr && passage.kind == AxisRule::slides;
   Index steps = 0;
-  bool has_all_steps = true;
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     const Flow* flow = flow_of(node.inputs[i]);
-    const auto [first, last, stride, scale] = passage.windows[i];
-    const bool comes_after = op_cast<InsertSlices>(node.op) != nullptr && passage.kind == AxisRule::slides && steps > 0;
+    const AxisRule::Window& window = passage.windows[i];
+    const bool comes_after = is_insertion && steps > 0;
     const auto end = ends_.find(node.inputs[i]);
     if (end != ends_.end() && end->second.kind != End::first && !comes_after) refuse_stream(node, needs_the_end);
     if (flow == nullptr) continue;
     if (flow->place != passage.inputs[i] || comes_after) refuse_stream(node, "it pairs steps with other steps");
-    if (last == AxisRule::Window::endless)
+    if (window.last == AxisRule::Window::endless)
       refuse_stream(node, "it runs from the end of the sequence, as half of a two-way layer does");
-    const Index given = flow->steps() * scale;
-    missing_factor = stride / std::gcd(given, stride);
+    const Index given = flow->steps() * window.scale;
+    missing_factor = window.stride / std::gcd(given, window.stride);
     graph_.require(missing_factor == 1, node.op->name(), ": a block of ", given_steps_,
                    " steps is not a multiple of the stride, ",
-                   given_steps_ * stride / std::gcd(given, given_steps_ * stride));
-    if (steps > 0 && steps != given / stride) refuse_stream(node, "its operands come at different rates");
-    steps = given / stride;
-    Index ahead = -floor_divide(last - flow->ahead * scale, stride);
-    if (passage.kind == AxisRule::keeps) ahead = floor_divide(ahead, scale) * scale;
-    if (ahead < made.ahead) made = {{}, {}, ahead, {}, {}, flow->late};
-    has_all_steps = has_all_steps && flow->ahead == excess(node.inputs[i], flow->place, flow->steps());
+                   given_steps_ * window.stride / std::gcd(given, given_steps_ * window.stride));
+    if (steps > 0 && steps != given / window.stride) refuse_stream(node, "its operands come at different rates");
+    steps = given / window.stride;
   }
+  return steps;
+}
+
+Flow Block::progress_through(const Node& node, const Passage& passage, Index steps) const {
   const auto first = std::ranges::find_if(passage.outputs, &AxisPlace::has_axis);
+  Flow made{{}, {}, AxisRule::Window::endless};
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const Flow* flow = flow_of(node.inputs[i]);
+    if (flow == nullptr) continue;
+    const AxisRule::Window& window = passage.windows[i];
+    Index ahead = -floor_divide(window.last - flow->ahead * window.scale, window.stride);
+    if (passage.kind == AxisRule::keeps) ahead = floor_divide(ahead, window.scale) * window.scale;
+    if (ahead < made.ahead) made = {{}, {}, ahead, {}, {}, flow->late};
+  }
   const auto number = static_cast<Id>(first - passage.outputs.begin());
   made.ahead = std::min(made.ahead, excess(node.first_output + number, *first, steps));
-  made.late = made.ahead >= 0 ? nullptr : made.late != nullptr ? made.late : &node;
+  if (made.late == nullptr) made.late = &node;
+  if (made.ahead >= 0) made.late = nullptr;
   if (const auto* pieces = op_cast<InsertSlices>(node.op); pieces != nullptr && node.inputs.size() == 1) {
     const Flow& padded = flows_.at(node.inputs[0]);
     if (padded.ahead <= 0 || padded.fill == pieces->fill) made.fill = pieces->fill;
   }
+  return made;
+}
 
+void Block::pass(const Node& node, const Passage& passage) {
+  const Index steps = steps_through(node, passage);
+  const Flow made = progress_through(node, passage, steps);
+  const bool has_all_steps = std::ranges::all_of(node.inputs, [&](Id input) {
+    const Flow* flow = flow_of(input);
+    return flow == nullptr || flow->ahead == excess(input, flow->place, flow->steps());
+  });
   const Vars blocks = on_part(node, passage, {made.ahead, steps, steps});
   const Vars preludes = made.ahead > 0 ? on_part(node, passage, {0, made.ahead, 0}) : Vars(blocks.size());
   for (Id i = 0; i < node.output_count; ++i) {

@@ -75,6 +75,10 @@ class Block {
   void visit_own_stream(const Node& node, const OwnStream& layer);
   void visit_end(const Node& node, const Passage& passage);
   void visit_attention(const Node& node);
+  /// How many steps the outputs have in a block. It refuses operands that do not line up.
+  Index steps_through(const Node& node, const Passage& passage);
+  /// All of the outputs' flow but its values.
+  Flow progress_through(const Node& node, const Passage& passage, Index steps) const;
   void pass(const Node& node, const Passage& passage);
   void add_flow(Id value, Flow flow);
   void inherit_end(Id value, Id source);

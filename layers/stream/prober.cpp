@@ -31,7 +31,7 @@ constexpr Index longest_trial = 1 << 22;
 /// shape has sizes, unless that would make large constants. The second is far from it. Then come two for a model with
 /// a longest sequence, and two for one with a shortest, as a long delay has.
 std::array<Index, 6> counts_of_blocks(Index steps) {
-  const Index usual = std::clamp<Index>((1 << 20) / steps, 2, 3 * max_rank);
+  const Index usual = std::clamp<Index>((1 << 20) / steps, 2, Index{3} * max_rank);
   const auto about = [&](Index length) { return std::max(usual + 1, length / steps); };
   return {usual, about(4099), 3, 2, about(1 << 17), about(1 << 18)};
 }

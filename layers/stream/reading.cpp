@@ -53,7 +53,7 @@ Var Block::read(const Flow& flow, Part part, const Recall& rows, std::optional<d
   if (back == 0 && part.count == part.steps && !masks) return flow.block;
 
   const auto block = [&] {
-    const Var all = as_rows(flow.block, flow.place);
+    Var all = as_rows(flow.block, flow.place);
     if (!masks) return all;
     return where(along_axis(positions({flow.ahead, part.steps, part.steps}) >= 0, 1, 3), all, padding.value_or(0));
   };

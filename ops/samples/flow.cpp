@@ -53,7 +53,8 @@ bool SampleFlow::is_on_first_axis(const Var& value) const {
 
 // Lining a value up with the samples gives it their axis, perhaps after a node that reads it has had its turn.
 void SampleFlow::walk(const std::vector<const Node*>& nodes) {
-  for (bool again = true; std::exchange(again, false);) {
+  for (bool again = true; again;) {
+    again = false;
     for (const Node* node : nodes) {
       const auto lead = std::ranges::find_if(node->inputs, [&](Id input) { return place(input).has_axis(); });
       if (lead == node->inputs.end() || !passed_.try_emplace(node).second) continue;

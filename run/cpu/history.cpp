@@ -25,7 +25,7 @@ class RecallKernel {
     const auto [outer, inner] = axes_;
     const Index row = row_bytes();
     // Until the ring is full, its older run lies before step 0.
-    const std::byte* first = call.in<std::byte>(now < capacity_ ? 3 : 1);
+    const auto* first = call.in<std::byte>(now < capacity_ ? 3 : 1);
     Index first_pitch = row;
     if (now < capacity_ && is_filled_) {
       for (Index i = 0; i < row; i += element_bytes_) std::memcpy(call.scratch_memory + i, first, element_bytes_);
@@ -60,7 +60,8 @@ class RecallKernel {
       at.to = std::copy(from + (at.step + shift) * row, from + (end + shift) * row, at.to);
       at.step = end;
     }
-    auto [step, to] = at;  // copies, which no store of bytes can change
+    Index step = at.step;  // copies, which no store of bytes can change
+    std::byte* to = at.to;
     for (const Axis own = along; step < end; step += own.step, to += own.pitch * row)
       std::memcpy(to, from + (step + shift) * pitch, row);
     at = {step, to};

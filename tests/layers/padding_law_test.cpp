@@ -74,9 +74,9 @@ class RandomStages {
 
   Layer batch_norm_in(Layout layout) {
     has_batch_norm = true;
-    BatchNormOptions options = dice_.pick<BatchNormOptions>(
-        {presets::pytorch(), presets::pytorch({.momentum = {}}), presets::keras(),
-         presets::chainer({.renorm = Renorm{2, 1}}), presets::cntk({.blend_time_constant = 3}), presets::deeppy()});
+    auto options = dice_.pick<BatchNormOptions>({presets::pytorch(), presets::pytorch({.momentum = {}}),
+                                                 presets::keras(), presets::chainer({.renorm = Renorm{2, 1}}),
+                                                 presets::cntk({.blend_time_constant = 3}), presets::deeppy()});
     options.axes = NormAxes::all_but(layout == features_last ? -1 : 1);
     return BatchNorm(options);
   }
@@ -215,7 +215,7 @@ TEST_CASE("padding never counts, in random models") {
     const Layer model = Sequential{Linear(features), stages.model()};
     INFO("seed ", seed, ": ", stages.names);
     Dice dice(~seed);
-    const Index steps = dice.pick<Index>({1, 2, 4, 8, 9, 12, 13});
+    const auto steps = dice.pick<Index>({1, 2, 4, 8, 9, 12, 13});
     const Index samples = stages.has_batch_norm ? 3 : 1 + dice.roll(3);
     const Index least = seed % 4 == 0 ? 0 : (steps + 1) / 2;
     const Tensor lengths =

@@ -145,7 +145,7 @@ MetricBuilder Objective::builder_of(const Metric& metric, bool weighted, bool fo
     Vars all;
     const auto inputs_like = [&](Types types) {
       for (Type& type : types) type.shape[0] = samples;
-      const Vars inputs = add_inputs(graph, types, Line::current());
+      Vars inputs = add_inputs(graph, types, Line::current());
       all.insert(all.end(), inputs.begin(), inputs.end());
       return inputs;
     };

@@ -72,7 +72,7 @@ std::optional<Var> by_totals(const TracedBatch& once, const TracedBatch& twice, 
     } else {
       // A weighted total need not be a whole number, so it must not be cast to one.
       const bool is_weighted = !std::ranges::equal(inputs, node.inputs, {}, &Var::id);
-      is_right = is_right && !(is_weighted && output.dtype() == DType::i64 && !flow.place(output.id()).has_axis());
+      if (is_weighted && output.dtype() == DType::i64 && !flow.place(output.id()).has_axis()) is_right = false;
       return std::nullopt;
     }
     is_right = is_right && outputs;
