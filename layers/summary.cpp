@@ -4,6 +4,17 @@
 #include <set>
 
 namespace cotan {
+namespace {
+
+/// Adds a parameter to the totals unless it has been counted, and returns how many trainable numbers that adds.
+Index count_once(const Parameter& parameter, std::set<const void*>& counted, std::array<Index, 3>& totals) {
+  if (!parameter.has_value() || parameter.role() == Role::setting || !counted.insert(parameter.identity()).second)
+    return 0;
+  totals.at(parameter.trainable() ? static_cast<int>(parameter.frozen().on()) : 2) += parameter.value().size();
+  return parameter.trainable() ? parameter.value().size() : 0;
+}
+
+}  // namespace
 
 std::string summary(const Layer& model, const Types& inputs, Line line) {
   using Row = std::array<std::string, 4>;
@@ -19,13 +30,7 @@ std::string summary(const Layer& model, const Types& inputs, Line line) {
       Vars outputs = body.forward(arguments);
       if (detail::context_of(graph).is_rehearsal) return outputs;
       Index own = 0;
-      for (const Parameter* parameter : body.members.parameters_) {
-        if (!parameter->has_value() || parameter->role() == Role::setting ||
-            !counted.insert(parameter->identity()).second)
-          continue;
-        own += parameter->trainable() ? parameter->value().size() : 0;
-        totals.at(parameter->trainable() ? static_cast<int>(parameter->frozen().on()) : 2) += parameter->value().size();
-      }
+      for (const Parameter* parameter : body.members.parameters_) own += count_once(*parameter, counted, totals);
       rows.insert(rows.begin() + place,
                   {*graph.origin().path, body.kind, message(types_of(outputs)), own > 0 ? std::to_string(own) : ""});
       return outputs;

@@ -229,8 +229,8 @@ std::optional<Masked> tried_on_parts(const PaddedNode& padded) {
   const Types outputs = padded.graph.output_types(padded.node);
   if (padded.node.op->axes(types_of(padded.inputs), outputs)) return std::nullopt;
   const Padding& padding = padded.paddings[padded.ways[0].input];
-  std::vector<bool> cut;
-  for (const Padding& own : padded.paddings) cut.push_back(!own.empty());
+  std::vector<bool> cut(padded.paddings.size());
+  for (std::size_t i = 0; i < cut.size(); ++i) cut[i] = !padded.paddings[i].empty();
   for (const Way& way : padded.ways) {
     if (padded.paddings[way.input] != padding) return std::nullopt;
     for (const AxisPlace& place : {way.steps.place, way.steps.samples}) {

@@ -185,9 +185,10 @@ std::optional<Crops::Crop> Crops::find(const Graph& graph, const Node& node, con
   Steps steps = ways[0].steps;
   steps.count = graph.type(node.first_output).shape[steps.place.axis];
   const Id first = by_lengths_.begin()->first;
-  const std::vector<Id> behind = nodes_behind({graph.var(steps.lengths)}, [&](Id value) { return value < first; });
-  for (auto id = behind.rbegin(); id != behind.rend(); ++id) {
-    const auto earlier = by_lengths_.find(graph.node(*id).first_output);
+  std::vector<Id> behind = nodes_behind({graph.var(steps.lengths)}, [&](Id value) { return value < first; });
+  std::ranges::reverse(behind);
+  for (const Id id : behind) {
+    const auto earlier = by_lengths_.find(graph.node(id).first_output);
     if (earlier == by_lengths_.end() || earlier->second.steps.count != steps.count) continue;
     steps.lengths = earlier->first;
     return Crop{steps, earlier->second.like, earlier->second.axis};

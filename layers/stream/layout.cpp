@@ -41,24 +41,30 @@ struct Lookbacks {
 
   void add(const Graph& graph, const Node& node, bool is_own) {
     const Types inputs = graph.input_types(node);
-    const auto found = [&](Index steps) {
-      own_sequence = own_sequence || is_own;
-      one_step_inside = one_step_inside || (!is_own && steps == 1);
-    };
     keeps_state = keeps_state || op_cast<OwnStream>(node.op) != nullptr;
     if (const auto* op = op_cast<FusedAttention>(node.op); op != nullptr && op->settings.causal)
-      found(inputs[0].shape[1]);
+      found(inputs[0].shape[1], is_own);
     const auto* sums = op_cast<CumulativeSum>(node.op);  // no rule names an axis of one step
     const auto* weights = op_cast<SoftmaxOp>(node.op);
-    if (sums != nullptr && inputs[0].shape[sums->axis] == 1) found(1);
+    if (sums != nullptr && inputs[0].shape[sums->axis] == 1) found(1, is_own);
     if (weights != nullptr && inputs[0].shape[weights->axis] == 1) own_window = own_window || is_own;
+    add_rules(graph, node, is_own);
+  }
+
+  void found(Index steps, bool is_own) {
+    own_sequence = own_sequence || is_own;
+    one_step_inside = one_step_inside || (!is_own && steps == 1);
+  }
+
+  void add_rules(const Graph& graph, const Node& node, bool is_own) {
+    const Types inputs = graph.input_types(node);
     const bool delays = inputs[0].size() == 0 || (op_cast<Slice>(node.op) != nullptr &&
                                                   made_by<InsertSlices>(graph.var(node.inputs[0])) != nullptr);
     for (const AxisRule& rule : node.op->axes(inputs, graph.output_types(node)).value_or(AxisRules())) {
       const bool is_wide = rule.kind == AxisRule::slides && rule.windows[0].first < rule.windows[0].last;
       const auto input = std::ranges::max_element(rule.inputs);
       if (rule.kind == AxisRule::carries || (is_wide && inputs[0].rank() == 3))
-        found(*input == AxisRule::none ? 0 : inputs[input - rule.inputs.begin()].shape[*input]);
+        found(*input == AxisRule::none ? 0 : inputs[input - rule.inputs.begin()].shape[*input], is_own);
       const bool moves =
           rule.kind == AxisRule::slides && delays && graph.type(node.first_output).shape[rule.outputs[0]] == 1;
       own_window = own_window || (is_own && (is_wide || moves));

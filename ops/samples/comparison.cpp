@@ -60,8 +60,8 @@ class TraceComparison {
     Var b = other;
     while (is_reshape_or_broadcast(a) && !partners_.contains(a.id())) a = a.input(0);
     while (is_reshape_or_broadcast(b) && !is_other_input(b)) b = b.input(0);
-    const Constant* const first = made_by<Constant>(a);
-    const Constant* const second = made_by<Constant>(b);
+    const auto* first = made_by<Constant>(a);
+    const auto* second = made_by<Constant>(b);
     if (partners_.contains(a.id()) || (first == nullptr && second == nullptr)) return match(a, b);
     if (first != nullptr && second != nullptr && have_alike_types(a, b))
       return match_values(a, first->value, second->value);

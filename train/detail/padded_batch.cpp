@@ -40,7 +40,7 @@ struct Lengths {
   int sample_axis = 0;
 
   Var applied_to(const Var& given) const {
-    const Var x = with_a_sample(given, sample_axis);
+    Var x = with_a_sample(given, sample_axis);
     if (!lengths.has_value()) return x;
     const Var all = with_a_sample(lengths, 0);
     const AxisPlace place{axis, axis == sample_axis ? all.size() : 1};
@@ -132,9 +132,8 @@ std::vector<PaddedOutput> append_lengths(Vars& outputs) {
     const bool has_steps_first = steps.place == AxisPlace{0} && y.rank() > 1 && y.size(1) == samples;
     const int sample_axis = has_steps_first ? 1 : 0;
     const bool are_merged = steps.place == AxisPlace{sample_axis, samples};
-    if ((steps.samples.has_axis() && steps.samples != AxisPlace{sample_axis}) ||
-        !(are_merged || (steps.place.outer == 1 && y.size(sample_axis) == samples)))
-      continue;
+    const bool are_apart = steps.place.outer == 1 && y.size(sample_axis) == samples;
+    if ((steps.samples.has_axis() && steps.samples != AxisPlace{sample_axis}) || (!are_merged && !are_apart)) continue;
     padded.push_back({i, steps.place.axis, sample_axis, padding_in(y).is_raw});
     outputs.push_back(lengths_along(y, steps));
   }
