@@ -93,6 +93,7 @@ StreamedModel::StreamedModel(Layer model, const Types& block, const COptions& op
 // The model shows its stride only in a block that is a multiple of it.
 void StreamedModel::find_layout(const Types& block) {
   constexpr std::array<Index, 3> open_sizes{1, 960, Index{960} * 64};
+  std::exception_ptr refusal;
   for (const Index size : open_sizes) {
     block_ = block;
     for (Type& type : block_) std::ranges::replace(type.shape, -1, size);
@@ -102,9 +103,11 @@ void StreamedModel::find_layout(const Types& block) {
       layout_ = detail::stream_layout(function_of(model_, line_), detail::add_inputs(graph, block_, line_));
       return;
     } catch (const Error&) {
-      if (block_ == block || size == open_sizes.back()) throw;
+      if (block_ == block) throw;
+      if (size != open_sizes.back()) refusal = std::current_exception();  // which names a size that is easier to read
     }
   }
+  std::rethrow_exception(refusal);
 }
 
 Vars StreamedModel::trace(Index units, bool counted) const {
