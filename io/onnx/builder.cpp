@@ -1,3 +1,4 @@
+#include <cmath>
 #include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/io/onnx/analysis.hpp>
@@ -33,6 +34,21 @@ std::optional<Vars> folded(const OnnxNode& node, const OnnxOperator& op, const V
   for (Tensor& value : evaluate_all(outputs, {}, {.device = {.threads = 1}}))
     constants.push_back(node.graph.constant(std::move(value)));
   return constants;
+}
+
+/// A file may declare its steps open, and yet have the exported length in a Reshape, as PyTorch's LSTM does. This tells
+/// a stream at which size of the first input that node would fit.
+void ask_for_fitting_size(const OnnxNode& reshape, const Var& first_input) {
+  const auto* sizes =
+      reshape.inputs.size() == 2 && reshape.inputs[1].has_value() ? made_by<Constant>(reshape.inputs[1]) : nullptr;
+  if (sizes == nullptr || reshape.x().size() == 0) return;
+  double factor = 1 / static_cast<double>(reshape.x().size());
+  for (const double size : sizes->value.to_vector()) factor *= size;
+  Shape& wanted = context_of(reshape.graph).wanted_shape;
+  const bool misfits = factor > 0 && factor < 1e6 && std::abs(factor - 1) > 1e-9;
+  for (int axis = 0; misfits && axis < std::min(wanted.size(), first_input.rank()); ++axis) {
+    if (wanted[axis] < 0) wanted[axis] = std::llround(factor * static_cast<double>(first_input.size(axis)));
+  }
 }
 
 }  // namespace
@@ -86,6 +102,7 @@ void OnnxBuilder::add_node(const onnx::NodeProto& proto) {
     node.inputs[i] = graph.parameter(state->second);  // after the updates so far, and a loop's earlier steps
     if (i == 3) node.frozen = graph.read(state->second.frozen());
   }
+  if (proto.op_type() == "Reshape" && is_stream_trial(graph)) ask_for_fitting_size(node, call_.arguments[0]);
   const OnnxOperator& op = onnx_operators().at(proto.op_type());
   std::optional<Vars> made = folded(node, op, call_.arguments);
   if (!made) made = op.build(node);

@@ -131,7 +131,7 @@ class Streams(unittest.TestCase):
         for (name, net, shape, stride), newer, is_open in itertools.product(models(), (False, True), (False, True)):
             with self.subTest(name, newer=newer, is_open=is_open):
                 axis, x = shape.index(None), torch.randn([size or 400 for size in shape])
-                self.export(net.eval(), x.narrow(axis, 0, 24).contiguous(), axis, newer, is_open)
+                self.export(net.eval(), x.narrow(axis, 0, 28).contiguous(), axis, newer, is_open)
                 self.check(self.converted("--stream", axis), x, net(x).detach(), axis, stride)
 
     def test_a_bound_input_is_no_argument(self):
