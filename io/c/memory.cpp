@@ -116,12 +116,12 @@ std::vector<detail::Lifetime> lifetimes_of(const Schedule& schedule, const std::
 
 }  // namespace
 
-
 void place_records(Schedule& schedule) {
   std::vector<Statement>& statements = schedule.statements;
-  const auto [first, last] = std::ranges::stable_partition(statements, [&, uses = uses_of(schedule)](const Statement& own) {
-    return !is_record(own) || own.graph != &schedule.plan.graph || uses[own.outputs[0].buffer].last_read >= 0;
-  });
+  const auto [first, last] =
+      std::ranges::stable_partition(statements, [&, uses = uses_of(schedule)](const Statement& own) {
+        return !is_record(own) || own.graph != &schedule.plan.graph || uses[own.outputs[0].buffer].last_read >= 0;
+      });
   const std::vector<Statement> records(first, last);
   statements.erase(first, last);
 
