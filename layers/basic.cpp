@@ -97,7 +97,8 @@ struct ConvBody : Weighted {
       return transposed_convolution(x, w, b, padded, stride - 1);
     }
     padded.padding = {reach, steps == 0 ? 1 : 0};  // which is too short for the kernel
-    return slice(convolution(x, w, b, padded), axis, {0, (steps + stride - 1) / stride});
+    const Var y = convolution(x, w, b, padded);
+    return steps == 0 ? slice(y, axis, {0, 0}) : y;
   }
 
   Shape kernel;

@@ -1,4 +1,5 @@
 #include <cotan/engine/detail/checked.hpp>
+#include <cotan/engine/detail/context.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/shapes.hpp>
@@ -173,7 +174,12 @@ Var slice(const Operand& x, Index axis, const Range& range) {
   const Index start = place(range.start, step > 0);
   Shape shape = x.shape();
   shape[axis] = std::max<Index>(0, (place(range.stop, step < 0) - start + step - (step > 0 ? 1 : -1)) / step);
-  return shape == x.shape() && step == 1 ? Var(x) : apply(Slice{along(x.rank(), axis, start, step), shape}, x);
+  Slice op{along(x.rank(), axis, start, step), shape};
+  if (shape == x.shape() && step == 1) {
+    if (!range.stop || !detail::context_of(x.graph()).has_padding) return x;
+    op.whole_axis = static_cast<int>(axis);
+  }
+  return apply(op, x);
 }
 
 Var select(const Operand& x, Index axis, Index position) {
@@ -247,7 +253,8 @@ Var pad(const Operand& x, const Dims& before, const Dims& after, double value) {
   Var kept = x;
   InsertSlices op{InsertSlices::Kind::pad, {{before, Dims::filled(x.rank(), 1)}}, x.shape(), value};
   for (int axis = 0; axis < x.rank(); ++axis) {
-    kept = slice(kept, axis, {std::max<Index>(-before[axis], 0), x.size(axis) + std::min<Index>(after[axis], 0)});
+    if (before[axis] < 0 || after[axis] < 0)
+      kept = slice(kept, axis, {std::max<Index>(-before[axis], 0), x.size(axis) + std::min<Index>(after[axis], 0)});
     op.regions[0].start[axis] = std::max<Index>(before[axis], 0);
     op.shape[axis] += before[axis] + after[axis];
   }

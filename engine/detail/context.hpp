@@ -31,6 +31,8 @@ struct GraphContext {
 
   /// Which of the graph's values are padded sequences.
   std::shared_ptr<KnownPadding> padding{};
+  /// Whether any has been. A slice of a whole axis then leaves a node: see Slice::whole_axis.
+  bool has_padding = false;
   /// A function is being called once more, to see which nodes it makes. That takes none of a shard's draws.
   bool is_rehearsal = false;
 

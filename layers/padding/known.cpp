@@ -59,19 +59,29 @@ struct KnownPadding {
 
   std::vector<Padding> padding_after(const Graph& graph, const Node& node, const std::vector<Way>& ways) const {
     std::vector<Padding> outputs(node.output_count);
-    if (const std::optional<Crops::Crop> crop = crops.find(graph, node, ways)) {
-      outputs[0] = {crop->steps};
-    } else if (cuts_end(graph, node, ways)) {  // one graph does not show whether it counts from there
-      Steps steps = ways[0].steps;
-      steps.count = graph.type(node.first_output).shape[steps.place.axis];
-      steps.lengths = minimum(graph.var(steps.lengths), steps.count).id();
-      outputs[0] = {steps};
+    if (cuts_end(graph, node, ways)) {
+      outputs[0] = {steps_after_cut(graph, node, ways)};
     } else if (!ways.empty() && is_hidden_in_map(graph, node, ways[0])) {
       outputs[0] = {ways[0].steps};
     } else if (std::ranges::all_of(ways, [&](const Way& way) { return is_plain(graph, node, way); })) {
       for (const Way& way : ways) follow_way(graph, node, way, outputs);
     }
     return outputs;
+  }
+
+  /// One graph does not show what a slice's end counts from. It is a crop if earlier steps were as many.
+  Steps steps_after_cut(const Graph& graph, const Node& node, const std::vector<Way>& ways) const {
+    Steps steps = ways[0].steps;
+    const Var lengths = graph.var(steps.lengths);
+    const Index given = std::exchange(steps.count, graph.type(node.first_output).shape[steps.place.axis]);
+    for (const Crops::Crop& crop : crops.find(graph, node, ways)) {
+      if (given > steps.count) return crop.steps;
+      if (crop.steps.lengths == lengths.id()) continue;
+      steps.lengths = minimum(lengths, graph.var(crop.steps.lengths)).id();
+      return steps;
+    }
+    if (given > steps.count) steps.lengths = minimum(lengths, steps.count).id();
+    return steps;
   }
 
   /// Where the steps have been lost, the result of `zero_padding` shows them again.
@@ -140,6 +150,7 @@ void note_padding(const Var& x, PaddedValue value) {
   std::shared_ptr<KnownPadding>& known = context_of(x.graph()).padding;
   if (!known) known = std::make_shared<KnownPadding>();
   known->note(x.id(), std::move(value));
+  context_of(x.graph()).has_padding = true;
 }
 
 Var as_padded(const Var& x, const Steps& steps, bool is_raw) {

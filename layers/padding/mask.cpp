@@ -167,14 +167,15 @@ class Masker {
 
   /// The steps after a crop. A slice that takes as many off a longer twin is rather one that counts from the end.
   std::optional<Steps> cropped(const PaddedNode& padded) const {
-    const std::optional<Crops::Crop> crop = crops_.find(graph_, padded.node, padded.ways);
-    if (!crop) return std::nullopt;
     const Var twin = trace_.twins.of(padded.node.first_output);
-    const Var like = trace_.twins.of(crop->like);
-    if (!twin.has_value()) return crop->steps;
-    const Index count = twin.size(crop->steps.place.axis);
-    if (count > crop->steps.count && slides_alike_in_twin(padded.node, padded.ways[0])) return std::nullopt;
-    return like.has_value() && like.size(crop->axis) == count ? std::optional(crop->steps) : std::nullopt;
+    for (const Crops::Crop& crop : crops_.find(graph_, padded.node, padded.ways)) {
+      if (!twin.has_value()) return crop.steps;
+      const Index count = twin.size(crop.steps.place.axis);
+      if (count > crop.steps.count && slides_alike_in_twin(padded.node, padded.ways[0])) return std::nullopt;
+      const Var like = trace_.twins.of(crop.like);
+      if (like.has_value() && like.size(crop.axis) == count) return crop.steps;
+    }
+    return std::nullopt;
   }
 
   /// Without this, a slice of the first four steps could be one of all but the last four.

@@ -169,10 +169,11 @@ void follow_way(const Graph& graph, const Node& node, const Way& way, std::span<
 
 bool cuts_end(const Graph& graph, const Node& node, const std::vector<Way>& ways) {
   const auto* part = op_cast<Slice>(node.op);
-  if (part == nullptr || ways.size() != 1 || !ways[0].is(AxisRule::slides) || !ways[0].keeps_samples()) return false;
+  if (part == nullptr || ways.size() != 1 || !ways[0].keeps_samples()) return false;
   const Steps& steps = ways[0].steps;
   const int axis = steps.place.axis;
-  return part->region.start[axis] == 0 && ways[0].along->windows[0].stride == 1 && part->shape[axis] > 1 &&
+  if (!ways[0].is(AxisRule::slides) && part->whole_axis != axis) return false;
+  return ways[0].along && part->region.start[axis] == 0 && part->region.step[axis] == 1 && part->shape[axis] > 1 &&
          graph.type(node.inputs[0]).shape[axis] == steps.count && graph.type(steps.lengths).dtype == DType::i64;
 }
 
@@ -180,20 +181,21 @@ void Crops::note(Id value, const Padding& padding) {
   for (const Steps& steps : padding) by_lengths_.try_emplace(steps.lengths, Crop{steps, value, steps.place.axis});
 }
 
-std::optional<Crops::Crop> Crops::find(const Graph& graph, const Node& node, const std::vector<Way>& ways) const {
-  if (!cuts_end(graph, node, ways)) return std::nullopt;
+std::vector<Crops::Crop> Crops::find(const Graph& graph, const Node& node, const std::vector<Way>& ways) const {
+  if (!cuts_end(graph, node, ways)) return {};
   Steps steps = ways[0].steps;
   steps.count = graph.type(node.first_output).shape[steps.place.axis];
   const Id first = by_lengths_.begin()->first;
   std::vector<Id> behind = nodes_behind({graph.var(steps.lengths)}, [&](Id value) { return value < first; });
   std::ranges::reverse(behind);
+  std::vector<Crop> crops;
   for (const Id id : behind) {
     const auto earlier = by_lengths_.find(graph.node(id).first_output);
     if (earlier == by_lengths_.end() || earlier->second.steps.count != steps.count) continue;
     steps.lengths = earlier->first;
-    return Crop{steps, earlier->second.like, earlier->second.axis};
+    crops.push_back({steps, earlier->second.like, earlier->second.axis});
   }
-  return std::nullopt;
+  return crops;
 }
 
 }  // namespace cotan::detail

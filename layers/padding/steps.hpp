@@ -85,8 +85,8 @@ class Crops {
   };
 
   void note(Id value, const Padding& padding);
-  /// Nothing unless the node is such a slice.
-  std::optional<Crop> find(const Graph& graph, const Node& node, const std::vector<Way>& ways) const;
+  /// What the node may crop back to, from the latest.
+  std::vector<Crop> find(const Graph& graph, const Node& node, const std::vector<Way>& ways) const;
 
  private:
   std::map<Id, Crop> by_lengths_;

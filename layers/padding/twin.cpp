@@ -26,6 +26,14 @@ bool agree_where_they_overlap(const Tensor& a, const Tensor& b) {
   return true;
 }
 
+/// Whether the node is a slice that takes all steps here, but stops at the same number in a longer twin.
+bool has_outgrown(const Var& value, const Var& twin) {
+  const auto* part = made_by<Slice>(value);
+  if (part == nullptr || !part->whole_axis) return false;
+  const int axis = *part->whole_axis;
+  return twin.size(axis) == value.size(axis) && twin.input(0).size(axis) > value.size(axis);
+}
+
 }  // namespace
 
 bool Twins::match(const Vars& values, const Vars& others, Id first) {
@@ -42,6 +50,7 @@ bool Twins::match(const Vars& values, const Vars& others, Id first) {
     const Node& twin = other.node();
     const bool are_alike = node.op->type_hash == twin.op->type_hash && node.op->name() == twin.op->name() &&
                            node.inputs.size() == twin.inputs.size() && node.output_count == twin.output_count;
+    if (are_alike && has_outgrown(value, other)) return false;
     // The second trace reads the state that the first has left.
     if (!are_alike && op_cast<Read>(node.op) == nullptr && op_cast<Identity>(node.op) == nullptr) return false;
     for (Index i = 0; are_alike && i < std::ssize(node.inputs); ++i)

@@ -11,6 +11,8 @@ namespace cotan::detail {
 struct Slice {
   Region region;
   Shape shape;
+  /// An axis whose end was given, though nothing is cut off it. The same line may crop a shorter sequence.
+  std::optional<int> whole_axis{};
 
   static std::string name() { return "slice"; }
   Types setup(const Types& inputs) const { return {{inputs[0].dtype, shape}}; }

@@ -56,6 +56,26 @@ TEST_CASE("a crop back to an earlier count of steps restores the lengths") {
                           }));
 }
 
+TEST_CASE("a crop restores the lengths also where it takes nothing off the batch") {
+  constexpr Layout layout = Layout::channels_last;
+  const auto parts = [&](Index stride) {
+    return NamedParts{{"inner", Sequential{Conv1d(4, {.stride = stride, .padding = 1, .layout = layout}),
+                                           ConvTranspose1d(4, {.kernel = stride, .stride = stride, .layout = layout})}},
+                      {"norm", norm_of_features()}};
+  };
+  const auto cropped = [](const NamedParts& my, const Var& x) {
+    return my["norm"](slice(my["inner"](x), 1, {0, x.size(1)}));
+  };
+  for (const Index stride : {2, 4}) {
+    check_model(LambdaLayer(parts(stride), cropped));
+    check_model(LambdaLayer(parts(stride), [&](const NamedParts& my, const Var& x, const Var& lengths) {
+      return zero_padding(cropped(my, x), lengths);
+    }));
+  }
+  const Layer at_most = [](const Var& x) { return sum(slice(x + 1, 1, {0, 4}), {1}); };
+  CHECK(near(Predictor(at_most).call({ones({2, 4, 1}), Tensor({2}, {1, 4})})[0], {2, 8}));
+}
+
 TEST_CASE("layers are masked after a slice of one's own, and after zero_padding") {
   check_model(LambdaLayer({{"norm", norm_of_features()}}, [](const NamedParts& my, const Var& x, const Var& lengths) {
     return my["norm"](slice(zero_padding(x, lengths), 1, {0, 7}));
