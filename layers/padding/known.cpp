@@ -48,13 +48,60 @@ struct KnownPadding {
     if (leaves_steps_in_place(node.op)) outputs[0] = inputs[0];
     if (ways.empty() && all.source == PaddedValue::sequences) {
       outputs[0] = shown_by_mask(graph.var(node.first_output));
-      has_met_mask = has_met_mask || (!outputs[0].empty() && values[node.inputs[0]].source == PaddedValue::mask);
+      has_met_mask = has_met_mask || (!outputs[0].empty() && has_mask_among(node.inputs));
     }
+    const std::vector<Padding> lost = ways.empty() ? still_lost(graph, node, all.lost_at) : lost_in(graph, node, ways);
+    if (!ways.empty()) all.lost_at = &node;
     for (Id i = 0; i < node.output_count; ++i) {
       all.padding = outputs[i];
+      all.lost = outputs[i].empty() ? lost[i] : Padding();
       crops.note(node.first_output + i, all.padding);
       values.try_emplace(node.first_output + i, all);
     }
+  }
+
+  bool has_mask_among(std::span<const Id> inputs) {
+    return std::ranges::any_of(inputs, [&](Id input) { return values[input].source == PaddedValue::mask; });
+  }
+
+  /// Where a way's steps are in an output, whichever of them are real. Nothing if they are summed up, or one is picked.
+  static Padding lost_along(const Graph& graph, const Node& node, const Way& way, Id output) {
+    const Type& x = graph.type(node.inputs[way.input]);
+    const Type& y = graph.type(node.first_output + output);
+    const bool is_lookup = way.input == 0 && node.inputs.size() > 1 && graph.type(node.inputs[1]).dtype == DType::i64;
+    const bool moves = is_lookup || op_cast<Slice>(node.op) != nullptr || op_cast<InsertSlices>(node.op) != nullptr;
+    const bool stays = moves ? y.rank() == x.rank() : node.inputs.size() == 1 && y.shape == x.shape;
+    Steps steps = way.steps;
+    if (way.along && way.keeps_samples()) {
+      steps.place = way.along->outputs[output];
+      if (way.across) steps.samples = way.across->outputs[output];
+    } else if (!stays || !way.keeps_samples() || steps.place.outer != 1) {
+      return {};
+    }
+    if (!steps.place.has_axis() || steps.samples.has_axis() != way.steps.samples.has_axis()) return {};
+    steps.count = steps.place.length(y);
+    return steps.count > 1 ? Padding{steps} : Padding();
+  }
+
+  static std::vector<Padding> lost_in(const Graph& graph, const Node& node, const std::vector<Way>& ways) {
+    std::vector<Padding> outputs(node.output_count);
+    for (const Way& way : ways) {
+      for (Id i = 0; i < node.output_count; ++i) {
+        if (outputs[i].empty()) outputs[i] = lost_along(graph, node, way, i);
+      }
+    }
+    return outputs;
+  }
+
+  /// Follows the steps that were lost before the node, and sets `lost_at` to where that was.
+  std::vector<Padding> still_lost(const Graph& graph, const Node& node, const Node*& lost_at) {
+    std::vector<Padding> inputs;
+    for (const Id input : node.inputs) {
+      if (!inputs.emplace_back(values[input].lost).empty()) lost_at = values[input].lost_at;
+    }
+    const std::vector<Way> ways = ways_through(graph, node, inputs);
+    std::vector<Padding> outputs = padding_after(graph, node, ways);
+    return std::ranges::all_of(outputs, &Padding::empty) ? lost_in(graph, node, ways) : outputs;
   }
 
   std::vector<Padding> padding_after(const Graph& graph, const Node& node, const std::vector<Way>& ways) const {
@@ -84,19 +131,29 @@ struct KnownPadding {
     return steps;
   }
 
-  /// Where the steps have been lost, the result of `zero_padding` shows them again.
+  /// Where the steps have been lost, a `sequence_mask` shows them again: in `zero_padding`, or as a factor.
   static Padding shown_by_mask(const Var& y) {
-    const auto unshaped = [](Var x) {
-      while (made_by<Reshaping>(x) != nullptr) x = x.input(0);
+    const auto is_copy = [](const Var& x) {
+      return made_by<Reshaping>(x) != nullptr || is_map<functors::Cast>(x.node().op) ||
+             (made_by<InsertSlices>(x) != nullptr && x.input(0).size() == x.size());
+    };
+    const auto bare = [&](Var x) {
+      while (is_copy(x)) x = x.input(0);
       return x;
     };
-    if (!is_map<functors::Select>(y.node().op) || y.rank() < 2 || y.input(2).size() != 1) return {};
-    const Var mask = unshaped(y.input(0));
-    if (!is_map<functors::Less>(mask.node().op) || mask.shape() != y.shape().slice(0, 2) ||
-        y.input(0).rank() != y.rank() || y.input(0).shape().slice(0, 2) != mask.shape())
-      return {};
-    const Var checked = unshaped(mask.input(1));
-    return checked.node().op->name() == "sequence_mask" ? Padding{steps_along(1, y, checked.input(0))} : Padding();
+    const auto shown_by = [&](const Var& given) {
+      const Var mask = bare(given);
+      if (!is_map<functors::Less>(mask.node().op) || mask.shape() != y.shape().slice(0, 2) ||
+          given.rank() != y.rank() || given.shape().slice(0, 2) != mask.shape())
+        return Padding();
+      const Var checked = bare(mask.input(1));
+      return checked.node().op->name() == "sequence_mask" ? Padding{steps_along(1, y, checked.input(0))} : Padding();
+    };
+    if (y.rank() < 2) return {};
+    if (is_map<functors::Select>(y.node().op) && y.input(2).size() == 1) return shown_by(y.input(0));
+    if (!is_map<functors::Multiply>(y.node().op)) return {};
+    const Padding first = shown_by(y.input(0));
+    return first.empty() ? shown_by(y.input(1)) : first;
   }
 
   /// Whether the lengths decide step by step what the node takes: in a `where`, as a factor, or in attention.

@@ -18,9 +18,13 @@ struct PaddedValue {
   bool is_raw = false;
   /// Whether a function without lengths gave it.
   bool is_masked_result = false;
+  /// In place of `padding`, after an op that moves steps in an unknown way: the axes where they are. Their
+  /// lengths mean nothing.
+  Padding lost{};
+  const Node* lost_at = nullptr;
 };
 
-/// It is found by following the nodes that lead to x. The padding is lost at one that moves steps in an unknown way.
+/// It is found by following the nodes that lead to x.
 PaddedValue padding_in(const Var& x);
 
 void note_padding(const Var& x, PaddedValue value);

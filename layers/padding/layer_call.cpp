@@ -67,10 +67,26 @@ class PaddedCall {
         inputs[i - 1] = with_lengths(inputs[i - 1], inputs[i]);
     }
     first_node_ = inputs[0].graph().node_count();
-    if (std::ranges::none_of(inputs, is_padded)) return forward_(inputs);
+    if (std::ranges::none_of(inputs, is_padded)) return without_known_padding(inputs);
     if (std::ranges::none_of(inputs, describes_padding)) return call_masked(forward_, inputs);
     Vars outputs = forward_(inputs);
     if (has_own_pair && !outputs.empty() && takes_lengths(layer_)) keep_steps(inputs[0], outputs[0]);
+    return outputs;
+  }
+
+  /// Where the steps have been lost, the layer must be one that padding cannot reach.
+  Vars without_known_padding(const Vars& inputs) const {
+    std::vector<Padding> lost;
+    const Node* lost_at = nullptr;
+    for (const Var& x : inputs) {
+      if (!lost.emplace_back(padding_in(x).lost).empty()) lost_at = padding_in(x).lost_at;
+    }
+    Vars outputs = forward_(inputs);
+    if (lost_at == nullptr || std::ranges::any_of(inputs, describes_padding)) return outputs;
+    const Graph graph = inputs[0].graph();
+    graph.require(!needs_masks(forward_, inputs, lost),
+                  "this layer would count padding, which cannot be followed through ", graph.describe(*lost_at),
+                  ". Say which steps are real after that, with zero_padding");
     return outputs;
   }
 

@@ -139,7 +139,7 @@ class Masker {
   /// A file has no gradients, and a cell's padding holds copies of real data.
   bool spoils_padding(const PaddedNode& padded) const {
     const OpPtr& op = padded.node.op;
-    if (!may_spoil_padding(op) || is_for_export(graph_) || is_cell_) return false;
+    if (!may_spoil_padding(op) || is_for_export(graph_) || is_cell_ || !trace_.clears_spoilt) return false;
     return !is_map<functors::Divide>(op) || !padded.paddings[1].empty();
   }
 

@@ -14,6 +14,9 @@ namespace cotan::detail {
 /// The means of a loss may be parts of larger ones. They then divide by what the graph's `divisor` makes of a count.
 Vars call_masked(const Function& function, const Vars& inputs, bool is_loss = false);
 
+/// Whether `call_masked` would change the function or refuse it, if its inputs had this padding.
+bool needs_masks(const Function& function, Vars inputs, const std::vector<Padding>& paddings);
+
 /// A single step is masked with other ops than several are. An exporter expects the same ops at all sizes, but passes
 /// over a size that the model refuses.
 void refuse_export_of_one_step(const Graph& graph);
@@ -32,6 +35,8 @@ struct PaddedTrace {
   std::function<Var(const Var&)> divisor{};
   /// Whether it has no twins since other counts of steps give other ops, as they do in a C++ loop over the steps.
   bool varies = false;
+  /// Whether to clear padding that an op may have made infinite.
+  bool clears_spoilt = true;
 };
 
 struct DeferredDivisor {

@@ -56,6 +56,12 @@ class MaskedCall {
     return result.roots;
   }
 
+  bool counts_padding() {
+    clears_spoilt_ = false;
+    run();
+    return !is_unchanged_;
+  }
+
  private:
   static constexpr Index most_times = 64;
 
@@ -80,6 +86,7 @@ class MaskedCall {
   MaskedTrace attempt(const Vars& inputs, const std::vector<Padding>& paddings) {
     Graph::Transaction transaction(graph_);
     PaddedTrace trace{graph_.value_count(), inputs, paddings, {}, {}, divisor_};
+    trace.clears_spoilt = clears_spoilt_;
     const Vars outputs = call(inputs);
     if (plain_outputs_.empty()) plain_outputs_ = outputs;
     const Parameters used = transaction.used();
@@ -208,6 +215,7 @@ class MaskedCall {
   std::vector<Padding> paddings_;
   Vars plain_outputs_;         // of the first attempt, without masks
   bool is_unchanged_ = false;  // whether the latest attempt needed no mask
+  bool clears_spoilt_ = true;
   std::unordered_map<Index, Id> longer_masks_;
 };
 
@@ -215,6 +223,18 @@ class MaskedCall {
 
 void refuse_export_of_one_step(const Graph& graph) {
   graph.require(!is_for_export(graph), "padded sequences have a single step here: export the model for more steps");
+}
+
+bool needs_masks(const Function& function, Vars inputs, const std::vector<Padding>& paddings) {
+  const Rehearsal rehearsal(inputs[0].graph());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!paddings[i].empty()) inputs[i] = as_padded(inputs[i], paddings[i][0], /*is_raw=*/false);
+  }
+  try {
+    return MaskedCall(function, inputs, /*is_loss=*/false).counts_padding();
+  } catch (const Error&) {
+    return true;
+  }
 }
 
 Vars call_masked(const Function& function, const Vars& inputs, bool is_loss) {

@@ -86,6 +86,35 @@ TEST_CASE("layers are masked after a slice of one's own, and after zero_padding"
   }));
 }
 
+TEST_CASE("after an op of one's own that moves the steps, a layer is right or refused") {
+  using Move = std::function<Var(const Var&, const Var&)>;
+  const Move reversed = [](const Var& x, const Var& lengths) {
+    const Var places = stack({lengths}, 1) - 1 - arange(x.graph(), x.size(1));
+    return take_along_axis(x, 1, stack({maximum(places, 0)}, 2));
+  };
+  const Move twice = [](const Var& x, const Var&) { return concatenate({x, x}, 1); };
+  const Move inner = [](const Var& x, const Var&) { return slice(x, 1, {1, -1}); };
+  const auto model = [](const Move& move, const Layer& next) {
+    return LambdaLayer({{"next", Sequential{Linear(4), next}}}, [=](const NamedParts& my, const Var& x, const Var& n) {
+      return zero_padding(my["next"](tanh(move(zero_padding(x, n), n))), n);
+    });
+  };
+  const Dataset data = Dataset::of_sequences(utterances(), zeros({4}));
+  const Layer centred = Conv1d(4, {.padding = 1, .layout = Layout::channels_last});
+  for (const Layer& next : {norm_of_features(), centred}) {
+    CHECK_FAILS(": take_along_axis(", trained_values(model(reversed, next), data));
+    CHECK_FAILS(": slice(", trained_values(model(inner, next), data));
+    CHECK_FAILS(": concatenate(", trained_values(model(twice, next), data));
+  }
+  for (const Layer& next :
+       std::vector<Layer>{LayerNorm(), RMSNorm(), GRU(4), Softmax(-1), [](const Var& x) { return exp(x); }})
+    check_model(model(reversed, next));
+  const Move with_factor = [&](const Var& x, const Var& lengths) {
+    return reversed(x, lengths) * stack({cast(sequence_mask(lengths, x.size(1)), x.dtype())}, 2);
+  };
+  check_model(model(with_factor, Sequential{centred, norm_of_features()}));
+}
+
 TEST_CASE("a pool over all steps is over each sample's own") {
   for (const auto pool : {max_pool, average_pool}) {
     check_model(Sequential{Linear(2), [=](const Var& x) { return flatten(pool(transpose(x), x.size(1), {})); }});
