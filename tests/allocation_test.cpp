@@ -268,6 +268,19 @@ TEST_CASE("hundreds of small programs are all kept, and of large ones as many as
   CHECK(megabytes_in_use() - before < 280);
 }
 
+TEST_CASE("a stream keeps its programs however large they are") {
+  const Layer model = [](const Var& x) {
+    return cumsum(x, 1) + slice(x.graph().constant(zeros({1 << 23})), 0, {0, 1});
+  };
+  Predictor stream(model, {.device = {.threads = 1}, .stream = true});
+  const std::vector<float> x(32);
+  std::vector<float> y(32);
+  CHECK(allocations_when_warm([&] {
+          for (Index steps = 32; steps > 0; --steps)
+            stream.run({1, steps}, std::span(x).first(steps), std::span(y).first(steps));
+        }) == 0);
+}
+
 TEST_CASE("2,000 derivatives of one graph, each compiled and dropped, leave a small heap") {
   const Layer net = Sequential{Linear(128), Tanh(), Linear(128), Tanh(), Linear(1)};
   for (const bool whole_matrix : {false, true}) {

@@ -18,9 +18,9 @@ struct PredictorOptions {
   std::uint64_t seed = 0;
   Device device{};
   Index max_arena_bytes = CompileOptions().max_arena_bytes;
-  /// Each input shape has a program, and so many of the latest are kept: with -1, as many as fit in 256 MiB. They share
-  /// one arena. On the CPU, all programs of the model with an equal device share one copy of the folded and packed
-  /// weights. Neither counts towards that limit.
+  /// Each input shape has a program, and so many of the latest are kept: with -1, as many as fit in 256 MiB, and in a
+  /// stream at least 64. They share one arena. On the CPU, all programs of the model with an equal device share one
+  /// copy of the folded and packed weights. Neither counts towards that limit.
   Index kept_programs = -1;
   /// Each call is then the next block of a stream, and gives what the model would give there for the whole sequence. A
   /// model that is not causal is an error. The state is the predictor's own. All samples run as one batch, and their

@@ -67,6 +67,8 @@ void Programs::add(const Types& inputs, Line line, const std::optional<Shard>& s
 }
 
 void Programs::trim() {
+  constexpr Index most_rungs = 64;  // of a stream's ladder of block sizes, which is compiled only once
+  const Index least = phase_ == Phase::inference && options_.stream ? most_rungs : fewest;
   Index count = 0;
   Index bytes = 0;
   for (auto entry = recent_.begin(); entry != recent_.end();) {
@@ -75,7 +77,7 @@ void Programs::trim() {
       ++count;
       bytes += entry->description_bytes + own_result_bytes(entry->program);
     }
-    if (!is_stale && (kept_ > 0 ? count <= kept_ : count <= fewest || bytes <= most_bytes)) {
+    if (!is_stale && (kept_ > 0 ? count <= kept_ : count <= least || bytes <= most_bytes)) {
       ++entry;
       continue;
     }
