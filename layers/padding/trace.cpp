@@ -16,6 +16,14 @@ Var with_size(const Var& x, int axis, Index size) {
   return pad(x, none, after);
 }
 
+Index odd_prime_from(Index n) {
+  for (n = std::max<Index>(n | 1, 3);; n += 2) {
+    Index factor = 3;
+    while (factor * factor <= n && n % factor != 0) factor += 2;
+    if (factor * factor > n) return n;
+  }
+}
+
 class MaskedCall {
  public:
   MaskedCall(const Function& function, const Vars& inputs, bool is_loss)
@@ -111,9 +119,9 @@ class MaskedCall {
   /// Calls the function with other counts of steps, until `accepts` takes its outputs. It may refuse some counts.
   bool try_other_counts(const Vars& inputs, const std::vector<Padding>& paddings,
                         const std::function<bool(const Vars&)>& accepts) const {
-    // The first is odd if n is even, and the reverse, which shows what a function does to fit a stride.
+    // The first leaves another remainder than n by any smaller stride, which shows what a function does to fit one.
     constexpr std::array<Index (*)(Index), 5> other_counts{
-        [](Index n) { return n + (n | 1); }, [](Index n) { return 2 * n; }, [](Index n) { return n + 1; },
+        [](Index n) { return n + odd_prime_from(n); }, [](Index n) { return 2 * n; }, [](Index n) { return n + 1; },
         [](Index n) { return n - 1; }, [](Index n) { return n / 2; }};
     return std::ranges::any_of(other_counts, [&](const auto other_count) {
       const Rehearsal rehearsal(graph_);

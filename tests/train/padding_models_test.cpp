@@ -72,6 +72,12 @@ TEST_CASE("a crop restores the lengths also where it takes nothing off the batch
       return zero_padding(cropped(my, x), lengths);
     }));
   }
+  for (const Index stride : {3, 5}) {
+    const Layer model = LambdaLayer(parts(stride), cropped);
+    const std::vector<Tensor> expected = trained_values(model, Dataset::of_sequences(utterances(), zeros({4})));
+    for (Index steps = 12; steps < 22; ++steps)
+      check_equal_values(trained_values(model, {pad_sequences(utterances(), steps), zeros({4})}), expected);
+  }
   const Layer at_most = [](const Var& x) { return sum(slice(x + 1, 1, {0, 4}), {1}); };
   CHECK(near(Predictor(at_most).call({ones({2, 4, 1}), Tensor({2}, {1, 4})})[0], {2, 8}));
 }
