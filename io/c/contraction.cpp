@@ -13,6 +13,7 @@ using Positions = std::array<Position, 3>;
 constexpr Index vector_lanes = 8;
 constexpr Index most_lanes = 4 * vector_lanes;
 constexpr Index most_sums = 12 * vector_lanes;  // which leaves 4 of AVX2's 16 registers
+constexpr Index most_unrolled = 8192;           // numbers of a product's inputs, which fill a first-level cache
 
 bool is_summed(const Axis& axis) { return axis.strides[2] == 0; }
 
@@ -209,6 +210,7 @@ class ContractionPrinter {
     if (is_summed(level_of(lanes))) block.lanes = level_of(lanes).block;
     block.is_large = block.lanes == most_lanes && block.rows * block.lanes >= most_sums;
     if (block.is_large) {
+      if (is_summed(level_of(rows)) && inputs_[0].size + inputs_[1].size <= most_unrolled) code.line("COTAN_UNROLLED");
       code.open("for (int half = 0; half < ", most_lanes, "; half += COTAN_LANES)");
       for (std::size_t i = 0; i < block.start.size(); ++i)
         block.start.at(i) = block.start.at(i).plus("half", level_of(lanes).strides.at(i));

@@ -37,6 +37,13 @@ constexpr const char* preamble = R"(
 #define COTAN_WIDE
 #endif
 
+/* With AVX, a loop over the two halves of a block costs a small product more than the code that it saves. */
+#if defined(__AVX__) && defined(__GNUC__) && (__GNUC__ >= 8 || defined(__clang__))
+#define COTAN_UNROLLED _Pragma("GCC unroll 2")
+#else
+#define COTAN_UNROLLED
+#endif
+
 )";
 
 std::string capitals(std::string name) {
