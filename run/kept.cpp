@@ -1,6 +1,7 @@
 #include <cotan/engine/counter.hpp>
 #include <cotan/engine/detail/access.hpp>
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/system.hpp>
 #include <cotan/run/kept.hpp>
 #include <unordered_map>
 #include <unordered_set>
@@ -147,7 +148,7 @@ void KeptValues::lock_stale(const std::vector<std::uint64_t>& stamps) {
   for (const Id buffer : buffers_) {
     Kept& kept = *of_buffer_[buffer];
     if (kept.stamp == stamps[buffer]) continue;
-    while (kept.is_locked.test_and_set()) kept.is_locked.wait(true);
+    while (kept.is_locked.exchange(1) == 1) system::wait(kept.is_locked, 1);
     locked_.push_back(buffer);
     if (kept.stamp != stamps[buffer]) kept.stamp = Kept::nothing;
   }
@@ -156,8 +157,8 @@ void KeptValues::lock_stale(const std::vector<std::uint64_t>& stamps) {
 void KeptValues::unlock() {
   for (const Id buffer : locked_) {
     Kept& kept = *of_buffer_[buffer];
-    kept.is_locked.clear();
-    kept.is_locked.notify_all();
+    kept.is_locked = 0;
+    system::notify_all(kept.is_locked);
   }
   locked_.clear();
 }

@@ -18,7 +18,7 @@ struct Kept {
   /// A hash of the versions of the parameters that it was computed from, or `nothing`.
   std::atomic<std::uint64_t> stamp = nothing;
   /// It is no mutex, since ThreadSanitizer cannot follow a thread that holds more than 64.
-  std::atomic_flag is_locked{};
+  std::atomic<int> is_locked = 0;
 };
 
 struct Recipe;
