@@ -1,6 +1,7 @@
 // Losses and metrics of a whole data set, and what a loss may capture.
-#include <barrier>
+#include <atomic>
 #include <future>
+#include <thread>
 
 #include "support.hpp"
 
@@ -12,17 +13,21 @@ Dataset eleven_samples() { return {randn({11, 2}, 1), randn({11, 2}, 2)}; }
 
 /// Two ranks, as two threads, must get what one process does.
 void check_two_ranks(const std::function<Tensor(const Team&)>& results) {
-  std::barrier meeting(2);
+  std::atomic<int> arrivals = 0;
+  const auto meet = [&] {  // MinGW's std::barrier loses wake-ups
+    const int both = arrivals++ / 2 * 2 + 2;
+    while (arrivals < both) std::this_thread::yield();
+  };
   std::array<Tensor, 2> parts;
   const auto rank = [&](int number) {
     const auto add = [&, number](void* elements, const Type& type) {
       parts.at(number) = Tensor(type);
       std::copy_n(static_cast<const std::byte*>(elements), type.bytes(), parts.at(number).data());
-      meeting.arrive_and_wait();
+      meet();
       const Graph graph;
       const Tensor total = evaluate(graph.constant(parts[0]) + graph.constant(parts[1]));
       std::copy_n(total.data(), type.bytes(), static_cast<std::byte*>(elements));
-      meeting.arrive_and_wait();
+      meet();
     };
     return results(Team({.rank = number, .ranks = 2, .sum = add}));
   };
