@@ -5,6 +5,7 @@ dependencies:
   - numpy
   - pip
   - pip:
+      - casadi
       - jax==0.10.2
       - onnx==1.20.1
       - onnxruntime
