@@ -175,7 +175,7 @@ Workload composed(const std::string& name, Var (*loss_of)(Job&), bool adam = tru
       program->fprop();
       program->wait();
     };
-    return {step, [program]() -> const Program& { return *program; }};
+    return {step, [program]() -> const Program& { return *program; }, job.feed, loss};
   };
   return {.name = name, .prepare = prepare, .extra = true};
 }

@@ -8,6 +8,9 @@ struct Step {
   std::function<void()> run;
   /// The program that it runs, where there is just one.
   std::function<const cotan::Program&()> program{};
+  /// Of a composed network: the inputs in their order, with their values, and the program's output.
+  cotan::Feed feed{};
+  cotan::Var loss{};
 };
 
 struct Setting {

@@ -2,6 +2,9 @@
 add_executable(export_models export_models.cpp)
 target_link_libraries(export_models PRIVATE cotan::c command_line)
 
+add_executable(training_step training_step.cpp ../composed.cpp)
+target_link_libraries(training_step PRIVATE cotan::c command_line nlohmann_json::nlohmann_json)
+
 add_executable(exported_bench main.cpp eigen.cpp)
 target_link_libraries(exported_bench PRIVATE cotan::cotan command_line Eigen3::Eigen)
 set_source_files_properties(eigen.cpp PROPERTIES COMPILE_OPTIONS "-O3;-march=native")
