@@ -1,11 +1,13 @@
 """Times exported C on one thread, in turns with a peer, checks its results, and prints the ratios as Markdown.
 
-Models are timed beside ONNX Runtime, which gets bound inputs and outputs, its cheapest call from Python.
-The C is called from a loop in C. A time is the least over the rounds.
+Models are timed beside ONNX Runtime, which gets bound inputs and outputs, its cheapest call from Python. Physics is
+timed beside CasADi's C, compiled in the same way, and training steps beside cotan's library. All C is called from a loop
+in C. A time is the least over the rounds.
 """
 
 import argparse
 import ctypes
+import hashlib
 import math
 import re
 import shlex
@@ -19,6 +21,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import casadi
+import casadi_models
 import numpy as np
 import onnx
 import onnxruntime
@@ -26,23 +30,30 @@ from numpy.typing import NDArray
 
 PEERS = Path(__file__).resolve().parent
 FLAGS = ["-O2 -march=native", "-O2 -march=x86-64-v3"]
+PHYSICS = ["cart_pole", "quadrotor", "cart_pole_mlp", "quadrotor_mlp"]
+TRAINING = ["policy", "pinn", "gru", "lstm", "wavenet", "mobile", "embedding"]
 CHECKED_CALLS = 3
 ROUNDS = 15
 ROUND_SECONDS = 0.005
 
 Array = NDArray[Any]
 # Makes that many calls.
-Repeat = Callable[[int], None]
+Repeat = Callable[[int], object]
 
 
 class Contest(NamedTuple):
-    # Its names start with `model`.
+    # What the C names start with.
+    prefix: str
     source: Path
     inputs: list[Array]
     # The peer's outputs after CHECKED_CALLS.
     expected: list[Array]
     # Given the C compiler's command.
     peer: Callable[[str], Repeat]
+
+
+# Each is prepared when its row is due.
+Contests = dict[str, Callable[[], Contest]]
 
 
 class Result(NamedTuple):
@@ -121,13 +132,13 @@ def check(what: str, outputs: list[Array], expected: list[Array]) -> None:
 
 
 def measure(contest: Contest, compiler: str) -> Result:
-    source, inputs, expected, peer = contest
+    prefix, source, inputs, expected, peer = contest
     compile_seconds = compile_object(compiler, source)
     outputs = [aligned(np.zeros_like(array)) for array in expected]
     start = f"""#include "{source.stem}.h"
-static model_memory memory __attribute__((aligned(64)));
-__attribute__((constructor)) static void start(void) {{ model_init(&memory); }}"""
-    call = f"model_run(&memory{''.join(f', arrays[{i}]' for i in range(len(inputs + outputs)))})"
+static {prefix}_memory memory __attribute__((aligned(64)));
+__attribute__((constructor)) static void start(void) {{ {prefix}_init(&memory); }}"""
+    call = f"{prefix}_run(&memory{''.join(f', arrays[{i}]' for i in range(len(inputs + outputs)))})"
     ours = loop_in_c(compiler, object_of(compiler, source), start, call, inputs + outputs)
     ours(CHECKED_CALLS)
     check(f"{source.name} under {compiler}", outputs, expected)
@@ -171,7 +182,51 @@ def beside_onnxruntime(args: argparse.Namespace, path: Path) -> Contest:
         for _ in range(count):
             session.run_with_iobinding(binding)
 
-    return Contest(source, list(feed.values()), expected, lambda _: repeat)
+    return Contest("model", source, list(feed.values()), expected, lambda _: repeat)
+
+
+def beside_casadi(args: argparse.Namespace, name: str) -> Contest:
+    source = args.keep / f"{name}.c"
+    run(args.bin / "export_models", name, source)
+    step = casadi_models.linearized_step(name)
+    generator = casadi.CodeGenerator("step")
+    generator.add(step)
+    text = generator.dump()
+    # Compiling it can take minutes, so an object is reused for as long as the text stays the same.
+    their_source = args.keep / f"casadi_{name}_{hashlib.sha256(text.encode()).hexdigest()[:8]}.c"
+    their_source.write_text(text)
+    inputs = [aligned(np.random.default_rng(i).uniform(-1, 1, step.nnz_in(i))) for i in range(2)]
+    expected = [output.full() for output in step(*inputs)]
+
+    def peer(compiler: str) -> Repeat:
+        if not object_of(compiler, their_source).exists():
+            compile_object(compiler, their_source)
+        start = "int step(const double** inputs, double** outputs, long long* integers, double* work, int memory);"
+        call = "step((const double**)arrays, (double**)arrays + 2, 0, arrays[5], 0)"
+        arrays = [*inputs, *map(aligned, expected), np.zeros(step.sz_w())]
+        return loop_in_c(compiler, object_of(compiler, their_source), start, call, arrays)
+
+    return Contest(name, source, inputs, expected, peer)
+
+
+def beside_library(args: argparse.Namespace, name: str) -> Contest:
+    """The library is in a process of its own, which ends when its input is closed."""
+    source = args.keep / f"train_{name}.c"
+    command = [args.bin / "training_step", name, PEERS / "sizes.json", source]
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def answer() -> str:
+        if not process.stdout or not (line := process.stdout.readline()):
+            raise SystemExit(f"error: training_step {name} failed")
+        return line
+
+    def repeat(count: int) -> str:
+        print(count, file=process.stdin, flush=True)
+        return answer()
+
+    inputs = [aligned(np.fromfile(f"{source}.input{i}", np.uint8)) for i in range(int(answer()))]
+    loss = np.array(float(repeat(CHECKED_CALLS)), np.float32)
+    return Contest(name, source, inputs, [loss], lambda _: repeat)
 
 
 def torch_models(folder: Path) -> dict[str, Path]:
@@ -187,10 +242,13 @@ def print_row(label: str, peer: str, cells: Iterable[str]) -> None:
     print("|", " | ".join([label, peer, *cells]), "|", flush=True)
 
 
-def print_table(peer: str, contests: dict[str, Callable[[], Contest]], compilers: list[str]) -> None:
+def print_table(peer: str, contests: Contests, compilers: list[str], inverse: bool = False) -> None:
+    def ratio(result: Result) -> float:
+        return result.ours / result.theirs if inverse else result.theirs / result.ours
+
     if not contests:
         return
-    print(f"The time of {peer} over the C's:\n")
+    print(f"The C's time over that of {peer}:\n" if inverse else f"The time of {peer} over the C's:\n")
     print_row("model", f"{peer}, µs", (f"`{compiler}`" for compiler in compilers))
     print("|---|" + "--:|" * (1 + len(compilers)))
     rows = []
@@ -199,11 +257,10 @@ def print_table(peer: str, contests: dict[str, Callable[[], Contest]], compilers
         row = [measure(contest, compiler) for compiler in compilers]
         rows.append(row)
         theirs = 1e6 * min(result.theirs for result in row)
-        ratios = (f"{result.theirs / result.ours:.2f}" for result in row)
-        print_row(f"`{name}`", f"{theirs:,.{3 if theirs < 1 else 1}f}", ratios)
+        print_row(f"`{name}`", f"{theirs:,.{3 if theirs < 1 else 1}f}", (f"{ratio(result):.2f}" for result in row))
     columns = list(zip(*rows, strict=True))
-    for label, summary in (("geometric mean", statistics.geometric_mean), ("worst", min)):
-        print_row(label, "", (f"{summary([cell.theirs / cell.ours for cell in column]):.2f}" for column in columns))
+    for label, summary in (("geometric mean", statistics.geometric_mean), ("worst", max if inverse else min)):
+        print_row(label, "", (f"{summary([ratio(cell) for cell in column]):.2f}" for column in columns))
     slowest = (max(zip((cell.compile_seconds for cell in column), contests, strict=True)) for column in columns)
     print_row("longest compile, s", "", (f"{seconds:.1f} (`{name}`)" for seconds, name in slowest))
     print()
@@ -211,17 +268,24 @@ def print_table(peer: str, contests: dict[str, Callable[[], Contest]], compilers
 
 def compare(args: argparse.Namespace) -> None:
     compilers = [f"{compiler} {flags}" for compiler in args.compilers.split(",") for flags in args.flags or FLAGS]
-    names = args.names or ["models"]
     files = {}
-    for name in names:
+    physics: Contests = {}
+    training: Contests = {}
+    for name in args.names or ["models", "physics", "training"]:
         if name.endswith(".onnx"):
             files[Path(name).stem] = Path(name)
+        elif name in ("physics", *PHYSICS):
+            physics |= {one: partial(beside_casadi, args, one) for one in PHYSICS if name in ("physics", one)}
+        elif name in ("training", *TRAINING):
+            training |= {one: partial(beside_library, args, one) for one in TRAINING if name in ("training", one)}
         else:
             known = torch_models(args.keep / "onnx")
-            if name != "models" and name not in known:
-                raise SystemExit(f"error: there is no model {name}, only {', '.join(known)}")
-            files |= known if name == "models" else {name: known[name]}
+            if name not in ("models", *known):
+                raise SystemExit(f"error: there is no model {name}, only {', '.join([*known, *PHYSICS, *TRAINING])}")
+            files |= {one: path for one, path in known.items() if name in ("models", one)}
     print_table("ONNX Runtime", {name: partial(beside_onnxruntime, args, files[name]) for name in files}, compilers)
+    print_table("CasADi", physics, compilers)
+    print_table("the library", training, compilers, inverse=True)
 
 
 def main() -> None:
@@ -229,8 +293,8 @@ def main() -> None:
     parser.add_argument(
         "names",
         nargs="*",
-        help="`models` or some of torch_models.py; or ONNX files, whose inputs are random unless an .npz file of the "
-        "same stem has them",
+        help="the tables `models`, `physics` and `training`; rows of them; or ONNX files, whose inputs are random "
+        "unless an .npz file of the same stem has them",
     )
     parser.add_argument("--bin", type=Path, default=PEERS.parents[1] / "build/bin", help="where cotan's programs are")
     parser.add_argument("--compilers", default="gcc,clang-16", help="with commas between them")
