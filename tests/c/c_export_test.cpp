@@ -64,7 +64,7 @@ TEST_CASE("an exported training step follows the library's for 100 steps, and a 
       calls.push_back({learn + 1, {randn({1, 4}, 0, dtype)}});
     }
     const std::vector<CResult> results =
-        check_against_library(functions, calls, tolerance, {c_compilers()[dtype == DType::f64 ? 1 : 0]});
+        check_against_library(functions, calls, tolerance, c_compilers({dtype == DType::f64 ? "sanitized" : "native"}));
     CHECK(results[40].status == 1);
     CHECK(results[51].status == 2);
     CHECK(results[101].status == 0);
@@ -240,8 +240,8 @@ TEST_CASE("the files hide nothing of the C library, and need no flag under MSVC"
   CHECK_FAILS("has a function sem_init", export_c(ReLU(), {type}, folder.path() / "sem.c"));
   CHECK(std::filesystem::is_empty(folder.path()));
 
-  const std::string like_msvc = TEST_GCC " -D_MSC_VER=1930 -Drestrict=@ ";  // whose default C lacks that keyword
-  CHECK(CFiles(Linear(2), {type}, {type}).run({{0, {Tensor(type)}}}, like_msvc)[0].status == 0);
+  const std::string like_msvc = "-D_MSC_VER=1930 -Drestrict=@";  // whose default C lacks that keyword
+  CHECK(CFiles(Linear(2), {type}, {type}).run({{0, {Tensor(type)}}}, "plain", like_msvc)[0].status == 0);
 }
 
 TEST_CASE("a custom op exports through its lowering or its code, and all others are listed") {

@@ -27,13 +27,23 @@ struct Suite {
     functions.emplace_back(outputs, CompileOptions{.device = {.threads = 1, .flush_denormals = false}});
   }
 
-  void check(double tolerance, const std::vector<std::string>& compilers = {c_compilers()[1]}) {
-    check_against_library(functions, calls, tolerance, compilers);
+  void check(double tolerance, const CCompilers& compilers = c_compilers({"sanitized"}),
+             const std::string& flags = "") {
+    check_against_library(functions, calls, tolerance, compilers, flags);
   }
 
   std::vector<Exported> functions;
   std::vector<CCall> calls;
 };
+
+/// The compilers that do not optimize, which are cheap enough for every large suite, and then `more`.
+CCompilers every_target(const CCompilers& more = {}) {
+  CCompilers all{"sanitized", "plain", "cortex-m4", "wasm"};
+  all.insert(all.end(), more.begin(), more.end());
+  return c_compilers(all);
+}
+
+CCompilers every_compiler() { return every_target({"native", "clang", "width32"}); }
 
 }  // namespace
 
@@ -44,8 +54,8 @@ TEST_CASE("the op table in C, with its gradients") {
     narrow.add(op.function, op.inputs_as(DType::f32));
     wide.add(op.function, op.inputs_as(DType::f64));
   }
-  narrow.check(1e-5, c_compilers());
-  wide.check(1e-12);
+  narrow.check(1e-5, every_compiler());
+  wide.check(1e-12, every_target({"width32"}));
 }
 
 TEST_CASE("random graphs in C") {
@@ -55,7 +65,7 @@ TEST_CASE("random graphs in C") {
     suite.add(random_graph(seed, &made), random_inputs(seed, {3, 3, 3}, DType::f64), seed % 4 == 0,
               seed % 3 == 0 ? Phase::inference : Phase::train);
   }
-  suite.check(1e-9, {c_compilers()[1], c_compilers().back()});
+  suite.check(1e-9, every_target({"clang"}));
   for (const std::string& name : move_names()) CHECK_MESSAGE(made.contains(name), name);
 }
 
@@ -77,7 +87,7 @@ TEST_CASE("products in C, of sizes round the tiles, with fixed operands and not"
     };
     suite.add(product, {value(0), value(1)}, /*with_gradients=*/false);
   }
-  suite.check(1e-5, c_compilers());
+  suite.check(1e-5, every_compiler());
 }
 
 TEST_CASE("convolutions and pooling in C, of any geometry") {
@@ -109,7 +119,7 @@ TEST_CASE("convolutions and pooling in C, of any geometry") {
     suite.add([&](const Vars& x) { return Vars{(seed % 2 == 0 ? max_pool : average_pool)(x[0], kernel, window)}; },
               {seed % 2 == 0 ? ties : randn(images, seed)});
   }
-  suite.check(1e-5);
+  suite.check(1e-5, every_target({"width32"}));
 }
 
 TEST_CASE("infinities, NaN and the ends of i64 in C") {
@@ -160,14 +170,18 @@ TEST_CASE("infinities, NaN and the ends of i64 in C") {
                 x.graph().constant(Tensor({1}, {-most - 1})) * x};
   };
   exact.add(on_integers, {integers});
-  exact.check(0, c_compilers());
+  exact.check(0, every_compiler());
 
   // Each element by itself, since a huge one would hide the others' errors.
-  const std::vector<CResult> found = CFiles(suite.functions).run(suite.calls, c_compilers()[0]);
+  const CFiles files(suite.functions);
   const std::vector<CResult> expected = run_in_library(suite.functions, suite.calls);
-  for (std::size_t i = 0; i < found.size(); ++i) {
-    for (std::size_t k = 0; k < found[i].outputs.size(); ++k)
-      CHECK(near(found[i].outputs[k], expected[i].outputs[k], 1e-6));
+  for (const std::string& compiler : every_compiler()) {
+    const std::vector<CResult> found = files.run(suite.calls, compiler);
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      for (std::size_t k = 0; k < found[i].outputs.size(); ++k)
+        CHECK_MESSAGE(near(found[i].outputs[k], expected[i].outputs[k], 1e-6), "call ", i, ", output ", k, " under ",
+                      compiler);
+    }
   }
 }
 
@@ -221,8 +235,8 @@ TEST_CASE("exp, tanh and sigmoid in C are within 3 ulp") {
     }
     CHECK_MESSAGE(worst <= 3, compiler);
   }
-  for (const std::string& compiler : {c_compilers().front(), c_compilers().back()}) {
-    const Tensor loose = files.run(suite.calls, compiler + "-ffast-math ")[0].outputs[1];
+  for (const std::string& compiler : c_compilers({"native", "clang"})) {
+    const Tensor loose = files.run(suite.calls, compiler, "-ffast-math")[0].outputs[1];
     const auto ratio = [&](Index i) { return x.at(i) == 0 ? 1 : loose.at(i) / std::tanh(x.at(i)); };
     CHECK_MESSAGE(near(generate(x.type(), ratio), ones(x.shape()), 1e-6), compiler);
   }
@@ -243,8 +257,8 @@ TEST_CASE("exported C does not trap where the plain formulas would not") {
       {tensor({2}, {inf, not_a_number})},
       /*with_gradients=*/false);
   suite.add([](const Vars& in) { return Vars{softmax(in[0])}; }, {tensor({4}, {1, -1e9, -inf, 1000})});
-  const std::string traps = "-ftrapping-math -DTRAPS='(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW)' ";
-  suite.check(1e-6, {c_compilers().front() + traps, c_compilers().back() + traps});
+  const std::string traps = "-ftrapping-math -DTRAPS='(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW)'";
+  suite.check(1e-6, c_compilers({"native", "clang"}), traps);
 }
 
 TEST_CASE("bad data is found in C where the result is empty too") {

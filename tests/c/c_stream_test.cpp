@@ -50,7 +50,7 @@ class StreamCheck {
     done_ = 0;
   }
 
-  Outcome holds(const std::string& compiler = c_compilers()[1]) const {
+  Outcome holds(const std::string& compiler = "sanitized") const {
     const std::vector<CResult> found = files.run(calls_, compiler);
     for (std::size_t i = 0; i < found.size(); ++i) {
       if (const Outcome outcome = agree(found[i], expected_[i], 2e-5); !outcome)

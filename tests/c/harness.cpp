@@ -4,6 +4,34 @@
 #include <cotan/io/c/text.hpp>
 #include <cotan/io/detail/encoding.hpp>
 #include <fstream>
+#include <map>
+
+namespace {
+
+/// The start of a command that builds the file `run`, and a command that runs it.
+struct Commands {
+  std::string compile, run = "./run";
+};
+
+// Most of the tests' time goes into compiling, so only three of these optimize. The file picks its width of vectors
+// from the compiler's macros unless it is given one, and any width works on any processor.
+const std::map<std::string, Commands> installed_compilers{
+    {"native", {TEST_GCC " -std=c99 -O3 -march=native"}},
+    {"sanitized", {TEST_GCC " -x c++ -std=c++11 -march=native -fsanitize=address,undefined -fno-sanitize-recover=all"}},
+    {"width32", {TEST_GCC " -std=c99 -Os -march=native -DCOTAN_VECTOR_BYTES=32"}},
+    {"plain", {TEST_GCC " -std=c99 -fsanitize=address -DCOTAN_VECTOR_BYTES=0"}},
+#ifdef TEST_CLANG
+    {"clang", {TEST_CLANG " -std=c99 -O2"}},
+#endif
+#ifdef TEST_CORTEX_M4
+    {"cortex-m4", {TEST_CORTEX_M4 " -std=c99", TEST_CORTEX_M4_RUN}},
+#endif
+#ifdef TEST_WASM
+    {"wasm", {TEST_WASM " -std=c99", TEST_WASM_RUN}},
+#endif
+};
+
+}  // namespace
 
 Exported::Exported(Vars results, Program compiled) : outputs(std::move(results)), program(std::move(compiled)) {
   const Graph& graph = outputs[0].graph();
@@ -12,15 +40,10 @@ Exported::Exported(Vars results, Program compiled) : outputs(std::move(results))
   }
 }
 
-std::vector<std::string> c_compilers() {
-  const std::string strict = " -Wall -Wextra -Wpedantic -Wshadow -Werror ";
-  std::vector<std::string> all{
-      TEST_GCC " -std=c99 -O3 -march=native" + strict,
-      TEST_GCC " -x c++ -std=c++11 -fsanitize=address,undefined -fno-sanitize-recover=all" + strict};
-#ifdef TEST_CLANG
-  all.push_back(TEST_CLANG " -std=c99 -O2" + strict);
-#endif
-  return all;
+CCompilers c_compilers(CCompilers wanted) {
+  if (const char* chosen = std::getenv("COTAN_C_COMPILER")) return {chosen};
+  std::erase_if(wanted, [](const std::string& name) { return !installed_compilers.contains(name); });
+  return wanted;
 }
 
 CFiles::CFiles(const std::vector<Exported>& functions) {
@@ -56,7 +79,8 @@ Index CFiles::number(const std::string& macro) const {
   return std::stoll(header.substr(header.find(macro) + macro.size()));
 }
 
-// Each array is a block of its own, so that ASan sees a step past its end.
+// Each array is a block of its own, so that ASan sees a step past its end. It opens its files by name, since
+// semihosting gives standard input and output to a console.
 std::string CFiles::driver() const {
   std::string cases;
   for (std::size_t i = 0; i < signatures_.size(); ++i) {
@@ -70,12 +94,14 @@ std::string CFiles::driver() const {
     cases += message("    case ", i, ": ", name == "reset" ? "" : "status = ", call, "; break;\n");
   }
   return R"(#include <fenv.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include "model.h"
+static FILE *given, *found;
 static size_t number(void) {
-  size_t value = 0;
-  if (fread(&value, sizeof value, 1, stdin) != 1) exit(2);
+  uint32_t value = 0;
+  if (fread(&value, sizeof value, 1, given) != 1) exit(2);
   return value;
 }
 int main(void) {
@@ -83,7 +109,10 @@ int main(void) {
   int feenableexcept(int);
   feenableexcept(TRAPS);
 #endif
+  given = fopen("given", "rb");
+  found = fopen("found", "wb");
   model_memory* memory = (model_memory*)malloc(model_memory_bytes());
+  if (!given || !found || !memory) exit(2);
   if (sizeof *memory != MODEL_MEMORY_BYTES) exit(3);
   model_init(memory);
   for (size_t calls = number(); calls > 0; --calls) {
@@ -95,26 +124,28 @@ int main(void) {
     for (size_t i = 0; i < count; ++i) {
       const size_t bytes = in_place && i == 0 && sizes[inputs] > sizes[0] ? sizes[inputs] : sizes[i];
       arrays[i] = in_place && i == inputs ? arrays[0] : calloc(bytes + (bytes == 0), 1);
-      if (i < inputs && fread(arrays[i], 1, sizes[i], stdin) != sizes[i]) exit(2);
+      if (!arrays[i] || (i < inputs && fread(arrays[i], 1, sizes[i], given) != sizes[i])) exit(2);
     }
     (void)steps;
     switch (function) {
 )" + cases +
          R"(    }
-    putchar(status);
-    for (size_t i = inputs; i < count; ++i) fwrite(arrays[i], 1, sizes[i], stdout);
+    fputc(status, found);
+    for (size_t i = inputs; i < count; ++i) fwrite(arrays[i], 1, sizes[i], found);
     for (size_t i = 0; i < count; ++i) if (!in_place || i != inputs) free(arrays[i]);
   }
   free(memory);
-  return 0;
+  return fclose(found);
 }
 )";
 }
 
-std::vector<CResult> CFiles::run(const std::vector<CCall>& calls, const std::string& compiler) const {
+std::vector<CResult> CFiles::run(const std::vector<CCall>& calls, const std::string& compiler,
+                                 const std::string& flags) const {
+  require(installed_compilers.contains(compiler), "no compiler called ", compiler, " is installed");
   std::ofstream(folder_.path() / "driver.c") << driver();
   std::string given;
-  const auto put = [&](std::size_t number) { given.append(reinterpret_cast<const char*>(&number), sizeof number); };
+  const auto put = [&](std::uint32_t number) { given.append(reinterpret_cast<const char*>(&number), sizeof number); };
   const auto outputs_of = [&](const CCall& call) {
     return call.outputs.empty() ? signatures_.at(call.function).outputs : call.outputs;
   };
@@ -132,8 +163,10 @@ std::vector<CResult> CFiles::run(const std::vector<CCall>& calls, const std::str
     for (const Tensor& input : call.inputs) given += detail::bytes_of(input);
   }
   std::ofstream(folder_.path() / "given") << given;
+  const Commands& commands = installed_compilers.at(compiler);
   const std::string command =
-      message("cd ", folder_.path(), " && ", compiler, "model.c driver.c -lm -o run && ./run <given >found");
+      message("cd ", folder_.path(), " && ", commands.compile, " -Wall -Wextra -Wpedantic -Wshadow -Werror ", flags,
+              " model.c driver.c -lm -o run && ", commands.run, " </dev/null");
   require(std::system(command.c_str()) == 0, "this failed: ", command);  // NOLINT(cert-env33-c)
 
   std::ifstream found(folder_.path() / "found");
@@ -180,11 +213,11 @@ Outcome agree(const CResult& found, const CResult& expected, double tolerance) {
 }
 
 std::vector<CResult> check_against_library(std::vector<Exported>& functions, const std::vector<CCall>& calls,
-                                           double tolerance, const std::vector<std::string>& compilers) {
+                                           double tolerance, const CCompilers& compilers, const std::string& flags) {
   const CFiles files(functions);
   std::vector<CResult> expected = run_in_library(functions, calls);
   for (const std::string& compiler : compilers) {
-    const std::vector<CResult> found = files.run(calls, compiler);
+    const std::vector<CResult> found = files.run(calls, compiler, flags);
     for (std::size_t i = 0; i < calls.size(); ++i) {
       const Outcome outcome = agree(found[i], expected[i], tolerance);
       CHECK_MESSAGE(outcome, "call ", i, " under ", compiler, ": ", outcome);

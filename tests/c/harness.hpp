@@ -34,9 +34,11 @@ struct CResult {
   std::vector<Tensor> outputs;
 };
 
-/// Commands, with warnings as errors. The first is gcc for speed, the second has the sanitizers and reads the file as
-/// C++, and Clang's is last if there is one.
-std::vector<std::string> c_compilers();
+/// Names from the table of compilers in harness.cpp.
+using CCompilers = std::vector<std::string>;
+
+/// Those of `wanted` that are installed, or else the one that COTAN_C_COMPILER names.
+CCompilers c_compilers(CCompilers wanted = {"native", "sanitized", "clang"});
 
 /// A folder with model.c, whose functions are model_f0, model_f1 and so on.
 class CFiles {
@@ -46,7 +48,8 @@ class CFiles {
   CFiles(const Program& program, const Types& inputs, const Types& outputs);
   CFiles(const Layer& model, const Types& inputs, const Types& outputs, const COptions& options = {});
 
-  std::vector<CResult> run(const std::vector<CCall>& calls, const std::string& compiler = c_compilers()[1]) const;
+  std::vector<CResult> run(const std::vector<CCall>& calls, const std::string& compiler = "sanitized",
+                           const std::string& flags = "") const;
   std::string text(const std::string& file = "model.c") const;
   /// The value of one of the header's macros.
   Index number(const std::string& macro) const;
@@ -71,5 +74,5 @@ Outcome agree(const CResult& found, const CResult& expected, double tolerance);
 
 /// Exports the functions, and checks each call under each compiler against the library, whose results it returns.
 std::vector<CResult> check_against_library(std::vector<Exported>& functions, const std::vector<CCall>& calls,
-                                           double tolerance,
-                                           const std::vector<std::string>& compilers = {c_compilers()[1]});
+                                           double tolerance, const CCompilers& compilers = c_compilers({"sanitized"}),
+                                           const std::string& flags = "");
