@@ -1,4 +1,7 @@
 // Exported ops against the library's.
+#include <iomanip>
+#include <numbers>
+
 #include "../compiler/random_graphs.hpp"
 #include "../ops/cases.hpp"
 #include "harness.hpp"
@@ -44,6 +47,34 @@ CCompilers every_target(const CCompilers& more = {}) {
 }
 
 CCompilers every_compiler() { return every_target({"native", "clang", "width32"}); }
+
+/// Floats of both signs: half are evenly spaced up to `most`, and half have evenly spaced exponents.
+Tensor spread(double most, double least_exponent, double most_exponent) {
+  constexpr Index count = 1 << 18;
+  return generate({DType::f32, {count}}, [&](Index i) {
+    const auto share = static_cast<double>(i >> 1) / (count >> 1);
+    return (i % 2 == 0 ? 1 : -1) *
+           (i % 4 < 2 ? most * share : std::exp2(std::lerp(least_exponent, most_exponent, share)));
+  });
+}
+
+/// Where the exact result is infinite or NaN, the float must be the same.
+Outcome within_ulps(const Tensor& found, const Tensor& x, double (*function)(double), double most) {
+  const std::vector<double> inputs = x.to_vector();
+  const std::vector<double> outputs = found.to_vector();
+  Outcome worst;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const double exact = function(inputs[i]);
+    if (outputs[i] == exact || (std::isnan(outputs[i]) && std::isnan(exact))) continue;
+    const bool finite = std::isfinite(outputs[i]) && std::isfinite(exact);
+    const double error =
+        finite ? std::ldexp(std::abs(outputs[i] - exact), 23 - std::max(std::ilogb(exact), -126)) : inf;
+    if (error <= most) continue;
+    most = error;
+    worst = {message(std::setprecision(9), error, " ulp at ", inputs[i], ": found ", outputs[i], ", not ", exact)};
+  }
+  return worst;
+}
 
 }  // namespace
 
@@ -209,34 +240,41 @@ TEST_CASE("halves and empty tensors in C") {
   empty.check(0, c_compilers());
 }
 
-TEST_CASE("exp, tanh and sigmoid in C are within 3 ulp") {
-  constexpr Index count = 1 << 18;
-  const Tensor x = generate({DType::f32, {count}}, [](Index i) {
-    const auto share = static_cast<double>(i >> 1) / (count >> 1);
-    return (i % 2 == 0 ? 1 : -1) * (i % 4 < 2 ? 87 * share : std::exp2(-40 + 44 * share));
-  });
+TEST_CASE("elementary functions in C are within 3 ulp") {
+  struct Sweep {
+    std::string name;
+    Var (*op)(const Operand&);
+    double (*exact)(double);
+    Tensor x;
+  };
+  const Tensor x = spread(87, -40, 4);
+  const Tensor angles = spread(1e6, -149, std::log2(1e6));
+  // Next to the multiples of pi/2 up to 1e6, the reduction of an angle cancels the most bits.
+  const Tensor quarters = generate({DType::f32, {636620}}, [](Index i) { return i * std::numbers::pi / 2; });
+  const std::vector<Sweep> sweeps{{"tanh", tanh, std::tanh, x},
+                                  {"exp", exp, std::exp, x},
+                                  {"sigmoid", sigmoid, [](double a) { return 1 / (1 + std::exp(-a)); }, x},
+                                  {"erf", erf, std::erf, spread(5, -149, 128)},
+                                  {"log", log, std::log, spread(4, -149, 128)},
+                                  {"log1p", log1p, std::log1p, spread(2, -149, 128)},
+                                  {"expm1", expm1, std::expm1, spread(88.7, -149, 6)},
+                                  {"sin", sin, std::sin, angles},
+                                  {"cos", cos, std::cos, angles},
+                                  {"sin", sin, std::sin, quarters},
+                                  {"cos", cos, std::cos, quarters}};
   Suite suite;
-  suite.add(
-      [](const Vars& in) {
-        return Vars{exp(in[0]), tanh(in[0]), sigmoid(in[0])};
-      },
-      {x}, /*with_gradients=*/false);
+  for (const Sweep& sweep : sweeps)
+    suite.add([&](const Vars& in) { return Vars{sweep.op(in[0])}; }, {sweep.x}, /*with_gradients=*/false);
   const CFiles files(suite.functions);
-  for (const std::string& compiler : c_compilers()) {
-    const std::vector<Tensor> found = files.run(suite.calls, compiler)[0].outputs;
-    double worst = 0;
-    for (Index i = 0; i < count; ++i) {
-      const std::array exact{std::exp(x.at(i)), std::tanh(x.at(i)), 1 / (1 + std::exp(-x.at(i)))};
-      for (std::size_t k = 0; k < exact.size(); ++k) {
-        const double ulp = std::ldexp(1, std::max(std::ilogb(exact.at(k)), -126) - 23);
-        const double error = std::abs(found[k].at(i) - exact.at(k)) / ulp;
-        worst = error <= worst ? worst : (std::isnan(error) ? inf : error);
-      }
-    }
-    CHECK_MESSAGE(worst <= 3, compiler);
+  // Not on the Cortex-M4, where newlib's sinf and cosf are thousands of ulp off near the zeros of large angles.
+  for (const std::string& compiler : c_compilers({"native", "sanitized", "clang", "width32", "plain", "wasm"})) {
+    const std::vector<CResult> found = files.run(suite.calls, compiler);
+    for (std::size_t i = 0; i < sweeps.size(); ++i)
+      CHECK_MESSAGE(within_ulps(found[i].outputs[0], sweeps[i].x, sweeps[i].exact, 3), sweeps[i].name, " under ",
+                    compiler);
   }
   for (const std::string& compiler : c_compilers({"native", "clang"})) {
-    const Tensor loose = files.run(suite.calls, compiler, "-ffast-math")[0].outputs[1];
+    const Tensor loose = files.run({suite.calls[0]}, compiler, "-ffast-math")[0].outputs[0];
     const auto ratio = [&](Index i) { return x.at(i) == 0 ? 1 : loose.at(i) / std::tanh(x.at(i)); };
     CHECK_MESSAGE(near(generate(x.type(), ratio), ones(x.shape()), 1e-6), compiler);
   }
