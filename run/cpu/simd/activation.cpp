@@ -119,7 +119,8 @@ template <Isa, class T>
     T rest[rows_together]{};
     for (Index row = 0; row < count; ++row) rest[row] = static_cast<T>(others[row]);
     sweep<T>(0, count, [&](Index i, auto lanes) {
-      lanes.store(losses + first + i, lanes.load(losses + first + i) + log1p(lanes.load(rest + i)));
+      lanes.store(losses + first + i,
+                  lanes.load(losses + first + i) + compute(functors::Log1p(), lanes.load(rest + i)));
     });
   }
 }

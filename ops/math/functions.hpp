@@ -1,0 +1,154 @@
+// The functions that networks spend their time in, for f32. They have no branch, are within 3 ulp with or without a
+// fused multiply-add, and overflow only where their result does.
+//
+// `Machine` gives the types `Floats` and `Bits` (of uint32_t), `bits_of` and `from_bits` between them, and `at_most`
+// and `at_least`, which keep NaN. With vectors these are the CPU's kernels, and with text they are the exported C.
+// Some sums stand in an `abs` that changes nothing, but keeps -ffast-math from taking them apart.
+#pragma once
+
+#include <cotan/ops/math/elementwise.hpp>
+#include <limits>
+
+namespace cotan::functors {
+
+/// The formulas of sin and cos hold up to this size.
+inline constexpr float largest_angle = 8192;
+
+template <class Machine>
+class Formulas : Machine {
+  using V = typename Machine::Floats;
+  using Bits = typename Machine::Bits;
+  using Machine::at_least, Machine::at_most, Machine::bits_of, Machine::from_bits;
+
+ public:
+  /// 2^n may not be a float, so it comes in two factors. At the limits those are 0 and infinity.
+  static V of(Exp /*exp*/, V x) {
+    const Exponential e(at_most(at_least(x, -176), 177.5F), 254);
+    if constexpr (requires { Machine::times_power_of_two(x, x); }) {
+      return Machine::times_power_of_two(V(1.0F) + e.rest, e.n);
+    } else {
+      const Bits half = e.exponent >> 1;
+      return (V(1.0F) + e.rest) * from_bits(half << 23) * from_bits((e.exponent - half) << 23);
+    }
+  }
+
+  /// 2^128 is no float, so this is twice its half.
+  static V of(Expm1 /*expm1*/, V x) {
+    const Exponential e(at_most(at_least(x, -80), 89), 126);
+    return with_sign_of(x, fma(e.scale(), e.rest, negated_by(x, abs(e.scale() - V(0.5F)))) * V(2.0F));
+  }
+
+  /// 1 / (1 + e^-x), or below 0 the same times e^x / e^x.
+  static V of(Sigmoid /*sigmoid*/, V x) {
+    const V small = of(Exp(), from_bits(bits_of(x) | Bits(sign)));
+    return by_bit(bits_of(x) >> 31, small, V(1.0F)) / (V(1.0F) + small);
+  }
+
+  /// (e^2x - 1) / (e^2x + 1)
+  static V of(Tanh /*tanh*/, V x) {
+    const Exponential e(at_most(abs(x), 10), 127, 2);
+    const V scale = e.scale();
+    return fma(scale, e.rest, abs(scale - V(1.0F))) / fma(negated_by(x, scale), e.rest, negated_by(x, scale + V(1.0F)));
+  }
+
+  /// Minimax fits: below 1 of erf(x) / x in x^2, and from there to 4 of log(1 - erf(x)) in x - 1.
+  static V of(Erf /*erf*/, V x) {
+    const V size = at_most(abs(x), 4);
+    const V near = size * polynomial(size * size, -5.63137466e-4F, 4.91754059e-3F, -0.0267113037F, 0.112801798F,
+                                     -0.37612325F, 1.12837911F);
+    const Exponential e(polynomial(size - V(1.0F), -1.15043565e-3F, 9.02605336e-3F, -0.0410259627F, -0.843226969F,
+                                   -2.63895845F, -1.84960556F),
+                        127);
+    return negated_by(x, select(size < V(1.0F), near, V(1.0F) - fma(e.scale(), e.rest, e.scale())));
+  }
+
+  /// x = 2^n (1 + f), with 1 + f between the square roots of 1/2 and 2. The polynomial is a minimax fit.
+  static V of(Log /*log*/, V x) {
+    constexpr float infinity = std::numeric_limits<float>::infinity();
+    constexpr std::uint32_t root_of_half = 0x3f3504f3;
+    const auto is_denormal = abs(x) < V(0x1p-126F);
+    const Bits bits = bits_of(x * select(is_denormal, V(0x1p23F), V(1.0F))) + Bits(0x3f800000 - root_of_half);
+    const V n = from_bits((bits >> 23) | bits_of(V(0x1p23F))) - select(is_denormal, V(0x1p23F + 150), V(0x1p23F + 127));
+    const V f = from_bits((bits & Bits(0x7fffffU)) + Bits(root_of_half)) - V(1.0F);
+    const V rest = polynomial(f, 0.0870043486F, -0.142674863F, 0.149147689F, -0.16577585F, 0.199630633F, -0.250013381F,
+                              0.333339095F, -0.5F);
+    const V y = fma(n, V(ln2_high), fma(f * f, rest, n * V(ln2_low)) + f);
+    const V nothing = select(x == V(0.0F), V(-infinity), V(std::numeric_limits<float>::quiet_NaN()));
+    return select(x > V(0.0F), select(x == V(infinity), x, y), nothing);
+  }
+
+  /// Makes up for what rounding 1 + x loses, where that matters.
+  static V of(Log1p /*log1p*/, V x) {
+    const V small = at_most(at_least(x, -0.5F), 2);
+    const V sum = abs(V(1.0F) + small);
+    return with_sign_of(x, of(Log(), V(1.0F) + x) + (small - with_sign_of(x, sum - V(1.0F))) / sum);
+  }
+
+  static V of(Softplus /*softplus*/, V x) {
+    return Relu()(x) + of(Log1p(), of(Exp(), from_bits(bits_of(x) | Bits(sign))));
+  }
+
+  static V of(Sin /*sin*/, V x) { return negated_by(x, sine(abs(x), 0)); }
+  static V of(Cos /*cos*/, V x) { return sine(abs(x), 1); }
+
+ private:
+  static constexpr std::uint32_t sign = 0x80000000;
+  /// Adding it rounds to an integer, which is then in the low bits.
+  static constexpr float whole = 0x1.8p23F;
+  /// The first is so short that its product with an exponent is exact.
+  static constexpr float ln2_high = 0x1.63p-1F;
+  static constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
+
+  static V negated_by(V x, V y) { return from_bits(bits_of(y) ^ (bits_of(x) & Bits(sign))); }
+  static V with_sign_of(V x, V y) { return negated_by(x, abs(y)); }
+
+  /// Unlike a comparison, it cannot trap.
+  static V by_bit(Bits bit, V one, V zero) {
+    return from_bits(bits_of(one) ^ ((bits_of(one) ^ bits_of(zero)) & (bit - Bits(1U))));
+  }
+
+  /// The coefficients are from the highest.
+  static V polynomial(V x, float highest, auto... others) {
+    V sum(highest);
+    ((sum = fma(sum, x, V(others))), ...);
+    return sum;
+  }
+
+  /// e^(rate x) = 2^n (1 + rest), for a rate of 1 or 2. The low bits of `exponent` are n + bias.
+  struct Exponential {
+    Exponential(V x, float bias, float rate = 1) {
+      const V rounded = fma(x, V(rate * std::numbers::log2e_v<float>), V(whole + bias));
+      exponent = bits_of(rounded);
+      n = abs(rounded) - V(whole + bias);
+      const V r = fma(n, V(-ln2_low), fma(n, V(-ln2_high), rate == 1 ? x : x + x));
+      const V square = r * r;  // a minimax fit, in pairs of terms that do not wait for each other
+      const V high = fma(V(0.00138982292F), square, polynomial(r, 0.00836605765F, 0.0416668542F));
+      rest = fma(fma(high, square, polynomial(r, 0.16666548F, 0.5F)), square, r);
+    }
+
+    V scale() const { return from_bits(exponent << 23); }
+
+    Bits exponent;
+    V n, rest;
+  };
+
+  /// sin(x + quarters pi/2), by minimax fits up to pi/4. Each part of pi/2 but the last has an exact product with k.
+  static V sine(V x, float quarters) {
+    const V rounded = fma(x, V(2 * std::numbers::inv_pi_v<float>), V(whole + quarters));
+    const V k = abs(rounded) - V(whole + quarters);
+    for (const float part : {0x1.92p0F, 0x1.fb4p-12F, 0x1.444p-24F, 0x1.68c234p-39F}) x = fma(k, V(-part), x);
+    const V square = x * x;
+    const V odd = fma(x * square, polynomial(square, -0.000195136236F, 0.00833214913F, -0.166666538F), x);
+    const V even = polynomial(square, 2.44312614e-05F, -0.00138873002F, 0.0416666456F, -0.5F, 1.0F);
+    return negated_by(from_bits(bits_of(rounded) << 30), by_bit(bits_of(rounded) & Bits(1U), even, odd));
+  }
+};
+
+/// Whether `Formulas` has the functor.
+template <class Functor, class Machine>
+concept HasFormula = requires(typename Machine::Floats x) { Formulas<Machine>::of(Functor(), x); };
+
+template <class Functor>
+inline constexpr bool is_periodic = std::is_same_v<Functor, Sin> || std::is_same_v<Functor, Cos>;
+
+}  // namespace cotan::functors
