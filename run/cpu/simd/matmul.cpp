@@ -4,19 +4,16 @@
 namespace cotan::cpu {
 namespace {
 
-/// One row times one panel. Each of several chains sums a share of the depth, which hides the latency of adding.
-/// The results fill `Vectors` vectors, or all but a part of the last.
+/// One row times one panel. The results fill `Vectors` vectors, or all but a part of the last.
 template <int Vectors, bool Rectified, class T>
 void multiply_row_by_panel(const T* a, const T* panel, Index across, Index depth, Index columns, const T* addend,
                            T* c) {
   constexpr int chains = 4;
-  Vector<T> sums[Vectors][chains];
-#pragma GCC unroll 16
-  for (int i = 0; i < Vectors * chains; ++i) sums[i / chains][i % chains] = Vector<T>(0);
+  Tile<T, 1, Vectors, chains> tile;
   const auto add_term = [&](Index k, int chain) {
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v)
-      sums[v][chain] = xsimd::fma(Vector<T>(a[k]), Whole<T>::load(panel + k * across + v * width<T>), sums[v][chain]);
+    tile.add_terms(
+        0, chain, [&](int) { return Vector<T>(a[k]); },
+        [&](int v) { return Whole<T>::load(panel + k * across + v * width<T>); });
   };
   Index k = 0;
   for (; k + chains <= depth; k += chains) {
@@ -25,7 +22,7 @@ void multiply_row_by_panel(const T* a, const T* panel, Index across, Index depth
   }
   for (; k < depth; ++k) add_term(k, 0);
   const auto put = [&](int v, auto lanes) {
-    Vector<T> sum = (sums[v][0] + sums[v][1]) + (sums[v][2] + sums[v][3]);
+    Vector<T> sum = tile.total(0, v);
     if (addend != nullptr) sum += lanes.load(addend + v * width<T>);
     lanes.store(c + v * width<T>, Rectified ? functors::Relu()(sum) : sum);
   };
@@ -65,15 +62,13 @@ template <int Count, class T>
 void dot_products(const Product<T>& p, Index row, Index column) {
   const T* a = p.a.data + row * p.a.row_step;
   const T* b = p.b.data + column * p.b.column_step;
-  Vector<T> sums[Count];
-  for (int i = 0; i < Count; ++i) sums[i] = Vector<T>(0);
+  Tile<T, 1, Count> tile;
   sweep<T>(0, p.depth, [&](Index k, auto lanes) {
-#pragma GCC unroll 8
-    for (int i = 0; i < Count; ++i)
-      sums[i] = xsimd::fma(lanes.load(a + k), lanes.load(b + i * p.b.column_step + k), sums[i]);
+    tile.add_terms(
+        0, 0, [&](int) { return lanes.load(a + k); }, [&](int i) { return lanes.load(b + i * p.b.column_step + k); });
   });
   T* c = p.c + row * p.c_row_step + column;
-  for (int i = 0; i < Count; ++i) c[i] = sum_of_lanes(sums[i]) + (p.accumulate ? c[i] : 0);
+  for (int i = 0; i < Count; ++i) c[i] = sum_of_lanes(tile.total(0, i)) + (p.accumulate ? c[i] : 0);
 }
 
 /// For a few rows, as in inference, transposing b into panels would cost more than the whole product.

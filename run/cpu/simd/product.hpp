@@ -1,6 +1,7 @@
 // The register-blocked product behind matrix products and convolutions.
 #pragma once
 
+#include <cotan/ops/math/tile.hpp>
 #include <cotan/run/cpu/matmul.hpp>
 #include <cotan/run/cpu/simd/vector.hpp>
 
@@ -25,26 +26,30 @@ enum class Reading : std::uint8_t { strided, gathered, lanewise };
 /// operation only if the address is a register plus a constant.
 enum class Adjacent : std::uint8_t { none, rows, depth };
 
-/// Adds a step of the depth, or a run of four, to the sums of one row. The rows of b are whole vectors.
-template <Reading How, int Run, int Vectors, class T>
-void add_terms(const T* a, const T* b, Index b_row_step, Vector<T>* sums) {
-#pragma GCC unroll 4
-  for (int i = 0; i < Run * Vectors; ++i) {
-    const Index column = i % Vectors * width<T>;
-    const Vector<T> factor = How == Reading::lanewise ? Whole<T>::load(a + column) : Vector<T>(a[i / Vectors]);
-    sums[i % Vectors] = xsimd::fma(factor, Whole<T>::load(b + i / Vectors * b_row_step + column), sums[i % Vectors]);
+template <class T, int Rows, int Vectors, int Chains>
+struct Registers {
+  Registers() {
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors * Chains; ++i) sums[i] = Vector<T>(0);
   }
-}
+
+  static constexpr int vectors = Vectors;
+  static constexpr int chains = Chains;
+  Vector<T> sums[Rows * Vectors * Chains];
+};
+
+template <class T, int Rows, int Vectors, int Chains = 1>
+using Tile = functors::RegisterTile<Registers<T, Rows, Vectors, Chains>>;
 
 template <Reading How, int Rows, int Vectors, class T>
-void write_block(const Product<T>& p, Index first_row, const Vector<T>* sums, bool accumulate, auto last_lanes) {
+void write_block(const Product<T>& p, Index first_row, const auto& tile, bool accumulate, auto last_lanes) {
   const bool is_listed = How != Reading::strided && p.offsets.c_rows != nullptr;
   T* next = p.c + first_row * p.c_row_step;
 #pragma GCC unroll 8
   for (int r = 0; r < Rows; ++r, next = in_a_register(next + p.c_row_step)) {
     T* c = is_listed ? p.c + p.offsets.c_rows[first_row + r] : next;
     const auto put = [&](int v, auto lanes) {
-      const Vector<T> sum = sums[r * Vectors + v];
+      const Vector<T> sum = tile.total(r, v);
       lanes.store(c + v * width<T>, accumulate ? lanes.load(c + v * width<T>) + sum : sum);
     };
 #pragma GCC unroll 4
@@ -61,9 +66,7 @@ void multiply_block(const Product<T>& p, Index first_row, const auto&... ahead) 
 #pragma GCC unroll 8
   for (int r = 0; r < Rows; ++r)
     a[r] = p.a.data + (How == Reading::strided ? (first_row + r) * p.a.row_step : p.offsets.a_rows[first_row + r]);
-  Vector<T> sums[Rows * Vectors];
-#pragma GCC unroll 24
-  for (int i = 0; i < Rows * Vectors; ++i) sums[i] = Vector<T>(0);
+  Tile<T, Rows, Vectors> tile;
 
   const T* b = p.b.data;
   for (Index k = 0; k < p.depth; k += run, b += run * p.b.row_step) {
@@ -73,15 +76,23 @@ void multiply_block(const Product<T>& p, Index first_row, const auto&... ahead) 
     for (int r = 0; r < Rows; ++r) {
       const T* from = Known == Adjacent::rows ? in_a_register(a[0] + at) + r : a[r] + at;
       if constexpr (Known == Adjacent::depth || How == Reading::lanewise) from = in_a_register(from);
-      add_terms<How, run, Vectors>(from, b, p.b.row_step, &sums[r * Vectors]);
+#pragma GCC unroll 4
+      for (int step = 0; step < run; ++step) {
+        tile.add_terms(
+            r, step,
+            [&](int v) {
+              return How == Reading::lanewise ? Whole<T>::load(from + v * width<T>) : Vector<T>(from[step]);
+            },
+            [&](int v) { return Whole<T>::load(b + step * p.b.row_step + v * width<T>); });
+      }
     }
   }
 
   const Index last_count = p.columns - (Vectors - 1) * width<T>;
   if (last_count < width<T>)
-    return write_block<How, Rows, Vectors>(p, first_row, sums, p.accumulate, Partial<T>{last_count});
-  if (p.accumulate) return write_block<How, Rows, Vectors>(p, first_row, sums, true, Whole<T>());
-  write_block<How, Rows, Vectors>(p, first_row, sums, false, Whole<T>());
+    return write_block<How, Rows, Vectors>(p, first_row, tile, p.accumulate, Partial<T>{last_count});
+  if (p.accumulate) return write_block<How, Rows, Vectors>(p, first_row, tile, true, Whole<T>());
+  write_block<How, Rows, Vectors>(p, first_row, tile, false, Whole<T>());
 }
 
 /// Whether each `run` of so many offsets, or else of multiples of `step`, are neighbours.
@@ -93,13 +104,13 @@ bool is_in_runs(const Index* offsets, Index step, Index count, Index run) {
   return misfits == 0;
 }
 
-/// A product that is one panel wide and deep. A block of c takes up to three quarters of the registers.
+/// A product that is one panel wide and deep.
 template <Reading How, int Vectors, class T>
 [[gnu::flatten, gnu::noinline]] void multiply_panel(const Product<T>& given) {
   if constexpr (Vectors > 1) {
     if (given.columns <= (Vectors - 1) * width<T>) return multiply_panel<How, Vectors - 1>(given);
   }
-  constexpr int block_rows = Vectors < most_vectors<T> ? 8 : 6;
+  constexpr int block_rows = functors::tile_rows(Vectors, 8 * most_vectors<T>);
   const Product<T> p = given;  // which no store can change
   Index row = 0;
   if constexpr (this_isa == Isa::avx512 && Vectors == 1 && How != Reading::lanewise) {
