@@ -13,6 +13,7 @@ Computation optimized(Computation now, const Compilation& how) {
   if (how.runs("pointwise") && how.target.prefers_products) now = multiply_pointwise(now);
   if (how.runs("pack") && !shows_each_op) now = pack_weights(now, how);
   if (how.runs("tile") && fuses && !how.debug.profile) now = tile(now, how);  // which recomputes for its own ends
+  if (how.target.lower != nullptr) now = how.target.lower(now, how);
   now = plan_scans(now, how);
   if (how.runs("recompute") && fuses) now = recompute(now);
   return fuses ? fuse(now, how) : now;
@@ -28,7 +29,9 @@ Plan plan_program(const Computation& computation, const Compilation& how) {
 Plan plan_body(const Computation& body, Vars& inputs, const Compilation& how) {
   Compilation unwatched = how;
   unwatched.debug = {};
-  return make_plan(hoist(optimized(body, unwatched), inputs), unwatched);
+  return make_plan(
+      hoist(optimized(how.target.lower != nullptr ? with_constants_inside(body, inputs) : body, unwatched), inputs),
+      unwatched);
 }
 
 std::vector<std::string> built_in_passes() {

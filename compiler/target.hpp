@@ -8,6 +8,8 @@
 
 namespace cotan::detail {
 
+struct Compilation;
+struct Computation;
 struct Loop;
 
 /// An output that may reuse an input's buffer. Where it is `required`, the kernel goes on writing a buffer that nothing
@@ -98,6 +100,10 @@ struct Target {
   /// Without these, nothing is packed or tiled.
   std::optional<Packing> (*packing)(const Graph& graph, const Node& node, const Device& device) = nullptr;
   std::optional<TileLimits> tiles{};
+  /// A printer's own pass, which follows tiling and sees the constants that a loop's body captures, and whether an op
+  /// that it has made takes an epilogue.
+  Computation (*lower)(const Computation& computation, const Compilation& how) = nullptr;
+  bool (*is_own_contraction)(const OpPtr& op) = nullptr;
 };
 
 struct Arena;

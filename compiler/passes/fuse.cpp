@@ -66,7 +66,8 @@ Computation fuse(const Computation& computation, const Compilation& how) {
   const bool on_products = how.target.epilogues && how.runs("epilogue");
   const bool on_norms = how.target.epilogues && how.runs("absorb");
   attach_epilogues(steps, graph, tensors, [&](const OpPtr& op) {
-    if (is_contraction(op)) return on_products;
+    if (is_contraction(op) || (how.target.is_own_contraction != nullptr && how.target.is_own_contraction(op)))
+      return on_products;
     return on_norms && (is_fused_batch_norm(op) || op_cast<Affine>(op) != nullptr || is_combine(op));
   });
 

@@ -1,5 +1,6 @@
 // Moves what is the same in every step out of a loop's body, into the graph round the loop.
 #include <cotan/compiler/passes.hpp>
+#include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
 
@@ -18,6 +19,25 @@ Vars add_unless_among(const Vars& known, const Node& node, const Vars& operands)
 }
 
 }  // namespace
+
+Computation with_constants_inside(const Computation& body, const Vars& inputs) {
+  std::vector<OpPtr> constants(body.graph().value_count());
+  for (Index i = *body.varying; i < std::ssize(inputs); ++i) {
+    if (made_by<Constant>(inputs[i]) != nullptr) constants[body.inputs[i].id()] = inputs[i].node().op;
+  }
+  const Graph rebuilt = empty_like(body.graph());
+  Vars unread(constants.size());
+  Computation result = body.with_roots(transform(body.roots(), rebuilt, [&](const Node& node, const Vars& operands) {
+    Vars outputs = rebuilt.add(node.op, operands);
+    if (!constants[node.first_output]) return outputs;
+    unread[node.first_output] = outputs[0];
+    return rebuilt.add(constants[node.first_output], {});
+  }));
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (const Var& input = unread[body.inputs[i].id()]; input.has_value()) result.inputs[i] = input;
+  }
+  return result;
+}
 
 Computation hoist(const Computation& body, Vars& inputs) {
   const Graph& source = body.graph();

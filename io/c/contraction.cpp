@@ -1,281 +1,345 @@
-// A Contraction as C. A compiler may not reorder a sum of floats, so it vectorizes only across sums. The innermost
-// loop therefore runs over *lanes*, each with a sum of its own, and its body has a few *rows* of them, which share a
-// load and hide the latency of one another's additions. Such a block of sums is small enough to stay in registers.
+// A Contraction as C. A register tile of sums has some *rows*, which share a load, of some vectors each. If the lanes
+// run along the result, each has a sum of its own, and the tile can go through an epilogue before it is stored. If they
+// run along the sum, they are added up at the end.
+#include <bit>
 #include <cotan/io/c/steps.hpp>
-#include <cotan/io/detail/list.hpp>
+#include <cotan/ops/math/tile.hpp>
 
 namespace cotan::c {
 namespace {
 
-using Axis = Contraction::Axis;
-using Positions = std::array<Position, 3>;
+using detail::Loop;
 
-constexpr Index vector_lanes = 8;
-constexpr Index most_lanes = 4 * vector_lanes;
-constexpr Index most_sums = 12 * vector_lanes;  // which leaves 4 of AVX2's 16 registers
-constexpr Index most_unrolled = 8192;           // numbers of a product's inputs, which fill a first-level cache
+constexpr std::size_t result_cursor = 2;  // after the two factors, and before those of the epilogue
 
-bool is_summed(const Axis& axis) { return axis.strides[2] == 0; }
+bool is_summed(const Axis& axis) { return axis.strides[result_cursor] == 0; }
 
-/// Without axes of size 1, and with neighbours that are walked alike as one.
-std::vector<Axis> merged(const std::vector<Axis>& axes) {
-  std::vector<Axis> result;
-  for (const Axis& axis : axes) {
-    if (axis.size == 1) continue;
-    const auto follows = [&](Index outer, Index inner) { return outer == inner * axis.size; };
-    if (!result.empty() && std::ranges::equal(result.back().strides, axis.strides, follows)) {
-      result.back() = {result.back().size * axis.size, axis.strides};
-    } else {
-      result.push_back(axis);
+struct Sums : Accumulators {
+  int vectors;
+  int chains;
+};
+
+class TilePrinter {
+ public:
+  /// With `adds`, the sums are added to what the result holds. It is not stored at all unless it `is_needed`.
+  struct Ending {
+    const Loop* epilogue = nullptr;
+    bool adds = false;
+    bool is_needed = true;
+  };
+
+  TilePrinter(std::vector<Axis> axes, const std::vector<Cursor>& cursors, Ending ending, const Machine& machine,
+              Body& code)
+      : axes_(std::move(axes)),
+        ending_(ending),
+        dtype_(cursors[0].dtype),
+        width_(machine.lanes(dtype_)),
+        registers_(machine.registers),
+        nest_(code, cursors, axes_) {
+    const auto kept = std::ranges::stable_partition(axes_, std::not_fn(is_summed)).begin();
+    outer_ = {axes_.begin(), kept};
+    inner_ = {kept, axes_.end()};
+    choose_blocks(machine);
+    nest_.for_each_block(outer_, nest_.origin(), [&](const Block& block) { print_tile(block); });
+  }
+
+ private:
+  void choose_blocks(const Machine& machine) {
+    Axis& lanes = *std::ranges::find_if(axes_, &Axis::has_lanes);
+    folds_ = is_summed(lanes);
+    if (folds_) width_ = Block{{}, 0, lanes.size}.pieces(width_, dtype_, false)[0].lanes;
+    const auto shares = [&](const Axis& axis) {
+      const auto is_shared = [&](int i) { return axis.strides[i] == 0 && lanes.strides[i] != 0; };
+      return !axis.has_lanes && (is_shared(0) || is_shared(1));
+    };
+    Index all_rows = 1;
+    for (const Axis& axis : outer_) all_rows *= shares(axis) ? axis.size : 1;
+
+    // A block of lanes is a power of two or whole panels, unless it is the only one.
+    const Index all_vectors = (lanes.size + width_ - 1) / width_;
+    const Index usual = machine.vector_bytes == 0 ? 4 : registers_ / 8;
+    const Index most = all_rows == 1 ? 8 : all_rows <= 3 ? 2 * registers_ / 8 : usual;
+    Index vectors = machine.vector_bytes == 64 ? even_block(all_vectors, most) : most;
+    if (all_vectors <= most + most / 2) vectors = all_vectors;
+    if (folds_) vectors = 1;
+    lanes.block = std::min(vectors * width_, lanes.size);
+
+    Index sums = vectors;
+    const int most_rows = functors::tile_rows(static_cast<int>(vectors), registers_);
+    for (Axis& axis : std::ranges::subrange(outer_.rbegin(), outer_.rend())) {
+      if (!shares(axis)) continue;
+      axis.block = even_block(axis.size, std::max<Index>(most_rows * vectors / sums, 1));
+      sums *= axis.block;
+    }
+    unroll(sums);
+
+    // The factor that is read again for each block of the other should be the smaller, which stays in the cache.
+    if (!folds_ && all_rows < lanes.size) std::ranges::stable_partition(outer_, &Axis::has_lanes);
+  }
+
+  int chains_for(Index sums) const {
+    const Index depth = points_of(inner_) / (folds_ ? width_ : 1);
+    if (width_ == 1 || depth < 8 || sums > 6) return 1;
+    return sums > 3 || depth < 16 ? 2 : 4;
+  }
+
+  /// The innermost axes of the sum are written out in full while they are short.
+  void unroll(Index sums) {
+    const Index most = width_ == 1 ? 16 : 100;
+    Index steps = 1;
+    for (Axis& axis : std::ranges::subrange(inner_.rbegin(), inner_.rend())) {
+      const Index unit = axis.has_lanes ? width_ : 1;
+      const Index count = (axis.size + unit - 1) / unit;
+      const bool is_short = sums * steps * count <= most;
+      const Index least = std::max<Index>(chains_for(sums), sums <= 8 && width_ > 1 ? 2 : 1);
+      axis.block = is_short ? axis.size : unit * std::max<Index>(least / steps, 1);
+      if (!is_short) return;
+      steps *= count;
     }
   }
-  return result;
+
+  void print_tile(const Block& outer) {
+    const std::vector<Piece> pieces = outer.pieces(width_, dtype_, folds_);
+    const int rows = static_cast<int>(outer.points.size());
+    const int vectors = static_cast<int>(pieces.size());
+    functors::RegisterTile<Sums> tile{{{}, vectors, chains_for(Index{rows} * vectors)}};
+    for (int i = 0; i < rows * vectors; ++i)
+      tile.sums.insert(tile.sums.end(), tile.chains, Value(0, dtype_).spread(pieces[i % vectors].lanes));
+
+    int step = 0;
+    const auto add_step = [&](const Block& block, std::span<const Piece> own) {
+      for (int row = 0; row < rows; ++row) {
+        const Block at = Block{block.starts, 0, 0, outer.points}.at(row);
+        const auto factor = [&](int i) { return [&, i](int v) { return nest_.load(i, at, own[v], folds_); }; };
+        tile.add_terms(row, step, factor(0), factor(1));
+        for (int i = 0; i < vectors * tile.chains; ++i) nest_.code.name_of(tile.sums[row * vectors * tile.chains + i]);
+      }
+      ++step;
+    };
+    const auto add_steps = [&](const Block& inner) {
+      for (std::size_t point = 0; point < inner.points.size(); ++point) {
+        if (!folds_) add_step(inner.at(point), pieces);
+        for (const Piece piece : folds_ ? inner.pieces(width_, dtype_, true) : std::vector<Piece>())
+          add_step(inner.at(point), {&piece, 1});
+      }
+    };
+    nest_.for_each_block(inner_, {outer.starts, 0, 1, nest_.origin().points}, add_steps, &tile);
+
+    for (int i = 0; i < rows * vectors; ++i) {
+      const Value total = tile.total(i / vectors, i % vectors);
+      folds_ ? finish(outer.at(i), {0, 1, 1}, fold_lanes(total, std::plus()))
+             : finish(outer.at(i / vectors), pieces[i % vectors], total);
+    }
+  }
+
+  void finish(const Block& block, Piece piece, const Value& total) {
+    if (ending_.is_needed) nest_.store(result_cursor, block, piece, total, ending_.adds);
+    if (ending_.epilogue == nullptr) return;
+    std::size_t cursor = result_cursor;
+    std::vector<Value> loads;
+    for (const Loop::Load& load : ending_.epilogue->loads) {
+      ++cursor;
+      loads.push_back(load.is_output ? total : nest_.load(cursor, block, piece));
+    }
+    const std::vector<Value> values = values_of(*ending_.epilogue, loads);
+    for (const Loop::Store& store : ending_.epilogue->stores) nest_.store(++cursor, block, piece, values[store.value]);
+  }
+
+  std::vector<Axis> axes_;
+  std::span<Axis> outer_, inner_;  // along the result, and along the sum
+  Ending ending_;
+  DType dtype_;
+  int width_, registers_;
+  bool folds_ = false;
+  Nest nest_;
+};
+
+/// Copies a factor to where the `packed` axes say, with the last lane repeated to the end of its panel.
+void pack_factor(std::span<const Axis> axes, std::span<const Axis> packed, std::size_t factor, const Cursor& cursor,
+                 const std::byte* from, std::byte* to) {
+  const Index bytes = size_of(cursor.dtype);
+  if (axes.empty()) return void(std::copy_n(from, bytes, to));
+  const Axis& axis = axes.front();
+  const Index panel = axis.has_lanes ? cursor.panel : 0;
+  const Index count = axis.strides[factor] == 0 ? 1 : detail::round_up(axis.size, std::max<Index>(panel, 1));
+  for (Index i = 0; i < count; ++i) {
+    const Index place = panel > 0 ? i / panel * cursor.pitch + i % panel : i * packed.front().strides[factor];
+    pack_factor(axes.subspan(1), packed.subspan(1), factor, cursor,
+                from + std::min(i, axis.size - 1) * axis.strides[factor] * bytes, to + place * bytes);
+  }
 }
 
 class ContractionPrinter {
  public:
-  ContractionPrinter(const Contraction& op, std::vector<Array>& inputs, const Array& output)
-      : inputs_(inputs), output_(output), adds_(op.overlaps) {
-    for (const Axis& axis : merged(op.axes)) levels_.push_back({axis});
-    std::ranges::stable_partition(levels_, std::not_fn(is_summed));
-    choose_lanes();
-    choose_rows();
-    // The blocks of the weights go outermost, so that each stays in the cache for all its rows.
-    std::ranges::stable_sort(levels_, {}, [](const Level& own) {
-      return is_summed(own) ? 2 : own.role == lanes ? 0 : 1;
-    });
-    for (const std::size_t input : {0, 1}) {
-      if (is_movable(input) && level_of(lanes).strides.at(input) != 0) lay_out(input);
+  ContractionPrinter(const Contraction& op, const Loop* epilogue, Arrays& arrays)
+      : axes_(op.axes), overlaps_(op.overlaps), epilogue_(epilogue) {
+    for (const std::size_t i : {0, 1})
+      cursors_.push_back({arrays.inputs[i].name, arrays.inputs[i].dtype, Position(op.starts.at(i))});
+    cursors_.push_back({arrays.outputs[0].name, arrays.outputs[0].dtype});
+    can_join_ = epilogue != nullptr && !op.overlaps && join(arrays);
+    axes_ = merged(axes_);
+    std::array<Layout, 2> layouts{};
+    for (const std::size_t i : {0, 1})
+      layouts.at(i) =
+          arrays.inputs[i].constant && can_pack(axes_, i, arrays.inputs[i].size) ? Layout::free : Layout::fixed;
+    if (axes_.empty()) axes_.push_back({1, std::vector<Index>(cursors_.size(), 1)});
+    lanes_ = best_lanes(axes_, layouts, {arrays.inputs[0].size, arrays.inputs[1].size}, cursors_[0].dtype);
+    axes_[lanes_].has_lanes = true;
+    for (const std::size_t i : {0, 1}) {
+      if (layouts.at(i) == Layout::free && axes_[lanes_].strides[i] != 0) pack(i, op.starts.at(i), arrays.inputs[i]);
     }
-    if (adds_) code.line("memset(", output.name, ", 0, ", output.size, " * sizeof *", output.name, ");");
-    print_outer(0, {});
+    arrays_ = arrays;
   }
 
-  Code code;
+  void operator()(const Machine& machine, Body& code) const {
+    const bool is_cut = is_deep();
+    const bool adds = overlaps_ || is_cut;
+    const bool joins = !adds && is_worth_joining();
+    const auto replaces = [](const Loop::Store& store) { return store.output == 0; };
+    const bool is_needed =
+        !joins || (arrays_.outputs[0].is_needed && std::ranges::none_of(epilogue_->stores, replaces));
+    if (adds) clear(arrays_.outputs[0], code);
+    code.open_block();
+    print(axes_, cursors_, {joins ? epilogue_ : nullptr, adds, is_needed}, is_cut, machine, code);
+    code.close_block();
+    if (epilogue_ != nullptr && !joins) print_loop(*epilogue_, arrays_, machine, code);
+  }
 
  private:
-  enum Role : std::uint8_t { plain, rows, lanes };
+  using Layout = Contraction::Layout;
 
-  /// One `for`, over the blocks of an axis.
-  struct Level : Axis {
-    Role role = plain;
-    Index block = 1;
-    /// How far apart the blocks are in a constant that was laid out for them.
-    std::array<std::optional<Index>, 3> pitch{};
-  };
+  /// Splits the result's axes until the epilogue has strides along them.
+  bool join(const Arrays& arrays) {
+    const auto assigns = [](const Loop::Store& store) { return store.combine == Loop::Combine::assign; };
+    const auto sum = std::ranges::stable_partition(axes_, std::not_fn(is_summed));
+    std::ranges::stable_sort(axes_.begin(), sum.begin(), std::greater(),
+                             [](const Axis& axis) { return axis.strides[result_cursor]; });
+    const std::vector<Axis> kept = merged({axes_.begin(), sum.begin()});
+    if (!std::ranges::all_of(epilogue_->stores, assigns) || kept.size() > max_rank) return false;
+    Shape own;
+    for (const Axis& axis : kept) own.push_back(axis.size);
+    const std::optional<Shape> shape = detail::common_axes(own, epilogue_->shape());
+    if (!shape) return false;
 
-  /// The sizes of the block at hand, and where it starts in a, b and c.
-  struct Block {
-    Positions start{};
-    Index rows = 1;
-    Index lanes = 1;
-    /// How many positions of their axis the rows are apart.
-    Index row_gap = 1;
-    /// Whether only AVX-512 has the registers for all its lanes at once. Others take half at a time.
-    bool is_large = false;
-  };
-
-  const Level& level_of(Role role) const { return *std::ranges::find(levels_, role, &Level::role); }
-
-  /// A constant can be laid out anew if no element is read in two places.
-  bool is_movable(std::size_t input) const {
-    Index places = 1;
-    for (const Level& level : levels_) places *= level.strides.at(input) != 0 ? level.size : 1;
-    return inputs_[input].constant && places <= inputs_[input].size;
-  }
-
-  bool is_contiguous(const Level& level) const {
-    return (level.strides[0] <= 1 || is_movable(0)) && (level.strides[1] <= 1 || is_movable(1));
-  }
-
-  /// The innermost axis of c, or else that of the sum.
-  void choose_lanes() {
-    if (levels_.empty() || is_summed(levels_.front())) levels_.insert(levels_.begin(), Level{{1, {0, 0, 1}}});
-    Level& kept = *std::prev(std::ranges::find_if(levels_, is_summed));
-    Level& last = levels_.back();
-    const bool is_good = is_contiguous(kept) && kept.size >= vector_lanes / 2;
-    Level& chosen = !is_good && is_contiguous(last) && last.size >= vector_lanes ? last : kept;
-    chosen.role = lanes;
-    chosen.block = std::min(chosen.size, is_summed(chosen) ? most_lanes / 2 : most_lanes);
-  }
-
-  /// An axis of c along which the lanes' loads can be shared, or else one of the sum.
-  void choose_rows() {
-    const Level& wide = level_of(lanes);
-    const auto shares = [&](const Level& level) {
-      const auto is_shared = [&](std::size_t input) {
-        return level.strides.at(input) == 0 && wide.strides.at(input) != 0;
-      };
-      return level.role == plain && !is_summed(level) && (is_shared(0) || is_shared(1));
-    };
-    const auto is_plain_sum = [](const Level& level) { return level.role == plain && is_summed(level); };
-    auto found = std::find_if(levels_.rbegin(), levels_.rend(), shares);
-    const bool is_shared = found != levels_.rend();
-    if (!is_shared) found = std::find_if(levels_.rbegin(), levels_.rend(), is_plain_sum);
-    if (found == levels_.rend()) return levels_.push_back({{1, {0, 0, 0}}, rows});
-    found->role = rows;
-    const Index most = is_shared ? 6 : std::min<Index>(most_sums / wide.block, 4);
-    const Index blocks = (found->size + most - 1) / most;
-    found->block = (found->size + blocks - 1) / blocks;
-  }
-
-  bool has_laid_out() const { return level_of(lanes).pitch[0] || level_of(lanes).pitch[1]; }
-
-  /// Whether the lanes go on to the end of a vector, through zeros after the weights.
-  bool pads_lanes() const {
-    const Level& wide = level_of(lanes);
-    const auto allows = [&](std::size_t input) { return wide.strides.at(input) == 0 || wide.pitch.at(input); };
-    return !is_summed(wide) && wide.size > vector_lanes / 2 && allows(0) && allows(1);
-  }
-
-  std::string computed_lanes(const Block& block) const {
-    return block.is_large ? "COTAN_LANES"
-                          : message(pads_lanes() ? detail::round_up(block.lanes, vector_lanes) : block.lanes);
-  }
-
-  /// In the order of the loops, with the lanes innermost. Where there is a last, narrower block, each row holds all
-  /// lanes.
-  void lay_out(std::size_t input) {
-    Level& wide = *std::ranges::find(levels_, lanes, &Level::role);
-    const std::vector<Level> old = levels_;
-    const bool in_panels = !is_summed(wide) && wide.size % wide.block == 0;
-    wide.pitch.at(input) = wide.block;
-    Index size = in_panels ? wide.block : wide.size;
-    if (!is_summed(wide) && size > vector_lanes / 2) size = detail::round_up(size, vector_lanes);
-    wide.strides.at(input) = 1;
-    // NOLINTNEXTLINE(modernize-loop-convert): Clang 16 cannot compile the views of libstdc++ 12
-    for (auto level = levels_.rbegin(); level != levels_.rend(); ++level) {
-      if (level->role == lanes || level->strides.at(input) == 0) continue;
-      level->strides.at(input) = std::exchange(size, size * level->size);
+    std::vector<Axis> finer;
+    auto whole = kept.begin();
+    Index left = 1;  // of the axis before `whole`
+    for (const Index size : *shape) {
+      if (left == 1) left = (whole++)->size;
+      left /= size;
+      for (Index& stride : finer.emplace_back(Axis{size, whole[-1].strides}).strides) stride *= left;
     }
-    if (in_panels) wide.pitch.at(input) = std::exchange(size, size * (wide.size / wide.block));
-
-    Array& array = inputs_[input];
-    Tensor moved({array.dtype, {size}});
-    move_elements(old, input, 0, array.constant->data(), moved.data());
-    array.constant = std::make_shared<const Tensor>(std::move(moved));
+    std::ranges::copy(cursors_of(*epilogue_, arrays, *shape, finer), std::back_inserter(cursors_));
+    for (const Axis& axis : sum) finer.emplace_back(axis).strides.resize(cursors_.size());
+    axes_ = std::move(finer);
+    return true;
   }
 
-  void move_elements(const std::vector<Level>& old, std::size_t input, std::size_t depth, const std::byte* from,
-                     std::byte* to) const {
-    const Index width = size_of(output_.dtype);
-    if (depth == old.size()) return void(std::copy_n(from, width, to));
-    const Level& level = levels_[depth];
-    const Index stride = old[depth].strides.at(input);
-    for (Index i = 0; i < (stride != 0 ? level.size : 1); ++i) {
-      const Index place = i / level.block * pitch_of(level, input) + i % level.block * level.strides.at(input);
-      move_elements(old, input, depth + 1, from + i * stride * width, to + place * width);
-    }
+  /// A long epilogue, written out for every vector of a large tile, would take long to compile and gain little.
+  bool is_worth_joining() const {
+    const Axis& lanes = axes_[lanes_];
+    if (!can_join_) return false;
+    const Index size = arrays_.outputs[0].size;
+    if (is_summed(lanes)) return size == 1 || work_of(*epilogue_) <= 2;
+    const std::optional<DType> widest = widest_of(*epilogue_, std::span(lanes.strides).subspan(result_cursor + 1));
+    return widest == cursors_[0].dtype && std::min<Index>(size / 16, 24) * work_of(*epilogue_) <= 200;
   }
 
-  static Index pitch_of(const Level& level, std::size_t operand) {
-    return level.pitch.at(operand).value_or(level.block * level.strides.at(operand));
-  }
-
-  /// A loop over a level's whole blocks, and then what is left.
-  void for_each_block(std::size_t depth, const Block& outer, const std::function<void(const Block&)>& print) {
-    const Level& level = levels_[depth];
-    const Index whole = level.size / level.block;
-    const std::string counter = message("i", depth);
-    // The rows of a long sum each get a stretch of the weights, since memory serves several streams faster than one.
-    const bool in_stretches = level.role == rows && is_summed(level) && level.size >= 128 && has_laid_out();
-    std::array<Index, 3> pitches{};
-    for (std::size_t i = 0; whole > 1 && i < pitches.size(); ++i)
-      pitches.at(i) = in_stretches ? level.strides.at(i) : pitch_of(level, i);
-    const auto block_at = [&](bool is_last) {
-      Block block = outer;
-      if (in_stretches && !is_last) block.row_gap = whole;
-      for (std::size_t i = 0; i < block.start.size(); ++i) {
-        const Position& start = outer.start.at(i);
-        block.start.at(i) = is_last ? start.plus(whole * pitch_of(level, i)) : start.plus(counter, pitches.at(i));
+  /// In panels of a cache line of lanes, which suit every width. Within a panel the sum is innermost.
+  void pack(std::size_t factor, Index start, Array& array) {
+    const std::vector<Axis> old = axes_;
+    Cursor& cursor = cursors_[factor];
+    Axis& lanes = axes_[lanes_];
+    if (!is_summed(lanes) && lanes.size > 1)
+      cursor.panel = Block{{}, 0, lanes.size}.pieces(machines[0].lanes(cursor.dtype), cursor.dtype, false)[0].lanes;
+    Index size = cursor.panel > 0 ? cursor.panel : lanes.size;
+    lanes.strides[factor] = 1;
+    for (const bool summed : {true, false}) {
+      for (Axis& axis : std::ranges::subrange(axes_.rbegin(), axes_.rend())) {
+        if (!axis.has_lanes && axis.strides[factor] != 0 && is_summed(axis) == summed)
+          axis.strides[factor] = std::exchange(size, size * axis.size);
       }
-      if (level.role != plain)
-        (level.role == rows ? block.rows : block.lanes) = is_last ? level.size % level.block : level.block;
-      return block;
-    };
-    if (level.size == level.block) return print(block_at(false));
-    whole > 1 ? code.open_loop(counter, whole) : code.open();
-    print(block_at(false));
-    code.close();
-    if (level.size % level.block == 0) return;
-    code.open();
-    print(block_at(true));
-    code.close();
-  }
-
-  void print_outer(std::size_t depth, Block block) {
-    if (depth < levels_.size() && !is_summed(levels_[depth]))
-      return for_each_block(depth, block, [&](const Block& inner) { print_outer(depth + 1, inner); });
-    if (is_summed(level_of(rows))) block.rows = level_of(rows).block;
-    if (is_summed(level_of(lanes))) block.lanes = level_of(lanes).block;
-    block.is_large = block.lanes == most_lanes && block.rows * block.lanes >= most_sums;
-    if (block.is_large) {
-      if (is_summed(level_of(rows)) && inputs_[0].size + inputs_[1].size <= most_unrolled) code.line("COTAN_UNROLLED");
-      code.open("for (int half = 0; half < ", most_lanes, "; half += COTAN_LANES)");
-      for (std::size_t i = 0; i < block.start.size(); ++i)
-        block.start.at(i) = block.start.at(i).plus("half", level_of(lanes).strides.at(i));
+      if (summed && cursor.panel > 0) cursor.pitch = std::exchange(size, size * ((lanes.size - 1) / cursor.panel + 1));
     }
-    std::vector<std::string> sums;
-    for (Index row = 0; row < block.rows; ++row)
-      sums.push_back(message("sum", row, "[", computed_lanes(block), "] = {0}"));
-    code.line(type_name(output_.dtype), " ", detail::join_list(sums), ";");
-    print_sum(depth, block);
-    print_stores(block);
-    if (block.is_large) code.close();
+    Tensor packed({array.dtype, {size}});
+    pack_factor(old, axes_, factor, cursor, array.constant->data() + start * size_of(array.dtype), packed.data());
+    array.constant = std::make_shared<const Tensor>(std::move(packed));
+    cursor.start = {};
   }
 
-  std::string element(std::size_t operand, const Block& block, Index row) const {
-    const Position position = block.start.at(operand).plus(row * block.row_gap * level_of(rows).strides.at(operand));
-    return message((operand < 2 ? inputs_[operand] : output_).name, "[",
-                   position.plus("j", level_of(lanes).strides.at(operand)), "]");
+  static Index depth_of(const std::vector<Axis>& axes) {
+    Index depth = 1;
+    for (const Axis& axis : axes) depth *= is_summed(axis) && !axis.has_lanes ? axis.size : 1;
+    return depth;
   }
 
-  void print_sum(std::size_t depth, const Block& block) {
-    if (depth < levels_.size())
-      return for_each_block(depth, block, [&](const Block& inner) { print_sum(depth + 1, inner); });
-    code.open_loop("j", computed_lanes(block));
-    for (Index row = 0; row < block.rows; ++row) {
-      code.line("sum", row, "[j] = ", output_.dtype == DType::f32 ? "$fmaf(" : "$fma(", element(0, block, row), ", ",
-                element(1, block, row), ", sum", row, "[j]);");
+  /// A long sum goes in stretches, so that its factors stay in the cache from tile to tile, and its error small.
+  bool is_deep() const {
+    const bool has_weights = arrays_.inputs[0].constant || arrays_.inputs[1].constant;
+    return depth_of(axes_) > (has_weights ? 4096 : 512);
+  }
+
+  static void print(std::vector<Axis> axes, const std::vector<Cursor>& cursors, TilePrinter::Ending ending, bool is_cut,
+                    const Machine& machine, Body& code) {
+    constexpr Index stretch = 128;
+    const Index depth = depth_of(axes);
+    if (!is_cut || depth <= 2 * stretch) return void(TilePrinter(axes, cursors, ending, machine, code));
+    Axis& outermost = *std::ranges::find_if(
+        axes, [](const Axis& axis) { return is_summed(axis) && !axis.has_lanes && axis.size > 1; });
+    const Index size = outermost.size;
+    outermost.size = even_block(size, std::max<Index>(stretch * size / depth, 1));
+    const std::string counter = message("k", depth);
+    std::vector<Cursor> inside = cursors;
+    std::vector<Cursor> after = cursors;
+    for (std::size_t i = 0; i < cursors.size(); ++i) {
+      inside[i].start = cursors[i].start.plus(counter, outermost.size * outermost.strides[i]);
+      after[i].start = cursors[i].start.plus(size / outermost.size * outermost.size * outermost.strides[i]);
     }
-    code.close();
+    code.open_loop(counter, size / outermost.size);
+    print(axes, inside, ending, true, machine, code);
+    code.close_block();
+    outermost.size = size % outermost.size;
+    if (outermost.size > 0) print(axes, after, ending, true, machine, code);
   }
 
-  /// Each row's result, or their total if the rows lie along the sum.
-  std::vector<std::string> totals(Index count) const {
-    std::vector<std::string> all;
-    for (Index row = 0; row < count; ++row) all.push_back(message("sum", row, "[j]"));
-    for (std::size_t i = 0; is_summed(level_of(rows)) && i + 1 < all.size(); i += 2)
-      all.push_back("(" + all[i] + " + " + all[i + 1] + ")");
-    return is_summed(level_of(rows)) ? std::vector{all.back()} : all;
-  }
-
-  /// Lanes that lie along the sum are added up by halves. Adding 0 keeps GCC from copying by way of the stack.
-  void print_stores(Block block) {
-    for (; is_summed(level_of(lanes)) && block.lanes > 1; block.lanes -= block.lanes / 2) {
-      code.open_loop("j", block.lanes / 2);
-      for (Index row = 0; row < block.rows; ++row)
-        code.line("sum", row, "[j] += sum", row, "[j + ", block.lanes - block.lanes / 2, "];");
-      code.close();
-    }
-    Index row = 0;
-    for (const std::string& total : totals(block.rows)) {
-      const char* assign = total.starts_with('(') ? " = " : " = 0 + ";
-      code.line("for (int j = 0; j < ", block.is_large ? computed_lanes(block) : message(block.lanes), "; ++j) ",
-                element(2, block, row++), adds_ ? " += " : assign, total, ";");
-    }
-  }
-
-  std::vector<Array>& inputs_;
-  const Array& output_;
-  bool adds_;
-  std::vector<Level> levels_;
+  std::vector<Axis> axes_;
+  std::vector<Cursor> cursors_;
+  std::size_t lanes_ = 0;
+  bool overlaps_;
+  const Loop* epilogue_;
+  bool can_join_ = false;
+  Arrays arrays_;
 };
 
 }  // namespace
 
-std::string print_contraction(const Contraction& op, std::vector<Array>& inputs, const Array& output) {
-  return ContractionPrinter(op, inputs, output).code.text();
+bool can_pack(std::span<const Axis> axes, std::size_t factor, Index size) {
+  Index places = 1;
+  for (const Axis& axis : axes) places *= axis.strides[factor] != 0 ? axis.size : 1;
+  return places <= size;
+}
+
+// The cost is in multiply-adds of the widest vectors, of which a processor does two in the time of one load of a lane.
+std::size_t best_lanes(std::span<const Axis> axes, std::array<Contraction::Layout, 2> layouts,
+                       std::array<Index, 2> sizes, DType dtype) {
+  const Index width = machines[0].lanes(dtype);
+  Index results = 1;
+  for (const Axis& axis : axes) results *= is_summed(axis) ? 1 : axis.size;
+  const auto cost = [&](const Axis& axis) {
+    const Index vectors = points_of(axes) / axis.size * ((axis.size + width - 1) / width);
+    Index total = is_summed(axis) ? vectors + vectors / 4 + 8 * results : vectors;
+    if (axis.strides[result_cursor] > 1) total += 2 * results;
+    for (const std::size_t i : {0, 1}) {
+      if (axis.strides[i] == 0 || axis.strides[i] == 1 || layouts.at(i) == Contraction::Layout::free) continue;
+      total += layouts.at(i) == Contraction::Layout::fixed ? 2 * points_of(axes) : 2 * sizes.at(i);
+    }
+    return total;
+  };
+  return std::ranges::min_element(axes.rbegin(), axes.rend(), {}, cost).base() - axes.begin() - 1;
+}
+
+StepPrinter contraction_printer(const Contraction& op, const Loop* epilogue, Arrays& arrays) {
+  return ContractionPrinter(op, epilogue, arrays);
 }
 
 }  // namespace cotan::c

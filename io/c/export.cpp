@@ -22,26 +22,44 @@ constexpr const char* preamble = R"(
 #define COTAN_RESTRICT restrict
 #endif
 
-/* Compilers leave the wide vectors of AVX-512 alone unless they are asked. */
-#if defined(__AVX512F__) && defined(__GNUC__)
-#define COTAN_LANES 32
-#define COTAN_ALIGNED __attribute__((aligned(64)))
-#ifdef __clang__
-#define COTAN_WIDE __attribute__((min_vector_width(512)))
+/* The width of the vectors: 64, 32, 16, or 0 for plain C99. */
+#ifndef COTAN_VECTOR_BYTES
+#if !defined(__clang__) && !(defined(__GNUC__) && __GNUC__ >= 9)
+#define COTAN_VECTOR_BYTES 0
+#elif defined(__AVX512F__)
+#define COTAN_VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define COTAN_VECTOR_BYTES 32
+#elif defined(__SSE2__) || defined(__aarch64__) || defined(__wasm_simd128__)
+#define COTAN_VECTOR_BYTES 16
 #else
-#define COTAN_WIDE __attribute__((target("prefer-vector-width=512")))
+#define COTAN_VECTOR_BYTES 0
 #endif
-#else
-#define COTAN_LANES 16
-#define COTAN_ALIGNED
-#define COTAN_WIDE
 #endif
 
-/* With AVX, a loop over the two halves of a block costs a small product more than the code that it saves. */
-#if defined(__AVX__) && defined(__GNUC__) && (__GNUC__ >= 8 || defined(__clang__))
-#define COTAN_UNROLLED _Pragma("GCC unroll 2")
+#if COTAN_VECTOR_BYTES > 0
+#if defined(__AVX__)
+#include <immintrin.h>
+#elif defined(__SSE2__)
+#include <emmintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+#define COTAN_ALIGNED __attribute__((aligned(COTAN_VECTOR_BYTES)))
+#define COTAN_INLINE static inline __attribute__((always_inline, unused))
 #else
-#define COTAN_UNROLLED
+#define COTAN_ALIGNED
+#endif
+
+#if defined(__GNUC__) || defined(__clang__)
+#pragma GCC diagnostic ignored "-Wpragmas"
+#pragma GCC diagnostic ignored "-Wpsabi"
+#pragma GCC diagnostic ignored "-Wtautological-compare"
+#define COTAN_HELPER static inline __attribute__((unused))
+#define COTAN_APART __attribute__((noinline))
+#else
+#define COTAN_HELPER static inline
+#define COTAN_APART
 #endif
 
 )";
@@ -199,8 +217,7 @@ class Files {
       if (!mentions(statements, argument.name)) start += "  (void)" + argument.name + ";\n";
     }
     std::string signature = message("int ", name, "(", detail::join_list(parameters), ")");
-    functions_ += message("\n", linkage, "COTAN_WIDE ", signature, " {\n  int status = 0;\n", start, body,
-                          "  return status;\n}\n");
+    functions_ += message("\n", linkage, signature, " {\n  int status = 0;\n", start, body, "  return status;\n}\n");
     return signature;
   }
 
@@ -273,7 +290,7 @@ class Files {
         zeros.line("memset(memory->", members_[i], ", 0, sizeof memory->", members_[i], ");");
     }
     if (zeros.text().empty()) zeros.line("(void)memory;");
-    functions_ += message("\nCOTAN_WIDE ", signature, " {\n", body, "}\n\n", reset, " {\n", zeros.text(), "}\n");
+    functions_ += message("\n", signature, " {\n", body, "}\n\n", reset, " {\n", zeros.text(), "}\n");
   }
 
   const COptions& options_;

@@ -1,5 +1,5 @@
-// A Loop as C: one nest of `for`, with a variable for each value and no branch, so that compilers vectorize it.
-#include <cotan/io/c/schedule.hpp>
+// A Loop as C. The axes that it reduces go innermost, so that their sums stay in registers. Those are in f64.
+#include <bit>
 #include <cotan/io/c/steps.hpp>
 #include <cotan/ops/math/elementwise.hpp>
 
@@ -7,165 +7,245 @@ namespace cotan::c {
 namespace {
 
 using detail::Loop;
-using namespace functors;
 
-/// The expression of each functor, on the operands a, b and c. The last of those has the dtype.
-struct Spelling {
-  DType dtype, result;
-  std::string a, b, c;
-
-  bool is_integer() const { return dtype == DType::i64; }
-  std::string number(double value) const { return literal(value, dtype); }
-
-  /// A function of <math.h>.
-  std::string math(const char* name, const std::string& arguments) const {
-    return message(name, dtype == DType::f32 ? "f(" : "(", arguments, ")");
+/// Whether several axes reach one element, as where windows overlap, or none does.
+bool scatters(const Loop::Store& store, const Array& array) {
+  const detail::Access& access = store.access;
+  Index reached = 1;
+  Index span = 1;
+  for (int axis = access.shape.size() - 1; axis >= 0; --axis) {
+    if (access.strides[axis] == 0) continue;
+    if (access.strides[axis] != span) return true;
+    span = reached *= access.shape[axis];
   }
-  /// A function of <math.h> for which the file has a vectorizable helper in f32.
-  std::string helper(const char* name, const std::string& argument) const {
-    return (dtype == DType::f32 ? "$" : "") + math(name, argument);
-  }
+  return reached != array.size;
+}
 
-  std::string choice(const std::string& condition, const std::string& yes, const std::string& no) const {
-    if (dtype == DType::f32) return message("$choose(", condition, ", ", yes, ", ", no, ")");
-    return message("(", condition, " ? ", yes, " : ", no, ")");
-  }
-
-  /// Integers wrap round.
-  std::string arithmetic(const std::string& x, const char* sign, const std::string& y) const {
-    return is_integer() ? message("(int64_t)((uint64_t)", x, sign, "(uint64_t)", y, ")") : x + sign + y;
-  }
-
-  std::string extreme(const char* order) const {
-    return choice(is_integer() ? a + order + b : message("((", a, order, b, ") | (", a, " != ", a, "))"), a, b);
-  }
-
-  std::string negated() const { return is_integer() ? arithmetic("0", " - ", a) : "-" + a; }
-  std::string zero_unless_positive(const std::string& x) const { return choice(x + " <= 0", number(0), a); }
-
-  // clang-format off
-  std::string operator()(Add) const       { return arithmetic(a, " + ", b); }
-  std::string operator()(Subtract) const  { return arithmetic(a, " - ", b); }
-  std::string operator()(Multiply) const  { return arithmetic(a, " * ", b); }
-  std::string operator()(Divide) const    { return is_integer() ? choice(b + " == 0 || " + b + " == -1", negated(), a + " / " + b) : a + " / " + b; }
-  std::string operator()(Negate) const    { return negated(); }
-  std::string operator()(Exp) const       { return helper("exp", a); }
-  std::string operator()(Log) const       { return math("log", a); }
-  std::string operator()(Sqrt) const      { return math("sqrt", a); }
-  std::string operator()(Tanh) const      { return helper("tanh", a); }
-  std::string operator()(Sigmoid) const   { return "$" + math("sigmoid", a); }
-  std::string operator()(Abs) const       { return is_integer() ? choice(a + " > 0", a, negated()) : math("fabs", a); }
-  std::string operator()(Expm1) const     { return math("expm1", a); }
-  std::string operator()(Erf) const       { return math("erf", a); }
-  std::string operator()(Sin) const       { return math("sin", a); }
-  std::string operator()(Cos) const       { return math("cos", a); }
-  std::string operator()(Pow) const       { return math("pow", a + ", " + b); }
-  std::string operator()(Atan2) const     { return math("atan2", a + ", " + b); }
-  std::string operator()(Fmod) const      { return math("fmod", a + ", " + b); }
-  std::string operator()(Log1p) const     { return math("log1p", a); }
-  std::string operator()(Floor) const     { return math("floor", a); }
-  std::string operator()(Nearest) const   { return math("nearbyint", a); }
-  std::string operator()(Sign) const      { return choice(a + " > 0", number(1), choice(a + " < 0", number(-1), a)); }
-  std::string operator()(Relu) const      { return zero_unless_positive(a); }
-  std::string operator()(Maximum) const   { return extreme(" > "); }
-  std::string operator()(Minimum) const   { return extreme(" < "); }
-  std::string operator()(Softplus) const  { return zero_unless_positive(a) + " + " + math("log1p", helper("exp", "-" + math("fabs", a))); }
-  std::string operator()(Gate) const      { return zero_unless_positive(b); }
-  std::string operator()(OtherGate) const { return choice(b + " > 0", number(0), a); }
-  std::string operator()(Less) const      { return a + " < " + b; }
-  std::string operator()(LessEqual) const { return a + " <= " + b; }
-  std::string operator()(Equal) const     { return a + " == " + b; }
-  std::string operator()(IsFinite) const  { return is_floating(dtype) ? "$" + math("finite", a) : "((void)" + a + ", 1)"; }
-  std::string operator()(And) const       { return a + " & " + b; }
-  std::string operator()(Or) const        { return a + " | " + b; }
-  std::string operator()(Not) const       { return "!" + a; }
-  std::string operator()(Select) const    { return choice(a, b, c); }
-  // clang-format on
-
-  std::string operator()(Cast) const {
-    const std::string value = is_half(dtype) ? message("$from_", dtype, "(", a, ")") : a;
-    if (result == DType::boolean) return value + " != 0";
-    if (is_half(result)) return message("$to_", result, "((float)", value, ")");
-    if (result == DType::i64 && is_floating(dtype)) return "$to_i64((double)" + value + ")";
-    return "(" + type_name(result) + ")" + value;
-  }
-};
-
+/// Prints a loop whose reductions are all over the same axes.
 class LoopPrinter {
  public:
-  LoopPrinter(const Loop& loop, const std::vector<Array>& inputs, const std::vector<Array>& outputs)
-      : loop_(loop), shape_(loop.shape()) {
-    std::vector<const Array*> totals;  // where each store goes
-    auto room =
-        outputs.end() - std::ranges::count_if(loop.stores, [&](const auto& own) { return is_narrow_sum(loop, own); });
-    for (const Loop::Store& store : loop.stores) {
-      const Array& total = *totals.emplace_back(is_narrow_sum(loop, store) ? &*room++ : &outputs[store.output]);
-      if (store.combine != Loop::Combine::assign)
-        set_each(total, store.combine == Loop::Combine::sum ? "0" : "-INFINITY");
-    }
-    for (int axis = 0; axis < shape_.size(); ++axis) code.open_loop(message("i", axis), shape_[axis]);
-    for (const Loop::Load& load : loop.loads) add_load(load, inputs[load.buffer]);
-    for (const Loop::Instruction& instruction : loop.instructions) add_instruction(instruction);
-    for (std::size_t i = 0; i < totals.size(); ++i) add_store(loop.stores[i], *totals[i]);
-    code.close(shape_.size());
-    for (std::size_t i = 0; i < totals.size(); ++i) {
-      if (is_narrow_sum(loop, loop.stores[i]))
-        set_each(outputs[loop.stores[i].output], "(float)" + totals[i]->name + "[i]");
-    }
+  LoopPrinter(const Loop& loop, const Arrays& arrays, const Machine& machine, Body& code)
+      : loop_(loop),
+        first_store_(loop.loads.size()),
+        reduction_(std::ranges::find_if(loop.stores, reduces) - loop.stores.begin() + first_store_),
+        adds_(reduces(loop.stores[0]) && scatters(loop.stores[0], arrays.outputs[loop.stores[0].output])) {
+    const Shape shape = loop.shape();
+    for (const Index size : shape) axes_.push_back({size, {}});
+    std::vector<Cursor> cursors = cursors_of(loop, arrays, shape, axes_);
+    axes_ = merged(axes_);
+    kept_ = std::ranges::stable_partition(axes_, [&](const Axis& axis) { return !is_reduced(axis); }).begin() -
+            axes_.begin();
+    choose_lanes(machine);
+    if (adds_) clear(arrays.outputs[loop.stores[0].output], code);
+    Nest nest(code, std::move(cursors), axes_);
+    nest.for_each_block(std::span(axes_).first(kept_), nest.origin(), [&](const Block& block) { print(nest, block); });
   }
 
-  Code code;
+  static bool reduces(const Loop::Store& store) { return store.combine != Loop::Combine::assign; }
 
  private:
-  void set_each(const Array& array, const std::string& value) {
-    code.line("for (int i = 0; i < ", array.size, "; ++i) ", array.name, "[i] = ", value, ";");
-  }
+  bool is_reduced(const Axis& axis) const { return reduction_ < axis.strides.size() && axis.strides[reduction_] == 0; }
 
-  std::string element(const Array& array, const detail::Access& access) const {
-    Position position(access.start);
-    const Dims strides = access.strides_over(shape_).value();
-    for (int axis = 0; axis < shape_.size(); ++axis) position = position.plus(message("i", axis), strides[axis]);
-    return message(array.name, "[", position, "]");
-  }
-
-  void define(DType dtype, const std::string& expression) {
-    values_.push_back(message("v", values_.size()));
-    code.line("const ", type_name(dtype), " ", values_.back(), " = ", expression, ";");
-  }
-
-  /// Compilers warn of sound things that are done with known integers, so only floats are written in.
-  void add_load(const Loop::Load& load, const Array& array) {
-    const bool is_number = array.constant && array.size == 1 && is_floating(load.dtype);
-    define(load.dtype, is_number ? literal(*array.constant, 0) : element(array, load.access));
-  }
-
-  void add_instruction(const Loop::Instruction& instruction) {
-    const auto operand = [&](int i) { return i < instruction.arity ? values_[instruction.operands.at(i)] : ""; };
-    Spelling spelling{instruction.dtype, instruction.result, operand(0), operand(1), operand(2)};
-    if (spelling.a == spelling.b && !is_floating(instruction.dtype)) {  // compilers warn of x == x
-      spelling.b = message("again", values_.size());
-      code.line("const ", type_name(loop_.dtype_of(instruction.operands[0])), " ", spelling.b, " = ", spelling.a, ";");
+  /// The axis with the fewest instructions for an element. One that is not contiguous takes one for each lane.
+  void choose_lanes(const Machine& machine) {
+    const Index work = work_of(loop_);
+    const Index terms = points_of(std::span(axes_).subspan(kept_));
+    Axis* best = nullptr;
+    auto least = static_cast<double>(work + std::ssize(loop_.loads) + std::ssize(loop_.stores));  // for scalars
+    for (Axis& axis : axes_) {
+      const std::optional<DType> widest = widest_of(loop_, axis.strides);
+      if (!widest || machine.vector_bytes == 0) continue;
+      const Index width = machine.lanes(*widest);
+      const Index vectors = (axis.size + width - 1) / width;
+      Index steps = work * vectors;
+      for (const Index stride : axis.strides) steps += stride == 0 || stride == 1 ? vectors : axis.size;
+      const double folding = is_reduced(axis) ? 8 / static_cast<double>(terms) : 0;
+      const double cost = static_cast<double>(steps) / static_cast<double>(axis.size) + folding;
+      if (cost > least) continue;
+      std::tie(least, best, widest_, width_) = std::tuple(cost, &axis, *widest, width);
     }
-    All::visit(instruction.functor, [&](auto functor) { define(instruction.result, spelling(functor)); });
+    if (best == nullptr) return;
+
+    best->has_lanes = true;
+    folds_ = is_reduced(*best);
+    if (folds_) width_ = Block{{}, 0, best->size}.pieces(width_, widest_, false)[0].lanes;
+    const Index vectors = (best->size + width_ - 1) / width_;
+    const Index most = std::clamp<Index>(48 / (work + std::ssize(best->strides)), 1, 4);
+    best->block = vectors <= most + 1 ? best->size : width_ * std::bit_floor(static_cast<std::size_t>(most));
+    // Several chains hide the latency of a long reduction, and short ones overlap with the next.
+    if (terms / (folds_ ? width_ : 1) >= 16 && (folds_ || vectors < 3)) chains_ = folds_ ? 4 : 2;
+    if (kept_ < axes_.size() && !axes_.back().has_lanes && most > 1)
+      axes_.back().block = axes_.back().size <= 3 ? axes_.back().size : chains_;
   }
 
-  void add_store(const Loop::Store& store, const Array& array) {
-    const std::string place = element(array, store.access);
-    const std::string& value = values_[store.value];
-    if (store.combine == Loop::Combine::sum) return code.line(place, " += (double)", value, ";");
-    const Spelling both{array.dtype, array.dtype, value, place, {}};
-    code.line(place, " = ", store.combine == Loop::Combine::max ? both(Maximum()) : value, ";");
+  std::vector<Piece> pieces_of(const Block& block) const { return block.pieces(width_, widest_, folds_); }
+
+  /// The values of a store that are gathered: f32 terms of a sum are widened, and may then fill two vectors.
+  std::vector<Value> terms_of(const Loop::Store& store, const Value& value, Piece piece) const {
+    Value all = value.spread(piece.lanes);
+    if (store.combine == Loop::Combine::max) return {all};
+    if (folds_ && piece.count < piece.lanes) {
+      const ValueType type = all.type();
+      all = select(Value(type.bits(), message("$first_", type.bits().suffix(), "(", piece.count, ")")), all, Value(0));
+    }
+    const int half = piece.lanes / 2;
+    if (widest_ == DType::f64 || piece.lanes < width_ || half == 0) return {cast(all, DType::f64)};
+    return {all.part(0, half, DType::f64), all.part(half, half, DType::f64)};
+  }
+
+  static Value combined(const Loop::Store& store, const Value& a, const Value& b) {
+    return store.combine == Loop::Combine::sum ? a + b : functors::Maximum()(a, b);
+  }
+
+  /// A reduction of some lanes, in the chains of the accumulators from `first`.
+  struct Total {
+    std::size_t store;
+    Piece piece;
+    std::size_t first;
+    Index terms = 0;
+  };
+
+  void print(Nest& nest, const Block& outer) {
+    totals_.clear();
+    accumulators_ = {};
+    for (std::size_t i = 0; i < loop_.stores.size() && !adds_; ++i) {
+      for (const Piece piece : pieces_of(outer)) {
+        if (reduces(loop_.stores[i])) add_totals(i, piece);
+      }
+    }
+    nest.for_each_block(
+        std::span(axes_).subspan(kept_), outer,
+        [&](const Block& inner) {
+          for (std::size_t point = 0; point < inner.points.size(); ++point) print_point(nest, inner.at(point));
+        },
+        &accumulators_);
+    for (const Total& total : totals_) {
+      const Loop::Store& store = loop_.stores[total.store];
+      const auto both = [&](const Value& a, const Value& b) { return combined(store, a, b); };
+      Value result = accumulators_.sums[total.first];
+      for (Index i = 1; i < chains_; ++i) result = both(result, accumulators_.sums[total.first + i]);
+      if (folds_) result = fold_lanes(result, both);
+      if (total.piece.count > 0)
+        nest.store(first_store_ + total.store, outer, total.piece,
+                   cast(result, nest.dtype_of(first_store_ + total.store)));
+    }
+  }
+
+  void add_totals(std::size_t number, Piece piece) {
+    const Loop::Store& store = loop_.stores[number];
+    const double nothing = store.combine == Loop::Combine::sum ? 0 : -std::numeric_limits<double>::infinity();
+    for (const Value& term : terms_of(store, Value(0, loop_.dtype_of(store.value)), piece)) {
+      const int lanes = term.type().lanes;
+      totals_.push_back({number, folds_ ? Piece{0, 1, 1} : Piece{piece.first, std::min(piece.count, lanes), lanes},
+                         accumulators_.sums.size()});
+      accumulators_.sums.insert(accumulators_.sums.end(), chains_, Value(nothing, term.type().dtype).spread(lanes));
+      if (folds_) return;
+      piece = {piece.first + lanes, piece.count - lanes, lanes};
+    }
+  }
+
+  /// All that an element loads is loaded before anything of it is stored, so an output can be an input.
+  void print_point(Nest& nest, const Block& block) {
+    const std::vector<Piece> pieces = pieces_of(block);
+    std::vector<std::vector<Value>> values;
+    for (const Piece piece : pieces) {
+      std::vector<Value> loads;
+      for (std::size_t i = 0; i < first_store_; ++i) loads.push_back(nest.load(i, block, piece));
+      values.push_back(values_of(loop_, loads));
+      for (const Loop::Store& store : loop_.stores) nest.code.name_of(values.back()[store.value]);
+    }
+    for (std::size_t i = 0; i < loop_.stores.size(); ++i) {
+      const Loop::Store& store = loop_.stores[i];
+      auto total = std::ranges::find(totals_, i, &Total::store);
+      for (std::size_t k = 0; k < pieces.size(); ++k) {
+        if (total == totals_.end() && (adds_ || !reduces(store))) {
+          nest.store(first_store_ + i, block, pieces[k], values[k][store.value], adds_);
+          continue;
+        }
+        for (const Value& term : terms_of(store, values[k][store.value], pieces[k])) {
+          Value& sum = accumulators_.sums[total->first + total->terms++ % chains_];
+          sum = combined(store, sum, term);
+          total += folds_ ? 0 : 1;
+        }
+      }
+    }
   }
 
   const Loop& loop_;
-  Shape shape_;
-  std::vector<std::string> values_;
+  std::size_t first_store_, reduction_;  // among the cursors
+  bool adds_;
+  std::vector<Axis> axes_;
+  std::size_t kept_ = 0;
+  DType widest_ = DType::f32;
+  int width_ = 1;
+  /// Whether the lanes run along a reduced axis.
+  bool folds_ = false;
+  Index chains_ = 1;
+  Accumulators accumulators_;
+  std::vector<Total> totals_;
 };
 
 }  // namespace
 
-std::string print_loop(const Loop& loop, const std::vector<Array>& inputs, const std::vector<Array>& outputs) {
-  return LoopPrinter(loop, inputs, outputs).code.text();
+std::vector<Cursor> cursors_of(const Loop& loop, const Arrays& arrays, const Shape& shape, std::span<Axis> axes) {
+  std::vector<Cursor> cursors;
+  const auto add = [&](const Array& array, const detail::Access& access) {
+    const Dims strides = access.strides_over(shape).value();
+    for (int axis = 0; axis < shape.size(); ++axis) axes[axis].strides.push_back(strides[axis]);
+    cursors.push_back({array.name, array.dtype, Position(access.start)});
+    // Compilers warn of sound things that are done with known integers, so only floats are written in.
+    if (array.constant && array.size == 1 && is_floating(array.dtype) && !is_half(array.dtype))
+      cursors.back().number = Value(array.constant->at(0), array.dtype);
+  };
+  for (const Loop::Load& load : loop.loads)
+    add((load.is_output ? arrays.outputs : arrays.inputs)[load.buffer], load.access);
+  for (const Loop::Store& store : loop.stores) add(arrays.outputs[store.output], store.access);
+  return cursors;
+}
+
+Index work_of(const Loop& loop) {
+  Index work = 0;
+  for (const Loop::Instruction& instruction : loop.instructions)
+    functors::All::visit(instruction.functor, [&](auto functor) { work += functor.cost == 1 ? 1 : 2 * functor.cost; });
+  return work;
+}
+
+std::optional<DType> widest_of(const Loop& loop, std::span<const Index> strides) {
+  std::vector<bool> varies;
+  for (const Index stride : strides.first(loop.loads.size())) varies.push_back(stride != 0);
+  for (const Loop::Instruction& instruction : loop.instructions) {
+    varies.push_back(std::ranges::any_of(std::span(instruction.operands).first(instruction.arity),
+                                         [&](int operand) -> bool { return varies[operand]; }));
+  }
+  for (const Loop::Store& store : loop.stores) varies[store.value] = true;
+  DType widest = DType::f32;
+  for (int value = 0; value < std::ssize(varies); ++value) {
+    const DType dtype = varies[value] ? loop.dtype_of(value) : widest;
+    if (dtype == DType::i64 || is_half(dtype)) return std::nullopt;
+    if (dtype == DType::f64) widest = dtype;
+  }
+  return widest;
+}
+
+void clear(const Array& array, Code& code) {
+  code.line("memset(", array.name, ", 0, ", array.size, " * sizeof *", array.name, ");");
+}
+
+// Reductions over other axes each take a pass of their own. The plain stores wait for the last, since they may
+// overwrite an input.
+void print_loop(const Loop& loop, const Arrays& arrays, const Machine& machine, Body& code) {
+  const auto first = std::ranges::find_if(loop.stores, LoopPrinter::reduces);
+  Loop apart = loop;
+  Loop rest = loop;
+  const auto differs = [&](const Loop::Store& store) {
+    return LoopPrinter::reduces(store) && store.access != first->access;
+  };
+  std::erase_if(apart.stores, std::not_fn(differs));
+  std::erase_if(rest.stores, differs);
+  if (!apart.stores.empty()) print_loop(apart, arrays, machine, code);
+  code.open_block();
+  const LoopPrinter printer(rest, arrays, machine, code);
+  code.close_block();
 }
 
 }  // namespace cotan::c

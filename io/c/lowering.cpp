@@ -1,7 +1,11 @@
+#include <cotan/engine/detail/primitives.hpp>
 #include <cotan/io/c/steps.hpp>
 #include <cotan/io/c/text.hpp>
 #include <cotan/ops/indexing.hpp>
+#include <cotan/ops/nodes/activation.hpp>
+#include <cotan/ops/nodes/attention.hpp>
 #include <cotan/ops/nodes/convolution.hpp>
+#include <cotan/ops/nodes/cumsum.hpp>
 #include <cotan/ops/nodes/guard.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/loss.hpp>
@@ -10,6 +14,8 @@
 #include <cotan/ops/nodes/print.hpp>
 #include <cotan/ops/nodes/random.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
+#include <cotan/ops/nodes/top_k.hpp>
+#include <cotan/ops/reduce.hpp>
 #include <cotan/ops/scan/node.hpp>
 #include <cotan/run/targets.hpp>
 
@@ -36,7 +42,8 @@ Var after(const Var& value, Vars others) {
 }
 
 /// The value again, if the condition is true everywhere.
-Var checked_value(const Var& value, const Var& condition, const std::string& label, Status status = bad_data) {
+Var checked_value(const Var& value, Var condition, const std::string& label, Status status = bad_data) {
+  if (condition.size() > 16) condition = equal(max(cast(~condition, DType::f32)), 0);  // in the loop that computes it
   Code code;
   code.line("uint8_t holds = 1;");
   code.line("for (int i = 0; i < ", condition.size(), "; ++i) holds &= x1[i];");
@@ -45,6 +52,10 @@ Var checked_value(const Var& value, const Var& condition, const std::string& lab
 }
 
 Var in_range(const Var& indices, Index first, Index last, const std::string& label) {
+  if (const auto* known = made_by<Constant>(indices)) {
+    const auto is_inside = [&](Index i) { return first <= i && i <= last; };
+    if (std::all_of(known->value.view<Index>().begin(), known->value.view<Index>().end(), is_inside)) return indices;
+  }
   return checked_value(indices, (indices >= first) & (indices <= last), label);
 }
 
@@ -57,7 +68,8 @@ Var lowered(const Within& op, const Match& match) { return in_range(match.inputs
 
 Var lowered(const OneHot& op, const Match& match) {
   const Var labels = in_range(match.inputs[0], 0, op.classes - 1, "a check of the labels");
-  return reshape(equal(reshape(labels, {labels.size(), 1}), arange(labels.graph(), op.classes)),
+  const DType dtype = op.classes <= 1 << 24 ? DType::f32 : DType::f64;  // since integers have no vectors
+  return reshape(equal(cast(reshape(labels, {labels.size(), 1}), dtype), arange(labels.graph(), op.classes, dtype)),
                  match.outputs[0].shape);
 }
 
@@ -74,9 +86,9 @@ Var lowered(const Gather& op, const Match& match) {
   code.open_loop("block", sizes.outer);
   code.open_loop("i", sizes.count);
   code.line("const int row = (int)x1[i]", op.allow_negative ? message(" + (x1[i] < 0 ? ", sizes.size, " : 0);") : ";");
-  code.open_loop("k", sizes.inner);
+  code.open_loop("k", sizes.scatter ? sizes.inner : 1);
   if (!sizes.scatter) {
-    code.line("y0[", list, "] = x0[", table, "];");
+    code.line("memcpy(y0 + (", list, "), x0 + (", table, "), ", sizes.inner, " * sizeof *y0);");
   } else if (type.dtype == DType::i64) {
     code.line("y0[", table, "] = (int64_t)((uint64_t)y0[", table, "] + (uint64_t)x0[", list, "]);");
   } else {
@@ -87,22 +99,42 @@ Var lowered(const Gather& op, const Match& match) {
   return apply(Verbatim{{op.name(), type}, type.size() > 0 ? code.text() : ""}, match.inputs[0], indices);
 }
 
-Var lowered(const MatMul& op, const Match& match) {
-  const Type& result = match.outputs[0];
-  const int rank = result.rank();
-  std::array<Dims, 3> strides{{{}, {}, strides_of(result.shape)}};
-  for (const int i : {0, 1}) {
-    const Shape padded = padded_to_rank(match.inputs[i].shape(), rank);
-    strides.at(i) = broadcast_strides(padded, padded);
-    if (i == 0 ? op.transpose_a : op.transpose_b) std::swap(strides.at(i)[-2], strides.at(i)[-1]);
-  }
-  const auto& [a, b, c] = strides;
-  Contraction product{{MatMul::name(), result}, {}};
-  for (int axis = 0; axis < rank - 2; ++axis) product.axes.push_back({result.shape[axis], {a[axis], b[axis], c[axis]}});
-  product.axes.push_back({result.shape[-2], {a[-2], 0, c[-2]}});
-  product.axes.push_back({result.shape[-1], {0, b[-1], 1}});
-  product.axes.push_back({match.inputs[0].size(op.transpose_a ? -2 : -1), {a[-1], b[-2], 0}});
-  return apply(std::move(product), match.inputs);
+/// The best so far stand in order, and most elements lose to the last of them at once. NaN is the largest.
+Var lowered(const TopPositions& op, const Match& match) {
+  const Var& x = match.inputs[0];
+  const std::string type = type_name(x.dtype());
+  Code code;
+  code.open("for (int row = 0; row < ", x.size() / x.size(-1), "; ++row, x0 += ", x.size(-1), ", y0 += ", op.k, ")");
+  code.line(type, " last = 0;");
+  code.open_loop("i", x.size(-1));
+  code.line("const ", type, " x = x0[i];");
+  code.line("if (i >= ", op.k, " && (x <= last || last != last)) continue;");
+  code.line("int place = i < ", op.k, " ? i : ", op.k - 1, ";");
+  code.line("for (; place > 0 && !(x <= x0[y0[place - 1]]) && x0[y0[place - 1]] == x0[y0[place - 1]]; --place)");
+  code.line("  y0[place] = y0[place - 1];");
+  code.line("y0[place] = i;");
+  code.line("if (i >= ", op.k - 1, ") last = x0[y0[", op.k - 1, "]];");
+  code.close(2);
+  return apply(Verbatim{{TopPositions::name(), match.outputs[0]}, code.text()}, x);
+}
+
+Var lowered(const CumulativeSum& op, const Match& match) {
+  const Type& type = match.outputs[0];
+  const Index steps = type.shape[op.axis];
+  const Index inner = strides_of(type.shape)[op.axis];
+  const std::string total = is_floating(type.dtype) ? "double" : "uint64_t";
+  const Position place = Position(op.reverse ? (steps - 1) * inner : 0)
+                             .plus("block", steps * inner)
+                             .plus("i", 1)
+                             .plus("step", op.reverse ? -inner : inner);
+  Code code;
+  code.open_loop("block", type.size() / steps / inner);
+  code.open_loop("i", inner);
+  code.line(total, " total = 0;");
+  code.open_loop("step", steps);
+  code.line("y0[", place, "] = (", type_name(type.dtype), ")(total += (", total, ")x0[", place, "]);");
+  code.close(3);
+  return apply(Verbatim{{CumulativeSum::name(), type}, code.text()}, match.inputs);
 }
 
 std::string draw_from_bits(const Uniform& uniform) {
@@ -178,13 +210,23 @@ std::optional<Vars> lower_node(const Match& match) {
   if (adds_nothing && (types.front().size() == 0 || types.back().size() == 0))
     return Vars{after(filled(graph, match.outputs[0], 0), match.inputs)};
   if (const auto* insertion = op_cast<InsertSlices>(match.op)) return with_plain_pieces(*insertion, match);
-  std::optional<Vars> outputs =
-      lowered_as_one_of<Print, MatMul, Convolution, Pooling, Draw<Uniform>, Draw<Normal>, Draw<Keep>>(match);
+  std::optional<Vars> outputs = lowered_pass(match);
+  if (!outputs)
+    outputs = lowered_as_one_of<Print, MatMul, TopPositions, CumulativeSum, Convolution, Pooling, Draw<Uniform>,
+                                Draw<Normal>, Draw<Keep>>(match);
   return outputs ? outputs : match.op->lower(match.inputs);
+}
+
+std::optional<Vars> take_apart(const Match& match) {
+  const OpPtr& op = match.op;
+  const bool has_rows = op_cast<SoftmaxOp>(op) != nullptr || op_cast<FusedAttention>(op) != nullptr ||
+                        op_cast<FusedAttentionGradient>(op) != nullptr;
+  return has_rows && has_kernel(op, types_of(match.inputs), match.device) ? op->lower(match.inputs) : std::nullopt;
 }
 
 }  // namespace
 
+const Rewrite take_apart_for_c{"take apart for C", take_apart};
 const Rewrite lower_for_c{"lower for C", lower_node};
 
 }  // namespace cotan::c

@@ -43,9 +43,10 @@ Index last_check_of(const Schedule& schedule) {
   Index last = -1;
   for (Index time = 0; time < std::ssize(schedule.statements); ++time) {
     const Statement& statement = schedule.statements[time];
-    if (statement.kind == Statement::Kind::step &&
-        statement.node->op->c_code(statement.graph->input_types(*statement.node)))
-      last = time;
+    if (statement.kind != Statement::Kind::step) continue;
+    const OpPtr& op = statement.node->op;
+    const std::optional<std::string> code = op->c_code(statement.graph->input_types(*statement.node));
+    if (code && (op_cast<Verbatim>(op) == nullptr || mentions(*code, "return"))) last = time;
   }
   return last;
 }
@@ -58,7 +59,9 @@ bool may_overwrite(const Schedule& schedule, const Statement& statement, std::si
   const detail::Loop* loop = statement.kind == Statement::Kind::step ? loop_of(statement.node->op) : nullptr;
   const Buffer& from = schedule.buffers[input];
   const Buffer& to = schedule.buffers[output];
-  if (loop == nullptr || from.dtype != to.dtype || from.size != to.size || to.size != loop->size()) return false;
+  if (loop == nullptr || contraction_of(statement.node->op) != nullptr || from.dtype != to.dtype ||
+      from.size != to.size || to.size != loop->size())
+    return false;
   const auto loads_in_order = [&](const detail::Loop::Load& load) {
     return statement.inputs[load.buffer].buffer != input || load.access.is_all_of(to.size);
   };
@@ -147,7 +150,9 @@ void place_records(Schedule& schedule) {
 void place_buffers(Schedule& schedule) {
   write_state_in_place(schedule);
   const std::vector<Uses> uses = uses_of(schedule);
-  for (const Buffer& buffer : schedule.buffers) {
+  for (std::size_t i = 0; i < uses.size(); ++i) {
+    Buffer& buffer = schedule.buffers[i];
+    buffer.is_read = buffer.place != Buffer::Place::arena || uses[i].last_read >= 0;
     if (buffer.place == Buffer::Place::arena && buffer.size > 0) schedule.arenas[buffer.dtype] = 0;
   }
   for (auto& [dtype, size] : schedule.arenas) {

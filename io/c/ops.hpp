@@ -3,10 +3,11 @@
 #pragma once
 
 #include <cotan/engine/apply.hpp>
-#include <cotan/ops/math/loop.hpp>
+#include <cotan/io/c/nest.hpp>
 
 namespace cotan::detail {
 struct Convolution;
+struct MatMul;
 struct Pooling;
 }  // namespace cotan::detail
 
@@ -29,17 +30,26 @@ struct Printed {
 
 /// c[...] = the sum of a[...] * b[...]. Matrix products, convolutions and their gradients are all this.
 struct Contraction : Printed {
-  /// A size, and the strides in a, b and c. The sum is over the axes along which c does not move.
-  struct Axis {
-    Index size;
-    std::array<Index, 3> strides;
-  };
-
-  /// From the outermost.
+  /// From the outermost, with the strides in a, b and c. The sum is over the axes along which c does not move.
   std::vector<Axis> axes;
   /// Whether the other axes reach some element of c twice, or never.
   bool overlaps = false;
+  /// In a and b.
+  std::array<Index, 2> starts{};
+
+  /// What it would take to make a factor contiguous along another axis: nothing, a step of its own, or too much.
+  enum class Layout : std::uint8_t { free, movable, fixed };
 };
+
+/// The axis for the lanes of the vectors. The factors have these `sizes`.
+std::size_t best_lanes(std::span<const Axis> axes, std::array<Contraction::Layout, 2> layouts,
+                       std::array<Index, 2> sizes, DType dtype);
+/// Whether a copy of a factor in the order of its reading is no larger than it.
+bool can_pack(std::span<const Axis> axes, std::size_t factor, Index size);
+
+/// Applies the op, and first transposes a factor where that pays. Such a transpose is an ordinary node, so all that
+/// read one weight share it, and it leaves the body of a loop.
+Var contract(Contraction op, Vars factors);
 
 /// A loop with strides that no view has, such as those of windows that overlap.
 struct Walk : Printed {
@@ -53,8 +63,15 @@ struct Verbatim : Printed {
   std::string c_code(const Types&) const { return body; }
 };
 
+/// Takes apart the ops whose parts are ordinary ones, so that tiles can cut those.
+extern const Rewrite take_apart_for_c;
 /// Leaves only what the printer knows: what fuses into loops, scans, the ops of a history, and the ops above.
 extern const Rewrite lower_for_c;
+
+Var lowered(const detail::MatMul& op, const Match& match);
+
+/// A norm's pass in the dtype of its data, with the sums and the algebra of the channels in f64. Nothing for other ops.
+std::optional<Vars> lowered_pass(const Match& match);
 
 /// On channels-last images. The padding is written out first, so that no loop has to test for it.
 Var lowered(const detail::Convolution& op, const Match& match);

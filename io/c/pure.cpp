@@ -1,4 +1,5 @@
 // A program as a function without side effects: its state comes in as more inputs, and goes out as more outputs.
+#include <cotan/compiler/fusion/fused.hpp>
 #include <cotan/compiler/passes.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/io/c/ops.hpp>
@@ -42,7 +43,8 @@ Computation with_state_as_values(const Computation& computation, const Parameter
 /// since its result is larger than what it repeats.
 Computation with_prologue_as_constants(const Computation& computation, const CompileOptions& options) {
   const Graph& graph = computation.graph();
-  const std::vector<std::optional<detail::Stage>> stages = computation.stages();
+  const std::vector<std::optional<detail::Stage>> stages =
+      Computation{computation.inputs, computation.outputs, {}, {}}.stages();
   std::vector<bool> needed(graph.value_count());
   for (const Var& root : computation.roots()) needed[root.id()] = true;
   Vars fixed;
@@ -71,6 +73,36 @@ Computation with_prologue_as_constants(const Computation& computation, const Com
       }));
 }
 
+Computation lowered_for_c(const Computation& computation, const detail::Compilation& how) {
+  detail::Compilation last = how;
+  last.rewrites.rules = {lower_for_c};
+  const Computation folded =
+      with_prologue_as_constants(computation, {.device = how.device, .max_arena_bytes = most_bytes});
+  return with_prologue_as_constants(folded.with_roots(apply_rules(folded.roots(), last)),
+                                    {.device = how.device, .max_arena_bytes = most_bytes});
+}
+
+/// The steps that can be printed are among those that the CPU has kernels for. A loop's own is not needed.
+detail::Target printer_target() {
+  static const detail::KernelTable kernels = [] {
+    detail::KernelTable all = *cpu::target().kernels;
+    const auto prepare = [](const detail::Fused& op, detail::StepPreparation& node) {
+      node.aliases = op.continued;
+      return Printed::prepare(node);
+    };
+    const auto [type, kernel] = detail::kernel_of<detail::Fused>(prepare, detail::all_inputs);
+    all[type] = kernel;
+    return all;
+  }();
+  return {.kernels = &kernels,
+          .prepare_copy = detail::prepare_copy,
+          .loops_reduce = true,
+          .epilogues = true,
+          .tiles = detail::TileLimits(),
+          .lower = lowered_for_c,
+          .is_own_contraction = [](const OpPtr& op) { return op_cast<Contraction>(op) != nullptr; }};
+}
+
 }  // namespace
 
 Parameters state_of(const std::vector<detail::PlainProgram>& programs) {
@@ -97,11 +129,8 @@ detail::Plan plan_without_state(const detail::PlainProgram& program, const Param
   options.rewrites = {.rules = program.rewrites.rules};
   std::erase_if(options.rewrites.rules,
                 [&](const Rewrite& rule) { return std::ranges::count(program.rewrites.skip, rule.name) > 0; });
-  options.rewrites.rules.push_back(lower_for_c);
-
-  // The steps that can be printed are among those that the CPU has kernels for.
-  const detail::Target printer{cpu::target().kernels, detail::prepare_copy, /*loops_reduce=*/true};
-  return plan_program(computation, {options, printer});
+  options.rewrites.rules.push_back(take_apart_for_c);
+  return plan_program(computation, {options, printer_target()});
 }
 
 }  // namespace cotan::c

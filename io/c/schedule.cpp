@@ -1,6 +1,5 @@
 #include <cotan/compiler/fusion/fused.hpp>
 #include <cotan/compiler/planned.hpp>
-#include <cotan/io/c/ops.hpp>
 #include <cotan/io/c/schedule.hpp>
 #include <cotan/ops/nodes/history.hpp>
 
@@ -56,12 +55,7 @@ class Scheduler {
     for (const Id output : plan_.outputs_of(step)) statement.outputs.push_back(slot_of(output));
     if (step.node == nullptr) return copy_out(plan_.inputs_of(step)[0], statement.outputs[0]);
     if (const auto* scan = op_cast<detail::PlannedScan>(step.node->op)) return add_scan(*scan, statement);
-    if (const detail::Loop* loop = loop_of(step.node->op)) {
-      for (const detail::Loop::Store& store : loop->stores) {
-        if (is_narrow_sum(*loop, store))
-          statement.outputs.push_back(add_to_arena({DType::f64, type_of(plan_.outputs_of(step)[store.output]).shape}));
-      }
-    }
+    if (const auto* tiles = op_cast<detail::Tiles>(step.node->op)) return add_tiles(*tiles, statement);
     if (op_cast<detail::CachedAttention>(step.node->op) != nullptr) {
       const Types inputs = plan_.graph.input_types(*step.node);
       statement.outputs.push_back(add_to_arena({inputs[0].dtype, {inputs[3].shape[1] + inputs[1].shape[1]}}));
@@ -70,7 +64,7 @@ class Scheduler {
   }
 
   /// The scan's last outputs hold the carried values all along.
-  void add_scan(const detail::PlannedScan& loop, Statement scan) {
+  void add_scan(const detail::PlannedScan& loop, const Statement& scan) {
     const Plan& plan = *loop.body;
     Scheduler body(schedule_, plan, depth_ + 1);
     const std::string counter = message("t", depth_);
@@ -79,7 +73,7 @@ class Scheduler {
     };
     const Index stacks = std::ssize(scan.outputs) - loop.carried;
     std::vector<Slot> results = scan.outputs;
-    for (Index i = 0; i < stacks; ++i) body.bind(plan.outputs[i], results[i] = step_of(results[i], plan.outputs[i]));
+    for (Index i = 0; i < stacks; ++i) results[i] = step_of(results[i], plan.outputs[i]);
     for (Index i = 0; i < std::ssize(scan.inputs); ++i) {
       const Id input = plan.inputs[i];
       if (i < loop.carried) {
@@ -89,13 +83,47 @@ class Scheduler {
         body.bind(input, i < loop.carried + loop.sliced ? step_of(scan.inputs[i], input) : scan.inputs[i]);
       }
     }
+    add_loop(body, results, scan, loop.length, loop.reverse);
+  }
 
+  /// Tiles of one size that are evenly spaced are a loop.
+  void add_tiles(const detail::Tiles& op, const Statement& whole) {
+    for (auto first = op.tiles.begin(), end = first; first != op.tiles.end(); first = end) {
+      const auto gaps = [](const detail::Tiles::Tile& tile, const detail::Tiles::Tile& next) {
+        std::vector<Index> all;
+        std::ranges::transform(next.offsets, tile.offsets, std::back_inserter(all), std::minus());
+        return all;
+      };
+      for (++end; end != op.tiles.end() && end->body == first->body && gaps(end[-1], *end) == gaps(*first, first[1]);)
+        ++end;
+      const std::vector<Index> gap = gaps(*first, end - first > 1 ? first[1] : *first);
+      const std::string counter = message("t", depth_);
+      const auto part_of = [&](const Slot& slot, std::size_t operand) {
+        const Index bytes = size_of(schedule_.buffers[slot.buffer].dtype);
+        return Slot{slot.buffer,
+                    slot.position.plus(first->offsets[operand] / bytes).plus(counter, gap[operand] / bytes)};
+      };
+      const Plan& plan = *op.bodies[first->body];
+      Scheduler body(schedule_, plan, depth_ + 1);
+      for (Index i = 0; i < std::ssize(plan.inputs); ++i)
+        body.bind(plan.inputs[i], i < op.varying ? part_of(whole.inputs[i], i) : whole.inputs[i]);
+      std::vector<Slot> results;
+      for (const Slot& output : whole.outputs) results.push_back(part_of(output, op.varying + results.size()));
+      add_loop(body, results, whole, end - first, false);
+    }
+  }
+
+  void add_loop(Scheduler& body, const std::vector<Slot>& results, Statement whole, Index count, bool reverse) {
+    const std::vector<Id>& outputs = body.plan_.outputs;
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (results[i] != whole.outputs[i]) body.bind(outputs[i], results[i]);
+    }
     schedule_.statements.push_back(
-        {Kind::begin_loop, {}, scan.outputs, scan.graph, scan.node, loop.length, counter, loop.reverse});
+        {Kind::begin_loop, {}, whole.outputs, whole.graph, whole.node, count, message("t", depth_), reverse});
     body.add_steps();
-    for (std::size_t i = 0; i < results.size(); ++i) body.copy_out(plan.outputs[i], results[i]);
-    std::ranges::copy(scan.outputs, std::back_inserter(scan.inputs));
-    schedule_.statements.push_back({Kind::end_loop, scan.inputs});
+    for (std::size_t i = 0; i < results.size(); ++i) body.copy_out(outputs[i], results[i]);
+    std::ranges::copy(whole.outputs, std::back_inserter(whole.inputs));
+    schedule_.statements.push_back({Kind::end_loop, whole.inputs});
   }
 
   Schedule& schedule_;
@@ -139,8 +167,9 @@ const detail::Loop* loop_of(const OpPtr& op) {
   return walk != nullptr ? &walk->loop : nullptr;
 }
 
-bool is_narrow_sum(const detail::Loop& loop, const detail::Loop::Store& store) {
-  return store.combine == detail::Loop::Combine::sum && loop.dtype_of(store.value) != DType::f64;
+const Contraction* contraction_of(const OpPtr& op) {
+  const auto* fused = op_cast<detail::Fused>(op);
+  return op_cast<Contraction>(fused != nullptr && fused->head ? fused->head : op);
 }
 
 }  // namespace cotan::c

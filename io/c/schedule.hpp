@@ -3,8 +3,7 @@
 #pragma once
 
 #include <cotan/compiler/plan.hpp>
-#include <cotan/io/c/text.hpp>
-#include <cotan/ops/math/loop.hpp>
+#include <cotan/io/c/ops.hpp>
 #include <cotan/run/targets.hpp>
 #include <map>
 
@@ -31,6 +30,7 @@ struct Buffer {
   std::string array;
   Index offset = 0;
   const Tensor* constant = nullptr;
+  bool is_read = true;
 };
 
 /// A buffer, or in a loop one step's slice of it.
@@ -51,8 +51,7 @@ struct Statement {
 
   Kind kind;
   std::vector<Slot> inputs{};
-  /// A loop adds up in f64, so after its outputs comes an f64 buffer for each sum of another dtype. After that of
-  /// cached attention comes one for a query's weights.
+  /// After that of cached attention comes one for a query's weights.
   std::vector<Slot> outputs{};
   const Graph* graph = nullptr;
   const Node* node = nullptr;
@@ -76,8 +75,8 @@ struct Schedule {
 /// The loop that an op prints as, or null.
 const detail::Loop* loop_of(const OpPtr& op);
 
-/// Whether a store is a sum that is not in f64, and so needs an f64 buffer to add up in.
-bool is_narrow_sum(const detail::Loop& loop, const detail::Loop::Store& store);
+/// The contraction that an op is, or that its loop is the epilogue of, or null.
+const Contraction* contraction_of(const OpPtr& op);
 
 /// Moves each step that adds a block to a history to the first time at which it can do that in place, so that the block
 /// need not be kept.

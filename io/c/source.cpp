@@ -22,6 +22,7 @@ std::vector<Array> arrays_of(const Schedule& schedule, const std::vector<Slot>& 
   for (const Slot& slot : slots) {
     const Buffer& buffer = schedule.buffers[slot.buffer];
     Array& array = arrays.emplace_back(Array{message(letter, arrays.size()), buffer.dtype, buffer.size});
+    array.is_needed = buffer.is_read;
     if (buffer.constant != nullptr && slot.position.is_zero())
       array.constant = {std::shared_ptr<void>(), buffer.constant};
   }
@@ -39,12 +40,31 @@ std::string own_body(const OpPtr& op, const std::string& code, const std::vector
   return body + code + (code.ends_with('\n') ? "" : "\n") + "  return 0;\n";
 }
 
+/// Each machine's body under its condition, and once where neighbours have the same.
+std::string for_each_machine(const StepPrinter& print) {
+  std::vector<std::pair<int, std::string>> bodies;
+  for (const Machine& machine : machines) {
+    Body code;
+    print(machine, code);
+    if (!bodies.empty() && bodies.back().second == code.text()) bodies.pop_back();
+    bodies.emplace_back(machine.vector_bytes, code.text());
+  }
+  if (bodies.size() == 1) return bodies[0].second;
+  std::string text;
+  for (const auto& [bytes, body] : bodies)
+    text += (bytes == 0 ? "#else" : message(text.empty() ? "#if" : "#elif", " COTAN_VECTOR_BYTES >= ", bytes)) + "\n" +
+            body;
+  return text + "#endif\n";
+}
+
 /// The body of any other step, if the printer knows its op.
-std::optional<std::string> print_step(const OpPtr& op, const Types& types, std::vector<Array>& inputs,
-                                      const std::vector<Array>& outputs) {
-  if (const detail::Loop* loop = loop_of(op)) return print_loop(*loop, inputs, outputs);
-  if (const auto* contraction = op_cast<Contraction>(op)) return print_contraction(*contraction, inputs, outputs[0]);
-  return print_history_op(op, types, !inputs.empty() && inputs[0].name == "y0");
+std::optional<std::string> print_step(const OpPtr& op, const Types& types, Arrays& arrays) {
+  const detail::Loop* loop = loop_of(op);
+  if (const Contraction* contraction = contraction_of(op))
+    return for_each_machine(contraction_printer(*contraction, loop, arrays));
+  if (loop != nullptr)
+    return for_each_machine([&](const Machine& machine, Body& code) { print_loop(*loop, arrays, machine, code); });
+  return print_history_op(op, types, !arrays.inputs.empty() && arrays.inputs[0].name == "y0");
 }
 
 }  // namespace
@@ -78,14 +98,18 @@ std::string Source::function(const std::string& result, const std::vector<std::s
   const std::string rest =
       "(" + (parameters.empty() ? "void" : detail::join_list(parameters)) + ") {\n" + body + "}\n\n";
   const auto [entry, is_new] = function_names_.try_emplace(rest, message("$step", function_names_.size()));
-  if (is_new) functions_ += "static COTAN_WIDE " + result + " " + entry->second + rest;
+  if (is_new) functions_ += "static " + result + " " + entry->second + rest;
   return entry->second;
 }
 
 void Source::add_step(const Schedule& schedule, const Statement& step, bool is_repeated, Code& code) {
   const OpPtr& op = step.node->op;
-  std::vector<Array> inputs = arrays_of(schedule, step.inputs, 'x');
-  std::vector<Array> outputs = arrays_of(schedule, step.outputs, 'y');
+  Arrays arrays{arrays_of(schedule, step.inputs, 'x'), arrays_of(schedule, step.outputs, 'y')};
+  auto& [inputs, outputs] = arrays;
+  for (std::size_t i = 0; i < step.node->inputs.size(); ++i) {
+    const Index size = step.graph->type(step.node->inputs[i]).size();
+    if (std::exchange(inputs[i].size, size) != size) inputs[i].constant = nullptr;  // it is a part of one
+  }
   for (Id i = 0; i < step.node->output_count; ++i)
     outputs[i].size = step.graph->type(step.node->first_output + i).size();
   std::vector<std::string> places;
@@ -99,30 +123,34 @@ void Source::add_step(const Schedule& schedule, const Statement& step, bool is_r
 
   const Types types = step.graph->input_types(*step.node);
   const std::optional<std::string> own = op->c_code(types);
-  const std::optional<std::string> printed =
-      own ? own_body(op, *own, inputs, outputs) : print_step(op, types, inputs, outputs);
+  const std::optional<std::string> printed = own ? own_body(op, *own, inputs, outputs) : print_step(op, types, arrays);
   if (!printed) {
     problems_.insert(message(step.node->origin, op->name()));
     return;
   }
   const std::string& body = *printed;
 
+  // Large steps stay apart, since one huge function is slow to compile. GCC 12 misreads the `restrict` of the others
+  // once it has inlined them.
+  const auto is_long = [](const Array& array) { return array.size > 512; };
+  const bool is_large = std::ranges::any_of(outputs, is_long);
+  const std::string pointer = is_large ? "* COTAN_RESTRICT " : "* ";
   std::vector<std::string> parameters;
   std::vector<std::string> arguments;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Array& input = inputs[i];
     if (input.name[0] != 'x' || !mentions(body, input.name)) continue;
-    parameters.push_back("const " + type_name(input.dtype) + "* COTAN_RESTRICT " + input.name);
+    parameters.push_back("const " + type_name(input.dtype) + pointer + input.name);
     arguments.push_back(input.constant && input.size > 0 ? constant(*input.constant)
                                                          : address(schedule, step.inputs[i]));
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (!mentions(body, outputs[i].name)) continue;
-    parameters.push_back(type_name(outputs[i].dtype) + "* COTAN_RESTRICT " + outputs[i].name);
+    parameters.push_back(type_name(outputs[i].dtype) + pointer + outputs[i].name);
     arguments.push_back(places[i]);
   }
   // A recurrence waits for each of its steps, and a compiler does not by itself inline one that several loops share.
-  const std::string result = message(is_repeated ? "inline " : "", own ? "int" : "void");
+  const std::string result = message(is_large ? "COTAN_APART " : is_repeated ? "inline " : "", own ? "int" : "void");
   const std::string call = function(result, parameters, body) + "(" + detail::join_list(arguments) + ")";
   code.line(comment_on(*step.node));
   own ? code.line("if ((status = ", call, ") != 0) return status;") : code.line(call, ";");

@@ -1,8 +1,8 @@
 // The bodies of the C functions that do a step each.
 #pragma once
 
+#include <cotan/io/c/nest.hpp>
 #include <cotan/io/c/ops.hpp>
-#include <cotan/io/c/text.hpp>
 
 namespace cotan::c {
 
@@ -13,18 +13,36 @@ struct Array {
   Index size;
   /// Its elements, if they are known. A step may ask for others in their place.
   std::shared_ptr<const Tensor> constant{};
+  /// Whether a later step reads it.
+  bool is_needed = true;
 };
 
-/// Arrays that are the same memory have one name. `outputs` is as in a Statement.
-std::string print_loop(const detail::Loop& loop, const std::vector<Array>& inputs, const std::vector<Array>& outputs);
+/// Arrays that are the same memory have one name. The outputs are as in a Statement.
+struct Arrays {
+  std::vector<Array> inputs, outputs;
+};
 
-/// Lays constant inputs out in the order in which it reads them.
-std::string print_contraction(const Contraction& op, std::vector<Array>& inputs, const Array& output);
+/// The body of a function for a width of vectors.
+using StepPrinter = std::function<void(const Machine& machine, Body& code)>;
+
+void print_loop(const detail::Loop& loop, const Arrays& arrays, const Machine& machine, Body& code);
+
+/// The cursors of a loop's loads and then of its stores. The `axes`, which have this shape, gain their strides.
+std::vector<Cursor> cursors_of(const detail::Loop& loop, const Arrays& arrays, const Shape& shape,
+                               std::span<Axis> axes);
+/// About how many instructions it computes an element in.
+Index work_of(const detail::Loop& loop);
+/// The widest dtype that varies along an axis with these strides, or nothing if some such dtype has no vectors.
+std::optional<DType> widest_of(const detail::Loop& loop, std::span<const Index> strides);
+void clear(const Array& array, Code& code);
+
+/// Packs constant inputs in the order in which it reads them. The `epilogue` may be null.
+StepPrinter contraction_printer(const Contraction& op, const detail::Loop* epilogue, Arrays& arrays);
 
 /// Nothing unless the op is one of ops/nodes/history.hpp. It is `in_place` if its output is its first input's memory.
 std::optional<std::string> print_history_op(const OpPtr& op, const Types& inputs, bool in_place = false);
 
-/// The small functions that `code` calls, ready to go before it.
+/// The types and small functions that `code` names, ready to go before it.
 std::string helpers_for(const std::string& code);
 
 }  // namespace cotan::c

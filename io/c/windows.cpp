@@ -103,12 +103,40 @@ Tensor average_weights(const detail::Window& window, bool with_padding, DType dt
   });
 }
 
+/// Without strides, the gradient in x is itself a convolution, of the padded y with the filters turned round.
+std::optional<Var> gathered_gradient(const detail::Convolution& op, const detail::ConvolutionSizes& sizes,
+                                     const Match& match) {
+  const detail::Window& window = sizes.window;
+  const int rank = window.input.size();
+  Dims padding = joined(window.before, window.after);
+  for (int i = 0; i < padding.size(); ++i) padding[i] = window.reach(i % rank) - padding[i];
+  if (element_count(window.stride) > 1 || std::ranges::min(padding) < 0) return std::nullopt;
+  const Windows windows({window.output, window.kernel, window.stride, padding, window.dilation}, sizes.batch,
+                        sizes.outputs);
+  const Index group_inputs = sizes.inputs / sizes.groups;
+  const Index group_outputs = sizes.outputs / sizes.groups;
+  const Dims w = strides_of(match.inputs[0].shape());
+  const Dims y = windows.strides();
+  const Dims x = strides_of(match.outputs[0].shape);
+
+  Contraction product{{op.name(), match.outputs[0]}, {}, false, {w[0] - group_inputs, 0}};
+  for (int axis = 0; axis <= rank; ++axis) product.axes.push_back({windows.shape()[axis], {0, y[axis], x[axis]}});
+  product.axes.push_back({sizes.groups, {group_outputs * w[0], group_outputs, group_inputs}});
+  product.axes.push_back({group_inputs, {1, 0, 1}});
+  for (int axis = 1; axis <= rank; ++axis)
+    product.axes.push_back({window.kernel[axis - 1], {-w[axis], y[rank + axis], 0}});
+  product.axes.push_back({group_outputs, {w[0], 1, 0}});
+  return contract(std::move(product), {match.inputs[0], windows.padded(match.inputs[1])});
+}
+
 }  // namespace
 
 Var lowered(const detail::Convolution& op, const Match& match) {
   const Vars& inputs = match.inputs;
   const Type& result = match.outputs[0];
   const detail::ConvolutionSizes sizes = op.sizes(types_of(inputs));
+  if (const std::optional<Var> dx = op.unknown == Unknown::x ? gathered_gradient(op, sizes, match) : std::nullopt)
+    return *dx;
   const detail::Window& window = sizes.window;
   const Windows windows(window, sizes.batch, sizes.inputs);
   const Index group_inputs = sizes.inputs / sizes.groups;
@@ -118,24 +146,26 @@ Var lowered(const detail::Convolution& op, const Match& match) {
   const Dims y = strides_of(Windows::around(sizes.batch, window.output, sizes.outputs));
 
   const int places = window.output.size() + 1;
-  std::vector<Contraction::Axis> axes(places);  // with the strides in x, w and y
+  std::vector<Axis> axes(places);  // with the strides in x, w and y
   for (int axis = 0; axis < places; ++axis) axes[axis] = {windows.shape()[axis], {x[axis], 0, y[axis]}};
-  const Contraction::Axis groups{sizes.groups, {group_inputs, group_outputs * w[0], group_outputs}};
-  const Contraction::Axis outputs{group_outputs, {0, w[0], 1}};
+  const Axis groups{sizes.groups, {group_inputs, group_outputs * w[0], group_outputs}};
+  const Axis outputs{group_outputs, {0, w[0], 1}};
   if (op.unknown != Unknown::x) axes.insert(axes.end(), {groups, outputs});
   for (int axis = 1; axis < places; ++axis)
     axes.push_back({window.kernel[axis - 1], {x[places - 1 + axis], w[axis], 0}});
   if (op.unknown == Unknown::x) axes.insert(axes.end(), {groups, outputs});
   axes.push_back({group_inputs, {1, 1, 0}});
-  for (auto& [size, strides] : axes) {
-    const auto unknown = static_cast<std::size_t>(op.unknown);
-    std::ranges::rotate(std::span(strides).subspan(unknown), std::span(strides).subspan(unknown).begin() + 1);
+  for (Axis& axis : axes) {
+    const auto unknown = axis.strides.begin() + static_cast<int>(op.unknown);
+    std::rotate(unknown, unknown + 1, axis.strides.end());
   }
 
-  if (op.unknown != Unknown::x)
-    return apply(Contraction{{op.name(), result}, axes}, windows.padded(inputs[0]), inputs[1]);
-  return windows.unpadded(
-      apply(Contraction{{op.name(), {result.dtype, windows.padded_shape()}}, axes, /*overlaps=*/true}, inputs));
+  if (op.unknown != Unknown::x) return contract({{op.name(), result}, axes}, {windows.padded(inputs[0]), inputs[1]});
+  const auto covered = [&](int axis) { return window.output[axis] * window.stride[axis]; };
+  bool overlaps = window.kernel != window.stride || element_count(window.dilation) > 1;
+  for (int axis = 0; axis + 1 < places; ++axis)
+    overlaps = overlaps || covered(axis) != windows.padded_shape()[axis + 1];
+  return windows.unpadded(contract({{op.name(), {result.dtype, windows.padded_shape()}}, axes, overlaps}, inputs));
 }
 
 Var lowered(const detail::Pooling& op, const Match& match) {

@@ -164,6 +164,8 @@ struct OnIntegers : Takes<Functor::arity> {
 
 template <class... Functors>
 struct List {
+  static constexpr std::size_t size = sizeof...(Functors);
+
   /// Calls `function` with the functor at that position.
   template <class Function>
   COTAN_SHARED static void visit(std::size_t wanted, const Function& function) {

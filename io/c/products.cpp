@@ -1,0 +1,73 @@
+// Products as a Contraction whose factors are contiguous along its lanes.
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/io/c/ops.hpp>
+#include <cotan/ops/movement.hpp>
+#include <cotan/ops/nodes/matmul.hpp>
+
+namespace cotan::c {
+namespace {
+
+using namespace detail;
+
+/// Whether a factor is a stack of matrices whose rows this axis counts, and no other axis moves along.
+bool can_transpose(const Contraction& op, const Axis& rows, std::size_t factor, Index size) {
+  const Index columns = rows.strides[factor];
+  if (columns <= 1 || size % (rows.size * columns) != 0) return false;
+  Index reach = 0;
+  for (const Axis& axis : op.axes) {
+    const Index stride = std::abs(axis.strides[factor]);
+    if (&axis != &rows && stride % (rows.size * columns) != 0) reach += stride * (axis.size - 1);
+  }
+  return reach < columns;
+}
+
+Var transposed_factor(Contraction& op, std::size_t lanes, std::size_t factor, const Var& x) {
+  const Index rows = op.axes[lanes].size;
+  const Index columns = op.axes[lanes].strides[factor];
+  for (Axis& axis : op.axes) axis.strides[factor] *= std::abs(axis.strides[factor]) < columns ? rows : 1;
+  op.axes[lanes].strides[factor] = 1;
+  op.starts.at(factor) += op.starts.at(factor) % columns * (rows - 1);
+  return transpose(reshape(x, {-1, rows, columns}), {0, 2, 1});
+}
+
+}  // namespace
+
+Var contract(Contraction op, Vars factors) {
+  std::ranges::stable_sort(op.axes, std::greater(), [](const Axis& axis) { return axis.strides[2]; });
+  op.axes = merged(op.axes);
+  if (op.axes.empty()) return apply(std::move(op), factors);
+  std::array<Contraction::Layout, 2> layouts{};
+  for (const std::size_t i : {0, 1}) {
+    const bool is_fixed = !can_pack(op.axes, i, factors[i].size());
+    const bool is_constant = made_by<Constant>(factors[i]) != nullptr;
+    layouts.at(i) = is_fixed      ? Contraction::Layout::fixed
+                    : is_constant ? Contraction::Layout::free
+                                  : Contraction::Layout::movable;
+  }
+  const std::size_t lanes = best_lanes(op.axes, layouts, {factors[0].size(), factors[1].size()}, op.result.dtype);
+  for (const std::size_t i : {0, 1}) {
+    if (layouts.at(i) == Contraction::Layout::movable && can_transpose(op, op.axes[lanes], i, factors[i].size()))
+      factors[i] = transposed_factor(op, lanes, i, factors[i]);
+  }
+  return apply(std::move(op), factors);
+}
+
+Var lowered(const MatMul& op, const Match& match) {
+  const Type& result = match.outputs[0];
+  const int rank = result.rank();
+  std::array<Dims, 3> strides{{{}, {}, strides_of(result.shape)}};
+  for (const int i : {0, 1}) {
+    const Shape padded = padded_to_rank(match.inputs[i].shape(), rank);
+    strides.at(i) = broadcast_strides(padded, padded);
+    if (i == 0 ? op.transpose_a : op.transpose_b) std::swap(strides.at(i)[-2], strides.at(i)[-1]);
+  }
+  const auto& [a, b, c] = strides;
+  Contraction product{{MatMul::name(), result}, {}};
+  for (int axis = 0; axis < rank - 2; ++axis) product.axes.push_back({result.shape[axis], {a[axis], b[axis], c[axis]}});
+  product.axes.push_back({result.shape[-2], {a[-2], 0, c[-2]}});
+  product.axes.push_back({result.shape[-1], {0, b[-1], 1}});
+  product.axes.push_back({match.inputs[0].size(op.transpose_a ? -2 : -1), {a[-1], b[-2], 0}});
+  return contract(std::move(product), match.inputs);
+}
+
+}  // namespace cotan::c
