@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/io/onnx/operators/families.hpp>
+#include <cotan/ops/math/window.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 
 namespace cotan::detail::operators {
@@ -134,7 +135,9 @@ Var interpolated(N n, V x, const Stretch& stretch, const std::vector<double>& pl
   }
   const Shape along = joined({taps, stretch.to}, Shape::filled(static_cast<int>(x.rank() - stretch.axis - 1), 1));
   const Var read = gather(x, stretch.axis, n.graph.constant(Tensor({taps, stretch.to}, sources)));
-  return sum(read * n.graph.constant(Tensor(along, weights).to(x.dtype())), {stretch.axis});
+  const Var shares = n.graph.constant(Tensor(along, weights).to(x.dtype()));
+  const auto term = [&](Index tap) { return select(read, stretch.axis, tap) * select(shares, 0, tap); };
+  return taps == 2 ? term(0) + term(1) : sum(read * shares, {stretch.axis});
 }
 
 Vars resized(N n) {
@@ -143,7 +146,12 @@ Vars resized(N n) {
   std::vector<Stretch> stretches = stretches_of(n);
   // The innermost axis goes first, while there is least to copy one by one.
   std::ranges::sort(stretches, std::greater(), &Stretch::axis);
-  for (const Stretch& stretch : stretches) {
+  // With the channels last, whole pixels are copied, and that is how convolutions before and after want them.
+  const bool by_pixels = !stretches.empty() && stretches.back().axis >= 2 && y.size(1) >= 4;
+  const Axes order = by_pixels ? channels_last_order(y.rank()) : all_axes(y.rank());
+  y = reorder(y, {order});
+  for (Stretch& stretch : stretches) {
+    stretch.axis -= by_pixels ? 1 : 0;
     const std::vector<double> places = places_of(n, stretch);
     y = (copies ? nearest : interpolated)(n, y, stretch, places);
     if (stretch.start == 0 && stretch.end == 1) continue;
@@ -153,7 +161,7 @@ Vars resized(N n) {
     const Shape along = prepended(stretch.to, Shape::filled(static_cast<int>(y.rank() - stretch.axis - 1), 1));
     y = where(n.graph.constant(generate({DType::boolean, along}, is_outside)), n.number("extrapolation_value", 0), y);
   }
-  return {cast(y, n.x().dtype())};
+  return {reorder(cast(y, n.x().dtype()), {inverse_order(order), /*deferred=*/true})};
 }
 
 }  // namespace
