@@ -38,6 +38,13 @@ constexpr const char* preamble = R"(
 #endif
 
 #if COTAN_VECTOR_BYTES > 0
+#ifdef __clang__
+#define COTAN_SHUFFLE(bits, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define COTAN_SHUFFLE(bits, a, b, ...) __builtin_shuffle(a, b, __extension__(bits){__VA_ARGS__})
+#pragma GCC diagnostic ignored "-Wuninitialized" /* which GCC 12 finds in its own header */
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #if defined(__AVX__)
 #include <immintrin.h>
 #elif defined(__SSE2__)

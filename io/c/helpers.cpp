@@ -2,7 +2,6 @@
 // are written for it when they are needed.
 #include <cotan/io/c/steps.hpp>
 #include <cotan/io/detail/list.hpp>
-#include <cotan/ops/math/functions.hpp>
 #include <map>
 #include <set>
 
@@ -44,7 +43,9 @@ COTAN_HELPER uint64_t $bits(uint64_t key, uint64_t index) {
 })",
 };
 
-/// In a typed helper, ~T is its type, ~E that of a lane, ~B that of its bits, ~S its suffix, and ~N its count of lanes.
+/// In a typed helper, ~T is its type, ~E that of a lane, ~B that of its bits, and ~H that of a half. ~S, ~F and ~U are
+/// the suffixes of the first three, and ~N is the count of lanes. ~X and ~P start and end the names of x86's functions
+/// for it, and ~K casts to its mask.
 struct Template {
   std::string_view signature, body;
 };
@@ -52,64 +53,55 @@ struct Template {
 // clang-format off
 const std::map<std::string_view, Template> templates{
     {"load", {"~T (const ~E* p)", "~T x; __builtin_memcpy(&x, p, sizeof x); return x;"}},
-    {"part", {"~T (const ~E* p, int n, ~E fill)", "~T x = $all_~S(fill); memcpy(&x, p, (size_t)n * sizeof *p); return x;"}},
+    {"part", {"~T (const ~E* p, int n, ~E fill)", "~T x = $all_~S(fill); __builtin_memcpy(&x, p, (size_t)n * sizeof *p); return x;"}},
     {"store", {"void (~E* p, int n, ~T x)", "__builtin_memcpy(p, &x, (size_t)n * sizeof *p);"}},
     {"add", {"void (~E* p, int n, ~T x)", "$store_~S(p, n, x + (n == ~N ? $load_~S(p) : $part_~S(p, n, 0)));"}},
+    {"half", {"~H (~T x, int which)", "union { ~T whole; ~H halves[2]; } both; both.whole = x; return both.halves[which];"}},
+    {"widen", {"$f64x~N (~T x)", "return __builtin_convertvector(x, $f64x~N);"}},
     {"select", {"~T (~B mask, ~T yes, ~T no)", "return (~T)((mask & (~B)yes) | (~mask & (~B)no));"}},
+    {"max", {"~T (~T a, ~T b)", "return $select_~S((~B)(a > b), a, b);"}},
+    {"min", {"~T (~T a, ~T b)", "return $select_~S((~B)(a < b), a, b);"}},
     {"fma", {"~T (~T a, ~T b, ~T c)", "return a * b + c;"}},
 };
 
-/// What C has no operator for, where a processor has an instruction: the helper, the condition and the body.
-constexpr std::array<std::array<std::string_view, 3>, 36> instructions{{
-    {"fma_f32", "defined(FP_FAST_FMAF)", "return fmaf(a, b, c);"},
-    {"fma_f64", "defined(FP_FAST_FMA)", "return fma(a, b, c);"},
-    {"fma_f32x4", "defined(__aarch64__)", "return vfmaq_f32(c, a, b);"},
-    {"fma_f64x2", "defined(__aarch64__)", "return vfmaq_f64(c, a, b);"},
-    {"fma_f32x4", "defined(__FMA__)", "return _mm_fmadd_ps(a, b, c);"},
-    {"fma_f64x2", "defined(__FMA__)", "return _mm_fmadd_pd(a, b, c);"},
-    {"fma_f32x8", "defined(__FMA__)", "return _mm256_fmadd_ps(a, b, c);"},
-    {"fma_f64x4", "defined(__FMA__)", "return _mm256_fmadd_pd(a, b, c);"},
-    {"fma_f32x16", "defined(__AVX512F__)", "return _mm512_fmadd_ps(a, b, c);"},
-    {"fma_f64x8", "defined(__AVX512F__)", "return _mm512_fmadd_pd(a, b, c);"},
-    {"sqrt_f32x4", "defined(__aarch64__)", "return vsqrtq_f32(a);"},
-    {"sqrt_f64x2", "defined(__aarch64__)", "return vsqrtq_f64(a);"},
-    {"sqrt_f32x4", "defined(__SSE2__)", "return _mm_sqrt_ps(a);"},
-    {"sqrt_f64x2", "defined(__SSE2__)", "return _mm_sqrt_pd(a);"},
-    {"sqrt_f32x8", "defined(__AVX2__)", "return _mm256_sqrt_ps(a);"},
-    {"sqrt_f64x4", "defined(__AVX2__)", "return _mm256_sqrt_pd(a);"},
-    {"sqrt_f32x16", "defined(__AVX512F__)", "return _mm512_maskz_sqrt_ps(0xffff, a);"},
-    {"sqrt_f64x8", "defined(__AVX512F__)", "return _mm512_maskz_sqrt_pd(0xff, a);"},
-    {"part_f32x8", "defined(__AVX2__)", "return $select_~S($first_u32x8(n), _mm256_maskload_ps(p, (__m256i)$first_u32x8(n)), $all_~S(fill));"},
-    {"part_f32x16", "defined(__AVX512F__)", "return _mm512_mask_loadu_ps($all_~S(fill), (__mmask16)((1u << n) - 1), p);"},
-    {"part_f64x8", "defined(__AVX512F__)", "return _mm512_mask_loadu_pd($all_~S(fill), (__mmask8)((1u << n) - 1), p);"},
-    {"store_f32x8", "defined(__AVX512VL__)", "if (n < 8) _mm256_mask_storeu_ps(p, (__mmask8)((1u << n) - 1), x); else _mm256_storeu_ps(p, x);"},
-    {"store_f32x16", "defined(__AVX512F__)", "if (n < 16) _mm512_mask_storeu_ps(p, (__mmask16)((1u << n) - 1), x); else _mm512_storeu_ps(p, x);"},
-    {"store_f64x8", "defined(__AVX512F__)", "if (n < 8) _mm512_mask_storeu_pd(p, (__mmask8)((1u << n) - 1), x); else _mm512_storeu_pd(p, x);"},
-    {"at_most_f32x4", "defined(__aarch64__)", "return vminq_f32(a, b);"},
-    {"at_least_f32x4", "defined(__aarch64__)", "return vmaxq_f32(a, b);"},
-    {"at_most_f32x4", "defined(__AVX2__)", "return _mm_blendv_ps(a, b, _mm_cmp_ps(a, b, _CMP_GT_OQ));"},
-    {"at_least_f32x4", "defined(__AVX2__)", "return _mm_blendv_ps(a, b, _mm_cmp_ps(a, b, _CMP_LT_OQ));"},
-    {"at_most_f32x8", "defined(__AVX2__)", "return _mm256_blendv_ps(a, b, _mm256_cmp_ps(a, b, _CMP_GT_OQ));"},
-    {"at_least_f32x8", "defined(__AVX2__)", "return _mm256_blendv_ps(a, b, _mm256_cmp_ps(a, b, _CMP_LT_OQ));"},
-    {"at_most_f32x16", "defined(__AVX512F__)", "return _mm512_mask_min_round_ps(a, 0xffff, b, a, _MM_FROUND_NO_EXC);"},
-    {"at_least_f32x16", "defined(__AVX512F__)", "return _mm512_mask_max_round_ps(a, 0xffff, b, a, _MM_FROUND_NO_EXC);"},
-    {"any_u32x4", "defined(__aarch64__)", "return vmaxvq_u32(a) != 0;"},
-    {"any_u32x4", "defined(__SSE2__)", "return _mm_movemask_ps((__m128)a);"},
-    {"any_u32x8", "defined(__AVX2__)", "return _mm256_movemask_ps((__m256)a);"},
-    {"any_u32x16", "defined(__AVX512F__)", "return _mm512_test_epi32_mask((__m512i)a, (__m512i)a);"},
-}};
-// clang-format on
-
-/// What the formulas ask of a machine.
-struct Text {
-  using Floats = Value;
-  using Bits = Value;
-
-  static Value bits_of(const Value& x) { return reread(x, x.type().bits()); }
-  static Value from_bits(const Value& bits) { return reread(bits, {DType::f32, bits.type().lanes}); }
-  static Value at_most(const Value& x, float limit) { return call("at_most", {x, Value(limit)}); }
-  static Value at_least(const Value& x, float limit) { return call("at_least", {x, Value(limit)}); }
+/// A faster body, where a processor has an instruction that C has no operator for.
+struct Instruction {
+  std::string_view helper;
+  /// Of the vectors that it is for, or 0 for all that x86 has.
+  Index bytes;
+  /// ~M is the one that says that x86 has the type.
+  std::string_view macro;
+  std::string_view body;
 };
+
+constexpr std::array instructions = std::to_array<Instruction>({
+    {"fma_f32", 4, "FP_FAST_FMAF", "return fmaf(a, b, c);"},
+    {"fma_f64", 8, "FP_FAST_FMA", "return fma(a, b, c);"},
+    {"fma", 16, "__aarch64__", "return vfmaq_~F(c, a, b);"},
+    {"fma", 16, "__FMA__", "return ~X_fmadd_~P(a, b, c);"},
+    {"fma", 32, "__FMA__", "return ~X_fmadd_~P(a, b, c);"},
+    {"fma", 64, "__AVX512F__", "return ~X_fmadd_~P(a, b, c);"},
+    {"sqrt", 16, "__aarch64__", "return vsqrtq_~F(a);"},
+    {"sqrt", 0, "~M", "return ~X_sqrt_~P(a);"},
+    {"max", 0, "~M", "return ~X_max_~P(a, b);"},
+    {"min", 0, "~M", "return ~X_min_~P(a, b);"},
+    {"widen", 16, "__AVX2__", "return _mm256_cvtps_pd(x);"},
+    {"widen", 32, "__AVX512F__", "return _mm512_cvtps_pd(x);"},
+    {"part", 32, "~M", "return $select_~S($first_~U(n), ~X_maskload_~P(p, (__m256i)$first_~U(n)), $all_~S(fill));"},
+    {"part", 64, "~M", "return ~X_mask_loadu_~P($all_~S(fill), ~K((1u << n) - 1), p);"},
+    {"store", 32, "__AVX512VL__", "if (n < ~N) ~X_mask_storeu_~P(p, ~K((1u << n) - 1), x); else ~X_storeu_~P(p, x);"},
+    {"store", 64, "~M", "if (n < ~N) ~X_mask_storeu_~P(p, ~K((1u << n) - 1), x); else ~X_storeu_~P(p, x);"},
+    {"at_most", 16, "__aarch64__", "return vminq_f32(a, b);"},
+    {"at_least", 16, "__aarch64__", "return vmaxq_f32(a, b);"},
+    {"at_most", 32, "~M", "return ~X_blendv_ps(a, b, ~X_cmp_ps(a, b, _CMP_GT_OQ));"},
+    {"at_least", 32, "~M", "return ~X_blendv_ps(a, b, ~X_cmp_ps(a, b, _CMP_LT_OQ));"},
+    {"at_most", 64, "~M", "return ~X_min_round_ps(b, a, _MM_FROUND_NO_EXC);"},
+    {"at_least", 64, "~M", "return ~X_max_round_ps(b, a, _MM_FROUND_NO_EXC);"},
+    {"any", 16, "~M", "return _mm_movemask_ps((__m128)a);"},
+    {"any", 32, "~M", "return _mm256_movemask_ps((__m256)a);"},
+    {"any", 64, "~M", "return _mm512_test_epi32_mask((__m512i)a, (__m512i)a);"},
+});
+// clang-format on
 
 /// `pattern` for each lane, whose number stands in the place of #.
 std::string for_lanes(const ValueType& type, const std::string& pattern, const char* separator = ", ") {
@@ -135,35 +127,22 @@ Value clamped(const Value& x, const Value& limit, bool from_above) {
   if (x.type().lanes == 1)
     return {x.type(), from_above ? "isgreater(@0, @1) ? @1 : @0" : "isless(@0, @1) ? @1 : @0", {x, limit}};
   const Value shift(from_above ? 0x807fffffU : 0x007fffffU);
-  return select(Text::bits_of(x) + shift > Text::bits_of(limit) + shift, limit, x);
+  return select(reread(x, x.type().bits()) + shift > reread(limit, x.type().bits()) + shift, limit, x);
 }
 
 /// The body of a helper that computes with `a` and `b`, if it is one of cotan's own.
 std::optional<std::string> formula_for(const std::string& what, const ValueType& type) {
   const Value a = Value::variable(type, "a");
   Body code;
-  if (what == "at_most" || what == "at_least")
-    return returning(clamped(a, Value::variable(type, "b"), what == "at_most"), code);
-  if (what == "fabs" && type.lanes > 1)
-    return returning(
-        reread({type.bits(), "@0 & (" + type.bits().scalar().name() + ")-1 >> 1", {reread(a, type.bits())}}, type),
-        code);
-  std::optional<Value> result;
-  for (std::size_t functor = 0; functor < functors::All::size; ++functor) {
-    functors::All::visit(functor, [&]<class Functor>(Functor own) {
-      if constexpr (functors::HasFormula<Functor, Text>) {
-        if (helper_of<Functor> == what && type.dtype == DType::f32) result = functors::Formulas<Text>::of(own, a);
-      }
-    });
+  if (what.starts_with("at_")) return returning(clamped(a, Value::variable(type, "b"), what == "at_most"), code);
+  if (what == "fabs" && type.lanes > 1) {
+    const ValueType bits = type.bits();
+    return returning(reread({bits, "@0 & (" + bits.scalar().name() + ")-1 >> 1", {reread(a, bits)}}, type), code);
   }
-  if (type.dtype == DType::f64 && (what == "sigmoid" || what == "softplus")) {
-    const Value small = call("exp", {functors::Negate()(abs(a))});
-    result = what == "sigmoid" ? select(a < Value(0), small, Value(1)) / (Value(1) + small)
-                               : functors::Relu()(a) + call("log1p", {small});
-  }
+  const std::optional<Value> result = by_formula(what, a);
   if (!result) return std::nullopt;
   if (what != "sin" && what != "cos") return returning(*result, code);
-  const Value is_far = abs(a) > Value(functors::largest_angle);
+  const Value is_far = is_far_angle(a);
   const std::string near = code.name_of(*result);
   code.line("if (!", type.lanes > 1 ? "$any_" + is_far.type().suffix() : "", "(", code.name_of(is_far), ")) return ",
             near, ";");
@@ -205,11 +184,22 @@ std::optional<ValueType> type_with_suffix(const std::string& suffix) {
 }
 
 std::string with_type(std::string text, const ValueType& type) {
+  const bool is_single = type.dtype == DType::f32;
+  const Index bits = 8 * type.bytes();
   const std::map<char, std::string> marks{{'T', type.name()},
                                           {'E', type.scalar().name()},
                                           {'B', type.bits().name()},
+                                          {'H', ValueType{type.dtype, type.lanes / 2}.name()},
                                           {'S', type.suffix()},
-                                          {'N', message(type.lanes)}};
+                                          {'F', type.scalar().suffix()},
+                                          {'U', type.bits().suffix()},
+                                          {'N', message(type.lanes)},
+                                          {'X', bits > 128 ? message("_mm", bits) : "_mm"},
+                                          {'P', is_single ? "ps" : "pd"},
+                                          {'K', type.lanes > 8 ? "(__mmask16)" : "(__mmask8)"},
+                                          {'M', bits == 512   ? "__AVX512F__"
+                                                : bits == 256 ? "__AVX2__"
+                                                              : "__SSE2__"}};
   for (std::size_t at = text.find('~'); at != std::string::npos; at = text.find('~', at + 1)) {
     if (const auto mark = marks.find(text[at + 1]); mark != marks.end()) text.replace(at, 2, mark->second);
   }
@@ -224,13 +214,15 @@ std::string definition_of(const std::string& name) {
   const std::size_t last = name.rfind('_') + 1;
   const std::optional<ValueType> type = type_with_suffix(name.substr(last));
   if (!type) return "";
-  const Index bytes = type->lanes * size_of(type->dtype);
-  if (last == 0) return with_type(message("typedef ~E ~T __attribute__((vector_size(", bytes, ")));\n"), *type);
+  if (last == 0) return with_type(message("typedef ~E ~T __attribute__((vector_size(", type->bytes(), ")));\n"), *type);
 
-  auto [signature, body] = typed_helper(name.substr(0, last - 1), *type);
+  const std::string what = name.substr(0, last - 1);
+  auto [signature, body] = typed_helper(what, *type);
   std::string faster;
-  for (const auto& [helper, condition, own] : instructions) {
-    if (helper == name) faster += message(faster.empty() ? "#if " : "#elif ", condition, "\n  ", own, "\n");
+  for (const Instruction& own : instructions) {
+    const bool fits = own.bytes == 0 ? type->bytes() >= 16 : own.bytes == type->bytes();
+    if (fits && own.helper == (type->lanes > 1 ? what : name) && type->dtype != DType::boolean)
+      faster += message(faster.empty() ? "#if" : "#elif", " defined(", own.macro, ")\n  ", own.body, "\n");
   }
   if (!faster.empty()) body = faster + "#else\n" + body + "#endif\n";
   signature.insert(signature.find('('), "$" + name);
@@ -245,8 +237,9 @@ void add_helpers(const std::string& code, std::set<std::string>& seen, std::map<
     if (!seen.insert(name).second) continue;
     const std::string definition = definition_of(name);
     add_helpers(definition, seen, texts);
-    const ValueType type = type_with_suffix(name.substr(name.rfind('_') + 1)).value_or(ValueType{DType::f32});
-    texts[type.lanes > 1 ? std::max<Index>(type.lanes * size_of(type.dtype), 16) : 0] += definition;
+    ValueType type = type_with_suffix(name.substr(name.rfind('_') + 1)).value_or(ValueType{DType::f32});
+    if (name.starts_with("widen")) type.dtype = DType::f64;
+    texts[type.lanes > 1 ? std::max<Index>(type.bytes(), 16) : 0] += definition;
   }
 }
 

@@ -58,7 +58,12 @@ class LoopPrinter {
       const Index width = machine.lanes(*widest);
       const Index vectors = (axis.size + width - 1) / width;
       Index steps = work * vectors;
-      for (const Index stride : axis.strides) steps += stride == 0 || stride == 1 ? vectors : axis.size;
+      for (std::size_t i = 0; i < axis.strides.size(); ++i) {
+        const bool is_dense = axis.strides[i] == 0 || axis.strides[i] == 1;
+        steps += is_dense                                         ? vectors
+                 : i < first_store_ && across(axis, i) != nullptr ? std::min(3 * vectors, axis.size)
+                                                                  : axis.size;
+      }
       const double folding = is_reduced(axis) ? 8 / static_cast<double>(terms) : 0;
       const double cost = static_cast<double>(steps) / static_cast<double>(axis.size) + folding;
       if (cost > least) continue;
@@ -69,11 +74,32 @@ class LoopPrinter {
     best->has_lanes = true;
     folds_ = is_reduced(*best);
     if (folds_) width_ = Block{{}, 0, best->size}.pieces(width_, widest_, false)[0].lanes;
-    const Index vectors = (best->size + width_ - 1) / width_;
-    const Index most = std::clamp<Index>(48 / (work + std::ssize(best->strides)), 1, 4);
-    best->block = vectors <= most + 1 ? best->size : width_ * std::bit_floor(static_cast<std::size_t>(most));
+    choose_blocks(*best, work, terms);
+  }
+
+  /// An axis along which a load is contiguous, if it is not along the lanes and can be transposed.
+  Axis* across(const Axis& lanes, std::size_t load) {
+    const auto found = std::ranges::find_if(axes_, [&](const Axis& axis) { return axis.strides[load] == 1; });
+    const bool can = lanes.strides[load] > 1 && kept_ == axes_.size() && work_of(loop_) < 16;
+    return can && found != axes_.end() ? &*found : nullptr;
+  }
+
+  void choose_blocks(Axis& lanes, Index work, Index terms) {
+    for (std::size_t i = 0; i < first_store_; ++i) {
+      if (Axis* rows = across(lanes, i)) {
+        lanes.block = width_;
+        rows->block = std::min<Index>(width_, rows->size);
+        return;
+      }
+    }
+    const Index vectors = (lanes.size + width_ - 1) / width_;
+    const Index most = std::clamp<Index>(160 / (work + 2 * std::ssize(lanes.strides)), 1, 4);
+    lanes.block = vectors <= most + most / 2 ? lanes.size : width_ * std::bit_floor(static_cast<std::size_t>(most));
+    if (const std::size_t place = &lanes - axes_.data(); place > 0 && kept_ == axes_.size() && work >= 16)
+      axes_[place - 1].block = std::clamp<Index>(most / vectors, 1, axes_[place - 1].size);
     // Several chains hide the latency of a long reduction, and short ones overlap with the next.
-    if (terms / (folds_ ? width_ : 1) >= 16 && (folds_ || vectors < 3)) chains_ = folds_ ? 4 : 2;
+    const Index depth = terms / (folds_ ? width_ : 1);
+    if (depth >= 6 && (folds_ || vectors < 3)) chains_ = folds_ && depth >= 16 ? 4 : 2;
     if (kept_ < axes_.size() && !axes_.back().has_lanes && most > 1)
       axes_.back().block = axes_.back().size <= 3 ? axes_.back().size : chains_;
   }
@@ -88,13 +114,12 @@ class LoopPrinter {
       const ValueType type = all.type();
       all = select(Value(type.bits(), message("$first_", type.bits().suffix(), "(", piece.count, ")")), all, Value(0));
     }
-    const int half = piece.lanes / 2;
-    if (widest_ == DType::f64 || piece.lanes < width_ || half == 0) return {cast(all, DType::f64)};
-    return {all.part(0, half, DType::f64), all.part(half, half, DType::f64)};
+    if (widest_ == DType::f64 || piece.lanes < width_ || piece.lanes == 1) return {cast(all, DType::f64)};
+    return {cast(all.half(0), DType::f64), cast(all.half(1), DType::f64)};
   }
 
   static Value combined(const Loop::Store& store, const Value& a, const Value& b) {
-    return store.combine == Loop::Combine::sum ? a + b : functors::Maximum()(a, b);
+    return store.combine == Loop::Combine::sum ? a + b : larger_of(b, a);
   }
 
   /// A reduction of some lanes, in the chains of the accumulators from `first`.
@@ -114,11 +139,7 @@ class LoopPrinter {
       }
     }
     nest.for_each_block(
-        std::span(axes_).subspan(kept_), outer,
-        [&](const Block& inner) {
-          for (std::size_t point = 0; point < inner.points.size(); ++point) print_point(nest, inner.at(point));
-        },
-        &accumulators_);
+        std::span(axes_).subspan(kept_), outer, [&](const Block& inner) { print_block(nest, inner); }, &accumulators_);
     for (const Total& total : totals_) {
       const Loop::Store& store = loop_.stores[total.store];
       const auto both = [&](const Value& a, const Value& b) { return combined(store, a, b); };
@@ -144,16 +165,28 @@ class LoopPrinter {
     }
   }
 
-  /// All that an element loads is loaded before anything of it is stored, so an output can be an input.
-  void print_point(Nest& nest, const Block& block) {
+  /// All that a block loads is loaded before anything of it is stored, so an output can be an input.
+  void print_block(Nest& nest, const Block& block) {
     const std::vector<Piece> pieces = pieces_of(block);
-    std::vector<std::vector<Value>> values;
-    for (const Piece piece : pieces) {
-      std::vector<Value> loads;
-      for (std::size_t i = 0; i < first_store_; ++i) loads.push_back(nest.load(i, block, piece));
-      values.push_back(values_of(loop_, loads));
-      for (const Loop::Store& store : loop_.stores) nest.code.name_of(values.back()[store.value]);
+    std::vector values(block.points.size(), std::vector<std::vector<Value>>(pieces.size()));
+    std::vector<Value> results;
+    for (std::size_t k = 0; k < pieces.size(); ++k) {
+      for (std::size_t i = 0; i < first_store_; ++i) {
+        auto point = values.begin();
+        for (const Value& loaded : nest.load_each(i, block, pieces[k])) (*point++)[k].push_back(loaded);
+      }
+      for (std::vector<std::vector<Value>>& point : values) {
+        point[k] = values_of(loop_, point[k]);
+        for (const Loop::Store& store : loop_.stores) results.push_back(point[k][store.value]);
+      }
     }
+    nest.code.interleave(results);
+    for (std::size_t point = 0; point < values.size(); ++point)
+      print_stores(nest, block.at(point), pieces, values[point]);
+  }
+
+  void print_stores(Nest& nest, const Block& block, const std::vector<Piece>& pieces,
+                    const std::vector<std::vector<Value>>& values) {
     for (std::size_t i = 0; i < loop_.stores.size(); ++i) {
       const Loop::Store& store = loop_.stores[i];
       auto total = std::ranges::find(totals_, i, &Total::store);

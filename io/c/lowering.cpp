@@ -107,6 +107,8 @@ Var lowered(const TopPositions& op, const Match& match) {
   code.open("for (int row = 0; row < ", x.size() / x.size(-1), "; ++row, x0 += ", x.size(-1), ", y0 += ", op.k, ")");
   code.line(type, " last = 0;");
   code.open_loop("i", x.size(-1));
+  code.line("while (i >= ", op.k, " && i + 4 < ", x.size(-1),
+            " && x0[i] <= last && x0[i + 1] <= last && x0[i + 2] <= last && x0[i + 3] <= last) i += 4;");
   code.line("const ", type, " x = x0[i];");
   code.line("if (i >= ", op.k, " && (x <= last || last != last)) continue;");
   code.line("int place = i < ", op.k, " ? i : ", op.k - 1, ";");

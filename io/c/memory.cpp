@@ -74,21 +74,28 @@ bool may_overwrite(const Schedule& schedule, const Statement& statement, std::si
          std::ranges::count(statement.outputs, input, &Slot::buffer) == 0;
 }
 
-/// New state needs no room of its own, if nothing can fail or read the old state once it is written.
-void write_state_in_place(Schedule& schedule) {
+/// New state needs no room of its own, if nothing can fail or read the old state once it is written. Nor does an
+/// output, which may be the memory of any input.
+void write_results_in_place(Schedule& schedule) {
   const std::vector<Uses> uses = uses_of(schedule);
   const Index last_check = last_check_of(schedule);
+  Index last_input = -1;
+  for (std::size_t i = 0; i < uses.size(); ++i)
+    last_input = std::max(last_input, schedule.buffers[i].place == Buffer::Place::argument ? uses[i].last_read : -1);
   std::erase_if(schedule.statements, [&, all = schedule.statements](const Statement& copy) {
     if (copy.kind != Statement::Kind::copy) return false;
     const std::size_t value = copy.inputs[0].buffer;
-    const std::size_t state = copy.outputs[0].buffer;
-    if (schedule.buffers[state].place != Buffer::Place::state || schedule.buffers[value].place != Buffer::Place::arena)
-      return false;
+    const std::size_t home = copy.outputs[0].buffer;
+    const Buffer::Place place = schedule.buffers[home].place;
+    if (place == Buffer::Place::arena || schedule.buffers[value].place != Buffer::Place::arena) return false;
     const Index time = uses[value].first;
-    const bool is_free = uses[state].last_read < time ||
-                         (uses[state].last_read == time && may_overwrite(schedule, all[time], state, value));
-    if (time <= last_check || uses[value].writers > 1 || !is_free) return false;
-    schedule.buffers[value] = schedule.buffers[state];
+    const bool is_free = place == Buffer::Place::argument
+                             ? last_input < time
+                             : uses[value].writers == 1 &&
+                                   (uses[home].last_read < time ||
+                                    (uses[home].last_read == time && may_overwrite(schedule, all[time], home, value)));
+    if (time <= last_check || !is_free) return false;
+    schedule.buffers[value] = schedule.buffers[home];
     return true;
   });
 }
@@ -148,7 +155,7 @@ void place_records(Schedule& schedule) {
 }
 
 void place_buffers(Schedule& schedule) {
-  write_state_in_place(schedule);
+  write_results_in_place(schedule);
   const std::vector<Uses> uses = uses_of(schedule);
   for (std::size_t i = 0; i < uses.size(); ++i) {
     Buffer& buffer = schedule.buffers[i];

@@ -21,6 +21,53 @@ std::string address_in(const std::string& array, const Position& position) {
   return position.is_zero() ? array : message(array, " + (", position, ")");
 }
 
+/// The lanes are `stride` apart from `first`.
+Value loaded(const Cursor& cursor, const Position& first, Index stride, Piece piece, bool zeros) {
+  const auto element = [&](int lane) {
+    if (lane >= piece.count && zeros) return std::string("0");
+    return message(cursor.array, "[", first.plus(std::min(lane, piece.count - 1) * stride), "]");
+  };
+  if (stride == 0 || piece.lanes == 1) return {{cursor.dtype}, element(0)};
+
+  const ValueType type{cursor.dtype, piece.lanes};
+  const std::string address = address_in(cursor.array, first);
+  std::string form;
+  if (stride == 1 && piece.count == piece.lanes) {
+    form = message("$load_", type.suffix(), "(", address, ")");
+  } else if (stride == 1 && piece.lanes > 4 && is_floating(cursor.dtype)) {
+    form = message("$part_", type.suffix(), "(", address, ", ", piece.count, ", ", element(piece.count), ")");
+  } else {
+    std::vector<std::string> list;
+    while (std::ssize(list) < piece.lanes) list.push_back(element(static_cast<int>(list.size())));
+    form = "{" + detail::join_list(list) + "}";
+  }
+  return cursor.dtype == DType::boolean ? mask_for({type, form}, {DType::f32, piece.lanes}) : Value(type, form);
+}
+
+/// Each round swaps blocks of lanes between pairs of rows, from halves down. Within 16 bytes it interleaves two rows
+/// instead, which is one instruction on any processor.
+std::vector<Value> transposed(std::vector<Value> rows) {
+  const ValueType type = rows[0].type();
+  const int group = std::min(type.lanes, 16 / static_cast<int>(size_of(type.dtype)));
+  for (int gap = type.lanes / 2; gap > 0; gap /= 2) {
+    const std::vector<Value> old = rows;
+    for (int row = 0; row < type.lanes; ++row) {
+      const bool zips = gap < group;
+      const int first = zips ? row - row % group + row % group / 2 : row & ~gap;
+      std::vector<std::string> sources;
+      for (int lane = 0; lane < type.lanes; ++lane) {
+        const int zipped = lane - lane % group + row % 2 * group / 2 + lane % group / 2 + lane % 2 * type.lanes;
+        const int swapped = (lane & ~gap) + (row & gap) + ((lane & gap) != 0 ? type.lanes : 0);
+        sources.push_back(message(zips ? zipped : swapped));
+      }
+      rows[row] = {type,
+                   message("COTAN_SHUFFLE(", type.bits().name(), ", @0, @1, ", detail::join_list(sources), ")"),
+                   {old[first], old[first + (zips ? group / 2 : gap)]}};
+    }
+  }
+  return rows;
+}
+
 }  // namespace
 
 std::vector<Axis> merged(const std::vector<Axis>& axes) {
@@ -126,26 +173,30 @@ Position Nest::position(std::size_t cursor, const Block& block, Index lane) cons
 
 Value Nest::load(std::size_t cursor, const Block& block, Piece piece, bool zeros) const {
   const Cursor& own = cursors_[cursor];
-  const auto element = [&](int lane) {
-    if (lane >= piece.count && zeros) return std::string("0");
-    return message(own.array, "[", position(cursor, block, piece.first + std::min(lane, piece.count - 1)), "]");
-  };
-  if (own.number) return *own.number;
-  if (lane_strides_[cursor] == 0 || piece.lanes == 1) return {{own.dtype}, element(0)};
+  if (own.panel > 0 && !zeros) piece.count = piece.lanes;
+  return own.number ? *own.number
+                    : loaded(own, position(cursor, block, piece.first), lane_strides_[cursor], piece, zeros);
+}
 
-  const ValueType type{own.dtype, piece.lanes};
-  const std::string address = address_in(own.array, position(cursor, block, piece.first));
-  std::string form;
-  if (lane_strides_[cursor] == 1 && (piece.count == piece.lanes || own.panel > 0)) {
-    form = message("$load_", type.suffix(), "(", address, ")");
-  } else if (lane_strides_[cursor] == 1 && piece.lanes > 4 && is_floating(own.dtype)) {
-    form = message("$part_", type.suffix(), "(", address, ", ", piece.count, ", ", element(piece.count), ")");
-  } else {
-    std::vector<std::string> list;
-    while (std::ssize(list) < piece.lanes) list.push_back(element(static_cast<int>(list.size())));
-    form = "{" + detail::join_list(list) + "}";
+std::vector<Value> Nest::load_each(std::size_t cursor, const Block& block, Piece piece) const {
+  const Cursor& own = cursors_[cursor];
+  const int points = static_cast<int>(block.points.size());
+  const bool is_across = lane_strides_[cursor] > 1 && is_floating(own.dtype) && piece.lanes > 1 && points > 1 &&
+                         block.points[1][cursor] == block.points[0][cursor] + 1;
+  std::vector<Value> all;
+  for (int point = 0; point < points; point = static_cast<int>(all.size())) {
+    if (!is_across) {
+      all.push_back(load(cursor, block.at(point), piece));
+      continue;
+    }
+    const Piece across{0, std::min(piece.lanes, points - point), piece.lanes};
+    std::vector<Value> square;
+    for (int lane = 0; lane < piece.lanes; ++lane)
+      square.push_back(loaded(own, position(cursor, block.at(point), piece.first + std::min(lane, piece.count - 1)), 1,
+                              across, false));
+    std::ranges::copy_n(transposed(square).begin(), across.count, std::back_inserter(all));
   }
-  return own.dtype == DType::boolean ? mask_for({type, form}, {DType::f32, piece.lanes}) : Value(type, form);
+  return all;
 }
 
 void Nest::store(std::size_t cursor, const Block& block, Piece piece, const Value& value, bool adds) {
@@ -167,9 +218,7 @@ void Nest::store(std::size_t cursor, const Block& block, Piece piece, const Valu
 }
 
 Value fold_lanes(Value vector, const std::function<Value(const Value&, const Value&)>& both) {
-  const DType dtype = vector.type().dtype;
-  for (int half = vector.type().lanes / 2; half > 0; half /= 2)
-    vector = both(vector.part(0, half, dtype), vector.part(half, half, dtype));
+  while (vector.type().lanes > 1) vector = both(vector.half(0), vector.half(1));
   return vector;
 }
 

@@ -3,7 +3,7 @@
 // one axis.
 #pragma once
 
-#include <cotan/io/c/value.hpp>
+#include <cotan/io/c/instructions.hpp>
 #include <functional>
 
 namespace cotan::c {
@@ -90,6 +90,8 @@ class Nest {
 
   /// It is a scalar if the lanes do not move in this array. With `zeros`, that is what the lanes past `count` hold.
   Value load(std::size_t cursor, const Block& block, Piece piece, bool zeros = false) const;
+  /// For each of the block's points. If those are neighbours and the lanes are not, it transposes squares of vectors.
+  std::vector<Value> load_each(std::size_t cursor, const Block& block, Piece piece) const;
   void store(std::size_t cursor, const Block& block, Piece piece, const Value& value, bool adds = false);
 
   Body& code;

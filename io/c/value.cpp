@@ -1,5 +1,6 @@
 #include <cotan/io/c/value.hpp>
 #include <cotan/io/detail/list.hpp>
+#include <map>
 
 namespace cotan::c {
 
@@ -28,13 +29,9 @@ Value Value::spread(int lanes) const {
   return lanes == type().lanes ? *this : Value(all, "$all_" + all.suffix() + "(@0)", {*this});
 }
 
-// GCC finds the one instruction for such a list, but not for __builtin_convertvector.
-Value Value::part(int first, int lanes, DType dtype) const {
-  if (lanes == type().lanes && dtype == type().dtype) return *this;
-  std::vector<std::string> list(lanes);
-  for (std::string& lane : list)
-    lane = message(dtype == type().dtype ? "" : "(" + type_name(dtype) + ")", "@0[", first++, "]");
-  return {{dtype, lanes}, lanes == 1 ? list[0] : "{" + detail::join_list(list) + "}", {*this}};
+Value Value::half(int which) const {
+  if (type().lanes == 2) return {type().scalar(), message("@0[", which, "]"), {*this}};
+  return {{type().dtype, type().lanes / 2}, message("$half_", type().suffix(), "(@0, ", which, ")"), {*this}};
 }
 
 /// Gives a number the dtype of the other value, and returns the type of a result.
@@ -45,8 +42,6 @@ ValueType unify(Value& a, Value& b) {
 }
 
 namespace {
-
-using namespace functors;
 
 constexpr ValueType truth_type{DType::boolean};
 
@@ -62,44 +57,6 @@ Value comparison(Value a, const std::string& sign, Value b) {
   return {type.bits(), message("(", type.bits().name(), ")(@0 ", sign, " @1)"), {a, b}};
 }
 
-ValueType widest_type(const std::vector<Value>& values) {
-  return std::ranges::max(values, {}, [](const Value& x) { return x.type().lanes; }).type();
-}
-
-/// By its bits, so that the check outlives -ffast-math.
-Value is_finite(const Value& x) {
-  if (!is_floating(x.type().dtype)) return {truth_type, "((void)@0, 1)", {x}};
-  const ValueType bits = x.type().bits();
-  const Value exponent(bits.scalar(), bits.dtype == DType::f32 ? "0x7f800000u" : "0x7ff0000000000000u");
-  return comparison(reread(x, bits) & exponent, "!=", exponent);
-}
-
-struct Evaluation {
-  const std::vector<Value>& x;
-  DType result;
-
-  template <class Functor>
-  Value operator()(Functor functor) const {
-    if constexpr (!helper_of<Functor>.empty()) {
-      return call(std::string(helper_of<Functor>), x);
-    } else if constexpr (Functor::arity == 1) {
-      return functor(x[0]);
-    } else {
-      return functor(x[0], x[1]);
-    }
-  }
-
-  Value operator()(Less /*less*/) const { return x[0] < x[1]; }
-  Value operator()(LessEqual /*less_equal*/) const { return x[0] <= x[1]; }
-  Value operator()(Equal /*equal*/) const { return x[0] == x[1]; }
-  Value operator()(IsFinite /*is_finite*/) const { return is_finite(x[0]); }
-  Value operator()(And /*and*/) const { return x[0] & x[1]; }
-  Value operator()(Or /*or*/) const { return x[0] || x[1]; }
-  Value operator()(Not /*not*/) const { return {x[0].type(), x[0].type().lanes > 1 ? "~@0" : "!@0", x}; }
-  Value operator()(Select /*select*/) const { return select(x[0], x[1], x[2]); }
-  Value operator()(Cast /*cast*/) const { return cast(x[0], result); }
-};
-
 }  // namespace
 
 Value operator+(Value a, Value b) { return arithmetic(std::move(a), "+", std::move(b)); }
@@ -114,17 +71,18 @@ Value operator<(Value a, Value b) { return comparison(std::move(a), "<", std::mo
 Value operator<=(Value a, Value b) { return comparison(std::move(a), "<=", std::move(b)); }
 Value operator>(Value a, Value b) { return comparison(std::move(a), ">", std::move(b)); }
 Value operator==(Value a, Value b) { return comparison(std::move(a), "==", std::move(b)); }
+Value operator!=(Value a, Value b) { return comparison(std::move(a), "!=", std::move(b)); }
 Value operator||(Value a, Value b) { return std::move(a) | std::move(b); }
 Value isnan(const Value& x) { return comparison(x, "!=", x); }
 
 Value operator/(Value a, Value b) {
   const ValueType type = unify(a, b);
   if (type.dtype != DType::i64) return arithmetic(a, "/", b);
-  return {type, "@1 == 0 || @1 == -1 ? @2 : @0 / @1", {a, b, Negate()(a)}};
+  return {type, "@1 == 0 || @1 == -1 ? @2 : @0 / @1", {a, b, a * Value(-1)}};
 }
 
 Value abs(const Value& x) {
-  return x.type().dtype == DType::i64 ? select(x > Value(0), x, Negate()(x)) : call("fabs", {x});
+  return x.type().dtype == DType::i64 ? select(x > Value(0), x, x * Value(-1)) : call("fabs", {x});
 }
 
 Value select(const Value& truth, Value yes, Value no) {
@@ -143,7 +101,11 @@ Value cast(const Value& x, DType dtype) {
   if (dtype == (is_truth ? DType::boolean : from.dtype)) return x;
   if (is_half(from.dtype)) return cast({{DType::f32}, message("$from_", from.dtype, "(@0)"), {x}}, dtype);
   if (dtype == DType::boolean) return comparison(x, "!=", Value(0));
-  if (from.lanes > 1) return is_truth ? select(x, Value(1, dtype), Value(0)) : x.part(0, from.lanes, dtype);
+  if (from.lanes > 1 && is_truth) return select(x, Value(1, dtype), Value(0));
+  if (const ValueType to{dtype, from.lanes}; from.lanes > 1)
+    return {to,
+            dtype == DType::f64 ? "$widen_" + from.suffix() + "(@0)" : "__builtin_convertvector(@0, " + to.name() + ")",
+            {x}};
   if (is_half(dtype)) return {{dtype}, message("$to_", dtype, "((float)@0)"), {x}};
   const bool saturates = dtype == DType::i64 && !is_truth;
   return {{dtype}, saturates ? "$to_i64((double)@0)" : "(" + type_name(dtype) + ")@0", {x}};
@@ -163,6 +125,10 @@ Value mask_for(const Value& truth, ValueType floats) {
   return {mask, message("(", mask.name(), ")(__builtin_convertvector(@0, ", mask.name(), ") != 0)"), {truth}};
 }
 
+ValueType widest_type(const std::vector<Value>& values) {
+  return std::ranges::max(values, {}, [](const Value& x) { return x.type().lanes; }).type();
+}
+
 Value call(const std::string& helper, std::vector<Value> operands) {
   const ValueType type = widest_type(operands);
   std::vector<std::string> list;
@@ -171,26 +137,6 @@ Value call(const std::string& helper, std::vector<Value> operands) {
     operand = operand.spread(type.lanes);
   }
   return {type, message("$", helper, "_", type.suffix(), "(", detail::join_list(list), ")"), std::move(operands)};
-}
-
-Value result_of(const detail::Loop::Instruction& instruction, std::vector<Value> operands) {
-  const ValueType widest = widest_type(operands);
-  for (Value& operand :
-       operands) {  // truths that are loaded are bytes, and those of two comparisons may differ in size
-    if (instruction.dtype == DType::boolean && widest.lanes > 1) operand = mask_for(operand, widest);
-  }
-  Value result;
-  All::visit(instruction.functor, [&](auto functor) { result = Evaluation{operands, instruction.result}(functor); });
-  return result;
-}
-
-std::vector<Value> values_of(const detail::Loop& loop, std::vector<Value> loads) {
-  for (const detail::Loop::Instruction& instruction : loop.instructions) {
-    std::vector<Value> operands;
-    for (const int value : std::span(instruction.operands).first(instruction.arity)) operands.push_back(loads[value]);
-    loads.push_back(result_of(instruction, operands));
-  }
-  return loads;
 }
 
 std::string Body::name_of(const Value& value) {
@@ -216,6 +162,24 @@ std::string Body::name_of(const Value& value) {
   name = scopes_.back().by_text[key] = message("v", names_++);
   line("const ", term.type.name(), " ", name, " = ", text, ";");
   return name;
+}
+
+void Body::interleave(const std::vector<Value>& values) {
+  std::unordered_map<const Value::Term*, int> levels;
+  std::multimap<int, Value> in_order;
+  const auto level_of = [&](const auto& self, const Value& value) -> int {
+    if (const auto known = levels.find(value.term_.get()); known != levels.end()) return known->second;
+    int level = 0;
+    for (const Value& operand : value.term_->operands) level = std::max(level, self(self, operand));
+    if (value.type().lanes > 1 && value.term_->operands.empty()) level = 1;
+    if (level > 0) in_order.emplace(++level, value);  // scalars, constants and loads wait until they are needed
+    return levels[value.term_.get()] = level;
+  };
+  for (const Value& value : values) level_of(level_of, value);
+  for (const auto& [level, value] : in_order) {
+    if (!value.term_->operands.empty()) name_of(value);
+  }
+  for (const Value& value : values) name_of(value);
 }
 
 Value Body::declare(const Value& first) {

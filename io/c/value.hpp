@@ -3,8 +3,6 @@
 #pragma once
 
 #include <cotan/io/c/text.hpp>
-#include <cotan/ops/math/elementwise.hpp>
-#include <cotan/ops/math/loop.hpp>
 #include <unordered_map>
 
 namespace cotan::c {
@@ -17,6 +15,7 @@ struct ValueType {
 
   ValueType scalar() const { return {dtype, 1, is_bits}; }
   ValueType bits() const { return {dtype, lanes, true}; }
+  Index bytes() const { return lanes * size_of(dtype); }
   /// As in "f32x16" or "u32". It ends the names of helpers.
   std::string suffix() const;
   std::string name() const;
@@ -42,8 +41,8 @@ class Value {
   std::optional<double> number() const { return term_->number; }
   /// The same in every lane of a vector.
   Value spread(int lanes) const;
-  /// Some lanes, or one as a scalar, in a float dtype.
-  Value part(int first, int lanes, DType dtype) const;
+  /// The first or the second half of the lanes.
+  Value half(int which) const;
 
  private:
   friend class Body;
@@ -77,6 +76,7 @@ Value operator<(Value a, Value b);
 Value operator<=(Value a, Value b);
 Value operator>(Value a, Value b);
 Value operator==(Value a, Value b);
+Value operator!=(Value a, Value b);
 Value operator||(Value a, Value b);
 Value isnan(const Value& x);
 Value abs(const Value& x);
@@ -88,40 +88,18 @@ Value reread(const Value& x, ValueType type);
 /// Truths or bytes, which are 0 or not, as a vector of truths for such floats.
 Value mask_for(const Value& truth, ValueType floats);
 
+/// That of the one with the most lanes.
+ValueType widest_type(const std::vector<Value>& values);
 /// The helper of this name for the type of the operands, which is that of the result too.
 Value call(const std::string& helper, std::vector<Value> operands);
-
-/// The functors that are a helper. The others are the library's own templates.
-template <class Functor>
-inline constexpr std::string_view helper_of;
-// clang-format off
-template <> inline constexpr std::string_view helper_of<functors::Exp> = "exp";
-template <> inline constexpr std::string_view helper_of<functors::Expm1> = "expm1";
-template <> inline constexpr std::string_view helper_of<functors::Log> = "log";
-template <> inline constexpr std::string_view helper_of<functors::Log1p> = "log1p";
-template <> inline constexpr std::string_view helper_of<functors::Sqrt> = "sqrt";
-template <> inline constexpr std::string_view helper_of<functors::Tanh> = "tanh";
-template <> inline constexpr std::string_view helper_of<functors::Sigmoid> = "sigmoid";
-template <> inline constexpr std::string_view helper_of<functors::Softplus> = "softplus";
-template <> inline constexpr std::string_view helper_of<functors::Erf> = "erf";
-template <> inline constexpr std::string_view helper_of<functors::Sin> = "sin";
-template <> inline constexpr std::string_view helper_of<functors::Cos> = "cos";
-template <> inline constexpr std::string_view helper_of<functors::Pow> = "pow";
-template <> inline constexpr std::string_view helper_of<functors::Atan2> = "atan2";
-template <> inline constexpr std::string_view helper_of<functors::Fmod> = "fmod";
-template <> inline constexpr std::string_view helper_of<functors::Floor> = "floor";
-template <> inline constexpr std::string_view helper_of<functors::Nearest> = "nearbyint";
-// clang-format on
-
-Value result_of(const detail::Loop::Instruction& instruction, std::vector<Value> operands);
-/// All of a loop's values, from those that it loads.
-std::vector<Value> values_of(const detail::Loop& loop, std::vector<Value> loads);
 
 /// The code of a function, in which each value is computed once.
 class Body : public Code {
  public:
   /// Writes what has yet to be computed of it. An array must not change between two loads of one element in a block.
   std::string name_of(const Value& value);
+  /// Writes them level by level, so that a processor finds work at hand while each waits for its last result.
+  void interleave(const std::vector<Value>& values);
   /// A new variable.
   Value declare(const Value& first);
 

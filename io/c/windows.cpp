@@ -4,6 +4,7 @@
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/convolution.hpp>
+#include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/pooling.hpp>
 #include <cotan/ops/reduce.hpp>
 
@@ -35,7 +36,30 @@ class Windows {
   static Dims around(Index first, const Dims& middle, Index last) { return joined(prepended(first, middle), {last}); }
 
   const Shape& padded_shape() const { return padded_; }
-  Var padded(const Var& x, double value = 0) const { return x.shape() == padded_ ? x : pad(x, before_, after_, value); }
+
+  /// A pad fills all before it writes its middle. For large images the borders are pieces of their own.
+  Var padded(const Var& x, double value = 0) const {
+    if (x.shape() == padded_) return x;
+    if (x.size() < 1 << 14) return pad(x, before_, after_, value);
+    const Dims ones = Dims::filled(x.rank(), 1);
+    detail::InsertSlices op{detail::InsertSlices::Kind::concatenate, {{before_, ones}}, padded_};
+    Vars pieces{x};
+    Dims start = Dims::filled(x.rank(), 0);
+    Shape shape = padded_;
+    for (int axis = 1; axis + 1 < x.rank(); ++axis) {
+      for (const auto& [first, size] :
+           {std::pair(Index{0}, before_[axis]), {padded_[axis] - after_[axis], after_[axis]}}) {
+        start[axis] = first;
+        shape[axis] = size;
+        if (size == 0) continue;
+        op.regions.push_back({start, ones});
+        pieces.push_back(broadcast_to(x.graph().constant(value, x.dtype()), shape));
+      }
+      start[axis] = before_[axis];
+      shape[axis] = x.size(axis);
+    }
+    return apply(op, pieces);
+  }
 
   Var unpadded(Var x) const {
     for (int axis = 1; axis + 1 < x.rank(); ++axis)

@@ -1,0 +1,20 @@
+// The instructions of a loop, on values that write C.
+#pragma once
+
+#include <cotan/io/c/value.hpp>
+#include <cotan/ops/math/loop.hpp>
+
+namespace cotan::c {
+
+Value result_of(const detail::Loop::Instruction& instruction, std::vector<Value> operands);
+/// All of a loop's values, from those that it loads.
+std::vector<Value> values_of(const detail::Loop& loop, std::vector<Value> loads);
+
+/// The larger, or NaN if either is. A chain of them waits least if it passes through `b`.
+Value larger_of(const Value& a, const Value& b);
+
+/// What the helper of this name computes, unless it leaves that to the C library. That has the angles that are far.
+std::optional<Value> by_formula(const std::string& helper, const Value& x);
+Value is_far_angle(const Value& x);
+
+}  // namespace cotan::c
