@@ -13,6 +13,15 @@ namespace c {
 namespace {
 
 constexpr const char* preamble = R"(
+/* The formulas round on purpose, which -ffast-math must not undo. */
+#if defined(__clang__) && __clang_major__ >= 13
+#pragma clang fp reassociate(off)
+#elif defined(__GNUC__) && (defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__))
+#pragma GCC optimize("no-associative-math")
+#elif defined(_M_FP_FAST)
+#pragma float_control(precise, on)
+#endif
+
 #include <math.h>
 #include <string.h>
 

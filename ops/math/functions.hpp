@@ -3,7 +3,6 @@
 //
 // `Machine` gives the types `Floats` and `Bits` (of uint32_t), `bits_of` and `from_bits` between them, and `at_most`
 // and `at_least`, which keep NaN. With vectors these are the CPU's kernels, and with text they are the exported C.
-// Some sums stand in an `abs` that changes nothing, but keeps -ffast-math from taking them apart.
 #pragma once
 
 #include <cotan/ops/math/elementwise.hpp>
@@ -35,7 +34,7 @@ class Formulas : Machine {
   /// 2^128 is no float, so this is twice its half.
   static V of(Expm1 /*expm1*/, V x) {
     const Exponential e(at_most(at_least(x, -80), 89), 126);
-    return with_sign_of(x, fma(e.scale(), e.rest, negated_by(x, abs(e.scale() - V(0.5F)))) * V(2.0F));
+    return with_sign_of(x, fma(e.scale(), e.rest, e.scale() - V(0.5F)) * V(2.0F));
   }
 
   /// 1 / (1 + e^-x), or below 0 the same times e^x / e^x.
@@ -48,7 +47,7 @@ class Formulas : Machine {
   static V of(Tanh /*tanh*/, V x) {
     const Exponential e(at_most(abs(x), 10), 127, 2);
     const V scale = e.scale();
-    return fma(scale, e.rest, abs(scale - V(1.0F))) / fma(negated_by(x, scale), e.rest, negated_by(x, scale + V(1.0F)));
+    return fma(scale, e.rest, scale - V(1.0F)) / fma(negated_by(x, scale), e.rest, negated_by(x, scale + V(1.0F)));
   }
 
   /// Minimax fits: below 1 of erf(x) / x in x^2, and from there to 4 of log(1 - erf(x)) in x - 1.
@@ -80,8 +79,8 @@ class Formulas : Machine {
   /// Makes up for what rounding 1 + x loses, where that matters.
   static V of(Log1p /*log1p*/, V x) {
     const V small = at_most(at_least(x, -0.5F), 2);
-    const V sum = abs(V(1.0F) + small);
-    return with_sign_of(x, of(Log(), V(1.0F) + x) + (small - with_sign_of(x, sum - V(1.0F))) / sum);
+    const V sum = V(1.0F) + small;
+    return with_sign_of(x, of(Log(), V(1.0F) + x) + (small - (sum - V(1.0F))) / sum);
   }
 
   static V of(Softplus /*softplus*/, V x) {
@@ -119,7 +118,7 @@ class Formulas : Machine {
     Exponential(V x, float bias, float rate = 1) {
       const V rounded = fma(x, V(rate * std::numbers::log2e_v<float>), V(whole + bias));
       exponent = bits_of(rounded);
-      n = abs(rounded) - V(whole + bias);
+      n = rounded - V(whole + bias);
       const V r = fma(n, V(-ln2_low), fma(n, V(-ln2_high), rate == 1 ? x : x + x));
       const V square = r * r;  // a minimax fit, in pairs of terms that do not wait for each other
       const V high = fma(V(0.00138982292F), square, polynomial(r, 0.00836605765F, 0.0416668542F));
@@ -135,7 +134,7 @@ class Formulas : Machine {
   /// sin(x + quarters pi/2), by minimax fits up to pi/4. Each part of pi/2 but the last has an exact product with k.
   static V sine(V x, float quarters) {
     const V rounded = fma(x, V(2 * std::numbers::inv_pi_v<float>), V(whole + quarters));
-    const V k = abs(rounded) - V(whole + quarters);
+    const V k = rounded - V(whole + quarters);
     for (const float part : {0x1.92p0F, 0x1.fb4p-12F, 0x1.444p-24F, 0x1.68c234p-39F}) x = fma(k, V(-part), x);
     const V square = x * x;
     const V odd = fma(x * square, polynomial(square, -0.000195136236F, 0.00833214913F, -0.166666538F), x);
