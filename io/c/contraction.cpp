@@ -221,15 +221,15 @@ class ContractionPrinter {
     const std::optional<Shape> shape = detail::common_axes(own, epilogue_->shape());
     if (!shape) return false;
 
-    std::vector<Axis> finer;
+    std::vector<Axis> finer = axes_of(*epilogue_, *shape);
     auto whole = kept.begin();
     Index left = 1;  // of the axis before `whole`
-    for (const Index size : *shape) {
+    for (Axis& axis : finer) {
       if (left == 1) left = (whole++)->size;
-      left /= size;
-      for (Index& stride : finer.emplace_back(Axis{size, whole[-1].strides}).strides) stride *= left;
+      left /= axis.size;
+      for (int i = result_cursor; i >= 0; --i) axis.strides.insert(axis.strides.begin(), whole[-1].strides[i] * left);
     }
-    std::ranges::copy(cursors_of(*epilogue_, arrays, *shape, finer), std::back_inserter(cursors_));
+    std::ranges::copy(cursors_of(*epilogue_, arrays), std::back_inserter(cursors_));
     for (const Axis& axis : sum) finer.emplace_back(axis).strides.resize(cursors_.size());
     axes_ = std::move(finer);
     return true;

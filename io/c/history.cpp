@@ -1,7 +1,6 @@
 // The ops of a stream's history as C. Steps are counted from now - capacity, which lies in the ring's row `head`.
 #include <cotan/io/c/steps.hpp>
 #include <cotan/ops/nodes/history.hpp>
-#include <numeric>
 
 namespace cotan::c {
 namespace {
@@ -59,65 +58,77 @@ std::string print_record(const Types& inputs, bool in_place) {
   return code.text();
 }
 
-/// A query's weights are in y1.
-std::string print_cached_attention(const detail::CachedAttention& op, const Types& inputs) {
-  const std::string real = type_name(inputs[0].dtype);
-  const bool is_single = inputs[0].dtype == DType::f32;
-  const char* fma = is_single ? "$fmaf(" : "$fma(";
+}  // namespace
+
+// A query's weights are in y1.
+void print_cached_attention(const detail::CachedAttention& op, const Types& inputs, const Machine& machine,
+                            Body& code) {
+  const DType dtype = inputs[0].dtype;
+  const std::string real = type_name(dtype);
   const Index steps = inputs[0].shape[1];
   const Index capacity = inputs[3].shape[1];
-  const Index depth = inputs[0].shape[2] / op.heads;
-  const Index outputs = inputs[2].shape[2] / op.heads;
-  const Index lanes = std::gcd(depth, Index{8});
-  const auto at = [&](int input, Index rows, const std::string& row) {
-    return message("x", input, " + ((sample * ", rows, " + ", row, ") * ", op.heads, " + part) * ",
-                   inputs[input].shape[2] / op.heads);
+  const int width = machine.lanes(dtype);
+  const auto features = [&](int input) { return inputs[input].shape[2] / op.heads; };
+  const auto at = [&](const std::string& array, int like, Index rows, const std::string& row) {
+    return message(array, " + ((sample * ", rows, " + ", row, ") * ", op.heads, " + part) * ", features(like));
   };
-  Code code;
   const auto open_loop_over = [&](int input) {
-    code.open("for (int step = first; step < end; ++step)");
-    const std::string own = at(input, steps, message("step - ", capacity));
-    const std::string held = at(input + 2, capacity, "step + (step < wrap ? head : -wrap)");
+    code.open_block("for (int step = first; step < end; ++step)");
+    const std::string own = at(message("x", input), input, steps, message("step - ", capacity));
+    const std::string held = at(message("x", input + 2), input, capacity, "step + (step < wrap ? head : -wrap)");
     code.line("const ", real, "* row = ", capacity > 0 ? message("step < ", capacity, " ? ", held, " : ") : "", own,
               ";");
   };
+  const auto variable = [&](const char* name) { return Value::variable({dtype}, name); };
+  const std::vector<Axis> along{{1, {1, 1, 1, 1}, true}};
+  Nest nest(code, {{"query", dtype}, {"row", dtype}, {"result", dtype}, {"(y1 + step)", dtype}}, along);
+  const auto pieces = [&](Index lanes, bool alike) { return Block{{}, 0, lanes}.pieces(width, dtype, alike); };
+  const Block origin = nest.origin();
+
   if (capacity > 0) code.line("const int head = ", ring_row("x5[0]", capacity), ", wrap = ", capacity, " - head;");
   code.line("const int oldest = x5[0] < ", capacity, " ? ", capacity, " - (int)x5[0] : 0;");
   code.open_loop("sample", inputs[0].shape[0]);
   code.open_loop("part", op.heads);
   code.open_loop("i", steps);
   code.line("const int first = i > oldest ? i : oldest, end = i + ", capacity + 1, ";");
-  code.line(real, " top = -INFINITY, total = 0, sum[", outputs, "] = {0};");
+  code.line("const ", real, "* query = ", at("x0", 0, steps, "i"), ";");
+  code.line(real, " top = -INFINITY, total = 0, *result = ", at("y0", 2, steps, "i"), ";");
   open_loop_over(1);
-  code.line(real, " dot[", lanes, "] = {0};");
-  code.open("for (int k = 0; k < ", depth, "; k += ", lanes, ")");
-  code.line("for (int j = 0; j < ", lanes, "; ++j) dot[j] = ", fma, "(", at(0, steps, "i"),
-            ")[k + j], row[k + j], dot[j]);");
-  code.close();
-  for (Index half = lanes / 2; half > 0; half /= 2)
-    code.line("for (int j = 0; j < ", half, "; ++j) dot[j] += dot[j + ", half, "];");
-  code.line("y1[step] = dot[0] * ", literal(op.scale, inputs[0].dtype), ";");
+  const int lanes = pieces(features(0), false)[0].lanes;
+  Value dot = Value(0, dtype).spread(lanes);
+  for (const Piece piece : Block{{}, 0, features(0)}.pieces(lanes, dtype, true))
+    dot = fma(nest.load(0, origin, piece, true), nest.load(1, origin, piece, true), dot);
+  code.line("y1[step] = ", code.name_of(fold_lanes(dot, std::plus()) * Value(op.scale, dtype)), ";");
   code.line("top = y1[step] > top ? y1[step] : top;");
-  code.close();
+  code.close_block();
   code.line("if (top == -INFINITY) top = 0;");
-  code.line("for (int step = first; step < end; ++step) y1[step] = ", is_single ? "$expf" : "exp", "(y1[step] - top);");
+  code.open_block();
+  code.line("int step = first;");
+  for (const int count : width > 1 ? std::vector{width, 1} : std::vector{1}) {
+    code.open_block(message("for (; step + ", count, " <= end; step += ", count, ")"));
+    nest.store(3, origin, {0, count, count}, call("exp", {nest.load(3, origin, {0, count, count}) - variable("top")}));
+    code.close_block();
+  }
+  code.close_block();
+
+  const std::vector<Piece> outputs = pieces(features(2), false);
+  Accumulators sums;
+  for (const Piece piece : outputs) sums.sums.push_back(Value(0, dtype).spread(piece.lanes));
+  sums.assign(code);
   open_loop_over(2);
   code.line("total += y1[step];");
-  code.line("for (int k = 0; k < ", outputs, "; ++k) sum[k] = ", fma, "y1[step], row[k], sum[k]);");
-  code.close();
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    sums.sums[i] = fma(variable("y1[step]"), nest.load(1, origin, outputs[i]), sums.sums[i]);
+  sums.assign(code);
+  code.close_block();
   code.line("if (total == 0) total = 1;");
-  code.line("for (int k = 0; k < ", outputs, "; ++k) y0[((sample * ", steps, " + i) * ", op.heads, " + part) * ",
-            outputs, " + k] = sum[k] / total;");
-  code.close(3);
-  return code.text();
+  for (std::size_t i = 0; i < outputs.size(); ++i) nest.store(2, origin, outputs[i], sums.sums[i] / variable("total"));
+  for (int loop = 0; loop < 3; ++loop) code.close_block();
 }
-
-}  // namespace
 
 std::optional<std::string> print_history_op(const OpPtr& op, const Types& inputs, bool in_place) {
   if (const auto* recall = op_cast<detail::Recall>(op)) return print_recall(*recall, inputs);
   if (op_cast<detail::Record>(op) != nullptr) return print_record(inputs, in_place);
-  if (const auto* attention = op_cast<detail::CachedAttention>(op)) return print_cached_attention(*attention, inputs);
   return std::nullopt;
 }
 

@@ -120,11 +120,8 @@ Value result_of(const detail::Loop::Instruction& instruction, std::vector<Value>
 }
 
 std::vector<Value> values_of(const detail::Loop& loop, std::vector<Value> loads) {
-  for (const detail::Loop::Instruction& instruction : loop.instructions) {
-    std::vector<Value> operands;
-    for (const int value : std::span(instruction.operands).first(instruction.arity)) operands.push_back(loads[value]);
-    loads.push_back(result_of(instruction, operands));
-  }
+  for (const detail::Loop::Instruction& instruction : loop.instructions)
+    loads.push_back(result_of(instruction, operands_of(instruction, loads)));
   return loads;
 }
 

@@ -6,6 +6,13 @@
 
 namespace cotan::c {
 
+template <class T>
+std::vector<T> operands_of(const detail::Loop::Instruction& instruction, const std::vector<T>& values) {
+  std::vector<T> operands;
+  for (const int value : std::span(instruction.operands).first(instruction.arity)) operands.push_back(values[value]);
+  return operands;
+}
+
 Value result_of(const detail::Loop::Instruction& instruction, std::vector<Value> operands);
 /// All of a loop's values, from those that it loads.
 std::vector<Value> values_of(const detail::Loop& loop, std::vector<Value> loads);

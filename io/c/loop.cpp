@@ -29,15 +29,12 @@ class LoopPrinter {
         first_store_(loop.loads.size()),
         reduction_(std::ranges::find_if(loop.stores, reduces) - loop.stores.begin() + first_store_),
         adds_(reduces(loop.stores[0]) && scatters(loop.stores[0], arrays.outputs[loop.stores[0].output])) {
-    const Shape shape = loop.shape();
-    for (const Index size : shape) axes_.push_back({size, {}});
-    std::vector<Cursor> cursors = cursors_of(loop, arrays, shape, axes_);
-    axes_ = merged(axes_);
+    axes_ = merged(axes_of(loop, loop.shape()));
     kept_ = std::ranges::stable_partition(axes_, [&](const Axis& axis) { return !is_reduced(axis); }).begin() -
             axes_.begin();
     choose_lanes(machine);
     if (adds_) clear(arrays.outputs[loop.stores[0].output], code);
-    Nest nest(code, std::move(cursors), axes_);
+    Nest nest(code, cursors_of(loop, arrays), axes_);
     nest.for_each_block(std::span(axes_).first(kept_), nest.origin(), [&](const Block& block) { print(nest, block); });
   }
 
@@ -220,11 +217,21 @@ class LoopPrinter {
 
 }  // namespace
 
-std::vector<Cursor> cursors_of(const Loop& loop, const Arrays& arrays, const Shape& shape, std::span<Axis> axes) {
-  std::vector<Cursor> cursors;
-  const auto add = [&](const Array& array, const detail::Access& access) {
+std::vector<Axis> axes_of(const Loop& loop, const Shape& shape) {
+  std::vector<Axis> axes;
+  for (const Index size : shape) axes.push_back({size, {}});
+  const auto add = [&](const detail::Access& access) {
     const Dims strides = access.strides_over(shape).value();
     for (int axis = 0; axis < shape.size(); ++axis) axes[axis].strides.push_back(strides[axis]);
+  };
+  for (const Loop::Load& load : loop.loads) add(load.access);
+  for (const Loop::Store& store : loop.stores) add(store.access);
+  return axes;
+}
+
+std::vector<Cursor> cursors_of(const Loop& loop, const Arrays& arrays) {
+  std::vector<Cursor> cursors;
+  const auto add = [&](const Array& array, const detail::Access& access) {
     cursors.push_back({array.name, array.dtype, Position(access.start)});
     // Compilers warn of sound things that are done with known integers, so only floats are written in.
     if (array.constant && array.size == 1 && is_floating(array.dtype) && !is_half(array.dtype))

@@ -51,14 +51,6 @@ Var checked_value(const Var& value, Var condition, const std::string& label, Sta
   return apply(Verbatim{{label, value.type()}, code.text() + copy_of(value)}, value, condition);
 }
 
-Var in_range(const Var& indices, Index first, Index last, const std::string& label) {
-  if (const auto* known = made_by<Constant>(indices)) {
-    const auto is_inside = [&](Index i) { return first <= i && i <= last; };
-    if (std::all_of(known->value.view<Index>().begin(), known->value.view<Index>().end(), is_inside)) return indices;
-  }
-  return checked_value(indices, (indices >= first) & (indices <= last), label);
-}
-
 Var lowered(const Guard& op, const Match& match) {
   return checked_value(match.inputs[0], match.inputs[1], op.label + ", which fails if " + op.reason,
                        op.is_of_finiteness ? not_finite : bad_data);
@@ -74,70 +66,6 @@ Var lowered(const OneHot& op, const Match& match) {
 }
 
 Var lowered(const Print& /*op*/, const Match& match) { return match.inputs[0]; }
-
-Var lowered(const Gather& op, const Match& match) {
-  const Lookup sizes = op.lookup(types_of(match.inputs));
-  const Type& type = match.outputs[0];
-  const std::string list = message(Position().plus("block", sizes.count * sizes.inner).plus("i", sizes.inner), " + k");
-  const std::string table =
-      message(Position().plus("block", sizes.size * sizes.inner), " + row * ", sizes.inner, " + k");
-  Code code;
-  if (sizes.scatter && type.size() > 0) code.line("memset(y0, 0, ", type.size(), " * sizeof *y0);");
-  code.open_loop("block", sizes.outer);
-  code.open_loop("i", sizes.count);
-  code.line("const int row = (int)x1[i]", op.allow_negative ? message(" + (x1[i] < 0 ? ", sizes.size, " : 0);") : ";");
-  code.open_loop("k", sizes.scatter ? sizes.inner : 1);
-  if (!sizes.scatter) {
-    code.line("memcpy(y0 + (", list, "), x0 + (", table, "), ", sizes.inner, " * sizeof *y0);");
-  } else if (type.dtype == DType::i64) {
-    code.line("y0[", table, "] = (int64_t)((uint64_t)y0[", table, "] + (uint64_t)x0[", list, "]);");
-  } else {
-    code.line("y0[", table, "] += x0[", list, "];");
-  }
-  code.close(3);
-  const Var indices = in_range(match.inputs[1], sizes.lowest, sizes.size - 1, "a check of the indices");
-  return apply(Verbatim{{op.name(), type}, type.size() > 0 ? code.text() : ""}, match.inputs[0], indices);
-}
-
-/// The best so far stand in order, and most elements lose to the last of them at once. NaN is the largest.
-Var lowered(const TopPositions& op, const Match& match) {
-  const Var& x = match.inputs[0];
-  const std::string type = type_name(x.dtype());
-  Code code;
-  code.open("for (int row = 0; row < ", x.size() / x.size(-1), "; ++row, x0 += ", x.size(-1), ", y0 += ", op.k, ")");
-  code.line(type, " last = 0;");
-  code.open_loop("i", x.size(-1));
-  code.line("while (i >= ", op.k, " && i + 4 < ", x.size(-1),
-            " && x0[i] <= last && x0[i + 1] <= last && x0[i + 2] <= last && x0[i + 3] <= last) i += 4;");
-  code.line("const ", type, " x = x0[i];");
-  code.line("if (i >= ", op.k, " && (x <= last || last != last)) continue;");
-  code.line("int place = i < ", op.k, " ? i : ", op.k - 1, ";");
-  code.line("for (; place > 0 && !(x <= x0[y0[place - 1]]) && x0[y0[place - 1]] == x0[y0[place - 1]]; --place)");
-  code.line("  y0[place] = y0[place - 1];");
-  code.line("y0[place] = i;");
-  code.line("if (i >= ", op.k - 1, ") last = x0[y0[", op.k - 1, "]];");
-  code.close(2);
-  return apply(Verbatim{{TopPositions::name(), match.outputs[0]}, code.text()}, x);
-}
-
-Var lowered(const CumulativeSum& op, const Match& match) {
-  const Type& type = match.outputs[0];
-  const Index steps = type.shape[op.axis];
-  const Index inner = strides_of(type.shape)[op.axis];
-  const std::string total = is_floating(type.dtype) ? "double" : "uint64_t";
-  const Position place = Position(op.reverse ? (steps - 1) * inner : 0)
-                             .plus("block", steps * inner)
-                             .plus("i", 1)
-                             .plus("step", op.reverse ? -inner : inner);
-  Code code;
-  code.open_loop("block", type.size() / steps / inner);
-  code.open_loop("i", inner);
-  code.line(total, " total = 0;");
-  code.open_loop("step", steps);
-  code.line("y0[", place, "] = (", type_name(type.dtype), ")(total += (", total, ")x0[", place, "]);");
-  code.close(3);
-  return apply(Verbatim{{CumulativeSum::name(), type}, code.text()}, match.inputs);
-}
 
 std::string draw_from_bits(const Uniform& uniform) {
   const std::string steps = literal(uniform.steps, DType::f64);
@@ -163,11 +91,14 @@ Var lowered(const Draw<Distribution>& op, const Match& match) {
   return cast(apply(Verbatim{{op.name(), {dtype, op.type.shape}}, code.text()}, match.inputs), op.type.dtype);
 }
 
+Vars as_list(const Var& one) { return {one}; }
+Vars as_list(Vars all) { return all; }
+
 template <class... Ops>
 std::optional<Vars> lowered_as_one_of(const Match& match) {
   std::optional<Vars> outputs;
   const auto attempt = [&](const auto* op) {
-    if (op != nullptr) outputs = Vars{lowered(*op, match)};
+    if (op != nullptr) outputs = as_list(lowered(*op, match));
   };
   (attempt(op_cast<Ops>(match.op)), ...);
   return outputs;
@@ -206,16 +137,17 @@ std::optional<Vars> lower_node(const Match& match) {
     return nothing;
   }
   if (is_scan(match.op) || !has_kernel(match.op, types, match.device)) return std::nullopt;  // the compiler's own work
-  if (print_history_op(match.op, types)) return std::nullopt;
+  if (print_history_op(match.op, types) || op_cast<CachedAttention>(match.op) != nullptr) return std::nullopt;
   const bool adds_nothing = op_cast<Sum>(match.op) != nullptr || op_cast<MatMul>(match.op) != nullptr ||
                             op_cast<Convolution>(match.op) != nullptr;
   if (adds_nothing && (types.front().size() == 0 || types.back().size() == 0))
     return Vars{after(filled(graph, match.outputs[0], 0), match.inputs)};
   if (const auto* insertion = op_cast<InsertSlices>(match.op)) return with_plain_pieces(*insertion, match);
   std::optional<Vars> outputs = lowered_pass(match);
+  if (!outputs) outputs = scattered_onto(match);
   if (!outputs)
-    outputs = lowered_as_one_of<Print, MatMul, TopPositions, CumulativeSum, Convolution, Pooling, Draw<Uniform>,
-                                Draw<Normal>, Draw<Keep>>(match);
+    outputs = lowered_as_one_of<Print, MatMul, SumRows, TopPositions, CumulativeSum, Convolution, Pooling,
+                                Draw<Uniform>, Draw<Normal>, Draw<Keep>>(match);
   return outputs ? outputs : match.op->lower(match.inputs);
 }
 
@@ -227,6 +159,14 @@ std::optional<Vars> take_apart(const Match& match) {
 }
 
 }  // namespace
+
+Var in_range(const Var& indices, Index first, Index last, const std::string& label) {
+  if (const auto* known = made_by<Constant>(indices)) {
+    const auto is_inside = [&](Index i) { return first <= i && i <= last; };
+    if (std::all_of(known->value.view<Index>().begin(), known->value.view<Index>().end(), is_inside)) return indices;
+  }
+  return checked_value(indices, (indices >= first) & (indices <= last), label);
+}
 
 const Rewrite take_apart_for_c{"take apart for C", take_apart};
 const Rewrite lower_for_c{"lower for C", lower_node};

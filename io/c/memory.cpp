@@ -53,7 +53,15 @@ Index last_check_of(const Schedule& schedule) {
 
 /// Whether two of a statement's buffers can be one. A printed loop does all of an element's loads before its stores.
 bool may_overwrite(const Schedule& schedule, const Statement& statement, std::size_t input, std::size_t output) {
-  if (is_record(statement))
+  if (statement.kind == Statement::Kind::straight) {
+    const auto count = [](const std::vector<Slot>& slots, std::size_t buffer) {
+      return std::ranges::count(slots, buffer, &Slot::buffer);
+    };
+    return schedule.buffers[input].dtype == schedule.buffers[output].dtype && count(statement.outputs, input) == 0 &&
+           schedule.buffers[input].size == schedule.buffers[output].size;
+  }
+  if (is_record(statement) ||
+      (statement.kind == Statement::Kind::step && op_cast<Scatter>(statement.node->op) != nullptr))
     return statement.inputs[0] == Slot{input} && statement.outputs[0] == Slot{output} &&
            statement.inputs[1].buffer != input && schedule.buffers[input].size == schedule.buffers[output].size;
   const detail::Loop* loop = statement.kind == Statement::Kind::step ? loop_of(statement.node->op) : nullptr;
@@ -90,7 +98,7 @@ void write_results_in_place(Schedule& schedule) {
     if (place == Buffer::Place::arena || schedule.buffers[value].place != Buffer::Place::arena) return false;
     const Index time = uses[value].first;
     const bool is_free = place == Buffer::Place::argument
-                             ? last_input < time
+                             ? last_input < time + (all[time].kind == Statement::Kind::straight ? 1 : 0)
                              : uses[value].writers == 1 &&
                                    (uses[home].last_read < time ||
                                     (uses[home].last_read == time && may_overwrite(schedule, all[time], home, value)));

@@ -4,10 +4,17 @@
 
 #include <cotan/engine/apply.hpp>
 #include <cotan/io/c/nest.hpp>
+#include <cotan/ops/math/indexing.hpp>
 
 namespace cotan::detail {
+struct Compilation;
+struct Computation;
 struct Convolution;
+struct CumulativeSum;
+struct Gather;
 struct MatMul;
+struct SumRows;
+struct TopPositions;
 struct Pooling;
 }  // namespace cotan::detail
 
@@ -56,6 +63,12 @@ struct Walk : Printed {
   detail::Loop loop;
 };
 
+/// Inputs: a table, a list of rows and their indices. The output is the table with each row added at its index.
+struct Scatter : Printed {
+  detail::Lookup lookup;
+  bool is_onto_zeros = true;
+};
+
 /// An op that brings its C as text, as a custom op can.
 struct Verbatim : Printed {
   std::string body;
@@ -68,10 +81,26 @@ extern const Rewrite take_apart_for_c;
 /// Leaves only what the printer knows: what fuses into loops, scans, the ops of a history, and the ops above.
 extern const Rewrite lower_for_c;
 
+/// The indices again, once they are known to be in the range.
+Var in_range(const Var& indices, Index first, Index last, const std::string& label);
+
+Var lowered(const detail::Gather& op, const Match& match);
+Vars lowered(const detail::SumRows& op, const Match& match);
+/// A sum of a table and of a scatter onto zeros is a scatter onto that table. Nothing for other ops.
+std::optional<Vars> scattered_onto(const Match& match);
+Var lowered(const detail::TopPositions& op, const Match& match);
+Var lowered(const detail::CumulativeSum& op, const Match& match);
+
+/// With Winograd's method in each convolution that it suits.
+detail::Computation with_winograd(const detail::Computation& computation, const detail::Compilation& how);
+
 Var lowered(const detail::MatMul& op, const Match& match);
 
 /// A norm's pass in the dtype of its data, with the sums and the algebra of the channels in f64. Nothing for other ops.
 std::optional<Vars> lowered_pass(const Match& match);
+
+/// `pad`, of the axes between the first and the last.
+Var with_border(const Var& x, const Dims& before, const Dims& after, double value);
 
 /// On channels-last images. The padding is written out first, so that no loop has to test for it.
 Var lowered(const detail::Convolution& op, const Match& match);

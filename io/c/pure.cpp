@@ -76,10 +76,9 @@ Computation with_prologue_as_constants(const Computation& computation, const Com
 Computation lowered_for_c(const Computation& computation, const detail::Compilation& how) {
   detail::Compilation last = how;
   last.rewrites.rules = {lower_for_c};
-  const Computation folded =
-      with_prologue_as_constants(computation, {.device = how.device, .max_arena_bytes = most_bytes});
-  return with_prologue_as_constants(folded.with_roots(apply_rules(folded.roots(), last)),
-                                    {.device = how.device, .max_arena_bytes = most_bytes});
+  const CompileOptions options{.device = how.device, .max_arena_bytes = most_bytes};
+  const Computation ready = with_winograd(with_prologue_as_constants(computation, options), how);
+  return with_prologue_as_constants(ready.with_roots(apply_rules(ready.roots(), last)), options);
 }
 
 /// The steps that can be printed are among those that the CPU has kernels for. A loop's own is not needed.

@@ -158,6 +158,7 @@ Schedule::Schedule(const detail::PlainProgram& program, const Parameters& state,
       scheduler.copy_out(*result++, scheduler.slot_of(plan.inputs[arguments + number]));
     }
   }
+  straighten(*this);
   place_buffers(*this);
 }
 

@@ -44,6 +44,7 @@ struct Slot {
 struct Statement {
   enum class Kind : std::uint8_t {
     step,
+    straight,  ///< a run of steps as `text`, in which xi and yi are its inputs and outputs
     copy,
     begin_loop,  ///< its outputs are the scan's
     end_loop,    ///< its inputs are all the scan's operands, which must last until then
@@ -55,18 +56,22 @@ struct Statement {
   std::vector<Slot> outputs{};
   const Graph* graph = nullptr;
   const Node* node = nullptr;
-  /// The elements of a copy, or the steps of a loop.
+  /// The elements of a copy, or the steps of a loop or a run.
   Index count = 0;
   std::string counter{};
   bool reverse = false;
+  std::string text{};
 };
 
 struct Schedule {
   /// `members` has the name in `memory` of each parameter of `state`.
   Schedule(const detail::PlainProgram& program, const Parameters& state, const std::vector<std::string>& members);
 
+  /// The first buffer is empty.
+  static constexpr std::size_t nothing = 0;
+
   detail::Plan plan;
-  std::vector<Buffer> buffers;
+  std::vector<Buffer> buffers{{Buffer::Place::constant, DType::f32, 0, ""}};
   std::vector<Statement> statements;
   /// The size of each, in elements.
   std::map<DType, Index> arenas;
@@ -78,11 +83,14 @@ const detail::Loop* loop_of(const OpPtr& op);
 /// The contraction that an op is, or that its loop is the epilogue of, or null.
 const Contraction* contraction_of(const OpPtr& op);
 
+/// Joins each run of steps that are better done on scalars.
+void straighten(Schedule& schedule);
+
 /// Moves each step that adds a block to a history to the first time at which it can do that in place, so that the block
 /// need not be kept.
 void place_records(Schedule& schedule);
 
-/// Moves new state straight into its place where that is safe, and lays out the arenas.
+/// Moves new state and the outputs straight into their places where that is safe, and lays out the arenas.
 void place_buffers(Schedule& schedule);
 
 }  // namespace cotan::c

@@ -2,18 +2,19 @@
 #include <cotan/io/c/source.hpp>
 #include <cotan/io/detail/encoding.hpp>
 #include <cotan/io/detail/list.hpp>
+#include <cotan/ops/nodes/history.hpp>
 
 namespace cotan::c {
 namespace {
 
 /// As in "main.cpp:12: layer 0: add+relu", with the other layers that a fused step has ops of.
-std::string comment_on(const Node& node) {
+std::string comment_on(const Node& node, const std::string& more = "") {
   std::string text = message(node.origin, node.op->name());
   std::set<std::string> layers{"", node.origin.path ? *node.origin.path : ""};
   for (const detail::FusedPart& part : detail::parts_of(node.op)) {
     if (part.origin.path && layers.insert(*part.origin.path).second) text += ", with layer " + *part.origin.path;
   }
-  return "/* " + comment_text(text) + " */";
+  return "/* " + comment_text(text + more) + " */";
 }
 
 /// Each output is called y0, y1..., and each input x0, x1... unless an output is in its place.
@@ -64,6 +65,12 @@ std::optional<std::string> print_step(const OpPtr& op, const Types& types, Array
     return for_each_machine(contraction_printer(*contraction, loop, arrays));
   if (loop != nullptr)
     return for_each_machine([&](const Machine& machine, Body& code) { print_loop(*loop, arrays, machine, code); });
+  if (const auto* scatter = op_cast<Scatter>(op))
+    return for_each_machine(
+        [&](const Machine& machine, Body& code) { print_scatter(*scatter, arrays, machine, code); });
+  if (const auto* attention = op_cast<detail::CachedAttention>(op))
+    return for_each_machine(
+        [&](const Machine& machine, Body& code) { print_cached_attention(*attention, types, machine, code); });
   return print_history_op(op, types, !arrays.inputs.empty() && arrays.inputs[0].name == "y0");
 }
 
@@ -156,6 +163,21 @@ void Source::add_step(const Schedule& schedule, const Statement& step, bool is_r
   own ? code.line("if ((status = ", call, ") != 0) return status;") : code.line(call, ";");
 }
 
+void Source::add_straight(const Schedule& schedule, const Statement& run, Code& code) {
+  std::vector<std::string> parameters;
+  std::vector<std::string> arguments;
+  for (const auto& [slots, start] : {std::pair(&run.inputs, "const ~* x"), {&run.outputs, "~* y"}}) {
+    for (std::size_t i = 0; i < slots->size(); ++i) {
+      const Slot& slot = (*slots)[i];
+      if (slot.buffer == Schedule::nothing) continue;
+      parameters.push_back(message(replaced(start, '~', type_name(schedule.buffers[slot.buffer].dtype)), i));
+      arguments.push_back(address(schedule, slot));
+    }
+  }
+  code.line(comment_on(*run.node, message(", and ", run.count - 1, " more steps")));
+  code.line(function("void", parameters, run.text), "(", detail::join_list(arguments), ");");
+}
+
 std::string Source::body_of(const Schedule& schedule) {
   Code code;
   int open_loops = 0;
@@ -163,6 +185,7 @@ std::string Source::body_of(const Schedule& schedule) {
     const std::string& time = statement.counter;
     switch (statement.kind) {
       case Statement::Kind::step: add_step(schedule, statement, open_loops > 0, code); break;
+      case Statement::Kind::straight: add_straight(schedule, statement, code); break;
       case Statement::Kind::copy:
         code.line("memcpy(", address(schedule, statement.outputs[0]), ", ", address(schedule, statement.inputs[0]),
                   ", ", statement.count, " * sizeof(", type_name(schedule.buffers[statement.inputs[0].buffer].dtype),

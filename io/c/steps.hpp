@@ -3,6 +3,7 @@
 
 #include <cotan/io/c/nest.hpp>
 #include <cotan/io/c/ops.hpp>
+#include <cotan/ops/nodes/history.hpp>
 
 namespace cotan::c {
 
@@ -27,9 +28,9 @@ using StepPrinter = std::function<void(const Machine& machine, Body& code)>;
 
 void print_loop(const detail::Loop& loop, const Arrays& arrays, const Machine& machine, Body& code);
 
-/// The cursors of a loop's loads and then of its stores. The `axes`, which have this shape, gain their strides.
-std::vector<Cursor> cursors_of(const detail::Loop& loop, const Arrays& arrays, const Shape& shape,
-                               std::span<Axis> axes);
+/// Axes of this shape, with the strides of a loop's loads and then of its stores, and the cursors of those.
+std::vector<Axis> axes_of(const detail::Loop& loop, const Shape& shape);
+std::vector<Cursor> cursors_of(const detail::Loop& loop, const Arrays& arrays);
 /// About how many instructions it computes an element in.
 Index work_of(const detail::Loop& loop);
 /// The widest dtype that varies along an axis with these strides, or nothing if some such dtype has no vectors.
@@ -39,7 +40,10 @@ void clear(const Array& array, Code& code);
 /// Packs constant inputs in the order in which it reads them. The `epilogue` may be null.
 StepPrinter contraction_printer(const Contraction& op, const detail::Loop* epilogue, Arrays& arrays);
 
-/// Nothing unless the op is one of ops/nodes/history.hpp. It is `in_place` if its output is its first input's memory.
+void print_scatter(const Scatter& op, const Arrays& arrays, const Machine& machine, Body& code);
+
+void print_cached_attention(const detail::CachedAttention& op, const Types& inputs, const Machine& machine, Body& code);
+/// Nothing unless the op is a Recall or a Record. It is `in_place` if its output is its first input's memory.
 std::optional<std::string> print_history_op(const OpPtr& op, const Types& inputs, bool in_place = false);
 
 /// The types and small functions that `code` names, ready to go before it.

@@ -194,8 +194,8 @@ void Body::open_loop(const std::string& counter, Index count) {
   scopes_.emplace_back();
 }
 
-void Body::open_block() {
-  open();
+void Body::open_block(const std::string& words) {
+  words.empty() ? open() : open(words);
   scopes_.emplace_back();
 }
 

@@ -100,11 +100,12 @@ class Body : public Code {
   std::string name_of(const Value& value);
   /// Writes them level by level, so that a processor finds work at hand while each waits for its last result.
   void interleave(const std::vector<Value>& values);
+  bool has(const Value& value) const { return scopes_.back().by_term.contains(value.term_); }
   /// A new variable.
   Value declare(const Value& first);
 
   void open_loop(const std::string& counter, Index count);
-  void open_block();
+  void open_block(const std::string& words = "");
   /// Ends either.
   void close_block();
 

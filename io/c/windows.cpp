@@ -36,30 +36,7 @@ class Windows {
   static Dims around(Index first, const Dims& middle, Index last) { return joined(prepended(first, middle), {last}); }
 
   const Shape& padded_shape() const { return padded_; }
-
-  /// A pad fills all before it writes its middle. For large images the borders are pieces of their own.
-  Var padded(const Var& x, double value = 0) const {
-    if (x.shape() == padded_) return x;
-    if (x.size() < 1 << 14) return pad(x, before_, after_, value);
-    const Dims ones = Dims::filled(x.rank(), 1);
-    detail::InsertSlices op{detail::InsertSlices::Kind::concatenate, {{before_, ones}}, padded_};
-    Vars pieces{x};
-    Dims start = Dims::filled(x.rank(), 0);
-    Shape shape = padded_;
-    for (int axis = 1; axis + 1 < x.rank(); ++axis) {
-      for (const auto& [first, size] :
-           {std::pair(Index{0}, before_[axis]), {padded_[axis] - after_[axis], after_[axis]}}) {
-        start[axis] = first;
-        shape[axis] = size;
-        if (size == 0) continue;
-        op.regions.push_back({start, ones});
-        pieces.push_back(broadcast_to(x.graph().constant(value, x.dtype()), shape));
-      }
-      start[axis] = before_[axis];
-      shape[axis] = x.size(axis);
-    }
-    return apply(op, pieces);
-  }
+  Var padded(const Var& x, double value = 0) const { return with_border(x, before_, after_, value); }
 
   Var unpadded(Var x) const {
     for (int axis = 1; axis + 1 < x.rank(); ++axis)
@@ -154,6 +131,31 @@ std::optional<Var> gathered_gradient(const detail::Convolution& op, const detail
 }
 
 }  // namespace
+
+// A pad fills all before it writes its middle. For large images the borders are pieces of their own.
+Var with_border(const Var& x, const Dims& before, const Dims& after, double value) {
+  Shape padded = x.shape();
+  for (int axis = 0; axis < x.rank(); ++axis) padded[axis] += before[axis] + after[axis];
+  if (x.shape() == padded) return x;
+  if (x.size() < 1 << 14) return pad(x, before, after, value);
+  const Dims ones = Dims::filled(x.rank(), 1);
+  detail::InsertSlices op{detail::InsertSlices::Kind::concatenate, {{before, ones}}, padded};
+  Vars pieces{x};
+  Dims start = Dims::filled(x.rank(), 0);
+  Shape shape = padded;
+  for (int axis = 1; axis + 1 < x.rank(); ++axis) {
+    for (const auto& [first, size] : {std::pair(Index{0}, before[axis]), {padded[axis] - after[axis], after[axis]}}) {
+      start[axis] = first;
+      shape[axis] = size;
+      if (size == 0) continue;
+      op.regions.push_back({start, ones});
+      pieces.push_back(broadcast_to(x.graph().constant(value, x.dtype()), shape));
+    }
+    start[axis] = before[axis];
+    shape[axis] = x.size(axis);
+  }
+  return apply(op, pieces);
+}
 
 Var lowered(const detail::Convolution& op, const Match& match) {
   const Vars& inputs = match.inputs;

@@ -126,6 +126,12 @@ struct UpdateOperands {
   }
 };
 
+/// Whether a weight stays as it is where its gradient is zero.
+inline bool is_plain_sgd(const BuiltInRule& rule, double decay) {
+  const auto* sgd = std::get_if<SgdRule>(&rule);
+  return sgd != nullptr && sgd->momentum == 0 && decay == 0;
+}
+
 /// The message for value number `value` of those that a step checks, given whether that is finite by itself.
 using ExplainCheck = std::function<std::string(Index value, bool finite)>;
 

@@ -36,12 +36,6 @@ class TensorShares {
   std::vector<std::vector<std::array<Index, 3>>> shares_;
 };
 
-/// Whether a weight stays as it is where its gradient is zero.
-bool is_plain_sgd(const functors::BuiltInRule& rule, double decay) {
-  const auto* sgd = std::get_if<functors::SgdRule>(&rule);
-  return sgd != nullptr && sgd->momentum == 0 && decay == 0;
-}
-
 template <class Rule>
 class Updater {
  public:

@@ -86,16 +86,22 @@ Var length_of(const Vars& gradients) {
   return reshape(sqrt(total), {});
 }
 
+/// Which gradients of embeddings stay lists of rows: none, those whose other rows the step leaves alone, or all, which
+/// only the CPU's kernel takes.
+enum class Sparse : std::uint8_t { none, untouched, all };
+
 class StepBuilder {
  public:
-  /// Adds all that comes before the rule. Without a `loss`, the gradients are those that have accumulated already. With
-  /// `sparse`, the gradient of an embedding stays a list of rows, which only the CPU's kernel takes.
-  StepBuilder(OptimizerData& optimizer, const Var& loss, const Parameters& trained, const Vars& gradients, bool sparse)
+  /// Adds all that comes before the rule. Without a `loss`, the gradients are those that have accumulated already.
+  StepBuilder(OptimizerData& optimizer, const Var& loss, const Parameters& trained, const Vars& gradients,
+              Sparse sparse)
       : optimizer_(optimizer), graph_(gradients[0].graph()), trained_(trained) {
     if (loss.has_value()) check.add(loss, "the loss");
     for (std::size_t i = 0; i < trained.size(); ++i) {
       slots_.push_back(slots_with_values(trained[i]));
-      const auto listed = sparse ? sum_rows(gradients[i]) : std::nullopt;
+      const bool is_listed = sparse == Sparse::all || (sparse == Sparse::untouched &&
+                                                       is_plain_sgd(*optimizer.rule.built_in, decay_of(trained[i])));
+      const auto listed = is_listed ? sum_rows(gradients[i]) : std::nullopt;
       gradients_.push_back(listed ? listed->values : gradients[i]);
       rows_.push_back(listed ? listed->rows : Var());
       check.add(gradients_.back(), "the gradient of '" + trained[i].name() + "'", headroom(trained[i]));
@@ -135,7 +141,13 @@ class StepBuilder {
   /// The same arithmetic in Vars.
   Update built_in_plain() const {
     Update update{"update", {}, {}};
+    Vars moves;  // of tables. They check their indices, and so come before all that an exporter could store at once.
+    for (std::size_t i = 0; i < trained_.size(); ++i) moves.push_back(rows_[i].has_value() ? move_of_table(i) : Var());
     for (std::size_t i = 0; i < trained_.size(); ++i) {
+      if (moves[i].has_value()) {
+        update.inputs.push_back(graph_.parameter(update.targets.emplace_back(slots_[i][0])) + moves[i]);
+        continue;
+      }
       std::vector<RuleVar> values;
       for (const Parameter& slot : slots_[i]) values.emplace_back(graph_.parameter(update.targets.emplace_back(slot)));
       const Var count = counts_steps() ? cast(values.back() += 1, DType::f64) : Var();
@@ -200,6 +212,14 @@ class StepBuilder {
     all.insert(all.end(), accumulation_.begin(), accumulation_.end());
     all.push_back(last);
     return all;
+  }
+
+  /// What plain SGD adds to a table. The rows of zeros at the end of the list go to the last row.
+  Var move_of_table(std::size_t i) const {
+    const Shape& shape = trained_[i].value().shape();
+    const Var rows = reshape(gradients_[i], prepended(rows_[i].size(), shape.slice(1, shape.size())));
+    return apply(Gather{0, /*allow_negative=*/false, shape}, cast(-rate_of(trained_[i]), rows.dtype()) * rows,
+                 minimum(rows_[i], shape[0] - 1));
   }
 
   bool counts_steps() const { return std::holds_alternative<functors::AdamRule>(*optimizer_.rule.built_in); }
@@ -285,15 +305,16 @@ class StepBuilder {
 
 StepUpdates OptimizerData::updates_for(const Var& loss, const Parameters& trained, const Vars& gradients,
                                        const Device& device) {
-  StepBuilder dense(*this, loss, trained, gradients, /*sparse=*/false);
+  StepBuilder portable(*this, loss, trained, gradients,
+                       rule.built_in && !accumulated ? Sparse::untouched : Sparse::none);
   if (!rule.built_in) {
-    const Update update = dense.custom_rule();
-    return {dense.as_kernels(update), dense.as_plain(dense.check.as_plain(), update)};
+    const Update update = portable.custom_rule();
+    return {portable.as_kernels(update), portable.as_plain(portable.check.as_plain(), update)};
   }
   // With its check first among the nodes too, an exporter can store a built-in rule's results as it computes them.
-  const Update guards = dense.check.as_plain();
-  const std::vector<Update> plain = dense.as_plain(guards, dense.built_in_plain());
-  const StepBuilder fast(*this, loss, trained, gradients, /*sparse=*/!accumulated && !device.cuda);
+  const Update guards = portable.check.as_plain();
+  const std::vector<Update> plain = portable.as_plain(guards, portable.built_in_plain());
+  const StepBuilder fast(*this, loss, trained, gradients, !accumulated && !device.cuda ? Sparse::all : Sparse::none);
   return {fast.as_kernels(fast.built_in_kernel()), plain};
 }
 
@@ -305,7 +326,7 @@ void OptimizerData::apply_accumulated(Parameters parameters, const Device& devic
   Vars means;
   for (const Parameter& parameter : parameters) means.push_back(graph.parameter(slots_of(parameter).back()) * factor);
   if (!means.empty()) {
-    StepBuilder step(*this, /*loss=*/{}, parameters, means, /*sparse=*/false);
+    StepBuilder step(*this, /*loss=*/{}, parameters, means, Sparse::none);
     const std::vector<Update> updates = step.as_kernels(rule.built_in ? step.built_in_kernel() : step.custom_rule());
     Program program =
         compile_step({graph.constant(Tensor())}, compilation_for({.device = device}), {.kernels = updates});

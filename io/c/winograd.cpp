@@ -1,0 +1,153 @@
+// A 3x3 convolution with fixed filters by Winograd's F(2x2, 3x3), which takes 16 products for 36. It is made of steps
+// that the printer knows: for each strip of the image, a loop, a batch of products and a loop. The CPU's larger squares
+// mix pixels of other windows into a result, and need a direct convolution to fall back on. These do not.
+#include <cotan/compiler/passes.hpp>
+#include <cotan/compiler/planned.hpp>
+#include <cotan/engine/detail/primitives.hpp>
+#include <cotan/engine/detail/scope.hpp>
+#include <cotan/engine/detail/transform.hpp>
+#include <cotan/io/c/ops.hpp>
+#include <cotan/ops/indexing.hpp>
+#include <cotan/ops/math/elementwise.hpp>
+#include <cotan/ops/matmul.hpp>
+#include <cotan/ops/movement.hpp>
+#include <cotan/ops/nodes/convolution.hpp>
+
+namespace cotan::c {
+namespace {
+
+using namespace detail;
+
+/// A matrix whose rows each add or subtract some of four values. The first of each row is added.
+struct Summand {
+  int column;
+  int sign = 1;
+};
+using SignMatrix = std::vector<std::vector<Summand>>;
+
+/// Where the squares of a strip are, and how far a square's rows and columns are apart.
+struct Squares {
+  Access at(int row, int column) const { return {shape, strides, row * row_step + column * column_step}; }
+
+  Shape shape;
+  Dims strides;
+  Index row_step, column_step;
+};
+
+/// Applies the matrix along both axes of each square of 4x4.
+Var transformed(const Var& x, const Squares& from, const SignMatrix& matrix, const Shape& result, const Squares& to) {
+  Loop loop;
+  for (int i = 0; i < 16; ++i) loop.loads.push_back({0, DType::f32, from.at(i / 4, i % 4)});
+  const auto combination = [&](const std::vector<Summand>& terms, const auto& value_of) {
+    Loop::Value sum = value_of(terms[0].column);
+    for (const Summand& term : std::span(terms).subspan(1)) {
+      using namespace functors;
+      loop.instructions.push_back({term.sign > 0 ? All::position<Add>() : All::position<Subtract>(),
+                                   DType::f32,
+                                   DType::f32,
+                                   {sum, value_of(term.column)},
+                                   2});
+      sum = static_cast<Loop::Value>(loop.loads.size() + loop.instructions.size()) - 1;
+    }
+    return sum;
+  };
+  for (int row = 0; row < std::ssize(matrix); ++row) {
+    std::array<Loop::Value, 4> line{};
+    for (int column = 0; column < 4; ++column)
+      line.at(column) = combination(matrix[row], [&](int i) { return 4 * i + column; });
+    for (int column = 0; column < std::ssize(matrix); ++column)
+      loop.stores.push_back({0, combination(matrix[column], [&](int i) { return line.at(i); }), to.at(row, column)});
+  }
+  return apply(Walk{{"Winograd's transform", {DType::f32, result}}, loop}, x);
+}
+
+/// From [outputs, 3, 3, inputs] to [16, inputs, outputs].
+Var transformed_filters(const Var& filters) {
+  constexpr std::array<std::array<double, 3>, 4> g{{{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}}};
+  const Tensor both =
+      generate({DType::f64, {16, 9}}, [&](Index i) { return g.at(i / 36).at(i % 9 / 3) * g.at(i / 9 % 4).at(i % 3); });
+  const Var taps = reshape(transpose(cast(filters, DType::f64), {1, 2, 3, 0}), {9, -1});
+  return reshape(cast(matmul(filters.graph().constant(both), taps), DType::f32),
+                 {16, filters.size(3), filters.size(0)});
+}
+
+/// A strip of the padded image to one of the result.
+Var convolved_strip(const Var& x, const Var& filters) {
+  const Index rows = x.size(0) / 2 - 1;
+  const Index columns = x.size(1) / 2 - 1;
+  const auto in_image = [&](Index width, Index channels) {
+    return Squares{{rows, columns, channels}, {2 * width * channels, 2 * channels, 1}, width * channels, channels};
+  };
+  const auto in_points = [&](Index channels) {
+    const Shape shape{rows, columns, channels};
+    return Squares{shape, strides_of(shape), 4 * element_count(shape), element_count(shape)};
+  };
+  const Index inputs = filters.size(1);
+  const Index outputs = filters.size(2);
+  const Var points =
+      transformed(x, in_image(x.size(1), inputs), {{{0}, {2, -1}}, {{1}, {2}}, {{2}, {1, -1}}, {{1}, {3, -1}}},
+                  {16, rows * columns, inputs}, in_points(inputs));
+  return transformed(matmul(points, filters), in_points(outputs), {{{0}, {1}, {2}}, {{1}, {2, -1}, {3, -1}}},
+                     {2 * rows, 2 * columns, outputs}, in_image(2 * columns, outputs));
+}
+
+/// The transforms must pay, and the filters, which grow by 16/9, must serve many pixels.
+bool suits_winograd(const Graph& graph, const Node& node) {
+  const auto* op = op_cast<Convolution>(node.op);
+  if (op == nullptr || made_by<Constant>(graph.var(node.inputs[1])) == nullptr ||
+      graph.type(node.first_output).dtype != DType::f32)
+    return false;
+  const ConvolutionSizes sizes = op->sizes(graph.input_types(node));
+  const Window& window = sizes.window;
+  return sizes.unknown == Unknown::y && window.kernel == Shape{3, 3} && window.stride == Dims{1, 1} &&
+         window.dilation == Dims{1, 1} && sizes.groups == 1 && std::min(sizes.inputs, sizes.outputs) >= 12 &&
+         std::ranges::min(window.output) >= 8 && sizes.batch > 0 && element_count(window.output) >= 2 * sizes.outputs;
+}
+
+Var by_strips(const ConvolutionSizes& sizes, const Var& images, const OpPtr& weights, const Compilation& how) {
+  const Window& window = sizes.window;
+  const Index height = round_up(window.output[0], 2);
+  const Index width = round_up(window.output[1], 2);
+  const Var x =
+      with_border(images, {0, window.before[0], window.before[1], 0},
+                  {0, window.after[0] + height - window.output[0], window.after[1] + width - window.output[1], 0}, 0);
+  const Index rows =
+      2 * even_block(height / 2, std::max<Index>(48 / width, 1));  // of a strip, which stays in the first cache
+
+  const Graph strip = empty_like(x.graph());
+  const Var pixels = strip.input("strip", {rows + 2, width + 2, sizes.inputs}, DType::f32);
+  const Graph::Scope scope(strip, x.graph().origin());
+  const Var filters = transformed_filters(strip.add(weights, {})[0]);
+  Compilation inside = how;
+  inside.target.tiles.reset();
+  Vars inputs{x};
+  const Computation body{{pixels}, {convolved_strip(pixels, filters)}, {}, {}, 1};
+  Tiles strips{{std::make_shared<Plan>(plan_body(body, inputs, inside))},
+               {},
+               1,
+               {{DType::f32, {sizes.batch, height, width, sizes.outputs}}}};
+  for (Index image = 0; image < sizes.batch; ++image) {
+    for (Index row = 0; row < height; row += rows) {
+      const Index first = std::min(row, height - rows);  // the last may overlap
+      strips.tiles.push_back({0,
+                              {(image * (height + 2) + first) * (width + 2) * sizes.inputs * size_of(DType::f32),
+                               (image * height + first) * width * sizes.outputs * size_of(DType::f32)}});
+    }
+  }
+  const Var y = x.graph().add(make_op(std::move(strips)), inputs)[0];
+  return slice(slice(y, 1, {0, window.output[0]}), 2, {0, window.output[1]});
+}
+
+}  // namespace
+
+Computation with_winograd(const Computation& computation, const Compilation& how) {
+  const Graph& graph = computation.graph();
+  if (!has_node(graph, [&](const Node& node) { return suits_winograd(graph, node); })) return computation;
+  const Graph rebuilt = empty_like(graph);
+  return computation.with_roots(transform(computation.roots(), rebuilt, [&](const Node& node, const Vars& inputs) {
+    if (!suits_winograd(graph, node)) return rebuilt.add(node.op, inputs);
+    return Vars{by_strips(op_cast<Convolution>(node.op)->sizes(types_of(inputs)), inputs[0], inputs[1].node().op, how)};
+  }));
+}
+
+}  // namespace cotan::c
