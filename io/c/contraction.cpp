@@ -58,14 +58,17 @@ class TilePrinter {
     // A block of lanes is a power of two or whole panels, unless it is the only one.
     const Index all_vectors = (lanes.size + width_ - 1) / width_;
     const Index usual = machine.vector_bytes == 0 ? 4 : registers_ / 8;
-    const Index most = all_rows == 1 ? 8 : all_rows <= 3 ? 2 * registers_ / 8 : usual;
+    const Index most = all_rows == 1 ? 8 : usual;
     Index vectors = machine.vector_bytes == 64 ? even_block(all_vectors, most) : most;
     if (all_vectors <= most + most / 2) vectors = all_vectors;
-    if (folds_) vectors = 1;
+    // Where both factors have lanes, as in a depthwise convolution, the registers are better spent on a row's taps.
+    const bool is_lanewise = lanes.strides[0] != 0 && lanes.strides[1] != 0;
+    if (folds_ || (is_lanewise && all_rows >= 4)) vectors = 1;
     lanes.block = std::min(vectors * width_, lanes.size);
 
     Index sums = vectors;
-    const int most_rows = functors::tile_rows(static_cast<int>(vectors), registers_);
+    const int most_rows =
+        functors::tile_rows(static_cast<int>(vectors), is_lanewise && !folds_ ? registers_ / 2 : registers_);
     for (Axis& axis : std::ranges::subrange(outer_.rbegin(), outer_.rend())) {
       if (!shares(axis)) continue;
       axis.block = even_block(axis.size, std::max<Index>(most_rows * vectors / sums, 1));
@@ -328,10 +331,10 @@ std::size_t best_lanes(std::span<const Axis> axes, std::array<Contraction::Layou
   const auto cost = [&](const Axis& axis) {
     const Index vectors = points_of(axes) / axis.size * ((axis.size + width - 1) / width);
     Index total = is_summed(axis) ? vectors + vectors / 4 + 8 * results : vectors;
-    if (axis.strides[result_cursor] > 1) total += 2 * results;
+    if (axis.strides[result_cursor] > 1) total += 4 * results;
     for (const std::size_t i : {0, 1}) {
       if (axis.strides[i] == 0 || axis.strides[i] == 1 || layouts.at(i) == Contraction::Layout::free) continue;
-      total += layouts.at(i) == Contraction::Layout::fixed ? 2 * points_of(axes) : 2 * sizes.at(i);
+      total += layouts.at(i) == Contraction::Layout::fixed ? 2 * points_of(axes) : sizes.at(i);
     }
     return total;
   };

@@ -139,14 +139,15 @@ std::optional<std::string> formula_for(const std::string& what, const ValueType&
     const ValueType bits = type.bits();
     return returning(reread({bits, "@0 & (" + bits.scalar().name() + ")-1 >> 1", {reread(a, bits)}}, type), code);
   }
+  if (what.starts_with("mend_")) {
+    const Value is_far = is_far_angle(a);
+    code.line("if (!", type.lanes > 1 ? "$any_" + is_far.type().suffix() : "", "(", code.name_of(is_far),
+              ")) return b;");
+    return returning(select(is_far, {type, from_library(what.substr(5), type, {"a"})}, Value::variable(type, "b")),
+                     code);
+  }
   const std::optional<Value> result = by_formula(what, a);
-  if (!result) return std::nullopt;
-  if (what != "sin" && what != "cos") return returning(*result, code);
-  const Value is_far = is_far_angle(a);
-  const std::string near = code.name_of(*result);
-  code.line("if (!", type.lanes > 1 ? "$any_" + is_far.type().suffix() : "", "(", code.name_of(is_far), ")) return ",
-            near, ";");
-  return returning(select(is_far, {type, from_library(what, type, {"a"})}, *result), code);
+  return result ? std::optional(returning(*result, code)) : std::nullopt;
 }
 
 /// The signature, without the name, and the body.
@@ -162,7 +163,8 @@ std::pair<std::string, std::string> typed_helper(const std::string& what, const 
     return {message("~T (", ValueType{type.dtype, 1, !type.is_bits}.name(), " a)"),
             line("~T x; memcpy(&x, &a, sizeof x); return x;")};
   }
-  const bool is_binary = what == "pow" || what == "atan2" || what == "fmod" || what.starts_with("at_");
+  const bool is_binary =
+      what == "pow" || what == "atan2" || what == "fmod" || what.starts_with("at_") || what.starts_with("mend_");
   const std::string signature = is_binary ? "~T (~T a, ~T b)" : "~T (~T a)";
   if (const std::optional<std::string> formula = formula_for(what, type)) return {signature, *formula};
   Body code;

@@ -39,6 +39,13 @@ struct Text {
   static Value at_least(const Value& x, float limit) { return call("at_least", {x, Value(limit)}); }
 };
 
+/// The helpers $mend_sin and $mend_cos leave the angles that are far to the C library.
+template <class Functor>
+Value formula(Functor functor, const Value& x) {
+  const Value y = Formulas<Text>::of(functor, x);
+  return is_periodic<Functor> ? call(message("mend_", helper_of<Functor>), {x, y}) : y;
+}
+
 /// The instructions of x86 give their second operand if either is NaN.
 Value extreme(const char* helper, const Value& a, const Value& b) {
   return a.number() && !std::isnan(*a.number()) ? call(helper, {a, b}) : select(isnan(a), a, call(helper, {a, b}));
@@ -58,8 +65,8 @@ struct Evaluation {
 
   template <class Functor>
   Value operator()(Functor functor) const {
-    if constexpr (HasFormula<Functor, Text> && !is_periodic<Functor>) {  // in place, so that several can be interleaved
-      if (x[0].type().dtype == DType::f32 && x[0].type().lanes > 1) return Formulas<Text>::of(functor, x[0]);
+    if constexpr (HasFormula<Functor, Text>) {  // in place, so that several can be interleaved
+      if (x[0].type().dtype == DType::f32 && x[0].type().lanes > 1) return formula(functor, x[0]);
     }
     if constexpr (!helper_of<Functor>.empty()) {
       return call(std::string(helper_of<Functor>), x);
@@ -96,7 +103,7 @@ std::optional<Value> by_formula(const std::string& helper, const Value& x) {
   for (std::size_t position = 0; position < All::size && x.type().dtype == DType::f32; ++position) {
     All::visit(position, [&]<class Functor>(Functor functor) {
       if constexpr (HasFormula<Functor, Text>) {
-        if (helper_of<Functor> == helper) result = Formulas<Text>::of(functor, x);
+        if (helper_of<Functor> == helper) result = formula(functor, x);
       }
     });
   }

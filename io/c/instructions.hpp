@@ -20,7 +20,7 @@ std::vector<Value> values_of(const detail::Loop& loop, std::vector<Value> loads)
 /// The larger, or NaN if either is. A chain of them waits least if it passes through `b`.
 Value larger_of(const Value& a, const Value& b);
 
-/// What the helper of this name computes, unless it leaves that to the C library. That has the angles that are far.
+/// What the helper of this name computes, unless it leaves that to the C library.
 std::optional<Value> by_formula(const std::string& helper, const Value& x);
 Value is_far_angle(const Value& x);
 

@@ -146,15 +146,14 @@ std::optional<Vars> lower_node(const Match& match) {
   std::optional<Vars> outputs = lowered_pass(match);
   if (!outputs) outputs = scattered_onto(match);
   if (!outputs)
-    outputs = lowered_as_one_of<Print, MatMul, SumRows, TopPositions, CumulativeSum, Convolution, Pooling,
-                                Draw<Uniform>, Draw<Normal>, Draw<Keep>>(match);
+    outputs = lowered_as_one_of<Print, MatMul, FusedAttention, SumRows, TopPositions, CumulativeSum, Convolution,
+                                Pooling, Draw<Uniform>, Draw<Normal>, Draw<Keep>>(match);
   return outputs ? outputs : match.op->lower(match.inputs);
 }
 
 std::optional<Vars> take_apart(const Match& match) {
   const OpPtr& op = match.op;
-  const bool has_rows = op_cast<SoftmaxOp>(op) != nullptr || op_cast<FusedAttention>(op) != nullptr ||
-                        op_cast<FusedAttentionGradient>(op) != nullptr;
+  const bool has_rows = op_cast<SoftmaxOp>(op) != nullptr || op_cast<FusedAttentionGradient>(op) != nullptr;
   return has_rows && has_kernel(op, types_of(match.inputs), match.device) ? op->lower(match.inputs) : std::nullopt;
 }
 

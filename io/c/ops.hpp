@@ -11,6 +11,7 @@ struct Compilation;
 struct Computation;
 struct Convolution;
 struct CumulativeSum;
+struct FusedAttention;
 struct Gather;
 struct MatMul;
 struct SumRows;
@@ -56,7 +57,7 @@ bool can_pack(std::span<const Axis> axes, std::size_t factor, Index size);
 
 /// Applies the op, and first transposes a factor where that pays. Such a transpose is an ordinary node, so all that
 /// read one weight share it, and it leaves the body of a loop.
-Var contract(Contraction op, Vars factors);
+Var contract(Contraction op, Vars factors, const Match& match);
 
 /// A loop with strides that no view has, such as those of windows that overlap.
 struct Walk : Printed {
@@ -94,6 +95,7 @@ Var lowered(const detail::CumulativeSum& op, const Match& match);
 /// With Winograd's method in each convolution that it suits.
 detail::Computation with_winograd(const detail::Computation& computation, const detail::Compilation& how);
 
+Var lowered(const detail::FusedAttention& op, const Match& match);
 Var lowered(const detail::MatMul& op, const Match& match);
 
 /// A norm's pass in the dtype of its data, with the sums and the algebra of the channels in f64. Nothing for other ops.

@@ -32,7 +32,7 @@ Var transposed_factor(Contraction& op, std::size_t lanes, std::size_t factor, co
 
 }  // namespace
 
-Var contract(Contraction op, Vars factors) {
+Var contract(Contraction op, Vars factors, const Match& match) {
   std::ranges::stable_sort(op.axes, std::greater(), [](const Axis& axis) { return axis.strides[2]; });
   op.axes = merged(op.axes);
   if (op.axes.empty()) return apply(std::move(op), factors);
@@ -44,7 +44,11 @@ Var contract(Contraction op, Vars factors) {
                     : is_constant ? Contraction::Layout::free
                                   : Contraction::Layout::movable;
   }
-  const std::size_t lanes = best_lanes(op.axes, layouts, {factors[0].size(), factors[1].size()}, op.result.dtype);
+  const auto size_of_copy = [&](int i) {  // which its other readers share, or all the steps of a loop
+    return match.used_once(match.inputs[i]) && made_by<Input>(match.inputs[i]) == nullptr ? factors[i].size()
+                                                                                          : factors[i].size() / 4;
+  };
+  const std::size_t lanes = best_lanes(op.axes, layouts, {size_of_copy(0), size_of_copy(1)}, op.result.dtype);
   for (const std::size_t i : {0, 1}) {
     if (layouts.at(i) == Contraction::Layout::movable && can_transpose(op, op.axes[lanes], i, factors[i].size()))
       factors[i] = transposed_factor(op, lanes, i, factors[i]);
@@ -67,7 +71,7 @@ Var lowered(const MatMul& op, const Match& match) {
   product.axes.push_back({result.shape[-2], {a[-2], 0, c[-2]}});
   product.axes.push_back({result.shape[-1], {0, b[-1], 1}});
   product.axes.push_back({match.inputs[0].size(op.transpose_a ? -2 : -1), {a[-1], b[-2], 0}});
-  return contract(std::move(product), match.inputs);
+  return contract(std::move(product), match.inputs, match);
 }
 
 }  // namespace cotan::c

@@ -97,7 +97,7 @@ detail::Target printer_target() {
           .prepare_copy = detail::prepare_copy,
           .loops_reduce = true,
           .epilogues = true,
-          .tiles = detail::TileLimits(),
+          .tiles = detail::TileLimits{.per_repeated_work = 48},
           .lower = lowered_for_c,
           .is_own_contraction = [](const OpPtr& op) { return op_cast<Contraction>(op) != nullptr; }};
 }

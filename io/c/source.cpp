@@ -58,9 +58,34 @@ std::string for_each_machine(const StepPrinter& print) {
   return text + "#endif\n";
 }
 
+/// Moves the start of a loop's accesses into the slots, so that steps on different slices can share a function.
+void rebase(detail::Loop& loop, Statement& step, const Arrays& arrays) {
+  const auto move = [](auto& accesses, Slot& slot, const auto& uses_it) {
+    Index least = std::numeric_limits<Index>::max();
+    for (const auto& own : accesses) least = uses_it(own) ? std::min(least, own.access.start) : least;
+    if (least == std::numeric_limits<Index>::max()) return;
+    for (auto& own : accesses) own.access.start -= uses_it(own) ? least : 0;
+    slot.position = slot.position.plus(least);
+  };
+  for (int i = 0; i < std::ssize(step.inputs); ++i) {
+    if (!arrays.inputs[i].constant && arrays.inputs[i].name[0] == 'x')
+      move(loop.loads, step.inputs[i],
+           [&](const detail::Loop::Load& load) { return !load.is_output && load.buffer == i; });
+  }
+  for (int i = 0; i < std::ssize(step.outputs); ++i) {
+    if (arrays.outputs[i].size > loop.size())
+      move(loop.stores, step.outputs[i], [&](const detail::Loop::Store& store) {
+        return store.output == i && store.combine == detail::Loop::Combine::assign;
+      });
+  }
+}
+
 /// The body of any other step, if the printer knows its op.
-std::optional<std::string> print_step(const OpPtr& op, const Types& types, Arrays& arrays) {
-  const detail::Loop* loop = loop_of(op);
+std::optional<std::string> print_step(Statement& step, const Types& types, Arrays& arrays) {
+  const OpPtr& op = step.node->op;
+  std::optional<detail::Loop> own = loop_of(op) != nullptr ? std::optional(*loop_of(op)) : std::nullopt;
+  if (own) rebase(*own, step, arrays);
+  const detail::Loop* loop = own ? &*own : nullptr;
   if (const Contraction* contraction = contraction_of(op))
     return for_each_machine(contraction_printer(*contraction, loop, arrays));
   if (loop != nullptr)
@@ -109,7 +134,7 @@ std::string Source::function(const std::string& result, const std::vector<std::s
   return entry->second;
 }
 
-void Source::add_step(const Schedule& schedule, const Statement& step, bool is_repeated, Code& code) {
+void Source::add_step(const Schedule& schedule, Statement step, bool is_repeated, Code& code) {
   const OpPtr& op = step.node->op;
   Arrays arrays{arrays_of(schedule, step.inputs, 'x'), arrays_of(schedule, step.outputs, 'y')};
   auto& [inputs, outputs] = arrays;
@@ -130,7 +155,8 @@ void Source::add_step(const Schedule& schedule, const Statement& step, bool is_r
 
   const Types types = step.graph->input_types(*step.node);
   const std::optional<std::string> own = op->c_code(types);
-  const std::optional<std::string> printed = own ? own_body(op, *own, inputs, outputs) : print_step(op, types, arrays);
+  const std::optional<std::string> printed =
+      own ? own_body(op, *own, inputs, outputs) : print_step(step, types, arrays);
   if (!printed) {
     problems_.insert(message(step.node->origin, op->name()));
     return;
@@ -154,7 +180,7 @@ void Source::add_step(const Schedule& schedule, const Statement& step, bool is_r
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (!mentions(body, outputs[i].name)) continue;
     parameters.push_back(type_name(outputs[i].dtype) + pointer + outputs[i].name);
-    arguments.push_back(places[i]);
+    arguments.push_back(address(schedule, step.outputs[i]));
   }
   // A recurrence waits for each of its steps, and a compiler does not by itself inline one that several loops share.
   const std::string result = message(is_large ? "COTAN_APART " : is_repeated ? "inline " : "", own ? "int" : "void");

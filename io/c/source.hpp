@@ -24,7 +24,7 @@ class Source {
  private:
   std::string address(const Schedule& schedule, const Slot& slot);
   void add_straight(const Schedule& schedule, const Statement& run, Code& code);
-  void add_step(const Schedule& schedule, const Statement& step, bool is_repeated, Code& code);
+  void add_step(const Schedule& schedule, Statement step, bool is_repeated, Code& code);
   /// The name of a function with this body and these parameters.
   std::string function(const std::string& result, const std::vector<std::string>& parameters, const std::string& body);
 

@@ -127,7 +127,7 @@ std::optional<Var> gathered_gradient(const detail::Convolution& op, const detail
   for (int axis = 1; axis <= rank; ++axis)
     product.axes.push_back({window.kernel[axis - 1], {-w[axis], y[rank + axis], 0}});
   product.axes.push_back({group_outputs, {w[0], 1, 0}});
-  return contract(std::move(product), {match.inputs[0], windows.padded(match.inputs[1])});
+  return contract(std::move(product), {match.inputs[0], windows.padded(match.inputs[1])}, match);
 }
 
 }  // namespace
@@ -186,12 +186,14 @@ Var lowered(const detail::Convolution& op, const Match& match) {
     std::rotate(unknown, unknown + 1, axis.strides.end());
   }
 
-  if (op.unknown != Unknown::x) return contract({{op.name(), result}, axes}, {windows.padded(inputs[0]), inputs[1]});
+  if (op.unknown != Unknown::x)
+    return contract({{op.name(), result}, axes}, {windows.padded(inputs[0]), inputs[1]}, match);
   const auto covered = [&](int axis) { return window.output[axis] * window.stride[axis]; };
   bool overlaps = window.kernel != window.stride || element_count(window.dilation) > 1;
   for (int axis = 0; axis + 1 < places; ++axis)
     overlaps = overlaps || covered(axis) != windows.padded_shape()[axis + 1];
-  return windows.unpadded(contract({{op.name(), {result.dtype, windows.padded_shape()}}, axes, overlaps}, inputs));
+  return windows.unpadded(
+      contract({{op.name(), {result.dtype, windows.padded_shape()}}, axes, overlaps}, inputs, match));
 }
 
 Var lowered(const detail::Pooling& op, const Match& match) {

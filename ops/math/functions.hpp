@@ -20,16 +20,7 @@ class Formulas : Machine {
   using Machine::at_least, Machine::at_most, Machine::bits_of, Machine::from_bits;
 
  public:
-  /// 2^n may not be a float, so it comes in two factors. At the limits those are 0 and infinity.
-  static V of(Exp /*exp*/, V x) {
-    const Exponential e(at_most(at_least(x, -176), 177.5F), 254);
-    if constexpr (requires { Machine::times_power_of_two(x, x); }) {
-      return Machine::times_power_of_two(V(1.0F) + e.rest, e.n);
-    } else {
-      const Bits half = e.exponent >> 1;
-      return (V(1.0F) + e.rest) * from_bits(half << 23) * from_bits((e.exponent - half) << 23);
-    }
-  }
+  static V of(Exp /*exp*/, V x) { return bounded_exp(at_most(x, 177)); }
 
   /// 2^128 is no float, so this is twice its half.
   static V of(Expm1 /*expm1*/, V x) {
@@ -39,7 +30,7 @@ class Formulas : Machine {
 
   /// 1 / (1 + e^-x), or below 0 the same times e^x / e^x.
   static V of(Sigmoid /*sigmoid*/, V x) {
-    const V small = of(Exp(), from_bits(bits_of(x) | Bits(sign)));
+    const V small = bounded_exp(minus_size(x));
     return by_bit(bits_of(x) >> 31, small, V(1.0F)) / (V(1.0F) + small);
   }
 
@@ -83,9 +74,7 @@ class Formulas : Machine {
     return with_sign_of(x, of(Log(), V(1.0F) + x) + (small - (sum - V(1.0F))) / sum);
   }
 
-  static V of(Softplus /*softplus*/, V x) {
-    return Relu()(x) + of(Log1p(), of(Exp(), from_bits(bits_of(x) | Bits(sign))));
-  }
+  static V of(Softplus /*softplus*/, V x) { return Relu()(x) + of(Log1p(), bounded_exp(minus_size(x))); }
 
   static V of(Sin /*sin*/, V x) { return negated_by(x, sine(abs(x), 0)); }
   static V of(Cos /*cos*/, V x) { return sine(abs(x), 1); }
@@ -98,6 +87,7 @@ class Formulas : Machine {
   static constexpr float ln2_high = 0x1.63p-1F;
   static constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
 
+  static V minus_size(V x) { return from_bits(bits_of(x) | Bits(sign)); }
   static V negated_by(V x, V y) { return from_bits(bits_of(y) ^ (bits_of(x) & Bits(sign))); }
   static V with_sign_of(V x, V y) { return negated_by(x, abs(y)); }
 
@@ -130,6 +120,18 @@ class Formulas : Machine {
     Bits exponent;
     V n, rest;
   };
+
+  /// For x up to 177. 2^n may not be a float, so it comes in two factors. At the limits those are 0 and infinity.
+  static V bounded_exp(V x) {
+    const Exponential e(at_least(x, -176), 254);
+    if constexpr (requires { Machine::times_power_of_two(x, x); }) {
+      return Machine::times_power_of_two(V(1.0F) + e.rest, e.n);
+    } else {
+      const Bits half = e.exponent >> 1;
+      const V first = from_bits(half << 23);
+      return fma(first, e.rest, first) * from_bits((e.exponent - half) << 23);
+    }
+  }
 
   /// sin(x + quarters pi/2), by minimax fits up to pi/4. Each part of pi/2 but the last has an exact product with k.
   static V sine(V x, float quarters) {

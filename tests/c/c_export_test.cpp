@@ -152,6 +152,43 @@ TEST_CASE("an exported model masks its padding") {
   CHECK(near(files.run({{0, pad_sequences({alone}, 12)}})[0].outputs[0], expected, 1e-5));
 }
 
+TEST_CASE("plain SGD moves only the rows of a table that a batch names, and needs no memory for the others") {
+  for (const Sgd& optimizer : {Sgd({.rate = 0.1}), Sgd({.rate = 0.1}, {.clip_norm = 0.01})}) {
+    const Sequential net{Embedding(2000, 20), Flatten(), Linear(3)};
+    std::vector<Exported> functions;
+    functions.push_back(training_step(net, optimizer, {DType::i64, {2, 9}}));
+    CHECK(CFiles(functions).number("MODEL_MEMORY_BYTES") < 1.25 * 2000 * 20 * 4);
+    std::vector<CCall> calls;
+    for (std::uint64_t step = 0; step < 8; ++step) {  // rows come again, within a batch too, and so does the last
+      const Tensor words = rand_integers({2, 9}, 12, step);
+      const auto word = [&](Index i) { return step == 5 ? 2000 : 1999 - 100 * words.at(i); };
+      calls.push_back({0, {generate(words.type(), word), rand_integers({2}, 3, step)}});
+    }
+    CHECK(check_against_library(functions, calls, 1e-6)[5].status == 1);
+  }
+}
+
+TEST_CASE("a Jacobian's zeros and ones take no arithmetic, and other zeros keep NaN") {
+  const Var x = Graph(Phase::inference).input("x", {4}, DType::f64);
+  const Vars part = split_evenly(x, 0, 4);
+  const Var y = concatenate({part[1], part[2] * part[3], sin(part[0]), part[0] * 0}, 0);
+  std::vector<Exported> functions;
+  functions.emplace_back(Vars{y, jacobian(y, x)});
+  const std::string text = CFiles(functions).text();
+  const std::string step = text.substr(text.find("_step0("));
+  CHECK(step.find("_step1(") == std::string::npos);
+  CHECK(step.find(" + v") == std::string::npos);
+  check_against_library(functions, {{0, {randn({4}, 1, DType::f64)}}}, 1e-15, c_compilers());
+  const Tensor found = CFiles(functions).run({{0, {tensor({4}, {inf, 1, 2, 3}, DType::f64)}}})[0].outputs[0];
+  CHECK(std::isnan(found.at(3)));
+}
+
+TEST_CASE("attention in C never holds all its weights") {
+  const auto attend = [](const Var& x) { return attention(x, x, x, {.causal = true, .heads = 2}); };
+  const CFiles files(Sequential{attend}, {{DType::f32, {1, 2000, 8}}}, {});
+  CHECK(files.number("MODEL_MEMORY_BYTES") + files.number("MODEL_CONSTANT_BYTES") < 2000 * 2000 / 2);
+}
+
 TEST_CASE("a Jacobian, a Hessian, draws, and state that swaps") {
   const Var x = Graph(Phase::inference).input("x", {3}, DType::f64);
   const Var y = Sequential{Linear(8), Tanh(), Linear(2)}(x);
@@ -186,13 +223,13 @@ TEST_CASE("weights come back bit for bit") {
 TEST_CASE("the file is small, with a loop for a scan and no state for fixed weights") {
   const GRU layer(16);
   const CFiles files(layer, {{DType::f32, {1, 1000, 2}}}, {});
-  CHECK(files.text().size() < 30'000);
+  CHECK(files.text().size() < 1.2 * CFiles(layer, {{DType::f32, {1, 100, 2}}}, {}).text().size());
   CHECK(files.text().find("for (int t0 = 0; t0 < 1000; ++t0)") != std::string::npos);
 
   const CFiles plain(Sequential{Linear(32), BatchNorm(), ReLU(), Linear(32)}, {{DType::f32, {1, 16}}}, {});
-  CHECK(plain.number("MODEL_MEMORY_BYTES") == 2 * 32 * 4 + 64);
+  CHECK(plain.number("MODEL_MEMORY_BYTES") == 32 * 4 + 64);
   CHECK(plain.number("MODEL_CONSTANT_BYTES") == (17 + 33) * 32 * 4);
-  CHECK(plain.text().find("layer 3: matmul */") != std::string::npos);
+  CHECK(plain.text().find("layer 3: matmul+add */") != std::string::npos);
 
   CHECK(CFiles(AveragePool2d(2), {{DType::f32, {1, 1, 64, 64}}}, {}).number("MODEL_CONSTANT_BYTES") == 0);
 

@@ -153,6 +153,59 @@ TEST_CASE("convolutions and pooling in C, of any geometry") {
   suite.check(1e-5, every_target({"width32"}));
 }
 
+TEST_CASE("loops in C, of sizes round the vectors, with transposes, masks and reductions") {
+  Suite narrow;
+  Suite wide;
+  Dice dice(3);
+  for (std::uint64_t seed = 0; seed < std::max<std::uint64_t>(seed_count(0), 24); ++seed) {
+    const std::vector<Index> sizes{1, 2, 3, 5, 8, 13, 16, 19, 40, 70};
+    const Shape shape{1 + dice.roll(3), dice.pick(sizes), dice.pick(sizes)};
+    const auto axes = dice.pick<Axes>({{0}, {1}, {2}, {0, 1}, {1, 2}, {0, 2}});
+    const auto loops = [&](const Vars& x) -> Vars {
+      const Var y = where(x[2] | (x[0] > 1), x[0], transpose(x[1]) * 2);
+      switch (seed % 4) {
+        case 0: return {y, y < x[0], transpose(x[0], {2, 0, 1})};
+        case 1: return {sum(y, axes), max(y, axes), sum(y, {2})};
+        case 2: return {softmax(cos(y), axes[0]), cumsum(y, axes[0]), top_k(y, 1 + shape[2] / 4).indices};
+        default: return {cast(cast(y, DType::f64) / 3, y.dtype()), layer_norm(y)};
+      }
+    };
+    const DType dtype = seed % 3 == 0 ? DType::f64 : DType::f32;
+    const Tensor mask = rand_integers(dice.roll(2) == 0 ? Shape{shape[1], 1} : Shape{shape[2]}, 2, seed);
+    (dtype == DType::f64 ? wide : narrow)
+        .add(loops, {randn(shape, seed, dtype), randn(permute(shape, {0, 2, 1}), 99, dtype), mask.to(DType::boolean)},
+             /*with_gradients=*/false);
+  }
+  narrow.check(1e-5, every_compiler());
+  wide.check(1e-12, every_target({"width32"}));
+}
+
+TEST_CASE("large steps in C: tiles, long sums, Winograd's method and blocks of queries") {
+  Suite suite;
+  const auto add = [&](const Layer& net, const Shape& shape, bool with_gradients) {
+    suite.add([&](const Vars& x) { return Vars{net(x[0])}; }, {randn(shape, 1)}, with_gradients);
+  };
+  add(Sequential{Linear(20), Tanh(), Linear(70), LayerNorm(), Linear(3)}, {1201, 9}, true);
+  add(Sequential{Conv2d(13, {.padding = 1}), ReLU(), Conv2d(18), ReLU(), Conv2d(12, {.padding = {0, 1, 2, 0}})},
+      {2, 12, 23, 36}, false);
+  add(Sequential{ConvTranspose2d(5, {.kernel = 2, .stride = 2}), ReLU(), Conv2d(5, {.padding = 1, .groups = 5})},
+      {1, 3, 30, 33}, true);
+  suite.add([](const Vars& x) { return Vars{matmul(transpose(x[0]), x[1]) + 1}; },
+            {randn({1013, 7}, 1), randn({1013, 19}, 2)});
+  for (const bool causal : {false, true}) {
+    const auto attend = [&](const Vars& x) {
+      const std::optional<Index> window = causal ? std::optional(50) : std::nullopt;
+      return Vars{attention(x[0], x[1], x[1], {.mask = x[2] > 0, .causal = causal, .window = window, .heads = 2}),
+                  attention(x[1], x[0], x[0], {.causal = causal, .heads = 2})};
+    };
+    suite.add(attend, {randn({2, 131, 6}, 1), randn({2, 150, 6}, 2), randn({131, 150}, 3)}, /*with_gradients=*/false);
+  }
+  const std::string text = CFiles(suite.functions).text();
+  for (const char* step : {"tiles */", "Winograd", "for (int k"})
+    CHECK_MESSAGE(text.find(step) != std::string::npos, step);
+  suite.check(1e-5, every_target({"width32"}));
+}
+
 TEST_CASE("infinities, NaN and the ends of i64 in C") {
   const std::vector<double> edges{0, -0.0, 1, -1, 2.5, 88.7, -103, 1e-30, 65520, 1e30, -1e30, inf, -inf, not_a_number};
   constexpr Index most = std::numeric_limits<Index>::max();
