@@ -86,7 +86,7 @@ class Run {
       if (!is_written[i]) whole.outputs[i] = {Schedule::nothing};
     }
     whole.text = code.text();
-    return std::ranges::count(whole.text, '\n') <= 2 * allowance_ ? std::optional(whole) : std::nullopt;
+    return std::ranges::count(whole.text, '\n') <= allowance_ ? std::optional(whole) : std::nullopt;
   }
 
  private:
@@ -204,7 +204,7 @@ class Run {
 }  // namespace
 
 void straighten(Schedule& schedule) {
-  constexpr Index fewest_steps = 4;
+  constexpr Index fewest_steps = 2;
   const std::vector<Statement> old = std::exchange(schedule.statements, {});
   std::vector<Index> last_read(schedule.buffers.size(), -1);
   for (Index time = 0; time < std::ssize(old); ++time) {
