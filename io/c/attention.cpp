@@ -1,5 +1,5 @@
 // Attention that never holds all its weights: a scan takes a block of queries at a time.
-#include <cotan/io/c/ops.hpp>
+#include <cotan/io/c/lowering.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>

@@ -10,10 +10,6 @@ namespace {
 
 using detail::Loop;
 
-constexpr std::size_t result_cursor = 2;  // after the two factors, and before those of the epilogue
-
-bool is_summed(const Axis& axis) { return axis.strides[result_cursor] == 0; }
-
 struct Sums : Accumulators {
   int vectors;
   int chains;
@@ -315,31 +311,6 @@ class ContractionPrinter {
 };
 
 }  // namespace
-
-bool can_pack(std::span<const Axis> axes, std::size_t factor, Index size) {
-  Index places = 1;
-  for (const Axis& axis : axes) places *= axis.strides[factor] != 0 ? axis.size : 1;
-  return places <= size;
-}
-
-// The cost is in multiply-adds of the widest vectors, of which a processor does two in the time of one load of a lane.
-std::size_t best_lanes(std::span<const Axis> axes, std::array<Contraction::Layout, 2> layouts,
-                       std::array<Index, 2> sizes, DType dtype) {
-  const Index width = machines[0].lanes(dtype);
-  Index results = 1;
-  for (const Axis& axis : axes) results *= is_summed(axis) ? 1 : axis.size;
-  const auto cost = [&](const Axis& axis) {
-    const Index vectors = points_of(axes) / axis.size * ((axis.size + width - 1) / width);
-    Index total = is_summed(axis) ? vectors + vectors / 4 + 8 * results : vectors;
-    if (axis.strides[result_cursor] > 1) total += 4 * results;
-    for (const std::size_t i : {0, 1}) {
-      if (axis.strides[i] == 0 || axis.strides[i] == 1 || layouts.at(i) == Contraction::Layout::free) continue;
-      total += layouts.at(i) == Contraction::Layout::fixed ? 2 * points_of(axes) : sizes.at(i);
-    }
-    return total;
-  };
-  return std::ranges::min_element(axes.rbegin(), axes.rend(), {}, cost).base() - axes.begin() - 1;
-}
 
 StepPrinter contraction_printer(const Contraction& op, const Loop* epilogue, Arrays& arrays) {
   return ContractionPrinter(op, epilogue, arrays);

@@ -1,5 +1,6 @@
 // The ops that find or follow indices.
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/io/c/lowering.hpp>
 #include <cotan/io/c/steps.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/movement.hpp>

@@ -1,4 +1,5 @@
 #include <cotan/engine/detail/primitives.hpp>
+#include <cotan/io/c/lowering.hpp>
 #include <cotan/io/c/steps.hpp>
 #include <cotan/io/c/text.hpp>
 #include <cotan/ops/indexing.hpp>
@@ -23,7 +24,7 @@ namespace cotan::c {
 namespace {
 
 using namespace detail;
-using c::lowered;  // those of ops.hpp, which the overloads below would hide
+using c::lowered;  // those of lowering.hpp, which the overloads below would hide
 
 Var filled(const Graph& graph, const Type& type, double value) {
   return broadcast_to(graph.constant(value, type.dtype), type.shape);
@@ -158,6 +159,11 @@ std::optional<Vars> take_apart(const Match& match) {
 }
 
 }  // namespace
+
+Var walk(const std::string& label, const Type& result, const Loop& loop, const Var& x) {
+  const Printed printed{label, result};
+  return apply(Walk{printed, loop}, x);
+}
 
 Var in_range(const Var& indices, Index first, Index last, const std::string& label) {
   if (const auto* known = made_by<Constant>(indices)) {

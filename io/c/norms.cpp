@@ -1,5 +1,5 @@
 // The passes of the norms. Their own lowerings are oracles, and so compute all in f64. These round as the CPU's do.
-#include <cotan/io/c/ops.hpp>
+#include <cotan/io/c/lowering.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
@@ -35,7 +35,7 @@ Vars moments_of(const Var& x, const Shape& channels) {
   const double count = detail::count_per_channel(x, channels);
   const Loop total =
       Loop::copy(x.dtype(), Access::dense(x.size()), Access::broadcast(channels, x.shape()), Loop::Combine::sum);
-  const Var mean = apply(Walk{{detail::MomentsPass::name(), {DType::f64, channels}}, total}, x) / count;
+  const Var mean = walk(detail::MomentsPass::name(), {DType::f64, channels}, total, x) / count;
   return {mean, sum_to(square(to_wide(x) - mean), channels) / count};
 }
 

@@ -1,23 +1,10 @@
-// The ops that exist only to be printed, and the rule that makes them. They never run, and having no == they are never
+// The ops that exist only to be printed. They never run, and having no == they are never
 // taken for constants.
 #pragma once
 
 #include <cotan/engine/apply.hpp>
 #include <cotan/io/c/nest.hpp>
 #include <cotan/ops/math/indexing.hpp>
-
-namespace cotan::detail {
-struct Compilation;
-struct Computation;
-struct Convolution;
-struct CumulativeSum;
-struct FusedAttention;
-struct Gather;
-struct MatMul;
-struct SumRows;
-struct TopPositions;
-struct Pooling;
-}  // namespace cotan::detail
 
 namespace cotan::c {
 
@@ -49,15 +36,15 @@ struct Contraction : Printed {
   enum class Layout : std::uint8_t { free, movable, fixed };
 };
 
-/// The axis for the lanes of the vectors. The factors have these `sizes`.
+/// Among the strides of a contraction's axis, after those of the factors.
+inline constexpr std::size_t result_cursor = 2;
+inline bool is_summed(const Axis& axis) { return axis.strides[result_cursor] == 0; }
+
+/// The axis for the lanes of the vectors. Moving a factor costs as much as its entry of `sizes`.
 std::size_t best_lanes(std::span<const Axis> axes, std::array<Contraction::Layout, 2> layouts,
                        std::array<Index, 2> sizes, DType dtype);
 /// Whether a copy of a factor in the order of its reading is no larger than it.
 bool can_pack(std::span<const Axis> axes, std::size_t factor, Index size);
-
-/// Applies the op, and first transposes a factor where that pays. Such a transpose is an ordinary node, so all that
-/// read one weight share it, and it leaves the body of a loop.
-Var contract(Contraction op, Vars factors, const Match& match);
 
 /// A loop with strides that no view has, such as those of windows that overlap.
 struct Walk : Printed {
@@ -76,36 +63,5 @@ struct Verbatim : Printed {
 
   std::string c_code(const Types&) const { return body; }
 };
-
-/// Takes apart the ops whose parts are ordinary ones, so that tiles can cut those.
-extern const Rewrite take_apart_for_c;
-/// Leaves only what the printer knows: what fuses into loops, scans, the ops of a history, and the ops above.
-extern const Rewrite lower_for_c;
-
-/// The indices again, once they are known to be in the range.
-Var in_range(const Var& indices, Index first, Index last, const std::string& label);
-
-Var lowered(const detail::Gather& op, const Match& match);
-Vars lowered(const detail::SumRows& op, const Match& match);
-/// A sum of a table and of a scatter onto zeros is a scatter onto that table. Nothing for other ops.
-std::optional<Vars> scattered_onto(const Match& match);
-Var lowered(const detail::TopPositions& op, const Match& match);
-Var lowered(const detail::CumulativeSum& op, const Match& match);
-
-/// With Winograd's method in each convolution that it suits.
-detail::Computation with_winograd(const detail::Computation& computation, const detail::Compilation& how);
-
-Var lowered(const detail::FusedAttention& op, const Match& match);
-Var lowered(const detail::MatMul& op, const Match& match);
-
-/// A norm's pass in the dtype of its data, with the sums and the algebra of the channels in f64. Nothing for other ops.
-std::optional<Vars> lowered_pass(const Match& match);
-
-/// `pad`, of the axes between the first and the last.
-Var with_border(const Var& x, const Dims& before, const Dims& after, double value);
-
-/// On channels-last images. The padding is written out first, so that no loop has to test for it.
-Var lowered(const detail::Convolution& op, const Match& match);
-Var lowered(const detail::Pooling& op, const Match& match);
 
 }  // namespace cotan::c

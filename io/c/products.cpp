@@ -1,6 +1,6 @@
 // Products as a Contraction whose factors are contiguous along its lanes.
 #include <cotan/engine/detail/primitives.hpp>
-#include <cotan/io/c/ops.hpp>
+#include <cotan/io/c/lowering.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
 
@@ -32,8 +32,33 @@ Var transposed_factor(Contraction& op, std::size_t lanes, std::size_t factor, co
 
 }  // namespace
 
+bool can_pack(std::span<const Axis> axes, std::size_t factor, Index size) {
+  Index places = 1;
+  for (const Axis& axis : axes) places *= axis.strides[factor] != 0 ? axis.size : 1;
+  return places <= size;
+}
+
+// The cost is in multiply-adds of the widest vectors, of which a processor does two in the time of one load of a lane.
+std::size_t best_lanes(std::span<const Axis> axes, std::array<Contraction::Layout, 2> layouts,
+                       std::array<Index, 2> sizes, DType dtype) {
+  const Index width = machines[0].lanes(dtype);
+  Index results = 1;
+  for (const Axis& axis : axes) results *= is_summed(axis) ? 1 : axis.size;
+  const auto cost = [&](const Axis& axis) {
+    const Index vectors = points_of(axes) / axis.size * ((axis.size + width - 1) / width);
+    Index total = is_summed(axis) ? vectors + vectors / 4 + 8 * results : vectors;
+    if (axis.strides[result_cursor] > 1) total += 4 * results;
+    for (const std::size_t i : {0, 1}) {
+      if (axis.strides[i] == 0 || axis.strides[i] == 1 || layouts.at(i) == Contraction::Layout::free) continue;
+      total += layouts.at(i) == Contraction::Layout::fixed ? 2 * points_of(axes) : sizes.at(i);
+    }
+    return total;
+  };
+  return std::ranges::min_element(axes.rbegin(), axes.rend(), {}, cost).base() - axes.begin() - 1;
+}
+
 Var contract(Contraction op, Vars factors, const Match& match) {
-  std::ranges::stable_sort(op.axes, std::greater(), [](const Axis& axis) { return axis.strides[2]; });
+  std::ranges::stable_sort(op.axes, std::greater(), [](const Axis& axis) { return axis.strides[result_cursor]; });
   op.axes = merged(op.axes);
   if (op.axes.empty()) return apply(std::move(op), factors);
   std::array<Contraction::Layout, 2> layouts{};

@@ -2,7 +2,7 @@
 #include <cotan/compiler/fusion/fused.hpp>
 #include <cotan/compiler/passes.hpp>
 #include <cotan/engine/detail/transform.hpp>
-#include <cotan/io/c/ops.hpp>
+#include <cotan/io/c/lowering.hpp>
 #include <cotan/io/c/schedule.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/run/program.hpp>

@@ -8,6 +8,9 @@
 
 namespace cotan::c {
 
+/// The includes and the macros that go before the definitions.
+extern const char* const preamble;
+
 class Source {
  public:
   /// The name of an array with these elements.

@@ -1,5 +1,5 @@
 // Convolution and pooling, as strides over a padded image.
-#include <cotan/io/c/ops.hpp>
+#include <cotan/io/c/lowering.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
@@ -78,7 +78,7 @@ class Windows {
 
  private:
   static Var walk(const Var& x, const Access& from, const Shape& result, const Access& to, Loop::Combine combine) {
-    return apply(Walk{{"pooling", {x.dtype(), result}}, Loop::copy(x.dtype(), from, to, combine)}, x);
+    return c::walk("pooling", {x.dtype(), result}, Loop::copy(x.dtype(), from, to, combine), x);
   }
 
   detail::Window window_;

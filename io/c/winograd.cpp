@@ -6,7 +6,7 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
-#include <cotan/io/c/ops.hpp>
+#include <cotan/io/c/lowering.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/math/elementwise.hpp>
 #include <cotan/ops/matmul.hpp>
@@ -58,7 +58,7 @@ Var transformed(const Var& x, const Squares& from, const SignMatrix& matrix, con
     for (int column = 0; column < std::ssize(matrix); ++column)
       loop.stores.push_back({0, combination(matrix[column], [&](int i) { return line.at(i); }), to.at(row, column)});
   }
-  return apply(Walk{{"Winograd's transform", {DType::f32, result}}, loop}, x);
+  return walk("Winograd's transform", {DType::f32, result}, loop, x);
 }
 
 /// From [outputs, 3, 3, inputs] to [16, inputs, outputs].
