@@ -109,7 +109,14 @@ class TilePrinter {
     const auto add_step = [&](const Block& block, std::span<const Piece> own) {
       for (int row = 0; row < rows; ++row) {
         const Block at = Block{block.starts, 0, 0, outer.points}.at(row);
-        const auto factor = [&](int i) { return [&, i](int v) { return nest_.load(i, at, own[v], folds_); }; };
+        const auto factor = [&](int i) {
+          return [&, i](int v) {  // a narrow last vector takes a part of the others' broadcast, which saves a load
+            Value x = nest_.load(i, at, own[v], folds_);
+            if (x.type().lanes < own[v].lanes) x = x.spread(own[0].lanes);
+            while (x.type().lanes > own[v].lanes) x = x.half(0);
+            return x;
+          };
+        };
         tile.add_terms(row, step, factor(0), factor(1));
         for (int i = 0; i < vectors * tile.chains; ++i) nest_.code.name_of(tile.sums[row * vectors * tile.chains + i]);
       }

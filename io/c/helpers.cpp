@@ -83,6 +83,10 @@ constexpr std::array instructions = std::to_array<Instruction>({
     {"fma", 64, "__AVX512F__", "return ~X_fmadd_~P(a, b, c);"},
     {"sqrt", 16, "__aarch64__", "return vsqrtq_~F(a);"},
     {"sqrt", 0, "~M", "return ~X_sqrt_~P(a);"},
+    {"floor", 32, "~M", "return ~X_floor_~P(a);"},
+    {"floor", 64, "~M", "return ~X_roundscale_~P(a, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);"},
+    {"nearbyint", 32, "~M", "return ~X_round_~P(a, _MM_FROUND_NEARBYINT);"},
+    {"nearbyint", 64, "~M", "return ~X_roundscale_~P(a, _MM_FROUND_NEARBYINT);"},
     {"max", 0, "~M", "return ~X_max_~P(a, b);"},
     {"min", 0, "~M", "return ~X_min_~P(a, b);"},
     {"widen", 16, "__AVX2__", "return _mm256_cvtps_pd(x);"},
@@ -141,8 +145,9 @@ std::optional<std::string> formula_for(const std::string& what, const ValueType&
   }
   if (what.starts_with("mend_")) {
     const Value is_far = is_far_angle(a);
-    code.line("if (!", type.lanes > 1 ? "$any_" + is_far.type().suffix() : "", "(", code.name_of(is_far),
-              ")) return b;");
+    const std::string test = code.name_of(is_far);
+    code.line("if (!", type.lanes > 1 ? "__builtin_expect($any_" + is_far.type().suffix() + "(" + test + "), 0)" : test,
+              ") return b;");
     return returning(select(is_far, {type, from_library(what.substr(5), type, {"a"})}, Value::variable(type, "b")),
                      code);
   }

@@ -191,6 +191,7 @@ std::vector<Value> Nest::load_each(std::size_t cursor, const Block& block, Piece
     }
     const Piece across{0, std::min(piece.lanes, points - point), piece.lanes};
     std::vector<Value> square;
+    square.reserve(piece.lanes);
     for (int lane = 0; lane < piece.lanes; ++lane)
       square.push_back(loaded(own, position(cursor, block.at(point), piece.first + std::min(lane, piece.count - 1)), 1,
                               across, false));

@@ -26,6 +26,8 @@ const char* const preamble = R"(
 #ifndef COTAN_VECTOR_BYTES
 #if !defined(__clang__) && !(defined(__GNUC__) && __GNUC__ >= 9)
 #define COTAN_VECTOR_BYTES 0
+#elif defined(__MINGW32__) && !defined(__clang__) && defined(__SSE2__)
+#define COTAN_VECTOR_BYTES 16 /* there GCC cannot align the stack for wider ones */
 #elif defined(__AVX512F__)
 #define COTAN_VECTOR_BYTES 64
 #elif defined(__AVX2__)

@@ -107,8 +107,8 @@ class Scheduler {
       Scheduler body(schedule_, plan, depth_ + 1);
       for (Index i = 0; i < std::ssize(plan.inputs); ++i)
         body.bind(plan.inputs[i], i < op.varying ? part_of(whole.inputs[i], i) : whole.inputs[i]);
-      std::vector<Slot> results;
-      for (const Slot& output : whole.outputs) results.push_back(part_of(output, op.varying + results.size()));
+      std::vector<Slot> results = whole.outputs;
+      for (std::size_t i = 0; i < results.size(); ++i) results[i] = part_of(results[i], op.varying + i);
       add_loop(body, results, whole, end - first, false);
     }
   }

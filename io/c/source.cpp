@@ -18,14 +18,35 @@ std::string comment_on(const Node& node, const std::string& more = "") {
 }
 
 /// Each output is called y0, y1..., and each input x0, x1... unless an output is in its place.
-std::vector<Array> arrays_of(const Schedule& schedule, const std::vector<Slot>& slots, char letter) {
-  std::vector<Array> arrays;
-  for (const Slot& slot : slots) {
+Arrays arrays_of(const Schedule& schedule, const Statement& step) {
+  const auto array_of = [&](const Slot& slot, const std::string& name, Index size) {
     const Buffer& buffer = schedule.buffers[slot.buffer];
-    Array& array = arrays.emplace_back(Array{message(letter, arrays.size()), buffer.dtype, buffer.size});
-    array.is_needed = buffer.is_read;
-    if (buffer.constant != nullptr && slot.position.is_zero())
+    Array array{name, buffer.dtype, size, {}, buffer.is_read};
+    if (buffer.constant != nullptr && slot.position.is_zero() && buffer.size == size)
       array.constant = {std::shared_ptr<void>(), buffer.constant};
+    return array;
+  };
+  const auto place_of = [&](const Slot& slot) {
+    const Buffer& buffer = schedule.buffers[slot.buffer];
+    return std::pair(buffer.array, slot.position.plus(buffer.offset));
+  };
+  Arrays arrays;
+  for (const Slot& slot : step.outputs) {
+    const auto i = static_cast<Id>(arrays.outputs.size());
+    const bool is_scratch = i >= step.node->output_count;
+    const Index size =
+        is_scratch ? schedule.buffers[slot.buffer].size : step.graph->type(step.node->first_output + i).size();
+    arrays.outputs.push_back(array_of(slot, message("y", i), size));
+  }
+  for (const Slot& slot : step.inputs) {
+    const std::size_t i = arrays.inputs.size();
+    const Index size = step.graph->type(step.node->inputs[i]).size();
+    const auto is_same = [&](const Slot& output) {
+      return size > 0 && schedule.buffers[output.buffer].size > 0 && place_of(output) == place_of(slot);
+    };
+    const auto same = std::ranges::find_if(step.outputs, is_same);
+    arrays.inputs.push_back(
+        array_of(slot, same != step.outputs.end() ? message("y", same - step.outputs.begin()) : message("x", i), size));
   }
   return arrays;
 }
@@ -136,23 +157,8 @@ std::string Source::function(const std::string& result, const std::vector<std::s
 
 void Source::add_step(const Schedule& schedule, Statement step, bool is_repeated, Code& code) {
   const OpPtr& op = step.node->op;
-  Arrays arrays{arrays_of(schedule, step.inputs, 'x'), arrays_of(schedule, step.outputs, 'y')};
-  auto& [inputs, outputs] = arrays;
-  for (std::size_t i = 0; i < step.node->inputs.size(); ++i) {
-    const Index size = step.graph->type(step.node->inputs[i]).size();
-    if (std::exchange(inputs[i].size, size) != size) inputs[i].constant = nullptr;  // it is a part of one
-  }
-  for (Id i = 0; i < step.node->output_count; ++i)
-    outputs[i].size = step.graph->type(step.node->first_output + i).size();
-  std::vector<std::string> places;
-  places.reserve(outputs.size());
-  for (const Slot& slot : step.outputs) places.push_back(address(schedule, slot));
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].constant || inputs[i].size == 0) continue;
-    if (const auto same = std::ranges::find(places, address(schedule, step.inputs[i])); same != places.end())
-      inputs[i].name = outputs[same - places.begin()].name;
-  }
-
+  Arrays arrays = arrays_of(schedule, step);
+  const auto& [inputs, outputs] = arrays;
   const Types types = step.graph->input_types(*step.node);
   const std::optional<std::string> own = op->c_code(types);
   const std::optional<std::string> printed =

@@ -160,12 +160,14 @@ class Run {
     is_derivative.resize(loop.instructions.size());
     const std::vector<Axis> axes = axes_of(loop, loop.shape());
     std::vector<Index> starts;
+    starts.reserve(loop.loads.size() + loop.stores.size());
     for (const Loop::Load& load : loop.loads) starts.push_back(load.access.start);
     for (const Loop::Store& store : loop.stores) starts.push_back(store.access.start);
 
     std::vector<std::map<Index, Scalar>> totals(loop.stores.size());
     for_each_point(axes, starts, [&](const std::vector<Index>& at) {
       std::vector<Scalar> values;
+      values.reserve(loop.loads.size() + loop.instructions.size());
       for (const Loop::Load& load : loop.loads)
         values.push_back(read((load.is_output ? step.outputs : step.inputs)[load.buffer], at[values.size()]));
       for (std::size_t i = 0; i < loop.instructions.size(); ++i)
