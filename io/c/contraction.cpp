@@ -184,15 +184,16 @@ class ContractionPrinter {
     cursors_.push_back({arrays.outputs[0].name, arrays.outputs[0].dtype});
     can_join_ = epilogue != nullptr && !op.overlaps && join(arrays);
     axes_ = merged(axes_);
-    std::array<Layout, 2> layouts{};
-    for (const std::size_t i : {0, 1})
-      layouts.at(i) =
-          arrays.inputs[i].constant && can_pack(axes_, i, arrays.inputs[i].size) ? Layout::free : Layout::fixed;
     if (axes_.empty()) axes_.push_back({1, std::vector<Index>(cursors_.size(), 1)});
-    lanes_ = best_lanes(axes_, layouts, {arrays.inputs[0].size, arrays.inputs[1].size}, cursors_[0].dtype);
+    const auto is_packed = [&](std::size_t i) {
+      return arrays.inputs[i].constant && can_pack(axes_, i, arrays.inputs[i].size);
+    };
+    lanes_ = best_lanes(axes_, cursors_[0].dtype, [&](const Axis& /*lanes*/, std::size_t i) {
+      return is_packed(i) ? std::optional<Index>(0) : std::nullopt;
+    });
     axes_[lanes_].has_lanes = true;
     for (const std::size_t i : {0, 1}) {
-      if (layouts.at(i) == Layout::free && axes_[lanes_].strides[i] != 0) pack(i, op.starts.at(i), arrays.inputs[i]);
+      if (is_packed(i) && axes_[lanes_].strides[i] != 0) pack(i, op.starts.at(i), arrays.inputs[i]);
     }
     arrays_ = arrays;
   }
@@ -212,8 +213,6 @@ class ContractionPrinter {
   }
 
  private:
-  using Layout = Contraction::Layout;
-
   /// Splits the result's axes until the epilogue has strides along them.
   bool join(const Arrays& arrays) {
     const auto assigns = [](const Loop::Store& store) { return store.combine == Loop::Combine::assign; };

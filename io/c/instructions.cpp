@@ -21,7 +21,6 @@ template <> constexpr std::string_view helper_of<Softplus> = "softplus";
 template <> constexpr std::string_view helper_of<Erf> = "erf";
 template <> constexpr std::string_view helper_of<Sin> = "sin";
 template <> constexpr std::string_view helper_of<Cos> = "cos";
-template <> constexpr std::string_view helper_of<Pow> = "pow";
 template <> constexpr std::string_view helper_of<Atan2> = "atan2";
 template <> constexpr std::string_view helper_of<Fmod> = "fmod";
 template <> constexpr std::string_view helper_of<Floor> = "floor";
@@ -80,6 +79,10 @@ struct Evaluation {
   Value operator()(Maximum /*maximum*/) const { return larger_of(x[0], x[1]); }
   Value operator()(Minimum minimum) const {
     return widest_type(x).lanes > 1 ? extreme("min", x[0], x[1]) : minimum(x[0], x[1]);
+  }
+  Value operator()(Pow /*pow*/) const {
+    if (x[1].number() == 2) return x[0] * x[0];
+    return x[1].number() == 3 ? x[0] * x[0] * x[0] : call("pow", x);
   }
   Value operator()(Less /*less*/) const { return x[0] < x[1]; }
   Value operator()(LessEqual /*less_equal*/) const { return x[0] <= x[1]; }

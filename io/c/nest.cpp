@@ -213,9 +213,21 @@ void Nest::store(std::size_t cursor, const Block& block, Piece piece, const Valu
     }
     return;
   }
-  const std::string name = code.name_of(all.spread(piece.lanes));
-  code.line(adds ? "$add_" : "$store_", type.suffix(), "(", address_in(own.array, position(cursor, block, piece.first)),
-            ", ", piece.count, ", ", name, ");");
+  // A part goes in halves. A later load of its neighbours would wait for a masked store.
+  for (all = all.spread(piece.lanes); piece.count > 0;) {
+    const int lanes = all.type().lanes;
+    if (lanes / 2 >= piece.count) {
+      all = all.half(0);
+      continue;
+    }
+    const Value part = lanes == piece.count ? all : all.half(0);
+    const int count = part.type().lanes;
+    if (count == 1) return store(cursor, block, {piece.first, 1, 1}, part, adds);
+    code.line(adds ? "$add_" : "$store_", part.type().suffix(), "(",
+              address_in(own.array, position(cursor, block, piece.first)), ", ", code.name_of(part), ");");
+    piece = {piece.first + count, piece.count - count, count};
+    all = all.half(1);
+  }
 }
 
 Value fold_lanes(Value vector, const std::function<Value(const Value&, const Value&)>& both) {

@@ -31,18 +31,16 @@ struct Contraction : Printed {
   bool overlaps = false;
   /// In a and b.
   std::array<Index, 2> starts{};
-
-  /// What it would take to make a factor contiguous along another axis: nothing, a step of its own, or too much.
-  enum class Layout : std::uint8_t { free, movable, fixed };
 };
 
 /// Among the strides of a contraction's axis, after those of the factors.
 inline constexpr std::size_t result_cursor = 2;
 inline bool is_summed(const Axis& axis) { return axis.strides[result_cursor] == 0; }
 
-/// The axis for the lanes of the vectors. Moving a factor costs as much as its entry of `sizes`.
-std::size_t best_lanes(std::span<const Axis> axes, std::array<Contraction::Layout, 2> layouts,
-                       std::array<Index, 2> sizes, DType dtype);
+/// Of making a factor contiguous along an axis, if that can be done.
+using CostOfMoving = std::function<std::optional<Index>(const Axis& lanes, std::size_t factor)>;
+/// The axis for the lanes of the vectors.
+std::size_t best_lanes(std::span<const Axis> axes, DType dtype, const CostOfMoving& cost_of_moving);
 /// Whether a copy of a factor in the order of its reading is no larger than it.
 bool can_pack(std::span<const Axis> axes, std::size_t factor, Index size);
 

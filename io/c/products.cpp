@@ -9,24 +9,30 @@ namespace {
 
 using namespace detail;
 
-/// Whether a factor is a stack of matrices whose rows this axis counts, and no other axis moves along.
-bool can_transpose(const Contraction& op, const Axis& rows, std::size_t factor, Index size) {
-  const Index columns = rows.strides[factor];
-  if (columns <= 1 || size % (rows.size * columns) != 0) return false;
-  Index reach = 0;
-  for (const Axis& axis : op.axes) {
-    const Index stride = std::abs(axis.strides[factor]);
-    if (&axis != &rows && stride % (rows.size * columns) != 0) reach += stride * (axis.size - 1);
-  }
-  return reach < columns;
+/// Sees a factor as a stack of matrices whose rows the lanes count, and in which each other axis stays within a row or
+/// moves by whole matrices. Failing that, as where windows overlap, all of it may be one matrix. Returns the count of
+/// rows.
+std::optional<Index> rows_to_transpose(const Contraction& op, const Axis& lanes, std::size_t factor, Index size) {
+  const Index columns = lanes.strides[factor];
+  const auto is_apart = [&](Index period) {
+    Index reach = 0;
+    for (const Axis& axis : op.axes) {
+      const Index stride = std::abs(axis.strides[factor]);
+      if (&axis != &lanes && stride % period != 0) reach += stride * (axis.size - 1);
+    }
+    return size % period == 0 && reach < columns;
+  };
+  if (columns <= 1) return std::nullopt;
+  if (op.starts.at(factor) == 0 && is_apart(lanes.size * columns)) return lanes.size;
+  return is_apart(columns) ? std::optional(size / columns) : std::nullopt;
 }
 
-Var transposed_factor(Contraction& op, std::size_t lanes, std::size_t factor, const Var& x) {
-  const Index rows = op.axes[lanes].size;
-  const Index columns = op.axes[lanes].strides[factor];
-  for (Axis& axis : op.axes) axis.strides[factor] *= std::abs(axis.strides[factor]) < columns ? rows : 1;
-  op.axes[lanes].strides[factor] = 1;
-  op.starts.at(factor) += op.starts.at(factor) % columns * (rows - 1);
+Var transposed_factor(Contraction& op, Index rows, Index columns, std::size_t factor, const Var& x) {
+  const auto moved = [&](Index place) {
+    return place % columns * rows + place / columns % rows + place / (rows * columns) * rows * columns;
+  };
+  for (Axis& axis : op.axes) axis.strides[factor] = moved(axis.strides[factor]);
+  op.starts.at(factor) = moved(op.starts.at(factor));
   return transpose(reshape(x, {-1, rows, columns}), {0, 2, 1});
 }
 
@@ -39,8 +45,7 @@ bool can_pack(std::span<const Axis> axes, std::size_t factor, Index size) {
 }
 
 // The cost is in multiply-adds of the widest vectors, of which a processor does two in the time of one load of a lane.
-std::size_t best_lanes(std::span<const Axis> axes, std::array<Contraction::Layout, 2> layouts,
-                       std::array<Index, 2> sizes, DType dtype) {
+std::size_t best_lanes(std::span<const Axis> axes, DType dtype, const CostOfMoving& cost_of_moving) {
   const Index width = machines[0].lanes(dtype);
   Index results = 1;
   for (const Axis& axis : axes) results *= is_summed(axis) ? 1 : axis.size;
@@ -49,8 +54,7 @@ std::size_t best_lanes(std::span<const Axis> axes, std::array<Contraction::Layou
     Index total = is_summed(axis) ? vectors + vectors / 4 + 8 * results : vectors;
     if (axis.strides[result_cursor] > 1) total += 4 * results;
     for (const std::size_t i : {0, 1}) {
-      if (axis.strides[i] == 0 || axis.strides[i] == 1 || layouts.at(i) == Contraction::Layout::free) continue;
-      total += layouts.at(i) == Contraction::Layout::fixed ? 2 * points_of(axes) : sizes.at(i);
+      if (axis.strides[i] != 0 && axis.strides[i] != 1) total += cost_of_moving(axis, i).value_or(2 * points_of(axes));
     }
     return total;
   };
@@ -61,22 +65,19 @@ Var contract(Contraction op, Vars factors, const Match& match) {
   std::ranges::stable_sort(op.axes, std::greater(), [](const Axis& axis) { return axis.strides[result_cursor]; });
   op.axes = merged(op.axes);
   if (op.axes.empty()) return apply(std::move(op), factors);
-  std::array<Contraction::Layout, 2> layouts{};
-  for (const std::size_t i : {0, 1}) {
-    const bool is_fixed = !can_pack(op.axes, i, factors[i].size());
-    const bool is_constant = made_by<Constant>(factors[i]) != nullptr;
-    layouts.at(i) = is_fixed      ? Contraction::Layout::fixed
-                    : is_constant ? Contraction::Layout::free
-                                  : Contraction::Layout::movable;
-  }
-  const auto size_of_copy = [&](int i) {  // which its other readers share, or all the steps of a loop
-    return match.used_once(match.inputs[i]) && made_by<Input>(match.inputs[i]) == nullptr ? factors[i].size()
-                                                                                          : factors[i].size() / 4;
+  const auto is_packed = [&](std::size_t i) {
+    return made_by<Constant>(factors[i]) != nullptr && can_pack(op.axes, i, factors[i].size());
   };
-  const std::size_t lanes = best_lanes(op.axes, layouts, {size_of_copy(0), size_of_copy(1)}, op.result.dtype);
+  const auto cost_of_moving = [&](const Axis& lanes, std::size_t i) -> std::optional<Index> {
+    if (is_packed(i)) return 0;
+    if (!rows_to_transpose(op, lanes, i, factors[i].size())) return std::nullopt;
+    const bool is_shared = !match.used_once(match.inputs[i]) || made_by<Input>(match.inputs[i]) != nullptr;
+    return factors[i].size() / (is_shared ? 4 : 1);  // with its other readers, or all the steps of a loop
+  };
+  const Axis& lanes = op.axes[best_lanes(op.axes, op.result.dtype, cost_of_moving)];
   for (const std::size_t i : {0, 1}) {
-    if (layouts.at(i) == Contraction::Layout::movable && can_transpose(op, op.axes[lanes], i, factors[i].size()))
-      factors[i] = transposed_factor(op, lanes, i, factors[i]);
+    if (const std::optional<Index> rows = rows_to_transpose(op, lanes, i, factors[i].size()); rows && !is_packed(i))
+      factors[i] = transposed_factor(op, *rows, lanes.strides[i], i, factors[i]);
   }
   return apply(std::move(op), factors);
 }
