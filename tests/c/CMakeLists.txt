@@ -3,6 +3,8 @@ find_program(COTAN_TEST_GCC gcc)
 find_program(COTAN_TEST_CLANG NAMES clang-16 clang)
 find_program(COTAN_TEST_ARM_GCC arm-none-eabi-gcc)
 find_program(COTAN_TEST_QEMU qemu-system-arm)
+find_program(COTAN_TEST_ARM64_GCC aarch64-linux-gnu-gcc)
+find_program(COTAN_TEST_QEMU_USER qemu-aarch64)
 find_program(COTAN_TEST_NODE node)
 if(NOT COTAN_TEST_GCC)
   return()
@@ -41,6 +43,9 @@ if(COTAN_TEST_ARM_GCC AND COTAN_TEST_QEMU)
     "${COTAN_TEST_ARM_GCC} -mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16 --specs=rdimon.specs \
 -Wl,--section-start=.vectors=0,--defsym=end=0x21000000 '${CMAKE_CURRENT_SOURCE_DIR}/cortex_m4.s'"
     "${COTAN_TEST_QEMU} -machine mps2-an386 -nographic -monitor none -serial none -semihosting -kernel run")
+endif()
+if(COTAN_TEST_ARM64_GCC AND COTAN_TEST_QEMU_USER)
+  add_emulated_target(neon TEST_NEON "${COTAN_TEST_ARM64_GCC} -static" "${COTAN_TEST_QEMU_USER} run")
 endif()
 if(COTAN_TEST_CLANG AND COTAN_TEST_NODE)
   add_emulated_target(wasm TEST_WASM "${COTAN_TEST_CLANG} --target=wasm32-wasi -msimd128"

@@ -46,7 +46,7 @@ CCompilers every_target(const CCompilers& more = {}) {
   return c_compilers(all);
 }
 
-CCompilers every_compiler() { return every_target({"native", "clang", "width32"}); }
+CCompilers every_compiler() { return every_target({"native", "clang", "width32", "neon"}); }
 
 /// Floats of both signs: half are evenly spaced up to `most`, and half have evenly spaced exponents.
 Tensor spread(double most, double least_exponent, double most_exponent) {
@@ -320,7 +320,7 @@ TEST_CASE("elementary functions in C are within 3 ulp") {
     suite.add([&](const Vars& in) { return Vars{sweep.op(in[0])}; }, {sweep.x}, /*with_gradients=*/false);
   const CFiles files(suite.functions);
   // Not on the Cortex-M4, where newlib's sinf and cosf are thousands of ulp off near the zeros of large angles.
-  for (const std::string& compiler : c_compilers({"native", "sanitized", "clang", "width32", "plain", "wasm"})) {
+  for (const std::string& compiler : c_compilers({"native", "sanitized", "clang", "width32", "plain", "wasm", "neon"})) {
     const std::vector<CResult> found = files.run(suite.calls, compiler);
     for (std::size_t i = 0; i < sweeps.size(); ++i)
       CHECK_MESSAGE(within_ulps(found[i].outputs[0], sweeps[i].x, sweeps[i].exact, 3), sweeps[i].name, " under ",

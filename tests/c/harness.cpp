@@ -26,6 +26,9 @@ const std::map<std::string, Commands> installed_compilers{
 #ifdef TEST_CORTEX_M4
     {"cortex-m4", {TEST_CORTEX_M4 " -std=c99", TEST_CORTEX_M4_RUN}},
 #endif
+#ifdef TEST_NEON
+    {"neon", {TEST_NEON " -std=c99", TEST_NEON_RUN}},
+#endif
 #ifdef TEST_WASM
     {"wasm", {TEST_WASM " -std=c99", TEST_WASM_RUN}},
 #endif

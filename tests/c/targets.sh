@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The sensor example on another target, $1, must print what the programs in the folder $2 do here.
-# For cortex-m4 and wasm, $3 is the command that compiles and $4 the one that runs the file `run`.
+# For an emulated target, $3 is the command that compiles and $4 the one that runs the file `run`.
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -13,7 +13,7 @@ cd "$work"
 "$2/adapt_sensor" >expected
 strict=(-std=c99 -O2 -Wall -Wextra -Werror -I.)
 case $1 in
-  cortex-m4 | wasm)
+  cortex-m4 | neon | wasm)
     sh -c "$3 ${strict[*]} -c sensor.c"
     sh -c "$3 ${strict[*]} '$example' sensor.o -lm -o run"
     sh -c "$4" >found 2>&1
