@@ -28,6 +28,7 @@ Computation plan_scans(const Computation& computation, const Compilation& how);
 /// With `tiled_bytes`, it looks at batches of that size or more, and takes their readers to be in tiles.
 Computation recompute(const Computation& computation, std::optional<Index> tiled_bytes = {});
 Computation fuse(const Computation& computation, const Compilation& how);
+/// The body with the constants among its captured `inputs` in the place of those.
 Computation with_constants_inside(const Computation& body, const Vars& inputs);
 Computation hoist(const Computation& body, Vars& inputs);
 

@@ -13,6 +13,7 @@ struct Settings {
   std::string model, output, name;
   std::optional<std::string> stream;
   std::vector<std::string> shapes, values;
+  bool no_winograd = false;
 };
 
 /// Nothing unless all of the text is one number.
@@ -85,7 +86,7 @@ void convert(const Settings& settings) {
   require(!settings.model.empty() && !settings.output.empty(), "a model and a C file are needed: see --help");
   const OnnxModel model(settings.model, {.numbers = parse_values(settings.values)});
   require(!model.inputs().empty(), "the model has no input left for the C function");
-  COptions options{.name = settings.name, .output_names = model.outputs()};
+  COptions options{.name = settings.name, .output_names = model.outputs(), .winograd = !settings.no_winograd};
   if (settings.stream) {
     options.stream = true;
     options.stream_axis = parse_number<Index>(*settings.stream);
@@ -119,6 +120,7 @@ int main(int argc, char** argv) {
        {"--name", &settings.name, "What the C names start with, if not the C file's name"},
        {"--shape", &settings.shapes, "An input's shape, as in images=8,3,32,32. Otherwise an open axis has size 1"},
        {"--value", &settings.values, "Binds an input to a number, as in sr=16000. It is then no argument in C"},
-       {"--stream", &settings.stream, "The inputs' axis that counts steps. Adds NAME_stream and NAME_reset"}},
+       {"--stream", &settings.stream, "The inputs' axis that counts steps. Adds NAME_stream and NAME_reset"},
+       {"--no-winograd", &settings.no_winograd, "Keeps the weights of 3x3 convolutions small, and takes longer"}},
       [&] { convert(settings); });
 }

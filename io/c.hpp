@@ -24,6 +24,9 @@ struct COptions {
   std::optional<Index> stream_axis{};
   /// How much working memory model_stream may use to take up to 64 steps at a time, if model_run needs less.
   Index stream_work_bytes = 256 << 10;
+  /// Whether 3x3 convolutions may use Winograd's method, which is faster but nearly triples their weights. A program's
+  /// Device can forbid it too.
+  bool winograd = true;
 };
 
 /// A model's inference, for inputs of just these types. The model must have its weights. A stream's block may

@@ -46,7 +46,7 @@ Tensor copy_of(const std::byte* elements, const Type& type) {
 struct Program::Data {
   Data(const Request& request, const detail::Compilation& how, const detail::StepUpdates& updates)
       : graph(request.graph),
-        source{request.with_plain(updates), how.rewrites},
+        source{request.with_plain(updates), how.rewrites, how.device.winograd},
         inputs(request.inputs),
         input_positions(inputs),
         output_positions(request.computation.outputs),

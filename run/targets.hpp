@@ -63,6 +63,7 @@ struct StepUpdates {
 struct PlainProgram {
   Computation computation;
   RewriteOptions rewrites;
+  bool winograd;
 };
 
 }  // namespace cotan::detail

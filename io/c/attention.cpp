@@ -1,4 +1,5 @@
 // Attention that never holds all its weights: a scan takes a block of queries at a time.
+#include <bit>
 #include <cotan/io/c/lowering.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/indexing.hpp>
@@ -28,8 +29,10 @@ Var attend_block(const detail::AttentionSettings& settings, const Heads& all, co
     const Var places = arange(scores.graph(), all.keys.size(2), steps.dtype());
     scores = where((places <= steps) & (places > steps - static_cast<double>(settings.window)), scores, hidden_score);
   }
+  // The weights are divided by their total last. Until then this keeps the sum of large values from overflowing.
+  const double share = 1 / static_cast<double>(std::bit_ceil(static_cast<std::size_t>(all.keys.size(2))));
   const Var top = max(scores, {-1}, {.keep_axes = true});
-  const Var weights = exp(scores - where(equal(top, hidden_score), 0, top));
+  const Var weights = exp(scores - where(equal(top, hidden_score), 0, top)) * share;
   const Var total = sum(weights, {-1}, {.keep_axes = true});
   return matmul(weights, all.values) * (1 / where(equal(total, 0), 1, total));
 }
@@ -61,19 +64,20 @@ Var lowered(const detail::FusedAttention& op, const Match& match) {
   const auto by_head = [&](const Var& x) {
     return transpose(reshape(x, {x.size(0), x.size(1), settings.heads, -1}), {0, 2, 1, 3});
   };
+  const Var keys = by_head(match.inputs[1]);
+  const Var values = by_head(match.inputs[2]);
   const Index queries = match.inputs[0].size(1);
   const Index size = even_block(queries, settings.causal ? std::max<Index>(queries / 4 + 1, 64) : queries);
   Vars parts;
   for (Index first = 0; first < queries; first += size) {
     const Index end = std::min(first + size, queries);
-    const Index keys = std::min(match.inputs[1].size(1), settings.causal ? end : std::numeric_limits<Index>::max());
+    const Index seen = settings.causal ? std::min(end, keys.size(2)) : keys.size(2);
     const auto cut = [](const Var& x, int axis, Index from, Index to) {
       return x.size(axis) > 1 ? slice(x, axis, {from, to}) : x;
     };
-    parts.push_back(attend_by_blocks(
-        settings, {cut(by_head(match.inputs[0]), 2, first, end) * settings.scale,
-                   cut(by_head(match.inputs[1]), 2, 0, keys), cut(by_head(match.inputs[2]), 2, 0, keys),
-                   settings.masked ? cut(cut(match.inputs[3], 2, first, end), 3, 0, keys) : Var(), first}));
+    const Var mask = settings.masked ? cut(cut(match.inputs[3], 2, first, end), 3, 0, seen) : Var();
+    parts.push_back(attend_by_blocks(settings, {cut(by_head(match.inputs[0]), 2, first, end) * settings.scale,
+                                                cut(keys, 2, 0, seen), cut(values, 2, 0, seen), mask, first}));
   }
   return concatenate(parts, 1);
 }

@@ -78,7 +78,7 @@ class Files {
       : options_(options), name_(options.name), streams_(stream != nullptr) {
     std::vector<detail::PlainProgram> programs;
     programs.reserve(functions.size());
-    for (const CFunction& function : functions) programs.push_back(detail::plain_form(function.program));
+    for (const CFunction& function : functions) programs.push_back(form_of(function.program));
     state_ = state_of(programs);
     members_ = member_names(state_);
     add_init();
@@ -113,6 +113,12 @@ class Files {
   }
 
  private:
+  detail::PlainProgram form_of(const Program& program) const {
+    detail::PlainProgram plain = detail::plain_form(program);
+    plain.winograd = plain.winograd && options_.winograd;
+    return plain;
+  }
+
   /// The struct's members and its size. The widest come first and the last fills up, so no compiler pads it.
   std::pair<std::string, Index> memory() const {
     std::multimap<Index, std::string, std::greater<>> lines;
@@ -205,7 +211,7 @@ class Files {
     for (Index units = 1; units <= stream.most_units() && bytes <= allowed / 2; units *= StreamedModel::growth) {
       std::string name = name_ + "_run";
       if (units != stream.given_units() || stream.is_counted(units)) {
-        const detail::PlainProgram program = detail::plain_form(stream.compile_block(units, stream.is_counted(units)));
+        const detail::PlainProgram program = form_of(stream.compile_block(units, stream.is_counted(units)));
         const auto is_known = [&](const Parameter& own) { return std::ranges::count(state_, own) > 0; };
         require(std::ranges::all_of(state_of({program}), is_known), "the stream's state depends on the block's size");
         const Schedule schedule(program, state_, members_);

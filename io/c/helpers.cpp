@@ -65,7 +65,7 @@ const std::map<std::string_view, Template> templates{
 };
 
 /// A faster body, where a processor has an instruction that C has no operator for.
-struct Instruction {
+struct Intrinsic {
   std::string_view helper;
   /// Of the vectors that it is for, or 0 for all that x86 has.
   Index bytes;
@@ -74,7 +74,7 @@ struct Instruction {
   std::string_view body;
 };
 
-constexpr std::array instructions = std::to_array<Instruction>({
+constexpr std::array intrinsics = std::to_array<Intrinsic>({
     {"fma_f32", 4, "FP_FAST_FMAF", "return fmaf(a, b, c);"},
     {"fma_f64", 8, "FP_FAST_FMA", "return fma(a, b, c);"},
     {"fma", 16, "__aarch64__", "return vfmaq_~F(c, a, b);"},
@@ -224,7 +224,7 @@ std::string definition_of(const std::string& name) {
   const std::string what = name.substr(0, last - 1);
   auto [signature, body] = typed_helper(what, *type);
   std::string faster;
-  for (const Instruction& own : instructions) {
+  for (const Intrinsic& own : intrinsics) {
     const bool fits = own.bytes == 0 ? type->bytes() >= 16 : own.bytes == type->bytes();
     if (fits && own.helper == (type->lanes > 1 ? what : name) && type->dtype != DType::boolean)
       faster += message(faster.empty() ? "#if" : "#elif", " defined(", own.macro, ")\n  ", own.body, "\n");

@@ -28,7 +28,7 @@ template <> constexpr std::string_view helper_of<Nearest> = "nearbyint";
 // clang-format on
 
 /// What the formulas ask of a machine.
-struct Text {
+struct TextMachine {
   using Floats = Value;
   using Bits = Value;
 
@@ -41,7 +41,7 @@ struct Text {
 /// The helpers $mend_sin and $mend_cos leave the angles that are far to the C library.
 template <class Functor>
 Value formula(Functor functor, const Value& x) {
-  const Value y = Formulas<Text>::of(functor, x);
+  const Value y = Formulas<TextMachine>::of(functor, x);
   return is_periodic<Functor> ? call(message("mend_", helper_of<Functor>), {x, y}) : y;
 }
 
@@ -64,7 +64,7 @@ struct Evaluation {
 
   template <class Functor>
   Value operator()(Functor functor) const {
-    if constexpr (HasFormula<Functor, Text>) {  // in place, so that several can be interleaved
+    if constexpr (HasFormula<Functor, TextMachine>) {  // in place, so that several can be interleaved
       if (x[0].type().dtype == DType::f32 && x[0].type().lanes > 1) return formula(functor, x[0]);
     }
     if constexpr (!helper_of<Functor>.empty()) {
@@ -105,7 +105,7 @@ std::optional<Value> by_formula(const std::string& helper, const Value& x) {
   std::optional<Value> result;
   for (std::size_t position = 0; position < All::size && x.type().dtype == DType::f32; ++position) {
     All::visit(position, [&]<class Functor>(Functor functor) {
-      if constexpr (HasFormula<Functor, Text>) {
+      if constexpr (HasFormula<Functor, TextMachine>) {
         if (helper_of<Functor> == helper) result = formula(functor, x);
       }
     });
@@ -120,8 +120,8 @@ Value is_far_angle(const Value& x) { return abs(x) > Value(largest_angle); }
 
 Value result_of(const detail::Loop::Instruction& instruction, std::vector<Value> operands) {
   const ValueType widest = widest_type(operands);
-  for (Value& operand :
-       operands) {  // truths that are loaded are bytes, and those of two comparisons may differ in size
+  // The truths of two comparisons may differ in size.
+  for (Value& operand : operands) {
     if (instruction.dtype == DType::boolean && widest.lanes > 1) operand = mask_for(operand, widest);
   }
   Value result;

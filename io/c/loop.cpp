@@ -41,6 +41,9 @@ class LoopPrinter {
   static bool reduces(const Loop::Store& store) { return store.combine != Loop::Combine::assign; }
 
  private:
+  bool has_totals() const {
+    return reduction_ < first_store_ + loop_.stores.size() && (!adds_ || kept_ < axes_.size());
+  }
   bool is_reduced(const Axis& axis) const { return reduction_ < axis.strides.size() && axis.strides[reduction_] == 0; }
 
   /// The axis with the fewest instructions for an element. One that is not contiguous takes one for each lane.
@@ -77,7 +80,7 @@ class LoopPrinter {
   /// An axis along which a load is contiguous, if it is not along the lanes and can be transposed.
   Axis* across(const Axis& lanes, std::size_t load) {
     const auto found = std::ranges::find_if(axes_, [&](const Axis& axis) { return axis.strides[load] == 1; });
-    const bool can = lanes.strides[load] > 1 && kept_ == axes_.size() && work_of(loop_) < 16;
+    const bool can = lanes.strides[load] > 1 && !has_totals() && work_of(loop_) < 16;
     return can && found != axes_.end() ? &*found : nullptr;
   }
 
@@ -92,7 +95,7 @@ class LoopPrinter {
     const Index vectors = (lanes.size + width_ - 1) / width_;
     const Index most = std::clamp<Index>(160 / (work + 2 * std::ssize(lanes.strides)), 1, 4);
     lanes.block = vectors <= most + most / 2 ? lanes.size : width_ * std::bit_floor(static_cast<std::size_t>(most));
-    if (const std::size_t place = &lanes - axes_.data(); place > 0 && kept_ == axes_.size() && work >= 16)
+    if (const std::size_t place = &lanes - axes_.data(); place > 0 && !has_totals() && work >= 16)
       axes_[place - 1].block = std::clamp<Index>(most / vectors, 1, axes_[place - 1].size);
     // Several chains hide the latency of a long reduction, and short ones overlap with the next.
     const Index depth = terms / (folds_ ? width_ : 1);

@@ -31,6 +31,8 @@ struct Contraction : Printed {
   bool overlaps = false;
   /// In a and b.
   std::array<Index, 2> starts{};
+  /// With this, two more inputs are a result from elsewhere and whether that is sound, in which case it is copied.
+  bool is_fallback = false;
 };
 
 /// Among the strides of a contraction's axis, after those of the factors.

@@ -43,8 +43,8 @@ Computation with_state_as_values(const Computation& computation, const Parameter
 /// since its result is larger than what it repeats.
 Computation with_prologue_as_constants(const Computation& computation, const CompileOptions& options) {
   const Graph& graph = computation.graph();
-  const std::vector<std::optional<detail::Stage>> stages =
-      Computation{computation.inputs, computation.outputs, {}, {}}.stages();
+  const Computation unlooped{computation.inputs, computation.outputs, {}, {}};  // what a body captures is not known
+  const std::vector<std::optional<detail::Stage>> stages = unlooped.stages();
   std::vector<bool> needed(graph.value_count());
   for (const Var& root : computation.roots()) needed[root.id()] = true;
   Vars fixed;
@@ -122,6 +122,7 @@ Parameters state_of(const std::vector<detail::PlainProgram>& programs) {
 
 detail::Plan plan_without_state(const detail::PlainProgram& program, const Parameters& state) {
   CompileOptions options{.device = {.threads = 1, .flush_denormals = false}, .max_arena_bytes = most_bytes};
+  options.device.winograd = program.winograd;
   Computation computation = with_state_as_values(program.computation, state);
   computation = computation.with_roots(rewrite(computation.roots(), program.rewrites, options.device));
   computation = with_prologue_as_constants(computation, options);

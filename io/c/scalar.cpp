@@ -15,8 +15,11 @@ bool does(const Loop::Instruction& instruction) {
 /// A factor that is held back moves the range of the value, so it may not be far from 1.
 bool is_modest(double factor) { return 0x1p-16 <= std::abs(factor) && std::abs(factor) <= 0x1p16; }
 
-std::optional<Scalar> by_identity(const Loop::Instruction& instruction, const std::vector<Scalar>& x) {
-  const auto is = [&](int operand, double number) { return x[operand].value.number() == number; };
+/// Adding 0 changes -0, which only a derivative has no use for.
+std::optional<Scalar> by_identity(const Loop::Instruction& instruction, const std::vector<Scalar>& x, bool is_derived) {
+  const auto is = [&](int operand, double number) {
+    return x[operand].value.number() == number && (number != 0 || is_derived);
+  };
   if ((does<Multiply, Divide>(instruction) && is(1, 1)) || (does<Add, Subtract>(instruction) && is(1, 0))) return x[0];
   if ((does<Multiply>(instruction) && is(0, 1)) || (does<Add>(instruction) && is(0, 0))) return x[1];
   return std::nullopt;
@@ -41,8 +44,8 @@ std::optional<Scalar> by_constant(const Loop::Instruction& instruction, const st
 
 /// Arithmetic that spends at most one operation on the factors of its operands.
 std::optional<Scalar> with_factors(const Loop::Instruction& instruction, const Scalar& a, const Scalar& b) {
-  if (does<Multiply>(
-          instruction)) {  // the operand without one is of the function itself, and all rows share its product
+  // An operand without a factor is of the function itself, so all rows of a Jacobian share its product with one.
+  if (does<Multiply>(instruction)) {
     const auto [shared, own] = a.factor == 1 ? std::pair(a, b) : std::pair(b, a);
     return Scalar{own.value * (shared.value * Value(a.factor * b.factor))};
   }
@@ -58,14 +61,16 @@ std::optional<Scalar> with_factors(const Loop::Instruction& instruction, const S
 
 std::pair<Scalar, bool> simplified(const Loop::Instruction& instruction, const std::vector<Scalar>& x,
                                    bool is_derivative) {
-  std::optional<Scalar> result = by_identity(instruction, x);
+  const bool is_derived = is_derivative || std::ranges::any_of(x, &Scalar::is_derived);
+  std::optional<Scalar> result = by_identity(instruction, x, is_derived);
   if (!result && is_derivative && is_floating(instruction.dtype)) result = by_constant(instruction, x);
-  if (result) return {*result, false};
+  if (result) return {{result->value, result->factor, is_derived}, false};
   if (does<Add, Subtract, Multiply, Divide>(instruction) && (x[0].factor != 1 || x[1].factor != 1))
     result = with_factors(instruction, x[0], x[1]);
   std::vector<Value> operands;
   std::ranges::transform(x, std::back_inserter(operands), &Scalar::plain);
-  return {result ? *result : Scalar{result_of(instruction, operands)}, true};
+  if (!result) result = {result_of(instruction, operands)};
+  return {{result->value, result->factor, is_derived}, true};
 }
 
 }  // namespace cotan::c

@@ -12,6 +12,8 @@ struct Scalar {
 
   Value value;
   double factor = 1;
+  /// Whether a derivative has gone into it.
+  bool is_derived = false;
 };
 
 /// The result, and whether it takes an operation. Only in a derivative does a zero absorb an infinity or NaN, since

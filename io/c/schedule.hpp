@@ -38,13 +38,13 @@ struct Slot {
   std::size_t buffer;
   Position position{};
 
-  bool operator==(const Slot&) const = default;
+  auto operator<=>(const Slot&) const = default;
 };
 
 struct Statement {
   enum class Kind : std::uint8_t {
     step,
-    straight,  ///< a run of steps as `text`, in which xi and yi are its inputs and outputs
+    straight,  ///< a run of steps as `text`, whose `parameters` are its inputs and outputs
     copy,
     begin_loop,  ///< its outputs are the scan's
     end_loop,    ///< its inputs are all the scan's operands, which must last until then
@@ -61,17 +61,15 @@ struct Statement {
   std::string counter{};
   bool reverse = false;
   std::string text{};
+  std::vector<std::string> parameters{};
 };
 
 struct Schedule {
   /// `members` has the name in `memory` of each parameter of `state`.
   Schedule(const detail::PlainProgram& program, const Parameters& state, const std::vector<std::string>& members);
 
-  /// The first buffer is empty.
-  static constexpr std::size_t nothing = 0;
-
   detail::Plan plan;
-  std::vector<Buffer> buffers{{Buffer::Place::constant, DType::f32, 0, ""}};
+  std::vector<Buffer> buffers;
   std::vector<Statement> statements;
   /// The size of each, in elements.
   std::map<DType, Index> arenas;

@@ -17,6 +17,9 @@ std::string comment_on(const Node& node, const std::string& more = "") {
   return "/* " + comment_text(text + more) + " */";
 }
 
+/// Whether the steps, once inlined, would make a function that is slow to compile and has a large frame.
+bool is_crowded(const Schedule& schedule) { return schedule.statements.size() > 200; }
+
 /// Each output is called y0, y1..., and each input x0, x1... unless an output is in its place.
 Arrays arrays_of(const Schedule& schedule, const Statement& step) {
   const auto array_of = [&](const Slot& slot, const std::string& name, Index size) {
@@ -107,8 +110,12 @@ std::optional<std::string> print_step(Statement& step, const Types& types, Array
   std::optional<detail::Loop> own = loop_of(op) != nullptr ? std::optional(*loop_of(op)) : std::nullopt;
   if (own) rebase(*own, step, arrays);
   const detail::Loop* loop = own ? &*own : nullptr;
-  if (const Contraction* contraction = contraction_of(op))
-    return for_each_machine(contraction_printer(*contraction, loop, arrays));
+  if (const Contraction* contraction = contraction_of(op)) {
+    const std::string shortcut =
+        message("  if (x3[0]) {\n    memcpy(y0, x2, ", arrays.outputs[0].size, " * sizeof *y0);\n    return;\n  }\n");
+    return (contraction->is_fallback ? shortcut : "") +
+           for_each_machine(contraction_printer(*contraction, loop, arrays));
+  }
   if (loop != nullptr)
     return for_each_machine([&](const Machine& machine, Body& code) { print_loop(*loop, arrays, machine, code); });
   if (const auto* scatter = op_cast<Scatter>(op))
@@ -169,8 +176,7 @@ void Source::add_step(const Schedule& schedule, Statement step, bool is_repeated
   }
   const std::string& body = *printed;
 
-  // Large steps stay apart, since one huge function is slow to compile. GCC 12 misreads the `restrict` of the others
-  // once it has inlined them.
+  // Large steps stay apart. GCC 12 misreads the `restrict` of the others once it has inlined them.
   const auto is_long = [](const Array& array) { return array.size > 512; };
   const bool is_large = std::ranges::any_of(outputs, is_long);
   const std::string pointer = is_large ? "* COTAN_RESTRICT " : "* ";
@@ -188,26 +194,22 @@ void Source::add_step(const Schedule& schedule, Statement step, bool is_repeated
     parameters.push_back(type_name(outputs[i].dtype) + pointer + outputs[i].name);
     arguments.push_back(address(schedule, step.outputs[i]));
   }
+  const bool is_apart = is_large || (is_crowded(schedule) && !is_repeated);
   // A recurrence waits for each of its steps, and a compiler does not by itself inline one that several loops share.
-  const std::string result = message(is_large ? "COTAN_APART " : is_repeated ? "inline " : "", own ? "int" : "void");
+  const std::string result = message(is_apart ? "COTAN_APART " : is_repeated ? "inline " : "", own ? "int" : "void");
   const std::string call = function(result, parameters, body) + "(" + detail::join_list(arguments) + ")";
   code.line(comment_on(*step.node));
   own ? code.line("if ((status = ", call, ") != 0) return status;") : code.line(call, ";");
 }
 
 void Source::add_straight(const Schedule& schedule, const Statement& run, Code& code) {
-  std::vector<std::string> parameters;
   std::vector<std::string> arguments;
-  for (const auto& [slots, start] : {std::pair(&run.inputs, "const ~* x"), {&run.outputs, "~* y"}}) {
-    for (std::size_t i = 0; i < slots->size(); ++i) {
-      const Slot& slot = (*slots)[i];
-      if (slot.buffer == Schedule::nothing) continue;
-      parameters.push_back(message(replaced(start, '~', type_name(schedule.buffers[slot.buffer].dtype)), i));
-      arguments.push_back(address(schedule, slot));
-    }
+  for (const std::vector<Slot>* slots : {&run.inputs, &run.outputs}) {
+    for (const Slot& slot : *slots) arguments.push_back(address(schedule, slot));
   }
   code.line(comment_on(*run.node, message(", and ", run.count - 1, " more steps")));
-  code.line(function("void", parameters, run.text), "(", detail::join_list(arguments), ");");
+  code.line(function(run.count > 8 ? "COTAN_APART void" : "void", run.parameters, run.text), "(",
+            detail::join_list(arguments), ");");
 }
 
 std::string Source::body_of(const Schedule& schedule) {

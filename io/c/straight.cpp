@@ -13,8 +13,12 @@ namespace {
 using detail::Loop;
 using functors::All;
 
-constexpr Index most_points = 1024;  // of one step
-constexpr Index most_depth = 2000;   // of a chain of operations, since values are written by recursion
+constexpr Index most_points = 1024;           // of one step
+constexpr Index most_depth = 2000;            // of a chain of operations, since values are written by recursion
+constexpr Index most_lines = 20'000;          // of all runs together, which take a compiler a second or two
+constexpr std::size_t most_parameters = 127;  // which is all that C99 promises
+
+Index lines_of(const Statement& run) { return std::ranges::count(run.text, '\n'); }
 
 /// Calls `visit` with the place in each array of each point of the axes.
 void for_each_point(std::span<const Axis> axes, std::vector<Index> places,
@@ -33,13 +37,13 @@ Index vector_cost(std::span<const Axis> axes, DType dtype, Index work) {
 }
 
 /// Steps that have been done on scalars.
-class Run {
+class ScalarRun {
  public:
-  explicit Run(const Schedule& schedule) : schedule_(schedule) {}
+  explicit ScalarRun(const Schedule& schedule) : schedule_(schedule) {}
 
   /// Does the step too, unless vectors would do it much better.
   bool add(const Statement& step) {
-    if (step.kind != Statement::Kind::step || depth_ > most_depth) return false;
+    if (step.kind != Statement::Kind::step || depth_ > most_depth || allowance_ > most_lines) return false;
     const Loop* loop = loop_of(step.node->op);
     const Contraction* product = contraction_of(step.node->op);
     const auto is_large = [&](const Slot& slot) { return schedule_.buffers[slot.buffer].size > most_points; };
@@ -64,13 +68,17 @@ class Run {
     for (const auto& [element, value] : written_) {
       if (needed(slots_[element.first])) trial.name_of(value.value);
     }
-    Statement whole{.kind = Statement::Kind::straight, .inputs = slots_, .outputs = slots_};
-    std::vector<bool> is_read(slots_.size());
-    std::vector<bool> is_written(slots_.size());
+    Statement whole{.kind = Statement::Kind::straight};
+    const auto add = [&](std::vector<Slot>& list, const char* form, std::size_t number) {
+      const Slot& slot = slots_[number];
+      if (!list.empty() && list.back() == slot) return;
+      list.push_back(slot);
+      whole.parameters.push_back(message(replaced(form, '~', type_name(schedule_.buffers[slot.buffer].dtype)), number));
+    };
     Body code;
     for (const auto& [element, value] : loaded_) {  // they all come first, so that an output can be any input
       if (!trial.has(value)) continue;
-      is_read[element.first] = true;
+      add(whole.inputs, "const ~* x", element.first);
       code.name_of(value);
     }
     for (const Value& value : calls_) {  // since all registers are lost in a call of the C library
@@ -78,15 +86,12 @@ class Run {
     }
     for (const auto& [element, value] : written_) {
       if (!needed(slots_[element.first])) continue;
-      is_written[element.first] = true;
+      add(whole.outputs, "~* y", element.first);
       code.line("y", element.first, "[", element.second, "] = ", code.name_of(value.plain()), ";");
     }
-    for (std::size_t i = 0; i < slots_.size(); ++i) {
-      if (!is_read[i]) whole.inputs[i] = {Schedule::nothing};
-      if (!is_written[i]) whole.outputs[i] = {Schedule::nothing};
-    }
     whole.text = code.text();
-    return std::ranges::count(whole.text, '\n') <= allowance_ ? std::optional(whole) : std::nullopt;
+    const bool is_better = lines_of(whole) <= allowance_ && whole.parameters.size() <= most_parameters;
+    return is_better ? std::optional(whole) : std::nullopt;
   }
 
  private:
@@ -94,9 +99,9 @@ class Run {
   using Element = std::pair<std::size_t, Index>;
 
   Element element(const Slot& slot, Index place) {
-    const auto number = static_cast<std::size_t>(std::ranges::find(slots_, slot) - slots_.begin());
-    if (number == slots_.size()) slots_.push_back(slot);
-    return {number, place};
+    const auto [known, is_new] = numbers_.try_emplace(slot, slots_.size());
+    if (is_new) slots_.push_back(slot);
+    return {known->second, place};
   }
 
   Scalar read(const Slot& slot, Index place) {
@@ -118,13 +123,13 @@ class Run {
   }
 
   static Scalar converted(const Scalar& x, DType dtype) {
-    if (x.value.number()) return {Value(*x.value.number(), dtype)};
-    return x.value.type().dtype == dtype ? x : Scalar{cast(x.plain(), dtype)};
+    if (x.value.number()) return {Value(*x.value.number(), dtype), 1, x.is_derived};
+    return x.value.type().dtype == dtype ? x : Scalar{cast(x.plain(), dtype), 1, x.is_derived};
   }
 
   /// Adds to one of the `totals`, which starts as the first term.
   template <class Functor>
-  void gather(std::map<Index, Scalar>& totals, Index place, const Scalar& term) {
+  void accumulate(std::map<Index, Scalar>& totals, Index place, const Scalar& term) {
     const DType dtype = term.value.type().dtype;
     const auto [total, is_new] = totals.try_emplace(place, term);
     if (!is_new) total->second = apply({All::position<Functor>(), dtype, dtype, {}, 2}, {term, total->second}, false);
@@ -145,7 +150,7 @@ class Run {
     std::map<Index, Scalar> totals;
     for_each_point(op.axes, {op.starts[0], op.starts[1], 0}, [&](const std::vector<Index>& at) {
       const std::vector factors{read(step.inputs[0], at[0]), read(step.inputs[1], at[1])};
-      gather<functors::Add>(totals, at[2], apply(times, factors, step.node->origin.differentiated != nullptr));
+      accumulate<functors::Add>(totals, at[2], apply(times, factors, step.node->origin.differentiated != nullptr));
     });
     write(step, 0, totals);
     vector_cost_ += vector_cost(op.axes, dtype, 2);
@@ -188,13 +193,14 @@ class Run {
              std::map<Index, Scalar>& totals) {
     switch (store.combine) {
       case Loop::Combine::assign: fresh_[element(step.outputs[store.output], place)] = value; break;
-      case Loop::Combine::max: gather<functors::Maximum>(totals, place, value); break;
-      case Loop::Combine::sum: gather<functors::Add>(totals, place, converted(value, DType::f64));
+      case Loop::Combine::max: accumulate<functors::Maximum>(totals, place, value); break;
+      case Loop::Combine::sum: accumulate<functors::Add>(totals, place, converted(value, DType::f64));
     }
   }
 
   const Schedule& schedule_;
   std::vector<Slot> slots_;
+  std::map<Slot, std::size_t> numbers_;
   std::map<Element, Value> loaded_;
   std::map<Element, Scalar> written_, fresh_;  // the last are of the step at hand, as are the costs
   std::vector<Value> calls_;
@@ -212,11 +218,13 @@ void straighten(Schedule& schedule) {
   for (Index time = 0; time < std::ssize(old); ++time) {
     for (const Slot& input : old[time].inputs) last_read[input.buffer] = time;
   }
+  Index lines = 0;
   for (Index first = 0, end = 0; first < std::ssize(old); first = end) {
-    Run run(schedule);
-    while (end < std::ssize(old) && run.add(old[end])) ++end;
+    ScalarRun run(schedule);
+    while (lines < most_lines && end < std::ssize(old) && run.add(old[end])) ++end;
     const auto is_needed = [&](const Slot& slot) { return last_read[slot.buffer] >= end; };
     if (std::optional<Statement> whole = end - first >= fewest_steps ? run.finish(is_needed) : std::nullopt) {
+      lines += lines_of(*whole);
       whole->node = old[first].node;
       whole->count = end - first;
       schedule.statements.push_back(std::move(*whole));

@@ -43,7 +43,7 @@ class Position {
   Position plus(Index elements) const;
 
   bool is_zero() const { return start_ == 0 && terms_.empty(); }
-  bool operator==(const Position&) const = default;
+  auto operator<=>(const Position&) const = default;
   friend std::ostream& operator<<(std::ostream& stream, const Position& position);
 
  private:

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cotan/io/c/text.hpp>
+#include <memory>
+#include <optional>
 #include <unordered_map>
 
 namespace cotan::c {

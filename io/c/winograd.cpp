@@ -1,22 +1,28 @@
 // A 3x3 convolution with fixed filters by Winograd's F(2x2, 3x3), which takes 16 products for 36. It is made of steps
 // that the printer knows: for each strip of the image, a loop, a batch of products and a loop. The CPU's larger squares
-// mix pixels of other windows into a result, and need a direct convolution to fall back on. These do not.
+// would need four times the room for the filters.
 #include <cotan/compiler/passes.hpp>
 #include <cotan/compiler/planned.hpp>
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/io/c/lowering.hpp>
+#include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/indexing.hpp>
+#include <cotan/ops/logic.hpp>
 #include <cotan/ops/math/elementwise.hpp>
 #include <cotan/ops/matmul.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/convolution.hpp>
+#include <cotan/ops/reduce.hpp>
 
 namespace cotan::c {
 namespace {
 
 using namespace detail;
+
+/// A strip has about two rows of so many pixels, and then stays in the first cache.
+constexpr Index strip_width = 48;
 
 /// A matrix whose rows each add or subtract some of four values. The first of each row is added.
 struct Summand {
@@ -71,8 +77,37 @@ Var transformed_filters(const Var& filters) {
                  {16, filters.size(3), filters.size(0)});
 }
 
+/// A pixel's rounding error is relative to its square's points, of which five see all that adds to several pixels. In
+/// some channel all four pixels must come near those, which they do not beside a huge value or an infinity.
+Var is_sound(const Var& points, const Var& y) {
+  const auto at = [&](Index point) { return abs(select(points, 0, point)); };
+  const Var size = max(((at(1) + at(4)) + (at(7) + at(13))) + at(5), {-1});
+  const Var squares = reshape(y, {y.size(0) / 2, 2, y.size(1) / 2, 2, y.size(2)});
+  const auto pixel = [&](Index row, Index column) { return abs(select(select(squares, 3, column), 1, row)); };
+  const Var least = minimum(minimum(pixel(0, 0), pixel(0, 1)), minimum(pixel(1, 0), pixel(1, 1)));
+  const Var is_lost = ~(size * 0x1p-7 <= reshape(max(least, {-1}), size.shape()));
+  return equal(max(cast(is_lost, DType::f32)), 0);
+}
+
+/// The result that is there if it is sound, and else that of the direct method.
+Var sound_or_direct(const Var& x, const Var& weights, const Var& y, const Var& sound) {
+  const Dims in_x = strides_of(x.shape());
+  const Dims in_w = strides_of(weights.shape());
+  const Dims in_y = strides_of(y.shape());
+  const Printed printed{"the direct method, if Winograd's has lost a pixel", y.type()};
+  Contraction direct{printed,
+                     {{y.size(0), {in_x[0], 0, in_y[0]}},
+                      {y.size(1), {in_x[1], 0, in_y[1]}},
+                      {y.size(2), {0, in_w[0], 1}},
+                      {3, {in_x[0], in_w[1], 0}},
+                      {3 * x.size(2), {1, 1, 0}}}};
+  direct.is_fallback = true;
+  return apply(direct, x, weights, y, sound);
+}
+
 /// A strip of the padded image to one of the result.
-Var convolved_strip(const Var& x, const Var& filters) {
+Var convolved_strip(const Var& x, const Var& weights) {
+  const Var filters = transformed_filters(weights);
   const Index rows = x.size(0) / 2 - 1;
   const Index columns = x.size(1) / 2 - 1;
   const auto in_image = [&](Index width, Index channels) {
@@ -87,11 +122,13 @@ Var convolved_strip(const Var& x, const Var& filters) {
   const Var points =
       transformed(x, in_image(x.size(1), inputs), {{{0}, {2, -1}}, {{1}, {2}}, {{2}, {1, -1}}, {{1}, {3, -1}}},
                   {16, rows * columns, inputs}, in_points(inputs));
-  return transformed(matmul(points, filters), in_points(outputs), {{{0}, {1}, {2}}, {{1}, {2, -1}, {3, -1}}},
-                     {2 * rows, 2 * columns, outputs}, in_image(2 * columns, outputs));
+  const Var products = matmul(points, filters);
+  const Var y = transformed(products, in_points(outputs), {{{0}, {1}, {2}}, {{1}, {2, -1}, {3, -1}}},
+                            {2 * rows, 2 * columns, outputs}, in_image(2 * columns, outputs));
+  return sound_or_direct(x, weights, y, is_sound(products, y));
 }
 
-/// The transforms must pay, and the filters, which grow by 16/9, must serve many pixels.
+/// The transforms must pay, and their 16/9 more weights must serve many pixels.
 bool suits_winograd(const Graph& graph, const Node& node) {
   const auto* op = op_cast<Convolution>(node.op);
   if (op == nullptr || made_by<Constant>(graph.var(node.inputs[1])) == nullptr ||
@@ -99,6 +136,8 @@ bool suits_winograd(const Graph& graph, const Node& node) {
     return false;
   const ConvolutionSizes sizes = op->sizes(graph.input_types(node));
   const Window& window = sizes.window;
+  // Between images of an odd height is a window of padding alone, which looks like a lost pixel.
+  if (sizes.batch > 1 && window.output[0] % 2 != 0 && window.output[0] < 24) return false;
   return sizes.unknown == Unknown::y && window.kernel == Shape{3, 3} && window.stride == Dims{1, 1} &&
          window.dilation == Dims{1, 1} && sizes.groups == 1 && std::min(sizes.inputs, sizes.outputs) >= 12 &&
          std::ranges::min(window.output) >= 8 && sizes.batch > 0 && element_count(window.output) >= 2 * sizes.outputs;
@@ -111,28 +150,22 @@ Var by_strips(const ConvolutionSizes& sizes, const Var& images, const OpPtr& wei
   const Var x =
       with_border(images, {0, window.before[0], window.before[1], 0},
                   {0, window.after[0] + height - window.output[0], window.after[1] + width - window.output[1], 0}, 0);
-  const Index rows =
-      2 * even_block(height / 2, std::max<Index>(48 / width, 1));  // of a strip, which stays in the first cache
+  // The padded images are one tall one, of whose result the two rows between each pair are dropped.
+  const Index all_rows = sizes.batch * (height + 2) - 2;
+  const Index rows = 2 * even_block(all_rows / 2, std::max<Index>(strip_width / width, 1));
 
   const Graph strip = empty_like(x.graph());
   const Var pixels = strip.input("strip", {rows + 2, width + 2, sizes.inputs}, DType::f32);
   const Graph::Scope scope(strip, x.graph().origin());
-  const Var filters = transformed_filters(strip.add(weights, {})[0]);
+  const Computation body{{pixels}, {convolved_strip(pixels, strip.add(weights, {})[0])}, {}, {}, 1};
   Compilation inside = how;
   inside.target.tiles.reset();
   Vars inputs{x};
-  const Computation body{{pixels}, {convolved_strip(pixels, filters)}, {}, {}, 1};
-  Tiles strips{{std::make_shared<Plan>(plan_body(body, inputs, inside))},
-               {},
-               1,
-               {{DType::f32, {sizes.batch, height, width, sizes.outputs}}}};
-  for (Index image = 0; image < sizes.batch; ++image) {
-    for (Index row = 0; row < height; row += rows) {
-      const Index first = std::min(row, height - rows);  // the last may overlap
-      strips.tiles.push_back({0,
-                              {(image * (height + 2) + first) * (width + 2) * sizes.inputs * size_of(DType::f32),
-                               (image * height + first) * width * sizes.outputs * size_of(DType::f32)}});
-    }
+  const Type result{DType::f32, {sizes.batch, height + 2, width, sizes.outputs}};
+  Tiles strips{{std::make_shared<Plan>(plan_body(body, inputs, inside))}, {}, 1, {result}};
+  for (Index row = 0; row < all_rows; row += rows) {
+    const Index bytes = std::min(row, all_rows - rows) * size_of(DType::f32);  // the last may overlap
+    strips.tiles.push_back({0, {bytes * (width + 2) * sizes.inputs, bytes * width * sizes.outputs}});
   }
   const Var y = x.graph().add(make_op(std::move(strips)), inputs)[0];
   return slice(slice(y, 1, {0, window.output[0]}), 2, {0, window.output[1]});
@@ -142,7 +175,8 @@ Var by_strips(const ConvolutionSizes& sizes, const Var& images, const OpPtr& wei
 
 Computation with_winograd(const Computation& computation, const Compilation& how) {
   const Graph& graph = computation.graph();
-  if (!has_node(graph, [&](const Node& node) { return suits_winograd(graph, node); })) return computation;
+  if (!how.device.winograd || !has_node(graph, [&](const Node& node) { return suits_winograd(graph, node); }))
+    return computation;
   const Graph rebuilt = empty_like(graph);
   return computation.with_roots(transform(computation.roots(), rebuilt, [&](const Node& node, const Vars& inputs) {
     if (!suits_winograd(graph, node)) return rebuilt.add(node.op, inputs);

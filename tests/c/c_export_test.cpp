@@ -183,6 +183,17 @@ TEST_CASE("a Jacobian's zeros and ones take no arithmetic, and other zeros keep 
   CHECK(std::isnan(found.at(3)));
 }
 
+TEST_CASE("Winograd's method in C can be turned off, and takes no code for each image") {
+  const Conv2d layer(16);
+  const Types images{{DType::f32, {100, 16, 16, 16}}};
+  const std::string text = CFiles(layer, images, {}).text();
+  CHECK(text.find("Winograd") != std::string::npos);
+  CHECK(text.size() < 3 * CFiles(layer, {{DType::f32, {1, 16, 16, 16}}}, {}).text().size());
+  CHECK(CFiles(layer, images, {}, {.winograd = false}).number("MODEL_CONSTANT_BYTES") == (16 * 9 + 1) * 16 * 4);
+  const Var y = layer(Graph(Phase::inference).input("x", images[0].shape));
+  CHECK(CFiles(compile(y, {.device = {.winograd = false}}), {}, {}).text().find("Winograd") == std::string::npos);
+}
+
 TEST_CASE("attention in C never holds all its weights") {
   const auto attend = [](const Var& x) { return attention(x, x, x, {.causal = true, .heads = 2}); };
   const CFiles files(Sequential{attend}, {{DType::f32, {1, 2000, 8}}}, {});

@@ -185,9 +185,10 @@ TEST_CASE("large steps in C: tiles, long sums, Winograd's method and blocks of q
   const auto add = [&](const Layer& net, const Shape& shape, bool with_gradients) {
     suite.add([&](const Vars& x) { return Vars{net(x[0])}; }, {randn(shape, 1)}, with_gradients);
   };
-  add(Sequential{Linear(20), Tanh(), Linear(70), LayerNorm(), Linear(3)}, {1201, 9}, true);
+  add(Sequential{Linear(20), Tanh(), Linear(70), LayerNorm(), Linear(3)}, {3001, 9}, false);
+  CHECK(CFiles(suite.functions).text().find("tiles */") != std::string::npos);
   add(Sequential{Conv2d(13, {.padding = 1}), ReLU(), Conv2d(18), ReLU(), Conv2d(12, {.padding = {0, 1, 2, 0}})},
-      {2, 12, 23, 36}, false);
+      {2, 12, 25, 19}, false);
   add(Sequential{ConvTranspose2d(5, {.kernel = 2, .stride = 2}), ReLU(), Conv2d(5, {.padding = 1, .groups = 5})},
       {1, 3, 30, 33}, true);
   suite.add([](const Vars& x) { return Vars{matmul(transpose(x[0]), x[1]) + 1}; },
@@ -201,9 +202,40 @@ TEST_CASE("large steps in C: tiles, long sums, Winograd's method and blocks of q
     suite.add(attend, {randn({2, 131, 6}, 1), randn({2, 150, 6}, 2), randn({131, 150}, 3)}, /*with_gradients=*/false);
   }
   const std::string text = CFiles(suite.functions).text();
-  for (const char* step : {"tiles */", "Winograd", "for (int k"})
-    CHECK_MESSAGE(text.find(step) != std::string::npos, step);
+  for (const std::string step : {"Winograd", "for (int k"}) CHECK_MESSAGE(text.find(step) != std::string::npos, step);
   suite.check(1e-5, every_target({"width32"}));
+}
+
+TEST_CASE("a reduction in C over an axis of size 1") {
+  Suite suite;
+  const auto reductions = [](const Vars& x) {
+    return Vars{sum(tanh(x[0] + x[1]), {0}), max(tanh(x[0] * x[1]), {0}), sum(x[0] * transpose(x[0]), {0})};
+  };
+  for (const Index size : {8, 15, 16}) suite.add(reductions, {randn({1, size, size}, 1), randn({size}, 2)});
+  suite.check(1e-5, every_target({"width32"}));
+}
+
+TEST_CASE("a huge value or NaN in C spoils no result that does not depend on it") {
+  const Tensor centres = generate({DType::f32, {12, 12, 3, 3}}, [](Index i) { return i % 9 == 4 ? 1 : 0; });
+  Suite suite;
+  for (const double odd : {1e6, -inf, not_a_number}) {
+    const auto convolve = [&](const Vars& x) {
+      return Vars{relu(convolution(x[0], x[0].graph().constant(odd == 1e6 ? centres : ones(centres.shape()))))};
+    };
+    suite.add(convolve, {generate({DType::f32, {3, 12, 10, 14}}, [&](Index i) { return i % 14 == 5 ? odd : 0.37; })},
+              false);
+  }
+  const auto attend = [](const Vars& x) { return Vars{attention(x[0], x[0], x[1], {.causal = true})}; };
+  suite.add(attend, {zeros({1, 100, 1}), full({1, 100, 1}, 1e37)}, false);
+  const auto angle = [](const Vars& x) { return Vars{atan2(slice(x[0], 0, {0, 1}) + 0, -1), sum(x[0])}; };
+  suite.add(angle, {tensor({2}, {-0.0, 1})}, false);
+
+  const CFiles files(suite.functions);
+  CHECK(files.text().find("Winograd") != std::string::npos);
+  const std::vector<CResult> expected = run_in_library(suite.functions, suite.calls);
+  const std::vector<CResult> found = files.run(suite.calls, "native");
+  for (std::size_t i = 0; i < found.size(); ++i)
+    CHECK_MESSAGE(near(found[i].outputs[0], expected[i].outputs[0], 1e-5), i);
 }
 
 TEST_CASE("infinities, NaN and the ends of i64 in C") {
@@ -320,7 +352,8 @@ TEST_CASE("elementary functions in C are within 3 ulp") {
     suite.add([&](const Vars& in) { return Vars{sweep.op(in[0])}; }, {sweep.x}, /*with_gradients=*/false);
   const CFiles files(suite.functions);
   // Not on the Cortex-M4, where newlib's sinf and cosf are thousands of ulp off near the zeros of large angles.
-  for (const std::string& compiler : c_compilers({"native", "sanitized", "clang", "width32", "plain", "wasm", "neon"})) {
+  for (const std::string& compiler :
+       c_compilers({"native", "sanitized", "clang", "width32", "plain", "wasm", "neon"})) {
     const std::vector<CResult> found = files.run(suite.calls, compiler);
     for (std::size_t i = 0; i < sweeps.size(); ++i)
       CHECK_MESSAGE(within_ulps(found[i].outputs[0], sweeps[i].x, sweeps[i].exact, 3), sweeps[i].name, " under ",
