@@ -13,7 +13,7 @@ namespace {
 using detail::Loop;
 using functors::All;
 
-constexpr Index most_points = 1024;           // of one step
+constexpr Index most_points = 512;            // of one step
 constexpr Index most_depth = 2000;            // of a chain of operations, since values are written by recursion
 constexpr Index most_lines = 20'000;          // of all runs together, which take a compiler a second or two
 constexpr std::size_t most_parameters = 127;  // which is all that C99 promises
@@ -48,7 +48,7 @@ class ScalarRun {
     const Contraction* product = contraction_of(step.node->op);
     const auto is_large = [&](const Slot& slot) { return schedule_.buffers[slot.buffer].size > most_points; };
     if ((loop == nullptr && product == nullptr) || (loop != nullptr && loop->size() > most_points) ||
-        (product != nullptr && points_of(product->axes) > 4 * most_points) ||
+        (product != nullptr && points_of(product->axes) > 8 * most_points) ||
         std::ranges::any_of(step.outputs, is_large))
       return false;
 
@@ -127,12 +127,13 @@ class ScalarRun {
     return x.value.type().dtype == dtype ? x : Scalar{cast(x.plain(), dtype), 1, x.is_derived};
   }
 
-  /// Adds to one of the `totals`, which starts as the first term.
+  /// Adds to one of the `totals`.
   template <class Functor>
   void accumulate(std::map<Index, Scalar>& totals, Index place, const Scalar& term) {
     const DType dtype = term.value.type().dtype;
-    const auto [total, is_new] = totals.try_emplace(place, term);
-    if (!is_new) total->second = apply({All::position<Functor>(), dtype, dtype, {}, 2}, {term, total->second}, false);
+    const double nothing = std::is_same_v<Functor, functors::Add> ? 0 : -std::numeric_limits<double>::infinity();
+    Scalar& total = totals.try_emplace(place, Scalar{Value(nothing, dtype)}).first->second;
+    total = apply({All::position<Functor>(), dtype, dtype, {}, 2}, {term, total}, false);
   }
 
   /// What no term reaches is 0.

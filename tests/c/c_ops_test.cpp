@@ -227,8 +227,8 @@ TEST_CASE("a huge value or NaN in C spoils no result that does not depend on it"
   }
   const auto attend = [](const Vars& x) { return Vars{attention(x[0], x[0], x[1], {.causal = true})}; };
   suite.add(attend, {zeros({1, 100, 1}), full({1, 100, 1}, 1e37)}, false);
-  const auto angle = [](const Vars& x) { return Vars{atan2(slice(x[0], 0, {0, 1}) + 0, -1), sum(x[0])}; };
-  suite.add(angle, {tensor({2}, {-0.0, 1})}, false);
+  const auto angle = [](const Vars& x) { return Vars{atan2(slice(x[0], 0, {0, 1}) + 0, -1) + atan2(sum(x[0]), -1)}; };
+  suite.add(angle, {tensor({2}, {-0.0, -0.0})}, false);
 
   const CFiles files(suite.functions);
   CHECK(files.text().find("Winograd") != std::string::npos);
