@@ -97,6 +97,14 @@ class TilePrinter {
     }
   }
 
+  /// A narrow last vector takes a part of the broadcast that the `widest` have, which saves a load.
+  Value factor_of(int cursor, const Block& block, Piece piece, int widest) const {
+    Value x = nest_.load(cursor, block, piece, folds_);
+    if (x.type().lanes < piece.lanes) x = x.spread(widest);
+    while (x.type().lanes > piece.lanes) x = x.half(0);
+    return x;
+  }
+
   void print_tile(const Block& outer) {
     const std::vector<Piece> pieces = outer.pieces(width_, dtype_, folds_);
     const int rows = static_cast<int>(outer.points.size());
@@ -109,14 +117,7 @@ class TilePrinter {
     const auto add_step = [&](const Block& block, std::span<const Piece> own) {
       for (int row = 0; row < rows; ++row) {
         const Block at = Block{block.starts, 0, 0, outer.points}.at(row);
-        const auto factor = [&](int i) {
-          return [&, i](int v) {  // a narrow last vector takes a part of the others' broadcast, which saves a load
-            Value x = nest_.load(i, at, own[v], folds_);
-            if (x.type().lanes < own[v].lanes) x = x.spread(own[0].lanes);
-            while (x.type().lanes > own[v].lanes) x = x.half(0);
-            return x;
-          };
-        };
+        const auto factor = [&](int i) { return [&, i](int v) { return factor_of(i, at, own[v], own[0].lanes); }; };
         tile.add_terms(row, step, factor(0), factor(1));
         for (int i = 0; i < vectors * tile.chains; ++i) nest_.code.name_of(tile.sums[row * vectors * tile.chains + i]);
       }

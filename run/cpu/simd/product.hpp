@@ -41,6 +41,18 @@ struct Registers {
 template <class T, int Rows, int Vectors, int Chains = 1>
 using Tile = functors::RegisterTile<Registers<T, Rows, Vectors, Chains>>;
 
+/// Adds a step of the depth, or a run of four, to one row of a tile. The rows of b are whole vectors.
+template <Reading How, int Run, class T>
+void add_run(auto& tile, int row, const T* a, const T* b, Index b_row_step) {
+#pragma GCC unroll 4
+  for (int step = 0; step < Run; ++step) {
+    const auto of_a = [&](int v) {
+      return How == Reading::lanewise ? Whole<T>::load(a + v * width<T>) : Vector<T>(a[step]);
+    };
+    tile.add_terms(row, step, of_a, [&](int v) { return Whole<T>::load(b + step * b_row_step + v * width<T>); });
+  }
+}
+
 template <Reading How, int Rows, int Vectors, class T>
 void write_block(const Product<T>& p, Index first_row, const auto& tile, bool accumulate, auto last_lanes) {
   const bool is_listed = How != Reading::strided && p.offsets.c_rows != nullptr;
@@ -76,15 +88,7 @@ void multiply_block(const Product<T>& p, Index first_row, const auto&... ahead) 
     for (int r = 0; r < Rows; ++r) {
       const T* from = Known == Adjacent::rows ? in_a_register(a[0] + at) + r : a[r] + at;
       if constexpr (Known == Adjacent::depth || How == Reading::lanewise) from = in_a_register(from);
-#pragma GCC unroll 4
-      for (int step = 0; step < run; ++step) {
-        tile.add_terms(
-            r, step,
-            [&](int v) {
-              return How == Reading::lanewise ? Whole<T>::load(from + v * width<T>) : Vector<T>(from[step]);
-            },
-            [&](int v) { return Whole<T>::load(b + step * p.b.row_step + v * width<T>); });
-      }
+      add_run<How, run>(tile, r, from, b, p.b.row_step);
     }
   }
 
