@@ -1,7 +1,6 @@
 // A Contraction as C. A register tile of sums has some *rows*, which share a load, of some vectors each. If the lanes
 // run along the result, each has a sum of its own, and the tile can go through an epilogue before it is stored. If they
 // run along the sum, they are added up at the end.
-#include <bit>
 #include <cotan/io/c/steps.hpp>
 #include <cotan/ops/math/tile.hpp>
 
@@ -43,7 +42,7 @@ class TilePrinter {
   void choose_blocks(const Machine& machine) {
     Axis& lanes = *std::ranges::find_if(axes_, &Axis::has_lanes);
     folds_ = is_summed(lanes);
-    if (folds_) width_ = Block{{}, 0, lanes.size}.pieces(width_, dtype_, false)[0].lanes;
+    if (folds_) width_ = lanes_for(lanes.size, width_, dtype_);
     const auto shares = [&](const Axis& axis) {
       const auto is_shared = [&](int i) { return axis.strides[i] == 0 && lanes.strides[i] != 0; };
       return !axis.has_lanes && (is_shared(0) || is_shared(1));
@@ -217,9 +216,7 @@ class ContractionPrinter {
   /// Splits the result's axes until the epilogue has strides along them.
   bool join(const Arrays& arrays) {
     const auto assigns = [](const Loop::Store& store) { return store.combine == Loop::Combine::assign; };
-    const auto sum = std::ranges::stable_partition(axes_, std::not_fn(is_summed));
-    std::ranges::stable_sort(axes_.begin(), sum.begin(), std::greater(),
-                             [](const Axis& axis) { return axis.strides[result_cursor]; });
+    const std::ranges::subrange sum(std::ranges::find_if(axes_, is_summed), axes_.end());
     const std::vector<Axis> kept = merged({axes_.begin(), sum.begin()});
     if (!std::ranges::all_of(epilogue_->stores, assigns) || kept.size() > max_rank) return false;
     Shape own;
@@ -257,7 +254,7 @@ class ContractionPrinter {
     Cursor& cursor = cursors_[factor];
     Axis& lanes = axes_[lanes_];
     if (!is_summed(lanes) && lanes.size > 1)
-      cursor.panel = Block{{}, 0, lanes.size}.pieces(machines[0].lanes(cursor.dtype), cursor.dtype, false)[0].lanes;
+      cursor.panel = lanes_for(lanes.size, machines[0].lanes(cursor.dtype), cursor.dtype);
     Index size = cursor.panel > 0 ? cursor.panel : lanes.size;
     lanes.strides[factor] = 1;
     for (const bool summed : {true, false}) {

@@ -82,7 +82,6 @@ void print_cached_attention(const detail::CachedAttention& op, const Types& inpu
   const auto variable = [&](const char* name) { return Value::variable({dtype}, name); };
   const std::vector<Axis> along{{1, {1, 1, 1, 1}, true}};
   Nest nest(code, {{"query", dtype}, {"row", dtype}, {"result", dtype}, {"(y1 + step)", dtype}}, along);
-  const auto pieces = [&](Index lanes, bool alike) { return Block{{}, 0, lanes}.pieces(width, dtype, alike); };
   const Block origin = nest.origin();
 
   if (capacity > 0) code.line("const int head = ", ring_row("x5[0]", capacity), ", wrap = ", capacity, " - head;");
@@ -94,7 +93,7 @@ void print_cached_attention(const detail::CachedAttention& op, const Types& inpu
   code.line("const ", real, "* query = ", at("x0", 0, steps, "i"), ";");
   code.line(real, " top = -INFINITY, total = 0, *result = ", at("y0", 2, steps, "i"), ";");
   open_loop_over(1);
-  const int lanes = pieces(features(0), false)[0].lanes;
+  const int lanes = lanes_for(features(0), width, dtype);
   Value dot = Value(0, dtype).spread(lanes);
   for (const Piece piece : Block{{}, 0, features(0)}.pieces(lanes, dtype, true))
     dot = fma(nest.load(0, origin, piece, true), nest.load(1, origin, piece, true), dot);
@@ -111,7 +110,7 @@ void print_cached_attention(const detail::CachedAttention& op, const Types& inpu
   }
   code.close_block();
 
-  const std::vector<Piece> outputs = pieces(features(2), false);
+  const std::vector<Piece> outputs = Block{{}, 0, features(2)}.pieces(width, dtype, false);
   Accumulators sums;
   for (const Piece piece : outputs) sums.sums.push_back(Value(0, dtype).spread(piece.lanes));
   sums.assign(code);

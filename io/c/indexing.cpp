@@ -27,8 +27,7 @@ Position in_list(const Lookup& sizes) {
 }
 
 Var scattered(const Var& values, const Var& indices, const Lookup& sizes, const Type& type, const std::string& label) {
-  const Var nothing = broadcast_to(values.graph().constant(0, type.dtype), type.shape);
-  return apply(Scatter{{label, type}, sizes}, nothing, values, indices);
+  return apply(Scatter{{label, type}, sizes}, filled(values.graph(), type, 0), values, indices);
 }
 
 }  // namespace

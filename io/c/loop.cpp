@@ -12,11 +12,10 @@ using detail::Loop;
 bool scatters(const Loop::Store& store, const Array& array) {
   const detail::Access& access = store.access;
   Index reached = 1;
-  Index span = 1;
   for (int axis = access.shape.size() - 1; axis >= 0; --axis) {
     if (access.strides[axis] == 0) continue;
-    if (access.strides[axis] != span) return true;
-    span = reached *= access.shape[axis];
+    if (access.strides[axis] != reached) return true;
+    reached *= access.shape[axis];
   }
   return reached != array.size;
 }
@@ -73,7 +72,7 @@ class LoopPrinter {
 
     best->has_lanes = true;
     folds_ = is_reduced(*best);
-    if (folds_) width_ = Block{{}, 0, best->size}.pieces(width_, widest_, false)[0].lanes;
+    if (folds_) width_ = lanes_for(best->size, width_, widest_);
     choose_blocks(*best, work, terms);
   }
 
@@ -191,7 +190,7 @@ class LoopPrinter {
       const Loop::Store& store = loop_.stores[i];
       auto total = std::ranges::find(totals_, i, &Total::store);
       for (std::size_t k = 0; k < pieces.size(); ++k) {
-        if (total == totals_.end() && (adds_ || !reduces(store))) {
+        if (total == totals_.end()) {
           nest.store(first_store_ + i, block, pieces[k], values[k][store.value], adds_);
           continue;
         }
@@ -246,10 +245,15 @@ std::vector<Cursor> cursors_of(const Loop& loop, const Arrays& arrays) {
   return cursors;
 }
 
+Index work_of(const Loop::Instruction& instruction) {
+  Index work = 0;
+  functors::All::visit(instruction.functor, [&](auto functor) { work = functor.cost == 1 ? 1 : 2 * functor.cost; });
+  return work;
+}
+
 Index work_of(const Loop& loop) {
   Index work = 0;
-  for (const Loop::Instruction& instruction : loop.instructions)
-    functors::All::visit(instruction.functor, [&](auto functor) { work += functor.cost == 1 ? 1 : 2 * functor.cost; });
+  for (const Loop::Instruction& instruction : loop.instructions) work += work_of(instruction);
   return work;
 }
 

@@ -26,10 +26,6 @@ namespace {
 using namespace detail;
 using c::lowered;  // those of lowering.hpp, which the overloads below would hide
 
-Var filled(const Graph& graph, const Type& type, double value) {
-  return broadcast_to(graph.constant(value, type.dtype), type.shape);
-}
-
 std::string copy_of(const Var& value) {
   return value.size() > 0 ? message("  memcpy(y0, x0, ", value.size(), " * sizeof *y0);\n") : "";
 }
@@ -159,6 +155,10 @@ std::optional<Vars> take_apart(const Match& match) {
 }
 
 }  // namespace
+
+Var filled(const Graph& graph, const Type& type, double value) {
+  return broadcast_to(graph.constant(value, type.dtype), type.shape);
+}
 
 Var walk(const std::string& label, const Type& result, const Loop& loop, const Var& x) {
   const Printed printed{label, result};

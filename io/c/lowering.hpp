@@ -20,9 +20,10 @@ namespace cotan::c {
 
 /// Takes apart the ops whose parts are ordinary ones, so that tiles can cut those.
 extern const Rewrite take_apart_for_c;
-/// Leaves only what the printer knows: what fuses into loops, scans, the ops of a history, and the ops above.
+/// Leaves only what the printer knows: what fuses into loops, scans, the ops of a history, and those of ops.hpp.
 extern const Rewrite lower_for_c;
 
+Var filled(const Graph& graph, const Type& type, double value);
 /// The indices again, once they are known to be in the range.
 Var in_range(const Var& indices, Index first, Index last, const std::string& label);
 

@@ -95,6 +95,11 @@ Index even_block(Index size, Index most) {
   return (size + blocks - 1) / blocks;
 }
 
+int lanes_for(Index count, int width, DType widest) {
+  const auto filled = static_cast<unsigned>(std::min<Index>(count, width));
+  return filled == 1 ? 1 : std::max(static_cast<int>(std::bit_ceil(filled)), 16 / static_cast<int>(size_of(widest)));
+}
+
 void Accumulators::assign(Body& code) {
   for (std::size_t i = 0; i < sums.size(); ++i) {
     if (i == variables.size()) {
@@ -116,9 +121,7 @@ std::vector<Piece> Block::pieces(int width, DType widest, bool alike) const {
   std::vector<Piece> all;
   for (Index done = 0; done < lanes; done += width) {
     const int count = static_cast<int>(std::min<Index>(width, lanes - done));
-    const int narrowest = count == 1 ? 1 : 16 / static_cast<int>(size_of(widest));
-    const int enough = std::max(static_cast<int>(std::bit_ceil(static_cast<unsigned>(count))), narrowest);
-    all.push_back({first_lane + done, count, alike ? width : enough});
+    all.push_back({first_lane + done, count, alike ? width : lanes_for(count, width, widest)});
   }
   return all;
 }

@@ -46,6 +46,9 @@ Index points_of(std::span<const Axis> axes);
 /// The size of the fewest blocks, about equal and at most so large, that cover `size`.
 Index even_block(Index size, Index most);
 
+/// The lanes of the narrowest vector for so many, from 16 bytes up to `width`. One alone is a scalar.
+int lanes_for(Index count, int width, DType widest);
+
 /// Sums and maxima that last through loops. They become variables only if there is a loop.
 struct Accumulators {
   /// Writes what has been added since the last call.
@@ -74,7 +77,7 @@ struct Block {
 
   /// The block of one of those.
   Block at(std::size_t point) const;
-  /// The last is as narrow as it can be, down to 16 bytes, unless they must be `alike`.
+  /// The last is as narrow as it can be, unless they must be `alike`.
   std::vector<Piece> pieces(int width, DType widest, bool alike) const;
 };
 

@@ -25,7 +25,8 @@ struct Printed {
 
 /// c[...] = the sum of a[...] * b[...]. Matrix products, convolutions and their gradients are all this.
 struct Contraction : Printed {
-  /// From the outermost, with the strides in a, b and c. The sum is over the axes along which c does not move.
+  /// With the strides in a, b and c. The sum is over the axes along which c does not move. `contract` puts them in c's
+  /// order, with those last.
   std::vector<Axis> axes;
   /// Whether the other axes reach some element of c twice, or never.
   bool overlaps = false;

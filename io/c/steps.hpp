@@ -32,6 +32,7 @@ void print_loop(const detail::Loop& loop, const Arrays& arrays, const Machine& m
 std::vector<Axis> axes_of(const detail::Loop& loop, const Shape& shape);
 std::vector<Cursor> cursors_of(const detail::Loop& loop, const Arrays& arrays);
 /// About how many instructions it computes an element in.
+Index work_of(const detail::Loop::Instruction& instruction);
 Index work_of(const detail::Loop& loop);
 /// The widest dtype that varies along an axis with these strides, or nothing if some such dtype has no vectors.
 std::optional<DType> widest_of(const detail::Loop& loop, std::span<const Index> strides);

@@ -117,8 +117,8 @@ class ScalarRun {
 
   Scalar apply(const Loop::Instruction& instruction, const std::vector<Scalar>& x, bool is_derivative) {
     const auto [result, takes_work] = simplified(instruction, x, is_derivative);
-    if (takes_work) scalar_cost_ += work_of(Loop{{}, {instruction}, {}});
-    if (work_of(Loop{{}, {instruction}, {}}) > 1) calls_.push_back(result.value);
+    if (takes_work) scalar_cost_ += work_of(instruction);
+    if (work_of(instruction) > 1) calls_.push_back(result.value);
     return result;
   }
 

@@ -149,7 +149,7 @@ Var with_border(const Var& x, const Dims& before, const Dims& after, double valu
       shape[axis] = size;
       if (size == 0) continue;
       op.regions.push_back({start, ones});
-      pieces.push_back(broadcast_to(x.graph().constant(value, x.dtype()), shape));
+      pieces.push_back(filled(x.graph(), {x.dtype(), shape}, value));
     }
     start[axis] = before[axis];
     shape[axis] = x.size(axis);
@@ -174,12 +174,10 @@ Var lowered(const detail::Convolution& op, const Match& match) {
   const int places = window.output.size() + 1;
   std::vector<Axis> axes(places);  // with the strides in x, w and y
   for (int axis = 0; axis < places; ++axis) axes[axis] = {windows.shape()[axis], {x[axis], 0, y[axis]}};
-  const Axis groups{sizes.groups, {group_inputs, group_outputs * w[0], group_outputs}};
-  const Axis outputs{group_outputs, {0, w[0], 1}};
-  if (op.unknown != Unknown::x) axes.insert(axes.end(), {groups, outputs});
+  axes.push_back({sizes.groups, {group_inputs, group_outputs * w[0], group_outputs}});
+  axes.push_back({group_outputs, {0, w[0], 1}});
   for (int axis = 1; axis < places; ++axis)
     axes.push_back({window.kernel[axis - 1], {x[places - 1 + axis], w[axis], 0}});
-  if (op.unknown == Unknown::x) axes.insert(axes.end(), {groups, outputs});
   axes.push_back({group_inputs, {1, 1, 0}});
   for (Axis& axis : axes) {
     const auto unknown = axis.strides.begin() + static_cast<int>(op.unknown);
