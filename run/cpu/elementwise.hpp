@@ -13,6 +13,11 @@ struct Block {
   Index column_step;
 };
 
+template <class T>
+[[gnu::always_inline]] inline T* row_of(const Block& block, Index row) {
+  return reinterpret_cast<T*>(block.data + row * block.row_step);
+}
+
 /// A function does not read the elements of operands that it does not have. All have a column step of 1, unless it says
 /// otherwise.
 using BlockFunction = void (*)(Index rows, Index columns, const Block& out, const Block& a, const Block& b,
@@ -27,14 +32,16 @@ BlockFunction vector_function(std::size_t functor, bool one_dense_row);
 template <Isa, class T>
 BlockFunction reduce_function(detail::Loop::Combine combine);
 
-/// Copies an `a` whose rows are one element apart.
-template <Isa, class T>
-BlockFunction transpose_function();
-
 /// For the instructions that have no vector function.
+template <Isa>
 BlockFunction plain_function(const detail::Loop::Instruction& instruction);
 
-/// With any steps.
+/// With any steps. The operands do not overlap.
+template <Isa>
 BlockFunction copy_function(DType dtype);
+
+inline BlockFunction copy_function(DType dtype, Isa isa) {
+  return on_isa(isa, [dtype](auto known) { return copy_function<known>(dtype); });
+}
 
 }  // namespace cotan::cpu

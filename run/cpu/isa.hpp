@@ -3,9 +3,12 @@
 #pragma once
 
 #include <cotan/engine/device.hpp>
+#include <cotan/engine/shape.hpp>
 #include <type_traits>
 
 namespace cotan::cpu {
+
+constexpr Index vector_bytes(Isa isa) { return Index{16} << static_cast<int>(isa); }
 
 /// Calls `function` with `isa` as a compile-time constant.
 template <class Function>

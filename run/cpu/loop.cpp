@@ -1,3 +1,4 @@
+#include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/math/elementwise.hpp>
 #include <cotan/run/cpu/loop.hpp>
 
@@ -57,16 +58,7 @@ class LoopKernel::Builder {
   }
 
   void add_copy(DType dtype, int to, int from) {
-    const Operand& source = kernel_.operands_[from];
-    const bool transposes = source.row_step == source.element_bytes && source.column_step > 1 &&
-                            kernel_.operands_[to].column_step == 1 && std::min(nest_.rows(), nest_.columns()) >= 8;
-    BlockFunction function = copy_function(dtype);
-    if (transposes && (dtype == DType::f32 || dtype == DType::f64)) {
-      function = on_float(dtype, [&]<class T>(T) {
-        return on_isa(device_.isa, [](auto isa) { return transpose_function<isa, T>(); });
-      });
-    }
-    add_operation(function, to, {&from, 1});
+    add_operation(copy_function(dtype, device_.isa), to, {&from, 1});
   }
 
   /// An operand for the value with a column step of 1, or if that is allowed of 0.
@@ -91,6 +83,22 @@ class LoopKernel::Builder {
     });
   }
 
+  /// Whether a function would go row by row, and could be working in place. A row's last vector then reaches into the
+  /// next row, and the processor makes that row's load wait for the store, even though it is masked.
+  bool would_stall(const Loop::Store& store, std::span<const Loop::Value> values, std::span<const int> operands) const {
+    const auto is_flat = [&](int number) {
+      const Operand& operand = kernel_.operands_[number];
+      return operand.base == Address::temporary ||
+             operand.row_step == nest_.columns() * operand.column_step * operand.element_bytes;
+    };
+    const auto may_be_overwritten = [&](Loop::Value value) {
+      return value < std::ssize(loop_.loads) && loop_.may_overwrite(loop_.loads[value], store);
+    };
+    const Index row_bytes = nest_.columns() * size_of(loop_.dtype_of(store.value));
+    return nest_.rows() > 1 && row_bytes % vector_bytes(device_.isa) != 0 && row_bytes < 1024 &&
+           !std::ranges::all_of(operands, is_flat) && std::ranges::any_of(values, may_be_overwritten);
+  }
+
   void add_instruction(const Preparation& node, const Loop::Instruction& instruction) {
     BlockFunction function = vector_function_of(instruction, /*one_dense_row=*/false);
     const std::span values(instruction.operands.data(), instruction.arity);
@@ -111,10 +119,12 @@ class LoopKernel::Builder {
       const Dims& strides = store.access.strides;
       return store.value == value && store.combine == Loop::Combine::assign && (strides.empty() || strides.back() == 1);
     });
-    const bool is_direct = direct != loop_.stores.end();
+    const bool is_direct = direct != loop_.stores.end() && !would_stall(*direct, values, operands);
     operand_of_.push_back(is_direct ? add_operand(Address::output, direct->output, instruction.result, direct->access)
                                     : add_array(instruction.result));
-    add_operation(function != nullptr ? function : plain_function(instruction), operand_of_.back(), operands);
+    if (function == nullptr)
+      function = on_isa(device_.isa, [&](auto isa) { return plain_function<isa>(instruction); });
+    add_operation(function, operand_of_.back(), operands);
     for (const Loop::Value operand : values) was_read(operand);
     for (const Loop::Store& store : loop_.stores) {
       if (store.value == value && (!is_direct || &store != &*direct)) add_store(node, store);
@@ -181,6 +191,23 @@ class LoopKernel::Builder {
   std::vector<int> free_arrays_;
   int arrays_ = 0;
 };
+
+Loop with_long_rows(Loop loop) {
+  constexpr Index enough = 256;  // elements in a rectangle, to pay for finding it
+  const Shape shape = loop.shape();
+  const int rank = shape.size();
+  if (rank < 3 || shape[-1] * shape[-2] >= enough) return loop;
+  Axes order = all_axes(rank);
+  const auto score = [&](Index axis) { return std::pair(std::min(shape[-1] * shape[axis], enough), axis); };
+  Index* rows = std::ranges::max_element(order.begin(), order.end() - 1, {}, score);
+  std::rotate(rows, rows + 1, order.end() - 1);
+  const auto reorder = [&](detail::Access& access) {
+    access = {permute(shape, order), permute(access.strides_over(shape).value(), order), access.start};
+  };
+  for (Loop::Load& load : loop.loads) reorder(load.access);
+  for (Loop::Store& store : loop.stores) reorder(store.access);
+  return loop;
+}
 
 LoopKernel::LoopKernel(Preparation& node, const Loop& loop, std::optional<Index> parts) : nest_(loop.shape()) {
   const Builder builder(*this, node, loop);

@@ -8,6 +8,9 @@
 
 namespace cotan::cpu {
 
+/// A block lies within a loop's last two axes. If those are short, this makes a longer axis the last but one.
+detail::Loop with_long_rows(detail::Loop loop);
+
 class LoopKernel {
  public:
   /// As an epilogue, it is given the count of the parts that will call `run`.

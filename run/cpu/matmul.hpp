@@ -92,8 +92,6 @@ void pack(Strided<T> b, Index depth, Index columns, T* panel, Index across);
 template <Isa, class T>
 BlockFunction row_function(Index columns, bool rectified);
 
-constexpr Index vector_bytes(Isa isa) { return Index{16} << static_cast<int>(isa); }
-
 /// Two vectors, or four of AVX-512's.
 constexpr Index panel_columns(Isa isa, Index element_bytes) {
   return (isa == Isa::avx512 ? 4 : 2) * vector_bytes(isa) / element_bytes;

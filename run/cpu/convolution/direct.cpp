@@ -28,7 +28,7 @@ class DirectConvolver final : public Convolver<T> {
         layout_(columns_, isa, sizeof(T)),
         gemm_(on_isa(isa, [&](auto known) { return gathering_gemm<known, T>(depthwise_); })),
         pack_(on_isa(isa, [](auto known) { return &cpu::pack<known, T>; })),
-        transpose_(on_isa(isa, [](auto known) { return transpose_function<known, T>(); })) {
+        transpose_(copy_function(dtype_of<T>(), isa)) {
     const Index filter = element_count(sizes.window.kernel) * (sizes.inputs / sizes.groups);
     tap_weights_ =
         sizes.unknown == Unknown::x && !depthwise_ ? Strided<T>{nullptr, filter, 1} : Strided<T>{nullptr, 1, filter};

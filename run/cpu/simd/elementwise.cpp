@@ -4,11 +4,6 @@
 namespace cotan::cpu {
 namespace {
 
-template <class T>
-T* row_of(const Block& block, Index row) {
-  return reinterpret_cast<T*>(block.data + row * block.row_step);
-}
-
 /// A row of an operand, which is one number if it is `Broadcast` along the row.
 template <class T, bool Broadcast>
 struct Row {
@@ -83,15 +78,6 @@ template <class T, class Functor>
   map_rows<T, Functor, false, false>(1, columns, out, a, b);
 }
 
-template <class T>
-[[gnu::flatten]] void transpose_block(Index rows, Index columns, const Block& out, const Block& in, const Block& /*b*/,
-                                      const Block& /*c*/) {
-  read_across(row_of<T>(in, 0), in.column_step, columns, rows, [=](Index row, Index column, Vector<T> value) {
-    T* to = row_of<T>(out, row) + column;
-    columns - column >= width<T> ? Whole<T>::store(to, value) : Partial<T>{columns - column}.store(to, value);
-  });
-}
-
 using Wide = Vector<double>;
 
 /// Gathers a row into one number, in independent chains that hide the latency.
@@ -99,6 +85,11 @@ template <class Functor, class T>
 double reduce_row(const T* x, Index columns, Wide nothing) {
   constexpr Index step = width<double>;
   const Functor both;
+  if (columns <= 8) {  // folding the lanes would take longer
+    double total = x[0];
+    for (Index i = 1; i < columns; ++i) total = both(total, double{x[i]});
+    return total;
+  }
   Wide chains[4]{nothing, nothing, nothing, nothing};
   Index i = 0;
   for (; i + 4 * step <= columns; i += 4 * step) {
@@ -161,13 +152,6 @@ BlockFunction reduce_function(detail::Loop::Combine combine) {
   return combine == detail::Loop::Combine::sum ? reduce_block<T, functors::Add> : reduce_block<T, functors::Maximum>;
 }
 
-template <Isa, class T>
-BlockFunction transpose_function() {
-  return transpose_block<T>;
-}
-
-template BlockFunction transpose_function<this_isa, float>();
-template BlockFunction transpose_function<this_isa, double>();
 template BlockFunction vector_function<this_isa, float>(std::size_t, bool);
 template BlockFunction vector_function<this_isa, double>(std::size_t, bool);
 template BlockFunction reduce_function<this_isa, float>(detail::Loop::Combine);
