@@ -22,9 +22,23 @@ struct Alias {
   bool operator==(const Alias&) const = default;
 };
 
+/// What a product does to its sums while they are still in registers: it adds a bias to each row, and applies a ReLU.
+struct Finish {
+  /// Which of the step's inputs has the bias, and from which element on.
+  std::optional<int> bias{};
+  Index start = 0;
+  bool rectified = false;
+
+  template <class T>
+  const T* bias_in(const Call& call) const {
+    return bias ? call.in<T>(*bias) + start : nullptr;
+  }
+};
+
 /// A Preparation, with what only cotan's own kernels use.
 struct StepPreparation : Preparation {
   std::vector<Alias> aliases{};
+  Finish finish{};
   /// Elementwise work that a product or a norm must pass its first output to, while that is still in the cache. The
   /// outputs of the loop then follow the op's own.
   const Loop* epilogue = nullptr;

@@ -36,6 +36,7 @@ FusedStep with_epilogue(const FusedStep& head, FusedStep tail, std::size_t link,
   fused.head = head.node->op;
   fused.head_inputs = graph.input_types(*head.node);
   fused.head_outputs = graph.output_types(*head.node);
+  fused.head_result_is_private = only_reader;
   step.fused = std::move(fused);
   return step;
 }

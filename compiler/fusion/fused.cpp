@@ -19,6 +19,7 @@ std::string Fused::name() const {
 bool Fused::operator==(const Fused& other) const {
   return invariant && other.invariant && loop == other.loop && outputs == other.outputs &&
          continued == other.continued && head_inputs == other.head_inputs &&
+         head_result_is_private == other.head_result_is_private &&
          (head && other.head ? head->equals(*other.head) : head == other.head);
 }
 

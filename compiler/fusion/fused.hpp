@@ -29,6 +29,8 @@ struct Fused {
   OpPtr head{};
   Types head_inputs{};
   Types head_outputs{};
+  /// Whether nothing but the loop reads that first output.
+  bool head_result_is_private = false;
 
   std::string name() const;
   Types setup(const Types&) const { return outputs; }

@@ -72,21 +72,40 @@ DType Loop::dtype_of(Value value) const {
   return value < std::ssize(loads) ? loads[value].dtype : instructions[value - loads.size()].result;
 }
 
+Index Loop::reads(Value value) const {
+  Index count = std::ranges::count(stores, value, &Store::value);
+  for (const Instruction& instruction : instructions) count += instruction.reads(value);
+  return count;
+}
+
+void Loop::replace(Value instruction, Value earlier) {
+  const auto renumber = [&](Value gone) {
+    const auto move = [&](Value& value) { value = value == gone ? earlier : value - (value > gone ? 1 : 0); };
+    for (Instruction& other : instructions) std::ranges::for_each(other.operands, move);
+    for (Store& store : stores) move(store.value);
+  };
+  instructions.erase(instructions.begin() + (instruction - std::ssize(loads)));
+  renumber(instruction);
+  for (auto load = static_cast<Value>(loads.size()); load-- > 0;) {
+    if (reads(load) > 0) continue;
+    loads.erase(loads.begin() + load);
+    renumber(load);
+  }
+}
+
 bool Loop::may_overwrite(const Load& load, const Store& store) const {
   const auto value = static_cast<Value>(&load - loads.data());
   const auto same_buffer = [&](const Load& other) {
     return other.buffer == load.buffer && other.is_output == load.is_output;
   };
-  const auto reads = [&](const Instruction& instruction) {
-    return std::count(instruction.operands.begin(), instruction.operands.begin() + instruction.arity, value) > 0;
-  };
+  const auto reads_it = [&](const Instruction& instruction) { return instruction.reads(value) > 0; };
   const Index writer = store.value - std::ssize(loads);
   return writer >= 0 && load.dtype == dtype_of(store.value) && store.combine == Combine::assign &&
          load.access.is_all_of(size()) && store.access.is_all_of(size()) &&
          std::ranges::count_if(loads, same_buffer) == 1 &&
          std::ranges::count(stores, store.output, &Store::output) == 1 &&
          std::ranges::count(stores, value, &Store::value) == 0 &&
-         std::none_of(instructions.begin() + writer + 1, instructions.end(), reads);
+         std::none_of(instructions.begin() + writer + 1, instructions.end(), reads_it);
 }
 
 }  // namespace cotan::detail

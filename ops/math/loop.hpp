@@ -49,6 +49,7 @@ struct Loop {
     std::array<Value, 3> operands;
     int arity;
 
+    Index reads(Value value) const { return std::count(operands.begin(), operands.begin() + arity, value); }
     bool operator==(const Instruction&) const = default;
   };
 
@@ -71,6 +72,11 @@ struct Loop {
   Shape shape() const;
   Index size() const { return element_count(stores.at(0).access.shape); }
   DType dtype_of(Value value) const;
+  /// How often instructions and stores read a value.
+  Index reads(Value value) const;
+
+  /// Removes an instruction, and the loads that only it has read. Its readers get an earlier value in its place.
+  void replace(Value instruction, Value earlier);
 
   /// Whether the loop has read each element of a load by the time that it writes the same element of an output.
   bool may_overwrite(const Load& load, const Store& store) const;

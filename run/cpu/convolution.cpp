@@ -66,8 +66,9 @@ auto filter_packer(const Preparation& node, const SharedConvolver<T>& convolver)
 template <class T>
 class BandedKernel {
  public:
-  BandedKernel(Preparation& node, const SharedConvolver<T>& convolver, Index parts)
+  BandedKernel(detail::StepPreparation& node, const SharedConvolver<T>& convolver, Index parts)
       : convolver_(convolver),
+        finish_(node.finish),
         split_(convolver->bands.count(), parts, node.device),
         padded_(node, split_.parts(), convolver->bands.size() + vector_bytes(node.device.isa) / Index{sizeof(T)}),
         scratch_(node, split_.parts(), convolver->scratch_size) {}
@@ -79,7 +80,8 @@ class BandedKernel {
       for (Index number = first; number < last; ++number) {
         const Bands::Band band = convolver_->bands[number];
         convolver_->bands.copy(band, source, padded_.in(call, part));
-        convolver_->convolve(band, padded_.in(call, part), packed, call.out<T>() + band.first, scratch_.in(call, part));
+        const Result<T> result{call.out<T>() + band.first, finish_.bias_in<T>(call), finish_.rectified};
+        convolver_->convolve(band, padded_.in(call, part), packed, result, scratch_.in(call, part));
         epilogue.run(call, band.first, band.last, part);
       }
     };
@@ -104,6 +106,7 @@ class BandedKernel {
 
  private:
   SharedConvolver<T> convolver_;
+  detail::Finish finish_;
   Split split_;
   Rooms<T> padded_, scratch_;
 };

@@ -1,51 +1,73 @@
+#include <cotan/compiler/packed.hpp>
 #include <cotan/ops/math/elementwise.hpp>
+#include <cotan/run/cpu/convolution.hpp>
 #include <cotan/run/cpu/fused.hpp>
 #include <cotan/run/cpu/loop.hpp>
-#include <cotan/run/cpu/matmul.hpp>
 #include <cotan/run/targets.hpp>
 
 namespace cotan::cpu {
 
-using detail::Alias;
-using detail::Fused;
-using detail::StepPreparation;
+using namespace detail;
 
 namespace {
 
-/// Whether the second call takes the first one's result as a whole row, and nothing else reads that.
-bool only_passes_on(std::span<const BlockCalls::Entry> calls) {
-  if (calls.size() < 2 || calls[1].rows != 1 || calls[1].columns != calls[0].columns) return false;
-  const Address& result = calls[0].operands[0].address;
-  const auto is_result = [&](const BlockCalls::Operand& operand) { return operand.address == result; };
-  if (std::count_if(calls[1].operands.begin() + 1, calls[1].operands.end(), is_result) != 1 ||
-      std::ranges::count(calls[1].operands, 1, &BlockCalls::Operand::column_step) != std::ssize(calls[1].operands))
-    return false;
-  for (const BlockCalls::Entry& call : calls.subspan(1)) {
-    if (&call != &calls[1] && std::any_of(call.operands.begin() + 1, call.operands.end(), is_result)) return false;
-    if (is_result(call.operands[0])) return true;
-  }
-  return result.base == Address::temporary;
+/// Whether the head's kernel does a `Finish`.
+bool can_finish(const Fused& op, const Device& device) {
+  if (!op.head_result_is_private || std::ranges::count(op.head_inputs, 0, &Type::size) > 0) return false;
+  const auto* packed = op_cast<Packed>(op.head);
+  const OpPtr& head = packed != nullptr ? packed->op : op.head;
+  if (const auto* product = op_cast<MatMul>(head)) return !product->transpose_a;
+  const auto* convolution = op_cast<Convolution>(head);
+  if (convolution == nullptr || convolution->unknown == Unknown::w) return false;
+  return Algorithm::direct ==
+         (packed != nullptr ? Algorithm(packed->packing.algorithm)
+                            : algorithm_for(convolution->sizes(op.head_inputs), op.head_outputs[0].dtype, device));
 }
 
-/// Lets a product of one row take over an addition and a ReLU that follow it, while its sums are in registers.
-void absorb_into_row(BlockCalls& list, DType dtype, Isa isa) {
-  std::vector<BlockCalls::Entry>& calls = list.calls;
-  const auto [row, rectified_row, add, relu] = on_float(dtype, [&]<class T>(T) {
-    return on_isa(isa, [columns = calls[0].columns](auto set) {
-      return std::array{row_function<set, T>(columns, false), row_function<set, T>(columns, true),
-                        vector_function<set, T>(functors::All::position<functors::Add>(), true),
-                        vector_function<set, T>(functors::All::position<functors::Relu>(), true)};
-    });
-  });
-  for (const BlockFunction next : {add, relu}) {
-    if (calls[0].function != row || !only_passes_on(calls) || calls[1].function != next) continue;
-    std::vector<BlockCalls::Operand>& own = calls[0].operands;
-    const std::vector<BlockCalls::Operand>& its = calls[1].operands;
-    if (next == add) own.push_back(its[its[1].address == own[0].address ? 2 : 1]);
-    if (next == relu) calls[0].function = rectified_row;
-    own[0] = its[0];
-    calls.erase(calls.begin() + 1);
+Loop::Value head_result(const Loop& loop) {
+  return static_cast<Loop::Value>(std::ranges::find(loop.loads, true, &Loop::Load::is_output) - loop.loads.begin());
+}
+
+/// The instruction that alone reads the head's result, if it has this functor.
+template <class Functor>
+const Loop::Instruction* next_instruction(const Loop& loop) {
+  const Loop::Value result = head_result(loop);
+  const auto next = std::ranges::find_if(loop.instructions, [&](const auto& one) { return one.reads(result) > 0; });
+  return loop.reads(result) == 1 && next != loop.instructions.end() &&
+                 next->functor == functors::All::position<Functor>()
+             ? &*next
+             : nullptr;
+}
+
+/// Takes an instruction out of the loop, so that the head's result can stand for its value. Returns false if the loop
+/// would then overwrite that result while it still needs it.
+bool hand_to_head(Loop& loop, const Loop::Instruction& instruction) {
+  Loop rest = loop;
+  rest.replace(static_cast<Loop::Value>(std::ssize(loop.loads) + (&instruction - loop.instructions.data())),
+               head_result(loop));
+  const Loop::Value result = head_result(rest);
+  const auto in_place = std::ranges::find(rest.stores, 0, &Loop::Store::output);
+  if (in_place != rest.stores.end() && in_place->value != result && !rest.may_overwrite(rest.loads[result], *in_place))
+    return false;
+  loop = std::move(rest);
+  return true;
+}
+
+/// Moves a bias and a ReLU from the start of an epilogue into the head, whose result has so many columns.
+Finish take_finish(Loop& loop, Index columns) {
+  Finish finish;
+  const Loop::Instruction* add = next_instruction<functors::Add>(loop);
+  if (const Loop::Value other = add != nullptr ? add->operands.at(add->operands[0] == head_result(loop) ? 1 : 0) : -1;
+      0 <= other && other < std::ssize(loop.loads)) {
+    const Loop::Load bias = loop.loads[other];
+    if (bias.access == Access({loop.size() / columns, columns}, {0, 1}, bias.access.start) && hand_to_head(loop, *add))
+      finish = {bias.buffer, bias.access.start};
   }
+  const Loop::Instruction* relu = next_instruction<functors::Relu>(loop);
+  finish.rectified = relu != nullptr && hand_to_head(loop, *relu);
+  const Loop::Value result = head_result(loop);
+  std::erase_if(loop.stores, [&](const Loop::Store& store) { return store.output == 0 && store.value == result; });
+  return finish;
 }
 
 }  // namespace
@@ -55,21 +77,22 @@ Kernel prepare_fused(const Fused& op, StepPreparation& node) {
     node.aliases = op.continued;
     return prepare_loop(node, op.loop);
   }
+  Loop loop = op.loop;
+  const Finish finish = can_finish(op, node.device) ? take_finish(loop, op.head_outputs[0].shape.back()) : Finish();
+
   constexpr Index in_cache = 1024;  // elements, which can as well wait until the head has ended
   std::optional<BlockCalls> tail;
-  if (op.loop.size() <= in_cache) tail = LoopKernel(node, op.loop).as_calls();
-  StepPreparation head{{op.head_inputs, op.head_outputs, node.device}, {}, tail ? nullptr : &op.loop};
+  if (!loop.stores.empty() && loop.size() <= in_cache) tail = LoopKernel(node, loop).as_calls();
+  StepPreparation head{
+      {op.head_inputs, op.head_outputs, node.device}, {}, finish, tail || loop.stores.empty() ? nullptr : &loop};
   head.outputs.insert(head.outputs.end(), node.outputs.begin() + std::ssize(head.outputs), node.outputs.end());
-  Kernel kernel = detail::compilation_for({.device = node.device}).prepare(op.head, head);
+  Kernel kernel = compilation_for({.device = node.device}).prepare(op.head, head);
   node.scratch_bytes = head.scratch_bytes;
-  allow_overwriting(node, op.loop);
+  allow_overwriting(node, loop);
   std::erase_if(node.aliases, [](const Alias& alias) { return alias.output == 0; });  // the head's
   for (int input = 0; input < head.in_place; ++input) node.aliases.push_back({.output = 0, .input = input});
   node.aliases.insert(node.aliases.end(), op.continued.begin(), op.continued.end());
-  if (!tail) return kernel;
-  BlockCalls both = tail->after(kernel);
-  absorb_into_row(both, op.head_outputs[0].dtype, node.device.isa);
-  return both;
+  return tail ? tail->after(kernel) : kernel;
 }
 
 }  // namespace cotan::cpu

@@ -32,6 +32,7 @@ class SplitProduct {
         size_(sizes.rows * sizes.columns),
         panel_columns_(panel_columns(node.device.isa, sizeof(T))),
         gemm_(gemm_for<T>(node.device)),
+        finish_(node.finish),
         each_row_(sizes.rows, size_ / elements_per_thread, node.device) {
     const Index matrices = node.outputs[0].size() / size_;
     const double products = static_cast<double>(node.outputs[0].size()) * static_cast<double>(sizes.depth);
@@ -89,12 +90,14 @@ class SplitProduct {
     p.a.data = call.in<T>(0);
     p.b.data = call.in<T>(1);
     p.c = call.out<T>();
+    p.bias = finish_.bias_in<T>(call);
+    p.rectified = finish_.rectified;
     switch (cut_) {
       case Cut::rows: return run_rows(call, p, first, last, part, panel);
       case Cut::columns:
         p.columns = std::min(last * panel_columns_, sizes_.columns) - first * panel_columns_;
         p.b.data += first * panel_columns_ * p.b.column_step;
-        p.c += first * panel_columns_;
+        p.skip_columns(first * panel_columns_);
         return gemm_(p, panel);
       case Cut::depth:
         p.depth = last - first;
@@ -138,6 +141,7 @@ class SplitProduct {
   Index size_;  // of one matrix of the result
   Index panel_columns_;
   Gemm<T> gemm_;
+  detail::Finish finish_;
   Cut cut_ = Cut::rows;
   Split split_, each_row_;
   Epilogue epilogue_;
@@ -145,9 +149,12 @@ class SplitProduct {
   Index panels_ = 0, terms_ = 0;  // in scratch memory
 };
 
-Kernel prepare_row(detail::StepPreparation& node, BlockFunction function, Index depth, Index columns) {
-  const BlockCalls row{
-      {{function, depth, columns, {{{Address::output}}, {{Address::input, 0}}, {{Address::input, 1}}}}}};
+template <class T>
+Kernel prepare_row(detail::StepPreparation& node, Index depth, Index columns) {
+  const detail::Finish& finish = node.finish;
+  const BlockFunction function = on_isa(node.device.isa, [&](auto isa) { return row_function<isa, T>(columns, finish.rectified); });
+  BlockCalls row{{{function, depth, columns, {{{Address::output}}, {{Address::input, 0}}, {{Address::input, 1}}}}}};
+  if (finish.bias) row.calls[0].operands.push_back({{Address::input, *finish.bias, finish.start * Index{sizeof(T)}}});
   if (node.epilogue == nullptr) return row;
   return [row, columns, epilogue = Epilogue(node, 1)](const Call& call) {
     row(call);
@@ -181,9 +188,7 @@ Kernel prepare_matmul(detail::StepPreparation& node, bool transpose_a, bool tran
                            .c_row_step = c.shape.back(),
                            .packed = packed};
     if (!packed || sizes.rows > 1) return SplitProduct<T>(node, sizes);
-    return prepare_row(node,
-                       on_isa(node.device.isa, [&](auto isa) { return row_function<isa, T>(sizes.columns, false); }),
-                       sizes.depth, sizes.columns);
+    return prepare_row<T>(node, sizes.depth, sizes.columns);
   });
 }
 

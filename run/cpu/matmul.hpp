@@ -43,6 +43,15 @@ struct Product {
   Offsets offsets{};
   /// Whether a, which is transposed, is copied a block at a time. See `gains_from_copying_a`.
   bool copies_a = false;
+  /// A row to add to each of c, or null, and whether a ReLU follows. Neither goes with `copies_a`.
+  const T* bias = nullptr;
+  bool rectified = false;
+
+  /// Moves c and its bias to a later column.
+  [[gnu::always_inline]] void skip_columns(Index count) {
+    c += count;
+    if (bias != nullptr) bias += count;
+  }
 };
 
 /// b is packed in panels of at most this many rows and bytes across.

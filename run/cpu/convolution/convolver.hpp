@@ -14,6 +14,14 @@ inline Index result_channels(const ConvolutionSizes& sizes) {
   return sizes.unknown == Unknown::x ? sizes.inputs : sizes.outputs;
 }
 
+/// Where a band's result starts. The bias and the ReLU are for the direct method alone.
+template <class T>
+struct Result {
+  T* data;
+  const T* bias;
+  bool rectified;
+};
+
 template <class T>
 class Convolver {
  public:
@@ -24,8 +32,8 @@ class Convolver {
 
   /// Writes one of the `panels` of the packed weights.
   virtual void pack(Index panel, const T* w, T* packed) const = 0;
-  /// y, or the gradient of x. `result` is where the band starts.
-  virtual void convolve(const Bands::Band& band, const T* padded, const T* packed, T* result, T* scratch) const = 0;
+  /// y, or the gradient of x.
+  virtual void convolve(const Bands::Band& band, const T* padded, const T* packed, Result<T> result, T* scratch) const = 0;
 
   /// The gradient of the weights gathers in `scratch`, from the first band on, until `finish`.
   virtual void gather(const Bands::Band& band, const T* padded, const T* y, bool is_first, T* scratch) const = 0;

@@ -1,6 +1,7 @@
 // A convolution is a matrix product whose a has a row for each window. That matrix is never built: two tables give its
 // elements' places in the band. With the tables swapped, the same product is the gradient of the weights.
 #include <cotan/engine/detail/shapes.hpp>
+#include <cotan/ops/math/elementwise.hpp>
 #include <cotan/run/cpu/convolution/convolver.hpp>
 #include <cotan/run/cpu/elementwise.hpp>
 #include <map>
@@ -50,8 +51,8 @@ class DirectConvolver final : public Convolver<T> {
     }
   }
 
-  void convolve(const Bands::Band& band, const T* padded, const T* packed, T* result, T* /*scratch*/) const override {
-    if (has_gaps_) std::fill_n(result, band.last - band.first, T{0});
+  void convolve(const Bands::Band& band, const T* padded, const T* packed, Result<T> result, T* /*scratch*/) const override {
+    if (has_gaps_) fill_with_bias(result, band.last - band.first);
     for (const Phase& phase : phases_) {
       const Index rows = phase.windows_in(band);
       for (Index group = 0; group < groups_ && rows > 0; ++group) {
@@ -61,10 +62,12 @@ class DirectConvolver final : public Convolver<T> {
                .depth = phase.depth,
                .a = {padded + group * tap_depth_, 0, 0},
                .b = {weights, layout_.across, depth_},
-               .c = result + group * columns_,
+               .c = result.data + group * columns_,
                .c_row_step = 0,
                .packed = true,
-               .offsets = {phase.windows.data(), &elements_[phase.first], phase.results.data()}},
+               .offsets = {phase.windows.data(), &elements_[phase.first], phase.results.data()},
+               .bias = result.bias != nullptr ? result.bias + group * columns_ : nullptr,
+               .rectified = result.rectified},
               nullptr);
       }
     }
@@ -110,6 +113,16 @@ class DirectConvolver final : public Convolver<T> {
   struct Tap {
     Index number, place;
   };
+
+  void fill_with_bias(Result<T> result, Index size) const {
+    const Index channels = groups_ * columns_;
+    for (Index i = 0; i < channels; ++i) {
+      const T sum = result.bias != nullptr ? 0 + result.bias[i] : 0;
+      result.data[i] = result.rectified ? functors::Relu()(sum) : sum;
+    }
+    for (Index done = channels; done < size; done *= 2)
+      std::copy_n(result.data, std::min(done, size - done), result.data + done);
+  }
 
   void find_phases(const ConvolutionSizes& sizes) {
     const std::vector<Bands::Axis>& axes = this->bands.axes();

@@ -74,8 +74,9 @@ class WinogradConvolver final : public Convolver<float> {
   }
 
   // Each product takes the place of the operand of the one before, which is still in the cache.
-  void convolve(const Bands::Band& band, const float* padded, const float* packed, float* result,
+  void convolve(const Bands::Band& band, const float* padded, const float* packed, Result<float> to,
                 float* scratch) const override {
+    float* result = to.data;
     const Index step = at_source_.point_step;
     in_chunks(band, [&](const Squares& sources, const Squares& results) {
       transforms_.source(sources, at_source_, padded, scratch + step);

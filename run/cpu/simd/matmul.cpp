@@ -57,6 +57,14 @@ BlockFunction multiply_row_for(Index columns) {
   return columns <= pitch<T> ? multiply_row<T, Vectors, true, Rectified> : multiply_row<T, Vectors, false, Rectified>;
 }
 
+template <class T>
+void write_sum(const Product<T>& p, Index row, Index column, T sum) {
+  T& c = p.c[row * p.c_row_step + column];
+  if (p.accumulate) sum += c;
+  if (p.bias != nullptr) sum += p.bias[column];
+  c = p.rectified ? functors::Relu()(sum) : sum;
+}
+
 /// Dot products of one row of a with `Count` columns of b, all of which are contiguous.
 template <int Count, class T>
 void dot_products(const Product<T>& p, Index row, Index column) {
@@ -67,8 +75,7 @@ void dot_products(const Product<T>& p, Index row, Index column) {
     tile.add_terms(
         0, 0, [&](int) { return lanes.load(a + k); }, [&](int i) { return lanes.load(b + i * p.b.column_step + k); });
   });
-  T* c = p.c + row * p.c_row_step + column;
-  for (int i = 0; i < Count; ++i) c[i] = sum_of_lanes(tile.total(0, i)) + (p.accumulate ? c[i] : 0);
+  for (int i = 0; i < Count; ++i) write_sum(p, row, column + i, sum_of_lanes(tile.total(0, i)));
 }
 
 /// For a few rows, as in inference, transposing b into panels would cost more than the whole product.
@@ -82,12 +89,12 @@ template <class T>
 }
 
 template <class T>
-void multiply(const Product<T>& whole, T* panel);
+[[gnu::noinline]] void multiply(const Product<T>& whole, T* panel);
 
 /// c' = b' a'. For few columns, as in a narrow layer and the gradient of its weights, this fills the vectors with the
 /// rows.
 template <class T>
-void multiply_transposed(const Product<T>& p, T* panel) {
+[[gnu::flatten]] void multiply_transposed(const Product<T> p, T* panel) {
   T block[pitch<T> / 2 * pitch<T>];
   for (Index first = 0; first < p.rows; first += pitch<T>) {
     const Index count = smaller(pitch<T>, p.rows - first);
@@ -100,8 +107,7 @@ void multiply_transposed(const Product<T>& p, T* panel) {
                  pitch<T>},
                 panel);
     for (Index row = 0; row < count; ++row) {
-      T* c = p.c + (first + row) * p.c_row_step;
-      for (Index i = 0; i < p.columns; ++i) c[i] = block[i * pitch<T> + row] + (p.accumulate ? c[i] : 0);
+      for (Index i = 0; i < p.columns; ++i) write_sum(p, first + row, i, block[i * pitch<T> + row]);
     }
   }
 }

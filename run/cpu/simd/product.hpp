@@ -1,6 +1,7 @@
 // The register-blocked product behind matrix products and convolutions.
 #pragma once
 
+#include <cotan/ops/math/elementwise.hpp>
 #include <cotan/ops/math/tile.hpp>
 #include <cotan/run/cpu/matmul.hpp>
 #include <cotan/run/cpu/simd/vector.hpp>
@@ -54,20 +55,33 @@ void add_run(auto& tile, int row, const T* a, const T* b, Index b_row_step) {
 }
 
 template <Reading How, int Rows, int Vectors, class T>
-void write_block(const Product<T>& p, Index first_row, const auto& tile, bool accumulate, auto last_lanes) {
-  const bool is_listed = How != Reading::strided && p.offsets.c_rows != nullptr;
-  T* next = p.c + first_row * p.c_row_step;
+void write_block(const Product<T>& p, Index first_row, Tile<T, Rows, Vectors>& tile, auto last_lanes) {
+  const auto for_each_sum = [&](const auto& visit) {
+    const bool is_listed = How != Reading::strided && p.offsets.c_rows != nullptr;
+    T* next = p.c + first_row * p.c_row_step;
 #pragma GCC unroll 8
-  for (int r = 0; r < Rows; ++r, next = in_a_register(next + p.c_row_step)) {
-    T* c = is_listed ? p.c + p.offsets.c_rows[first_row + r] : next;
-    const auto put = [&](int v, auto lanes) {
-      const Vector<T> sum = tile.total(r, v);
-      lanes.store(c + v * width<T>, accumulate ? lanes.load(c + v * width<T>) + sum : sum);
-    };
+    for (int r = 0; r < Rows; ++r, next = in_a_register(next + p.c_row_step)) {
+      T* c = is_listed ? p.c + p.offsets.c_rows[first_row + r] : next;
 #pragma GCC unroll 4
-    for (int v = 0; v < Vectors - 1; ++v) put(v, Whole<T>());
-    put(Vectors - 1, last_lanes);
+      for (int v = 0; v < Vectors - 1; ++v) visit(tile.sums[r * Vectors + v], c + v * width<T>, Whole<T>());
+      visit(tile.sums[(r + 1) * Vectors - 1], c + (Vectors - 1) * width<T>, last_lanes);
+    }
+  };
+  if (p.accumulate) for_each_sum([](Vector<T>& sum, const T* c, auto lanes) { sum += lanes.load(c); });
+  if (p.bias != nullptr) {
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) {
+      const T* own = p.bias + v * width<T>;
+      const Vector<T> bias = v < Vectors - 1 ? Whole<T>::load(own) : last_lanes.load(own);
+#pragma GCC unroll 8
+      for (int r = 0; r < Rows; ++r) tile.sums[r * Vectors + v] += bias;
+    }
   }
+  if (p.rectified) {
+#pragma GCC unroll 24
+    for (Vector<T>& sum : tile.sums) sum = functors::Relu()(sum);
+  }
+  for_each_sum([](Vector<T> sum, T* c, auto lanes) { lanes.store(c, sum); });
 }
 
 /// With `ahead`, step k of the depth also prefetches the address `ahead(k)`.
@@ -93,10 +107,8 @@ void multiply_block(const Product<T>& p, Index first_row, const auto&... ahead) 
   }
 
   const Index last_count = p.columns - (Vectors - 1) * width<T>;
-  if (last_count < width<T>)
-    return write_block<How, Rows, Vectors>(p, first_row, tile, p.accumulate, Partial<T>{last_count});
-  if (p.accumulate) return write_block<How, Rows, Vectors>(p, first_row, tile, true, Whole<T>());
-  write_block<How, Rows, Vectors>(p, first_row, tile, false, Whole<T>());
+  last_count < width<T> ? write_block<How, Rows, Vectors>(p, first_row, tile, Partial<T>{last_count})
+                        : write_block<How, Rows, Vectors>(p, first_row, tile, Whole<T>());
 }
 
 /// Whether each `run` of so many offsets, or else of multiples of `step`, are neighbours.
@@ -196,6 +208,7 @@ void multiply_panels(const Product<T>& whole, T* panel) {
     const Index left = whole.depth - k;  // the last two panels are about as deep
     part.depth = left <= deepest ? left : smaller(deepest, (left + 31) / 32 * 16);
     part.accumulate = whole.accumulate || k > 0;
+    part.rectified = whole.rectified && part.depth == left;
     if constexpr (How == Reading::strided) {
       part.a.data = whole.a.data + k * whole.a.column_step;
     } else {
@@ -203,7 +216,9 @@ void multiply_panels(const Product<T>& whole, T* panel) {
     }
     for (Index column = 0; column < whole.columns; column += pitch<T>) {
       part.columns = smaller(pitch<T>, whole.columns - column);
-      part.c = whole.c + column;
+      part.c = whole.c;
+      part.bias = part.depth == left ? whole.bias : nullptr;
+      part.skip_columns(column);
       if constexpr (How == Reading::lanewise) part.a.data = whole.a.data + column;
       part.b = {whole.b.data + k * whole.b.row_step + column * whole.b.column_step, whole.b.row_step,
                 whole.b.column_step};
