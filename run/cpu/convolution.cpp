@@ -6,10 +6,6 @@
 namespace cotan::cpu {
 namespace {
 
-Index weight_count(const ConvolutionSizes& sizes) {
-  return sizes.outputs * element_count(sizes.window.kernel) * (sizes.inputs / sizes.groups);
-}
-
 Index threads_for(const ConvolutionSizes& sizes, const Device& device) {
   // Each thread reads all the weights. For their gradient it writes and adds up a term of that size.
   const Index least_pixels = sizes.unknown == Unknown::w ? std::clamp<Index>(weight_count(sizes) / 1024, 16, 256) : 16;
@@ -29,6 +25,19 @@ ConvolutionSizes without_unit_axes(ConvolutionSizes sizes) {
   return sizes;
 }
 
+bool gains_from_winograd(const ConvolutionSizes& sizes) {
+  const detail::Window& window = sizes.window;
+  const Dims ones{1, 1};
+  if (sizes.groups > 1 || window.kernel != Dims{3, 3} || window.stride != ones || window.dilation != ones) return false;
+  // The transforms of the images need enough channels to pay for them, and that of the filters enough squares, which
+  // are at least half full. Transformed filters take four times the memory, which bounds their count.
+  const Shape& pixels = sizes.unknown == Unknown::x ? window.input : window.output;
+  const Index squares = (pixels[0] + 3) / 4 * ((pixels[1] + 3) / 4);
+  const Index filters = sizes.inputs * sizes.outputs;
+  return std::min(sizes.inputs, sizes.outputs) >= 8 && filters <= 1 << 16 &&
+         sizes.batch * squares >= std::clamp<Index>(filters / 1024, 8, 48) && element_count(pixels) >= 8 * squares;
+}
+
 template <class T>
 using SharedConvolver = std::shared_ptr<const Convolver<T>>;
 
@@ -37,7 +46,7 @@ SharedConvolver<T> convolver_for(const ConvolutionSizes& sizes, Algorithm algori
   if constexpr (std::is_same_v<T, float>) {
     if (algorithm == Algorithm::winograd) return winograd_convolver(sizes, isa, parts);
   }
-  return direct_convolver<T>(without_unit_axes(sizes), isa, parts);
+  return (algorithm == Algorithm::planar ? planar_convolver<T> : direct_convolver<T>)(without_unit_axes(sizes), isa, parts);
 }
 
 /// So many elements of scratch memory for each part, on cache lines of its own.
@@ -111,7 +120,7 @@ class BandedKernel {
   Rooms<T> padded_, scratch_;
 };
 
-/// Where Winograd's method turns out inaccurate, the direct one starts again in the same scratch memory.
+/// Where another method turns out inaccurate, the direct one starts again in the same scratch memory.
 template <class T>
 Kernel weight_gradient_kernel(detail::StepPreparation& node, const ConvolutionSizes& sizes, Algorithm chosen,
                               Index parts) {
@@ -119,8 +128,8 @@ Kernel weight_gradient_kernel(detail::StepPreparation& node, const ConvolutionSi
   const Rooms<T> terms(node, parts - 1, size);
   const Index shared_from = node.scratch_bytes;
   std::vector<BandedKernel<T>> ways;
-  for (const Algorithm algorithm : {Algorithm::winograd, Algorithm::direct}) {
-    if (algorithm == Algorithm::winograd && chosen != algorithm) continue;
+  for (const Algorithm algorithm : {chosen, Algorithm::direct}) {
+    if (!ways.empty() && chosen == algorithm) break;
     const Index so_far = std::exchange(node.scratch_bytes, shared_from);
     ways.emplace_back(node, convolver_for<T>(sizes, algorithm, node.device.isa, parts), parts);
     node.scratch_bytes = std::max(node.scratch_bytes, so_far);
@@ -142,20 +151,9 @@ Kernel weight_gradient_kernel(detail::StepPreparation& node, const ConvolutionSi
 }  // namespace
 
 Algorithm algorithm_for(const ConvolutionSizes& sizes, DType dtype, const Device& device) {
-  const detail::Window& window = sizes.window;
-  const Dims ones{1, 1};
-  if (!device.winograd || dtype != DType::f32 || sizes.groups > 1 || window.kernel != Dims{3, 3} ||
-      window.stride != ones || window.dilation != ones)
-    return Algorithm::direct;
-  // The transforms of the images need enough channels to pay for them, and that of the filters enough squares, which
-  // are at least half full. Transformed filters take four times the memory, which bounds their count.
-  const Shape& pixels = sizes.unknown == Unknown::x ? window.input : window.output;
-  const Index squares = (pixels[0] + 3) / 4 * ((pixels[1] + 3) / 4);
-  const Index filters = sizes.inputs * sizes.outputs;
-  const bool pays = std::min(sizes.inputs, sizes.outputs) >= 8 && filters <= 1 << 16 &&
-                    sizes.batch * squares >= std::clamp<Index>(filters / 1024, 8, 48) &&
-                    element_count(pixels) >= 8 * squares;
-  return pays ? Algorithm::winograd : Algorithm::direct;
+  if (device.winograd && dtype == DType::f32 && gains_from_winograd(sizes)) return Algorithm::winograd;
+  if (weight_count(sizes) == 0) return Algorithm::direct;
+  return gains_from_planes(sizes, vector_bytes(device.isa) / size_of(dtype)) ? Algorithm::planar : Algorithm::direct;
 }
 
 Kernel prepare_convolution(detail::StepPreparation& node, const ConvolutionSizes& sizes, Algorithm algorithm,

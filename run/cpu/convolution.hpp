@@ -13,7 +13,7 @@ namespace cotan::cpu {
 using detail::ConvolutionSizes;
 using detail::Unknown;
 
-enum class Algorithm : std::uint8_t { direct, winograd };
+enum class Algorithm : std::uint8_t { direct, planar, winograd };
 
 /// It depends on the sizes and the device's settings alone, so runs repeat.
 Algorithm algorithm_for(const ConvolutionSizes& sizes, DType dtype, const Device& device);

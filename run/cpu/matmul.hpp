@@ -17,6 +17,8 @@ struct Strided {
   const T* data;
   Index row_step;
   Index column_step;
+
+  Block block() const { return {reinterpret_cast<std::byte*>(const_cast<T*>(data)), row_step * Index{sizeof(T)}, column_step}; }
 };
 
 /// Where a convolution finds its windows without copying them. Element (i, k) of a is at `a_rows[i] + a_columns[k]`,
@@ -87,10 +89,16 @@ using Gemm = void (*)(const Product<T>& product, T* panel);
 template <Isa, class T>
 Gemm<T> gemm();
 
-/// The same with `offsets`. If it is `lanewise`, each column of c has an a of its own, one element further on. Up to a
-/// vector past the last of those is read.
+/// How a product reads a. All but the first go by its `offsets`, and the last two read up to a vector past those.
+enum class Reading : std::uint8_t {
+  strided,
+  gathered,
+  lanewise,  ///< each column of c has an a of its own, one element further on
+  planar,    ///< likewise, but each vector of columns starts at the same element again
+};
+
 template <Isa, class T>
-Gemm<T> gathering_gemm(bool lanewise);
+Gemm<T> gathering_gemm(Reading reading);
 
 /// Copies columns of b into rows that are `across` apart, and pads those to whole vectors with zeros.
 template <Isa, class T>

@@ -6,12 +6,12 @@ namespace {
 Index parts_of_size(Index whole, Index size) { return size == 1 ? whole : (whole + size - 1) / size; }
 
 /// Usually the copy is the source as it is. But where windows skip most pixels, it has a run for each offset instead.
-void lay_out(Bands::Axis& axis) {
+void lay_out(Bands::Axis& axis, Index unit) {
   const auto [lowest, highest] = std::ranges::minmax(axis.offsets);
   const Index covered = (axis.extent - 1) * axis.stride + highest - lowest + 1;
   const bool is_dense = covered <= axis.extent * std::ssize(axis.offsets);
   axis.starts = is_dense ? std::vector{lowest} : axis.offsets;
-  axis.length = is_dense ? covered : axis.extent;
+  axis.length = is_dense ? detail::round_up(covered, unit) : axis.extent;
   axis.step = is_dense ? 1 : axis.stride;
   axis.window_pitch = (is_dense ? axis.stride : 1) * axis.pitch;
   for (const Index offset : axis.offsets)
@@ -63,7 +63,7 @@ Bands::Bands(const std::vector<Slide>& slides, Index source_channels, Index resu
     axis.source_pitch = std::exchange(source_pitch, source_pitch * axis.source);
     axis.result_pitch = std::exchange(result_pitch, result_pitch * axis.result);
     axis.pitch = pitch;
-    lay_out(axis);
+    lay_out(axis, i + 1 == axes_.size() && axis.scale == 1 ? axis.stride : 1);  // whole strides, for planes
     pitch = element_count({pitch, axis.length, std::ssize(axis.starts)});
   }
 }

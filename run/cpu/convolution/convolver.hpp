@@ -14,6 +14,25 @@ inline Index result_channels(const ConvolutionSizes& sizes) {
   return sizes.unknown == Unknown::x ? sizes.inputs : sizes.outputs;
 }
 
+inline Index weight_count(const ConvolutionSizes& sizes) {
+  return sizes.outputs * element_count(sizes.window.kernel) * (sizes.inputs / sizes.groups);
+}
+
+inline bool is_depthwise(const ConvolutionSizes& sizes) {
+  return sizes.groups > 1 && sizes.groups == sizes.inputs && sizes.groups == sizes.outputs;
+}
+
+/// How far apart in w the weights of one tap are: for neighbouring channels of the source, of the result, and groups.
+struct WeightSteps {
+  explicit WeightSteps(const ConvolutionSizes& sizes)
+      : column_step(weight_count(sizes) / sizes.outputs), group_step(weight_count(sizes) / sizes.groups) {
+    if (sizes.unknown == Unknown::x && !is_depthwise(sizes)) std::swap(row_step, column_step);
+  }
+
+  Index row_step = 1;
+  Index column_step, group_step;
+};
+
 /// Where a band's result starts. The bias and the ReLU are for the direct method alone.
 template <class T>
 struct Result {
@@ -49,6 +68,11 @@ class Convolver {
 /// The bands are for `parts` threads.
 template <class T>
 std::unique_ptr<Convolver<T>> direct_convolver(const ConvolutionSizes& sizes, Isa isa, Index parts);
+template <class T>
+std::unique_ptr<Convolver<T>> planar_convolver(const ConvolutionSizes& sizes, Isa isa, Index parts);
 std::unique_ptr<Convolver<float>> winograd_convolver(const ConvolutionSizes& sizes, Isa isa, Index parts);
+
+/// Whether the planar method is faster than the direct one, with so many lanes in a vector.
+bool gains_from_planes(const ConvolutionSizes& sizes, Index lanes);
 
 }  // namespace cotan::cpu

@@ -38,7 +38,7 @@ class WinogradConvolver final : public Convolver<float> {
         layout_(columns_, isa, sizeof(float)),
         transforms_(on_isa(isa, [](auto known) { return winograd_transforms<known>(); })),
         gemm_(on_isa(isa, [](auto known) { return gemm<known, float>(); })),
-        gathering_gemm_(on_isa(isa, [](auto known) { return gathering_gemm<known, float>(false); })),
+        gathering_gemm_(on_isa(isa, [](auto known) { return gathering_gemm<known, float>(Reading::gathered); })),
         pack_(on_isa(isa, [](auto known) { return &cpu::pack<known, float>; })) {
     list_corners(sizes.unknown);
     const Index row_pitch = bands.axes()[1].pitch;

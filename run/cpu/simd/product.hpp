@@ -19,9 +19,6 @@ constexpr Index whole_vectors(Index count) {
   return (count + width<T> - 1) / width<T> * width<T>;
 }
 
-/// How a product reads a. See `gathering_gemm`.
-enum class Reading : std::uint8_t { strided, gathered, lanewise };
-
 /// Which of a's elements are known to be neighbours: those of a block's rows, or of four steps of the depth. With a
 /// single vector of columns, each multiply-add of AVX-512 reads its own element of a. Intel's processors take it as one
 /// operation only if the address is a register plus a constant.
@@ -48,7 +45,8 @@ void add_run(auto& tile, int row, const T* a, const T* b, Index b_row_step) {
 #pragma GCC unroll 4
   for (int step = 0; step < Run; ++step) {
     const auto of_a = [&](int v) {
-      return How == Reading::lanewise ? Whole<T>::load(a + v * width<T>) : Vector<T>(a[step]);
+      if constexpr (How < Reading::lanewise) return Vector<T>(a[step]);
+      return Whole<T>::load(How == Reading::lanewise ? a + v * width<T> : a);
     };
     tile.add_terms(row, step, of_a, [&](int v) { return Whole<T>::load(b + step * b_row_step + v * width<T>); });
   }
@@ -101,7 +99,7 @@ void multiply_block(const Product<T>& p, Index first_row, const auto&... ahead) 
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
       const T* from = Known == Adjacent::rows ? in_a_register(a[0] + at) + r : a[r] + at;
-      if constexpr (Known == Adjacent::depth || How == Reading::lanewise) from = in_a_register(from);
+      if constexpr (Known == Adjacent::depth || How >= Reading::lanewise) from = in_a_register(from);
       add_run<How, run>(tile, r, from, b, p.b.row_step);
     }
   }
@@ -129,7 +127,7 @@ template <Reading How, int Vectors, class T>
   constexpr int block_rows = functors::tile_rows(Vectors, 8 * most_vectors<T>);
   const Product<T> p = given;  // which no store can change
   Index row = 0;
-  if constexpr (this_isa == Isa::avx512 && Vectors == 1 && How != Reading::lanewise) {
+  if constexpr (this_isa == Isa::avx512 && Vectors == 1 && How < Reading::lanewise) {
     if (p.depth % 4 == 0 && is_in_runs<How>(p.offsets.a_columns, p.a.column_step, p.depth, 4)) {
       for (; row + 8 <= p.rows; row += 8) multiply_block<How, 8, 1, Adjacent::depth>(p, row);
     } else if (is_in_runs<How>(p.offsets.a_rows, p.a.row_step, p.rows, 8)) {
@@ -186,6 +184,7 @@ void multiply_part(const Product<T>& whole, const Product<T>& part, Index k, Ind
 
 template <Reading How, class T>
 Index depth_of_panels(const Product<T>& p) {
+  if (How == Reading::planar) return 96;  // with a whole vector for each weight, no more fit in the first-level cache
   // In a gradient of weights, each step of the depth takes a new line of a. Those must last until the next block.
   // Of a convolution's products, that is the one without a table for c.
   const bool is_transposed = How == Reading::strided ? p.a.row_step == 1 : p.offsets.c_rows == nullptr;
