@@ -7,16 +7,6 @@ namespace {
 /// Rows go through each stage a few at a time, so that short ones do not wait for their own results.
 constexpr Index rows_together = 16;
 
-/// NaN may be lost here, but it makes the row's sum NaN.
-template <class T>
-T largest_of(const T* row, Index columns) {
-  const auto larger = [](Vector<T> a, Vector<T> b) { return xsimd::max(a, b); };
-  const Vector<T> lowest(-std::numeric_limits<T>::infinity());
-  Vector<T> largest = lowest;
-  sweep<T>(0, columns, [&](Index i, auto lanes) { largest = larger(largest, lanes.load(row + i, lowest)); });
-  return fold_lanes(largest, larger);
-}
-
 template <class T>
 Vector<T> shifted_exp(Vector<T> x, T largest) {
   return compute(functors::Exp(), x - Vector<T>(largest));
@@ -41,10 +31,39 @@ void scale_row(T* row, Index columns, double factor) {
            [=](Index i, auto lanes) { lanes.store(row + i, lanes.load(row + i) * Vector<T>(static_cast<T>(factor))); });
 }
 
+template <class T>
+constexpr Index longest_short_row = 2 * width<T>;
+
+/// Each lane takes a row, so that nothing is folded. There are at most as many rows as lanes.
+template <class T>
+void softmax_of_short_rows(const T* from, Index rows, Index columns, bool logarithm, T* to) {
+  Vector<T> x[longest_short_row<T>];
+  read_across(from, columns, rows, columns, [&](Index column, Index, Vector<T> value) { x[column] = value; });
+  Vector<T> largest = x[0];
+  for (Index i = 1; i < columns; ++i) largest = xsimd::max(largest, x[i]);
+  Vector<T> total(0);
+  for (Index i = 0; i < columns; ++i) {
+    const Vector<T> power = compute(functors::Exp(), x[i] - largest);
+    total += power;
+    x[i] = logarithm ? x[i] - largest : power;
+  }
+  const Vector<T> common = logarithm ? compute(functors::Log(), total) : Vector<T>(1) / total;
+  for (Index i = 0; i < columns; ++i) x[i] = logarithm ? x[i] - common : x[i] * common;
+  read_across(reinterpret_cast<const T*>(x), width<T>, columns, rows, [&](Index row, Index column, Vector<T> value) {
+    store_first(to + row * columns + column, value, columns - column);
+  });
+}
+
 }  // namespace
 
+// Where the largest loses a NaN, that still makes the row's sum NaN.
 template <Isa, class T>
 [[gnu::flatten]] void softmax_rows(const T* from, Index rows, Index columns, bool logarithm, T* to) {
+  if (columns <= longest_short_row<T> && rows >= width<T> / 2) {
+    for (Index row = 0; row < rows; row += width<T>)
+      softmax_of_short_rows(from + row * columns, smaller(rows - row, width<T>), columns, logarithm, to + row * columns);
+    return;
+  }
   const Vector<T> lowest(-std::numeric_limits<T>::infinity());
   for (Index first = 0; first < rows; first += rows_together) {
     const Index count = smaller(rows - first, rows_together);

@@ -30,7 +30,7 @@ void copy_each(Index rows, Index columns, Matrix<T> to, Matrix<T> from) {
   }
 }
 
-/// The columns of `to` are neighbours, and so are those of `from`, unless it has one number for a row.
+/// The columns of `to` are neighbours, and so are those of `from` in either direction, unless it has one number for a row.
 template <class T>
 void copy_rows(Index rows, Index columns, Matrix<T> to, Matrix<T> from) {
   for (Index row = 0; row < rows; ++row) {
@@ -41,13 +41,15 @@ void copy_rows(Index rows, Index columns, Matrix<T> to, Matrix<T> from) {
         sweep<T>(0, columns, [y, copies = Vector<T>(*x)](Index i, auto lanes) { lanes.store(y + i, copies); });
         continue;
       }
-      if (columns <= 32 * width<T>) {  // for which a call would cost as much as the copy
+      if (from.column_step == 1 && columns <= 32 * width<T>) {  // for which a call would cost as much as the copy
         sweep<T>(0, columns, [=](Index i, auto lanes) { lanes.store(y + i, lanes.load(x + i)); });
         continue;
       }
     }
     if (from.column_step == 1) {
       __builtin_memcpy(y, x, columns * sizeof(T));
+    } else if (from.column_step == -1) {
+      for (Index i = 0; i < columns; ++i) y[i] = x[-i];
     } else {
       for (Index i = 0; i < columns; ++i) y[i] = *x;
     }
@@ -82,8 +84,7 @@ void transpose(Index rows, Index columns, Matrix<T> to, Matrix<T> from) {
       return interleave(rows, columns, to.row_step, /*to_pixels=*/false, to.data, from.data);
     if (3 * smaller(rows, width<T>) * smaller(columns, width<T>) >= width<T> * width<T> - width<T>) {
       return read_across(from.data, from.column_step, columns, rows, [=](Index row, Index column, Vector<T> value) {
-        T* y = to.row(row) + column;
-        columns - column >= width<T> ? Whole<T>::store(y, value) : Partial<T>{columns - column}.store(y, value);
+        store_first(to.row(row) + column, value, columns - column);
       });
     }
   }
@@ -103,7 +104,7 @@ template <class T>
     from = from.transposed();
   }
   if (to.column_step != 1) return copy_each(rows, columns, to, from);
-  if (from.column_step == 0 || from.column_step == 1) return copy_rows(rows, columns, to, from);
+  if (-1 <= from.column_step && from.column_step <= 1) return copy_rows(rows, columns, to, from);
   if (from.row_step == 1 && rows > 1 && columns > 1) return transpose(rows, columns, to, from);
   copy_each(rows, columns, to, from);
 }

@@ -172,6 +172,12 @@ struct Partial {
 #endif
 };
 
+/// Stores so many lanes, or all.
+template <class T>
+void store_first(T* to, Vector<T> value, Index count) {
+  count >= width<T> ? Whole<T>::store(to, value) : Partial<T>{count}.store(to, value);
+}
+
 /// Keeps the compiler from splitting an address into a base and an index, or from working out many in advance.
 template <class T>
 T* in_a_register(T* address) {
@@ -231,6 +237,16 @@ T fold_lanes(Vector<T> vector, Both both) {
     fold.template operator()<1>();
   }(std::make_index_sequence<width<T>>());
   return vector.data[0];
+}
+
+/// A NaN may be lost, with the numbers before it.
+template <class T>
+T largest_of(const T* row, Index columns) {
+  const auto larger = [](Vector<T> a, Vector<T> b) { return xsimd::max(a, b); };
+  const Vector<T> lowest(-std::numeric_limits<T>::infinity());
+  Vector<T> largest = lowest;
+  sweep<T>(0, columns, [&](Index i, auto lanes) { largest = larger(largest, lanes.load(row + i, lowest)); });
+  return fold_lanes(largest, larger);
 }
 
 template <class T>
