@@ -1,3 +1,4 @@
+#include <bit>
 #include <cmath>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/math/dtypes.hpp>
@@ -47,18 +48,77 @@ ListedRow* sort_rows(ListedRow* rows, ListedRow* spare, Index count, Index end) 
 
 /// Some indices in one of the `outer` blocks of a gather or a scatter.
 template <class T>
-void look_up(const detail::Lookup& lookup, Index block, const Index* indices, Index first, Index last, const T* from,
+void look_up(const detail::Lookup lookup, Index block, const Index* indices, Index first, Index last, const T* from,
              T* to) {
   constexpr Index ahead = 8;
   const auto in_table = [&](Index i) {
     return (block * lookup.size + indices[i] + (indices[i] < 0 ? lookup.size : 0)) * lookup.inner;
   };
   const bool scatter = lookup.scatter;
+  if (lookup.inner == 1) {
+    const auto move = [&](Index in_list, Index place) {
+      scatter ? write_run(from + in_list, 1, to + place, 1, true) : void(to[in_list] = from[place]);
+    };
+    for (Index i = first; i < last; ++i) move(block * lookup.count + i, in_table(i));
+    return;
+  }
   for (Index i = first; i < last; ++i) {
     if (i + ahead < last) __builtin_prefetch((scatter ? to : from) + in_table(i + ahead));
     const Index in_list = (block * lookup.count + i) * lookup.inner;
     write_run(from + (scatter ? in_list : in_table(i)), lookup.inner, to + (scatter ? in_table(i) : in_list), 1,
               scatter);
+  }
+}
+
+/// The larger the number, the lower its rank. NaN comes first.
+template <class T>
+Index rank_of(T x) {
+  if constexpr (std::is_floating_point_v<T>) {
+    const auto size = std::bit_cast<Index>(std::abs(double{x}));
+    return std::isnan(x) ? std::numeric_limits<Index>::min() : (x < 0 ? size : -size);
+  } else {
+    return ~Index{x};
+  }
+}
+
+struct Ranked {
+  Index rank, position;
+
+  bool operator<(const Ranked& other) const { return rank != other.rank ? rank < other.rank : position < other.position; }
+};
+
+/// As std::partial_sort, which is slow unless it keeps very few.
+void sort_first(Ranked* first, Ranked* middle, Ranked* last) {
+  if (middle - first <= 8) return std::partial_sort(first, middle, last);
+  std::nth_element(first, middle, last);
+  std::sort(first, middle);
+}
+
+template <class T>
+Index list_all(const T* /*row*/, Index size, Index /*k*/, Index* positions) {
+  std::iota(positions, positions + size, 0);
+  return size;
+}
+
+template <class T>
+using RunningTotal = std::conditional_t<std::is_integral_v<T>, Index, double>;
+
+template <class T>
+void accumulate_rows(const T* x, T* y, Index rows, Index columns, Index row_step, RunningTotal<T>* totals) {
+  const auto add = [&](Index i, RunningTotal<T>& total) {
+    total = detail::plus<RunningTotal<T>>(total, x[i]);
+    y[i] = convert<T>(total);
+  };
+  if (columns < 4) {  // a total in memory would wait for its own store
+    for (Index i = 0; i < columns; ++i) {
+      RunningTotal<T> total = 0;
+      for (Index row = 0; row < rows; ++row) add(row * row_step + i, total);
+    }
+    return;
+  }
+  std::fill_n(totals, columns, 0);
+  for (Index row = 0; row < rows; ++row) {
+    for (Index i = 0; i < columns; ++i) add(row * row_step + i, totals[i]);
   }
 }
 
@@ -106,6 +166,23 @@ Kernel prepare_gather(const Preparation& node, const detail::Lookup& lookup) {
   });
 }
 
+Kernel prepare_interpolation(const Preparation& node, const detail::Lookup& lookup) {
+  const Index taps = node.inputs[1].shape[0];
+  const Split split(lookup.outer, lookup.outer * lookup.count * lookup.inner / elements_per_thread, node.device);
+  const Index from_size = (lookup.scatter ? lookup.count : lookup.size) * lookup.inner;
+  const Index to_size = (lookup.scatter ? lookup.size : lookup.count) * lookup.inner;
+  return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
+    return [=, function = on_isa(node.device.isa, [](auto isa) { return &interpolate<isa, T>; })](const Call& call) {
+      for (Index tap = 0; tap < taps; ++tap) check_indices(lookup, call.in<Index>(1) + tap * lookup.count);
+      const Interpolating<T> all{lookup, taps, call.in<Index>(1), call.in<T>(2)};
+      split.run([&](Index first, Index last, Index) {
+        for (Index block = first; block < last; ++block)
+          function(all, call.in<T>(0) + block * from_size, call.out<T>() + block * to_size);
+      });
+    };
+  });
+}
+
 Kernel prepare_sum_rows(Preparation& node, const detail::Lookup& lookup) {
   const Index count = lookup.count;
   return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
@@ -129,41 +206,47 @@ Kernel prepare_sum_rows(Preparation& node, const detail::Lookup& lookup) {
 }
 
 Kernel prepare_top_positions(Preparation& node, Index k) {
-  const Shape& shape = node.inputs[0].shape;
-  const Index rows = k == 0 ? 0 : node.outputs[0].size() / k;
+  const Index size = node.inputs[0].shape.back();
+  const Split rows(k == 0 ? 0 : node.outputs[0].size() / k, node.inputs[0].size() / elements_per_thread, node.device);
   return on_computed_dtype(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
-    return [rows, count = k, size = shape.back(), scratch = node.reserve<Index>(shape.back())](const Call& call) {
-      auto* order = call.scratch<Index>(scratch);
-      for (Index row = 0; row < rows; ++row) {
-        const T* x = call.in<T>(0) + row * size;
-        const auto rank = [x](Index i) { return std::tuple(std::isnan(x[i]), std::isnan(x[i]) ? T{} : x[i], -i); };
-        std::iota(order, order + size, 0);
-        std::ranges::partial_sort(order, order + count, order + size, std::greater(), rank);
-        std::copy_n(order, count, call.out<Index>() + row * count);
-      }
+    Index (*list)(const T*, Index, Index, Index*) = list_all<T>;
+    if constexpr (std::is_floating_point_v<T>) {
+      if (size >= 8 * k) list = on_isa(node.device.isa, [](auto isa) { return &top_candidates<isa, T>; });
+    }
+    const Index pitch = detail::round_up(size, detail::cache_line);
+    return [=, listed = node.reserve<Index>(rows.parts() * pitch),
+            ranked = node.reserve<Ranked>(rows.parts() * pitch)](const Call& call) {
+      rows.run([&](Index first, Index last, Index part) {
+        Index* positions = call.scratch<Index>(listed) + part * pitch;
+        Ranked* order = call.scratch<Ranked>(ranked) + part * pitch;
+        for (Index row = first; row < last; ++row) {
+          const T* x = call.in<T>(0) + row * size;
+          Ranked* end = std::transform(positions, positions + list(x, size, k, positions), order,
+                                       [x](Index i) { return Ranked{rank_of(x[i]), i}; });
+          sort_first(order, order + k, end);
+          std::transform(order, order + k, call.out<Index>() + row * k, [](Ranked one) { return one.position; });
+        }
+      });
     };
   });
 }
 
 Kernel prepare_cumsum(Preparation& node, Index axis, bool backwards) {
   const Type& type = node.inputs[0];
-  const Index outer = element_count(type.shape.slice(0, static_cast<int>(axis)));
+  const Index steps = type.shape[axis];
   const Index inner = strides_of(type.shape)[axis];
+  const Split blocks(type.size() == 0 ? 0 : type.size() / (steps * inner), type.size() / elements_per_thread, node.device);
   node.in_place = 1;
   return on_computed_dtype(type.dtype, [&]<class T>(T) -> Kernel {
-    using Total = std::conditional_t<std::is_integral_v<T>, Index, double>;
-    return [=, steps = type.shape[axis], scratch = node.reserve<Total>(inner)](const Call& call) {
-      auto* totals = call.scratch<Total>(scratch);
-      for (Index block = 0; block < outer; ++block) {
-        std::fill_n(totals, inner, 0);
-        for (Index step = 0; step < steps; ++step) {
-          const Index row = (block * steps + (backwards ? steps - 1 - step : step)) * inner;
-          for (Index i = 0; i < inner; ++i) {
-            totals[i] = detail::plus<Total>(totals[i], call.in<T>(0)[row + i]);
-            call.out<T>()[row + i] = convert<T>(totals[i]);
-          }
+    const Index pitch = detail::round_up(inner, detail::cache_line);
+    return [=, scratch = node.reserve<RunningTotal<T>>(blocks.parts() * pitch)](const Call& call) {
+      blocks.run([&](Index first, Index last, Index part) {
+        for (Index block = first; block < last; ++block) {
+          const Index start = (block * steps + (backwards ? steps - 1 : 0)) * inner;
+          accumulate_rows(call.in<T>(0) + start, call.out<T>() + start, steps, inner, backwards ? -inner : inner,
+                          call.scratch<RunningTotal<T>>(scratch) + part * pitch);
         }
-      }
+      });
     };
   });
 }

@@ -10,6 +10,7 @@
 #include <cotan/ops/nodes/random.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
 #include <cotan/ops/nodes/top_k.hpp>
+#include <cotan/ops/nodes/upsample.hpp>
 #include <cotan/ops/norm/batch_norm.hpp>
 #include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/scan/node.hpp>
@@ -119,6 +120,8 @@ KernelTable kernel_table() {
           unless_adding_halves),
       kernel_of<Gather>([](auto& op, auto& node) { return prepare_gather(node, op.lookup(node.inputs)); },
                         unless_adding_halves),
+      kernel_of<Interpolate>([](auto& op, auto& node) { return prepare_interpolation(node, op.lookup(node.inputs)); },
+                             nothing_empty),
       kernel_of<SumRows>([](auto& op, auto& node) { return prepare_sum_rows(node, op.scatter.lookup(node.inputs)); }),
 
       kernel_of<SoftmaxOp>([](auto& op, auto& node) { return prepare_softmax(node, op.logarithm); }, last_axis),

@@ -2,8 +2,8 @@
 #include <cmath>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/io/onnx/operators/families.hpp>
-#include <cotan/ops/math/window.hpp>
 #include <cotan/ops/nodes/movement.hpp>
+#include <cotan/ops/nodes/upsample.hpp>
 
 namespace cotan::detail::operators {
 namespace {
@@ -133,35 +133,35 @@ Var interpolated(N n, V x, const Stretch& stretch, const std::vector<double>& pl
     }
     for (Index tap = 0; tap < taps && total != 0; ++tap) weights[tap * stretch.to + i] /= total;
   }
-  const Shape along = joined({taps, stretch.to}, Shape::filled(static_cast<int>(x.rank() - stretch.axis - 1), 1));
-  const Var read = gather(x, stretch.axis, n.graph.constant(Tensor({taps, stretch.to}, sources)));
-  const Var shares = n.graph.constant(Tensor(along, weights).to(x.dtype()));
-  const auto term = [&](Index tap) { return select(read, stretch.axis, tap) * select(shares, 0, tap); };
-  return taps == 2 ? term(0) + term(1) : sum(read * shares, {stretch.axis});
+  return apply(Interpolate{{.axis = stretch.axis, .allow_negative = false, .label = "resize"}}, x,
+               n.graph.constant(Tensor({taps, stretch.to}, sources)),
+               n.graph.constant(Tensor({taps, stretch.to}, weights).to(x.dtype())));
+}
+
+Var stretched(N n, V x, const Stretch& stretch) {
+  const std::vector<double> places = places_of(n, stretch);
+  const Var y = (n.text("mode", "nearest") == "nearest" ? nearest : interpolated)(n, x, stretch, places);
+  if (stretch.start == 0 && stretch.end == 1) return y;
+  const auto is_outside = [&](Index i) {
+    return snapped(places[i]) < 0 || snapped(places[i]) > static_cast<double>(stretch.from - 1);
+  };
+  const Shape along = prepended(stretch.to, Shape::filled(static_cast<int>(y.rank() - stretch.axis - 1), 1));
+  return where(n.graph.constant(generate({DType::boolean, along}, is_outside)), n.number("extrapolation_value", 0), y);
 }
 
 Vars resized(N n) {
-  const bool copies = n.text("mode", "nearest") == "nearest";
-  Var y = copies ? n.x() : widened(as_float(n.x()));
   std::vector<Stretch> stretches = stretches_of(n);
   // The innermost axis goes first, while there is least to copy one by one.
   std::ranges::sort(stretches, std::greater(), &Stretch::axis);
-  // With the channels last, whole pixels are copied, and that is how convolutions before and after want them.
-  const bool by_pixels = !stretches.empty() && stretches.back().axis >= 2 && y.size(1) >= 4;
-  const Axes order = by_pixels ? channels_last_order(y.rank()) : all_axes(y.rank());
-  y = reorder(y, {order});
-  for (Stretch& stretch : stretches) {
-    stretch.axis -= by_pixels ? 1 : 0;
-    const std::vector<double> places = places_of(n, stretch);
-    y = (copies ? nearest : interpolated)(n, y, stretch, places);
-    if (stretch.start == 0 && stretch.end == 1) continue;
-    const auto is_outside = [&](Index i) {
-      return snapped(places[i]) < 0 || snapped(places[i]) > static_cast<double>(stretch.from - 1);
-    };
-    const Shape along = prepended(stretch.to, Shape::filled(static_cast<int>(y.rank() - stretch.axis - 1), 1));
-    y = where(n.graph.constant(generate({DType::boolean, along}, is_outside)), n.number("extrapolation_value", 0), y);
-  }
-  return {reorder(cast(y, n.x().dtype()), {inverse_order(order), /*deferred=*/true})};
+  const auto resize = [&](V x, Index shift) {
+    Var y = n.text("mode", "nearest") == "nearest" ? x : widened(as_float(x));
+    for (Stretch stretch : stretches) {
+      stretch.axis -= shift;
+      y = stretched(n, y, stretch);
+    }
+    return cast(y, x.dtype());
+  };
+  return {!stretches.empty() && stretches.back().axis >= 2 ? by_pixels(n.x(), resize) : resize(n.x(), 0)};
 }
 
 }  // namespace
