@@ -1,4 +1,5 @@
 // The operators that make each element from one element of each operand.
+#include <cotan/engine/detail/primitives.hpp>
 #include <cotan/io/onnx/operators/families.hpp>
 #include <cotan/io/onnx/provenance.hpp>
 #include <cotan/ops/activation.hpp>
@@ -68,6 +69,10 @@ Var integer_power(const Var& base, const Var& exponent) {
 
 Var power(V a, V b) {
   if (is_integer(a) && is_integer(b)) return integer_power(a, b);
+  if (const auto* known = made_by<Constant>(b); known != nullptr && b.rank() == 0 && !is_integer(a)) {
+    const double exponent = known->value.item();
+    if (exponent == 2 || exponent == 3) return pow(a, exponent);  // which multiplies
+  }
   if (a.dtype() == b.dtype()) return pow(a, b);
   return cast(pow(cast(a, DType::f64), cast(b, DType::f64)), a.dtype());  // the base's dtype may not hold the exponent
 }
