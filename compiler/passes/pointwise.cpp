@@ -1,4 +1,4 @@
-// A 1x1 convolution without strides or groups is a matrix product.
+// A convolution without groups is a matrix product if it is 1x1 without strides, or if its one window is the image.
 #include <cotan/compiler/passes.hpp>
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/engine/primitives.hpp>
@@ -10,17 +10,22 @@ namespace {
 
 bool is_pointwise(const ConvolutionSizes& sizes) {
   const Window& window = sizes.window;
-  return sizes.groups == 1 && element_count(window.kernel) == 1 && window.output == window.input &&
-         std::ranges::count(window.stride, 1) == window.stride.size();
+  const auto has_only = [](const Dims& list, Index value) { return std::ranges::count(list, value) == list.size(); };
+  const bool has_one_tap = has_only(window.kernel, 1) && window.output == window.input && has_only(window.stride, 1);
+  const bool has_one_window = window.kernel == window.input && has_only(window.output, 1) &&
+                              has_only(window.dilation, 1) && has_only(window.before, 0);
+  return sizes.groups == 1 && (has_one_tap || has_one_window);
 }
 
-/// With a row for each pixel, y = x w'.
-Var as_product(Unknown unknown, const Vars& inputs) {
+/// With a row for each window, y = x w'.
+Var as_product(const ConvolutionSizes& sizes, const Vars& inputs) {
   const auto matrix = [&](int i) {
-    return reshape(inputs[i], {inputs[i].size() / inputs[i].size(-1), inputs[i].size(-1)});
+    const bool is_y = i == 1 && sizes.unknown != Unknown::y;
+    const Index columns = is_y ? sizes.outputs : element_count(sizes.window.kernel) * sizes.inputs;
+    return reshape(inputs[i], {inputs[i].size() / columns, columns});
   };
-  if (unknown == Unknown::y) return apply(MatMul{.transpose_b = true}, matrix(0), matrix(1));
-  return apply(MatMul{.transpose_a = unknown == Unknown::w}, matrix(1), matrix(0));
+  if (sizes.unknown == Unknown::y) return apply(MatMul{.transpose_b = true}, matrix(0), matrix(1));
+  return apply(MatMul{.transpose_a = sizes.unknown == Unknown::w}, matrix(1), matrix(0));
 }
 
 }  // namespace
@@ -37,7 +42,7 @@ Computation multiply_pointwise(const Computation& computation) {
   return computation.with_roots(transform(computation.roots(), rebuilt, [&](const Node& node, const Vars& inputs) {
     if (!applies(node)) return rebuilt.add(node.op, inputs);
     return Vars{
-        reshape(as_product(op_cast<Convolution>(node.op)->unknown, inputs), graph.type(node.first_output).shape)};
+        reshape(as_product(op_cast<Convolution>(node.op)->sizes(types_of(inputs)), inputs), graph.type(node.first_output).shape)};
   }));
 }
 
