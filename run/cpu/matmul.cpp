@@ -112,14 +112,18 @@ class SplitProduct {
   /// The epilogue takes small matrices many at a time.
   void run_matrices(const Call& call, Product<T>& p, Index first, Index last, Index part, T* panel) const {
     constexpr Index worth_a_call = 2048;  // elements
-    matrices_.cover(first, last, {1, 1}, [&](const Rectangle& one) {
-      const Index i = one.start;
-      p.a.data = call.in<T>(0) + matrices_.walk(0, one).start * p.rows * p.depth;
-      p.b.data = call.in<T>(1) + matrices_.walk(1, one).start * p.depth * p.columns;
-      p.c = call.out<T>() + i * size_;
-      gemm_(p, panel);
-      if (i + 1 == last || (i + 1 - first) * size_ >= worth_a_call)
-        epilogue_.run(call, std::exchange(first, i + 1) * size_, (i + 1) * size_, part);
+    matrices_.cover(first, last, {1, std::max<Index>(worth_a_call / size_, 1)}, [&](const Rectangle& some) {
+      const Walk a = matrices_.walk(0, some);
+      const Walk b = matrices_.walk(1, some);
+      for (Index i = 0; i < some.columns; ++i) {
+        p.a.data = call.in<T>(0) + (a.start + i * a.column_step) * p.rows * p.depth;
+        p.b.data = call.in<T>(1) + (b.start + i * b.column_step) * p.depth * p.columns;
+        p.c = call.out<T>() + (some.start + i) * size_;
+        gemm_(p, panel);
+      }
+      const Index end = some.start + some.columns;
+      if (end == last || (end - first) * size_ >= worth_a_call / 2)
+        epilogue_.run(call, std::exchange(first, end) * size_, end * size_, part);
     });
   }
 

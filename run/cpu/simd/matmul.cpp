@@ -78,6 +78,20 @@ void dot_products(const Product<T>& p, Index row, Index column) {
   for (int i = 0; i < Count; ++i) write_sum(p, row, column + i, sum_of_lanes(tile.total(0, i)));
 }
 
+/// For a matrix that is too small to pay for finding its panels, as each of a batch of rotations is.
+template <class T>
+[[gnu::flatten]] void multiply_numbers(const Product<T> p) {
+  for (Index row = 0; row < p.rows; ++row) {
+    for (Index column = 0; column < p.columns; ++column) {
+      const T* a = p.a.data + row * p.a.row_step;
+      const T* b = p.b.data + column * p.b.column_step;
+      T sum = 0;
+      for (Index k = 0; k < p.depth; ++k) sum += a[k * p.a.column_step] * b[k * p.b.row_step];
+      write_sum(p, row, column, sum);
+    }
+  }
+}
+
 /// For a few rows, as in inference, transposing b into panels would cost more than the whole product.
 template <class T>
 [[gnu::flatten]] void multiply_by_dots(const Product<T> p) {
@@ -135,6 +149,7 @@ template <class T>
 template <class T>
 void multiply(const Product<T>& whole, T* panel) {
   if (whole.copies_a) return multiply_copies(whole, panel);
+  if (!whole.packed && whole.rows * whole.columns * (whole.depth + 2) <= 64) return multiply_numbers(whole);
   const bool is_narrow = whole.a.row_step == 1
                              ? whole.columns <= pitch<T> / 2 && whole.depth >= 64
                              : whole.columns <= width<T> / 4 && whole.depth >= width<T> && whole.rows >= width<T>;
