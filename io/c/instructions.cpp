@@ -29,6 +29,7 @@ template <> constexpr std::string_view helper_of<Nearest> = "nearbyint";
 
 /// What the formulas ask of a machine.
 struct TextMachine {
+  using Number = float;
   using Floats = Value;
   using Bits = Value;
 

@@ -73,7 +73,7 @@ template <int Arity, Signature Dtypes = Signature::floats>
 struct Takes {
   static constexpr int arity = Arity;
   static constexpr Signature signature = Dtypes;
-  /// Whether V is only ever a single number, because the vector library's function is wrong at the edges.
+  /// Whether V is only ever a single number here, because the vector library's function is wrong at the edges.
   static constexpr bool by_lane = false;
   /// Roughly how many additions it takes as long as.
   static constexpr int cost = 1;

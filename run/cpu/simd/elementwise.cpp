@@ -52,24 +52,17 @@ void map_short_rows(Index rows, Index columns, T* y, const T* a, const T* b) {
 template <class T, class Functor>
 [[gnu::flatten]] void map_block(Index rows, Index columns, const Block& out, const Block& a, const Block& b,
                                 const Block& /*c*/) {
-  if constexpr (Functor::by_lane) {
-    for (Index row = 0; row < rows; ++row) {
-      for (Index i = 0; i < columns; ++i)
-        row_of<T>(out, row)[i] = Functor()(row_of<T>(a, row)[i * a.column_step], row_of<T>(b, row)[i * b.column_step]);
-    }
-  } else {
-    if constexpr (Functor::arity == 2 && Functor::cost == 1) {
-      const Index row_bytes = columns * Index{sizeof(T)};
-      if (rows > 1 && b.row_step == 0 && a.row_step == row_bytes && out.row_step == row_bytes &&
-          a.column_step + b.column_step == 2 && columns <= width<T> && (columns & (columns - 1)) == 0)
-        return map_short_rows<T, Functor>(rows, columns, row_of<T>(out, 0), row_of<T>(a, 0), row_of<T>(b, 0));
-    }
-    if constexpr (Functor::arity == 2) {
-      if (a.column_step == 0) return map_rows<T, Functor, true, false>(rows, columns, out, a, b);
-      if (b.column_step == 0) return map_rows<T, Functor, false, true>(rows, columns, out, a, b);
-    }
-    map_rows<T, Functor, false, false>(rows, columns, out, a, b);
+  if constexpr (Functor::arity == 2 && Functor::cost == 1) {
+    const Index row_bytes = columns * Index{sizeof(T)};
+    if (rows > 1 && b.row_step == 0 && a.row_step == row_bytes && out.row_step == row_bytes &&
+        a.column_step + b.column_step == 2 && columns <= width<T> && (columns & (columns - 1)) == 0)
+      return map_short_rows<T, Functor>(rows, columns, row_of<T>(out, 0), row_of<T>(a, 0), row_of<T>(b, 0));
   }
+  if constexpr (Functor::arity == 2) {
+    if (a.column_step == 0) return map_rows<T, Functor, true, false>(rows, columns, out, a, b);
+    if (b.column_step == 0) return map_rows<T, Functor, false, true>(rows, columns, out, a, b);
+  }
+  map_rows<T, Functor, false, false>(rows, columns, out, a, b);
 }
 
 template <class T, class Functor>
@@ -80,54 +73,65 @@ template <class T, class Functor>
 
 using Wide = Vector<double>;
 
-/// Gathers a row into one number, in independent chains that hide the latency.
+/// Gathers a row into one number, in independent chains that hide the latency. A maximum is exact in T.
 template <class Functor, class T>
-double reduce_row(const T* x, Index columns, Wide nothing) {
-  constexpr Index step = width<double>;
+double reduce_row(const T* x, Index columns) {
+  constexpr bool is_sum = std::is_same_v<Functor, functors::Add>;
+  using Total = std::conditional_t<is_sum, double, T>;
+  constexpr Index step = width<Total>;
   const Functor both;
   if (columns <= 8) {  // folding the lanes would take longer
-    double total = x[0];
-    for (Index i = 1; i < columns; ++i) total = both(total, double{x[i]});
+    Total total = x[0];
+    for (Index i = 1; i < columns; ++i) total = both(total, Total{x[i]});
     return total;
   }
-  Wide chains[4]{nothing, nothing, nothing, nothing};
+  const Vector<Total> nothing(is_sum ? 0 : -std::numeric_limits<Total>::infinity());
+  Vector<Total> chains[4]{nothing, nothing, nothing, nothing};
   Index i = 0;
   for (; i + 4 * step <= columns; i += 4 * step) {
 #pragma GCC unroll 4
-    for (int k = 0; k < 4; ++k) chains[k] = both(chains[k], Whole<double>::load(x + i + k * step));
+    for (int k = 0; k < 4; ++k) chains[k] = both(chains[k], Whole<Total>::load(x + i + k * step));
   }
-  sweep<double>(i, columns, [&](Index at, auto lanes) { chains[0] = both(chains[0], lanes.load(x + at, nothing)); });
+  sweep<Total>(i, columns, [&](Index at, auto lanes) { chains[0] = both(chains[0], lanes.load(x + at, nothing)); });
   return fold_lanes(both(both(chains[0], chains[1]), both(chains[2], chains[3])), both);
 }
 
-/// Gathers `Count` neighbouring vectors of each row into the same totals.
+/// Gathers `Count` neighbouring vectors of each row into the same totals. With few, the rows take turns in chains.
 template <class Functor, class T, int Count>
-void reduce_strip(double* totals, const Block& in, Index first_row, Index last_row, Index column, auto lanes) {
-  Wide own[Count];
+void reduce_strip(double* totals, const Block& in, Index row, Index last_row, Index column, auto lanes) {
+  constexpr int chains = 4 / Count;
+  const Functor both;
+  const auto load = [&](int i) { return lanes.load(row_of<T>(in, row + i / Count) + column + i % Count * width<double>); };
+  Wide own[4];
   for (int k = 0; k < Count; ++k) own[k] = lanes.load(totals + column + k * width<double>);
-  for (Index row = first_row; row < last_row; ++row) {
+  for (int k = Count; k < 4; ++k) own[k] = std::is_same_v<Functor, functors::Add> ? Wide(0) : own[k % Count];
+  for (; row + chains <= last_row; row += chains) {
 #pragma GCC unroll 4
-    for (int k = 0; k < Count; ++k)
-      own[k] = Functor()(own[k], lanes.load(row_of<T>(in, row) + column + k * width<double>));
+    for (int i = 0; i < 4; ++i) own[i] = both(own[i], load(i));
   }
+  for (; row < last_row; ++row) {
+    for (int k = 0; k < Count; ++k) own[k] = both(own[k], load(k));
+  }
+  for (int k = Count; k < 4; ++k) own[k % Count] = both(own[k % Count], own[k]);
   for (int k = 0; k < Count; ++k) lanes.store(totals + column + k * width<double>, own[k]);
 }
 
 template <class T, class Functor>
 [[gnu::flatten]] void reduce_block(Index rows, Index columns, const Block& out, const Block& in, const Block& /*b*/,
                                    const Block& /*c*/) {
-  const Wide nothing(std::is_same_v<Functor, functors::Add> ? 0 : -std::numeric_limits<double>::infinity());
-  const Index together = out.column_step != 0 && out.row_step == 0 ? 32 : 1;
+  const Index together = out.column_step != 0 && out.row_step == 0 ? (columns > 32 ? 32 : 128) : 1;
   for (Index row = 0; row < rows; row += together) {
     auto* totals = row_of<double>(out, row);
     if (out.column_step == 0) {
-      *totals = Functor()(*totals, reduce_row<Functor>(row_of<T>(in, row), columns, nothing));
+      *totals = Functor()(*totals, reduce_row<Functor>(row_of<T>(in, row), columns));
       continue;
     }
     const Index last = smaller(row + together, rows);
     Index i = 0;
     for (; i + 4 * width<double> <= columns; i += 4 * width<double>)
       reduce_strip<Functor, T, 4>(totals, in, row, last, i, Whole<double>());
+    for (; i + 2 * width<double> <= columns; i += 2 * width<double>)
+      reduce_strip<Functor, T, 2>(totals, in, row, last, i, Whole<double>());
     sweep<double>(i, columns,
                   [&](Index at, auto lanes) { reduce_strip<Functor, T, 1>(totals, in, row, last, at, lanes); });
   }
@@ -139,10 +143,8 @@ template <Isa, class T>
 [[gnu::flatten]] BlockFunction vector_function(std::size_t functor, bool one_dense_row) {
   BlockFunction function = nullptr;
   functors::All::visit(functor, [&]<class Functor>(Functor) {
-    if constexpr (Functor::signature <= functors::Signature::numbers) function = map_block<T, Functor>;
-    if constexpr (Functor::signature <= functors::Signature::numbers && !Functor::by_lane) {
-      if (one_dense_row) function = map_row<T, Functor>;
-    }
+    if constexpr (Functor::signature <= functors::Signature::numbers)
+      function = one_dense_row ? map_row<T, Functor> : map_block<T, Functor>;
   });
   return function;
 }
