@@ -5,6 +5,7 @@
 #include <cotan/run/machine.hpp>
 #include <cotan/run/targets.hpp>
 #include <cstring>
+#include <deque>
 
 namespace cotan::detail {
 namespace {
@@ -12,30 +13,31 @@ namespace {
 constexpr std::byte zero{0};
 constexpr std::byte marker{0x41};  // repeated, it is a finite number in every float format
 
+constexpr Index guard_bytes = 4096;
+
 /// A buffer on a machine, between guard bytes. All of it holds `fill`, but for the elements of an input.
 class Guarded {
  public:
-  Guarded(Machine& machine, Index bytes, std::byte fill, const Tensor* input)
-      : machine_(machine), before_(bytes + 2 * guard, fill), memory_(machine.allocate(std::ssize(before_))) {
-    if (input != nullptr) std::copy_n(input->data(), bytes, &before_[guard]);
+  Guarded(Machine& machine, Index bytes, Index guard, std::byte fill, const Tensor* input)
+      : machine_(machine), guard_(guard), before_(bytes + 2 * guard, fill), memory_(machine.allocate(std::ssize(before_) + 1)) {
+    if (input != nullptr) std::copy_n(input->data(), bytes, before_.begin() + guard);
     machine.write(memory_.get(), before_.data(), std::ssize(before_));
   }
 
-  std::byte* address() const { return memory_.get() + guard; }
+  std::byte* address() const { return memory_.get() + guard_; }
   /// What it holds by now, where the host can see it.
-  const std::byte* contents() const { return machine_.read(memory_.get(), std::ssize(before_)) + guard; }
+  const std::byte* contents() const { return machine_.read(memory_.get(), std::ssize(before_)) + guard_; }
 
   bool changed() const { return differs(0, std::ssize(before_)); }
-  bool guards_changed() const { return differs(0, guard) || differs(std::ssize(before_) - guard, guard); }
+  bool guards_changed() const { return differs(0, guard_) || differs(std::ssize(before_) - guard_, guard_); }
 
  private:
-  static constexpr Index guard = 4096;
-
   bool differs(Index start, Index bytes) const {
-    return std::memcmp(&before_[start], contents() - guard + start, bytes) != 0;
+    return bytes > 0 && std::memcmp(&before_[start], contents() - guard_ + start, bytes) != 0;
   }
 
   Machine& machine_;
+  Index guard_;
   std::vector<std::byte> before_;
   std::shared_ptr<std::byte> memory_;
 };
@@ -47,12 +49,12 @@ struct Trial {
 
 /// The first output takes the buffer of the input `overwritten`, if that is given.
 Trial run_guarded(const Kernel& kernel, const Preparation& node, const std::vector<const Tensor*>& inputs,
-                  std::byte fill, std::optional<int> overwritten = {}) {
+                  std::byte fill, std::optional<int> overwritten = {}, Index guard = guard_bytes) {
   const std::unique_ptr<Machine> machine = make_machine(node.device);
   std::vector<Guarded> buffers;
   std::vector<void*> addresses;
   const auto add = [&](Index bytes, const Tensor* input) {
-    addresses.push_back(buffers.emplace_back(*machine, bytes, fill, input).address());
+    addresses.push_back(buffers.emplace_back(*machine, bytes, guard, fill, input).address());
   };
   for (const Tensor* input : inputs) add(input->type().bytes(), input);
   for (const Type& output : node.outputs) add(output.bytes(), nullptr);
@@ -93,13 +95,44 @@ std::string leftover_fault(const Tensor& on_zeros, const Tensor& on_marker, std:
   return message("adds into its output ", output, " instead of overwriting it, or reads memory that holds no input");
 }
 
-Trial audit_node(const OpPtr& op, StepPreparation node, const std::vector<const Tensor*>& inputs) {
-  const Kernel kernel = compilation_for({.device = node.device}).prepare(op, node);
+/// The kernels that have been prepared for cotan's own ops, of which a loop has the same few at each step.
+class OwnKernels {
+ public:
+  struct Entry {
+    OpPtr op;
+    StepPreparation node;
+    Kernel kernel{};
+  };
+
+  const Entry* find(const OpPtr& op, const Types& inputs) const {
+    const auto found = std::ranges::find_if(recent_, [&](const Entry& entry) {
+      return entry.op->type_hash == op->type_hash && entry.node.inputs == inputs && op->equals(*entry.op);
+    });
+    return found != recent_.end() ? &*found : nullptr;
+  }
+
+  void add(const Entry& entry) {
+    constexpr std::size_t most = 256;  // which bounds a search
+    if (recent_.size() == most) recent_.pop_back();
+    recent_.push_front(entry);
+  }
+
+ private:
+  std::deque<Entry> recent_;
+};
+
+/// A user's kernel is tried on the data of each of its nodes, and one of cotan's own at the first of equal nodes.
+Trial audit_node(const OpPtr& op, StepPreparation node, const std::vector<const Tensor*>& inputs, OwnKernels& tried) {
+  if (const OwnKernels::Entry* same = tried.find(op, node.inputs))
+    return run_guarded(same->kernel, same->node, inputs, zero, {}, /*guard=*/0);
+  const Compilation how = compilation_for({.device = node.device});
+  const Kernel kernel = how.prepare(op, node);
   if (!kernel) {
     Tensor view(node.outputs[0]);
     std::copy_n(inputs[0]->data(), view.type().bytes(), view.data());
     return {{view}, {}};
   }
+  if (const Op& own = *op; how.target.kernels->contains(typeid(own))) tried.add({op, node, kernel});
   Trial first = run_guarded(kernel, node, inputs, zero);
   Trial marked = run_guarded(kernel, node, inputs, marker);
   if (first.fault.empty()) first.fault = marked.fault;
@@ -123,6 +156,7 @@ std::optional<std::string> audit_kernels(const Subject& subject, const CompileOp
   const Graph& graph = rewritten.graph();
   std::vector<std::optional<Tensor>> values(graph.value_count());
   for (const Subject::Source& source : rewritten.sources) values[source.var.id()] = source.value;
+  OwnKernels tried;
   std::optional<std::string> fault;
   for_each_live(rewritten.outputs, [&](const Node& node) {
     if (const auto* constant = op_cast<Constant>(node.op)) values[node.first_output] = constant->value;
@@ -131,7 +165,7 @@ std::optional<std::string> audit_kernels(const Subject& subject, const CompileOp
     for (const Id input : node.inputs) inputs.push_back(&values[input].value());
     Trial run;
     try {
-      run = audit_node(node.op, {{graph.input_types(node), graph.output_types(node), options.device}}, inputs);
+      run = audit_node(node.op, {{graph.input_types(node), graph.output_types(node), options.device}}, inputs, tried);
     } catch (const std::exception& error) {
       fail(graph.describe(node), ": ", error.what());
     }

@@ -57,9 +57,9 @@ struct Direction {
   }
 
   double length() const {
-    double length = 0;
-    for (Index i = first; i < last; ++i) length = std::hypot(length, (*this)[i]);
-    return length;
+    Length length;
+    for (Index i = first; i < last; ++i) length.add((*this)[i]);
+    return length.value();
   }
 
   /// The slope for each unit of length, as a gradient has it.
@@ -97,11 +97,11 @@ class Differences {
         gradient_program_(gradients, plain_),
         analytic_(gradient_program_.run()),
         analytic_noise_(
-            rounding_noise(gradients, precision_of(gradients, options.tolerance), /*runs=*/4, options.device)),
+            rounding_noise(gradients, analytic_, precision_of(gradients, options.tolerance), /*runs=*/4, options.device)),
         weights_(raveled(output_gradients)),
         most_entries_(options.max_entries) {
     const std::vector<Tensor> outputs = program_.run();
-    std::vector<Tensor> noise = rounding_noise(wide, precision_, /*runs=*/4, options.device);
+    std::vector<Tensor> noise = rounding_noise(wide, outputs, precision_, /*runs=*/4, options.device);
     for (std::size_t k = 0; k < noise.size(); ++k) {
       // A solver stops at some residual, so its error does not vanish where an output does.
       const double least = options.tolerance * std::min(typical_size(outputs[k]), 1.0) / 4;
@@ -264,14 +264,14 @@ class Differences {
     double right = 0;
     double left = 0;
     double spread = 0;
-    double noise = 0;
+    Length noise_of_moved;
     for (std::size_t j = 0; j < base_.size(); ++j) {
       right += weights_[j] * up[j];
       left -= weights_[j] * down[j];
       spread += std::abs(weights_[j] * (up[j] + down[j]));
-      for (const double change : {up[j], down[j]}) noise = change == 0 ? noise : std::hypot(noise, noise_[j]);
+      for (const double change : {up[j], down[j]}) noise_of_moved.add(change == 0 ? 0 : noise_[j]);
     }
-    if (right == 0 && left == 0) noise = largest_noise_;
+    double noise = right == 0 && left == 0 ? largest_noise_ : noise_of_moved.value();
     if (direction.all_noise) noise = std::max(noise, total_noise_);
     const double run = step * direction.length();
     return {step, (right + left) / (2 * run), (right - left) / run, spread / run, noise / run};

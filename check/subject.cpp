@@ -5,6 +5,7 @@
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/scan/node.hpp>
 #include <cotan/run/targets.hpp>
+#include <map>
 
 namespace cotan::detail {
 namespace {
@@ -37,14 +38,16 @@ struct Round {
   void fprop(const Forward<double>& call) const {
     const double scale = call.x(1)[0];
     const std::uint64_t unit = std::uint64_t{1} << (significant_bits(DType::f64) - bits);
+    const double few_units = std::ldexp(1.0, 2 - bits);
     std::ranges::transform(call.x(), call.y().begin(), [&](double x) {
       if (std::abs(x) < least) return 0.0;
       if (!std::isfinite(x)) return x;
-      if (keeps_whole && std::abs(x - std::round(x)) <= std::ldexp(std::abs(x), 2 - bits)) return std::round(x);
+      if (keeps_whole && std::abs(x - std::round(x)) <= std::abs(x) * few_units) return std::round(x);
       constexpr std::uint64_t slack = 4;  // for the scaling's own rounding
       const auto word = std::bit_cast<std::uint64_t>(x * scale) + slack;
-      const bool up = word % unit > 2 * slack && Stream(word).bits(0) % 2 == 0;
-      return std::bit_cast<double>(word - word % unit + (up ? unit : 0)) / scale;
+      const std::uint64_t rest = word & (unit - 1);
+      const std::uint64_t up = rest > 2 * slack ? 1 - Stream(word).bits(0) % 2 : 0;
+      return std::bit_cast<double>(word - rest + up * unit) / scale;
     });
   }
 };
@@ -126,7 +129,10 @@ std::vector<Tensor> CompiledSubject::run(const Feed& changes) {
 
 Elements raveled(const std::vector<Tensor>& tensors) {
   std::vector<double> all;
-  for (const Tensor& tensor : tensors) std::ranges::copy(tensor.to_vector(), std::back_inserter(all));
+  for (const Tensor& tensor : tensors) {
+    const std::vector<double> own = tensor.to_vector();
+    all.insert(all.end(), own.begin(), own.end());
+  }
   return {all.data(), all.size()};
 }
 
@@ -145,9 +151,9 @@ double largest_size(const Tensor& tensor) {
 }
 
 double typical_size(const Tensor& tensor) {
-  double length = 0;
-  for (const double value : tensor.to_vector()) length = std::isfinite(value) ? std::hypot(length, value) : length;
-  return length / std::sqrt(std::max<double>(1, static_cast<double>(tensor.size())));
+  Length length;
+  for (const double value : tensor.to_vector()) length.add(std::isfinite(value) ? value : 0);
+  return length.value() / std::sqrt(std::max<double>(1, static_cast<double>(tensor.size())));
 }
 
 std::vector<Tensor> draw_output_gradients(const Vars& outputs, Stream stream) {
@@ -257,13 +263,17 @@ Precision precision_of(const Subject& subject, double tolerance) {
   return {std::max(std::ldexp(1.0, 3 - significant_bits(dtype)), tolerance), least.at(static_cast<std::size_t>(dtype))};
 }
 
-std::vector<Tensor> rounding_noise(const Subject& wide, Precision precision, int runs, const Device& device) {
+std::vector<Tensor> rounding_noise(const Subject& wide, const std::vector<Tensor>& outputs, Precision precision, int runs, const Device& device) {
   // The noise of f64 is too fine to imitate in f64, so it is scaled down from a coarser one.
   const int bits = std::min(1 - std::ilogb(precision.error), 40);
   const Graph target = empty_like(wide.graph());
   const Var scale = target.input("scale", {}, DType::f64);
+  std::map<std::pair<Id, bool>, Var> known;
   const auto rounded = [&](const Var& var, bool keeps_whole) {
-    return var.dtype() == DType::f64 ? apply(Round{bits, precision.least, keeps_whole}, var, scale) : var;
+    if (var.dtype() != DType::f64) return var;
+    Var& result = known[{var.id(), keeps_whole}];
+    if (!result.has_value()) result = apply(Round{bits, precision.least, keeps_whole}, var, scale);
+    return result;
   };
   std::vector<bool> varies(wide.graph().value_count());
   for (const Subject::Source& source : wide.sources) varies[source.var.id()] = true;
@@ -277,7 +287,7 @@ std::vector<Tensor> rounding_noise(const Subject& wide, Precision precision, int
   }));
   for (Var& output : noisy.outputs) output = rounded(output, false);
 
-  const Elements exact = raveled(wide.evaluate(plain_options(device)));
+  const Elements exact = raveled(outputs);
   CompiledSubject program(noisy, plain_options(device));
   Elements noise(precision.least, exact.size());
   for (int run = 0; run < runs; ++run) {

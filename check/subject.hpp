@@ -60,6 +60,25 @@ using Elements = std::valarray<double>;
 Elements raveled(const std::vector<Tensor>& tensors);
 std::vector<Tensor> unraveled(const Elements& elements, const Vars& like);
 
+/// The length of a vector, from its elements. It squares only their ratios, which cannot overflow.
+class Length {
+ public:
+  void add(double element) {
+    const double size = std::abs(element);
+    if (size > largest_) {
+      squares_ = 1 + squares_ * (largest_ / size) * (largest_ / size);
+      largest_ = size;
+    } else if (size != 0 && std::isfinite(largest_)) {
+      squares_ += (size / largest_) * (size / largest_);
+    }
+  }
+
+  double value() const { return largest_ * std::sqrt(squares_); }
+
+ private:
+  double largest_ = 0, squares_ = 0;
+};
+
 /// The largest magnitude and the root mean square of a tensor's finite elements.
 double largest_size(const Tensor& tensor);
 double typical_size(const Tensor& tensor);
@@ -109,8 +128,8 @@ struct Precision {
 /// The precision of the subject's least precise dtype, or the user's `tolerance` if it is coarser.
 Precision precision_of(const Subject& subject, double tolerance);
 
-/// For each element of each output of a widened subject, about how far rounding could move it. It is the
+/// For each element of the `outputs` of a widened subject, about how far rounding could move it. It is the
 /// largest change over some runs in which every value is rounded to a randomly scaled grid.
-std::vector<Tensor> rounding_noise(const Subject& wide, Precision precision, int runs, const Device& device);
+std::vector<Tensor> rounding_noise(const Subject& wide, const std::vector<Tensor>& outputs, Precision precision, int runs, const Device& device);
 
 }  // namespace cotan::detail
