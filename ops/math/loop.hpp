@@ -15,7 +15,9 @@ struct Access {
   static Access broadcast(const Shape& from, const Shape& to) { return {to, broadcast_strides(from, to)}; }
 
   /// Whether it is all of a tensor of so many elements, in order.
-  bool is_all_of(Index size) const { return *this == dense(size); }
+  bool is_all_of(Index size) const {
+    return start == 0 && (shape.empty() ? size == 1 : shape.size() == 1 && shape[0] == size && strides[0] == 1);
+  }
   /// The same walk along other axes, if each of those lies within one of its own.
   std::optional<Dims> strides_over(const Shape& finer) const;
   bool operator==(const Access&) const = default;
