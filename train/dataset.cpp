@@ -274,6 +274,7 @@ std::pair<Dataset, Dataset> Dataset::split(double held_out, std::uint64_t seed) 
 Dataset Dataset::select(std::span<const Index> samples) const {
   if (data_->ragged) return detail::dataset_of(data_->roles, data_->ragged->padded(samples));
   std::vector<Tensor> selected;
+  selected.reserve(data_->stored.size());
   for (const Tensor& tensor : data_->stored) selected.push_back(select_rows(tensor, samples));
   return detail::dataset_of(data_->roles, std::move(selected), data_->expand);
 }
@@ -300,7 +301,17 @@ Tensor select_rows(const Tensor& tensor, std::span<const Index> rows) {
   std::byte* next = selected.data();
   for (const Index row : rows) {
     require(0 <= row && row < tensor.shape()[0], "row ", row, " is outside ", tensor.type());
-    next = std::copy_n(tensor.data() + row * row_bytes, row_bytes, next);
+    __builtin_prefetch(tensor.data() + row * row_bytes);  // shuffled rows come from memory, and so they come together
+  }
+  const auto copy_rows = [&](auto bytes) {
+    for (const Index row : rows) next = std::copy_n(tensor.data() + row * bytes, +bytes, next);
+  };
+  if (row_bytes == 4) {  // a target or a label, for which a call would take longer than the copy
+    copy_rows(std::integral_constant<Index, 4>());
+  } else if (row_bytes == 8) {
+    copy_rows(std::integral_constant<Index, 8>());
+  } else {
+    copy_rows(row_bytes);
   }
   return selected;
 }

@@ -231,14 +231,15 @@ class Fit {
     const Index epoch = run_.history.epochs();
     if (trainer_.training_stream && run_.steps == 0) trainer_.training_stream->reset();
     progress_.emplace(message("epoch ", epoch + 1, "/", options_.epochs), source_.batches, run_.steps, shows());
-    Reader reader(source_, epoch, seeds(epoch), run_.steps);
+    const Stream own_seeds = seeds(epoch);
+    Reader reader(source_, epoch, own_seeds, run_.steps);
     if (run_.steps == source_.batches) schedule((epoch + 1) * source_.batches - 1);
     while (run_.steps < source_.batches) {
       if (stopped()) return false;
       const Index number = epoch * source_.batches + run_.steps;
       const Dataset batch = saving_on_failure([&] { return reader.next(); });
       schedule(number);
-      const Dataset changed = augmented(batch, options_, seeds(epoch).bits(run_.steps));
+      const Dataset changed = augmented(batch, options_, own_seeds.bits(run_.steps));
       const std::optional<double> loss = take_step(changed, batch.size());
       if (fingerprint_) {
         const auto lock = trainer_.alone();

@@ -8,8 +8,8 @@ void validate(const BatchSource& source) {
   require(source.read_ahead >= 0, "a source cannot read ", source.read_ahead, " batches ahead");
 }
 
-Dataset read_batch(const BatchSource& source, Index epoch, const Stream& seeds, Index number) {
-  Dataset batch = source.make({epoch, number, seeds.fork("batch").bits(number), seeds.fork("order").bits(0)});
+Dataset read_batch(const BatchSource& source, Index epoch, const EpochSeeds& seeds, Index number) {
+  Dataset batch = source.make({epoch, number, seeds.batches.bits(number), seeds.order});
   require(batch.size() > 0, "batch ", number, " of the source has no samples");
   return batch;
 }

@@ -11,8 +11,16 @@ namespace cotan::detail {
 
 void validate(const BatchSource& source);
 
-/// Asks for one batch on the calling thread. `seeds` are the epoch's.
-Dataset read_batch(const BatchSource& source, Index epoch, const Stream& seeds, Index number);
+/// What the requests of an epoch get from its stream.
+struct EpochSeeds {
+  EpochSeeds(const Stream& epoch) : batches(epoch.fork("batch")), order(epoch.fork("order").bits(0)) {}
+
+  Stream batches;
+  std::uint64_t order;
+};
+
+/// Asks for one batch on the calling thread.
+Dataset read_batch(const BatchSource& source, Index epoch, const EpochSeeds& seeds, Index number);
 
 class Reader {
  public:
@@ -30,7 +38,7 @@ class Reader {
 
   const BatchSource& source_;
   Index epoch_;
-  Stream seeds_;
+  EpochSeeds seeds_;
   Index next_;
 
   std::mutex mutex_;
