@@ -7,6 +7,7 @@
 #include <cotan/run/denormals.hpp>
 #include <cotan/run/workers.hpp>
 #include <thread>
+#include <utility>
 
 namespace cotan::detail {
 namespace {
@@ -156,9 +157,19 @@ int most_workers(int parts) {
   return std::max(parts, cores) - 1;
 }
 
+thread_local WorkersScope* innermost_scope = nullptr;
+
 }  // namespace
 
+WorkersScope::WorkersScope(bool alone) : alone_(alone), outer_(std::exchange(innermost_scope, this)) {}
+WorkersScope::~WorkersScope() { innermost_scope = outer_; }
+
 void run_parts(int parts, void (*run)(const void* context, int part), const void* context) {
+  if (WorkersScope* scope = innermost_scope) {
+    scope->had_parts_ = true;
+    for (int part = 0; part < parts && scope->alone_; ++part) run(context, part);
+    if (scope->alone_) return;
+  }
   thread_local const bool low_priority = system::hands_on_low_priority();
   std::atomic<Worker*>& first_worker = first_workers[low_priority ? 1 : 0];
   Job job{parts, run, context};

@@ -11,6 +11,25 @@ namespace cotan::detail {
 /// all have ended, it throws the exception of one that threw. It allocates only when it starts a worker.
 void run_parts(int parts, void (*run)(const void* context, int part), const void* context);
 
+/// While it lasts, this thread does all parts of its jobs itself if it is `alone`.
+class WorkersScope {
+ public:
+  explicit WorkersScope(bool alone);
+  WorkersScope(const WorkersScope&) = delete;
+  WorkersScope& operator=(const WorkersScope&) = delete;
+  ~WorkersScope();
+
+  /// Whether there has been any job.
+  bool had_parts() const { return had_parts_; }
+
+ private:
+  friend void run_parts(int parts, void (*run)(const void* context, int part), const void* context);
+
+  bool alone_;
+  bool had_parts_ = false;
+  WorkersScope* outer_;
+};
+
 template <class Work>
 void run_parts(int parts, const Work& work) {
   run_parts(
