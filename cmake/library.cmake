@@ -57,6 +57,8 @@ if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)  # there GCC spills vectors to 
   list(APPEND flags_avx2 -Wa,-muse-unaligned-vector-move)
 endif()
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl)
+# Draws are the same on every processor.
+set_source_files_properties(run/cpu/simd/random.cpp PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-fno-math-errno;-fno-trapping-math")
 foreach(isa IN LISTS cotan_isas)
   add_library(cotan_${isa} OBJECT ${simd_sources})
   set_target_properties(cotan_${isa} PROPERTIES UNITY_BUILD OFF)  # so that their own .clang-tidy is found

@@ -37,7 +37,8 @@ struct Keep {
   double rate;
 
   COTAN_SHARED double operator()(const Stream& stream, Index i) const {
-    return static_cast<double>(stream.uniform(i) >= rate) / (1 - rate);
+    const double kept = 1 / (1 - rate);
+    return stream.uniform(i) >= rate ? kept : 0;
   }
 };
 

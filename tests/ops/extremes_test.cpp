@@ -34,26 +34,80 @@ TEST_CASE("f32 quotients and roots are rounded correctly") {
   }
 }
 
-TEST_CASE("the hand-written f32 functions are within 3 ulp") {
-  if (testing_gpu()) return;
-  const Tensor x = generate({DType::f32, {400'000}}, [](Index i) {
-    return (i % 2 == 0 ? 1 : -1) *
-           (i % 4 < 2 ? static_cast<double>(i) / 4600 : std::exp2(static_cast<double>(i) / 1e4 - 37));
+TEST_CASE_TEMPLATE("the hand-written functions are within 3 ulp", T, float, double) {
+  if (testing_gpu() || std::numeric_limits<long double>::digits <= std::numeric_limits<T>::digits) return;
+  constexpr bool is_f32 = std::is_same_v<T, float>;
+  const Tensor x = generate({dtype_of<T>(), {is_f32 ? 400'000 : 40'000}}, [](Index i) {
+    const auto place = static_cast<double>(is_f32 ? i : 10 * i);
+    return (i % 2 == 0 ? 1 : -1) * (i % 4 < 2 ? place / (is_f32 ? 4600 : 570) : std::exp2(place / 1e4 - 37));
   });
-  for (const auto function :
-       std::vector<Var (*)(const Operand&)>{cotan::exp, cotan::sigmoid, cotan::tanh, cotan::erf}) {
-    const Var narrow = Graph().constant(x);
-    const std::vector<double> exact = evaluate(function(cast(narrow, DType::f64))).to_vector();
+  using Exact = long double;
+  std::vector<std::pair<Var (*)(V), Exact (*)(Exact)>> functions{
+      {[](V v) { return exp(v); }, [](Exact v) { return std::exp(v); }},
+      {[](V v) { return expm1(v); }, [](Exact v) { return std::expm1(v); }},
+      {[](V v) { return sigmoid(v); }, [](Exact v) { return 1 / (1 + std::exp(-v)); }},
+      {[](V v) { return tanh(v); }, [](Exact v) { return std::tanh(v); }},
+      {[](V v) { return atan2(v, 0.75); }, [](Exact v) { return std::atan2(v, Exact{0.75}); }},
+      {[](V v) { return atan2(-3, v); }, [](Exact v) { return std::atan2(Exact{-3}, v); }},
+      {[](V v) { return pow(abs(v), 2.25); }, [](Exact v) { return std::pow(std::abs(v), Exact{2.25}); }},
+      {[](V v) { return pow(2.5, v); }, [](Exact v) { return std::pow(Exact{2.5}, v); }}};
+  if (is_f32) {
+    functions.emplace_back([](V v) { return erf(v); }, [](Exact v) { return std::erf(v); });
+    functions.emplace_back([](V v) { return softplus(v); }, [](Exact v) { return std::log1p(std::exp(v)); });
+  }
+  for (const auto& [function, by_definition] : functions) {
+    const Var y = function(Graph().constant(x));
+    std::vector<Exact> exact(x.size());
+    std::ranges::transform(x.view<T>(), exact.begin(), by_definition);
     for (const Isa isa : available_isas()) {
-      const std::vector<double> found = evaluate_all(function(narrow), {}, {.device = {.isa = isa}})[0].to_vector();
+      const std::vector<double> found = evaluate_all(y, {}, {.device = {.isa = isa}})[0].to_vector();
       double worst = 0;
       for (std::size_t i = 0; i < exact.size(); ++i) {
-        if (exact[i] != 0)
-          worst = std::max(worst, std::abs(found[i] - exact[i]) / std::exp2(std::ilogb(exact[i]) - 23));
+        const Exact ulp = std::ldexp(Exact{std::numeric_limits<T>::epsilon()}, exact[i] != 0 ? std::ilogb(exact[i]) : 0);
+        const auto error = static_cast<double>(std::abs(found[i] - exact[i]) / ulp);
+        worst = error <= worst ? worst : error;
       }
-      CHECK_MESSAGE(worst <= 3, function(narrow).node().op->name(), " on ", isa);
+      CHECK_MESSAGE(worst <= 3, y.node().op->name(), " on ", isa);
     }
   }
+}
+
+TEST_CASE("a power and an angle are the C library's at the edges, whatever stands in the other lanes") {
+  const std::vector<double> edges{0, -0.0, 1, -1, -2, 3, 0.5, -0.5, 1e-30, 1e30, INFINITY, -INFINITY, NAN};
+  const Index count = std::ssize(edges);
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const Graph graph;
+    const Tensor a = generate({dtype, {count * count}}, [&](Index i) { return edges[i / count]; });
+    const Tensor b = generate(a.type(), [&](Index i) { return edges[i % count]; });
+    for (const Isa isa : available_isas()) {
+      const std::vector<Tensor> found =
+          evaluate_all({pow(graph.constant(a), graph.constant(b)), atan2(graph.constant(a), graph.constant(b))}, {},
+                       {.device = {.isa = isa, .flush_denormals = false}});
+      const std::array expected{generate(a.type(), [&](Index i) { return std::pow(a.at(i), b.at(i)); }),
+                                generate(a.type(), [&](Index i) { return std::atan2(a.at(i), b.at(i)); })};
+      for (Index i = 0; i < 2 * a.size(); ++i) {
+        const double ours = found[i % 2].at(i / 2);
+        const double theirs = expected.at(i % 2).at(i / 2);
+        const bool is_close = ours == theirs || std::abs(ours - theirs) <= 2e-7 * std::abs(theirs);
+        const bool agrees = std::isnan(theirs) ? std::isnan(ours) : is_close && std::signbit(ours) == std::signbit(theirs);
+        CHECK_MESSAGE(agrees, "function ", i % 2, " of ", a.at(i / 2), " and ", b.at(i / 2), " on ", isa);
+      }
+    }
+  }
+}
+
+TEST_CASE("a normal draw is Box and Muller's transform of its bits") {
+  const Tensor draws = randn({100'001}, 7, DType::f64);
+  double worst = 0;
+  for (Index i = 0; i < draws.size(); ++i) {
+    const std::uint64_t bits = Stream(7).bits(i);
+    const double radius = std::sqrt(-2 * std::log((static_cast<double>(bits >> 32) + 0.5) * 0x1p-32));
+    const double exact = radius * std::cos(std::numbers::pi * 0x1p-31 * static_cast<std::uint32_t>(bits));
+    worst = std::max(worst, std::abs(draws.at(i) - exact) / radius);
+  }
+  CHECK(worst < 2e-15);
+  CHECK(Stream::normal_of(0) == doctest::Approx(std::sqrt(66 * std::numbers::ln2)).epsilon(1e-15));
+  CHECK(Stream::normal_of(0xffffffff00000000) == doctest::Approx(0x1p-16).epsilon(1e-14));
 }
 
 TEST_CASE("an integer beside i64 stays exact") {
