@@ -31,6 +31,7 @@
 #include <cotan/ops/scan.hpp>
 #include <cotan/ops/upsample.hpp>
 #include <cotan/ops/vmap.hpp>
+#include <cotan/run/draws.hpp>
 #include <cotan/run/program.hpp>
 #include <cotan/train/average.hpp>
 #include <cotan/train/checkpoint.hpp>

@@ -10,7 +10,7 @@ set(cotan_folders engine ops compiler run check layers io train)
 include(${CMAKE_CURRENT_LIST_DIR}/headers.cmake)
 
 file(GLOB cotan_public_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} engine/*.hpp engine/*.cuh ops/*.hpp
-     compiler/options.hpp run/program.hpp check/gradient_*.hpp layers/*.hpp io/*.hpp train/*.hpp train/tables/csv.hpp
+     compiler/options.hpp run/draws.hpp run/program.hpp check/gradient_*.hpp layers/*.hpp io/*.hpp train/*.hpp train/tables/csv.hpp
      train/tables/encoder.hpp)
 
 add_library(cotan)
@@ -40,8 +40,10 @@ endforeach()
 # A static link takes whole objects. So what few programs use, like the tables, shares no unity file with what all do.
 set_source_files_properties(io/idx.cpp io/npy.cpp train/lbfgs.cpp train/detail/line_search.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-# Code that builds and compiles graphs runs once and not at each step, so a release optimizes it for size.
-foreach(part IN ITEMS ops compiler layers)
+# Code that builds graphs runs once and not at each step, so a release optimizes it for size. The compiler's passes
+# over a large graph take a fifth longer so.
+target_compile_options(cotan_compiler PRIVATE $<$<CONFIG:Release>:-O2>)
+foreach(part IN ITEMS ops layers)
   target_compile_options(cotan_${part} PRIVATE $<$<CONFIG:Release>:-Os>)
 endforeach()
 

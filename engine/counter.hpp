@@ -63,7 +63,8 @@ class Stream {
     const std::uint64_t exponent = std::bit_cast<std::uint64_t>(x * std::numbers::sqrt2) >> 52;
     const auto m = std::bit_cast<double>(std::bit_cast<std::uint64_t>(x) + ((1023 - exponent) << 52));
     const double s = (m - 1) / (m + 1);
-    const double atanh = s * series(s * s, 1.0, 1 / 3.0, 1 / 5.0, 1 / 7.0, 1 / 9.0, 1 / 11.0, 1 / 13.0, 1 / 15.0, 1 / 17.0, 1 / 19.0);
+    const double atanh =
+        s * series(s * s, 1.0, 1 / 3.0, 1 / 5.0, 1 / 7.0, 1 / 9.0, 1 / 11.0, 1 / 13.0, 1 / 15.0, 1 / 17.0, 1 / 19.0);
     return (exactly(exponent) - 1023) * std::numbers::ln2 + 2 * atanh;
   }
 

@@ -1,4 +1,3 @@
-#include <cotan/engine/counter.hpp>
 #include <cotan/engine/tensor.hpp>
 
 namespace cotan {
@@ -44,29 +43,5 @@ Tensor full(const Shape& shape, double value, DType dtype) {
 Tensor zeros(const Shape& shape, DType dtype) { return Tensor(Type{dtype, shape}); }
 
 Tensor ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
-
-Tensor randn(const Shape& shape, std::uint64_t seed, DType dtype) {
-  constexpr Index together = 64;  // draws, so that their loop is vectorized
-  const Stream stream(seed);
-  std::array<std::uint64_t, together> bits{};
-  std::array<double, together> draws{};
-  return generate({dtype, shape}, [&](Index i) {
-    if (i % together == 0) {
-      for (Index k = 0; k < together; ++k) bits[k] = stream.bits(i + k);
-      std::ranges::transform(bits, draws.begin(), [](std::uint64_t word) { return Stream::normal_of(word); });
-    }
-    return draws[i % together];
-  });
-}
-
-Tensor rand_uniform(const Shape& shape, double low, double high, std::uint64_t seed, DType dtype) {
-  return generate({dtype, shape},
-                  [=, stream = Stream(seed)](Index i) { return low + (high - low) * stream.uniform(i); });
-}
-
-Tensor rand_integers(const Shape& shape, Index bound, std::uint64_t seed) {
-  require(bound > 0, "rand_integers: the bound must be positive, not ", bound);
-  return generate({DType::i64, shape}, [=, stream = Stream(seed)](Index i) { return stream.below(bound, i); });
-}
 
 }  // namespace cotan

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <cotan/engine/counter.hpp>
 #include <cotan/layers/initializers.hpp>
+#include <cotan/run/draws.hpp>
 #include <numeric>
 
 namespace cotan::init {

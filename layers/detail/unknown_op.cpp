@@ -4,6 +4,7 @@
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/reduce.hpp>
+#include <cotan/run/draws.hpp>
 #include <cotan/run/program.hpp>
 
 namespace cotan::detail {

@@ -5,6 +5,7 @@
 #include <cotan/engine/detail/transform.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
+#include <cotan/run/draws.hpp>
 #include <cotan/train/detail/optimizer.hpp>
 #include <cotan/train/detail/probe.hpp>
 
