@@ -316,18 +316,20 @@ Tensor select_rows(const Tensor& tensor, std::span<const Index> rows) {
   return selected;
 }
 
-std::vector<std::vector<Index>> make_batches(Index samples, Index batch_size, const BatchOptions& options) {
+Index detail::count_batches(Index samples, Index batch_size, bool join_single) {
   require(batch_size > 0, "the batch size must be at least 1, not ", batch_size);
   require(samples > 0, "there are no samples");
+  const bool joins_last = join_single && samples > 1 && samples % batch_size == 1;
+  return (samples - 1) / batch_size + (joins_last ? 0 : 1);
+}
+
+std::vector<std::vector<Index>> make_batches(Index samples, Index batch_size, const BatchOptions& options) {
+  std::vector<std::vector<Index>> batches(detail::count_batches(samples, batch_size, options.join_single));
   std::vector<Index> order = all_up_to(samples);
   if (options.seed) shuffle(order, Stream(*options.seed));
-  std::vector<std::vector<Index>> batches;
-  for (auto next = order.begin(); next != order.end();) {
-    const Index left = order.end() - next;
-    const Index count =
-        options.join_single && left - 1 == batch_size && batch_size > 1 ? left : std::min(left, batch_size);
-    batches.emplace_back(next, next + count);
-    next += count;
+  for (auto next = order.begin(); std::vector<Index> & batch : batches) {
+    batch.assign(next, &batch == &batches.back() ? order.end() : next + batch_size);
+    next += std::ssize(batch);
   }
   return batches;
 }

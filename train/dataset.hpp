@@ -41,6 +41,8 @@ Dataset dataset_of(Roles roles, std::vector<Tensor> all, Expand expand = {});
 
 /// The size of the first axis, which all of the tensors must share. If they do not, the message ends with `advice`.
 Index count_samples(std::span<const Tensor> tensors, const char* advice = "");
+/// How many `make_batches` gives.
+Index count_batches(Index samples, Index batch_size, bool join_single);
 Types tensor_types(std::span<const Tensor> tensors);
 }  // namespace detail
 

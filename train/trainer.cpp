@@ -190,7 +190,7 @@ Metrics TrainerData::evaluate(const BatchSource& source, Line line, bool average
 }
 
 BatchSource TrainerData::source_of(const Dataset& data, Index size, bool shuffle, bool join_single) const {
-  const Index count = std::ssize(make_batches(data.size(), size, {.join_single = join_single}));
+  const Index count = count_batches(data.size(), size, join_single);
   const bool streams = training_stream.has_value();
   require(!streams || !shuffle, "a stream's batches must stay in order: set .shuffle = false");
   require(!streams || data.size() <= size || data.size() % size == 0,
