@@ -19,7 +19,10 @@ constexpr Index guard_bytes = 4096;
 class Guarded {
  public:
   Guarded(Machine& machine, Index bytes, Index guard, std::byte fill, const Tensor* input)
-      : machine_(machine), guard_(guard), before_(bytes + 2 * guard, fill), memory_(machine.allocate(std::ssize(before_) + 1)) {
+      : machine_(machine),
+        guard_(guard),
+        before_(bytes + 2 * guard, fill),
+        memory_(machine.allocate(std::ssize(before_) + 1)) {
     if (input != nullptr) std::copy_n(input->data(), bytes, before_.begin() + guard);
     machine.write(memory_.get(), before_.data(), std::ssize(before_));
   }

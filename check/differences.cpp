@@ -96,8 +96,8 @@ class Differences {
         program_(wide, plain_),
         gradient_program_(gradients, plain_),
         analytic_(gradient_program_.run()),
-        analytic_noise_(
-            rounding_noise(gradients, analytic_, precision_of(gradients, options.tolerance), /*runs=*/4, options.device)),
+        analytic_noise_(rounding_noise(gradients, analytic_, precision_of(gradients, options.tolerance), /*runs=*/4,
+                                       options.device)),
         weights_(raveled(output_gradients)),
         most_entries_(options.max_entries) {
     const std::vector<Tensor> outputs = program_.run();

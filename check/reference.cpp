@@ -72,7 +72,9 @@ Reference::Reference(const Subject& real, std::vector<Subject> ways, const Check
 double Reference::noise_at(std::size_t output, Index element) {
   double noise = 0;
   for (std::size_t way = 0; way < ways_.size(); ++way) {
-    if (way == noise_.size()) noise_.push_back(rounding_noise(ways_[way], way == 0 ? expected_ : ways_[way].evaluate(plain_options(device_)), precision_, /*runs=*/12, device_));
+    if (way == noise_.size())
+      noise_.push_back(rounding_noise(ways_[way], way == 0 ? expected_ : ways_[way].evaluate(plain_options(device_)),
+                                      precision_, /*runs=*/12, device_));
     noise += noise_[way][output].at(element);
   }
   return noise;

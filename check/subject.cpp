@@ -263,7 +263,8 @@ Precision precision_of(const Subject& subject, double tolerance) {
   return {std::max(std::ldexp(1.0, 3 - significant_bits(dtype)), tolerance), least.at(static_cast<std::size_t>(dtype))};
 }
 
-std::vector<Tensor> rounding_noise(const Subject& wide, const std::vector<Tensor>& outputs, Precision precision, int runs, const Device& device) {
+std::vector<Tensor> rounding_noise(const Subject& wide, const std::vector<Tensor>& outputs, Precision precision,
+                                   int runs, const Device& device) {
   // The noise of f64 is too fine to imitate in f64, so it is scaled down from a coarser one.
   const int bits = std::min(1 - std::ilogb(precision.error), 40);
   const Graph target = empty_like(wide.graph());

@@ -130,6 +130,7 @@ Precision precision_of(const Subject& subject, double tolerance);
 
 /// For each element of the `outputs` of a widened subject, about how far rounding could move it. It is the
 /// largest change over some runs in which every value is rounded to a randomly scaled grid.
-std::vector<Tensor> rounding_noise(const Subject& wide, const std::vector<Tensor>& outputs, Precision precision, int runs, const Device& device);
+std::vector<Tensor> rounding_noise(const Subject& wide, const std::vector<Tensor>& outputs, Precision precision,
+                                   int runs, const Device& device);
 
 }  // namespace cotan::detail

@@ -6,7 +6,7 @@ namespace cotan::detail {
 void Sharing::count(Duration run) {
   using namespace std::chrono_literals;
   constexpr int least_runs = 4;
-  constexpr auto least_time = 500us;  // in which a sleeping worker wakes
+  constexpr auto least_time = 500us;         // in which a sleeping worker wakes
   constexpr int turns_between_trials = 100;  // so that trying the slower way again takes a hundredth of the time
 
   turn_ = {turn_.runs + 1, turn_.total + run, std::min(turn_.fastest, run)};

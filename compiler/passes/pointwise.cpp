@@ -41,8 +41,8 @@ Computation multiply_pointwise(const Computation& computation) {
   const Graph rebuilt = empty_like(graph);
   return computation.with_roots(transform(computation.roots(), rebuilt, [&](const Node& node, const Vars& inputs) {
     if (!applies(node)) return rebuilt.add(node.op, inputs);
-    return Vars{
-        reshape(as_product(op_cast<Convolution>(node.op)->sizes(types_of(inputs)), inputs), graph.type(node.first_output).shape)};
+    return Vars{reshape(as_product(op_cast<Convolution>(node.op)->sizes(types_of(inputs)), inputs),
+                        graph.type(node.first_output).shape)};
   }));
 }
 

@@ -46,7 +46,9 @@ class Formulas : Machine {
   }
 
   /// Minimax fits: below 1 of erf(x) / x in x^2, and from there to 4 of log(1 - erf(x)) in x - 1.
-  static V of(Erf /*erf*/, V x) requires is_f32 {
+  static V of(Erf /*erf*/, V x)
+    requires is_f32
+  {
     const V size = at_most(abs(x), 4);
     const V near = size * polynomial(size * size, -5.63137466e-4F, 4.91754059e-3F, -0.0267113037F, 0.112801798F,
                                      -0.37612325F, 1.12837911F);
@@ -57,7 +59,9 @@ class Formulas : Machine {
   }
 
   /// x = 2^n (1 + f), with 1 + f between the square roots of 1/2 and 2. The polynomial is a minimax fit.
-  static V of(Log /*log*/, V x) requires is_f32 {
+  static V of(Log /*log*/, V x)
+    requires is_f32
+  {
     constexpr float infinity = std::numeric_limits<float>::infinity();
     constexpr std::uint32_t root_of_half = 0x3f3504f3;
     const auto is_denormal = abs(x) < V(0x1p-126F);
@@ -72,22 +76,34 @@ class Formulas : Machine {
   }
 
   /// Makes up for what rounding 1 + x loses, where that matters.
-  static V of(Log1p /*log1p*/, V x) requires is_f32 {
+  static V of(Log1p /*log1p*/, V x)
+    requires is_f32
+  {
     const V small = at_most(at_least(x, -0.5F), 2);
     const V sum = V(1.0F) + small;
     return with_sign_of(x, of(Log(), V(1.0F) + x) + (small - (sum - V(1.0F))) / sum);
   }
 
   /// max(x, 0) + log(1 + t) with t = e^-|x|, by a minimax fit of (log(1 + t) - t) / t^2 up to 1.
-  static V of(Softplus /*softplus*/, V x) requires is_f32 {
+  static V of(Softplus /*softplus*/, V x)
+    requires is_f32
+  {
     const V t = bounded_exp(minus_size(x));
     const V rest = polynomial(t, -0.00331846857F, 0.0202045683F, -0.057664413F, 0.106805526F, -0.153553948F,
                               0.196953997F, -0.249585867F, 0.33330512F, -0.499999315F);
     return Relu()(x) + fma(t * rest, t, t);
   }
 
-  static V of(Sin /*sin*/, V x) requires is_f32 { return negated_by(x, sine(abs(x), 0)); }
-  static V of(Cos /*cos*/, V x) requires is_f32 { return sine(abs(x), 1); }
+  static V of(Sin /*sin*/, V x)
+    requires is_f32
+  {
+    return negated_by(x, sine(abs(x), 0));
+  }
+  static V of(Cos /*cos*/, V x)
+    requires is_f32
+  {
+    return sine(abs(x), 1);
+  }
 
  private:
   static constexpr int sign_bit = 8 * sizeof(Number) - 1;
@@ -129,7 +145,8 @@ class Formulas : Machine {
         const V high = fma(V(0.00138982292F), square, polynomial(r, 0.00836605765F, 0.0416668542F));
         rest = fma(fma(high, square, polynomial(r, 0.16666548F, 0.5F)), square, r);
       } else {  // Taylor's series
-        const V odd = polynomial(square, 1 / 6227020800.0, 1 / 39916800.0, 1 / 362880.0, 1 / 5040.0, 1 / 120.0, 1 / 6.0);
+        const V odd =
+            polynomial(square, 1 / 6227020800.0, 1 / 39916800.0, 1 / 362880.0, 1 / 5040.0, 1 / 120.0, 1 / 6.0);
         const V even = polynomial(square, 1 / 479001600.0, 1 / 3628800.0, 1 / 40320.0, 1 / 720.0, 1 / 24.0, 0.5);
         rest = fma(fma(odd, r, even), square, r);
       }
@@ -141,7 +158,8 @@ class Formulas : Machine {
     V n, rest;
   };
 
-  /// For x up to the bound in `Exp`. 2^n may not be a number, so it comes in two factors. At the limits those are 0 and infinity.
+  /// For x up to the bound in `Exp`. 2^n may not be a number, so it comes in two factors. At the limits those are 0 and
+  /// infinity.
   static V bounded_exp(V x) {
     const Exponential e(at_least(x, is_f32 ? -176 : -1400), 2 * unit_exponent);
     if constexpr (requires { Machine::times_power_of_two(x, x); }) {

@@ -101,7 +101,8 @@ bool Loop::may_overwrite(const Load& load, const Store& store) const {
   const auto reads_it = [&](const Instruction& instruction) { return instruction.reads(value) > 0; };
   const Index writer = store.value - std::ssize(loads);
   return writer >= 0 && load.dtype == dtype_of(store.value) && store.combine == Combine::assign &&
-         std::none_of(instructions.begin() + writer + 1, instructions.end(), reads_it) && load.access.is_all_of(size()) && store.access.is_all_of(size()) &&
+         std::none_of(instructions.begin() + writer + 1, instructions.end(), reads_it) &&
+         load.access.is_all_of(size()) && store.access.is_all_of(size()) &&
          std::ranges::count_if(loads, same_buffer) == 1 &&
          std::ranges::count(stores, store.output, &Store::output) == 1 &&
          std::ranges::count(stores, value, &Store::value) == 0;

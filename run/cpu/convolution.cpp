@@ -46,7 +46,8 @@ SharedConvolver<T> convolver_for(const ConvolutionSizes& sizes, Algorithm algori
   if constexpr (std::is_same_v<T, float>) {
     if (algorithm == Algorithm::winograd) return winograd_convolver(sizes, isa, parts);
   }
-  return (algorithm == Algorithm::planar ? planar_convolver<T> : direct_convolver<T>)(without_unit_axes(sizes), isa, parts);
+  return (algorithm == Algorithm::planar ? planar_convolver<T> : direct_convolver<T>)(without_unit_axes(sizes), isa,
+                                                                                      parts);
 }
 
 /// So many elements of scratch memory for each part, on cache lines of its own.

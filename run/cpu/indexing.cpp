@@ -84,7 +84,9 @@ Index rank_of(T x) {
 struct Ranked {
   Index rank, position;
 
-  bool operator<(const Ranked& other) const { return rank != other.rank ? rank < other.rank : position < other.position; }
+  bool operator<(const Ranked& other) const {
+    return rank != other.rank ? rank < other.rank : position < other.position;
+  }
 };
 
 /// As std::partial_sort, which is slow unless it keeps very few.
@@ -221,8 +223,9 @@ Kernel prepare_top_positions(Preparation& node, Index k) {
         Ranked* order = call.scratch<Ranked>(ranked) + part * pitch;
         for (Index row = first; row < last; ++row) {
           const T* x = call.in<T>(0) + row * size;
-          Ranked* end = std::transform(positions, positions + list(x, size, k, positions), order,
-                                       [x](Index i) { return Ranked{rank_of(x[i]), i}; });
+          Ranked* end = std::transform(positions, positions + list(x, size, k, positions), order, [x](Index i) {
+            return Ranked{rank_of(x[i]), i};
+          });
           sort_first(order, order + k, end);
           std::transform(order, order + k, call.out<Index>() + row * k, [](Ranked one) { return one.position; });
         }
@@ -235,7 +238,8 @@ Kernel prepare_cumsum(Preparation& node, Index axis, bool backwards) {
   const Type& type = node.inputs[0];
   const Index steps = type.shape[axis];
   const Index inner = strides_of(type.shape)[axis];
-  const Split blocks(type.size() == 0 ? 0 : type.size() / (steps * inner), type.size() / elements_per_thread, node.device);
+  const Split blocks(type.size() == 0 ? 0 : type.size() / (steps * inner), type.size() / elements_per_thread,
+                     node.device);
   node.in_place = 1;
   return on_computed_dtype(type.dtype, [&]<class T>(T) -> Kernel {
     const Index pitch = detail::round_up(inner, detail::cache_line);

@@ -57,9 +57,7 @@ class LoopKernel::Builder {
     ++cost;
   }
 
-  void add_copy(DType dtype, int to, int from) {
-    add_operation(copy_function(dtype, device_.isa), to, {&from, 1});
-  }
+  void add_copy(DType dtype, int to, int from) { add_operation(copy_function(dtype, device_.isa), to, {&from, 1}); }
 
   /// An operand for the value with a column step of 1, or if that is allowed of 0.
   int readable(Loop::Value value, bool may_broadcast) {
@@ -122,8 +120,7 @@ class LoopKernel::Builder {
     const bool is_direct = direct != loop_.stores.end() && !would_stall(*direct, values, operands);
     operand_of_.push_back(is_direct ? add_operand(Address::output, direct->output, instruction.result, direct->access)
                                     : add_array(instruction.result));
-    if (function == nullptr)
-      function = on_isa(device_.isa, [&](auto isa) { return plain_function<isa>(instruction); });
+    if (function == nullptr) function = on_isa(device_.isa, [&](auto isa) { return plain_function<isa>(instruction); });
     add_operation(function, operand_of_.back(), operands);
     for (const Loop::Value operand : values) was_read(operand);
     for (const Loop::Store& store : loop_.stores) {

@@ -156,7 +156,8 @@ class SplitProduct {
 template <class T>
 Kernel prepare_row(detail::StepPreparation& node, Index depth, Index columns) {
   const detail::Finish& finish = node.finish;
-  const BlockFunction function = on_isa(node.device.isa, [&](auto isa) { return row_function<isa, T>(columns, finish.rectified); });
+  const BlockFunction function =
+      on_isa(node.device.isa, [&](auto isa) { return row_function<isa, T>(columns, finish.rectified); });
   BlockCalls row{{{function, depth, columns, {{{Address::output}}, {{Address::input, 0}}, {{Address::input, 1}}}}}};
   if (finish.bias) row.calls[0].operands.push_back({{Address::input, *finish.bias, finish.start * Index{sizeof(T)}}});
   if (node.epilogue == nullptr) return row;

@@ -18,7 +18,9 @@ struct Strided {
   Index row_step;
   Index column_step;
 
-  Block block() const { return {reinterpret_cast<std::byte*>(const_cast<T*>(data)), row_step * Index{sizeof(T)}, column_step}; }
+  Block block() const {
+    return {reinterpret_cast<std::byte*>(const_cast<T*>(data)), row_step * Index{sizeof(T)}, column_step};
+  }
 };
 
 /// Where a convolution finds its windows without copying them. Element (i, k) of a is at `a_rows[i] + a_columns[k]`,

@@ -63,7 +63,8 @@ TEST_CASE_TEMPLATE("the hand-written functions are within 3 ulp", T, float, doub
       const std::vector<double> found = evaluate_all(y, {}, {.device = {.isa = isa}})[0].to_vector();
       double worst = 0;
       for (std::size_t i = 0; i < exact.size(); ++i) {
-        const Exact ulp = std::ldexp(Exact{std::numeric_limits<T>::epsilon()}, exact[i] != 0 ? std::ilogb(exact[i]) : 0);
+        const Exact ulp =
+            std::ldexp(Exact{std::numeric_limits<T>::epsilon()}, exact[i] != 0 ? std::ilogb(exact[i]) : 0);
         const auto error = static_cast<double>(std::abs(found[i] - exact[i]) / ulp);
         worst = error <= worst ? worst : error;
       }
@@ -89,7 +90,8 @@ TEST_CASE("a power and an angle are the C library's at the edges, whatever stand
         const double ours = found[i % 2].at(i / 2);
         const double theirs = expected.at(i % 2).at(i / 2);
         const bool is_close = ours == theirs || std::abs(ours - theirs) <= 2e-7 * std::abs(theirs);
-        const bool agrees = std::isnan(theirs) ? std::isnan(ours) : is_close && std::signbit(ours) == std::signbit(theirs);
+        const bool agrees =
+            std::isnan(theirs) ? std::isnan(ours) : is_close && std::signbit(ours) == std::signbit(theirs);
         CHECK_MESSAGE(agrees, "function ", i % 2, " of ", a.at(i / 2), " and ", b.at(i / 2), " on ", isa);
       }
     }

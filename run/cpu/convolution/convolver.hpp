@@ -52,7 +52,8 @@ class Convolver {
   /// Writes one of the `panels` of the packed weights.
   virtual void pack(Index panel, const T* w, T* packed) const = 0;
   /// y, or the gradient of x.
-  virtual void convolve(const Bands::Band& band, const T* padded, const T* packed, Result<T> result, T* scratch) const = 0;
+  virtual void convolve(const Bands::Band& band, const T* padded, const T* packed, Result<T> result,
+                        T* scratch) const = 0;
 
   /// The gradient of the weights gathers in `scratch`, from the first band on, until `finish`.
   virtual void gather(const Bands::Band& band, const T* padded, const T* y, bool is_first, T* scratch) const = 0;

@@ -1,5 +1,5 @@
-// The product of `WindowTables`, with the channels of the result in the lanes. With the tables swapped, the same product
-// is the gradient of the weights.
+// The product of `WindowTables`, with the channels of the result in the lanes. With the tables swapped, the same
+// product is the gradient of the weights.
 #include <cotan/ops/math/elementwise.hpp>
 #include <cotan/run/cpu/convolution/convolver.hpp>
 #include <cotan/run/cpu/convolution/windows.hpp>
@@ -20,9 +20,10 @@ class DirectConvolver final : public Convolver<T> {
         columns_(result_channels(sizes) / groups_),
         layout_(columns_, isa, sizeof(T)),
         weights_(sizes),
-        gemm_(on_isa(isa, [&](auto known) {
-          return gathering_gemm<known, T>(is_depthwise(sizes) ? Reading::lanewise : Reading::gathered);
-        })),
+        gemm_(on_isa(isa,
+                     [&](auto known) {
+                       return gathering_gemm<known, T>(is_depthwise(sizes) ? Reading::lanewise : Reading::gathered);
+                     })),
         pack_(on_isa(isa, [](auto known) { return &cpu::pack<known, T>; })),
         copy_(copy_function(dtype_of<T>(), isa)) {
     this->panels = groups_ * layout_.count;
@@ -35,13 +36,14 @@ class DirectConvolver final : public Convolver<T> {
     w += panel / layout_.count * weights_.group_step + column * weights_.column_step;
     packed += panel * depth_ * layout_.across;
     for (const Index tap : tables_.taps) {
-      pack_({w + tap, weights_.row_step, weights_.column_step}, tap_depth_,
-            std::min(layout_.across, columns_ - column), packed, layout_.across);
+      pack_({w + tap, weights_.row_step, weights_.column_step}, tap_depth_, std::min(layout_.across, columns_ - column),
+            packed, layout_.across);
       packed += tap_depth_ * layout_.across;
     }
   }
 
-  void convolve(const Bands::Band& band, const T* padded, const T* packed, Result<T> result, T* /*scratch*/) const override {
+  void convolve(const Bands::Band& band, const T* padded, const T* packed, Result<T> result,
+                T* /*scratch*/) const override {
     if (tables_.has_gaps) fill_with_bias(result, band.last - band.first);
     for (const Phase& phase : tables_.phases) {
       const Index rows = phase.windows_in(band);

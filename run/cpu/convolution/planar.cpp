@@ -28,7 +28,8 @@ class PlanarConvolver final : public Convolver<T> {
         weights_(sizes),
         gemm_(on_isa(isa, [](auto known) { return gathering_gemm<known, T>(Reading::planar); })),
         copy_(copy_function(dtype_of<T>(), isa)) {
-    for (const Index element : tables_.elements) elements_.push_back(element % planes_ * plane_pitch_ + element / planes_);
+    for (const Index element : tables_.elements)
+      elements_.push_back(element % planes_ * plane_pitch_ + element / planes_);
     Index most_vectors = 0;
     for (const Phase& phase : tables_.phases)
       most_vectors = std::max(most_vectors, std::ssize(vectors_.emplace_back(vectors_of(phase)).starts));
@@ -178,8 +179,8 @@ class PlanarConvolver final : public Convolver<T> {
   Gemm<T> gemm_;
   BlockFunction copy_;
 
-  std::vector<Index> elements_;           // of a window, in the planes
-  std::vector<Vectors> vectors_;          // of each phase
+  std::vector<Index> elements_;            // of a window, in the planes
+  std::vector<Vectors> vectors_;           // of each phase
   Index of_results_, of_panel_, of_sums_;  // in scratch memory, after the planes
 };
 
@@ -201,7 +202,8 @@ bool gains_from_planes(const ConvolutionSizes& sizes, Index lanes) {
   const double direct = is_depthwise(sizes) ? products / count(sizes.groups) * vectors(sizes.groups) * 1.5
                                             : products / count(columns) * std::max(vectors(columns), 1.3);
   const auto [lowest, highest] = std::ranges::minmax(last.offsets);
-  const Index with_idle = std::min(last.windows() + (highest - lowest) / last.stride, detail::round_up(last.windows(), lanes));
+  const Index with_idle =
+      std::min(last.windows() + (highest - lowest) / last.stride, detail::round_up(last.windows(), lanes));
   const double multiplying =
       products / count(lanes) * std::max(1.1, 2.5 / count(columns)) * count(with_idle) / count(last.windows());
   const double transposing = count(sizes.batch) * (count(element_count(source)) * count(source_channels(sizes)) +

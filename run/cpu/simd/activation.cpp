@@ -61,7 +61,8 @@ template <Isa, class T>
 [[gnu::flatten]] void softmax_rows(const T* from, Index rows, Index columns, bool logarithm, T* to) {
   if (columns <= longest_short_row<T> && rows >= width<T> / 2) {
     for (Index row = 0; row < rows; row += width<T>)
-      softmax_of_short_rows(from + row * columns, smaller(rows - row, width<T>), columns, logarithm, to + row * columns);
+      softmax_of_short_rows(from + row * columns, smaller(rows - row, width<T>), columns, logarithm,
+                            to + row * columns);
     return;
   }
   const Vector<T> lowest(-std::numeric_limits<T>::infinity());

@@ -101,7 +101,9 @@ template <class Functor, class T, int Count>
 void reduce_strip(double* totals, const Block& in, Index row, Index last_row, Index column, auto lanes) {
   constexpr int chains = 4 / Count;
   const Functor both;
-  const auto load = [&](int i) { return lanes.load(row_of<T>(in, row + i / Count) + column + i % Count * width<double>); };
+  const auto load = [&](int i) {
+    return lanes.load(row_of<T>(in, row + i / Count) + column + i % Count * width<double>);
+  };
   Wide own[4];
   for (int k = 0; k < Count; ++k) own[k] = lanes.load(totals + column + k * width<double>);
   for (int k = Count; k < 4; ++k) own[k] = std::is_same_v<Functor, functors::Add> ? Wide(0) : own[k % Count];

@@ -74,7 +74,9 @@ inline Vector<float> compute(functors::Pow functor, Vector<float> a, Vector<floa
   struct Halves {
     Vector<double> low, high;
   };
-  const auto widened = [](Vector<float> x) { return __builtin_bit_cast(Halves, __builtin_convertvector(x.data, Doubles)); };
+  const auto widened = [](Vector<float> x) {
+    return __builtin_bit_cast(Halves, __builtin_convertvector(x.data, Doubles));
+  };
   const auto power = [](Vector<double> base, Vector<double> exponent) {
     return compute(functors::Exp(), exponent * xsimd::log(base));
   };

@@ -9,7 +9,8 @@ namespace {
 
 /// A mask is read as bytes, since compilers do not vectorize a choice by a bool.
 template <class Functor, class Out, class In, class First = In>
-[[gnu::flatten]] void plain_block(Index rows, Index columns, const Block& out, const Block& a, const Block& b, const Block& c) {
+[[gnu::flatten]] void plain_block(Index rows, Index columns, const Block& out, const Block& a, const Block& b,
+                                  const Block& c) {
   for (Index row = 0; row < rows; ++row) {
     Out* y = row_of<Out>(out, row);
     const First* first = row_of<First>(a, row);

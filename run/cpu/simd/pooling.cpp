@@ -63,8 +63,13 @@ template <class T>
   if (image.from == image.x) {  // as everywhere but in a second derivative
     return for_each_window(image, [&](Index, Index out, auto lanes, const auto& each_tap) {
       Vector<T> best(-std::numeric_limits<T>::infinity());
-      each_tap([&](Index element) { best = functors::Maximum()(lanes.load(image.x + element), best); });
-      lanes.store(image.to + out, best);
+      Vector<T> lost(0);  // apart from `best`, so that neither waits for the other
+      each_tap([&](Index element) {
+        const Vector<T> value = lanes.load(image.x + element);
+        best = xsimd::max(value, best);
+        lost = select(isnan(value), value, lost);
+      });
+      lanes.store(image.to + out, select(isnan(lost), lost, best));
     });
   }
   for_each_window(image, [&](Index, Index out, auto lanes, const auto& each_tap) {
