@@ -9,20 +9,6 @@ namespace {
 /// `visit(element)` for the same channels at each real pixel of the window.
 template <class T>
 void for_each_window(const PoolImage<T>& image, const auto& body) {
-  if (image.is_partition && image.window_size == 4) {  // as nearly always
-    const Index offsets[]{0, image.patterns[1] * image.channels, image.patterns[2] * image.channels,
-                          image.patterns[3] * image.channels};
-    for (Index pixel = 0; pixel < image.outputs; ++pixel) {
-      const Index origin = image.places[pixel].origin * image.channels;
-      sweep<T>(0, image.channels, [&](Index channel, auto lanes) {
-        body(pixel, pixel * image.channels + channel, lanes, [&](const auto& visit) {
-#pragma GCC unroll 4
-          for (const Index offset : offsets) visit(origin + offset + channel);
-        });
-      });
-    }
-    return;
-  }
   for (Index pixel = 0; pixel < image.outputs; ++pixel) {
     const std::int32_t* taps = image.patterns + image.places[pixel].pattern;
     const Index origin = image.places[pixel].origin;
