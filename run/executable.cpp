@@ -20,7 +20,7 @@ Executable::Executable(Plan plan, const Compilation& options)
       machine_(make_machine(options.device)),
       arena_(options.arena ? options.arena : std::make_shared<Arena>()),
       kept_(plan_, *machine_, options.device, family_of(options, *arena_)),
-      sharing_(options.device.cuda ? 1 : options.device.threads),
+      choice_(options.device.cuda ? 1 : options.device.threads),
       stamps_(plan_.buffers.size()),
       needed_(plan_.buffers.size()) {
   for (const Plan::Buffer& buffer : plan_.buffers) {
@@ -145,7 +145,7 @@ void Executable::forward(Claim& claimed) {
     queue.needs_good_status = true;
     run(Stage::commit, queue);
   };
-  sharing_.run(/*is_start=*/true, [&] { machine_->run(both_stages, routine(Stage::forward)); });
+  choice_.run(/*is_start=*/true, [&] { machine_->run(both_stages, routine(Stage::forward)); });
   if (plan_.written > 0) machine_->wrote(std::span(plan_.parameters).first(plan_.written));
   claimed.count_write();
 }
@@ -153,7 +153,7 @@ void Executable::forward(Claim& claimed) {
 void Executable::backward() {
   const auto stage = [this](cuda::Queue queue) { run(Stage::backward, queue); };
   if (!stages_[static_cast<std::size_t>(Stage::backward)].binding.empty())
-    sharing_.run(/*is_start=*/false, [&] { machine_->run(stage, routine(Stage::backward)); });
+    choice_.run(/*is_start=*/false, [&] { machine_->run(stage, routine(Stage::backward)); });
 }
 
 std::optional<std::string> Executable::take_fault() const {

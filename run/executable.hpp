@@ -5,7 +5,7 @@
 #include <cotan/engine/detail/access.hpp>
 #include <cotan/run/binding.hpp>
 #include <cotan/run/kept.hpp>
-#include <cotan/run/sharing.hpp>
+#include <cotan/run/worker_choice.hpp>
 #include <deque>
 
 namespace cotan::detail {
@@ -82,7 +82,7 @@ class Executable {
   std::shared_ptr<Arena> arena_;
   std::byte* bound_to_ = nullptr;
   KeptValues kept_;
-  Sharing sharing_;
+  WorkerChoice choice_;
   std::vector<std::byte*> addresses_;  // of each buffer
   std::vector<Bound> stages_;
 

@@ -10,11 +10,11 @@
 namespace cotan::detail {
 
 /// Which of the two ways to run. It compares the fastest runs of two *turns*, which leaves out noise and cold caches.
-class Sharing {
+class WorkerChoice {
  public:
   using Duration = std::chrono::steady_clock::duration;
 
-  explicit Sharing(int threads) : may_share_(threads > 1), threads_(threads) {}
+  explicit WorkerChoice(int threads) : may_share_(threads > 1), threads_(threads) {}
 
   /// Calls `stage()`, which is the start of a run or else goes on with one.
   template <class Stage>

@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <cotan/run/sharing.hpp>
+#include <cotan/run/worker_choice.hpp>
 
 namespace cotan::detail {
 
-void Sharing::count(Duration run) {
+void WorkerChoice::count(Duration run) {
   using namespace std::chrono_literals;
   constexpr int least_runs = 4;
   constexpr auto least_time = 500us;         // in which a sleeping worker wakes
