@@ -10,7 +10,10 @@ Dims Dims::filled(int size, Index value) {
   return dims;
 }
 
-void Dims::too_long() { fail("a tensor has at most ", max_rank, " axes"); }
+void Dims::push_back(Index value) {
+  require(size_ < max_rank, "a tensor has at most ", max_rank, " axes");
+  values_[size_++] = value;
+}
 
 Dims Dims::slice(int first, int last) const {
   require(0 <= first && first <= last && last <= size_, *this, " has no entries from ", first, " to ", last);

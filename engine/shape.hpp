@@ -35,19 +35,12 @@ class Dims {
   Index* end() { return begin() + size_; }
   const Index* begin() const { return values_.data(); }
   const Index* end() const { return begin() + size_; }
-  void push_back(Index value) {
-    if (size_ == max_rank) too_long();
-    values_[size_++] = value;
-  }
+  void push_back(Index value);
 
   /// The entries from `first` up to, but not including, `last`.
   Dims slice(int first, int last) const;
   bool contains(Index value) const { return std::find(begin(), end(), value) != end(); }
-  bool operator==(const Dims& other) const {
-    bool same = size_ == other.size_;
-    for (int i = 0; i < size_ && same; ++i) same = values_[i] == other.values_[i];  // too few for a call of memcmp
-    return same;
-  }
+  bool operator==(const Dims& other) const { return std::equal(begin(), end(), other.begin(), other.end()); }
 
  private:
   Index place(Index i) const {
@@ -55,7 +48,6 @@ class Dims {
     return i < 0 ? i + size_ : i;
   }
   [[noreturn]] void outside(Index i) const;
-  [[noreturn]] static void too_long();
 
   std::array<Index, max_rank> values_{};
   int size_ = 0;

@@ -60,8 +60,11 @@ class Programs {
   /// The program for inputs of these types, if one is kept.
   template <class Inputs, class TypeOf>
   Entry* find_kept(const Inputs& inputs, TypeOf type_of, const Shard* shard = nullptr) {
+    const auto same = [](const Type& a, const Type& b) {  // which == would call memcmp for
+      return a.dtype == b.dtype && std::ranges::equal(a.shape, b.shape, std::equal_to());
+    };
     const auto fits = [&](const Entry& entry) {
-      return std::ranges::equal(entry.input_types, inputs, {}, {}, type_of) && !entry.program.stale() &&
+      return std::ranges::equal(entry.input_types, inputs, same, {}, type_of) && !entry.program.stale() &&
              (shard == nullptr || entry.inputs[0].graph().options().shard.value_or(*shard).total == shard->total);
     };
     if (!recent_.empty() && fits(recent_.front())) return &recent_.front();
