@@ -52,12 +52,15 @@ Parameter Parameter::clone() const {
   Parameter copy = Parameter(role()).named(name_);
   if (has_value()) copy.data_->value = value();
   copy.frozen().set(frozen().on());
-  copy.data_->may_be_absent = data_->may_be_absent;
+  copy.data_->absence = data_->absence;
   return copy;
 }
 
-void detail::allow_absence(const Parameter& parameter) { parameter.data_->may_be_absent = true; }
-bool detail::may_be_absent(const Parameter& parameter) { return parameter.data_->may_be_absent; }
+void detail::allow_absence(const Parameter& parameter, const Absence& absence) {
+  parameter.data_->absence = std::make_shared<const Absence>(absence);
+}
+
+const detail::Absence* detail::allowed_absence(const Parameter& parameter) { return parameter.data_->absence.get(); }
 
 Tensor& Parameter::lend() const {
   const detail::Writing writing(*this);

@@ -21,9 +21,13 @@ class Machine;
 class Writing;
 struct Usage;
 
-/// Marks a parameter that an earlier release took for a constant. A file may lack it, and it then keeps its value.
-void allow_absence(const Parameter& parameter);
-bool may_be_absent(const Parameter& parameter);
+/// A file may lack a parameter that an earlier release took for a constant, which then keeps its value. It may also
+/// lack one that was merged with another, whose name has the ending `merged_with` in the place of `own`.
+struct Absence {
+  std::string own{}, merged_with{};
+};
+void allow_absence(const Parameter& parameter, const Absence& absence = {});
+const Absence* allowed_absence(const Parameter& parameter);
 }  // namespace detail
 
 /// A shared on/off setting that decides what a graph looks like. A graph remembers the position that it read, so
@@ -99,8 +103,8 @@ class Parameter {
   friend class detail::Machine;
   friend class detail::Writing;
   friend struct detail::Usage;
-  friend void detail::allow_absence(const Parameter& parameter);
-  friend bool detail::may_be_absent(const Parameter& parameter);
+  friend void detail::allow_absence(const Parameter& parameter, const detail::Absence& absence);
+  friend const detail::Absence* detail::allowed_absence(const Parameter& parameter);
   struct Data;
 
   Tensor& lend() const;

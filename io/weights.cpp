@@ -52,13 +52,30 @@ TensorFile weights_of(const Layer& model) {
 
 void save_weights(const Layer& model, const std::filesystem::path& path) { write_safetensors(path, weights_of(model)); }
 
+namespace {
+
+std::string earlier_name(const Parameter& parameter) {
+  const std::string& name = parameter.name();
+  const detail::Absence* absence = detail::allowed_absence(parameter);
+  if (absence == nullptr || !name.ends_with(absence->own)) return name;
+  return name.substr(0, name.size() - absence->own.size()) + absence->merged_with;
+}
+
+bool is_optional(const Parameter& parameter) {
+  const detail::Absence* absence = detail::allowed_absence(parameter);
+  return absence != nullptr && absence->merged_with.empty();
+}
+
+}  // namespace
+
 LoadReport detail::load_parameters(const Parameters& parameters, const TensorFile& file, const LoadOptions& options) {
   LoadReport report;
   std::vector<std::string> mismatches;
   std::map<const void*, std::pair<Parameter, Tensor>> loads;
   std::set<std::string> wanted;
   for (const Parameter& parameter : parameters) {
-    const auto found = file.tensors.find(*wanted.insert(options.prefix + parameter.name()).first);
+    auto found = file.tensors.find(*wanted.insert(options.prefix + parameter.name()).first);
+    if (found == file.tensors.end()) found = file.tensors.find(options.prefix + earlier_name(parameter));
     if (found == file.tensors.end()) continue;
     Type type = found->second.type();
     if (parameter.has_value() && is_floating(parameter.value().dtype()) && is_floating(type.dtype))
@@ -76,7 +93,7 @@ LoadReport detail::load_parameters(const Parameters& parameters, const TensorFil
   }
   for (const Parameter& parameter : parameters) {
     const std::string name = options.prefix + parameter.name();
-    if (!loads.contains(parameter.identity()) && !file.tensors.contains(name) && !detail::may_be_absent(parameter))
+    if (!loads.contains(parameter.identity()) && !file.tensors.contains(name) && !is_optional(parameter))
       report.missing.push_back(name);
   }
   for (const auto& [name, tensor] : file.tensors) {

@@ -13,10 +13,10 @@ struct Contents {
   Contents(const Layer& model, const std::vector<Optimizer>& optimizers, const TensorFile* stored = nullptr) {
     Parameters trainable;
     for (const Parameter& parameter : model.everything()) {
-      if (stored != nullptr && detail::may_be_absent(parameter) &&
+      parameters.push_back(parameter.named("model." + parameter.name()));
+      if (stored != nullptr && detail::allowed_absence(parameter) != nullptr &&
           !stored->tensors.contains("model." + parameter.name()))
         continue;
-      parameters.push_back(parameter.named("model." + parameter.name()));
       if (parameter.role() != Role::setting) add("frozen." + parameter.name(), parameter.frozen());
       if (parameter.trainable()) trainable.push_back(parameter);
     }

@@ -54,7 +54,7 @@ struct Parameter::Data {
   Role role = Role::weight;
   std::optional<Tensor> value;
   Switch frozen;
-  bool may_be_absent = false;
+  std::shared_ptr<const detail::Absence> absence{};
 
   std::shared_ptr<std::byte> on_gpu;
   std::optional<cuda::Staging> staging;  // for a setting, which may change at every step

@@ -91,10 +91,14 @@ struct OnnxModel::Definition {
     const auto file = std::make_shared<onnx::ModelProto>();
     detail::read_message(path, *file, "an ONNX model");
     if (file->has_graph()) join_sequences(*file->mutable_graph());
+    const std::map<std::string, std::string> originals = detail::part_untrained_weights(*file, path, options);
     const detail::ModelAnalysis analysis(*file);
     opset = analysis.opset;
     settings.from_pytorch = file->producer_name() == "pytorch";
     stored = detail::take_initializers(*file, analysis, path, options);
+    for (const auto& [name, parameter] : stored.parameters) {
+      if (originals.contains(name)) detail::allow_absence(parameter, {name, originals.at(name)});
+    }
     std::vector<std::string> names;
     for (const onnx::ValueInfoProto& info : file->graph().input()) {
       take_input(describe(info), analysis, options);

@@ -91,6 +91,28 @@ Classification inferred(const std::string& name, const Tensor& value, const Mode
 
 }  // namespace
 
+std::map<std::string, std::string> part_untrained_weights(onnx::ModelProto& file, const std::filesystem::path& model,
+                                                          const ImportOptions& options) {
+  std::map<std::string, std::string> originals;
+  if (file.producer_name() != "pytorch" || !file.has_graph()) return originals;
+  onnx::GraphProto& graph = *file.mutable_graph();
+  std::map<std::string, int> stored;
+  for (int i = 0; i < graph.initializer_size(); ++i) stored.emplace(graph.initializer(i).name(), i);
+  const auto is_parted = [&](const onnx::NodeProto& node) {
+    if (node.op_type() != "Identity" || node.input_size() != 1 || node.output_size() != 1) return false;
+    const std::string& original = node.input(0);
+    if (!stored.contains(original) || stored.contains(node.output(0)) || !names_a_layer_weight(original) ||
+        !names_a_layer_weight(node.output(0)) || options.trains.contains(original) ||
+        !is_one_number(from_onnx(graph.initializer(stored.at(original)), model)))
+      return false;
+    (*graph.add_initializer() = graph.initializer(stored.at(original))).set_name(node.output(0));
+    return originals.emplace(node.output(0), original).second;
+  };
+  auto& nodes = *graph.mutable_node();
+  nodes.erase(std::remove_if(nodes.begin(), nodes.end(), is_parted), nodes.end());
+  return originals;
+}
+
 Initializers take_initializers(onnx::ModelProto& file, const ModelAnalysis& analysis,
                                const std::filesystem::path& model, const ImportOptions& options) {
   onnx::GraphProto& graph = *file.mutable_graph();

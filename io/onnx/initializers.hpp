@@ -23,6 +23,11 @@ struct Initializers {
   Doubts doubts;
 };
 
+/// PyTorch's older exporter stores equal weights once, and leaves an Identity for each of the others. Where they are
+/// one number throughout, as untrained scales and biases are, each gets a tensor again. Returns the original of each.
+std::map<std::string, std::string> part_untrained_weights(onnx::ModelProto& file, const std::filesystem::path& model,
+                                                          const ImportOptions& options);
+
 /// Takes them out of the graph. External data is beside the file `model`.
 Initializers take_initializers(onnx::ModelProto& file, const ModelAnalysis& analysis,
                                const std::filesystem::path& model, const ImportOptions& options);

@@ -127,7 +127,10 @@ def obscured_models():
     tied = nn.Sequential(nn.Embedding(5, 3), nn.Tanh(), nn.Linear(3, 5, bias=False))
     tied[2].weight = tied[0].weight
     yield "tied weights", tied, torch.tensor([[1, 2, 4]]), both
-    yield "untrained norms", nn.Sequential(nn.LayerNorm(3), nn.Linear(3, 3), nn.LayerNorm(3)), x, both
+    yield "untrained norms", nn.Sequential(nn.LayerNorm(3), nn.Linear(3, 3), nn.LayerNorm(3)), x, ("newer",)
+    tied_norms = nn.Sequential(nn.LayerNorm(3), nn.Linear(3, 3), nn.LayerNorm(3))
+    tied_norms[2].weight = tied_norms[0].weight
+    yield "tied norms", tied_norms, x, ("newer",)
     yield "untrained batch norm", nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.BatchNorm1d(4)), x, both
     linear, norm = nn.Linear(3, 3), nn.LayerNorm(3)
     yield "clones", nn.Sequential(linear, nn.Tanh(), copy.deepcopy(linear)), x, both

@@ -132,6 +132,26 @@ TEST_CASE("tensors that an exporter has merged run, and refuse to train") {
   CHECK(trained_by_a_step(imported(a + node_of("Sum", {"x", "a", "a"}))) == "a ");
 }
 
+TEST_CASE("untrained weights that the older exporter has merged train apart, and load what was stored for both") {
+  const std::string graph = floats("first.bias", "2", "0, 0") + node_of("Identity", {"first.bias"}, "second.bias") +
+                            node_of("Add", {"x", "first.bias"}, "h") + node_of("Tanh", {"h"}, "t") +
+                            node_of("Add", {"t", "second.bias"});
+  const OnnxModel parted = from_pytorch(graph);
+  CHECK(trained_by_a_step(parted) == "first.bias second.bias ");
+  CHECK(parted.parameter("first.bias").value() != parted.parameter("second.bias").value());
+
+  const OnnxModel merged = from_pytorch(graph, {.trains = {{"first.bias", true}}});  // as earlier releases had it
+  const Adam adam;
+  Trainer(merged, SquaredError(), adam).step({ones({1, 2}), zeros({1, 2})});
+  const Tensor expected = Predictor(merged)(ones({1, 2}));
+  const Layer wrapped = Sequential{parted.clone()};
+  load_weights(wrapped, weights_of(Sequential{merged}));
+  CHECK(Predictor(wrapped)(ones({1, 2})) == expected);
+  restore_checkpoint(parted, {Adam()}, make_checkpoint(merged, {adam}));
+  CHECK(Predictor(parted)(ones({1, 2})) == expected);
+  CHECK_FAILS("Missing: first.bias, second.bias", load_weights(parted, TensorFile()));
+}
+
 TEST_CASE("the transpose of a tied weight refuses to train apart from it") {
   const auto with = [](const char* second) {
     return from_pytorch(floats("first.weight", "2, 2", "1, 2, 3, 4") + floats("onnx::MatMul_6", "2, 2", second) +
