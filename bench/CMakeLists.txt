@@ -12,6 +12,8 @@ endif()
 if(TARGET cotan::onnx)
   add_executable(onnx_depth onnx_depth.cpp)
   target_link_libraries(onnx_depth PRIVATE cotan::onnx command_line)
+  add_executable(imported_bench imported.cpp)
+  target_link_libraries(imported_bench PRIVATE cotan::onnx command_line)
 endif()
 
 find_package(Eigen3 QUIET)

@@ -119,6 +119,39 @@ Workload deep_fit(const std::string& name, Index depth) {
           }};
 }
 
+/// 1,000 steps of a small MLP: an epoch of a fit, or else the bare program on one batch.
+Workload thousand_steps(const std::string& name, Index batch, bool by_fit) {
+  return {name, [=](const Setting& setting, Layout) -> Step {
+            constexpr Index steps = 1000;
+            const Sequential model{Linear(32), ReLU(), Linear(32), ReLU(), Linear(1)};
+            const Index samples = by_fit ? steps * batch : batch;
+            const Dataset data(randn({samples, 16}, 1), randn({samples, 1}, 2));
+            if (by_fit) {
+              const auto trainer =
+                  std::make_shared<Trainer>(model, SquaredError(), Adam(), TrainerOptions{.device = setting.device});
+              return {[=] { trainer->fit(data, {.batch = batch, .progress = false}); }};
+            }
+            const Graph graph(Phase::train);
+            const Vars inputs{graph.input("x", {batch, 16}), graph.input("y", {batch, 1})};
+            const Var loss = squared_error(model(inputs[0]), inputs[1]);
+            const auto program =
+                std::make_shared<Program>(Adam().minimize(loss, model.parameters(), {.device = setting.device}));
+            return {[=] {
+              for (Index step = 0; step < steps; ++step) {
+                for (const int i : {0, 1}) program->set(inputs[i], data.tensors()[i]);
+                program->fprop();
+              }
+            }};
+          }};
+}
+
+Step check_lstm(const Setting& setting, Layout) {
+  return {[=] {
+    const GradientReport report = check_gradients(LSTM(16), {randn({4, 50, 8}, 1)}, {.device = setting.device});
+    require(static_cast<bool>(report), report);
+  }};
+}
+
 Workload extra(Workload workload) {
   workload.extra = true;
   return workload;
@@ -221,7 +254,13 @@ std::vector<Workload> list_workloads() {
       extra(deep_fit("fit_5000_layers", 5000)),
       extra(compiling("compile_10k", 10'000)),
       extra(compiling("compile_100k", 100'000)),
+      extra({"check_lstm", check_lstm}),
+      extra({"randn", [](const Setting&, Layout) { return Step{[] { randn({1'000'000}, 1); }}; }}),
   };
+  for (const Index batch : {1, 32, 256}) {
+    for (const bool by_fit : {true, false})
+      all.push_back(extra(thousand_steps(message(by_fit ? "fit_" : "bare_", batch), batch, by_fit)));
+  }
   std::ranges::move(composed_workloads(), std::back_inserter(all));
   return all;
 }

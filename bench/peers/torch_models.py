@@ -1,4 +1,4 @@
-"""Writes the models of exported.py into a folder: each as an ONNX file, with an input beside it."""
+"""The models of exported.py and imported.py. It writes them into a folder, each as an ONNX file with an input."""
 
 import sys
 from collections.abc import Callable
