@@ -27,7 +27,7 @@ if(NOT TARGET cotan::npz)
   list(FILTER test_sources EXCLUDE REGEX /npz_test)
 endif()
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize=thread")  # those that start threads
-  list(FILTER test_sources INCLUDE REGEX "/(threads|properties|fusion|scan|attention|products|tiles|sharing|kernels|edge_cases|program|trainer|resume|source)_test")
+  list(FILTER test_sources INCLUDE REGEX "/(threads|properties|fusion|scan|attention|products|tiles|sharing|worker_choice|kernels|edge_cases|program|trainer|resume|source)_test")
   # ThreadSanitizer makes them 40 times slower. These two cases have graphs that are too small to start a thread.
   set(arguments_of_properties "--test-case-exclude=gradients of random graphs*,no rule*")
   set(environment_of_products COTAN_SEEDS=20)

@@ -1,6 +1,7 @@
 // Each tuned kernel against a plain one, on every device, at sizes that leave vector tails and that start threads.
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/xtensor.hpp>
+#include <numeric>
 
 #include "support.hpp"
 
@@ -32,6 +33,10 @@ void check_everywhere(const Function& function, const std::vector<Tensor>& input
       CHECK(near(found, expected, tolerance * growth));
     }
   }
+}
+
+void check_lowering(const auto& function, const std::vector<Tensor>& inputs) {
+  check_everywhere(as_function(function), inputs, run(function, inputs, lowered()), 30);
 }
 
 Tensor dy_for(const Shape& shape) { return randn(shape, 99, DType::bf16).to(DType::f64); }
@@ -263,11 +268,8 @@ TEST_CASE("pooling and its gradients") {
 }
 
 TEST_CASE("fused ops and the four passes against their lowerings") {
-  const auto check = [](const auto& function, const std::vector<Tensor>& inputs) {
-    check_everywhere(as_function(function), inputs, run(function, inputs, lowered()), 30);
-  };
-  check([](V x, V labels) { return softmax_cross_entropy(x, labels, {Reduction::none}); },
-        {noise({1500, 37}, 1), rand_integers({1500}, 37, 2)});
+  check_lowering([](V x, V labels) { return softmax_cross_entropy(x, labels, {Reduction::none}); },
+                 {noise({1500, 37}, 1), rand_integers({1500}, 37, 2)});
 
   const std::vector<std::pair<Shape, Axes>> layouts{
       {{67, 3}, {0}},         {{701, 75}, {0}}, {{9, 19, 17, 19}, {0, 2, 3}}, {{9, 13, 11, 43}, {0, 1, 2}},
@@ -276,41 +278,104 @@ TEST_CASE("fused ops and the four passes against their lowerings") {
     const NormAxes axes = NormAxes::only(reduced);
     const Shape channels = axes.parameter_shape(shape);
     const std::vector<Tensor> inputs{noise(shape, 1), noise(channels, 2), noise(channels, 3)};
-    check([&](V x, V g, V b) { return batch_norm(x, {g, b, axes}).y; }, inputs);
-    check([&](V x, V g, V b) { return batch_renorm(x, 1.5, 0.1, {g, b, axes}).y; }, inputs);
+    check_lowering([&](V x, V g, V b) { return batch_norm(x, {g, b, axes}).y; }, inputs);
+    check_lowering([&](V x, V g, V b) { return batch_renorm(x, 1.5, 0.1, {g, b, axes}).y; }, inputs);
   }
 }
 
-TEST_CASE("a product of one row gives the same bits whatever it takes over from the loop after it") {
+TEST_CASE("a product or a convolution gives the same bits whatever it takes over from the loop after it") {
   using Tail = std::function<Vars(V product, V bias)>;
-  const std::vector<Tail> tails{[](V y, V b) { return Vars{y + b}; },
-                                [](V y, V b) { return Vars{relu(b + y)}; },
-                                [](V y, V b) { return Vars{relu(y) + b}; },
-                                [](V y, V b) { return Vars{tanh(relu(y + b)) * b}; },
-                                [](V y, V b) { return Vars{relu(y + b) * y}; },
-                                [](V y, V b) {
-                                  return Vars{relu(y + b), y};
-                                },
-                                [](V y, V b) {
-                                  return Vars{relu(y + b), y + b};
-                                },
-                                [](V y, V) { return Vars{relu(y + y)}; },
-                                [](V y, V) { return Vars{relu(y + 1)}; }};
+  const auto two = [](V first, V second) { return Vars{first, second}; };
+  const std::vector<Tail> tails{
+      [](V y, V b) { return Vars{y + b}; },
+      [](V y, V b) { return Vars{relu(b + y)}; },
+      [](V y, V b) { return Vars{relu(y) + b}; },
+      [](V y, V b) { return Vars{tanh(relu(y + b)) * b}; },
+      [](V y, V b) { return Vars{relu(y + b) * y}; },
+      [&](V y, V b) { return two(relu(y + b), y); },
+      [&](V y, V b) { return two(relu(y + b), y + b); },
+      [&](V y, V b) { return two(tanh(y + b), (y + b) * 2); },
+      [](V y, V b) {
+        return Vars{concatenate({relu(y + b), y * 0 + b}, -1)};
+      },
+      [](V y, V b) { return Vars{pad(y + b, Dims::filled(y.rank(), 1), Dims::filled(y.rank(), 0))}; },
+      [](V y, V b) {
+        return Vars{y + slice(concatenate({b, b}, 0), 0, {1, b.size() + 1})};
+      },
+      [](V y, V) { return Vars{relu(y + y)}; },
+      [](V y, V) { return Vars{relu(y + 1)}; }};
+  const std::vector<Device> devices = all_devices();
+  std::size_t turn = 0;
   for (const DType dtype : {DType::f32, DType::f64}) {
     for (const Index columns : {1, 10, 16, 40, 64, 75, 128, 1100}) {
       const Graph graph;
-      const Var x = graph.input("x", {1, 7}, dtype);
-      const Var b = graph.input("b", {columns}, dtype);
-      const Var y = matmul(x, graph.constant(randn({7, columns}, 1).to(dtype)));
-      const Feed feed{{x, randn({1, 7}, 2).to(dtype)}, {b, randn({columns}, 3).to(dtype)}};
+      Feed feed;
+      const auto input = [&](const Shape& shape) {
+        return feed.emplace_back(graph.input("x", shape, dtype), randn(shape, feed.size(), dtype)).first;
+      };
+      const auto weights = [&](const Shape& shape) { return graph.constant(randn(shape, 1, dtype)); };
+      const Var b = input({columns});
+      constexpr Layout last = Layout::channels_last;
+      const Vars products{
+          matmul(input({1, 7}), weights({7, columns})),
+          linear(input({2, 300}), input({columns, 300})),
+          linear(input({101, 300}), weights({columns, 300})),
+          matmul(input({3, 2, 3}), input({3, 3, columns})),
+          convolution(input({2, 30, 6}), weights({columns, 6, 3}), {}, {.stride = 2, .layout = last}),
+          convolution(input({2, 30, columns}), weights({columns, 1, 3}), {}, {.groups = columns, .layout = last}),
+          transposed_convolution(input({2, 9, 6}), weights({6, columns, 2}), {}, {.stride = 3, .layout = last})};
       for (const Tail& tail : tails) {
-        const Vars outputs = tail(y, b);
-        for (const Device& device : all_devices()) {
-          INFO(dtype, " ", columns, " columns, tail ", &tail - tails.data(), " on ", describe(device));
-          CHECK(evaluate_all(outputs, feed, {.device = device}) ==
-                evaluate_all(outputs, feed, {.device = device, .rewrites = {.skip = {"epilogue"}}}));
+        const Device& device = devices[turn++ % devices.size()];
+        for (const Var& y : products) {
+          INFO(y.type(), ", tail ", &tail - tails.data(), " on ", describe(device));
+          const Vars outputs = tail(y, b);
+          CHECK(evaluate_all(outputs, feed, {.device = device, .rewrites = {.skip = {"tile"}}}) ==
+                evaluate_all(outputs, feed, {.device = device, .rewrites = {.skip = {"tile", "epilogue"}}}));
         }
       }
+    }
+  }
+}
+
+TEST_CASE("top_k is the start of a stable sort, with ties, NaN and infinities, in rows of any length") {
+  for (std::uint64_t seed = 0; seed < seed_count(60); ++seed) {
+    INFO("seed ", seed);
+    Dice dice(seed);
+    const auto size = dice.pick<Index>({1, 7, 33, 200, 3001});
+    const Index k = 1 + dice.roll(std::min(size, dice.pick<Index>({4, 40, 3001})));
+    const auto kinds = dice.pick<Index>({3, 50, 100'000});
+    const auto value = [&](Index) {
+      return dice.roll(kinds) == 0 ? dice.pick<double>({not_a_number, inf, -inf, -0.0})
+                                   : static_cast<double>(dice.roll(kinds) - kinds / 2);
+    };
+    const Tensor x = generate({seed % 2 == 0 ? DType::f32 : DType::f64, {12, size}}, value);
+    std::vector<Index> expected;
+    for (Index row = 0; row < 12; ++row) {
+      std::vector<Index> order(size);
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, std::greater(), [&](Index i) {
+        const double own = x.at(row * size + i);
+        return std::pair(std::isnan(own), std::isnan(own) ? 0 : own);
+      });
+      expected.insert(expected.end(), order.begin(), order.begin() + k);
+    }
+    const Var found = top_k(Graph().constant(x), k).indices;
+    CHECK(evaluate_all(found, {}, {.device = dice.pick(all_devices())})[0].to_vector<Index>() == expected);
+  }
+}
+
+TEST_CASE("short rows and axes against the lowerings") {
+  for (const Index columns : {1, 2, 3, 5, 16, 17, 32, 33}) {
+    INFO(columns, " columns");
+    check_lowering([](V x) { return softmax(x); }, {noise({37, columns}, 1)});
+    check_lowering([](V x) { return log_softmax(x); }, {noise({37, columns}, 1)});
+    check_lowering([](V x) { return cumsum(x, 1, {.reverse = true}); }, {noise({3, 11, columns}, 1)});
+    for (const Layout layout : {Layout::channels_first, Layout::channels_last}) {
+      check_lowering(
+          [=](V x) {
+            return upsample(x, {2, 3}, {.interpolation = Interpolation::linear, .layout = layout});
+          },
+          {noise({2, 5, 11, columns}, 1)});
     }
   }
 }

@@ -1,6 +1,8 @@
 // Products and convolutions against their definitions as plain loops, on every instruction set and between guard bytes.
 #include <cotan/check/audit.hpp>
 #include <cotan/engine/detail/shapes.hpp>
+#include <cotan/ops/nodes/convolution.hpp>
+#include <cotan/run/cpu/convolution.hpp>
 #include <fstream>
 
 #include "support.hpp"
@@ -113,6 +115,13 @@ double check_convolution(const Shape& x, const Shape& w, const ConvolutionOption
                         define);
 }
 
+bool is_planar(const Shape& x, const Shape& w, const ConvolutionOptions& options, const Trial& trial) {
+  const Graph graph;
+  const Var y = convolution(graph.input("x", x), graph.input("w", w), {}, options);
+  const detail::ConvolutionSizes sizes = made_by<detail::Convolution>(y)->sizes(graph.input_types(y.node()));
+  return cpu::algorithm_for(sizes, trial.dtype, trial.device) == cpu::Algorithm::planar;
+}
+
 /// Of `count` matrices.
 void check_product(Index count, Index rows, Index depth, Index columns, bool flip_a, bool flip_b, const Trial& trial) {
   const auto stack = [=](const Shape& matrix) { return count == 1 ? matrix : prepended(count, matrix); };
@@ -175,6 +184,41 @@ TEST_CASE("a sweep of direct convolutions") {
   }
 }
 
+TEST_CASE("a sweep of convolutions with few channels, whose lanes hold windows") {
+  Index in_planes = 0;
+  for (std::uint64_t seed = 0; seed < seed_count(90); ++seed) {
+    INFO("seed ", seed);
+    Dice dice(seed);
+    const Index axes = 1 + dice.roll(2);
+    const auto groups = dice.pick<Index>({1, 1, 2, 5});
+    Shape x{dice.pick<Index>({1, 2, 7}), groups * dice.pick<Index>({1, 1, 3, 6})};
+    Shape w{groups * dice.pick<Index>({1, 1, 2, 3, 5}), x[1] / groups};
+    ConvolutionOptions options{.stride = {}, .padding = {}, .dilation = {}, .groups = groups};
+    for (Index axis = 0; axis < axes; ++axis) {
+      w.push_back(2 + dice.roll(axes == 1 ? 20 : 4));
+      options.stride.push_back(dice.pick<Index>({1, 1, 2, 3}));
+      options.dilation.push_back(dice.pick<Index>({1, 1, 2}));
+      x.push_back(2 * w.back() + (axes == 1 ? 100 + dice.roll(3000) : 20 * axis + dice.roll(30)));
+    }
+    for (Index side = 0; side < 2 * axes; ++side) options.padding.push_back(dice.roll(3));
+    const Trial trial = exact_trial(seed, dice);
+    in_planes += is_planar(x, w, options, trial) ? 1 : 0;
+    check_convolution(x, w, options, trial);
+  }
+  CHECK(in_planes >= 20);
+}
+
+TEST_CASE("an idle lane passes no infinity to the gradient of the weights") {
+  const Shape shape{1, 1, 30, 40};
+  REQUIRE(is_planar(shape, {1, 1, 3, 3}, {}, {}));
+  const Graph graph;
+  const Var x = graph.constant(generate({DType::f32, shape}, [](Index i) { return i == 10 * 40 ? inf : 1; }));
+  const Var w = graph.constant(ones({1, 1, 3, 3}));
+  const double windows = 28 * 38;  // only their left column reads the image's
+  CHECK(evaluate(gradient(sum(convolution(x, w)), w)).to_vector() ==
+        std::vector{inf, windows, windows, inf, windows, windows, inf, windows, windows});
+}
+
 TEST_CASE("one image is cut into bands of rows") {
   for (const int threads : {1, 2, 5}) {
     const Trial trial{{.threads = threads, .winograd = false}};
@@ -185,6 +229,12 @@ TEST_CASE("one image is cut into bands of rows") {
     check_convolution({1, 12, 1, 3001}, {20, 12, 1, 5}, {.stride = 2}, trial);
     check_convolution({1, 70, 37, 30}, {70, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 70}, trial);
   }
+}
+
+TEST_CASE("a window that is the whole image") {
+  check_convolution({5, 6, 4, 3}, {7, 6, 4, 3}, {}, {});
+  check_convolution({5, 6, 4, 3}, {7, 6, 4, 3}, {.stride = 3, .padding = {0, 0, 1, 2}}, {});
+  check_convolution({5, 6, 4, 3}, {7, 6, 4, 3}, {.stride = 3, .padding = {1, 0, 0, 0}}, {});
 }
 
 TEST_CASE("padding, strides and dilations far beyond the image take no memory") {
