@@ -134,12 +134,14 @@ template <Reading How, int Vectors, class T>
       for (; row + 8 <= p.rows; row += 8) multiply_block<How, 8, 1, Adjacent::rows>(p, row);
     }
   }
-  // Two blocks of four rows are faster than one of six and one of two.
-  for (; row + block_rows <= p.rows && (block_rows == 8 || row + 8 != p.rows); row += block_rows)
+  // A block of one or two rows waits for its own sums. So four and three are faster than six and one.
+  const auto is_left = [&](Index rows) { return p.rows - row == rows; };
+  for (; row + block_rows <= p.rows && (block_rows == 8 || (!is_left(7) && !is_left(8))); row += block_rows)
     multiply_block<How, block_rows, Vectors>(p, row);
-  for (; row + 4 <= p.rows; row += 4) multiply_block<How, 4, Vectors>(p, row);
-  for (; row + 2 <= p.rows; row += 2) multiply_block<How, 2, Vectors>(p, row);
-  if (row < p.rows) multiply_block<How, 1, Vectors>(p, row);
+  for (; row + 4 <= p.rows && !is_left(5); row += 4) multiply_block<How, 4, Vectors>(p, row);
+  for (; row + 3 <= p.rows; row += 3) multiply_block<How, 3, Vectors>(p, row);
+  if (is_left(2)) multiply_block<How, 2, Vectors>(p, row);
+  if (is_left(1)) multiply_block<How, 1, Vectors>(p, row);
 }
 
 /// The same for a full panel of a product that exceeds the cache. A panel takes only a few lines from each row of b and

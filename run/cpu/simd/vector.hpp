@@ -218,7 +218,10 @@ void read_across(const T* from, Index step, Index count, Index length, const aut
       for (Index i = 0; i < width<T>; ++i)
         square[i] = line + i < count ? lanes.load(from + (line + i) * step + place) : Vector<T>(0);
       transpose_square<T>(square, std::make_index_sequence<width<T>>());
-      for (Index i = 0; i < lanes.count; ++i) store(place + i, line, square[i]);
+#pragma GCC unroll 16
+      for (Index i = 0; i < width<T>; ++i) {
+        if (i < lanes.count) store(place + i, line, square[i]);
+      }
     });
   }
 }
