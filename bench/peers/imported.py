@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 import torch
 import torch_models
@@ -58,7 +59,7 @@ def measure(model: torch.nn.Module, x: torch.Tensor, program: Path, folder: Path
         theirs = [microseconds_of(lambda: session.run_with_iobinding(binding)), microseconds_of(step)]
         return theirs + [float(word) for word in subprocess.check_output([program, path, sample]).split()]
 
-    return [min(times) for times in zip(*(one_round() for _ in range(ROUNDS)), strict=True)]
+    return list(np.min([one_round() for _ in range(ROUNDS)], axis=0))
 
 
 def main() -> None:
