@@ -21,9 +21,10 @@ class Machine;
 class Writing;
 struct Usage;
 
-/// A file may lack a parameter that an earlier release took for a constant, which then keeps its value. It may also
-/// lack one that was merged with another, whose name has the ending `merged_with` in the place of `own`.
+/// Why the files of an earlier release lack a parameter.
 struct Absence {
+  /// Both are empty if it was a constant there, and so keeps its value. If it was one with another parameter, these are
+  /// how their names end.
   std::string own{}, merged_with{};
 };
 void allow_absence(const Parameter& parameter, const Absence& absence = {});

@@ -54,16 +54,28 @@ void save_weights(const Layer& model, const std::filesystem::path& path) { write
 
 namespace {
 
-std::string earlier_name(const Parameter& parameter) {
-  const std::string& name = parameter.name();
+const detail::Absence* merger_of(const Parameter& parameter) {
   const detail::Absence* absence = detail::allowed_absence(parameter);
-  if (absence == nullptr || !name.ends_with(absence->own)) return name;
-  return name.substr(0, name.size() - absence->own.size()) + absence->merged_with;
+  return absence != nullptr && !absence->merged_with.empty() ? absence : nullptr;
 }
 
-bool is_optional(const Parameter& parameter) {
-  const detail::Absence* absence = detail::allowed_absence(parameter);
-  return absence != nullptr && absence->merged_with.empty();
+bool was_constant(const Parameter& parameter) {
+  return detail::allowed_absence(parameter) != nullptr && merger_of(parameter) == nullptr;
+}
+
+/// Whether it is all of a model's weights as an earlier release stored them, with one tensor for those that were
+/// merged.
+bool has_merged_weights(const TensorFile& file, const Parameters& parameters, const LoadOptions& options) {
+  return !options.partial && std::ranges::none_of(parameters, [&](const Parameter& parameter) {
+    return merger_of(parameter) != nullptr && file.tensors.contains(options.prefix + parameter.name());
+  });
+}
+
+std::string merged_name(const Parameter& parameter) {
+  const std::string& name = parameter.name();
+  const detail::Absence* merger = merger_of(parameter);
+  if (merger == nullptr || !name.ends_with(merger->own)) return name;
+  return name.substr(0, name.size() - merger->own.size()) + merger->merged_with;
 }
 
 }  // namespace
@@ -73,9 +85,10 @@ LoadReport detail::load_parameters(const Parameters& parameters, const TensorFil
   std::vector<std::string> mismatches;
   std::map<const void*, std::pair<Parameter, Tensor>> loads;
   std::set<std::string> wanted;
+  const bool is_merged = has_merged_weights(file, parameters, options);
   for (const Parameter& parameter : parameters) {
-    auto found = file.tensors.find(*wanted.insert(options.prefix + parameter.name()).first);
-    if (found == file.tensors.end()) found = file.tensors.find(options.prefix + earlier_name(parameter));
+    const std::string name = options.prefix + (is_merged ? merged_name(parameter) : parameter.name());
+    const auto found = file.tensors.find(*wanted.insert(name).first);
     if (found == file.tensors.end()) continue;
     Type type = found->second.type();
     if (parameter.has_value() && is_floating(parameter.value().dtype()) && is_floating(type.dtype))
@@ -93,7 +106,7 @@ LoadReport detail::load_parameters(const Parameters& parameters, const TensorFil
   }
   for (const Parameter& parameter : parameters) {
     const std::string name = options.prefix + parameter.name();
-    if (!loads.contains(parameter.identity()) && !file.tensors.contains(name) && !is_optional(parameter))
+    if (!loads.contains(parameter.identity()) && !file.tensors.contains(name) && !was_constant(parameter))
       report.missing.push_back(name);
   }
   for (const auto& [name, tensor] : file.tensors) {

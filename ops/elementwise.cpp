@@ -174,10 +174,7 @@ Var ceil(const Operand& x) { return -floor(-x); }
 Var round(const Operand& x) { return map<f::Nearest>("round", {x}, zero_gradient); }
 
 Var pow(const Term& base, const Term& exponent) {
-  if (const Var& x = base.var(); x.has_value() && !exponent.var().has_value()) {
-    if (exponent.number() == 2) return square(x);
-    if (exponent.number() == 3 && is_floating(x.dtype()) && !is_half(x.dtype())) return square(x) * x;
-  }
+  if (base.var().has_value() && !exponent.var().has_value() && exponent.number() == 2) return square(base.var());
   return map<f::Pow>("pow", {base, exponent}, [](const Adjoint& g) -> Vars {
     const Var& a = g.x(0);
     const Var& b = g.x(1);

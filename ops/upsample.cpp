@@ -65,24 +65,23 @@ std::optional<Vars> detail::Interpolate::batched(const Stacks& s) const {
   return Vars{apply(Interpolate{each}, s.x(0), s.given(1), s.given(2))};
 }
 
-Var detail::by_pixels(const Var& x, const std::function<Var(const Var&, Index)>& resize) {
-  if (x.size(1) < 4) return resize(x, 0);
+Var detail::by_pixels(const Var& x, const std::function<Var(const Var&)>& resize) {
   const Axes order = channels_last_order(x.rank());
-  return reorder(resize(reorder(x, {order}), 1), {inverse_order(order), /*deferred=*/true});
+  return reorder(resize(reorder(x, {order})), {inverse_order(order), /*deferred=*/true});
 }
 
 Var upsample(const Operand& x, const Sizes& factor, const UpsampleOptions& options) {
   const Dims factors = detail::checked("upsample", {x}, [&] {
+    if (options.interpolation == Interpolation::linear) require_floating({x.type()});
     return detail::per_axis(factor, detail::ImageShape(x.shape(), options.layout).pixels.size(), 1, "factor");
   });
-  const Axes axes = detail::spatial_axes(x.rank(), options.layout);
-  const auto resize = [&](Var y, Index shift) {
-    for (int i = axes.size() - 1; i >= 0; --i) {  // the innermost first, while there is least to copy one by one
-      if (factors[i] > 1) y = stretch(y, axes[i] - shift, factors[i], options.interpolation);
+  const auto resize = [&](Var y) {
+    for (int i = factors.size() - 1; i >= 0; --i) {  // the innermost first, while there is least to copy one by one
+      if (factors[i] > 1) y = stretch(y, 1 + i, factors[i], options.interpolation);
     }
     return y;
   };
-  return options.layout == Layout::channels_last ? resize(x, 0) : detail::by_pixels(x, resize);
+  return options.layout == Layout::channels_last ? resize(x) : detail::by_pixels(x, resize);
 }
 
 }  // namespace cotan

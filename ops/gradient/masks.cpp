@@ -5,6 +5,7 @@
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/nodes/pooling.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
+#include <cotan/ops/nodes/upsample.hpp>
 
 namespace cotan::detail {
 namespace {
@@ -87,6 +88,7 @@ class Reach {
     if (is_made_by_map<Select>(var)) return {1, 3};
     if (is_made_by_map<Gate, OtherGate>(var)) return {0, 1, true};
     if (const auto* op = made_by<Gather>(var)) return {0, 1, op->scatter_to && by_position()};
+    if (const auto* op = made_by<Interpolate>(var)) return {0, 1, op->gather.scatter_to && by_position()};
     if (const auto* op = made_by<Pooling>(var); op != nullptr && op->scatter_to)
       return by_position() ? Linear{inputs - 1, inputs, true} : Linear{};
     if (const auto* op = made_by<InsertSlices>(var); op != nullptr && op->fill == 0)
@@ -106,6 +108,7 @@ class Reach {
     if (!masks && std::ranges::none_of(reaches, &Var::has_value)) return {};
     for (std::size_t i = 0; i < linear.size(); ++i)
       linear[i] = reaches[i].has_value() ? reaches[i] : full_like(linear[i], 1);
+    if (made_by<Interpolate>(gradient) != nullptr) inputs[2] = abs(inputs[2]);  // or its weights could cancel
     return gradient.graph().add(gradient.node().op, inputs)[0];
   }
 

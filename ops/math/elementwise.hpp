@@ -73,7 +73,7 @@ template <int Arity, Signature Dtypes = Signature::floats>
 struct Takes {
   static constexpr int arity = Arity;
   static constexpr Signature signature = Dtypes;
-  /// Whether V is only ever a single number here, because the vector library's function is wrong at the edges.
+  /// Whether V is only ever a single number, because the vector library's function is wrong at the edges.
   static constexpr bool by_lane = false;
   /// Roughly how many additions it takes as long as.
   static constexpr int cost = 1;
@@ -104,8 +104,7 @@ struct Sin      : Slow<1>        { template <class V> COTAN_SHARED V operator()(
 struct Cos      : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return cos(x); } };
 struct Pow      : Slow<2>        { template <class V> COTAN_SHARED V operator()(V a, V b) const { return std::pow(a, b); }
                                    static constexpr bool by_lane = true; };
-struct Atan2    : Slow<2>        { template <class V> COTAN_SHARED V operator()(V y, V x) const { return std::atan2(y, x); }
-                                   static constexpr bool by_lane = true; };
+struct Atan2    : Slow<2>        { template <class V> COTAN_SHARED V operator()(V y, V x) const { return std::atan2(y, x); } };
 struct Fmod     : Slow<2>        { template <class V> COTAN_SHARED V operator()(V a, V b) const { return std::fmod(a, b); }
                                    static constexpr bool by_lane = true; };
 struct Log1p    : Slow<1>        { template <class V> COTAN_SHARED V operator()(V x) const { return full_log1p(x); } };

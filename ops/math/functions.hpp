@@ -26,7 +26,7 @@ class Formulas : Machine {
  public:
   static V of(Exp /*exp*/, V x) { return bounded_exp(at_most(x, is_f32 ? 177 : 1400)); }
 
-  /// The largest power of 2 that it needs is no number, so this is twice its half.
+  /// 2^n can overflow where the result does not, so this is twice its half.
   static V of(Expm1 /*expm1*/, V x) {
     const Exponential e(at_most(at_least(x, -80), is_f32 ? 89 : 710), unit_exponent - 1);
     return with_sign_of(x, fma(e.scale(), e.rest, e.scale() - V(0.5F)) * V(2.0F));
@@ -158,7 +158,7 @@ class Formulas : Machine {
     V n, rest;
   };
 
-  /// For x up to the bound in `Exp`. 2^n may not be a number, so it comes in two factors. At the limits those are 0 and
+  /// For x up to the bound in `Exp`. 2^n may be out of range, so it comes in two factors. At the limits those are 0 and
   /// infinity.
   static V bounded_exp(V x) {
     const Exponential e(at_least(x, is_f32 ? -176 : -1400), 2 * unit_exponent);

@@ -24,8 +24,8 @@ struct Interpolate {
   Lookup lookup(const Types& inputs) const;
 };
 
-/// Calls `resize(x, shift)`, whose spatial axes start `shift` earlier than those of x, which has its channels first.
-/// With the channels last, whole pixels are copied, and that is how convolutions before and after want them.
-Var by_pixels(const Var& x, const std::function<Var(const Var& x, Index shift)>& resize);
+/// Gives `resize` a channels-first x with its channels last. Whole pixels are then copied, and that is how convolutions
+/// before and after want them.
+Var by_pixels(const Var& x, const std::function<Var(const Var&)>& resize);
 
 }  // namespace cotan::detail

@@ -53,15 +53,21 @@ bool hand_to_head(Loop& loop, const Loop::Instruction& instruction) {
   return true;
 }
 
+/// What is added to the head's result, if that is loaded, and the same for each row.
+std::optional<Loop::Load> bias_of(const Loop::Instruction& add, const Loop& loop, Index columns) {
+  const Loop::Value other = add.operands.at(add.operands[0] == head_result(loop) ? 1 : 0);
+  if (other >= std::ssize(loop.loads)) return std::nullopt;
+  const Loop::Load& load = loop.loads[other];
+  const Access one_row({loop.size() / columns, columns}, {0, 1}, load.access.start);
+  return load.access == one_row ? std::optional(load) : std::nullopt;
+}
+
 /// Moves a bias and a ReLU from the start of an epilogue into the head, whose result has so many columns.
 Finish take_finish(Loop& loop, Index columns) {
   Finish finish;
-  const Loop::Instruction* add = next_instruction<functors::Add>(loop);
-  if (const Loop::Value other = add != nullptr ? add->operands.at(add->operands[0] == head_result(loop) ? 1 : 0) : -1;
-      0 <= other && other < std::ssize(loop.loads)) {
-    const Loop::Load bias = loop.loads[other];
-    if (bias.access == Access({loop.size() / columns, columns}, {0, 1}, bias.access.start) && hand_to_head(loop, *add))
-      finish = {bias.buffer, bias.access.start};
+  if (const Loop::Instruction* add = next_instruction<functors::Add>(loop)) {
+    const std::optional<Loop::Load> bias = bias_of(*add, loop, columns);
+    if (bias && hand_to_head(loop, *add)) finish = {bias->buffer, bias->access.start};
   }
   const Loop::Instruction* relu = next_instruction<functors::Relu>(loop);
   finish.rectified = relu != nullptr && hand_to_head(loop, *relu);

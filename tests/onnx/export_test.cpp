@@ -157,6 +157,11 @@ TEST_CASE("the masks of padded models are exported, and imported models get them
   CHECK(near(Predictor(OnnxModel(file.path())).call(inputs)[0], Predictor(plain).call(inputs)[0], 1e-5));
 }
 
+TEST_CASE("an upsample exports for any count of channels") {
+  for (const Interpolation interpolation : {Interpolation::nearest, Interpolation::linear})
+    check_any_length("upsample", [=](const Var& x) { return upsample(x, 2, {.interpolation = interpolation}); });
+}
+
 TEST_CASE("loops are Scan, at any length") {
   const auto nested = [](const NamedParts& my, const Var& x) {
     const auto step = [&](const Vars& carried, const Vars& slices) -> Scanned {

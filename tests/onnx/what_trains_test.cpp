@@ -149,6 +149,11 @@ TEST_CASE("untrained weights that the older exporter has merged train apart, and
   CHECK(Predictor(wrapped)(ones({1, 2})) == expected);
   restore_checkpoint(parted, {Adam()}, make_checkpoint(merged, {adam}));
   CHECK(Predictor(parted)(ones({1, 2})) == expected);
+  const Tensor second = parted.parameter("second.bias").value();
+  TensorFile backbone;
+  backbone.tensors.emplace("first.bias", full({2}, 7));
+  CHECK(load_weights(parted, backbone, {.partial = true}).missing == std::vector<std::string>{"second.bias"});
+  CHECK(parted.parameter("second.bias").value() == second);
   CHECK_FAILS("Missing: first.bias, second.bias", load_weights(parted, TensorFile()));
 }
 

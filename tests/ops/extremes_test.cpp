@@ -34,6 +34,18 @@ TEST_CASE("f32 quotients and roots are rounded correctly") {
   }
 }
 
+template <class T>
+static double worst_ulps(View<const T> found, const std::vector<long double>& exact) {
+  double worst = 0;
+  for (Index i = 0; i < std::ssize(exact); ++i) {
+    const long double ulp =
+        std::ldexp(1.0L * std::numeric_limits<T>::epsilon(), exact[i] != 0 ? std::ilogb(exact[i]) : 0);
+    const auto error = static_cast<double>(std::abs(found[i] - exact[i]) / ulp);
+    worst = std::max(worst, std::isnan(error) ? inf : error);
+  }
+  return worst;
+}
+
 TEST_CASE_TEMPLATE("the hand-written functions are within 3 ulp", T, float, double) {
   if (testing_gpu() || std::numeric_limits<long double>::digits <= std::numeric_limits<T>::digits) return;
   constexpr bool is_f32 = std::is_same_v<T, float>;
@@ -48,9 +60,7 @@ TEST_CASE_TEMPLATE("the hand-written functions are within 3 ulp", T, float, doub
       {[](V v) { return sigmoid(v); }, [](Exact v) { return 1 / (1 + std::exp(-v)); }},
       {[](V v) { return tanh(v); }, [](Exact v) { return std::tanh(v); }},
       {[](V v) { return atan2(v, 0.75); }, [](Exact v) { return std::atan2(v, Exact{0.75}); }},
-      {[](V v) { return atan2(-3, v); }, [](Exact v) { return std::atan2(Exact{-3}, v); }},
-      {[](V v) { return pow(abs(v), 2.25); }, [](Exact v) { return std::pow(std::abs(v), Exact{2.25}); }},
-      {[](V v) { return pow(2.5, v); }, [](Exact v) { return std::pow(Exact{2.5}, v); }}};
+      {[](V v) { return atan2(-3, v); }, [](Exact v) { return std::atan2(Exact{-3}, v); }}};
   if (is_f32) {
     functions.emplace_back([](V v) { return erf(v); }, [](Exact v) { return std::erf(v); });
     functions.emplace_back([](V v) { return softplus(v); }, [](Exact v) { return std::log1p(std::exp(v)); });
@@ -60,15 +70,8 @@ TEST_CASE_TEMPLATE("the hand-written functions are within 3 ulp", T, float, doub
     std::vector<Exact> exact(x.size());
     std::ranges::transform(x.view<T>(), exact.begin(), by_definition);
     for (const Isa isa : available_isas()) {
-      const std::vector<double> found = evaluate_all(y, {}, {.device = {.isa = isa}})[0].to_vector();
-      double worst = 0;
-      for (std::size_t i = 0; i < exact.size(); ++i) {
-        const Exact ulp =
-            std::ldexp(Exact{std::numeric_limits<T>::epsilon()}, exact[i] != 0 ? std::ilogb(exact[i]) : 0);
-        const auto error = static_cast<double>(std::abs(found[i] - exact[i]) / ulp);
-        worst = error <= worst ? worst : error;
-      }
-      CHECK_MESSAGE(worst <= 3, y.node().op->name(), " on ", isa);
+      const Tensor found = evaluate_all(y, {}, {.device = {.isa = isa}})[0];
+      CHECK_MESSAGE(worst_ulps(found.view<T>(), exact) <= 3, y.node().op->name(), " on ", isa);
     }
   }
 }

@@ -69,6 +69,15 @@ TEST_CASE("a choice that is not taken passes no derivative") {
   }
 }
 
+TEST_CASE("a choice reaches back through a linear upsample, which takes only floats") {
+  const Graph graph;
+  const Var x = graph.constant(tensor({1, 1, 4}, {1, 4, 16, 0}));
+  const UpsampleOptions linear{.interpolation = Interpolation::linear};
+  const Var chosen = where(arange(graph, 8) < 4, upsample(sqrt(x), 2, linear), 0);
+  CHECK(near(evaluate(gradient(sum(chosen), x)), {2.0 / 2, 1.75 / 4, 0.25 / 8, 0}));
+  CHECK_FAILS("upsample", upsample(cast(x, DType::i64), 2, linear));
+}
+
 TEST_CASE("missing values under a mask do not reach a weight") {
   const Graph graph;
   const Var w = graph.input("w", {});

@@ -346,7 +346,7 @@ TEST_CASE("top_k is the start of a stable sort, with ties, NaN and infinities, i
     const auto kinds = dice.pick<Index>({3, 50, 100'000});
     const auto value = [&](Index) {
       return dice.roll(kinds) == 0 ? dice.pick<double>({not_a_number, inf, -inf, -0.0})
-                                   : static_cast<double>(dice.roll(kinds) - kinds / 2);
+                                   : static_cast<double>(2 * dice.roll(kinds) + 1 - kinds);
     };
     const Tensor x = generate({seed % 2 == 0 ? DType::f32 : DType::f64, {12, size}}, value);
     std::vector<Index> expected;

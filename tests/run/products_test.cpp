@@ -212,7 +212,7 @@ TEST_CASE("an idle lane passes no infinity to the gradient of the weights") {
   const Shape shape{1, 1, 30, 40};
   REQUIRE(is_planar(shape, {1, 1, 3, 3}, {}, {}));
   const Graph graph;
-  const Var x = graph.constant(generate({DType::f32, shape}, [](Index i) { return i == 10 * 40 ? inf : 1; }));
+  const Var x = graph.constant(generate({DType::f32, shape}, [](Index i) { return i == 400 ? inf : 1; }));
   const Var w = graph.constant(ones({1, 1, 3, 3}));
   const double windows = 28 * 38;  // only their left column reads the image's
   CHECK(evaluate(gradient(sum(convolution(x, w)), w)).to_vector() ==

@@ -71,7 +71,8 @@ Var power(V a, V b) {
   if (is_integer(a) && is_integer(b)) return integer_power(a, b);
   if (const auto* known = made_by<Constant>(b); known != nullptr && b.rank() == 0 && !is_integer(a)) {
     const double exponent = known->value.item();
-    if (exponent == 2 || exponent == 3) return pow(a, exponent);  // which multiplies
+    if (exponent == 2) return square(a);
+    if (exponent == 3) return cast(square(widened(a)) * widened(a), a.dtype());  // as in GELU
   }
   if (a.dtype() == b.dtype()) return pow(a, b);
   return cast(pow(cast(a, DType::f64), cast(b, DType::f64)), a.dtype());  // the base's dtype may not hold the exponent

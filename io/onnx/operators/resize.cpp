@@ -140,7 +140,7 @@ Var interpolated(N n, V x, const Stretch& stretch, const std::vector<double>& pl
 
 Var stretched(N n, V x, const Stretch& stretch) {
   const std::vector<double> places = places_of(n, stretch);
-  const Var y = (n.text("mode", "nearest") == "nearest" ? nearest : interpolated)(n, x, stretch, places);
+  Var y = (n.text("mode", "nearest") == "nearest" ? nearest : interpolated)(n, x, stretch, places);
   if (stretch.start == 0 && stretch.end == 1) return y;
   const auto is_outside = [&](Index i) {
     return snapped(places[i]) < 0 || snapped(places[i]) > static_cast<double>(stretch.from - 1);
@@ -153,15 +153,16 @@ Vars resized(N n) {
   std::vector<Stretch> stretches = stretches_of(n);
   // The innermost axis goes first, while there is least to copy one by one.
   std::ranges::sort(stretches, std::greater(), &Stretch::axis);
-  const auto resize = [&](V x, Index shift) {
+  const bool keeps_channels = !stretches.empty() && stretches.back().axis >= 2;
+  const auto resize = [&](V x) {
     Var y = n.text("mode", "nearest") == "nearest" ? x : widened(as_float(x));
     for (Stretch stretch : stretches) {
-      stretch.axis -= shift;
+      stretch.axis -= keeps_channels ? 1 : 0;
       y = stretched(n, y, stretch);
     }
     return cast(y, x.dtype());
   };
-  return {!stretches.empty() && stretches.back().axis >= 2 ? by_pixels(n.x(), resize) : resize(n.x(), 0)};
+  return {keeps_channels ? by_pixels(n.x(), resize) : resize(n.x())};
 }
 
 }  // namespace

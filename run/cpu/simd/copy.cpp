@@ -89,7 +89,8 @@ template <class T>
       });
     }
   }
-  columns >= rows ? copy_each(rows, columns, to, from) : copy_each(columns, rows, to.transposed(), from.transposed());
+  if (columns >= rows) return copy_each(rows, columns, to, from);
+  copy_each(columns, rows, to.transposed(), from.transposed());  // NOLINT(readability-suspicious-call-argument)
 }
 
 template <class T>

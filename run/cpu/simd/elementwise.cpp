@@ -39,7 +39,7 @@ void map_rows(Index rows, Index columns, const Block out, const Block a, const B
   }
 }
 
-/// For rows that all have the same b, as a narrow layer's have one bias. Several of them fill a vector.
+/// For rows that all have the same b, as a convolution with few channels has one bias. Several of them fill a vector.
 template <class T, class Functor>
 void map_short_rows(Index rows, Index columns, T* y, const T* a, const T* b) {
   T repeated[width<T>];
@@ -63,6 +63,15 @@ template <class T, class Functor>
     if (b.column_step == 0) return map_rows<T, Functor, false, true>(rows, columns, out, a, b);
   }
   map_rows<T, Functor, false, false>(rows, columns, out, a, b);
+}
+
+template <class T, class Functor>
+[[gnu::flatten]] void map_each(Index rows, Index columns, const Block& out, const Block& a, const Block& b,
+                               const Block& /*c*/) {
+  for (Index row = 0; row < rows; ++row) {
+    for (Index i = 0; i < columns; ++i)
+      row_of<T>(out, row)[i] = Functor()(row_of<T>(a, row)[i * a.column_step], row_of<T>(b, row)[i * b.column_step]);
+  }
 }
 
 template <class T, class Functor>
@@ -145,8 +154,11 @@ template <Isa, class T>
 [[gnu::flatten]] BlockFunction vector_function(std::size_t functor, bool one_dense_row) {
   BlockFunction function = nullptr;
   functors::All::visit(functor, [&]<class Functor>(Functor) {
-    if constexpr (Functor::signature <= functors::Signature::numbers)
+    if constexpr (Functor::by_lane) {
+      function = map_each<T, Functor>;
+    } else if constexpr (Functor::signature <= functors::Signature::numbers) {
       function = one_dense_row ? map_row<T, Functor> : map_block<T, Functor>;
+    }
   });
   return function;
 }

@@ -4,16 +4,29 @@
 namespace cotan::cpu {
 namespace {
 
+/// Stands in for `lanes` where a row is so short that masked vectors would wait for each other's stores.
+template <class T>
+struct OneLane {
+  static T load(const T* from) { return *from; }
+  static void store(T* to, T value) { *to = value; }
+};
+
+template <class T>
+void sweep_row(Index size, const auto& body) {
+  if (size > 2) return sweep<T>(0, size, body);
+  for (Index i = 0; i < size; ++i) body(i, OneLane<T>());
+}
+
 template <class T>
 void interpolate_block(const Interpolating<T>& all, const T* table, T* list) {
   const Index inner = all.lookup.inner;
   for (Index i = 0; i < all.lookup.count; ++i, list += inner) {
     const auto term = [&](Index tap, Index at, auto lanes) {
       const Index k = tap * all.lookup.count + i;
-      return Vector<T>(all.weights[k]) * lanes.load(table + all.indices[k] * inner + at);
+      return all.weights[k] * lanes.load(table + all.indices[k] * inner + at);
     };
-    sweep<T>(0, inner, [&](Index at, auto lanes) {
-      Vector<T> sum = term(0, at, lanes);
+    sweep_row<T>(inner, [&](Index at, auto lanes) {
+      auto sum = term(0, at, lanes);
       for (Index tap = 1; tap < all.taps; ++tap) sum += term(tap, at, lanes);
       lanes.store(list + at, sum);
     });
@@ -30,8 +43,8 @@ void spread_block(const Interpolating<T>& all, const T* list, T* table) {
     for (Index tap = 0; tap < all.taps; ++tap) {
       for (Index i = first, k = tap * all.lookup.count + i; i < all.lookup.count; i += apart, k += apart) {
         T* row = table + all.indices[k] * inner;
-        const Vector<T> weight(all.weights[k]);
-        sweep<T>(0, inner, [&](Index at, auto lanes) {
+        const T weight = all.weights[k];
+        sweep_row<T>(inner, [&](Index at, auto lanes) {
           lanes.store(row + at, lanes.load(row + at) + weight * lanes.load(list + i * inner + at));
         });
       }
@@ -47,7 +60,8 @@ template <Isa, class T>
   all.lookup.scatter ? spread_block(all, from, to) : interpolate_block(all, from, to);
 }
 
-// Each of k pieces of the row has an element that is as large as the least of their maxima, or a NaN.
+// The row is cut into k pieces, and `bound` is the least of their maxima. Each piece has an element that reaches it, or
+// a NaN, so no element below it is among the k largest.
 template <Isa, class T>
 [[gnu::flatten]] Index top_candidates(const T* row, Index size, Index k, Index* positions) {
   T bound = std::numeric_limits<T>::infinity();

@@ -32,17 +32,6 @@ struct Processor {
 #endif
 };
 
-/// Computes the `wanted` lanes of y again, one by one.
-template <class Functor, class T>
-Vector<T> by_lane(Functor functor, Vector<T> a, Vector<T> b, xsimd::batch_bool<T> wanted, Vector<T> y) {
-  if (!any(wanted)) return y;
-  const Vector<T> marks = select(wanted, Vector<T>(1), Vector<T>(0));
-  for (Index i = 0; i < width<T>; ++i) {
-    if (marks.data[i] != 0) y.data[i] = functor(T{a.data[i]}, T{b.data[i]});
-  }
-  return y;
-}
-
 template <class Functor, class... V>
 auto compute(Functor functor, V... operands) {
   return functor(operands...);
@@ -62,33 +51,16 @@ Vector<T> compute(Functor functor, Vector<T> x) {
 /// The vector library's is right where the ratio is neither huge, tiny nor NaN.
 template <class T>
 Vector<T> compute(functors::Atan2 functor, Vector<T> y, Vector<T> x) {
+  constexpr T least = 0x1p-60;
   const Vector<T> ratio = abs(y / x);
   const Vector<T> angle = xsimd::atan(ratio);
   const Vector<T> size = select(x < Vector<T>(0), Vector<T>(std::numbers::pi_v<T>) - angle, angle);
-  return by_lane(functor, y, x, !(ratio > Vector<T>(0x1p-60) && ratio < Vector<T>(0x1p60)), copysign(size, y));
-}
-
-/// e^(b log a) has digits to spare in f64. That leaves the edges, and negative bases.
-inline Vector<float> compute(functors::Pow functor, Vector<float> a, Vector<float> b) {
-  using Doubles [[gnu::vector_size(2 * sizeof(Vector<double>))]] = double;
-  struct Halves {
-    Vector<double> low, high;
-  };
-  const auto widened = [](Vector<float> x) {
-    return __builtin_bit_cast(Halves, __builtin_convertvector(x.data, Doubles));
-  };
-  const auto power = [](Vector<double> base, Vector<double> exponent) {
-    return compute(functors::Exp(), exponent * xsimd::log(base));
-  };
-  const Halves both{power(widened(a).low, widened(b).low), power(widened(a).high, widened(b).high)};
-  const Vector<float> y = __builtin_convertvector(__builtin_bit_cast(Doubles, both), Vector<float>::register_type);
-  return by_lane(functor, a, b, isnan(y) || !(a > Vector<float>(0) && a < Vector<float>(0x1p127F)), y);
-}
-
-template <class Functor, class T>
-  requires Functor::by_lane
-Vector<T> compute(Functor functor, Vector<T> a, Vector<T> b) {
-  return by_lane(functor, a, b, xsimd::batch_bool<T>(true), a);
+  Vector<T> result = copysign(size, y);
+  if (all(ratio > Vector<T>(least) && ratio < Vector<T>(1 / least))) return result;
+  for (Index i = 0; i < width<T>; ++i) {
+    if (!(ratio.data[i] > least && ratio.data[i] < 1 / least)) result.data[i] = functor(T{y.data[i]}, T{x.data[i]});
+  }
+  return result;
 }
 
 }  // namespace
