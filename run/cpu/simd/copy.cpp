@@ -20,7 +20,7 @@ struct Matrix {
 };
 
 template <class T>
-[[gnu::flatten, gnu::noinline]] void copy_each(Index rows, Index columns, Matrix<T> to, Matrix<T> from) {
+void copy_each(Index rows, Index columns, Matrix<T> to, Matrix<T> from) {
   const Index strip = rows > 1 ? 16 : columns;  // so few columns that their cache lines stay put from row to row
   for (Index first = 0; first < columns; first += strip) {
     const Index last = smaller(first + strip, columns);
@@ -77,7 +77,7 @@ void interleave(Index planes, Index pixels, Index plane_step, bool to_pixels, T*
 
 /// The columns of `to` are neighbours, and the rows of `from`.
 template <class T>
-[[gnu::flatten, gnu::noinline]] void transpose(Index rows, Index columns, Matrix<T> to, Matrix<T> from) {
+void transpose(Index rows, Index columns, Matrix<T> to, Matrix<T> from) {
   if constexpr (std::is_floating_point_v<T>) {
     if (columns <= 4 && to.row_step == columns)
       return interleave(columns, rows, from.column_step, /*to_pixels=*/true, to.data, from.data);
