@@ -79,6 +79,7 @@ class BandedKernel {
   BandedKernel(detail::StepPreparation& node, const SharedConvolver<T>& convolver, Index parts)
       : convolver_(convolver),
         finish_(node.finish),
+        copy_(copy_function(dtype_of<T>(), node.device.isa)),
         split_(convolver->bands.count(), parts, node.device),
         padded_(node, split_.parts(), convolver->bands.size() + vector_bytes(node.device.isa) / Index{sizeof(T)}),
         scratch_(node, split_.parts(), convolver->scratch_size) {}
@@ -89,7 +90,7 @@ class BandedKernel {
     const auto some_bands = [&](Index first, Index last, Index part) {
       for (Index number = first; number < last; ++number) {
         const Bands::Band band = convolver_->bands[number];
-        convolver_->bands.copy(band, source, padded_.in(call, part));
+        convolver_->bands.copy(band, source, padded_.in(call, part), copy_);
         const Result<T> result{call.out<T>() + band.first, finish_.bias_in<T>(call), finish_.rectified};
         convolver_->convolve(band, padded_.in(call, part), packed, result, scratch_.in(call, part));
         epilogue.run(call, band.first, band.last, part);
@@ -104,7 +105,7 @@ class BandedKernel {
     split_.run([&](Index first, Index last, Index part) {
       for (Index number = first; number < last; ++number) {
         const Bands::Band band = convolver_->bands[number];
-        convolver_->bands.copy(band, call.in<T>(0), padded_.in(call, part));
+        convolver_->bands.copy(band, call.in<T>(0), padded_.in(call, part), copy_);
         convolver_->gather(band, padded_.in(call, part), call.in<T>(1) + band.first, number == first,
                            scratch_.in(call, part));
       }
@@ -117,6 +118,7 @@ class BandedKernel {
  private:
   SharedConvolver<T> convolver_;
   detail::Finish finish_;
+  BlockFunction copy_;
   Split split_;
   Rooms<T> padded_, scratch_;
 };

@@ -1,4 +1,5 @@
 #include <cotan/run/cpu/convolution/bands.hpp>
+#include <cotan/run/cpu/matmul.hpp>
 
 namespace cotan::cpu {
 namespace {
@@ -44,8 +45,8 @@ std::vector<Slide> slides_of(const ConvolutionSizes& sizes) {
   return slides;
 }
 
-Bands::Bands(const std::vector<Slide>& slides, Index source_channels, Index result_channels, Index most_windows,
-             Index parts) {
+Bands::Bands(const std::vector<Slide>& slides, Index source_channels, Index pixel_pitch, Index result_channels,
+             Index most_windows, Index parts) {
   Index windows = 1;
   for (const Slide& slide : slides) {
     axes_.push_back({slide, slide.windows()});
@@ -56,7 +57,7 @@ Bands::Bands(const std::vector<Slide>& slides, Index source_channels, Index resu
   axes_[0].extent = parts_of_size(axes_[0].extent, wanted);
 
   Index source_pitch = source_channels;
-  Index pitch = source_channels;
+  Index pitch = pixel_pitch;
   Index result_pitch = result_channels;
   for (std::size_t i = axes_.size(); i-- > 0;) {
     Axis& axis = axes_[i];
@@ -85,30 +86,36 @@ Bands::Band Bands::operator[](Index number) const {
 }
 
 template <class T>
-void Bands::copy(const Band& band, const T* source, T* padded) const {
+void Bands::copy(const Band& band, const T* source, T* padded, BlockFunction copy_block) const {
   for (Index i = 0; i < band.images; ++i)
-    copy_along(1, band, source + (band.image + i) * axes_[0].source_pitch, padded + i * axes_[0].pitch);
+    copy_along(1, band, source + (band.image + i) * axes_[0].source_pitch, padded + i * axes_[0].pitch, copy_block);
 }
 
 template <class T>
-void Bands::copy_along(std::size_t number, const Band& band, const T* from, T* to) const {
+void Bands::copy_along(std::size_t number, const Band& band, const T* from, T* to, BlockFunction copy_block) const {
   const Axis& axis = axes_[number];
   const bool is_last = number + 1 == axes_.size();
   for (Index start : axis.starts) {
     if (number == 1) start += band.row * axis.stride;
     const Index first = std::clamp<Index>(parts_of_size(-start, axis.step), 0, axis.length);
     const Index last = std::clamp(parts_of_size(axis.source - start, axis.step), first, axis.length);
-    const Index together = is_last && axis.step == 1 ? last - first : 1;
     to = std::fill_n(to, first * axis.pitch, T{0});
-    for (Index i = first; i < last; i += together, to += together * axis.pitch) {
-      const T* pixel = from + (start + i * axis.step) * axis.source_pitch;
-      is_last ? void(std::copy_n(pixel, together * axis.pitch, to)) : copy_along(number + 1, band, pixel, to);
+    const auto pixel = [&](Index i) { return from + (start + i * axis.step) * axis.source_pitch; };
+    if (!is_last) {
+      for (Index i = first; i < last; ++i)
+        copy_along(number + 1, band, pixel(i), to + (i - first) * axis.pitch, copy_block);
+    } else if (first < last && axis.step == 1 && axis.pitch == axis.source_pitch) {
+      std::copy_n(pixel(first), (last - first) * axis.pitch, to);
+    } else if (first < last) {
+      copy_block(last - first, axis.source_pitch, Strided<T>{to, axis.pitch, 1}.block(),
+                 Strided<T>{pixel(first), last - first > 1 ? axis.step * axis.source_pitch : 0, 1}.block(), {}, {});
     }
+    to += (last - first) * axis.pitch;
     to = std::fill_n(to, (axis.length - last) * axis.pitch, T{0});
   }
 }
 
-template void Bands::copy(const Band&, const float*, float*) const;
-template void Bands::copy(const Band&, const double*, double*) const;
+template void Bands::copy(const Band&, const float*, float*, BlockFunction) const;
+template void Bands::copy(const Band&, const double*, double*, BlockFunction) const;
 
 }  // namespace cotan::cpu

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cotan/run/cpu/convolution.hpp>
+#include <cotan/run/cpu/elementwise.hpp>
 
 namespace cotan::cpu {
 
@@ -30,8 +31,9 @@ std::vector<Slide> slides_of(const ConvolutionSizes& sizes);
 class Bands {
  public:
   /// There are about `most_windows` in a band, and the bands can be shared evenly between `parts` threads.
-  Bands(const std::vector<Slide>& slides, Index source_channels, Index result_channels, Index most_windows,
-        Index parts);
+  /// In the copy, pixels are `pixel_pitch` apart.
+  Bands(const std::vector<Slide>& slides, Index source_channels, Index pixel_pitch, Index result_channels,
+        Index most_windows, Index parts);
 
   /// Its first window and its count of them, along the batch and along the first axis of an image.
   struct Band {
@@ -47,7 +49,7 @@ class Bands {
   /// The elements of the copy.
   Index size() const { return axes_[0].pitch * axes_[0].length; }
   template <class T>
-  void copy(const Band& band, const T* source, T* padded) const;
+  void copy(const Band& band, const T* source, T* padded, BlockFunction copy_block) const;
 
   struct Axis : Slide {
     /// The most windows that a band has.
@@ -68,7 +70,7 @@ class Bands {
   Index bands_along(int axis) const { return (axes_[axis].windows() + axes_[axis].extent - 1) / axes_[axis].extent; }
 
   template <class T>
-  void copy_along(std::size_t number, const Band& band, const T* from, T* to) const;
+  void copy_along(std::size_t number, const Band& band, const T* from, T* to, BlockFunction copy_block) const;
 
   std::vector<Axis> axes_;
 };

@@ -7,11 +7,16 @@
 namespace cotan::cpu {
 namespace {
 
+/// A depthwise convolution loads a vector for each multiplication, which takes twice as long if it is not aligned.
+Index pixel_pitch(const ConvolutionSizes& sizes, Index lanes) {
+  return detail::round_up(source_channels(sizes), is_depthwise(sizes) ? lanes : 1);
+}
+
 template <class T>
 class DirectConvolver final : public Convolver<T> {
  public:
   DirectConvolver(const ConvolutionSizes& sizes, Isa isa, Index parts)
-      : Convolver<T>(bands_for_products(sizes, parts)),
+      : Convolver<T>(bands_for_products(sizes, pixel_pitch(sizes, vector_bytes(isa) / Index{sizeof(T)}), parts)),
         tables_(sizes, this->bands),
         // A depthwise convolution is one product, whose columns each have their own channel of the source.
         groups_(is_depthwise(sizes) ? 1 : sizes.groups),

@@ -13,7 +13,7 @@ template <class T>
 class PlanarConvolver final : public Convolver<T> {
  public:
   PlanarConvolver(const ConvolutionSizes& sizes, Isa isa, Index parts)
-      : Convolver<T>(bands_for_products(sizes, parts)),
+      : Convolver<T>(bands_for_products(sizes, source_channels(sizes), parts)),
         tables_(sizes, this->bands),
         lanes_(vector_bytes(isa) / Index{sizeof(T)}),
         groups_(sizes.groups),

@@ -64,9 +64,9 @@ WindowTables::WindowTables(const ConvolutionSizes& sizes, const Bands& bands) {
   has_gaps = covered * result_channels(sizes) < bands.axes()[0].result_pitch;
 }
 
-Bands bands_for_products(const ConvolutionSizes& sizes, Index parts) {
+Bands bands_for_products(const ConvolutionSizes& sizes, Index pixel_pitch, Index parts) {
   const Index windows = std::max<Index>(128, (Index{1} << 14) / std::max(sizes.inputs, sizes.outputs));
-  return {slides_of(sizes), source_channels(sizes), result_channels(sizes), windows, parts};
+  return {slides_of(sizes), source_channels(sizes), pixel_pitch, result_channels(sizes), windows, parts};
 }
 
 }  // namespace cotan::cpu

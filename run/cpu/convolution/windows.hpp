@@ -32,6 +32,6 @@ struct WindowTables {
 };
 
 /// Bands with enough windows for the weights to serve many rows, and few enough to stay in the cache.
-Bands bands_for_products(const ConvolutionSizes& sizes, Index parts);
+Bands bands_for_products(const ConvolutionSizes& sizes, Index pixel_pitch, Index parts);
 
 }  // namespace cotan::cpu

@@ -30,8 +30,8 @@ Index squares_at_a_time(const ConvolutionSizes& sizes) {
 class WinogradConvolver final : public Convolver<float> {
  public:
   WinogradConvolver(const ConvolutionSizes& sizes, Isa isa, Index parts)
-      : Convolver(
-            {square_slides(sizes), source_channels(sizes), result_channels(sizes), squares_at_a_time(sizes), parts}),
+      : Convolver({square_slides(sizes), source_channels(sizes), source_channels(sizes), result_channels(sizes),
+                   squares_at_a_time(sizes), parts}),
         turned_(sizes.unknown == Unknown::x),
         depth_(source_channels(sizes)),
         columns_(result_channels(sizes)),
