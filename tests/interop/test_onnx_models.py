@@ -128,9 +128,6 @@ def obscured_models():
     tied[2].weight = tied[0].weight
     yield "tied weights", tied, torch.tensor([[1, 2, 4]]), both
     yield "untrained norms", nn.Sequential(nn.LayerNorm(3), nn.Linear(3, 3), nn.LayerNorm(3)), x, ("newer",)
-    tied_norms = nn.Sequential(nn.LayerNorm(3), nn.Linear(3, 3), nn.LayerNorm(3))
-    tied_norms[2].weight = tied_norms[0].weight
-    yield "tied norms", tied_norms, x, ("newer",)
     yield "untrained batch norm", nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.BatchNorm1d(4)), x, both
     linear, norm = nn.Linear(3, 3), nn.LayerNorm(3)
     yield "clones", nn.Sequential(linear, nn.Tanh(), copy.deepcopy(linear)), x, both
@@ -168,6 +165,9 @@ def obscured_models():
     yield "halved weight", Own(lambda own, x: F.linear(x, own.head.weight * 0.5)), x, both
     yield "no bias", nn.Linear(3, 2, bias=False), x, ()
     yield "no biases", nn.Sequential(nn.Linear(3, 3, bias=False), nn.ReLU(), nn.Conv1d(4, 2, 1, bias=False)), x, ()
+    tied_norms = nn.Sequential(nn.LayerNorm(3), nn.Linear(3, 3), nn.LayerNorm(3))
+    tied_norms[2].weight = tied_norms[0].weight
+    yield "tied norms", tied_norms, x, ("newer",)
 
 
 class OnnxModels(unittest.TestCase):

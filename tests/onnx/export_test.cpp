@@ -158,8 +158,8 @@ TEST_CASE("the masks of padded models are exported, and imported models get them
 }
 
 TEST_CASE("an upsample exports for any count of channels") {
-  for (const Interpolation interpolation : {Interpolation::nearest, Interpolation::linear})
-    check_any_length("upsample", [=](const Var& x) { return upsample(x, 2, {.interpolation = interpolation}); });
+  check_any_length("nearest upsample", [](const Var& x) { return upsample(x, 2); });
+  check_any_length("linear upsample", [](const Var& x) { return upsample(x, 2, {Interpolation::linear}); });
 }
 
 TEST_CASE("loops are Scan, at any length") {
