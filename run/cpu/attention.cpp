@@ -3,6 +3,7 @@
 #include <cotan/run/cpu/attention.hpp>
 #include <cotan/run/cpu/history.hpp>
 #include <cotan/run/cpu/matmul.hpp>
+#include <cotan/run/cpu/random.hpp>
 
 namespace cotan::cpu {
 namespace {
@@ -174,8 +175,9 @@ class AttentionKernel {
     T* kept = call.scratch<T>(kept_);
     for (Index row = 0; row < block.rows; ++row) {
       const Index first = ((block.sample * settings_.heads + block.head) * queries_ + block.query + row) * keys_;
-      for (Index key = block.key; key < block.key + block.columns; ++key)
-        *kept++ = static_cast<T>(detail::Keep{settings_.dropout}(stream, settings_.placement(first + key)));
+      draw_range(detail::Keep{settings_.dropout}, stream, settings_.placement, device_.isa, dtype_of<T>(),
+                 reinterpret_cast<std::byte*>(kept + row * block.columns), first + block.key,
+                 first + block.key + block.columns);
     }
   }
 

@@ -10,7 +10,7 @@ Kernel prepare_draw(const Preparation& node, const Distribution& draw, detail::P
   return [split, draw, place, isa = node.device.isa, dtype = type.dtype](const Call& call) {
     const Stream stream = Stream(call.in<Index>(0)[0]).fork(call.in<Index>(0)[1]);
     split.run([&](Index first, Index last, Index) {
-      draw_range(draw, stream, place, isa, dtype, call.out<std::byte>(), first, last);
+      draw_range(draw, stream, place, isa, dtype, call.out<std::byte>() + first * size_of(dtype), first, last);
     });
   };
 }

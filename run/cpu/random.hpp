@@ -11,18 +11,18 @@ namespace cotan::cpu {
 template <Isa, class Distribution>
 void draw_some(Distribution draw, Stream stream, Index first, Index count, double* values);
 
-/// Writes the elements from `first` to `last` of a tensor.
+/// Writes a tensor's elements from `first` to `last`, starting at `to`.
 template <class Distribution>
-void draw_range(Distribution draw, Stream stream, detail::Placement place, Isa isa, DType dtype, std::byte* tensor,
+void draw_range(Distribution draw, Stream stream, detail::Placement place, Isa isa, DType dtype, std::byte* to,
                 Index first, Index last) {
   const auto some = on_isa(isa, [](auto known) { return &draw_some<known, Distribution>; });
   std::array<double, 256> values;
-  for (Index count = 0; first < last; first += count) {
+  for (Index count = 0; first < last; first += count, to += count * size_of(dtype)) {
     count = std::min(last - first, std::ssize(values));
     if (place.block != place.pitch) count = std::min(count, place.block - first % place.block);
     some(draw, stream, place(first), count, values.data());
     on_dtype(dtype, [&]<class T>(T) {
-      std::transform(values.begin(), values.begin() + count, reinterpret_cast<T*>(tensor) + first,
+      std::transform(values.begin(), values.begin() + count, reinterpret_cast<T*>(to),
                      [](double x) { return convert<T>(x); });
     });
   }
