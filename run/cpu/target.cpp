@@ -40,6 +40,9 @@ std::optional<Packing> product_packing(const MatMul& op, const Type& b, const Ty
   constexpr Index most_bytes = 1 << 20;
   if (result.rank() > 2 || result.shape[0] > most_rows || b.bytes() > most_bytes) return std::nullopt;
   if (op.transpose_a && !op.transpose_b) return std::nullopt;  // a weight's gradient, whose b tiles should cut
+  const Index lanes = vector_bytes(isa) / size_of(b.dtype);
+  if (result.shape[0] >= lanes && result.shape[1] <= lanes / 4)
+    return std::nullopt;  // the rows fill the vectors better
   return Packing{1, packed_type(b, op.transpose_b, isa), 0, op.transpose_b ? "columns" : "rows", /*always=*/false};
 }
 
