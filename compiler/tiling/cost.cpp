@@ -115,7 +115,8 @@ Index ChainCost::tiles_for_threads(Index most, Index threads, const TileLimits& 
   if (steps < least_steps) return 1;
   // Each tile holds a term of each sum, and together those may take about as much memory as the data.
   most = std::min(most, std::max<Index>(2, cut_ / (summed_ + 1)));
-  const Index least_work = limits.thread_work + summed_ * limits.per_summed_byte;
+  // A term crosses to another core, and the weights that it updates come back.
+  const Index least_work = limits.thread_work + 2 * summed_ * limits.per_summed_byte;
   const Index parts = std::min({threads, most, work_ / least_work, work_ / steps / limits.step_work});
   const bool steps_could_use_more = parts < threads && work_ / steps / limits.shared_step_work > parts;
   return steps_could_use_more ? 1 : std::max<Index>(parts, 1);
