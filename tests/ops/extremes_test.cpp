@@ -34,8 +34,10 @@ TEST_CASE("f32 quotients and roots are rounded correctly") {
   }
 }
 
+namespace {
+
 template <class T>
-static double worst_ulps(View<const T> found, const std::vector<long double>& exact) {
+double worst_ulps(View<const T> found, const std::vector<long double>& exact) {
   double worst = 0;
   for (Index i = 0; i < std::ssize(exact); ++i) {
     const long double ulp =
@@ -45,6 +47,8 @@ static double worst_ulps(View<const T> found, const std::vector<long double>& ex
   }
   return worst;
 }
+
+}  // namespace
 
 TEST_CASE_TEMPLATE("the hand-written functions are within 3 ulp", T, float, double) {
   if (testing_gpu() || std::numeric_limits<long double>::digits <= std::numeric_limits<T>::digits) return;
