@@ -185,7 +185,7 @@ TEST_CASE("a sweep of direct convolutions") {
 }
 
 TEST_CASE("a sweep of convolutions with few channels, whose lanes hold windows") {
-  Index in_planes = 0;
+  std::uint64_t in_planes = 0;
   for (std::uint64_t seed = 0; seed < seed_count(90); ++seed) {
     INFO("seed ", seed);
     Dice dice(seed);
@@ -205,7 +205,7 @@ TEST_CASE("a sweep of convolutions with few channels, whose lanes hold windows")
     in_planes += is_planar(x, w, options, trial) ? 1 : 0;
     check_convolution(x, w, options, trial);
   }
-  CHECK(in_planes >= 20);
+  CHECK(10 * in_planes >= seed_count(90));  // the narrower the vectors, the fewer
 }
 
 TEST_CASE("an idle lane passes no infinity to the gradient of the weights") {
