@@ -7,7 +7,7 @@
 #include <cstring>
 #include <deque>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 constexpr std::byte zero{0};
@@ -178,4 +178,4 @@ std::optional<std::string> audit_kernels(const Subject& subject, const CompileOp
   return fault;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/run/targets.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Without Winograd's method, whose rounding errors would carry a change in one pixel to the pixels round it.
@@ -121,4 +121,4 @@ std::optional<std::string> find_wrong_axes(const Site& site, Index& checked) {
   return std::nullopt;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

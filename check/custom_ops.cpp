@@ -9,7 +9,7 @@
 #include <cotan/ops/vmap.hpp>
 #include <unordered_set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Which inputs differ from sample to sample.
@@ -17,7 +17,7 @@ using Varying = std::vector<bool>;
 
 bool is_custom(const Node& node) {
   const Op& op = *node.op;
-  return !full_name(typeid(op)).starts_with("cotan::detail::OpOf<cotan::");
+  return !full_name(typeid(op)).starts_with("cotan::detail_::OpOf<cotan::");
 }
 
 /// Whether the op says what its gradient is, which otherwise comes from its lowering.
@@ -348,4 +348,4 @@ void check_custom_ops(const Subject& subject, const CheckOptions& options, Gradi
   OpCheck::all_right(gradients, from_bprop, /*differentiated=*/false, options, report);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <cotan/check/gradient_check.hpp>
 #include <cotan/check/site.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Adds the first fault of such an op to the report of the subject, and a note for each member that it cannot check.
 void check_custom_ops(const Subject& subject, const CheckOptions& options, GradientReport& report);
@@ -13,4 +13,4 @@ void check_custom_ops(const Subject& subject, const CheckOptions& options, Gradi
 /// Describes output gradients that show that the node's gradient is not linear, in its own dtype or in f64.
 std::optional<std::string> find_nonlinearity(const Site& site, const CheckOptions& options);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

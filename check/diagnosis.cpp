@@ -5,7 +5,7 @@
 #include <numeric>
 #include <optional>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 Index ravel(const Dims& index, const Shape& shape) {
@@ -88,4 +88,4 @@ std::string diagnose(const InputReport& input, const Tensor& found, std::span<co
   return text;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

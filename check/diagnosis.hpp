@@ -4,7 +4,7 @@
 #include <cotan/check/gradient_report.hpp>
 #include <cotan/engine/tensor.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// The report's entry for element `flat` of a gradient whose elements have a `typical` size.
 GradientEntry compared(const Shape& shape, Index flat, double bprop, double expected, double typical);
@@ -13,4 +13,4 @@ GradientEntry compared(const Shape& shape, Index flat, double bprop, double expe
 /// transpose, if that is known.
 std::string diagnose(const InputReport& input, const Tensor& found, std::span<const double> untransposed = {});
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <iomanip>
 #include <set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// An error of this size cannot matter beside the function's largest gradient, or beside a gradient of zero.
@@ -359,4 +359,4 @@ DifferencesReport compare_with_differences(const Subject& wide, const Subject& g
   return {inputs, differences.wrong_subgradient};
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

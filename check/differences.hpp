@@ -4,7 +4,7 @@
 #include <cotan/check/gradient_check.hpp>
 #include <cotan/check/subject.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct DifferencesReport {
   /// One for each checked source, without its type and its verdict.
@@ -18,4 +18,4 @@ DifferencesReport compare_with_differences(const Subject& wide, const Subject& g
                                            const std::vector<Tensor>& output_gradients, Stream stream,
                                            const CheckOptions& options);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

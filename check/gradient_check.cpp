@@ -11,7 +11,7 @@
 #include <cotan/engine/detail/transform.hpp>
 #include <unordered_set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 Verdict verdict_on(const InputReport& input) {
@@ -288,4 +288,4 @@ GradientReport check_function(const Function& function, const std::vector<Tensor
   return report;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

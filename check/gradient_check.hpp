@@ -33,7 +33,7 @@ struct CheckOptions {
   bool forward_mode = false;
 };
 
-namespace detail {
+namespace detail_ {
 GradientReport check_function(const Function& function, const std::vector<Tensor>& inputs, const CheckOptions& options,
                               Line line);
 }
@@ -41,8 +41,8 @@ GradientReport check_function(const Function& function, const std::vector<Tensor
 template <FunctionOfVars F>
 GradientReport check_gradients(F&& function, const std::vector<Tensor>& inputs, const CheckOptions& options = {},
                                Line line = Line::current()) {
-  return detail::check_function([&](const Vars& vars) { return detail::call_with(function, vars); }, inputs, options,
-                                line);
+  return detail_::check_function([&](const Vars& vars) { return detail_::call_with(function, vars); }, inputs, options,
+                                 line);
 }
 
 }  // namespace cotan

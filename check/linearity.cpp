@@ -3,7 +3,7 @@
 #include <cotan/check/custom_ops.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 class Linearity {
@@ -167,4 +167,4 @@ std::optional<std::string> find_nonlinearity(const Site& site, const CheckOption
   return Linearity(widened(subject), options).run();
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

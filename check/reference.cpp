@@ -3,7 +3,7 @@
 #include <cotan/compiler/passes.hpp>
 #include <cotan/engine/detail/transform.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 double tolerance_of(DType dtype) {
@@ -135,4 +135,4 @@ std::optional<Divergence> find_divergence(const RealRun& run, const CheckOptions
                     cause.has_value()};
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

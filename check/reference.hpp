@@ -4,7 +4,7 @@
 #include <cotan/check/gradient_check.hpp>
 #include <cotan/check/subject.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 inline CompileOptions real_options(const CheckOptions& options) {
   return {.device = options.device, .rewrites = options.rewrites};
@@ -60,4 +60,4 @@ struct Divergence {
 /// If the real program's outputs differ from the replay's: the first node at which they part, and why.
 std::optional<Divergence> find_divergence(const RealRun& run, const CheckOptions& options);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

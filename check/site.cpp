@@ -2,7 +2,7 @@
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 Subject Site::subject_of(const Function& function) const {
   const Graph own(graph.phase());
@@ -46,4 +46,4 @@ std::vector<Site> sites_of(const Subject& subject, const Device& device,
   return sites;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

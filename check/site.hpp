@@ -3,7 +3,7 @@
 
 #include <cotan/check/subject.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// A node with the values that its inputs had in a subject.
 struct Site {
@@ -29,4 +29,4 @@ struct Site {
 std::vector<Site> sites_of(const Subject& subject, const Device& device,
                            const std::function<bool(const Node&)>& chosen);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

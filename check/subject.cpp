@@ -7,7 +7,7 @@
 #include <cotan/run/targets.hpp>
 #include <map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 DType to_f64(DType dtype) { return is_floating(dtype) ? DType::f64 : dtype; }
@@ -301,4 +301,4 @@ std::vector<Tensor> rounding_noise(const Subject& wide, const std::vector<Tensor
   return unraveled(noise, wide.outputs);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -6,7 +6,7 @@
 #include <cotan/run/program.hpp>
 #include <valarray>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// A function at one point: some outputs of a graph, and values for the inputs and parameters that they depend on.
 struct Subject {
@@ -133,4 +133,4 @@ Precision precision_of(const Subject& subject, double tolerance);
 std::vector<Tensor> rounding_noise(const Subject& wide, const std::vector<Tensor>& outputs, Precision precision,
                                    int runs, const Device& device);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

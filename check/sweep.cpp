@@ -2,7 +2,7 @@
 #include <cotan/check/sweep.hpp>
 #include <deque>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// At least three differences, from the largest step to the smallest.
@@ -139,4 +139,4 @@ Finding judge_slope(const Slope& slope, const StepRules& rules) {
   return sweep_steps(slope, rules, usual);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

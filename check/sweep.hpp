@@ -7,7 +7,7 @@
 #include <functional>
 #include <optional>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Differences that are less certain than this, relative to the gradient, confirm nothing.
 inline constexpr double coarsest = 2e-2;
@@ -63,4 +63,4 @@ struct Finding {
 
 Finding judge_slope(const Slope& slope, const StepRules& rules);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <queue>
 #include <set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 // Large buffers that start at the same place within a page fight over cache sets when one sweep touches them all, so
@@ -151,4 +151,4 @@ ArenaLayout lay_out_arena(std::vector<Lifetime> buffers) {
   return plan;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

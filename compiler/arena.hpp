@@ -4,7 +4,7 @@
 #include <cotan/engine/shape.hpp>
 #include <vector>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// A buffer that is in use from step `first` to step `last`, both included.
 struct Lifetime {
@@ -25,4 +25,4 @@ struct ArenaLayout {
 /// Takes O(n log n) for n buffers.
 ArenaLayout lay_out_arena(std::vector<Lifetime> buffers);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

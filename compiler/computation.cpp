@@ -3,7 +3,7 @@
 #include <cotan/engine/detail/transform.hpp>
 #include <unordered_set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Calls `visit` on each Var of some Computation.
@@ -57,4 +57,4 @@ std::vector<std::optional<Stage>> Computation::stages() const {
   return stages;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <cotan/engine/graph.hpp>
 #include <cotan/engine/kernel.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// The parts of a run, in order.
 enum class Stage : std::uint8_t {
@@ -43,4 +43,4 @@ struct Computation {
   std::vector<std::optional<Stage>> stages() const;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

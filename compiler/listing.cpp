@@ -3,7 +3,7 @@
 #include <cotan/compiler/plan.hpp>
 #include <cotan/compiler/planned.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// As in "f32[32,10] @4096".
@@ -95,4 +95,4 @@ std::ostream& operator<<(std::ostream& stream, const Plan& plan) {
   return stream;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <cotan/ops/nodes/convolution.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct Pack {
   Packing packing;
@@ -50,4 +50,4 @@ inline bool is_contraction(const OpPtr& op) {
   return op_cast<Packed>(op) != nullptr || op_cast<MatMul>(op) != nullptr || op_cast<Convolution>(op) != nullptr;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -2,7 +2,7 @@
 #include <cotan/compiler/passes.hpp>
 #include <cotan/compiler/rules/rules.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 Computation optimized(Computation now, const Compilation& how) {
@@ -60,4 +60,4 @@ void validate(const RewriteOptions& options) {
   }
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

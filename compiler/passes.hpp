@@ -3,7 +3,7 @@
 
 #include <cotan/compiler/plan.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Runs every pass, and plans the result.
 Plan plan_program(const Computation& computation, const Compilation& how);
@@ -32,4 +32,4 @@ Computation fuse(const Computation& computation, const Compilation& how);
 Computation with_constants_inside(const Computation& body, const Vars& inputs);
 Computation hoist(const Computation& body, Vars& inputs);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <unordered_map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Gives every value a buffer and every node a step, then finds each buffer's lifetime and offset.
@@ -265,4 +265,4 @@ Plan make_plan(const Computation& computation, const Compilation& how) {
   return std::move(Planner(computation, how).plan);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

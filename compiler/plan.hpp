@@ -5,7 +5,7 @@
 #include <cotan/compiler/computation.hpp>
 #include <cotan/compiler/target.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct Plan {
   enum class Place : std::uint8_t {
@@ -82,4 +82,4 @@ Plan make_plan(const Computation& computation, const Compilation& how);
 /// A line for each step.
 std::ostream& operator<<(std::ostream& stream, const Plan& plan);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

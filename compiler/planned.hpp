@@ -3,7 +3,7 @@
 
 #include <cotan/compiler/plan.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Inputs that vary: the carried values, and the stacks to slice. Outputs: the stacks, and the carried values.
 struct PlannedScan {
@@ -37,4 +37,4 @@ struct Tiles {
   Types setup(const Types&) const { return outputs; }
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

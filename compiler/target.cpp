@@ -1,6 +1,6 @@
 #include <cotan/compiler/target.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 const BuiltInKernel* built_in_kernel(const Target& target, const Op& op) {
@@ -32,4 +32,4 @@ bool Compilation::runs(std::string_view name) const {
   return rewrites.built_in && std::ranges::count(rewrites.skip, name) == 0;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -6,7 +6,7 @@
 #include <typeindex>
 #include <unordered_map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct Compilation;
 struct Computation;
@@ -136,4 +136,4 @@ struct Compilation : CompileOptions {
   bool runs(std::string_view name) const;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -26,7 +26,7 @@ Vars Stacks::inputs() const {
 
 }  // namespace cotan
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 std::string full_name(const std::type_info& type) {
   const std::unique_ptr<char, void (*)(void*)> readable(abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr),
@@ -53,4 +53,4 @@ bool any_half(const Types& types) { return std::ranges::any_of(types, is_half, &
 
 void cannot_call(const char* member) { fail("its member must be declared as: ", member, " const"); }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

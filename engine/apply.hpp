@@ -33,7 +33,7 @@ namespace cotan {
 template <class Definition>
 OpPtr make_op(Definition definition);
 
-namespace detail {
+namespace detail_ {
 void in_detail(const auto& op);
 }
 
@@ -41,7 +41,7 @@ void in_detail(const auto& op);
 template <class Definition>
 concept BuiltInOp = requires(const Definition& op) { in_detail(op); };
 
-namespace detail {
+namespace detail_ {
 
 /// A type's name with its namespaces, and without.
 std::string full_name(const std::type_info& type);
@@ -255,16 +255,16 @@ struct Apply {
   }
 };
 
-}  // namespace detail
+}  // namespace detail_
 
 template <class Definition>
 OpPtr make_op(Definition definition) {
-  return std::make_shared<const detail::OpOf<Definition>>(std::move(definition));
+  return std::make_shared<const detail_::OpOf<Definition>>(std::move(definition));
 }
 
 /// `apply(op, x, ...)` or `apply(op, vars)` adds a node with one output. It is an object rather than a function, so
 /// that a call with a std::vector does not find std::apply.
-inline constexpr detail::Apply apply{};
+inline constexpr detail_::Apply apply{};
 
 /// Adds a node with any number of outputs.
 template <class Definition>
@@ -275,7 +275,7 @@ Vars apply_all(Definition op, const Operands& inputs) {
 /// The struct inside `op`, or null if it has another type.
 template <class Definition>
 const Definition* op_cast(const OpPtr& op) {
-  using Wrapper = detail::OpOf<Definition>;
+  using Wrapper = detail_::OpOf<Definition>;
   return Wrapper::is_type_of(*op) ? &static_cast<const Wrapper&>(*op).definition() : nullptr;
 }
 

@@ -26,7 +26,7 @@ std::string to_dot(const Operands& roots) {
   const Graph& graph = roots.graph();
   std::ostringstream dot;
   dot << "digraph {\n  node [shape=box, style=\"rounded,filled\", fontname=\"sans-serif\", fontsize=10];\n";
-  detail::for_each_live(roots, [&](const Node& node) {
+  detail_::for_each_live(roots, [&](const Node& node) {
     const Id id = graph.producer(node.first_output);
     std::string origin = message(node.origin);
     origin.erase(origin.find_last_not_of(": ") + 1);

@@ -27,8 +27,8 @@ std::ostream& operator<<(std::ostream& stream, Isa isa) {
 }
 
 int default_threads() {
-  static const std::optional<int> chosen = detail::first_thread_count(std::getenv("OMP_NUM_THREADS"));
-  return chosen ? *chosen : detail::usable_cores();
+  static const std::optional<int> chosen = detail_::first_thread_count(std::getenv("OMP_NUM_THREADS"));
+  return chosen ? *chosen : detail_::usable_cores();
 }
 
 std::string cuda_obstacle() {
@@ -39,11 +39,11 @@ std::string cuda_obstacle() {
 Device device_named(const std::string& name) {
   require(name == "cpu" || name == "cuda", "the device must be cpu or cuda, not '", name, "'");
   const Device device{.cuda = name == "cuda"};
-  detail::validate(device);
+  detail_::validate(device);
   return device;
 }
 
-void detail::validate(const Device& device) {
+void detail_::validate(const Device& device) {
   require(1 <= device.threads && device.threads <= most_threads, "the thread count must be from 1 to ", most_threads,
           ", not ", device.threads);
   require(device.isa <= available_isas().back(), "this processor does not support ", device.isa);

@@ -47,9 +47,9 @@ Device device_named(const std::string& name);
 /// Why programs cannot run on a GPU here, or nothing if they can.
 std::string cuda_obstacle();
 
-namespace detail {
+namespace detail_ {
 /// An error if this machine cannot run as `device` says.
 void validate(const Device& device);
-}  // namespace detail
+}  // namespace detail_
 
 }  // namespace cotan

@@ -1,6 +1,6 @@
 #include <cotan/engine/error.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 std::string join_parts(std::initializer_list<Printable> parts) {
   std::ostringstream stream;
@@ -11,4 +11,4 @@ std::string join_parts(std::initializer_list<Printable> parts) {
 
 void throw_parts(std::initializer_list<Printable> parts) { throw Error(join_parts(parts)); }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

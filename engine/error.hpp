@@ -14,7 +14,7 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-namespace detail {
+namespace detail_ {
 
 /// A part of a message without its type, so that the thousands of checks share one copy of the code that prints.
 struct Printable {
@@ -34,17 +34,17 @@ using Passed = std::conditional_t<std::is_array_v<T> || std::is_function_v<T>, s
 std::string join_parts(std::initializer_list<Printable> parts);
 [[noreturn]] void throw_parts(std::initializer_list<Printable> parts);
 
-}  // namespace detail
+}  // namespace detail_
 
 /// Joins anything that can be printed. Numbers look the same in every locale.
 template <class... Parts>
 std::string message(const Parts&... parts) {
-  return detail::join_parts({detail::Printable(static_cast<detail::Passed<Parts>>(parts))...});
+  return detail_::join_parts({detail_::Printable(static_cast<detail_::Passed<Parts>>(parts))...});
 }
 
 template <class... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
-  detail::throw_parts({detail::Printable(static_cast<detail::Passed<Parts>>(parts))...});
+  detail_::throw_parts({detail_::Printable(static_cast<detail_::Passed<Parts>>(parts))...});
 }
 
 template <class... Parts>

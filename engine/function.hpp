@@ -7,7 +7,7 @@ namespace cotan {
 
 using Function = std::function<Vars(const Vars&)>;
 
-namespace detail {
+namespace detail_ {
 
 inline constexpr std::size_t most_arguments = 8;
 
@@ -32,13 +32,13 @@ concept TakesSeparateVars = takes_any_count<F>(std::make_index_sequence<most_arg
 inline Vars as_vars(const Var& var) { return {var}; }
 inline Vars as_vars(Vars vars) { return vars; }
 
-}  // namespace detail
+}  // namespace detail_
 
 /// Takes up to eight Vars, or any number as `const Vars&`, and returns a Var or Vars.
 template <class F>
-concept FunctionOfVars = detail::TakesSeparateVars<F> || std::is_invocable_v<F, const Vars&>;
+concept FunctionOfVars = detail_::TakesSeparateVars<F> || std::is_invocable_v<F, const Vars&>;
 
-namespace detail {
+namespace detail_ {
 
 /// Calls `function` with `inputs`, separately if it takes that many, or else as one list.
 template <std::size_t Count = 0, FunctionOfVars F>
@@ -59,5 +59,5 @@ Vars call_with(F&& function, const Vars& inputs, std::string_view name = "the fu
   }
 }
 
-}  // namespace detail
+}  // namespace detail_
 }  // namespace cotan

@@ -37,13 +37,13 @@ struct Graph::Data {
 
   Phase phase = Phase::train;
   GraphOptions options;
-  detail::GraphContext context;
+  detail_::GraphContext context;
   Origin origin;
   std::recursive_mutex compiling;
   std::pmr::monotonic_buffer_resource memory;  // so that neighbouring nodes are neighbours in memory
-  detail::StableList<Node> nodes;
+  detail_::StableList<Node> nodes;
   std::pmr::deque<Type> types{&memory};  // a value shares an input's where it can
-  detail::StableList<Value> values;
+  detail_::StableList<Value> values;
   std::vector<Event> events;
   using Histories = std::unordered_map<const void*, std::vector<Id>>;  // a parameter's first value, then its updates
   Histories histories;
@@ -109,10 +109,10 @@ Vars Graph::add(const OpPtr& op, const Vars& inputs) const {
 
 Var Graph::input(std::string name, const Shape& shape, DType dtype, Line line) const {
   visit(line);
-  return add(make_op(detail::Input{std::move(name), {dtype, shape}}), {})[0];
+  return add(make_op(detail_::Input{std::move(name), {dtype, shape}}), {})[0];
 }
 
-Var Graph::constant(Tensor value) const { return add(make_op(detail::Constant{std::move(value)}), {})[0]; }
+Var Graph::constant(Tensor value) const { return add(make_op(detail_::Constant{std::move(value)}), {})[0]; }
 
 Var Graph::constant(double value, DType dtype) const {
   Tensor scalar = full({}, value, dtype);
@@ -123,7 +123,7 @@ Var Graph::constant(double value, DType dtype) const {
 Var Graph::parameter(const Parameter& parameter, Line line) const {
   visit(line);
   if (!find(parameter)) {
-    const Var value = add(make_op(detail::Read{parameter.named(data_->full_name(parameter))}), {})[0];
+    const Var value = add(make_op(detail_::Read{parameter.named(data_->full_name(parameter))}), {})[0];
     data_->histories[parameter.identity()].push_back(value.id());
     data_->events.push_back({Data::Event::read, parameter});
   } else if (origin().path) {
@@ -132,7 +132,7 @@ Var Graph::parameter(const Parameter& parameter, Line line) const {
   Var value = var(data_->histories.at(parameter.identity()).back());
   for (Data::Histories& body : data_->bodies) {
     std::vector<Id>& history = body[parameter.identity()];
-    if (history.empty()) history.push_back(add(make_op(detail::Identity{}), {value})[0].id());
+    if (history.empty()) history.push_back(add(make_op(detail_::Identity{}), {value})[0].id());
     value = var(history.back());
   }
   return value;
@@ -140,7 +140,7 @@ Var Graph::parameter(const Parameter& parameter, Line line) const {
 
 Var Graph::parameter(const Parameter& parameter, const Type& type, const Initializer& initializer, Line line) const {
   visit(line);
-  if (auto alone = detail::lock_first_values(); !parameter.has_value()) {
+  if (auto alone = detail_::lock_first_values(); !parameter.has_value()) {
     require(initializer != nullptr, "the initializer of '", parameter.name(), "' is empty");
     // Layers that are built apart can have equal names, and still must not start from equal values.
     const std::uint64_t first = Stream(options().seed).fork(data_->full_name(parameter)).bits(0);
@@ -169,7 +169,7 @@ void Graph::update(const Parameter& state, const Var& value, Line line) const {
 }
 
 std::optional<Var> Graph::find(const Parameter& parameter) const {
-  const auto alone = detail::lock(*this);
+  const auto alone = detail_::lock(*this);
   const auto found = data_->histories.find(parameter.identity());
   if (found == data_->histories.end()) return std::nullopt;
   return var(found->second.front());
@@ -192,12 +192,12 @@ bool Graph::streams() const {
 
 Parameter Graph::stream_state(const Type& type) const {
   require(streams(), "there is no stream to keep state in: ask streams() first");
-  detail::GraphContext& context = data_->context;
+  detail_::GraphContext& context = data_->context;
   if (context.is_trial) {
     context.keeps_own_state = true;
     return Parameter(Tensor(type), Role::setting);
   }
-  return (context.rehearsal != nullptr ? *context.rehearsal : detail::slots_of(*options().stream))
+  return (context.rehearsal != nullptr ? *context.rehearsal : detail_::slots_of(*options().stream))
       .slot(context.next_slot++, type);
 }
 
@@ -246,18 +246,18 @@ std::string Graph::describe(const Node& node) const {
 const Origin& Graph::origin() const { return data_->origin; }
 
 void Graph::visit(const Line& line) const {
-  if (detail::inside_cotan(line.file_name(), __FILE__)) return;
-  const auto alone = detail::lock(*this);  // passing a Var to `compile` comes here
+  if (detail_::inside_cotan(line.file_name(), __FILE__)) return;
+  const auto alone = detail_::lock(*this);  // passing a Var to `compile` comes here
   data_->origin.line = line;
 }
 
-std::unique_lock<std::recursive_mutex> detail::lock(const Graph& graph) {
+std::unique_lock<std::recursive_mutex> detail_::lock(const Graph& graph) {
   return std::unique_lock(graph.data_->compiling);
 }
 
-detail::GraphContext& detail::context_of(const Graph& graph) { return graph.data_->context; }
+detail_::GraphContext& detail_::context_of(const Graph& graph) { return graph.data_->context; }
 
-std::unique_lock<std::recursive_mutex> detail::lock_first_values() {
+std::unique_lock<std::recursive_mutex> detail_::lock_first_values() {
   static std::recursive_mutex mutex;
   return std::unique_lock(mutex);
 }

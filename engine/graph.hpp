@@ -66,12 +66,12 @@ struct GraphOptions {
 };
 
 class Graph;
-namespace detail {
+namespace detail_ {
 /// Compiling adds the nodes of the gradients, and holds this meanwhile.
 std::unique_lock<std::recursive_mutex> lock(const Graph& graph);
 struct GraphContext;
 GraphContext& context_of(const Graph& graph);
-}  // namespace detail
+}  // namespace detail_
 
 class Graph {
  public:
@@ -155,8 +155,8 @@ class Graph {
 
  private:
   friend class Var;
-  friend std::unique_lock<std::recursive_mutex> detail::lock(const Graph& graph);
-  friend detail::GraphContext& detail::context_of(const Graph& graph);
+  friend std::unique_lock<std::recursive_mutex> detail_::lock(const Graph& graph);
+  friend detail_::GraphContext& detail_::context_of(const Graph& graph);
   struct Data;
 
   explicit Graph(std::nullptr_t) {}

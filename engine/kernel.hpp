@@ -76,7 +76,8 @@ struct Preparation {
   /// Declares scratch memory for `count` elements.
   template <class T>
   Index reserve(Index count) {
-    return std::exchange(scratch_bytes, scratch_bytes + detail::round_up(count * Index{sizeof(T)}, detail::cache_line));
+    return std::exchange(scratch_bytes,
+                         scratch_bytes + detail_::round_up(count * Index{sizeof(T)}, detail_::cache_line));
   }
 };
 

@@ -9,7 +9,7 @@
 
 #include <cotan/engine/kernel.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 inline constexpr int block_threads = 256;
 
@@ -44,7 +44,7 @@ void simulate(CUstream_st* stream, int blocks, std::function<void(int block)> ru
 #error "launch.cuh needs nvcc"
 #endif
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_
 
 namespace cotan::cuda {
 
@@ -64,14 +64,14 @@ template <class Body>
 void for_each(const Queue& queue, Index count, const Body& body) {
   if (count == 0) return;
 #ifdef __CUDACC__
-  detail::run_grid<<<detail::blocks_for(count), detail::block_threads, 0, queue.stream>>>(queue, count, body);
+  detail_::run_grid<<<detail_::blocks_for(count), detail_::block_threads, 0, queue.stream>>>(queue, count, body);
 #else
-  detail::simulate(queue.stream, detail::blocks_for(count), [=](int block) {
-    for (int thread = detail::block_threads - 1; thread >= 0; --thread)
-      detail::run_thread(queue, block, thread, count, body);
+  detail_::simulate(queue.stream, detail_::blocks_for(count), [=](int block) {
+    for (int thread = detail_::block_threads - 1; thread >= 0; --thread)
+      detail_::run_thread(queue, block, thread, count, body);
   });
 #endif
-  detail::check_launch(cudaGetLastError());
+  detail_::check_launch(cudaGetLastError());
 }
 
 }  // namespace cotan::cuda

@@ -2,7 +2,7 @@
 #include <cotan/engine/error.hpp>
 #include <cotan/engine/memory.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 Memory::Memory(Index bytes) {
   if (bytes == 0) return;
@@ -13,4 +13,4 @@ Memory::Memory(Index bytes) {
 
 void Memory::Free::operator()(std::byte* block) const { system::release(block); }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <memory>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 inline constexpr Index cache_line = 64;
 
@@ -26,4 +26,4 @@ class Memory {
   std::unique_ptr<std::byte, Free> block_;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

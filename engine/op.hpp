@@ -86,10 +86,10 @@ struct Rewrite {
   std::optional<Vars> (*replace)(const Match&);
 };
 
-namespace detail {
+namespace detail_ {
 template <class Definition>
 class OpOf;
-}  // namespace detail
+}  // namespace detail_
 
 class Op {
  public:
@@ -134,7 +134,7 @@ class Op {
 
  private:
   template <class Definition>
-  friend class detail::OpOf;
+  friend class detail_::OpOf;
   explicit Op(std::size_t hash) : type_hash(hash) {}
 };
 

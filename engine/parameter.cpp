@@ -34,17 +34,17 @@ void Parameter::set(const Tensor& value) const {
     const Type& type = data_->value->type();
     require(value.type() == type, "cannot set parameter '", name_, "', which is ", type, ", to ", value.type());
   }
-  detail::Writing(*this).set(*this, value);
+  detail_::Writing(*this).set(*this, value);
 }
 
-void detail::Writing::set(const Parameter& parameter, const Tensor& value) const {
+void detail_::Writing::set(const Parameter& parameter, const Tensor& value) const {
   if (!parameter.has_value()) parameter.data_->value.emplace(value.type());
   require(value.type() == parameter.value().type(), "another thread has given parameter '", parameter.name(),
           "' another shape");
   std::copy_n(value.data(), value.type().bytes(), parameter.data_->value->data());
 }
 
-std::uint64_t Parameter::version() const { return data_->usage.word / detail::Usage::one_write; }
+std::uint64_t Parameter::version() const { return data_->usage.word / detail_::Usage::one_write; }
 
 const Switch& Parameter::frozen() const { return data_->frozen; }
 
@@ -56,16 +56,16 @@ Parameter Parameter::clone() const {
   return copy;
 }
 
-void detail::allow_absence(const Parameter& parameter, const Absence& absence) {
+void detail_::allow_absence(const Parameter& parameter, const Absence& absence) {
   parameter.data_->absence = std::make_shared<const Absence>(absence);
 }
 
-const detail::Absence* detail::allowed_absence(const Parameter& parameter) { return parameter.data_->absence.get(); }
+const detail_::Absence* detail_::allowed_absence(const Parameter& parameter) { return parameter.data_->absence.get(); }
 
 Tensor& Parameter::lend() const {
-  const detail::Writing writing(*this);
+  const detail_::Writing writing(*this);
   auto& elements = const_cast<Tensor&>(value());
-  data_->usage.word |= detail::Usage::lent;
+  data_->usage.word |= detail_::Usage::lent;
   return elements;
 }
 
@@ -80,7 +80,7 @@ std::shared_ptr<std::byte> Parameter::on_gpu() const {
   const std::lock_guard lock(data_->copying);
   if constexpr (has_cuda) {
     if (data_->gpu_is_ahead) return data_->on_gpu;
-    if (const std::uint64_t stamp = detail::stamp_of(*this); !data_->on_gpu || data_->gpu_stamp != stamp) {
+    if (const std::uint64_t stamp = detail_::stamp_of(*this); !data_->on_gpu || data_->gpu_stamp != stamp) {
       const Index bytes = value().type().bytes();
       if (role() == Role::setting && !data_->staging) data_->staging.emplace(bytes);
       if (!data_->on_gpu) data_->on_gpu = cuda::allocate(bytes);
@@ -98,8 +98,8 @@ std::shared_ptr<std::byte> Parameter::on_gpu() const {
 // A view from `edit` must show the new value at once. The write is counted only afterwards.
 void Parameter::written_on_gpu() const {
   data_->gpu_is_ahead = true;
-  if ((data_->usage.word & detail::Usage::lent) != 0) value();
-  data_->gpu_stamp = detail::stamp_of(*this) + 1;
+  if ((data_->usage.word & detail_::Usage::lent) != 0) value();
+  data_->gpu_stamp = detail_::stamp_of(*this) + 1;
 }
 
 }  // namespace cotan

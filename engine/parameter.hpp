@@ -16,7 +16,7 @@ namespace cotan {
 
 class Parameter;
 
-namespace detail {
+namespace detail_ {
 class Machine;
 class Writing;
 struct Usage;
@@ -29,7 +29,7 @@ struct Absence {
 };
 void allow_absence(const Parameter& parameter, const Absence& absence = {});
 const Absence* allowed_absence(const Parameter& parameter);
-}  // namespace detail
+}  // namespace detail_
 
 /// A shared on/off setting that decides what a graph looks like. A graph remembers the position that it read, so
 /// that a program knows when it is out of date.
@@ -101,11 +101,11 @@ class Parameter {
 
  private:
   friend class Graph;
-  friend class detail::Machine;
-  friend class detail::Writing;
-  friend struct detail::Usage;
-  friend void detail::allow_absence(const Parameter& parameter, const detail::Absence& absence);
-  friend const detail::Absence* detail::allowed_absence(const Parameter& parameter);
+  friend class detail_::Machine;
+  friend class detail_::Writing;
+  friend struct detail_::Usage;
+  friend void detail_::allow_absence(const Parameter& parameter, const detail_::Absence& absence);
+  friend const detail_::Absence* detail_::allowed_absence(const Parameter& parameter);
   struct Data;
 
   Tensor& lend() const;

@@ -4,7 +4,7 @@
 namespace cotan {
 
 StreamState::StreamState(Index longest, std::optional<Index> axis)
-    : slots_(std::make_shared<detail::StreamSlots>(detail::StreamSlots{longest, axis})) {
+    : slots_(std::make_shared<detail_::StreamSlots>(detail_::StreamSlots{longest, axis})) {
   require(longest > 0, "the longest stream must have at least one step, not ", longest);
 }
 
@@ -13,15 +13,15 @@ Index StreamState::longest() const { return slots_->longest; }
 void StreamState::reset() const {
   for (const auto& entry : slots_->all) {
     const Parameter& slot = entry.second;
-    on_dtype(slot.value().dtype(), [&]<class T>(T) { std::ranges::fill(detail::Writing(slot).view<T>(slot), T{}); });
+    on_dtype(slot.value().dtype(), [&]<class T>(T) { std::ranges::fill(detail_::Writing(slot).view<T>(slot), T{}); });
   }
   slots_->form.reset();
   slots_->released.clear();
 }
 
-detail::StreamSlots& detail::slots_of(const StreamState& stream) { return *stream.slots_; }
+detail_::StreamSlots& detail_::slots_of(const StreamState& stream) { return *stream.slots_; }
 
-void detail::StreamSlots::start_with(const Form& block) {
+void detail_::StreamSlots::start_with(const Form& block) {
   if (form) {
     const auto samples = [](const Form& one) {
       const int place = one.axis == 0 ? 1 : 0;
@@ -35,7 +35,7 @@ void detail::StreamSlots::start_with(const Form& block) {
   form = block;
 }
 
-Parameter detail::StreamSlots::slot(Index number, const Type& type) {
+Parameter detail_::StreamSlots::slot(Index number, const Type& type) {
   for (auto [next, end] = all.equal_range(number); next != end; ++next) {
     if (next->second.value().type() == type) return next->second;
   }

@@ -10,10 +10,10 @@
 namespace cotan {
 
 class StreamState;
-namespace detail {
+namespace detail_ {
 struct StreamSlots;
 StreamSlots& slots_of(const StreamState& stream);
-}  // namespace detail
+}  // namespace detail_
 
 /// A shared handle. The graphs that have it among their options go on where the last of their programs stopped.
 class StreamState {
@@ -27,9 +27,9 @@ class StreamState {
   void reset() const;
 
  private:
-  friend detail::StreamSlots& detail::slots_of(const StreamState& stream);
+  friend detail_::StreamSlots& detail_::slots_of(const StreamState& stream);
 
-  std::shared_ptr<detail::StreamSlots> slots_;
+  std::shared_ptr<detail_::StreamSlots> slots_;
 };
 
 }  // namespace cotan

@@ -97,7 +97,7 @@ class Tensor {
   }
 
   Type type_{DType::f32, {0}};
-  detail::Memory memory_;
+  detail_::Memory memory_;
 };
 
 /// The type and the first elements, as in "f32[2,2] {1, 2, 3, 4}".

@@ -48,7 +48,7 @@ class File {
   bool cut_short_ = false;
 };
 
-detail::Encoding encoding_of(char code) {
+detail_::Encoding encoding_of(char code) {
   switch (code) {
     case 0x08: return {'u', 1, true};
     case 0x09: return {'i', 1, true};
@@ -63,15 +63,15 @@ detail::Encoding encoding_of(char code) {
 }  // namespace
 
 Tensor read_idx(const std::filesystem::path& path, DType dtype) {
-  return detail::about_file(path, [&] {
+  return detail_::about_file(path, [&] {
     File file(path);
     const std::string magic = file.read(4);
     require(magic.size() == 4 && magic[0] == 0 && magic[1] == 0, "it is not an IDX file");
-    const detail::Encoding encoding = encoding_of(magic[2]);
+    const detail_::Encoding encoding = encoding_of(magic[2]);
     const Index rank = static_cast<unsigned char>(magic[3]);
     const std::string sizes = file.read(4 * rank);
     require(std::ssize(sizes) == 4 * rank, "it ends inside its header");
-    const Shape shape(detail::decode(sizes, {rank}, {'u', 4, true}).to_vector<Index>());
+    const Shape shape(detail_::decode(sizes, {rank}, {'u', 4, true}).to_vector<Index>());
 
     constexpr Index most_extra = 1 << 20;
     const Index expected = element_count(shape) * encoding.width;
@@ -79,7 +79,7 @@ Tensor read_idx(const std::filesystem::path& path, DType dtype) {
     require(std::ssize(data) < expected + most_extra, "its shape ", shape, " needs ", expected,
             " bytes of data, but it has at least ", data.size());
     require(std::ssize(data) != expected || !file.cut_short(), "its gzip data ends before the checksum");
-    return detail::decode(data, shape, encoding, dtype);
+    return detail_::decode(data, shape, encoding, dtype);
   });
 }
 

@@ -18,7 +18,7 @@ class Header {
     std::ranges::replace(text_, '"', '\'');
   }
 
-  detail::Encoding encoding() const {
+  detail_::Encoding encoding() const {
     const std::string_view value = after("descr");
     const bool plain = value.size() >= 5 && value[0] == '\'' && value[4] == '\'' &&
                        std::string_view("<>|=").find(value[1]) != std::string_view::npos &&
@@ -65,7 +65,7 @@ Dims reversed(Dims dims) {
 
 }  // namespace
 
-Tensor detail::parse_npy(std::string_view bytes) {
+Tensor detail_::parse_npy(std::string_view bytes) {
   const auto take = [&](Index count) {
     require(count <= std::ssize(bytes), "it is cut short: its header needs ", count, " bytes, and ", bytes.size(),
             " are left");
@@ -84,14 +84,14 @@ Tensor detail::parse_npy(std::string_view bytes) {
   return evaluate(transpose(Graph().constant(std::move(stored)), reversed(all_axes(shape.size()))));
 }
 
-std::string detail::npy_header(const Tensor& tensor) {
-  const auto encoding = detail::Encoding::of(tensor.dtype());
+std::string detail_::npy_header(const Tensor& tensor) {
+  const auto encoding = detail_::Encoding::of(tensor.dtype());
   std::string header = message("{'descr': '", encoding.width == 1 ? '|' : '<', encoding.kind, encoding.width,
                                "', 'fortran_order': False, 'shape': (");
   for (const Index size : tensor.shape()) header += std::to_string(size) + ",";
   header += "), }";
   constexpr Index before = 10;
-  header.resize(detail::round_up(before + std::ssize(header) + 1, 64) - before, ' ');
+  header.resize(detail_::round_up(before + std::ssize(header) + 1, 64) - before, ' ');
   header.back() = '\n';
   const std::string version_and_length{1, 0, static_cast<char>(header.size() % 256),
                                        static_cast<char>(header.size() / 256)};
@@ -99,18 +99,18 @@ std::string detail::npy_header(const Tensor& tensor) {
 }
 
 Tensor read_npy(const std::filesystem::path& path) {
-  return detail::about_file(path, [&] {
-    detail::InputFile file(path);
+  return detail_::about_file(path, [&] {
+    detail_::InputFile file(path);
     const std::string start = file.read(std::min<Index>(file.left(), std::ssize(magic)), "its start");
     require(!start.starts_with("PK"), "it is a .npz archive: read it with read_npz, or unzip it");
     require(start == magic, "it is not an NPY file");
-    return detail::parse_npy(detail::InputFile(path).read(file.left() + std::ssize(magic), "its data"));
+    return detail_::parse_npy(detail_::InputFile(path).read(file.left() + std::ssize(magic), "its data"));
   });
 }
 
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
   if (tensor.dtype() == DType::bf16) return write_npy(path, tensor.to(DType::f32));
-  detail::write_file(path, {detail::npy_header(tensor), detail::bytes_of(tensor)});
+  detail_::write_file(path, {detail_::npy_header(tensor), detail_::bytes_of(tensor)});
 }
 
 }  // namespace cotan

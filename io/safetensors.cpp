@@ -8,7 +8,7 @@
 namespace cotan {
 namespace {
 
-using detail::Encoding;
+using detail_::Encoding;
 using Json = nlohmann::json;
 
 constexpr const char* metadata_key = "__metadata__";
@@ -74,10 +74,10 @@ Entry parse_entry(const std::string& name, const Json& entry) {
   }
 }
 
-std::map<std::string, Json> parse_header(detail::InputFile& file) {
+std::map<std::string, Json> parse_header(detail_::InputFile& file) {
   constexpr std::uint64_t longest = 100'000'000;
   const std::string start = file.read(8, "a safetensors header");
-  const auto length = static_cast<std::uint64_t>(detail::decode(start, {1}, {'i', 8}).to_vector<Index>()[0]);
+  const auto length = static_cast<std::uint64_t>(detail_::decode(start, {1}, {'i', 8}).to_vector<Index>()[0]);
   require(!start.starts_with("PK\3\4"), "it is a zip archive, as torch.save writes: use safetensors.torch.save_file");
   require(length <= longest, "it is not a safetensors file: its header would have ", length, " bytes");
   // The parser searches an object each time that one inside it ends. So each entry is taken out as it ends.
@@ -112,8 +112,8 @@ const Tensor& TensorFile::operator[](const std::string& name) const& {
 }
 
 TensorFile read_safetensors(const std::filesystem::path& path) {
-  return detail::about_file(path, [&] {
-    detail::InputFile input(path);
+  return detail_::about_file(path, [&] {
+    detail_::InputFile input(path);
     const std::map<std::string, Json> header = parse_header(input);
     TensorFile file;
     std::vector<Entry> entries;
@@ -133,7 +133,7 @@ TensorFile read_safetensors(const std::filesystem::path& path) {
       const std::string bytes = input.read(entry.end - entry.begin, "tensor '" + entry.name + "'");
       if (const auto stored = file.metadata.extract(checksum_key(entry.name)))
         require(stored.mapped() == checksum_of(bytes), "tensor '", entry.name, "' is damaged: its checksum differs");
-      file.tensors.emplace(entry.name, detail::decode(bytes, entry.shape, entry.encoding));
+      file.tensors.emplace(entry.name, detail_::decode(bytes, entry.shape, entry.encoding));
     }
     require(input.left() == 0, "it has ", input.left(), " bytes after its last tensor");
     return file;
@@ -142,7 +142,7 @@ TensorFile read_safetensors(const std::filesystem::path& path) {
 
 void write_safetensors(const std::filesystem::path& path, const TensorFile& file) {
   std::vector<std::string_view> parts(2);
-  std::string text = detail::about_file(path, [&] {
+  std::string text = detail_::about_file(path, [&] {
     require(!file.tensors.contains(metadata_key), "a tensor cannot be named ", metadata_key);
     Json header = Json::object();
     if (!file.metadata.empty()) header[metadata_key] = file.metadata;
@@ -150,7 +150,7 @@ void write_safetensors(const std::filesystem::path& path, const TensorFile& file
     for (const Index width : {8, 4, 2, 1}) {  // the widest first, so that every tensor is aligned
       for (const auto& [name, tensor] : file.tensors) {
         if (size_of(tensor.dtype()) != width) continue;
-        parts.push_back(detail::bytes_of(tensor));
+        parts.push_back(detail_::bytes_of(tensor));
         header[name] = {{"dtype", std::ranges::find(encodings, Encoding::of(tensor.dtype()),
                                                     &decltype(encodings)::value_type::second)
                                       ->first},
@@ -162,11 +162,11 @@ void write_safetensors(const std::filesystem::path& path, const TensorFile& file
     }
     return header.dump();
   });
-  text.resize(detail::round_up(std::ssize(text), 8), ' ');
+  text.resize(detail_::round_up(std::ssize(text), 8), ' ');
   const Tensor length({}, {text.size()});
-  parts[0] = detail::bytes_of(length);
+  parts[0] = detail_::bytes_of(length);
   parts[1] = text;
-  detail::write_file(path, parts);
+  detail_::write_file(path, parts);
 }
 
 }  // namespace cotan

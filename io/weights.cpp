@@ -14,7 +14,7 @@ Parameters learned(const Layer& model) {
 }
 
 std::string listed(const char* title, const std::vector<std::string>& names) {
-  return names.empty() ? "" : title + detail::join_list(names);
+  return names.empty() ? "" : title + detail_::join_list(names);
 }
 
 /// Whether the fit leaves its best epoch's weights in the model. Release 1.0 did not say, but stored them only then.
@@ -45,7 +45,7 @@ TensorFile weights_in(const TensorFile& checkpoint) {
 TensorFile weights_of(const Layer& model) {
   TensorFile file{.metadata = {{"format", "pt"}}};  // which Hugging Face's loaders look for
   const Parameters parameters = learned(model);
-  const detail::Claim between_steps(parameters);
+  const detail_::Claim between_steps(parameters);
   for (const Parameter& parameter : parameters) file.tensors.emplace(parameter.name(), parameter.value());
   return file;
 }
@@ -54,13 +54,13 @@ void save_weights(const Layer& model, const std::filesystem::path& path) { write
 
 namespace {
 
-const detail::Absence* merger_of(const Parameter& parameter) {
-  const detail::Absence* absence = detail::allowed_absence(parameter);
+const detail_::Absence* merger_of(const Parameter& parameter) {
+  const detail_::Absence* absence = detail_::allowed_absence(parameter);
   return absence != nullptr && !absence->merged_with.empty() ? absence : nullptr;
 }
 
 bool was_constant(const Parameter& parameter) {
-  return detail::allowed_absence(parameter) != nullptr && merger_of(parameter) == nullptr;
+  return detail_::allowed_absence(parameter) != nullptr && merger_of(parameter) == nullptr;
 }
 
 /// Whether it is all of a model's weights as an earlier release stored them, with one tensor for those that were
@@ -73,14 +73,14 @@ bool has_merged_weights(const TensorFile& file, const Parameters& parameters, co
 
 std::string merged_name(const Parameter& parameter) {
   const std::string& name = parameter.name();
-  const detail::Absence* merger = merger_of(parameter);
+  const detail_::Absence* merger = merger_of(parameter);
   if (merger == nullptr || !name.ends_with(merger->own)) return name;
   return name.substr(0, name.size() - merger->own.size()) + merger->merged_with;
 }
 
 }  // namespace
 
-LoadReport detail::load_parameters(const Parameters& parameters, const TensorFile& file, const LoadOptions& options) {
+LoadReport detail_::load_parameters(const Parameters& parameters, const TensorFile& file, const LoadOptions& options) {
   LoadReport report;
   std::vector<std::string> mismatches;
   std::map<const void*, std::pair<Parameter, Tensor>> loads;
@@ -122,12 +122,12 @@ LoadReport detail::load_parameters(const Parameters& parameters, const TensorFil
 
 LoadReport load_weights(const Layer& model, const TensorFile& file, const LoadOptions& options) {
   if (file.metadata.contains("cotan.checkpoint")) return load_weights(model, weights_in(file), options);
-  return detail::load_parameters(learned(model), file, options);
+  return detail_::load_parameters(learned(model), file, options);
 }
 
 LoadReport load_weights(const Layer& model, const std::filesystem::path& path, const LoadOptions& options) {
   const TensorFile file = read_safetensors(path);
-  return detail::about_file(path, [&] { return load_weights(model, file, options); });
+  return detail_::about_file(path, [&] { return load_weights(model, file, options); });
 }
 
 }  // namespace cotan

@@ -31,9 +31,9 @@ struct LoadReport {
 LoadReport load_weights(const Layer& model, const TensorFile& file, const LoadOptions& options = {});
 LoadReport load_weights(const Layer& model, const std::filesystem::path& path, const LoadOptions& options = {});
 
-namespace detail {
+namespace detail_ {
 /// The same for any named parameters.
 LoadReport load_parameters(const Parameters& parameters, const TensorFile& file, const LoadOptions& options = {});
-}  // namespace detail
+}  // namespace detail_
 
 }  // namespace cotan

@@ -14,7 +14,8 @@ namespace cotan {
 namespace {
 
 void require_sequences(const Var& x) {
-  x.graph().require(detail::is_sequence(x), "the input must be floating-point [samples, steps, width], not ", x.type());
+  x.graph().require(detail_::is_sequence(x), "the input must be floating-point [samples, steps, width], not ",
+                    x.type());
 }
 
 /// What a call of the layer was given.
@@ -22,7 +23,7 @@ struct Arguments {
   explicit Arguments(const Vars& inputs) {
     require_sequences(inputs[0]);
     const auto rest =
-        std::find_if_not(inputs.begin(), inputs.begin() + std::min<Index>(3, std::ssize(inputs)), detail::is_sequence);
+        std::find_if_not(inputs.begin(), inputs.begin() + std::min<Index>(3, std::ssize(inputs)), detail_::is_sequence);
     is_self = rest - inputs.begin() == 1 || inputs[1].is(inputs[0]);
     sources = {inputs[0], inputs[is_self ? 0 : 1], rest[-1]};
     const Graph& graph = inputs[0].graph();
@@ -57,7 +58,7 @@ struct Arguments {
     const Shape of_all_heads{shape[0], 1, shape[1] * shape[2], shape[3]};
     for (Var& source : std::span(sources).subspan(1)) {
       if (mask.dtype() == DType::boolean && broadcasts_to({shape[0], shape[3]}, source.shape().slice(0, 2)))
-        source = apply(detail::SeenKeys{}, source, reshape(mask, of_all_heads));
+        source = apply(detail_::SeenKeys{}, source, reshape(mask, of_all_heads));
     }
   }
 
@@ -74,7 +75,7 @@ struct MultiheadBody {
   MultiheadOptions options;
   Parameter in_weight{}, in_bias{};
   std::array<Parameter, 3> own_weights{};
-  detail::Projection out{options.bias, /*starts_unbiased=*/true};
+  detail_::Projection out{options.bias, /*starts_unbiased=*/true};
   Random random{};
 
   void members(Members& list) {
@@ -119,7 +120,7 @@ struct MultiheadBody {
       for (Var& turned : std::span(qkv).first(2)) turned = rotary(turned, positions_of(turned), turns);
     }
     const AttentionOptions settings{given.mask, options.causal, options.window, heads, {}, options.dropout, random};
-    return out(detail::attend(qkv[0], qkv[1], qkv[2], settings, !given.has_own_mask), x.size(2));
+    return out(detail_::attend(qkv[0], qkv[1], qkv[2], settings, !given.has_own_mask), x.size(2));
   }
 };
 
@@ -135,10 +136,10 @@ struct LearnedPositionsBody {
     const Var table = graph.parameter(weight, {x.dtype(), {longest, x.size(2)}}, init::normal(1));
     Var positions = positions_of(x);
     if (graph.streams()) {
-      positions = detail::within(positions, longest - 1, "LearnedPositions", [most = longest](Index, Index) {
+      positions = detail_::within(positions, longest - 1, "LearnedPositions", [most = longest](Index, Index) {
         return message("the stream is past its ", most, " steps: reset it, or use other positions");
       });
-    } else if (!detail::is_for_export(graph)) {  // an exporter tries lengths of its own
+    } else if (!detail_::is_for_export(graph)) {  // an exporter tries lengths of its own
       graph.require(x.size(1) <= longest, "there is room for ", longest, " steps, but the input is ", x.type());
     }
     return x + embedding(table, positions);

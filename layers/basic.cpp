@@ -52,10 +52,10 @@ void require_images(const Var& x, int spatial_axes) {
 }
 
 /// Checks what can be checked before there is an image.
-detail::Window trial_window(const char* layer, int axes, const Sizes& kernel, const Sizes& stride, const Sizes& padding,
-                            const Sizes& dilation) {
+detail_::Window trial_window(const char* layer, int axes, const Sizes& kernel, const Sizes& stride,
+                             const Sizes& padding, const Sizes& dilation) {
   try {
-    return detail::Window::on_any_image(axes, kernel, stride, padding, dilation);
+    return detail_::Window::on_any_image(axes, kernel, stride, padding, dilation);
   } catch (const Error& error) {
     fail(layer, ": ", error.what());
   }
@@ -77,7 +77,7 @@ struct ConvBody : Weighted {
 
   Var forward(const Var& x) const {
     require_images(x, kernel.size());
-    const Index inputs = detail::ImageShape(x.shape(), options.layout).channels;
+    const Index inputs = detail_::ImageShape(x.shape(), options.layout).channels;
     Shape shape = output_padding ? Shape{inputs, outputs / options.groups} : Shape{outputs, inputs / options.groups};
     for (const Index size : kernel) shape.push_back(size);
     const auto [w, b] = in_graph_of(x, shape);
@@ -124,7 +124,7 @@ struct DropoutBody {
 
   void members(Members& list) { list("random", random); }
   Var forward(const Var& x) const {
-    return dropout(x, rate, random, images ? detail::spatial_axes_of("SpatialDropout", x, *images) : Axes());
+    return dropout(x, rate, random, images ? detail_::spatial_axes_of("SpatialDropout", x, *images) : Axes());
   }
 
   double rate;
@@ -161,7 +161,7 @@ struct SequencePoolBody {
   Var forward(const Vars& inputs) const {
     const Var& x = inputs[0];
     const Graph& graph = x.graph();
-    graph.require(inputs.size() <= 2 && detail::is_sequence(x),
+    graph.require(inputs.size() <= 2 && detail_::is_sequence(x),
                   "it takes floats [samples, steps, features] and perhaps their lengths, not (", types_of(inputs), ")");
     if (inputs.size() == 2) return pool(zero_padding(x, inputs[1]), inputs[1]);
     return x.size(1) == 0 ? sum(x, {1}) : pool_of_all(x, Layout::channels_last);
@@ -178,10 +178,10 @@ struct ResidualBody {
   /// A second input is the lengths.
   Var forward(const Vars& inputs) const {
     const Var& x = inputs[0];
-    const bool has_lengths = inputs.size() == 2 && (detail::takes_lengths(body) || detail::takes_lengths(shortcut));
+    const bool has_lengths = inputs.size() == 2 && (detail_::takes_lengths(body) || detail_::takes_lengths(shortcut));
     x.graph().require(inputs.size() == 1 || has_lengths, "Residual does not take ", inputs.size(), " inputs");
     const auto call = [&](const Layer& way) {
-      return has_lengths && detail::takes_lengths(way) ? way(x, inputs[1]) : way(x);
+      return has_lengths && detail_::takes_lengths(way) ? way(x, inputs[1]) : way(x);
     };
     const Var long_way = call(body);
     const Var short_way = call(shortcut);

@@ -130,7 +130,7 @@ struct BatchNorm::Definition {
 
   /// A parameter in the shape that the input implies. One that was given with the reduced axes kept stays so.
   Var per_channel(const Parameter& parameter, const Var& x, double initial) const {
-    const Shape dropped = detail::checked("batch_norm", {x}, [&] {
+    const Shape dropped = detail_::checked("batch_norm", {x}, [&] {
       require_floating({x.type()});
       return options.axes.parameter_shape(x.shape());
     });
@@ -143,7 +143,7 @@ struct BatchNorm::Definition {
 
   Vars train(const Vars& shards, const NormOptions& norm, Running running, const Var& seen) const {
     Var samples = count_samples(shards, norm.mask);
-    if (const Var weights = detail::sample_weights_for(shards[0]); weights.has_value() && weights.size() > 0)
+    if (const Var weights = detail_::sample_weights_for(shards[0]); weights.has_value() && weights.size() > 0)
       samples *= cotan::mean(weights);
     if (const std::optional<Shard>& shard = seen.graph().options().shard) {
       const bool needs_count =
@@ -153,7 +153,7 @@ struct BatchNorm::Definition {
     }
     Var history = cast(seen, DType::f64);
     if (!constant_weight(options.averaging)) {
-      history = detail::guarded(
+      history = detail_::guarded(
           history, history >= 0, "batch_norm",
           "its statistics were given without a count, so training would erase them. Give set_statistics the count");
     }

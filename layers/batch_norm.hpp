@@ -94,7 +94,7 @@ struct Freeze {
   bool statistics = false;  ///< training normalizes with the running statistics
 };
 
-namespace detail {
+namespace detail_ {
 class Recount;
 }
 
@@ -123,7 +123,7 @@ class BatchNorm : public Layer {
   void set_statistics(const Tensor& mean, const Tensor& spread, std::optional<Index> count = {}) const;
 
  private:
-  friend class detail::Recount;
+  friend class detail_::Recount;
   struct Definition;
 
   /// Gives the statistics to normalize some shards with, in any phase, or nothing for the layer's own.

@@ -29,12 +29,12 @@ struct PartsAndFunction {
   void refuse_captured_weights(const Vars& inputs, Id first) const {
     const Graph& graph = inputs[0].graph();
     std::unordered_set<const void*> own;
-    for (const Parameter& parameter : detail::holder_of(parts).everything()) own.insert(parameter.identity());
+    for (const Parameter& parameter : detail_::holder_of(parts).everything()) own.insert(parameter.identity());
     for (Id id = first; id < graph.node_count(); ++id) {
       for (Var value : graph.inputs_of(graph.node(id))) {
         const auto is_input = [&] { return std::ranges::count(inputs, value.id(), &Var::id) > 0; };
-        while (made_by<detail::Identity>(value) != nullptr && !is_input()) value = value.input(0);
-        const auto* read = made_by<detail::Read>(value);
+        while (made_by<detail_::Identity>(value) != nullptr && !is_input()) value = value.input(0);
+        const auto* read = made_by<detail_::Read>(value);
         if (read == nullptr || is_input() || !read->parameter.trainable() || own.contains(read->parameter.identity()))
           continue;
         fail(graph.origin(), "the function uses ", read->name(),
@@ -68,7 +68,7 @@ void NamedParts::members(Members& list) {
   for (Part& part : parts_) std::visit([&](auto& value) { list(part.name, value); }, part.value);
 }
 
-Layer detail::holder_of(NamedParts parts) { return OnlyParts{std::move(parts)}; }
+Layer detail_::holder_of(NamedParts parts) { return OnlyParts{std::move(parts)}; }
 
 Layer LambdaLayer::make(NamedParts parts, std::function<Vars(const NamedParts&, const Vars&)> function) {
   return {PartsAndFunction{std::move(parts), std::move(function)}, "LambdaLayer"};

@@ -40,7 +40,7 @@ class NamedParts {
   std::map<std::string, std::size_t, std::less<>> positions_;
 };
 
-namespace detail {
+namespace detail_ {
 /// A layer that only has these members.
 Layer holder_of(NamedParts parts);
 
@@ -55,7 +55,7 @@ struct WithParts {
     return function(parts, inputs...);
   }
 };
-}  // namespace detail
+}  // namespace detail_
 
 class LambdaLayer : public Layer {
  public:
@@ -63,9 +63,9 @@ class LambdaLayer : public Layer {
   template <class F>
   LambdaLayer(NamedParts parts, F function)
       : Layer(make(std::move(parts), [function = std::move(function)](const NamedParts& own, const Vars& inputs) {
-          return detail::call_with(detail::WithParts<F>{function, own}, inputs);
+          return detail_::call_with(detail_::WithParts<F>{function, own}, inputs);
         })) {
-    static_assert(FunctionOfVars<detail::WithParts<F>>, "the function must take const NamedParts&, and then Vars");
+    static_assert(FunctionOfVars<detail_::WithParts<F>>, "the function must take const NamedParts&, and then Vars");
   }
 
  private:

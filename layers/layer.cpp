@@ -93,7 +93,7 @@ void Members::operator()(const std::string& name, Switch& setting) {
   switches_.emplace_back(name, &setting);
 }
 
-void detail::list_unnamed(Members& list, Layer& layer) {
+void detail_::list_unnamed(Members& list, Layer& layer) {
   layer.name_.clear();
   list.named_.emplace("", &layer);
   list.layers_.push_back(&layer);
@@ -116,7 +116,7 @@ Vars Layer::call(const Operands& inputs, std::optional<Phase> phase) const {
   const Origin& outer = graph.origin();
   const bool outermost = !outer.path;
   // Layers ask whether their parameters have values, so a model that lacks some is called by one thread at a time.
-  auto alone = outermost ? detail::lock_first_values() : std::unique_lock<std::recursive_mutex>();
+  auto alone = outermost ? detail_::lock_first_values() : std::unique_lock<std::recursive_mutex>();
   const Parameters listed = outermost ? everything() : Parameters();
   if (alone && std::ranges::all_of(listed, &Parameter::has_value)) alone.unlock();
   Graph::Transaction transaction(graph);
@@ -125,10 +125,10 @@ Vars Layer::call(const Operands& inputs, std::optional<Phase> phase) const {
   const auto forward = [layer = *this, outermost](const Vars& x) {
     const Body& body = *layer.body_;
     const Function own = [&](const Vars& given) { return body.watcher ? body.watcher(given) : body.forward(given); };
-    const Vars y = detail::call_with_padding(layer, body.takes_lengths, own, x);
-    return outermost ? detail::cleared_of_padding(x, y) : y;
+    const Vars y = detail_::call_with_padding(layer, body.takes_lengths, own, x);
+    return outermost ? detail_::cleared_of_padding(x, y) : y;
   };
-  Vars outputs = graph.streams() ? detail::call_in_stream(forward, inputs) : forward(inputs);
+  Vars outputs = graph.streams() ? detail_::call_in_stream(forward, inputs) : forward(inputs);
   if (!body_->original.expired()) require_independent(transaction.used(), graph);
   if (outermost) require_listed(listed, transaction.newcomers(), graph);
   transaction.commit();
@@ -173,7 +173,7 @@ std::vector<std::pair<std::string, Switch>> Layer::switches() const {
 }
 
 void Layer::set_kind(std::string kind, const std::type_info& type) const {
-  if (kind.empty()) kind = detail::short_name(type);
+  if (kind.empty()) kind = detail_::short_name(type);
   body_->kind = kind.find_first_of("(){}$") == std::string::npos ? std::move(kind) : "function";
 }
 
@@ -248,21 +248,21 @@ class Layer::Cloner {
 };
 
 Layer Layer::clone() const {
-  const auto alone = detail::lock_first_values();
+  const auto alone = detail_::lock_first_values();
   const Parameters all = everything();
-  const detail::Claim between_steps(all);
+  const detail_::Claim between_steps(all);
   Layer copy = *this;
   Cloner(*this).replace(copy);
   return copy;
 }
 
-Layer detail::clone_with_own_draws(const Layer& layer, Index number) {
+Layer detail_::clone_with_own_draws(const Layer& layer, Index number) {
   Layer copy = layer.clone();
   for (const Layer& inner : copy.layers()) {
     for (const Random* random : inner.body_->members.randoms_) {
       if (!random->state().has_value()) continue;  // its key will come from its path
       const Parameter& state = random->state();
-      const detail::Writing writing(state);
+      const detail_::Writing writing(state);
       Index& key = writing.view<Index>(state)[0];
       key = static_cast<Index>(Stream(key).bits(number));
     }
@@ -270,13 +270,13 @@ Layer detail::clone_with_own_draws(const Layer& layer, Index number) {
   return copy;
 }
 
-Vars detail::add_inputs(const Graph& graph, const Types& types, Line line) {
+Vars detail_::add_inputs(const Graph& graph, const Types& types, Line line) {
   Vars vars;
   for (const Type& type : types) vars.push_back(graph.input(std::to_string(vars.size()), type.shape, type.dtype, line));
   return vars;
 }
 
-bool detail::takes_lengths(const Layer& layer) {
+bool detail_::takes_lengths(const Layer& layer) {
   return std::ranges::any_of(layer.layers(), [](const Layer& inner) { return inner.body_->takes_lengths; });
 }
 

@@ -25,7 +25,7 @@ namespace cotan {
 class Layer;
 class Members;
 
-namespace detail {
+namespace detail_ {
 /// A clone whose dropout does not repeat the draws of the original, or of a clone with another number.
 Layer clone_with_own_draws(const Layer& layer, Index number);
 /// Whether it is or holds a layer that declares `takes_lengths`.
@@ -34,7 +34,7 @@ bool takes_lengths(const Layer& layer);
 void list_unnamed(Members& list, Layer& layer);
 /// Inputs of these types, named 0, 1 and so on.
 Vars add_inputs(const Graph& graph, const Types& types, Line line);
-}  // namespace detail
+}  // namespace detail_
 
 /// Collects what a layer owns. Listing a member names it, and lets `parameters`, `freeze` and `clone` find it.
 class Members {
@@ -49,8 +49,8 @@ class Members {
  private:
   friend class Layer;
   friend std::string summary(const Layer& model, const Types& inputs, Line line);
-  friend Layer detail::clone_with_own_draws(const Layer& layer, Index number);
-  friend void detail::list_unnamed(Members& list, Layer& layer);
+  friend Layer detail_::clone_with_own_draws(const Layer& layer, Index number);
+  friend void detail_::list_unnamed(Members& list, Layer& layer);
 
   using Member = std::variant<Parameter*, Layer*, Switch*>;
 
@@ -124,9 +124,9 @@ class Layer {
  private:
   friend class Members;
   friend std::string summary(const Layer& model, const Types& inputs, Line line);
-  friend Layer detail::clone_with_own_draws(const Layer& layer, Index number);
-  friend bool detail::takes_lengths(const Layer& layer);
-  friend void detail::list_unnamed(Members& list, Layer& layer);
+  friend Layer detail_::clone_with_own_draws(const Layer& layer, Index number);
+  friend bool detail_::takes_lengths(const Layer& layer);
+  friend void detail_::list_unnamed(Members& list, Layer& layer);
   class Cloner;
 
   struct Body {
@@ -158,9 +158,9 @@ class Layer {
     Vars forward(const Vars& inputs) const override {
       if constexpr (requires { &Definition::forward; }) {
         static_assert(FunctionOfVars<Forwarder>, "a layer's forward must be const, and take Vars or const Vars&");
-        return detail::call_with(Forwarder{definition}, inputs, kind);
+        return detail_::call_with(Forwarder{definition}, inputs, kind);
       } else {
-        return detail::call_with(definition, inputs, kind);
+        return detail_::call_with(definition, inputs, kind);
       }
     }
 
@@ -197,7 +197,7 @@ class Layer {
 /// Checks a struct with `forward` as the layer that it makes.
 inline GradientReport check_gradients(const Layer& layer, const std::vector<Tensor>& inputs,
                                       const CheckOptions& options = {}, Line line = Line::current()) {
-  return detail::check_function([&](const Vars& vars) { return layer.call(vars); }, inputs, options, line);
+  return detail_::check_function([&](const Vars& vars) { return layer.call(vars); }, inputs, options, line);
 }
 
 /// Applies layers one after another. They are named 0, 1, and so on.

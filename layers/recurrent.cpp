@@ -15,7 +15,7 @@ namespace cotan {
 namespace {
 
 struct BuiltInCell {
-  using Gates = detail::RecurrentFunction::Gates;
+  using Gates = detail_::RecurrentFunction::Gates;
 
   Gates gates;
   Index width;
@@ -61,7 +61,7 @@ struct BuiltInCell {
   /// Other libraries' kernels take f32 and have no projection.
   Scanned labelled(const Scanned& run, bool reverse, const Var& x, const Vars& initial, const Var& lengths) const {
     const Graph& graph = x.graph();
-    if (!detail::is_for_export(graph) || options.projection || x.dtype() != DType::f32 || x.size() == 0) return run;
+    if (!detail_::is_for_export(graph) || options.projection || x.dtype() != DType::f32 || x.size() == 0) return run;
     Vars operands{x, graph.parameter(weight_ih), graph.parameter(weight_hh)};
     for (const Parameter& bias : {bias_ih, bias_hh})
       operands.push_back(options.bias ? graph.parameter(bias) : graph.constant(zeros({gates * width})));
@@ -69,7 +69,7 @@ struct BuiltInCell {
     if (lengths.has_value()) operands.push_back(lengths);
     Vars results = run.outputs;
     results.insert(results.end(), run.carried.begin(), run.carried.end());
-    results = detail::labelled(results, detail::RecurrentFunction{gates, options.relu, reverse}, operands);
+    results = detail_::labelled(results, detail_::RecurrentFunction{gates, options.relu, reverse}, operands);
     return {{results.begin() + 1, results.end()}, {results[0]}};
   }
 };
@@ -78,15 +78,15 @@ struct UsersCell {
   Layer layer;
 
   void members(Members& list, const std::string& suffix) { list("cell" + suffix, layer); }
-  UsersCell another(Index number) const { return {detail::clone_with_own_draws(layer, number)}; }
+  UsersCell another(Index number) const { return {detail_::clone_with_own_draws(layer, number)}; }
 
   /// The samples that have ended are padding along the batch's axis, which a batch norm in the cell must not count.
   Vars step(const Vars& slices, Vars inputs) const {
     inputs.insert(inputs.begin(), slices[0]);
     if (slices.size() == 1) return layer.call(inputs);
-    const detail::PaddingForgotten forgotten(inputs[0].graph());
-    const detail::Steps running{{0}, {}, reshape(slices[1], {1, slices[1].size()}).id(), slices[1].size()};
-    for (const Var& input : inputs) detail::note_padding(input, {{running}, detail::PaddedValue::sequences});
+    const detail_::PaddingForgotten forgotten(inputs[0].graph());
+    const detail_::Steps running{{0}, {}, reshape(slices[1], {1, slices[1].size()}).id(), slices[1].size()};
+    for (const Var& input : inputs) detail_::note_padding(input, {{running}, detail_::PaddedValue::sequences});
     return layer.call(inputs);
   }
 };
@@ -96,7 +96,7 @@ struct Sequence {
   Sequence(const Vars& inputs, const std::vector<Index>& widths, Index cells) {
     const Var& given = inputs[0];
     const Graph& graph = given.graph();
-    graph.require(detail::is_sequence(given), "the input must be floating-point [samples, steps, features], not ",
+    graph.require(detail_::is_sequence(given), "the input must be floating-point [samples, steps, features], not ",
                   given.type());
     const bool has_lengths = inputs.size() > 1 && !is_floating(inputs[1].dtype());
     initial.assign(inputs.begin() + (has_lengths ? 2 : 1), inputs.end());
@@ -107,7 +107,7 @@ struct Sequence {
     if (!has_lengths || x.size() == 0) return;
     lengths = inputs[1];
     is_real = reshape(transpose(sequence_mask(inputs[1], x.size(0)), {1, 0}), {x.size(0), x.size(1), 1});
-    if (detail::is_for_export(graph)) return;  // what follows is for the gradients
+    if (detail_::is_for_export(graph)) return;  // what follows is for the gradients
     // A cell still runs on the padding, and must stay finite there. So it gets the sample's first step, or if there is
     // none, a number at which neither a logarithm nor a norm is singular.
     x = where(is_real, x, stop_gradient(where(reshape(lengths > 0, {x.size(1), 1}), select(x, 0, 0), 0.5)));
@@ -158,7 +158,7 @@ struct RecurrentBody {
     };
     const bool reverse = number % directions() == 1;
     Scanned result =
-        detail::scan_cell(cell, initial, x, sequence.is_real, {.reverse = reverse, .recompute = options.recompute});
+        detail_::scan_cell(cell, initial, x, sequence.is_real, {.reverse = reverse, .recompute = options.recompute});
     if constexpr (std::is_same_v<Cell, BuiltInCell>)
       result = cells[number].labelled(result, reverse, x, initial, sequence.lengths);
     return result;

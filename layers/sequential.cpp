@@ -13,20 +13,20 @@ struct Chain {
   }
 
   Vars forward(const Vars& given) const {
-    const bool has_lengths = given.size() == 2 && detail::may_be_lengths(given[0], given[1]) &&
-                             std::ranges::any_of(layers, detail::takes_lengths);
-    if (layers.empty() && given.size() == 2 && detail::describes_padding(given[1])) return {given[0]};
+    const bool has_lengths = given.size() == 2 && detail_::may_be_lengths(given[0], given[1]) &&
+                             std::ranges::any_of(layers, detail_::takes_lengths);
+    if (layers.empty() && given.size() == 2 && detail_::describes_padding(given[1])) return {given[0]};
     if (!has_lengths) return chained(given, {});
     const Function as_given = [&](const Vars& pair) { return chained({pair[0]}, pair); };
-    return chained({detail::passes_no_lengths(as_given, given) ? given[0] : detail::with_lengths(given[0], given[1])},
+    return chained({detail_::passes_no_lengths(as_given, given) ? given[0] : detail_::with_lengths(given[0], given[1])},
                    given);
   }
 
   /// `pair` is the first input and its lengths, if there are any.
   Vars chained(Vars values, const Vars& pair) const {
     for (const Layer& layer : layers) {
-      if (!pair.empty() && detail::takes_lengths(layer))
-        values.insert(values.begin() + 1, detail::lengths_for(values[0], pair[0], pair[1]));
+      if (!pair.empty() && detail_::takes_lengths(layer))
+        values.insert(values.begin() + 1, detail_::lengths_for(values[0], pair[0], pair[1]));
       values = layer.call(values);
     }
     return values;

@@ -28,7 +28,7 @@ std::string summary(const Layer& model, const Types& inputs, Line line) {
       const Graph& graph = arguments[0].graph();
       const auto place = std::ssize(rows);  // before those of the layers inside it
       Vars outputs = body.forward(arguments);
-      if (detail::context_of(graph).is_rehearsal) return outputs;
+      if (detail_::context_of(graph).is_rehearsal) return outputs;
       Index own = 0;
       for (const Parameter* parameter : body.members.parameters_) own += count_once(*parameter, counted, totals);
       rows.insert(rows.begin() + place,
@@ -37,7 +37,7 @@ std::string summary(const Layer& model, const Types& inputs, Line line) {
     };
   }
   const Graph graph(Phase::inference);
-  copy.call(Operands(detail::add_inputs(graph, inputs, line), line));
+  copy.call(Operands(detail_::add_inputs(graph, inputs, line), line));
 
   std::array<int, 4> widths{};
   for (const Row& row : rows)

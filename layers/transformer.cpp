@@ -9,7 +9,7 @@ namespace {
 
 /// The inputs after x that belong to it, up to the next sequence.
 Vars companions_of(const Vars& inputs) {
-  return {inputs.begin() + 1, std::find_if(inputs.begin() + 1, inputs.end(), detail::is_sequence)};
+  return {inputs.begin() + 1, std::find_if(inputs.begin() + 1, inputs.end(), detail_::is_sequence)};
 }
 
 Var without_padding(const Var& x, const Vars& companions) {
@@ -66,14 +66,14 @@ struct TransformerBody {
   Layer self_attention;
   std::optional<Layer> to_memory;
   Layer up, activation, drop;
-  detail::Projection down;
+  detail_::Projection down;
   std::vector<Layer> norms;
 };
 
 struct StackBody {
   StackBody(const Layer& layer, Index count, Layer last) : norm(std::move(last)) {
     require(0 < count && count <= 10'000, "TransformerStack: cannot have ", count, " layers");
-    while (std::ssize(layers) < count) layers.push_back(detail::clone_with_own_draws(layer, std::ssize(layers)));
+    while (std::ssize(layers) < count) layers.push_back(detail_::clone_with_own_draws(layer, std::ssize(layers)));
   }
 
   void members(Members& list) {

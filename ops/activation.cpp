@@ -10,8 +10,8 @@
 namespace cotan {
 namespace {
 
-Var normalized_exponential(const Var& x, detail::SoftmaxOp op) {
-  op.axis = detail::checked(op.name().c_str(), {x}, [&] {
+Var normalized_exponential(const Var& x, detail_::SoftmaxOp op) {
+  op.axis = detail_::checked(op.name().c_str(), {x}, [&] {
     require_floating({x.type()});
     return resolve_axes({op.axis}, x.rank())[0];
   });
@@ -20,12 +20,12 @@ Var normalized_exponential(const Var& x, detail::SoftmaxOp op) {
 
 }  // namespace
 
-Vars detail::SoftmaxOp::bprop(const Adjoint& g) const {
+Vars detail_::SoftmaxOp::bprop(const Adjoint& g) const {
   if (logarithm) return {g.dy() - exp(g.y()) * sum(g.dy(), {axis}, {.keep_axes = true})};
   return {g.y() * (g.dy() - sum(g.dy() * g.y(), {axis}, {.keep_axes = true}))};
 }
 
-Vars detail::SoftmaxOp::lower(const Vars& inputs) const {
+Vars detail_::SoftmaxOp::lower(const Vars& inputs) const {
   const Var& x = inputs[0];
   // The result does not depend on the shift, so no gradient needs to pass through it.
   const Var small = x.size() == 0 ? x : x - stop_gradient(max(x, {axis}, {.keep_axes = true}));
@@ -34,19 +34,19 @@ Vars detail::SoftmaxOp::lower(const Vars& inputs) const {
   return {logarithm ? small - log(total) : powers / total};
 }
 
-AxisRules detail::SoftmaxOp::axes(const Types& in, const Types& out) const {
+AxisRules detail_::SoftmaxOp::axes(const Types& in, const Types& out) const {
   AxisRules rules = broadcast_axes(in, out);
   std::erase_if(rules, [&](const AxisRule& rule) { return rule.inputs[0] == axis; });
   return rules;
 }
 
-detail::SoftmaxOp detail::SoftmaxOp::permuted(const Axes& order) const {
+detail_::SoftmaxOp detail_::SoftmaxOp::permuted(const Axes& order) const {
   return {inverse_order(order)[axis], logarithm};
 }
 
-Var leaky_relu(const Operand& x, const Term& slope) { return relu(x) + slope * detail::negative_part(x); }
+Var leaky_relu(const Operand& x, const Term& slope) { return relu(x) + slope * detail_::negative_part(x); }
 
-Var elu(const Operand& x, double alpha) { return relu(x) + alpha * expm1(detail::negative_part(x)); }
+Var elu(const Operand& x, double alpha) { return relu(x) + alpha * expm1(detail_::negative_part(x)); }
 
 Var silu(const Operand& x) { return x * sigmoid(x); }
 

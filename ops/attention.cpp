@@ -16,7 +16,7 @@
 namespace cotan {
 namespace {
 
-using detail::AttentionSettings;
+using detail_::AttentionSettings;
 
 Var composed_attention(const AttentionSettings& settings, const Vars& inputs) {
   constexpr double hidden = -std::numeric_limits<double>::infinity();
@@ -37,7 +37,7 @@ Var composed_attention(const AttentionSettings& settings, const Vars& inputs) {
   }
   if (settings.dropout > 0)
     weights *=
-        detail::dropout_mask({inputs[settings.masked ? 4 : 3], settings.placement}, weights.type(), settings.dropout);
+        detail_::dropout_mask({inputs[settings.masked ? 4 : 3], settings.placement}, weights.type(), settings.dropout);
   return reshape(transpose(matmul(weights, by_head(inputs[2])), {0, 2, 1, 3}),
                  {inputs[0].size(0), inputs[0].size(1), inputs[2].size(2)});
 }
@@ -88,19 +88,19 @@ Var mask_of(const AttentionOptions& options, const Shape& batch) {
 
 }  // namespace
 
-Vars detail::FusedAttentionGradient::lower(Vars inputs) const {
-  for (Var& input : std::span(inputs).first(3)) input = apply(detail::Identity{}, input);  // they may be one Var
+Vars detail_::FusedAttentionGradient::lower(Vars inputs) const {
+  for (Var& input : std::span(inputs).first(3)) input = apply(detail_::Identity{}, input);  // they may be one Var
   return gradients(composed_attention(settings, inputs), Vars(inputs.begin(), inputs.begin() + 3),
                    {.output_gradients = {inputs.back()}});
 }
 
-Types detail::FusedAttention::setup(const Types& inputs) {
+Types detail_::FusedAttention::setup(const Types& inputs) {
   return {{inputs[0].dtype, {inputs[0].shape[0], inputs[0].shape[1], inputs[2].shape[2]}}};
 }
 
-Vars detail::FusedAttention::lower(const Vars& inputs) const { return {composed_attention(settings, inputs)}; }
+Vars detail_::FusedAttention::lower(const Vars& inputs) const { return {composed_attention(settings, inputs)}; }
 
-std::optional<Vars> detail::FusedAttention::bprop(const Adjoint& g) const {
+std::optional<Vars> detail_::FusedAttention::bprop(const Adjoint& g) const {
   if (settings.masked && g.wants(3)) return std::nullopt;  // a learned mask's gradient needs all the weights
   Vars operands = g.inputs();
   operands.push_back(g.dy());
@@ -109,7 +109,7 @@ std::optional<Vars> detail::FusedAttention::bprop(const Adjoint& g) const {
   return dx;
 }
 
-Vars detail::SeenKeys::lower(const Vars& inputs) {
+Vars detail_::SeenKeys::lower(const Vars& inputs) {
   const Var& x = inputs[0];
   const Var& mask = inputs[1];
   if (x.size() == 0 || mask.size() == 0) return {x};
@@ -118,19 +118,19 @@ Vars detail::SeenKeys::lower(const Vars& inputs) {
   return {reshape(where(transpose(is_seen, {0, 3, 1, 2}), by_head, 0), x.shape())};
 }
 
-AxisRules detail::SeenKeys::axes(const Types& in, const Types&) {
+AxisRules detail_::SeenKeys::axes(const Types& in, const Types&) {
   const auto of_mask = [&](int axis) { return in[1].shape[axis] == 1 ? AxisRule::none : axis; };
   return {{AxisRule::keeps, {0, of_mask(0)}, {0}}, {AxisRule::keeps, {1, of_mask(3)}, {1}}};
 }
 
 Var attention(const Operand& query, const Operand& key, const Operand& value, const AttentionOptions& options) {
-  return detail::attend(query, key, value, options, /*hides_only_finite=*/false);
+  return detail_::attend(query, key, value, options, /*hides_only_finite=*/false);
 }
 
-Var detail::attend(const Var& query, const Var& key, const Var& value, const AttentionOptions& options,
-                   bool hides_only_finite) {
+Var detail_::attend(const Var& query, const Var& key, const Var& value, const AttentionOptions& options,
+                    bool hides_only_finite) {
   const Shape batch =
-      detail::checked("attention", {query, key, value}, [&] { return check_attention(query, key, value, options); });
+      detail_::checked("attention", {query, key, value}, [&] { return check_attention(query, key, value, options); });
   const Index heads = options.heads.value_or(1);
   const Index features = std::max<Index>(query.size(-1) / heads, 1);
   AttentionSettings settings{.heads = heads,
@@ -149,11 +149,12 @@ Var detail::attend(const Var& query, const Var& key, const Var& value, const Att
   }
   if (settings.dropout > 0) {
     const Shape weights{element_count(batch), heads, query.size(-2), key.size(-2)};
-    const detail::Draws draws = detail::next_draws(*options.random, query.graph(), weights, Line::current(), {1, 2, 3});
+    const detail_::Draws draws =
+        detail_::next_draws(*options.random, query.graph(), weights, Line::current(), {1, 2, 3});
     inputs.push_back(draws.state);
     settings.placement = draws.placement;
   }
-  const Var result = apply(detail::FusedAttention{settings}, inputs);
+  const Var result = apply(detail_::FusedAttention{settings}, inputs);
   return cast(reshape(result, joined(batch, {query.size(-2), value.size(-1)})), query.dtype());
 }
 

@@ -8,8 +8,8 @@
 
 namespace cotan {
 
-using detail::NormBatch;
-using detail::Statistics;
+using detail_::NormBatch;
+using detail_::Statistics;
 
 NormAxes NormAxes::of_rank(int least, int most) const {
   NormAxes axes = *this;
@@ -39,13 +39,13 @@ Normalized batch_norm(const Operands& x, const NormOptions& options, const Runni
   batch.require(options.allow_single || !count_is_known || batch.elements() != 1, single);
   if (x.size() == 1 && count_is_known && !batch.is_weighted()) {
     const Vars fused =
-        detail::fused_batch_norm(x[0], batch.axes(), batch.scale, batch.shift, batch.epsilon, batch.cudnn);
-    const Var count = apply(detail::ElementCount{batch.elements()}, fused[1]);
+        detail_::fused_batch_norm(x[0], batch.axes(), batch.scale, batch.shift, batch.epsilon, batch.cudnn);
+    const Var count = apply(detail_::ElementCount{batch.elements()}, fused[1]);
     return batch.result({fused[0]}, {count, fused[1], fused[2], fused[3]}, running);
   }
   Statistics own = batch.measure();
   if (!count_is_known && !options.allow_single && !batch.is_weighted())
-    own.mean = detail::guarded(own.mean, ~equal(own.count, 1), "batch_norm", single);
+    own.mean = detail_::guarded(own.mean, ~equal(own.count, 1), "batch_norm", single);
   return batch.result(batch.transformed(batch.scale * own.inverse_std, own.mean, batch.shift), own, running);
 }
 
@@ -90,8 +90,8 @@ Var batch_norm_inference(const Operand& x, const NormOptions& options, const Run
                             mean, batch.shift)[0];
   if (options.mask.has_value() || options.epsilon.var().has_value()) return y;
   const double epsilon = running.variance.has_value() ? options.epsilon.number() : 0;
-  return detail::labelled(
-      {y}, detail::BatchNormFunction{batch.axes(), epsilon, running.batch_weight.number()},
+  return detail_::labelled(
+      {y}, detail_::BatchNormFunction{batch.axes(), epsilon, running.batch_weight.number()},
       {x, batch.scale, batch.shift, mean, running.variance.has_value() ? spread : 1 / square(spread)})[0];
 }
 
@@ -100,13 +100,13 @@ NormGradients batch_norm_gradient(const Operand& dy, const Operand& x, const Var
   const NormBatch batch("batch_norm_gradient", {dy, x}, options);
   batch.require(mean.has_value() && inverse_std.has_value(), "needs the batch's mean and inverse standard deviation");
   const Vars gradients =
-      detail::fused_batch_norm_gradient(dy, x, batch.scale, batch.per_channel(mean, "mean"),
-                                        batch.per_channel(inverse_std, "inverse standard deviation"), batch.cudnn);
+      detail_::fused_batch_norm_gradient(dy, x, batch.scale, batch.per_channel(mean, "mean"),
+                                         batch.per_channel(inverse_std, "inverse standard deviation"), batch.cudnn);
   return {gradients[0], batch.published(gradients[1]), batch.published(gradients[2])};
 }
 
 const Rewrite lower_batch_norm{"lower batch norm", [](const Match& match) {
-                                 const bool ours = detail::is_fused_batch_norm(match.op) || detail::is_pass(match.op);
+                                 const bool ours = detail_::is_fused_batch_norm(match.op) || detail_::is_pass(match.op);
                                  return ours ? match.op->lower(match.inputs) : std::nullopt;
                                }};
 

@@ -7,16 +7,16 @@
 
 namespace cotan {
 
-using detail::Convolution;
-using detail::ImageShape;
-using detail::Unknown;
+using detail_::Convolution;
+using detail_::ImageShape;
+using detail_::Unknown;
 
 std::string Convolution::name() const {
   constexpr std::array names{"convolution input gradient", "convolution weight gradient", "convolution"};
   return names.at(static_cast<std::size_t>(unknown));
 }
 
-detail::ConvolutionSizes Convolution::sizes(const Types& inputs) const {
+detail_::ConvolutionSizes Convolution::sizes(const Types& inputs) const {
   const Shape& x_shape = unknown == Unknown::x ? shape : inputs[0].shape;
   const Shape& w_shape = unknown == Unknown::w ? shape : inputs[weights_input(unknown)].shape;
   const ImageShape x(x_shape, options.layout);
@@ -33,7 +33,7 @@ detail::ConvolutionSizes Convolution::sizes(const Types& inputs) const {
 
 Types Convolution::setup(const Types& inputs) const {
   const DType dtype = require_floating(inputs);
-  const detail::ConvolutionSizes all = sizes(inputs);
+  const detail_::ConvolutionSizes all = sizes(inputs);
   if (unknown != Unknown::y) return {{dtype, shape}};
   ImageShape y(inputs[0].shape, options.layout);
   y.channels = all.outputs;
@@ -79,9 +79,9 @@ AxisRules Convolution::axes(const Types& in, const Types& out) const {
   const int channels = options.layout == Layout::channels_last ? out[0].rank() - 1 : 1;
   if (options.groups == 1)
     rules.insert(rules.end(), {rule_for({none, 0, channels}), rule_for({channels, channels, none})});
-  const detail::Window window = sizes(in).window;
+  const detail_::Window window = sizes(in).window;
   for (int i = 0; i < window.input.size() && unknown != Unknown::w; ++i) {
-    const auto axis = static_cast<int>(detail::spatial_axes(out[0].rank(), options.layout)[i]);
+    const auto axis = static_cast<int>(detail_::spatial_axes(out[0].rank(), options.layout)[i]);
     rules.push_back(rule_for({axis, none, axis}));
     rules.back().kind = AxisRule::slides;
     rules.back().windows.assign(2, unknown == Unknown::y ? window.gathered(i) : window.scattered(i));
@@ -93,9 +93,9 @@ std::optional<Vars> Convolution::batched(const Stacks& s) const {
   const Index weights = weights_input(unknown);
   if (unknown == Unknown::w || s.varies(weights)) return std::nullopt;
   Vars inputs(2, s.given(weights));
-  inputs[1 - weights] = reshape(s.x(1 - weights), detail::of_all_samples(s.x_type(1 - weights).shape, s.samples()));
+  inputs[1 - weights] = reshape(s.x(1 - weights), detail_::of_all_samples(s.x_type(1 - weights).shape, s.samples()));
   Convolution all = *this;
-  if (unknown == Unknown::x) all.shape = detail::of_all_samples(shape, s.samples());
+  if (unknown == Unknown::x) all.shape = detail_::of_all_samples(shape, s.samples());
   return Vars{reshape(apply(all, inputs), s.stacked(s.y_type().shape))};
 }
 
@@ -103,7 +103,7 @@ namespace {
 
 /// The order that gives a caller's weight the layout of the images.
 Axes weight_order(const Var& weight, Layout layout) {
-  return layout == Layout::channels_last && weight.rank() > 2 ? detail::channels_last_order(weight.rank())
+  return layout == Layout::channels_last && weight.rank() > 2 ? detail_::channels_last_order(weight.rank())
                                                               : all_axes(weight.rank());
 }
 
@@ -125,7 +125,7 @@ Var with_bias(const Var& y, const Var& bias, Layout layout) {
 }  // namespace
 
 Var convolution(const Operand& x, const Operand& weight, const Var& bias, const ConvolutionOptions& options) {
-  detail::checked("convolution", {x, weight}, [&] {
+  detail_::checked("convolution", {x, weight}, [&] {
     Convolution{options}.setup(
         {x.type(), {weight.dtype(), permute(weight.shape(), weight_order(weight, options.layout))}});
     check_bias(bias, {x.dtype(), {weight.size(0)}});
@@ -138,14 +138,14 @@ Var transposed_convolution(const Operand& x, const Operand& weight, const Var& b
   Convolution op{options, Unknown::x};
   Dims zeros_after = Dims::filled(x.rank(), 0);
   Dims cut_before = zeros_after;
-  detail::checked("transposed_convolution", {x, weight}, [&] {
+  detail_::checked("transposed_convolution", {x, weight}, [&] {
     ImageShape y(x.shape(), options.layout);
     require(weight.rank() == x.rank() && weight.size(0) == y.channels, "the weight must be [", y.channels,
             ", outputs / groups, kernel...]");
     const int axes = y.pixels.size();
-    const detail::Window window = detail::Window::on_any_image(axes, weight.shape().slice(2, x.rank()), options.stride,
-                                                               options.padding, options.dilation);
-    const Dims extra = detail::per_axis(output_padding, axes, 0, "output padding");
+    const detail_::Window window = detail_::Window::on_any_image(axes, weight.shape().slice(2, x.rank()),
+                                                                 options.stride, options.padding, options.dilation);
+    const Dims extra = detail_::per_axis(output_padding, axes, 0, "output padding");
     op.options.padding = Sizes(std::span(window.before.begin(), window.before.end()));
     for (int axis = 0; axis < axes; ++axis) {
       // The output padding first takes the place of the padding after. Beyond that, nothing reaches it.
@@ -159,7 +159,7 @@ Var transposed_convolution(const Operand& x, const Operand& weight, const Var& b
       y.pixels[axis] = pixels;
       if (unreached < window.stride[axis]) continue;
       // So many pixels would be another window's. They are added afterwards, and the padding before may reach them.
-      const Index place = detail::spatial_axes(x.rank(), options.layout)[axis];
+      const Index place = detail_::spatial_axes(x.rank(), options.layout)[axis];
       zeros_after[place] = unreached;
       cut_before[place] = -std::exchange(op.options.padding[axis], 0);
       y.pixels[axis] = span;

@@ -7,7 +7,7 @@
 #include <cotan/ops/reduce.hpp>
 
 namespace cotan {
-AxisRules detail::CumulativeSum::axes(const Types& in, const Types& out) const {
+AxisRules detail_::CumulativeSum::axes(const Types& in, const Types& out) const {
   AxisRules rules = broadcast_axes(in, out);
   for (AxisRule& rule : rules) {
     if (rule.inputs[0] == axis)
@@ -17,7 +17,7 @@ AxisRules detail::CumulativeSum::axes(const Types& in, const Types& out) const {
 }
 
 // Each round adds the sums that end so far back, and so doubles their length.
-Vars detail::CumulativeSum::lower(const Vars& inputs) const {
+Vars detail_::CumulativeSum::lower(const Vars& inputs) const {
   const DType dtype = inputs[0].dtype();
   Var sums = is_floating(dtype) ? cast(inputs[0], DType::f64) : inputs[0];
   Dims before = Dims::filled(sums.rank(), 0);
@@ -31,11 +31,11 @@ Vars detail::CumulativeSum::lower(const Vars& inputs) const {
 }
 
 Var cumsum(const Operand& x, Index axis, const CumsumOptions& options) {
-  axis = detail::checked("cumsum", {x}, [&] {
+  axis = detail_::checked("cumsum", {x}, [&] {
     require(x.dtype() != DType::boolean, "cannot add masks: cast them first");
     return resolve_axes({axis}, x.rank())[0];
   });
-  return apply(detail::CumulativeSum{axis, options.reverse}, x);
+  return apply(detail_::CumulativeSum{axis, options.reverse}, x);
 }
 
 }  // namespace cotan

@@ -13,7 +13,7 @@ namespace f = functors;
 
 template <class Functor>
 Var map(const char* name, std::initializer_list<Term> terms, Vars (*gradient)(const Adjoint&)) {
-  return detail::Map::of<Functor>(name, gradient).of_terms(terms);
+  return detail_::Map::of<Functor>(name, gradient).of_terms(terms);
 }
 
 Var gate(const Var& gradient, const Var& y) {
@@ -55,7 +55,7 @@ Var Term::in(const Graph& graph, DType dtype) const {
 
 Var cast(const Operand& x, DType dtype) {
   const auto back = [](const Adjoint& g) -> Vars { return {cast(g.dy(), g.x().dtype())}; };
-  return x.dtype() == dtype ? Var(x) : apply(detail::Map::of<f::Cast>("cast", back, dtype), x);
+  return x.dtype() == dtype ? Var(x) : apply(detail_::Map::of<f::Cast>("cast", back, dtype), x);
 }
 
 Var operator+(const Term& a, const Term& b) {
@@ -79,7 +79,7 @@ Var operator/(const Term& a, const Term& b) {
   Term divisor = b;
   if (typed.has_value() && typed.dtype() == DType::i64 && (b.var().has_value() || b.number() == 0)) {
     const Var given = b.in(typed.graph(), DType::i64);
-    divisor = detail::guarded(given, not_equal(given, 0), "divide", "an integer is divided by zero");
+    divisor = detail_::guarded(given, not_equal(given, 0), "divide", "an integer is divided by zero");
   }
   return map<f::Divide>("divide", {a, divisor}, [](const Adjoint& g) -> Vars {
     const Var da = g.dy() / g.x(1);
@@ -117,7 +117,7 @@ Var relu(const Operand& x) {
   return map<f::Relu>("relu", {x}, [](const Adjoint& g) -> Vars { return {gate(g.dy(), g.y())}; });
 }
 
-Var detail::negative_part(const Var& x) { return other_gate(x, x); }
+Var detail_::negative_part(const Var& x) { return other_gate(x, x); }
 
 Var softplus(const Operand& x) {
   return map<f::Softplus>("softplus", {x}, [](const Adjoint& g) -> Vars { return {g.dy() * sigmoid(g.x())}; });
@@ -162,7 +162,7 @@ Var atan2(const Term& y, const Term& x) {
   });
 }
 
-Var detail::float_remainder(const Var& a, const Var& b) {
+Var detail_::float_remainder(const Var& a, const Var& b) {
   return map<f::Fmod>("fmod", {a, b}, [](const Adjoint& g) -> Vars {
     return {g.dy(), g.wants(1) ? g.dy() * round((g.y() - g.x(0)) / g.x(1)) : Var()};
   });

@@ -29,11 +29,11 @@ class Backpropagation {
   void accumulate(const Var& value, const Var& gradient, bool fresh = false) {
     if (!is_active(value.id())) return;
     if (!gradients_[value.id() - first_].has_value()) pending_.push(graph_.producer(value.id()));
-    const std::optional<detail::Summand> summand = fresh ? detail::as_summand(gradient) : std::nullopt;
+    const std::optional<detail_::Summand> summand = fresh ? detail_::as_summand(gradient) : std::nullopt;
     if (!summand) return add_to(value, gradient);
     Vars& waiting = summands_[value.id()][summand->kind];
     waiting.push_back(gradient);
-    if (std::ssize(waiting) >= summand->most) add_to(value, detail::add_summands(std::exchange(waiting, {})));
+    if (std::ssize(waiting) >= summand->most) add_to(value, detail_::add_summands(std::exchange(waiting, {})));
   }
 
   void run() {
@@ -48,7 +48,7 @@ class Backpropagation {
   const Var& finish(const Var& value) {
     if (const auto entry = summands_.extract(value.id())) {
       for (const auto& [kind, waiting] : entry.mapped()) {
-        if (!waiting.empty()) add_to(value, detail::add_summands(waiting));
+        if (!waiting.empty()) add_to(value, detail_::add_summands(waiting));
       }
     }
     return gradients_[value.id() - first_];
@@ -77,7 +77,7 @@ class Backpropagation {
 
   bool passes_gradient(const Node& node) const {
     return std::ranges::any_of(node.inputs, [&](Id input) { return is_active(input); }) &&
-           op_cast<detail::StopGradient>(node.op) == nullptr;
+           op_cast<detail_::StopGradient>(node.op) == nullptr;
   }
 
   void visit(const Node& node) {
@@ -99,10 +99,10 @@ class Backpropagation {
       }
       for (Index i = 0; i < std::ssize(*dx); ++i) {
         if (!adjoint.wants(i) || !(*dx)[i].has_value()) continue;
-        const Var gradient = fitted(detail::masked_again((*dx)[i], adjoint), node, i);
+        const Var gradient = fitted(detail_::masked_again((*dx)[i], adjoint), node, i);
         accumulate(adjoint.x(i), gradient, gradient.id() >= first_new);
       }
-    } else if (const std::optional<Vars> lowered = detail::lower_node(graph_, node, adjoint.inputs())) {
+    } else if (const std::optional<Vars> lowered = detail_::lower_node(graph_, node, adjoint.inputs())) {
       mark_new_nodes();
       for (Id i = 0; i < node.output_count; ++i) {
         if (adjoint.has_dy(i)) accumulate((*lowered)[i], adjoint.dy(i));
@@ -129,7 +129,7 @@ class Backpropagation {
   Id first_ = 0;  // the oldest value that matters. A pass over a loop's body costs nothing for what is before it.
   std::vector<bool> active_;
   Vars gradients_;
-  std::unordered_map<Id, std::map<detail::Summand::Kind, Vars>> summands_;
+  std::unordered_map<Id, std::map<detail_::Summand::Kind, Vars>> summands_;
   Id marked_;
   std::priority_queue<Id> pending_;
 };
@@ -138,15 +138,15 @@ class Backpropagation {
 Var as_variable(const Var& seed) {
   Var source = seed;
   while (source.node().inputs.size() == 1) source = source.input(0);
-  const bool is_constant = made_by<detail::Constant>(source) != nullptr;
-  return is_constant && source.node().origin.differentiated ? apply(detail::Identity{}, seed) : seed;
+  const bool is_constant = made_by<detail_::Constant>(source) != nullptr;
+  return is_constant && source.node().origin.differentiated ? apply(detail_::Identity{}, seed) : seed;
 }
 
 /// For a value that no gradient reaches. If the outputs use what it was made from instead, zeros are not what was
 /// meant.
 const char* advice_for(const Var& target, const Vars& outputs) {
   const Graph& graph = target.graph();
-  const std::vector<bool> used = detail::live_nodes(graph, outputs);
+  const std::vector<bool> used = detail_::live_nodes(graph, outputs);
   const auto is_part =
       [&](const Var& var) {  // as a slice or a lookup is: of one float, and no function of each element
         const std::span<const Id> inputs = var.node().inputs;

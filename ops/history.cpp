@@ -4,7 +4,7 @@
 #include <cotan/ops/nodes/attention.hpp>
 #include <cotan/ops/nodes/history.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// For steps from -capacity on.
@@ -69,4 +69,4 @@ Vars CachedAttention::lower(const Vars& inputs) const {
   return {apply(FusedAttention{{heads, scale, /*causal=*/false, 0, /*masked=*/true, 0, {}}}, uncached(inputs))};
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

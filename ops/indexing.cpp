@@ -9,15 +9,15 @@
 
 namespace cotan {
 
-using detail::Gather;
-using detail::InsertSlices;
-using detail::Region;
-using detail::Slice;
+using detail_::Gather;
+using detail_::InsertSlices;
+using detail_::Region;
+using detail_::Slice;
 
 namespace {
 
 Index resolved_axis(const char* name, const Var& x, Index axis, int new_axes = 0) {
-  return detail::checked(name, {x}, [&] { return resolve_axes({axis}, x.rank() + new_axes)[0]; });
+  return detail_::checked(name, {x}, [&] { return resolve_axes({axis}, x.rank() + new_axes)[0]; });
 }
 
 /// `shape` with `middle` in the place of the axes from `first` up to `last`.
@@ -35,7 +35,7 @@ Region along(int rank, Index axis, Index start, Index step = 1) {
 
 }  // namespace
 
-std::optional<detail::SparseRows> detail::sum_rows(const Var& gradient) {
+std::optional<detail_::SparseRows> detail_::sum_rows(const Var& gradient) {
   const auto* scatter = made_by<Gather>(gradient);
   if (scatter == nullptr || !scatter->scatter_to || scatter->axis != 0) return std::nullopt;
   const Var values = gradient.input(0);
@@ -116,7 +116,7 @@ Types Gather::setup(const Types& inputs) const {
   return {{inputs[0].dtype, scatter_to ? *scatter_to : spliced(inputs[0].shape, axis, axis + 1, inputs[1].shape)}};
 }
 
-detail::Lookup Gather::lookup(const Types& inputs) const {
+detail_::Lookup Gather::lookup(const Types& inputs) const {
   const Shape table = scatter_to.value_or(inputs[0].shape);
   return {.outer = element_count(table.slice(0, static_cast<int>(axis))),
           .size = table[axis],
@@ -158,7 +158,7 @@ std::optional<Vars> Gather::batched(const Stacks& s) const {
     return Vars{apply(Gather{axis + 1, allow_negative, tables, label}, s.x(0), s.given(1))};
   }
   if (scatter_to || s.varies(0)) return std::nullopt;
-  return Vars{detail::with_axis_moved(apply(*this, s.given(0), s.x(1)), axis, 0)};
+  return Vars{detail_::with_axis_moved(apply(*this, s.given(0), s.x(1)), axis, 0)};
 }
 
 Var slice(const Operand& x, Index axis, const Range& range) {
@@ -176,7 +176,7 @@ Var slice(const Operand& x, Index axis, const Range& range) {
   shape[axis] = std::max<Index>(0, (place(range.stop, step < 0) - start + step - (step > 0 ? 1 : -1)) / step);
   Slice op{along(x.rank(), axis, start, step), shape};
   if (shape == x.shape() && step == 1) {
-    if (!range.stop || !detail::context_of(x.graph()).has_padding) return x;
+    if (!range.stop || !detail_::context_of(x.graph()).has_padding) return x;
     op.whole_axis = static_cast<int>(axis);
   }
   return apply(op, x);
@@ -240,7 +240,7 @@ Var stack(const Operands& pieces, Index axis) {
 }
 
 Var pad(const Operand& x, const Dims& before, const Dims& after, double value) {
-  detail::checked("pad", {x}, [&] {
+  detail_::checked("pad", {x}, [&] {
     require(before.size() == x.rank() && after.size() == x.rank(), "the counts ", before, " and ", after,
             " need one entry an axis");
     for (int axis = 0; axis < x.rank(); ++axis) {

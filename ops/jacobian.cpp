@@ -57,13 +57,13 @@ Vars by_cheaper_way(const Var& y, const Vars& xs, Unreached unreached) {
 Vars unless_mixed(Vars jacobians, const Function& function, const Vars& inputs) {
   const Graph& graph = inputs[0].graph();
   if (inputs[0].size(0) < 2) return jacobians;
-  std::array<detail::TracedBatch, 2> traces;  // for the batch, and for it twice over
+  std::array<detail_::TracedBatch, 2> traces;  // for the batch, and for it twice over
   for (const Var& x : inputs) {
-    traces[0].inputs.push_back(apply(detail::Identity{}, x));  // the function may have captured x too
+    traces[0].inputs.push_back(apply(detail_::Identity{}, x));  // the function may have captured x too
     traces[1].inputs.push_back(concatenate({x, x}, 0));
   }
   try {
-    for (detail::TracedBatch& trace : traces) {
+    for (detail_::TracedBatch& trace : traces) {
       const Graph::Transaction never_committed(graph);
       trace.outputs = function(trace.inputs);
     }
@@ -72,14 +72,14 @@ Vars unless_mixed(Vars jacobians, const Function& function, const Vars& inputs) 
   }
   const Var& y = traces[0].outputs.at(0);
   if (y.rank() == 0 || y.size(0) == 1) return jacobians;  // so is one that always gives one result
-  const detail::SampleFlow flow(traces[0]);
+  const detail_::SampleFlow flow(traces[0]);
   const std::optional<std::string> why = flow.why_mixed(traces[1]);
   graph.require(!why, "batch_jacobian: each output must depend on its own sample alone, but ", why.value_or(""),
                 ". Freeze batch norm or use the inference phase, or call jacobian");
   if (flow.unknown().empty()) return jacobians;
   const Var passes = flow.test_of_unknown();
   for (Var& jacobian : jacobians)
-    jacobian = detail::guarded(jacobian, passes, "batch_jacobian", "an op without the member axes mixes the samples");
+    jacobian = detail_::guarded(jacobian, passes, "batch_jacobian", "an op without the member axes mixes the samples");
   return jacobians;
 }
 
@@ -87,7 +87,7 @@ Vars unless_mixed(Vars jacobians, const Function& function, const Vars& inputs) 
 
 Vars jacobians(const Operand& y, const Wrt& wrt, const JacobianOptions& options) {
   const Vars xs = wrt.resolve(y.graph());
-  detail::checked("jacobian", {y}, [&] {
+  detail_::checked("jacobian", {y}, [&] {
     require(is_floating(y.dtype()), "it has no derivative");
     require(!xs.empty(), "there is nothing to differentiate with respect to");
     for (const Var& x : xs) require(y.rank() + x.rank() <= max_rank, "with ", x.type(), " it would have too many axes");
@@ -105,7 +105,7 @@ Var hessian(const Operand& y, const Var& x, const JacobianOptions& options) {
   return jacobian(jacobian(y, x, options), x, {.unreached = Unreached::zeros});
 }
 
-Vars detail::batch_jacobians_of(const Function& function, const Operands& inputs, const JacobianOptions& options) {
+Vars detail_::batch_jacobians_of(const Function& function, const Operands& inputs, const JacobianOptions& options) {
   const auto of_sample = [&](const Vars& sample) {
     Vars batch;
     for (const Var& x : sample) batch.push_back(reshape(x, prepended(1, x.shape())));

@@ -27,7 +27,7 @@ Vars jacobians(const Operand& y, const Wrt& wrt, const JacobianOptions& options 
 /// Where that is a constant, the second is zeros.
 Var hessian(const Operand& y, const Var& x, const JacobianOptions& options = {});
 
-namespace detail {
+namespace detail_ {
 Vars batch_jacobians_of(const Function& function, const Operands& inputs, const JacobianOptions& options);
 }
 
@@ -36,8 +36,8 @@ Vars batch_jacobians_of(const Function& function, const Operands& inputs, const 
 /// batch of one, so one that mixes samples, as batch norm does in training, is an error.
 template <FunctionOfVars F>
 Vars batch_jacobians(F&& function, const Operands& inputs, const JacobianOptions& options = {}) {
-  return detail::batch_jacobians_of([&](const Vars& sample) { return detail::call_with(function, sample); }, inputs,
-                                    options);
+  return detail_::batch_jacobians_of([&](const Vars& sample) { return detail_::call_with(function, sample); }, inputs,
+                                     options);
 }
 
 /// The same for one input.

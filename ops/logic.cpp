@@ -4,7 +4,7 @@
 namespace cotan {
 
 namespace f = functors;
-using detail::Map;
+using detail_::Map;
 
 Var operator<(const Term& a, const Term& b) { return Map::of<f::Less>("less").of_terms({a, b}); }
 

@@ -12,7 +12,7 @@
 
 namespace cotan {
 
-using detail::SoftmaxLoss;
+using detail_::SoftmaxLoss;
 
 namespace {
 
@@ -30,7 +30,7 @@ Var reduced(const Var& losses, Reduction reduction) {
 }
 
 void require_alike(const char* name, const Var& a, const Var& b) {
-  detail::checked(name, {a, b}, [&] {
+  detail_::checked(name, {a, b}, [&] {
     require_floating({a.type(), b.type()});
     require(a.shape() == b.shape(), "the shapes differ, and a loss never broadcasts");
   });
@@ -71,7 +71,7 @@ std::pair<Var, Var> cross_entropies(const Var& logits, const Var& target, const 
 
 }  // namespace
 
-Types detail::SoftmaxLoss::setup(const Types& inputs) {
+Types detail_::SoftmaxLoss::setup(const Types& inputs) {
   const Type& logits = inputs[0];
   require_labels(inputs[1]);
   require(logits.rank() > 0 && logits.shape.back() > 0, "the logits need a last axis with at least one class");
@@ -80,12 +80,12 @@ Types detail::SoftmaxLoss::setup(const Types& inputs) {
   return {{require_floating({logits}), samples}, logits};
 }
 
-std::optional<Vars> detail::SoftmaxLoss::bprop(const Adjoint& g) {
+std::optional<Vars> detail_::SoftmaxLoss::bprop(const Adjoint& g) {
   if (g.has_dy(1)) return std::nullopt;  // a second derivative
   return Vars{reshape(g.dy(), with_last_axis(g.dy().shape(), 1)) * g.y(1), {}};
 }
 
-Vars detail::SoftmaxLoss::lower(const Vars& inputs) {
+Vars detail_::SoftmaxLoss::lower(const Vars& inputs) {
   const Var& logits = inputs[0];
   const Var is_label = one_hot(inputs[1], logits.size(-1));
   const Var shifted = logits - max(logits, {-1}, {.keep_axes = true});
@@ -94,40 +94,40 @@ Vars detail::SoftmaxLoss::lower(const Vars& inputs) {
           exp(shifted) / total - cast(is_label, logits.dtype())};
 }
 
-Types detail::OneHot::setup(const Types& inputs) const {
+Types detail_::OneHot::setup(const Types& inputs) const {
   require_labels(inputs[0]);
   return {{DType::boolean, with_last_axis(inputs[0].shape, classes)}};
 }
 
 // As if every process had the same mix.
-Var detail::shard_divisor(const Var& weight) {
+Var detail_::shard_divisor(const Var& weight) {
   const std::optional<Shard>& shard = weight.graph().options().shard;
   return shard ? shard->sum(weight) * (static_cast<double>(shard->count) / static_cast<double>(shard->total)) : weight;
 }
 
-Var detail::weighted_mean(const Var& total, Var weight) {
+Var detail_::weighted_mean(const Var& total, Var weight) {
   const GraphContext& context = context_of(total.graph());
   weight = context.divisor ? context.divisor(weight) : shard_divisor(weight);
   return where(weight > 0, total / where(weight > 0, weight, 1), 0);
 }
 
 Var softmax_cross_entropy(const Operand& logits, const Operand& target, const CrossEntropyOptions& options) {
-  detail::checked("softmax_cross_entropy", {logits, target}, [&] { check_cross_entropy(logits, target, options); });
+  detail_::checked("softmax_cross_entropy", {logits, target}, [&] { check_cross_entropy(logits, target, options); });
   if (!options.ignore) {
     const auto [losses, weights] = cross_entropies(logits, target, options);
     const bool is_weighted = weights.has_value() && options.reduction == Reduction::mean;
-    return cast(is_weighted ? detail::weighted_mean(sum(losses), sum(weights)) : reduced(losses, options.reduction),
+    return cast(is_weighted ? detail_::weighted_mean(sum(losses), sum(weights)) : reduced(losses, options.reduction),
                 logits.dtype());
   }
 
   const DType dtype = compute_dtype(logits.dtype());
-  const Var ignored = apply(detail::IsIgnored{*options.ignore}, target);
+  const Var ignored = apply(detail_::IsIgnored{*options.ignore}, target);
   const Var harmless = where(reshape(ignored, with_last_axis(target.shape(), 1)), 0, cast(logits, dtype));
   const auto [all, weights] = cross_entropies(harmless, where(ignored, 0, target), options);
   const Var losses = where(ignored, 0, all);
   const Var counts = cast(~ignored, dtype);
   if (options.reduction == Reduction::mean)
-    return cast(detail::weighted_mean(sum(losses), sum(weights.has_value() ? counts * weights : counts)),
+    return cast(detail_::weighted_mean(sum(losses), sum(weights.has_value() ? counts * weights : counts)),
                 logits.dtype());
   if (options.reduction != Reduction::per_sample) return cast(reduced(losses, options.reduction), logits.dtype());
   const Axes rest = all_axes(losses.rank()).slice(std::min(losses.rank(), 1), losses.rank());
@@ -163,6 +163,6 @@ Var gaussian_kl(const Operand& mean, const Operand& log_variance, const LossOpti
   return reduced(0.5 * sum(square(mean) + expm1(log_variance) - log_variance, {-1}), options.reduction);
 }
 
-Var one_hot(const Operand& labels, Index classes) { return apply(detail::OneHot{classes}, labels); }
+Var one_hot(const Operand& labels, Index classes) { return apply(detail_::OneHot{classes}, labels); }
 
 }  // namespace cotan

@@ -9,7 +9,7 @@
 namespace cotan {
 namespace {
 
-using detail::MatMul;
+using detail_::MatMul;
 
 /// Multiplies every row of x[..., k] by one matrix, in a single product.
 Var multiply_rows(const Var& x, const Var& matrix, bool transposed) {
@@ -68,7 +68,7 @@ Vars MatMul::batched(const Stacks& s) const {
 }
 
 Var matmul(const Operand& a, const Operand& b) {
-  detail::checked("matmul", {a, b}, [&] {
+  detail_::checked("matmul", {a, b}, [&] {
     require(a.rank() > 0 && b.rank() > 0, "an operand is a scalar: use * to scale");
     require_inner_sizes(a.shape().back(), b.shape()[std::max(b.rank() - 2, 0)]);
   });
@@ -81,7 +81,7 @@ Var matmul(const Operand& a, const Operand& b) {
 }
 
 Var linear(const Operand& x, const Operand& weight, const Var& bias) {
-  detail::checked("linear", {x, weight}, [&] {
+  detail_::checked("linear", {x, weight}, [&] {
     require(x.rank() > 0 && weight.rank() == 2, "needs x[..., inputs] and weight[outputs, inputs]");
     require_inner_sizes(x.shape().back(), weight.shape()[1]);
     if (bias.has_value())

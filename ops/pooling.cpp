@@ -6,29 +6,29 @@
 
 namespace cotan {
 
-using detail::Pooling;
+using detail_::Pooling;
 
-detail::Window Pooling::window(const Types& inputs) const {
-  const detail::ImageShape x(scatter_to.value_or(inputs[0].shape), options.layout);
+detail_::Window Pooling::window(const Types& inputs) const {
+  const detail_::ImageShape x(scatter_to.value_or(inputs[0].shape), options.layout);
   return {x.pixels,        kernel,           options.stride.empty() ? kernel : options.stride,
           options.padding, options.dilation, options.round_up};
 }
 
 Types Pooling::setup(const Types& inputs) const {
   const DType dtype = require_floating(inputs);
-  const detail::Window geometry = window(inputs);
+  const detail_::Window geometry = window(inputs);
   require(element_count(geometry.kernel) < Index{1} << 24, "the window is too large");
   for (int axis = 0; axis < geometry.kernel.size(); ++axis) {
     const Index padding = std::max(geometry.before[axis], geometry.after[axis]);
     require(padding <= (geometry.kernel[axis] - 1) * geometry.dilation[axis], "a padding of ", padding,
             " could fill a whole window");
   }
-  detail::ImageShape y(inputs[0].shape, options.layout);
+  detail_::ImageShape y(inputs[0].shape, options.layout);
   y.pixels = geometry.output;
   return {{dtype, scatter_to.value_or(y.in(options.layout))}};
 }
 
-detail::Pool Pooling::pool() const {
+detail_::Pool Pooling::pool() const {
   if (is_max) return Pool::max;
   return options.count_padding ? Pool::average_with_padding : Pool::average;
 }
@@ -42,20 +42,20 @@ Vars Pooling::bprop(const Adjoint& g) const {
 
 std::optional<Vars> Pooling::lower(const Vars& inputs) const {
   if (options.layout == Layout::channels_last) return std::nullopt;
-  const Axes order = detail::channels_last_order(inputs[0].rank());
+  const Axes order = detail_::channels_last_order(inputs[0].rank());
   Pooling last = *this;
   last.options.layout = Layout::channels_last;
   if (scatter_to) last.scatter_to = permute(*scatter_to, order);
-  return detail::apply_in_order(make_op(last), inputs, order);
+  return detail_::apply_in_order(make_op(last), inputs, order);
 }
 
 AxisRules Pooling::axes(const Types& in, const Types& out) const {
-  const detail::Window geometry = window(in);
+  const detail_::Window geometry = window(in);
   AxisRules rules;
   for (int axis = 0; axis < out[0].rank(); ++axis)
     rules.push_back({AxisRule::keeps, std::vector(in.size(), axis), {axis}});
   for (int i = 0; i < geometry.input.size(); ++i) {
-    AxisRule& rule = rules[detail::spatial_axes(out[0].rank(), options.layout)[i]];
+    AxisRule& rule = rules[detail_::spatial_axes(out[0].rank(), options.layout)[i]];
     rule.kind = AxisRule::slides;
     rule.windows.assign(in.size(), scatter_to ? geometry.scattered(i) : geometry.gathered(i));
     if (!scatter_to) continue;
@@ -78,9 +78,9 @@ Pooling Pooling::resized(const Types& out) const {
 Vars Pooling::batched(const Stacks& s) const {
   Vars inputs = s.inputs();
   for (Index i = 0; i < std::ssize(inputs); ++i)
-    inputs[i] = reshape(inputs[i], detail::of_all_samples(s.x_type(i).shape, s.samples()));
+    inputs[i] = reshape(inputs[i], detail_::of_all_samples(s.x_type(i).shape, s.samples()));
   Pooling all = *this;
-  if (scatter_to) all.scatter_to = detail::of_all_samples(*scatter_to, s.samples());
+  if (scatter_to) all.scatter_to = detail_::of_all_samples(*scatter_to, s.samples());
   return {reshape(apply(all, inputs), s.stacked(s.y_type().shape))};
 }
 
@@ -93,11 +93,11 @@ Var average_pool(const Operand& x, const Sizes& kernel, const PoolOptions& optio
 }
 
 Var global_max_pool(const Operand& x, Layout layout) {
-  return max(x, detail::spatial_axes_of("global_max_pool", x, layout));
+  return max(x, detail_::spatial_axes_of("global_max_pool", x, layout));
 }
 
 Var global_average_pool(const Operand& x, Layout layout) {
-  return mean(x, detail::spatial_axes_of("global_average_pool", x, layout));
+  return mean(x, detail_::spatial_axes_of("global_average_pool", x, layout));
 }
 
 }  // namespace cotan

@@ -28,7 +28,7 @@ Var with_edges(const Var& x, Index axis, Index before, Index after) {
 }
 
 Var lower_triangle_of(const char* name, const Var& x, Index diagonal) {
-  detail::checked(name, {x}, [&] { require(x.rank() >= 2, "needs at least two axes"); });
+  detail_::checked(name, {x}, [&] { require(x.rank() >= 2, "needs at least two axes"); });
   return triangular_mask(x.graph(), x.size(-2), x.size(-1), diagonal);
 }
 

@@ -3,7 +3,7 @@
 namespace cotan {
 
 Var print(const Operand& x, std::string label, const PrintOptions& options) {
-  return apply(detail::Print{std::move(label), options}, x);
+  return apply(detail_::Print{std::move(label), options}, x);
 }
 
 }  // namespace cotan

@@ -28,7 +28,7 @@ Shape likely_whole(const Shard& shard, Shape shape, const Axes& shared) {
   return shape;
 }
 
-detail::Placement placement_of(const std::optional<Shard>& shard, const Shape& shape, const Axes& shared) {
+detail_::Placement placement_of(const std::optional<Shard>& shard, const Shape& shape, const Axes& shared) {
   if (!shard) return {};
   const Shape whole = shard->next_draw ? shard->next_draw(shape) : likely_whole(*shard, shape, shared);
   if (whole == shape || element_count(shape) == 0) return {};
@@ -46,16 +46,16 @@ template <class Distribution>
 Var draw(const Random& random, const Graph& graph, const Type& type, Distribution distribution, const Line& line,
          const Axes& shared = {}) {
   Graph::Transaction transaction(graph);
-  const detail::Draws draws = detail::next_draws(random, graph, type.shape, line, shared);
-  Var values = apply(detail::Draw<Distribution>{type, distribution, draws.placement}, draws.state);
+  const detail_::Draws draws = detail_::next_draws(random, graph, type.shape, line, shared);
+  Var values = apply(detail_::Draw<Distribution>{type, distribution, draws.placement}, draws.state);
   transaction.commit();
   return values;
 }
 
 }  // namespace
 
-detail::Draws detail::next_draws(const Random& random, const Graph& graph, const Shape& shape, const Line& line,
-                                 const Axes& shared) {
+detail_::Draws detail_::next_draws(const Random& random, const Graph& graph, const Shape& shape, const Line& line,
+                                   const Axes& shared) {
   const Placement placement =
       context_of(graph).is_rehearsal ? Placement() : placement_of(graph.options().shard, shape, shared);
   const Var state = graph.parameter(
@@ -64,7 +64,7 @@ detail::Draws detail::next_draws(const Random& random, const Graph& graph, const
   return {state, placement};
 }
 
-detail::Placement detail::resized(Placement placement, const Shape& from, const Shape& to) {
+detail_::Placement detail_::resized(Placement placement, const Shape& from, const Shape& to) {
   const auto axis = static_cast<int>(std::ranges::mismatch(from, to).in1 - from.begin());
   const Index before = element_count(from.slice(axis, from.size()));
   const Index after = element_count(to.slice(axis, to.size()));
@@ -72,7 +72,7 @@ detail::Placement detail::resized(Placement placement, const Shape& from, const 
   return {placement.first / before * after, placement.block / before * after, placement.pitch / before * after};
 }
 
-Var detail::dropout_mask(const Draws& draws, const Type& type, double rate) {
+Var detail_::dropout_mask(const Draws& draws, const Type& type, double rate) {
   return apply(Draw<Keep>{type, {rate}, draws.placement}, draws.state);
 }
 
@@ -80,34 +80,34 @@ Random::Random(std::uint64_t seed) : state_(first_state(seed), Role::setting) {}
 
 Var Random::uniform(const Graph& graph, const Shape& shape, DType dtype, Line line) const {
   const double half_steps = dtype == DType::f16 ? 0x1p11 : 0x1p8;
-  return draw(*this, graph, {dtype, shape}, detail::Uniform{is_half(dtype) ? half_steps : 0x1p24}, line);
+  return draw(*this, graph, {dtype, shape}, detail_::Uniform{is_half(dtype) ? half_steps : 0x1p24}, line);
 }
 
 Var Random::normal(const Graph& graph, const Shape& shape, DType dtype, Line line) const {
-  return draw(*this, graph, {dtype, shape}, detail::Normal{}, line);
+  return draw(*this, graph, {dtype, shape}, detail_::Normal{}, line);
 }
 
 // The class is the count of running sums that a uniform draw reaches.
 Var Random::categorical(const Operand& logits) const {
-  detail::checked("categorical", {logits}, [&] {
+  detail_::checked("categorical", {logits}, [&] {
     require_floating({logits.type()});
     require(logits.rank() > 0 && logits.size(-1) > 0, "the logits need a last axis with at least one class");
   });
   const Var sums = cumsum(softmax(cast(logits, DType::f64)), -1);
   const Var total = slice(sums, -1, {-1});
   const Var point = uniform(logits.graph(), total.shape(), DType::f64) * total;
-  return detail::guarded(cast(sum(cast(sums <= point, DType::f64), {-1}), DType::i64), is_finite(total), "categorical",
-                         "a row of the logits has NaN or infinity, or only -infinity");
+  return detail_::guarded(cast(sum(cast(sums <= point, DType::f64), {-1}), DType::i64), is_finite(total), "categorical",
+                          "a row of the logits has NaN or infinity, or only -infinity");
 }
 
 Var dropout(const Operand& x, double rate, const Random& random, const Axes& shared) {
-  const Shape shape = detail::checked("dropout", {x}, [&] {
+  const Shape shape = detail_::checked("dropout", {x}, [&] {
     require_floating({x.type()});
     require(0 <= rate && rate < 1, "the rate must be in [0, 1), not ", rate);
     return reduced_shape(x.shape(), shared);
   });
   if (x.graph().phase() == Phase::inference || rate == 0) return x;
-  return x * draw(random, x.graph(), {x.dtype(), shape}, detail::Keep{rate}, Line::current(),
+  return x * draw(random, x.graph(), {x.dtype(), shape}, detail_::Keep{rate}, Line::current(),
                   resolve_axes(shared, x.rank()));
 }
 

@@ -12,11 +12,11 @@
 namespace cotan {
 namespace {
 
-using detail::Max;
-using detail::Sum;
+using detail_::Max;
+using detail_::Sum;
 
 Shape kept_shape(const char* name, const Var& x, const Axes& axes) {
-  return detail::checked(name, {x}, [&] {
+  return detail_::checked(name, {x}, [&] {
     require_floating({x.type()});
     return reduced_shape(x.shape(), axes);
   });
@@ -58,9 +58,9 @@ Var largest_along(const char* name, const Var& x, const Axes& axes, const Reduce
 /// In f64.
 Var wide_variance(const char* name, const Var& x, const Axes& axes, const VarianceOptions& options) {
   const Shape kept = kept_shape(name, x, axes);
-  const double count = detail::count_per_channel(x, kept);
+  const double count = detail_::count_per_channel(x, kept);
   const double divisor = options.unbiased ? count - 1 : count;
-  const Var result = detail::moments(x, kept).variance * (divisor > 0 ? count / divisor : std::nan(""));
+  const Var result = detail_::moments(x, kept).variance * (divisor > 0 ? count / divisor : std::nan(""));
   return reshape(result, reduced_shape(x.shape(), axes, options.keep_axes));
 }
 
@@ -72,7 +72,7 @@ Var root_flat_at_zero(const Var& x) {
 }  // namespace
 
 // The smallest i64 has no negative.
-Var detail::in_reverse_order(const Var& x) { return x.dtype() == DType::i64 ? -1 - x : -x; }
+Var detail_::in_reverse_order(const Var& x) { return x.dtype() == DType::i64 ? -1 - x : -x; }
 
 Var sum_to(const Operand& x, const Shape& shape) {
   return x.shape() == shape ? Var(x) : reshape(apply(Sum{padded_to_rank(shape, x.rank())}, x), shape);
@@ -99,7 +99,7 @@ Var max(const Operand& x, const Axes& axes, const ReduceOptions& options) {
 Var min(const Operand& x) { return min(x, all_axes(x.rank())); }
 
 Var min(const Operand& x, const Axes& axes, const ReduceOptions& options) {
-  return detail::in_reverse_order(largest_along("min", detail::in_reverse_order(x), axes, options));
+  return detail_::in_reverse_order(largest_along("min", detail_::in_reverse_order(x), axes, options));
 }
 
 Var argmax(const Operand& x, const Axes& axes, const ReduceOptions& options) {
@@ -113,7 +113,7 @@ Var argmax(const Operand& x, const Axes& axes, const ReduceOptions& options) {
 }
 
 Var argmin(const Operand& x, const Axes& axes, const ReduceOptions& options) {
-  return argmax(detail::in_reverse_order(x), axes, options);
+  return argmax(detail_::in_reverse_order(x), axes, options);
 }
 
 Var logsumexp(const Operand& x) { return logsumexp(x, all_axes(x.rank())); }

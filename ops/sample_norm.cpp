@@ -36,24 +36,24 @@ Var scaled_and_shifted(Var y, const SampleNormOptions& options) {
 }  // namespace
 
 Var layer_norm(const Operand& x, int last_axes, const SampleNormOptions& options) {
-  const Axes axes = detail::checked("layer_norm", {x}, [&] { return check_last_axes(x, last_axes, options); });
+  const Axes axes = detail_::checked("layer_norm", {x}, [&] { return check_last_axes(x, last_axes, options); });
   const DType dtype = compute_dtype(x.dtype());
-  const detail::NormBatch batch("layer_norm", {x}, {.axes = NormAxes::only(axes), .epsilon = options.epsilon});
-  Var y = detail::fused_batch_norm(cast(x, dtype), batch.axes(), batch.scale, batch.shift, batch.epsilon)[0];
+  const detail_::NormBatch batch("layer_norm", {x}, {.axes = NormAxes::only(axes), .epsilon = options.epsilon});
+  Var y = detail_::fused_batch_norm(cast(x, dtype), batch.axes(), batch.scale, batch.shift, batch.epsilon)[0];
   y = cast(scaled_and_shifted(y, options), x.dtype());
-  if (!detail::is_for_export(x.graph()) || options.epsilon.var().has_value()) return y;
+  if (!detail_::is_for_export(x.graph()) || options.epsilon.var().has_value()) return y;
   const auto operand = [&](const Var& given, double fallback) {
     return given.has_value() ? cast(given, x.dtype())
                              : x.graph().constant(full(permute(x.shape(), axes), fallback, x.dtype()));
   };
-  return detail::labelled({y}, detail::LayerNormFunction{x.rank() - last_axes, options.epsilon.number()},
-                          {x, operand(options.scale, 1), operand(options.shift, 0)})[0];
+  return detail_::labelled({y}, detail_::LayerNormFunction{x.rank() - last_axes, options.epsilon.number()},
+                           {x, operand(options.scale, 1), operand(options.shift, 0)})[0];
 }
 
 // The statistic is in f64, where no square of an f32 overflows or vanishes.
 Var rms_norm(const Operand& x, int last_axes, const SampleNormOptions& options) {
-  const Axes axes = detail::checked("rms_norm", {x}, [&] { return check_last_axes(x, last_axes, options); });
-  const detail::NormBatch batch("rms_norm", {x}, {.axes = NormAxes::only(axes), .epsilon = options.epsilon});
+  const Axes axes = detail_::checked("rms_norm", {x}, [&] { return check_last_axes(x, last_axes, options); });
+  const detail_::NormBatch batch("rms_norm", {x}, {.axes = NormAxes::only(axes), .epsilon = options.epsilon});
   const DType dtype = compute_dtype(x.dtype());
   const Var wide = cast(x, DType::f64);
   const Var power = mean(square(wide), axes, {.keep_axes = true});
@@ -65,7 +65,7 @@ Var rms_norm(const Operand& x, int last_axes, const SampleNormOptions& options) 
 Var group_norm(const Operand& x, Index groups, const SampleNormOptions& options, Layout layout) {
   const bool last = layout == Layout::channels_last;
   const Index channels = x.size(last ? -1 : 1);
-  detail::checked("group_norm", {x}, [&] {
+  detail_::checked("group_norm", {x}, [&] {
     require(x.rank() >= 2, "needs a batch axis and a channel axis");
     require(groups > 0 && channels % groups == 0, channels, " channels do not fall into ", groups, " groups");
     check_affine(x, options, {channels});
@@ -75,16 +75,16 @@ Var group_norm(const Operand& x, Index groups, const SampleNormOptions& options,
     return last ? Shape{samples, size, groups, channels / groups} : Shape{samples, groups, channels / groups, size};
   };
   const Var data = reshape(x, grouped(x.size(0), pixels));
-  const detail::NormBatch batch("group_norm", {data},
-                                {.axes = NormAxes::only({last ? 1 : 2, 3}), .epsilon = options.epsilon});
-  const detail::Statistics own = batch.measure();
+  const detail_::NormBatch batch("group_norm", {data},
+                                 {.axes = NormAxes::only({last ? 1 : 2, 3}), .epsilon = options.epsilon});
+  const detail_::Statistics own = batch.measure();
 
   const auto or_else = [&](const Var& given, const Var& fallback) {
     return given.has_value() ? reshape(cast(given, DType::f64), grouped(1, 1)) : fallback;
   };
   const auto spread = [&](const Var& value) { return broadcast_to(value, grouped(x.size(0), 1)); };
   const Var slope = or_else(options.scale, batch.scale) * own.inverse_std;
-  return reshape(detail::affine(data, spread(slope), spread(own.mean), spread(or_else(options.shift, batch.shift))),
+  return reshape(detail_::affine(data, spread(slope), spread(own.mean), spread(or_else(options.shift, batch.shift))),
                  x.shape());
 }
 

@@ -10,17 +10,17 @@
 namespace cotan {
 namespace {
 
-using detail::slice_type;
-using detail::Trace;
-using detail::TracedBody;
-using detail::with_axis_moved;
+using detail_::slice_type;
+using detail_::Trace;
+using detail_::TracedBody;
+using detail_::with_axis_moved;
 
 /// For a single step, as in a stream, where a loop would cost more than its body.
 Scanned inlined(const TracedBody& body) {
   Vars slices;
   for (const auto& [inner, whole] : body.trace.sliced) slices.push_back(reshape(whole, inner.shape()));
   Scanned result = body(body.initial(), slices);
-  for (Var& output : result.outputs) output = reshape(output, detail::stacked(output.type(), 1).shape);
+  for (Var& output : result.outputs) output = reshape(output, detail_::stacked(output.type(), 1).shape);
   return result;
 }
 
@@ -62,15 +62,15 @@ Scanned in_chunks(const TracedBody& body, const Vars& inputs) {
 
 Scanned along_first_axis(const Graph& graph, const ScanBody& body, const Vars& carried, const Vars& inputs,
                          Index length, const ScanOptions& options) {
-  const bool is_trial = detail::is_stream_trial(graph);  // whose loop is built again for each block
+  const bool is_trial = detail_::is_stream_trial(graph);  // whose loop is built again for each block
   const TracedBody traced({graph, length, options.reverse, is_trial && options.recompute}, body, carried, inputs);
   if (length == 0) {
     Scanned nothing{carried};
     for (const Var& output : traced.outputs)
-      nothing.outputs.push_back(graph.constant(Tensor(detail::stacked(output.type(), 0))));
+      nothing.outputs.push_back(graph.constant(Tensor(detail_::stacked(output.type(), 0))));
     return nothing;
   }
-  const bool is_compared = is_trial || detail::is_for_export(graph);  // with the graphs for other lengths
+  const bool is_compared = is_trial || detail_::is_for_export(graph);  // with the graphs for other lengths
   const bool recomputes = options.recompute && !is_compared;
   const bool inlines = length == 1 && !is_compared;
   Scanned result = inlines ? inlined(traced) : (recomputes ? in_chunks(traced, inputs) : traced.close());

@@ -8,7 +8,7 @@
 
 namespace cotan {
 
-using detail::Gather;
+using detail_::Gather;
 
 namespace {
 
@@ -64,7 +64,7 @@ struct AlongAxis {
 
 /// The axis, and the shape of the elements that the indices mean.
 std::pair<Index, Shape> checked_indices(const char* name, const Var& x, Index axis, const Var& indices) {
-  return detail::checked(name, {x, indices}, [&] {
+  return detail_::checked(name, {x, indices}, [&] {
     require(indices.dtype() == DType::i64 && indices.rank() == x.rank(), "the indices must be i64, with x's rank");
     const Shape shape = broadcast_shapes(reduced_shape(x.shape(), {axis}), indices.shape());
     return std::pair(resolve_axes({axis}, x.rank())[0], shape);
@@ -79,7 +79,7 @@ Var take_along_axis(const Operand& x, Index axis, const Operand& indices) {
 
 Var scatter_add(const Operand& x, Index axis, const Operand& indices, const Operand& values) {
   const std::pair<Index, Shape> taken = checked_indices("scatter_add", x, axis, indices);
-  detail::checked("scatter_add", {x, indices, values}, [&] {
+  detail_::checked("scatter_add", {x, indices, values}, [&] {
     require_same_dtype({x.type(), values.type()});
     require(x.dtype() != DType::boolean, "cannot add masks: cast them first");
     require(values.rank() <= x.rank(), "the values have more axes than x");
@@ -89,7 +89,7 @@ Var scatter_add(const Operand& x, Index axis, const Operand& indices, const Oper
 }
 
 Var segment_sum(const Operand& values, const Operand& ids, Index segments) {
-  detail::checked("segment_sum", {values, ids}, [&] {
+  detail_::checked("segment_sum", {values, ids}, [&] {
     require(values.dtype() != DType::boolean, "cannot add masks: cast them first");
     require(ids.rank() <= values.rank() && values.shape().slice(0, ids.rank()) == ids.shape(),
             "the values' shape must start with that of the ids");

@@ -13,7 +13,7 @@ namespace {
 
 /// [steps, pairs], in f64: in f32 an angle would be off by 0.06 at the millionth step.
 Var angles_of(const char* name, const Var& positions, Index width, double base) {
-  detail::checked(name, {positions}, [&] {
+  detail_::checked(name, {positions}, [&] {
     require(positions.dtype() == DType::i64 && positions.rank() == 1, "the positions must be i64[steps]");
     require(width > 0 && base > 0 && std::isfinite(base), "the width and the base must be positive, not ", width,
             " and ", base);
@@ -26,7 +26,7 @@ Var angles_of(const char* name, const Var& positions, Index width, double base) 
 
 }  // namespace
 
-Vars detail::SequenceMask::lower(const Vars& inputs) const {
+Vars detail_::SequenceMask::lower(const Vars& inputs) const {
   const Var sound = within(inputs[0], steps, name(), [most = steps](Index length, Index sample) {
     return message("sample ", sample, " has the length ", length, ", but there are ", most, " steps");
   });
@@ -34,12 +34,12 @@ Vars detail::SequenceMask::lower(const Vars& inputs) const {
 }
 
 Var sequence_mask(const Operand& lengths, Index steps) {
-  detail::checked("sequence_mask", {lengths}, [&] {
+  detail_::checked("sequence_mask", {lengths}, [&] {
     require(lengths.dtype() == DType::i64 && lengths.rank() == 1, "the lengths must be i64[samples]");
     require(steps >= 0, "there cannot be ", steps, " steps");
   });
-  const detail::SequenceMask mask{steps};
-  return detail::is_stream_trial(lengths.graph()) ? apply(mask, lengths) : mask.lower({lengths})[0];
+  const detail_::SequenceMask mask{steps};
+  return detail_::is_stream_trial(lengths.graph()) ? apply(mask, lengths) : mask.lower({lengths})[0];
 }
 
 Var zero_padding(const Operand& x, const Operand& lengths) {
@@ -53,7 +53,7 @@ Var zero_padding(const Operand& x, const Operand& lengths) {
 Var positions_of(const Operand& x) {
   const Graph& graph = x.graph();
   Var from_zero = arange(graph, x.size(1));
-  if (!graph.streams() || detail::is_stream_trial(graph)) return from_zero;
+  if (!graph.streams() || detail_::is_stream_trial(graph)) return from_zero;
   const Parameter counter = graph.stream_state({DType::i64, {}});
   const Var start = graph.parameter(counter);
   graph.update(counter, start + x.size(1));
@@ -68,7 +68,7 @@ Var sinusoids(const Operand& positions, Index width, DType dtype, double base) {
 
 Var rotary(const Operand& x, const Operand& positions, const RotaryOptions& options) {
   const Index heads = options.heads;
-  detail::checked("rotary", {x, positions}, [&] {
+  detail_::checked("rotary", {x, positions}, [&] {
     require_floating({x.type()});
     require(x.rank() >= 2 && positions.shape() == Shape{x.size(-2)}, "needs a position for each of the steps");
     require(heads > 0 && x.size(-1) % heads == 0 && x.size(-1) / heads % 2 == 0, x.size(-1),

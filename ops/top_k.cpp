@@ -8,14 +8,14 @@
 
 namespace cotan {
 
-Types detail::TopPositions::setup(const Types& inputs) const {
+Types detail_::TopPositions::setup(const Types& inputs) const {
   Shape shape = inputs[0].shape;
   shape.back() = k;
   return {{DType::i64, shape}};
 }
 
 // k times, the first of the largest that are left.
-Vars detail::TopPositions::lower(const Vars& inputs) const {
+Vars detail_::TopPositions::lower(const Vars& inputs) const {
   const Var& x = inputs[0];
   const Graph& graph = x.graph();
   if (x.size() == 0) return {graph.constant(Tensor(setup({x.type()})[0]))};
@@ -33,14 +33,15 @@ Vars detail::TopPositions::lower(const Vars& inputs) const {
 }
 
 TopElements top_k(const Operand& x, Index k, const TopKOptions& options) {
-  const Index axis = detail::checked("top_k", {x}, [&] {
+  const Index axis = detail_::checked("top_k", {x}, [&] {
     require(x.dtype() != DType::boolean, "masks have no order: cast them first");
     const Index resolved = resolve_axes({options.axis}, x.rank())[0];
     require(0 <= k && k <= x.size(resolved), "cannot take ", k, " of ", x.size(resolved), " elements");
     return resolved;
   });
-  const Var rows = detail::with_axis_moved(options.largest ? Var(x) : detail::in_reverse_order(x), axis, x.rank() - 1);
-  const Var indices = detail::with_axis_moved(apply(detail::TopPositions{k}, rows), x.rank() - 1, axis);
+  const Var rows =
+      detail_::with_axis_moved(options.largest ? Var(x) : detail_::in_reverse_order(x), axis, x.rank() - 1);
+  const Var indices = detail_::with_axis_moved(apply(detail_::TopPositions{k}, rows), x.rank() - 1, axis);
   return {take_along_axis(x, axis, indices), indices};
 }
 

@@ -4,7 +4,7 @@
 #include <cotan/ops/scan/body.hpp>
 #include <cotan/ops/vmap.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 Vars on_first_axis(const Function& function, const Vars& inputs) {
@@ -57,4 +57,4 @@ Vars vmap_function(const Function& function, const Vars& inputs, const VmapOptio
   return outputs;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -21,14 +21,14 @@ struct VmapOptions {
   bool keep_axis = false;
 };
 
-namespace detail {
+namespace detail_ {
 Vars vmap_function(const Function& function, const Vars& inputs, const VmapOptions& options);
 }
 
 template <FunctionOfVars F>
 Vars vmap(F&& function, const Operands& inputs, const VmapOptions& options = {}) {
-  return detail::vmap_function([&](const Vars& sample) { return detail::call_with(function, sample); }, inputs,
-                               options);
+  return detail_::vmap_function([&](const Vars& sample) { return detail_::call_with(function, sample); }, inputs,
+                                options);
 }
 
 }  // namespace cotan

@@ -1,7 +1,7 @@
 #include <cotan/run/binding.hpp>
 #include <cotan/run/cpu/block_calls.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// A prologue runs too seldom to be worth the memory that its calls would take.
@@ -74,4 +74,4 @@ void Binding::lay_out(std::byte* memory) const {
   for (const Relocation& relocation : to_temporaries_) relocation.set(memory, memory + temporaries_);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -6,7 +6,7 @@
 #include <cotan/run/cpu/elementwise.hpp>
 #include <cstring>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// It is constant. What is bound lies in memory of the caller's, so several threads can each bind and run a copy.
 class Binding {
@@ -89,4 +89,4 @@ class Binding {
   Index bytes_ = 0;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

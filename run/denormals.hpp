@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// A thread's register for how it rounds, what traps, and what it does with denormals.
 using FloatMode = std::uint64_t;
@@ -50,4 +50,4 @@ class DenormalScope {
   FloatMode own_;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

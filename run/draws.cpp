@@ -5,7 +5,8 @@ namespace cotan {
 
 Tensor randn(const Shape& shape, std::uint64_t seed, DType dtype) {
   Tensor tensor(Type{dtype, shape});
-  cpu::draw_range(detail::Normal(), Stream(seed), {}, Device{.threads = 1}.isa, dtype, tensor.data(), 0, tensor.size());
+  cpu::draw_range(detail_::Normal(), Stream(seed), {}, Device{.threads = 1}.isa, dtype, tensor.data(), 0,
+                  tensor.size());
   return tensor;
 }
 

@@ -3,7 +3,7 @@
 #include <cotan/run/executable.hpp>
 #include <cotan/run/instrument.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Who shares the results of the prologue. On a GPU a step has not ended when its call has, and it may yet fail. And a
@@ -163,4 +163,4 @@ std::optional<std::string> Executable::take_fault() const {
   return (node != nullptr ? plan_.graph.describe(*node) + ": " : "") + explain(fault->first, fault->second);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

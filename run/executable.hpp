@@ -8,7 +8,7 @@
 #include <cotan/run/worker_choice.hpp>
 #include <deque>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 class Executable;
 
@@ -92,4 +92,4 @@ class Executable {
   std::vector<bool> chosen_;           // each step of the prologue
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

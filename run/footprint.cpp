@@ -4,7 +4,7 @@
 #include <cotan/run/binding.hpp>
 #include <cotan/run/footprint.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 void Footprint::add(const Graph& graph) {
   constexpr Index of_graph = 10'000;
@@ -29,4 +29,4 @@ void Footprint::add(const Plan& plan) {
     bytes_ += of_step * std::ssize(plan.steps(stage)) + 2 * Binding(plan, stage).bytes();
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <cotan/compiler/plan.hpp>
 #include <unordered_set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 class Footprint {
  public:
@@ -21,4 +21,4 @@ class Footprint {
   std::unordered_set<const Op*> counted_;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/run/instrument.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// The first element that is NaN, if there is one.
@@ -42,4 +42,4 @@ Kernel timed(Kernel kernel, OpTime& time, Machine& machine) {
   };
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <cotan/engine/debug.hpp>
 #include <cotan/run/machine.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Throws if an output holds NaN afterwards.
 Kernel guarded_against_nan(Kernel kernel, const Preparation& node, Machine& machine);
@@ -12,4 +12,4 @@ Kernel guarded_against_nan(Kernel kernel, const Preparation& node, Machine& mach
 /// Adds each call to `time`, which must outlive the kernel.
 Kernel timed(Kernel kernel, OpTime& time, Machine& machine);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

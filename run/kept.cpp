@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// A step of a prologue, or a parameter or a constant that one reads.
 struct Recipe {
@@ -163,4 +163,4 @@ void KeptValues::unlock() {
   locked_.clear();
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -9,7 +9,7 @@
 #include <cotan/compiler/plan.hpp>
 #include <cotan/run/machine.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct Kept {
   static constexpr std::uint64_t nothing = 0;
@@ -62,4 +62,4 @@ class KeptValues {
   std::vector<std::shared_ptr<Recipe>> recipes_;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

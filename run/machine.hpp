@@ -6,7 +6,7 @@
 #include <cotan/run/denormals.hpp>
 #include <optional>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// This is the CPU, and a GPU overrides it.
 class Machine {
@@ -73,4 +73,4 @@ inline std::unique_ptr<Machine> make_machine(const Device& device) {
   return std::make_unique<Machine>(device);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

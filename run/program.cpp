@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 namespace cotan {
-namespace detail {
+namespace detail_ {
 
 /// Where each Var is in a list.
 class Positions {
@@ -27,13 +27,13 @@ class Positions {
   std::unordered_map<Id, std::vector<Index>> positions_;
 };
 
-}  // namespace detail
+}  // namespace detail_
 
 namespace {
 
-using detail::Positions;
-using detail::Presence;
-using detail::Request;
+using detail_::Positions;
+using detail_::Presence;
+using detail_::Request;
 
 Tensor copy_of(const std::byte* elements, const Type& type) {
   Tensor tensor(type);
@@ -44,14 +44,14 @@ Tensor copy_of(const std::byte* elements, const Type& type) {
 }  // namespace
 
 struct Program::Data {
-  Data(const Request& request, const detail::Compilation& how, const detail::StepUpdates& updates)
+  Data(const Request& request, const detail_::Compilation& how, const detail_::StepUpdates& updates)
       : graph(request.graph),
         source{request.with_plain(updates), how.rewrites, how.device.winograd},
         inputs(request.inputs),
         input_positions(inputs),
         output_positions(request.computation.outputs),
         wrt_positions(request.wrt),
-        executable(detail::plan_program(request.with_kernels(updates), how), how),
+        executable(detail_::plan_program(request.with_kernels(updates), how), how),
         presence(plan.parameters, plan.written, how.arena ? how.arena->flag : nullptr),
         is_set(inputs.size()),
         on_gpu(how.device.cuda) {}
@@ -99,7 +99,7 @@ struct Program::Data {
     throw_any_fault();
     forget_run();
 
-    detail::Claim claim(presence.written(), &presence);
+    detail_::Claim claim(presence.written(), &presence);
     Presence::Summary parameters = presence.await_writers();
     if (on_gpu) {  // which replays the commit in one piece with the steps before it
       claim.exclude_readers();
@@ -118,11 +118,11 @@ struct Program::Data {
   }
 
   Graph graph;
-  detail::PlainProgram source;
+  detail_::PlainProgram source;
   Vars inputs;
   Positions input_positions, output_positions, wrt_positions;
-  detail::Executable executable;
-  const detail::Plan& plan = executable.plan();
+  detail_::Executable executable;
+  const detail_::Plan& plan = executable.plan();
   Presence presence;
   std::vector<bool> is_set;
   bool on_gpu;
@@ -134,7 +134,7 @@ struct Program::Data {
   std::optional<std::uint64_t> seen_version;         // the count of writes to the parameters when the last fprop ended
 };
 
-Program detail::compile_step(const Vars& outputs, const Compilation& how, const StepUpdates& updates) {
+Program detail_::compile_step(const Vars& outputs, const Compilation& how, const StepUpdates& updates) {
   auto alone = lock(outputs[0].graph());
   const Request request(outputs, how);
   alone.unlock();
@@ -146,53 +146,53 @@ Program detail::compile_step(const Vars& outputs, const Compilation& how, const 
   return Program(std::move(data));
 }
 
-detail::PlainProgram detail::plain_form(const Program& program) {
+detail_::PlainProgram detail_::plain_form(const Program& program) {
   require(!program.stale(), "a layer was frozen or switched after this graph was built, so build and compile it again");
   return program.data_->source;
 }
 
-std::span<const Parameter> detail::only_read(const Program& program) { return program.data_->presence.only_read(); }
+std::span<const Parameter> detail_::only_read(const Program& program) { return program.data_->presence.only_read(); }
 
-Index detail::description_bytes(const Program& program) {
+Index detail_::description_bytes(const Program& program) {
   Footprint footprint;
   footprint.add(program.data_->graph);
   footprint.add(program.data_->plan);
   return footprint.bytes();
 }
 
-Index detail::own_result_bytes(const Program& program) { return program.data_->executable.own_result_bytes(); }
+Index detail_::own_result_bytes(const Program& program) { return program.data_->executable.own_result_bytes(); }
 
-void detail::set_unchecked(Program& program, std::size_t input, const void* elements) {
+void detail_::set_unchecked(Program& program, std::size_t input, const void* elements) {
   Program::Data& data = *program.data_;
   data.write(data.plan.inputs[input], elements);
   data.is_set[input] = true;
 }
 
-void detail::fprop_unchecked(Program& program) {
+void detail_::fprop_unchecked(Program& program) {
   std::optional<Presence::Turn> turn;
   if (!program.data_->presence.shares_flag()) turn.emplace(program.data_->presence, Presence::reading);
   program.data_->forward();
 }
 
-void detail::warm_up(Program& program) {
+void detail_::warm_up(Program& program) {
   Program::Data& data = *program.data_;
   data.take_arena();
   data.presence.await_writers();
   data.executable.refresh();
 }
 
-void detail::get_unchecked(const Program& program, std::size_t output, void* elements) {
+void detail_::get_unchecked(const Program& program, std::size_t output, void* elements) {
   Program::Data& data = *program.data_;
   const Id result = data.plan.outputs[output];
   std::copy_n(data.read(result), data.plan.buffers[result].bytes, static_cast<std::byte*>(elements));
 }
 
 Program compile(const Operands& outputs, const CompileOptions& options) {
-  return detail::compile_step(outputs, detail::compilation_for(options), {});
+  return detail_::compile_step(outputs, detail_::compilation_for(options), {});
 }
 
 Program compile(const Graph& graph, const CompileOptions& options, Line line) {
-  const auto alone = detail::lock(graph);
+  const auto alone = detail_::lock(graph);
   graph.visit(line);
   graph.require(options.commit && !graph.updates().empty(),
                 "the program would do nothing: it has no output, and no update of a parameter that is not frozen");
@@ -313,8 +313,8 @@ std::string Program::plan() const { return message(data_->plan); }
 
 std::vector<std::string> Program::ops() const {
   std::vector<std::string> names;
-  for (const detail::Stage stage : detail::all_stages) {
-    for (const detail::Plan::Step& step : data_->plan.steps(stage)) {
+  for (const detail_::Stage stage : detail_::all_stages) {
+    for (const detail_::Plan::Step& step : data_->plan.steps(stage)) {
       if (step.node != nullptr && !step.is_view) names.push_back(step.node->op->name());
     }
   }
@@ -331,8 +331,8 @@ Profile Program::profile() const {
 }
 
 Vars rewrite(const Operands& roots, const RewriteOptions& options, const Device& device) {
-  detail::validate(options);
-  return detail::apply_rules(roots, detail::compilation_for({.device = device, .rewrites = options}));
+  detail_::validate(options);
+  return detail_::apply_rules(roots, detail_::compilation_for({.device = device, .rewrites = options}));
 }
 
 std::vector<Tensor> evaluate_all(const Operands& outputs, const Feed& feed, CompileOptions options) {

@@ -14,7 +14,7 @@ namespace cotan {
 
 class Program;
 
-namespace detail {
+namespace detail_ {
 struct Compilation;
 struct StepUpdates;
 struct PlainProgram;
@@ -37,7 +37,7 @@ void fprop_unchecked(Program& program);
 /// Computes what depends on parameters alone, so that the first run takes no lock and no longer than others. It is for
 /// the owner of the arena's flag, who has a turn for reading.
 void warm_up(Program& program);
-}  // namespace detail
+}  // namespace detail_
 
 class Program {
  public:
@@ -105,16 +105,16 @@ class Program {
   Profile profile() const;
 
  private:
-  friend Program detail::compile_step(const Vars& outputs, const detail::Compilation& how,
-                                      const detail::StepUpdates& updates);
-  friend detail::PlainProgram detail::plain_form(const Program& program);
-  friend std::span<const Parameter> detail::only_read(const Program& program);
-  friend Index detail::description_bytes(const Program& program);
-  friend Index detail::own_result_bytes(const Program& program);
-  friend void detail::set_unchecked(Program& program, std::size_t input, const void* elements);
-  friend void detail::get_unchecked(const Program& program, std::size_t output, void* elements);
-  friend void detail::fprop_unchecked(Program& program);
-  friend void detail::warm_up(Program& program);
+  friend Program detail_::compile_step(const Vars& outputs, const detail_::Compilation& how,
+                                       const detail_::StepUpdates& updates);
+  friend detail_::PlainProgram detail_::plain_form(const Program& program);
+  friend std::span<const Parameter> detail_::only_read(const Program& program);
+  friend Index detail_::description_bytes(const Program& program);
+  friend Index detail_::own_result_bytes(const Program& program);
+  friend void detail_::set_unchecked(Program& program, std::size_t input, const void* elements);
+  friend void detail_::get_unchecked(const Program& program, std::size_t output, void* elements);
+  friend void detail_::fprop_unchecked(Program& program);
+  friend void detail_::warm_up(Program& program);
   struct Data;
 
   explicit Program(std::unique_ptr<Data> data);

@@ -2,7 +2,7 @@
 #include <cotan/run/cpu/history.hpp>
 #include <cotan/run/request.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// What an earlier request has added to the graph. Vars would keep their own graph alive.
@@ -86,4 +86,4 @@ void Request::differentiate(Unreached unreached) {
   pass->gradients = ids_of(computation.gradients);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <cotan/run/program.hpp>
 #include <cotan/run/targets.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct Request {
   /// It adds the backward pass to the graph, so the caller holds the graph's lock.
@@ -28,4 +28,4 @@ struct Request {
   StepUpdates updates_;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -8,7 +8,7 @@
 #include <cotan/run/executable.hpp>
 #include <cotan/run/targets.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 Kernel prepare_map(const Map& op, StepPreparation& node) {
@@ -91,4 +91,4 @@ Kernel prepare_copy(Preparation& node) {
   return cpu::BlockCalls{{{copy, 1, node.outputs[0].bytes(), {{{Address::output}}, {{Address::input}}}}}};
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -7,15 +7,15 @@
 #include <cotan/ops/window.hpp>
 
 namespace cotan::cpu {
-detail::Target target();
+detail_::Target target();
 }
 
 namespace cotan::cuda {
 /// It exists only if `has_cuda`.
-detail::Target target();
+detail_::Target target();
 }  // namespace cotan::cuda
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// With the target of the options' device.
 Compilation compilation_for(const CompileOptions& options);
@@ -66,4 +66,4 @@ struct PlainProgram {
   bool winograd;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cotan/run/worker_choice.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 void WorkerChoice::count(Duration run) {
   using namespace std::chrono_literals;
@@ -24,4 +24,4 @@ void WorkerChoice::count(Duration run) {
   patience_ = turns_between_trials * ended.total;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -7,7 +7,7 @@
 #include <cotan/run/workers.hpp>
 #include <utility>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Which of the two ways to run. It compares the fastest runs of two *turns*, which leaves out noise and cold caches.
 class WorkerChoice {
@@ -53,4 +53,4 @@ class WorkerChoice {
   Duration patience_{};
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -9,7 +9,7 @@
 #include <thread>
 #include <utility>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 using namespace std::chrono_literals;
@@ -185,4 +185,4 @@ void run_parts(int parts, void (*run)(const void* context, int part), const void
   if (job.failure) std::rethrow_exception(job.failure);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 
 #include <cotan/engine/detail/cores.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Calls `run(context, part)` once for each of up to `most_threads` parts, in the caller's floating-point mode. When
 /// all have ended, it throws the exception of one that threw. It allocates only when it starts a worker.
@@ -36,4 +36,4 @@ void run_parts(int parts, const Work& work) {
       parts, [](const void* context, int part) { (*static_cast<const Work*>(context))(part); }, &work);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

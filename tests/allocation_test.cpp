@@ -245,7 +245,7 @@ TEST_CASE("a program's estimate of its memory is near what it takes of the heap"
     double estimate = 0;
     for (Index steps = 19; steps > 12; --steps) {
       step(steps);
-      estimate += static_cast<double>(detail::description_bytes(trainer.program())) / 1e6;
+      estimate += static_cast<double>(detail_::description_bytes(trainer.program())) / 1e6;
     }
     const double ratio = estimate / (megabytes_in_use() - before);
     CHECK((0.6 < ratio && ratio < 1.6));

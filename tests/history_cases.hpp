@@ -51,7 +51,7 @@ struct HistoryCase {
   Var history_of(const Var& x) const {
     const Parameter history(Tensor({x.dtype(), {x.size(0), capacity_, x.size(2)}}), Role::setting);
     Var old = graph_.parameter(history);
-    graph_.update(history, applied(detail::Record{}, {old, x, now_, count}));
+    graph_.update(history, applied(detail_::Record{}, {old, x, now_, count}));
     return old;
   }
 
@@ -64,14 +64,14 @@ struct HistoryCase {
     const Index most = (last - (taps - 1) * dilation) / stride + 1;
     const Var history = history_of(block);
     const Var before = graph_.constant(noise(dice_.roll(2) == 0 ? history.type() : Type{block.dtype(), {}}, 99));
-    return applied(detail::Recall{dice_.roll(2) == 0 ? most : 1 + dice_.roll(most), stride, taps, dilation},
+    return applied(detail_::Recall{dice_.roll(2) == 0 ? most : 1 + dice_.roll(most), stride, taps, dilation},
                    {block, history, now_, before});
   }
 
   Var attended(Index heads) {
     const Var keys = slice(block, 2, {.step = -1});
     const Var values = dice_.roll(2) == 0 ? block : concatenate({block, -keys}, 2);
-    return applied(detail::CachedAttention{heads, 0.3},
+    return applied(detail_::CachedAttention{heads, 0.3},
                    {block, keys, values, history_of(keys), history_of(values), now_});
   }
 

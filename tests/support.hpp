@@ -46,7 +46,7 @@ Results run_function(const Function& function, const std::vector<Tensor>& inputs
 
 template <FunctionOfVars F>
 Function as_function(F function) {
-  return [function](const Vars& inputs) { return detail::call_with(function, inputs); };
+  return [function](const Vars& inputs) { return detail_::call_with(function, inputs); };
 }
 
 template <FunctionOfVars F>

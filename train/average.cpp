@@ -25,14 +25,14 @@ std::vector<std::pair<Parameter, Parameter>> counterparts(const Layer& model, co
 
 }  // namespace
 
-namespace detail {
+namespace detail_ {
 
 /// Keeps the clone from drawing first values of its own.
 struct Follower {
   Layer model;
   Layer copy;
 
-  void members(Members& list) { detail::list_unnamed(list, copy); }
+  void members(Members& list) { detail_::list_unnamed(list, copy); }
 
   void adopt() const {
     for (const auto& [original, average] : counterparts(model, copy)) {
@@ -49,7 +49,7 @@ struct Follower {
   }
 };
 
-}  // namespace detail
+}  // namespace detail_
 
 struct WeightAverage::Data {
   Program compiled() const {
@@ -63,9 +63,9 @@ struct WeightAverage::Data {
       targets.push_back(average);
       values.push_back(is_floating(now.dtype()) ? towards(now, goal, cast(graph.parameter(share), now.dtype())) : goal);
     }
-    const detail::Update update = detail::assignments(targets, values);
-    return detail::compile_step({graph.constant(Tensor())}, detail::compilation_for({.device = device}),
-                                {.kernels = {update}, .plain = {update}});
+    const detail_::Update update = detail_::assignments(targets, values);
+    return detail_::compile_step({graph.constant(Tensor())}, detail_::compilation_for({.device = device}),
+                                 {.kernels = {update}, .plain = {update}});
   }
 
   /// Exact where both are equal, as the infinities of a mask are, and for a share of 1.
@@ -73,7 +73,7 @@ struct WeightAverage::Data {
     return where(equal(now, goal) | equal(share, 1), goal, now + share * (goal - now));
   }
 
-  detail::Follower follower;
+  detail_::Follower follower;
   Device device;
   Parameter share{zeros({}, DType::f64), Role::setting};
   std::optional<Program> program{};
@@ -81,7 +81,7 @@ struct WeightAverage::Data {
 
 WeightAverage::WeightAverage(const Layer& model, const AverageOptions& options)
     : WeightAverage(std::make_shared<Data>(Data{{model, model.clone()}, options.device})) {
-  detail::validate(options.device);
+  detail_::validate(options.device);
   set_decay(options.decay);
   freeze();
 }
@@ -97,7 +97,7 @@ const Parameter& WeightAverage::share() const { return data_->share; }
 
 void WeightAverage::set_decay(double decay) const {
   require(0 <= decay && decay <= 1, "an average's decay must be from 0 to 1, not ", decay);
-  detail::set_number(data_->share, 1 - decay);
+  detail_::set_number(data_->share, 1 - decay);
 }
 
 }  // namespace cotan

@@ -5,7 +5,7 @@
 
 namespace cotan {
 
-namespace detail {
+namespace detail_ {
 class Fingerprint;
 }
 
@@ -30,7 +30,7 @@ class WeightAverage : public Layer {
   void set_decay(double decay) const;
 
  private:
-  friend class detail::Fingerprint;
+  friend class detail_::Fingerprint;
   struct Data;
   explicit WeightAverage(const std::shared_ptr<Data>& data);
   /// 1 - decay

@@ -14,7 +14,7 @@ struct Contents {
     Parameters trainable;
     for (const Parameter& parameter : model.everything()) {
       parameters.push_back(parameter.named("model." + parameter.name()));
-      if (stored != nullptr && detail::allowed_absence(parameter) != nullptr &&
+      if (stored != nullptr && detail_::allowed_absence(parameter) != nullptr &&
           !stored->tensors.contains("model." + parameter.name()))
         continue;
       if (parameter.role() != Role::setting) add("frozen." + parameter.name(), parameter.frozen());
@@ -52,7 +52,7 @@ TensorFile make_checkpoint(const Layer& model, const std::vector<Optimizer>& opt
   model.parameters();  // an error unless the model has its shapes
   TensorFile checkpoint{.metadata = {{version_key, version}}};
   const Contents contents(model, optimizers);
-  const detail::Claim between_steps(contents.parameters);
+  const detail_::Claim between_steps(contents.parameters);
   for (const Parameter& parameter : contents.parameters) {
     if (parameter.has_value()) {
       checkpoint.tensors.emplace(parameter.name(), parameter.value());
@@ -81,7 +81,7 @@ void restore_checkpoint(const Layer& model, const std::vector<Optimizer>& optimi
     }
   }
   drop_optimizer_state_of_state(model, optimizers.size(), ours);
-  detail::load_parameters({contents.parameters.begin(), unset.begin()}, ours);
+  detail_::load_parameters({contents.parameters.begin(), unset.begin()}, ours);
   for (const Parameter& parameter : unset) {  // an optimizer's state starts as zeros
     if (parameter.has_value() && parameter.name().starts_with("optimizer."))
       parameter.set(Tensor(parameter.value().type()));

@@ -21,11 +21,11 @@ void restore_checkpoint(const Layer& model, const std::vector<Optimizer>& optimi
 /// `make_checkpoint({{"actor", actor}, {"critic", critic}}, {adam, other_adam})`. `load_weights` reads one model from
 /// such a file with the `prefix` "actor.".
 inline TensorFile make_checkpoint(const NamedParts& parts, const std::vector<Optimizer>& optimizers) {
-  return make_checkpoint(detail::holder_of(parts), optimizers);
+  return make_checkpoint(detail_::holder_of(parts), optimizers);
 }
 inline void restore_checkpoint(const NamedParts& parts, const std::vector<Optimizer>& optimizers,
                                const TensorFile& checkpoint) {
-  restore_checkpoint(detail::holder_of(parts), optimizers, checkpoint);
+  restore_checkpoint(detail_::holder_of(parts), optimizers, checkpoint);
 }
 
 }  // namespace cotan

@@ -5,7 +5,7 @@
 namespace cotan {
 namespace {
 
-detail::OptimizerRule checked_rule(const CustomOptimizerOptions& options, UpdateRule rule) {
+detail_::OptimizerRule checked_rule(const CustomOptimizerOptions& options, UpdateRule rule) {
   std::vector<std::string> state = options.state;
   for (const std::string& name : state) {
     require(!name.empty() && std::ranges::count(state, name) == 1, "the optimizer's state needs distinct names");
@@ -33,7 +33,7 @@ Var& ParameterStep::value_of(const std::string& name, const Type& type) {
   graph.require(slot != slots_.end(), "the rule asks for the state '", name, "', which its options do not name");
   const auto [entry, is_new] = values_.try_emplace(slot - slots_.begin());
   if (!is_new) return entry->second;
-  entry->second = detail::read_state(graph, *slot, type, slots_[0]);
+  entry->second = detail_::read_state(graph, *slot, type, slots_[0]);
   return name == "step" ? entry->second += 1 : entry->second;
 }
 
@@ -45,8 +45,8 @@ Var& ParameterStep::state(const std::string& name, const std::optional<Shape>& s
 
 Var ParameterStep::count() { return cast(value_of("step", {DType::i64}), slots_[0].value().dtype()); }
 
-std::map<std::size_t, Var> detail::OptimizerRule::call_custom(const Parameters& slots, const Vars& gradients,
-                                                              const Var& rate, double decay) const {
+std::map<std::size_t, Var> detail_::OptimizerRule::call_custom(const Parameters& slots, const Vars& gradients,
+                                                               const Var& rate, double decay) const {
   ParameterStep step(slots, gradients[0], rate, decay);
   for (const Var& gradient : gradients) {
     step.gradient = gradient;

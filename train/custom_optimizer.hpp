@@ -34,7 +34,7 @@ class ParameterStep {
   Var count();
 
  private:
-  friend struct detail::OptimizerRule;
+  friend struct detail_::OptimizerRule;
   ParameterStep(Parameters slots, Var mean_gradient, const Var& own_rate, double decay);
   Var& value_of(const std::string& name, const Type& type);
 

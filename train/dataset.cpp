@@ -10,9 +10,9 @@ namespace {
 
 /// Puts the targets and the weights after the inputs.
 template <class Column>
-detail::Roles append(std::vector<Column>& inputs, std::vector<Column> targets, std::optional<Tensor> weights) {
+detail_::Roles append(std::vector<Column>& inputs, std::vector<Column> targets, std::optional<Tensor> weights) {
   require(!inputs.empty() && !targets.empty(), "a dataset needs at least one input and one target");
-  const detail::Roles roles{targets.size(), weights.has_value()};
+  const detail_::Roles roles{targets.size(), weights.has_value()};
   std::ranges::move(targets, std::back_inserter(inputs));
   if (!weights) return roles;
   require(weights->rank() == 1 && is_floating(weights->dtype()), "the weights must be a float for each sample, not ",
@@ -68,14 +68,14 @@ std::vector<Index> all_up_to(Index count) {
 }
 
 Index count_of(const Dataset::Samples& column) {
-  return column.whole ? detail::count_samples({&*column.whole, 1}) : std::ssize(column.sequences);
+  return column.whole ? detail_::count_samples({&*column.whole, 1}) : std::ssize(column.sequences);
 }
 
 }  // namespace
 
 /// The samples of a data set that has sequences of unequal lengths.
 struct Dataset::Ragged {
-  Ragged(std::vector<Samples> given, detail::Roles given_roles)
+  Ragged(std::vector<Samples> given, detail_::Roles given_roles)
       : roles(given_roles), columns(std::move(given)), steps(count_of(columns[0])) {
     constexpr Index fewest_steps = 8;
     Index longest = 0;
@@ -152,19 +152,19 @@ struct Dataset::Ragged {
 
   Index size() const { return std::ssize(steps); }
 
-  detail::Roles roles;
+  detail_::Roles roles;
   std::vector<Samples> columns;
   std::vector<Index> steps;  // the bucket of each sample: what a batch that holds it is padded to
 };
 
 struct Dataset::Data {
-  Data(detail::Roles given_roles, std::vector<Tensor> all, detail::Expand given_expand = {})
+  Data(detail_::Roles given_roles, std::vector<Tensor> all, detail_::Expand given_expand = {})
       : roles(given_roles), stored(std::move(all)), expand(std::move(given_expand)) {}
   explicit Data(Ragged sequences) : roles(sequences.roles), ragged(std::move(sequences)) {}
 
-  detail::Roles roles;
+  detail_::Roles roles;
   std::vector<Tensor> stored;
-  detail::Expand expand;
+  detail_::Expand expand;
   std::optional<Ragged> ragged;  // instead of `stored`
   /// With either of those two, all samples as one batch, which is made when it is first wanted.
   mutable std::vector<Tensor> whole;
@@ -177,18 +177,18 @@ Dataset::Dataset(std::vector<Tensor> inputs, Tensor target)
     : Dataset(std::move(inputs), std::move(target), std::nullopt) {}
 
 Dataset::Dataset(Tensors inputs, Tensors targets, std::optional<Tensor> weights) {
-  const detail::Roles roles = append<Tensor>(inputs, std::move(targets), std::move(weights));
-  detail::count_samples(inputs, ". For one tensor a sample, use Dataset::of_sequences");
+  const detail_::Roles roles = append<Tensor>(inputs, std::move(targets), std::move(weights));
+  detail_::count_samples(inputs, ". For one tensor a sample, use Dataset::of_sequences");
   data_ = std::make_shared<const Data>(roles, std::move(inputs));
 }
 
-Dataset detail::dataset_of(Roles roles, std::vector<Tensor> all, Expand expand) {
+Dataset detail_::dataset_of(Roles roles, std::vector<Tensor> all, Expand expand) {
   return Dataset(std::make_shared<const Dataset::Data>(roles, std::move(all), std::move(expand)));
 }
 
 Dataset Dataset::of_sequences(std::vector<Samples> inputs, std::vector<Samples> targets,
                               std::optional<Tensor> weights) {
-  const detail::Roles roles = append(inputs, std::move(targets), std::move(weights));
+  const detail_::Roles roles = append(inputs, std::move(targets), std::move(weights));
   return Dataset(std::make_shared<const Data>(Ragged(std::move(inputs), roles)));
 }
 
@@ -206,7 +206,7 @@ Dataset Dataset::of_sequences(std::vector<Tensor> sequences, Samples target) {
 
 Index Dataset::size() const { return data_->ragged ? data_->ragged->size() : data_->stored[0].size(0); }
 
-detail::Roles detail::roles_of(const Dataset& data) { return data.data_->roles; }
+detail_::Roles detail_::roles_of(const Dataset& data) { return data.data_->roles; }
 
 const std::vector<Tensor>& Dataset::tensors() const {
   if (!data_->ragged && !data_->expand) return data_->stored;
@@ -238,7 +238,7 @@ std::vector<Tensor> pad_sequences(std::span<const Tensor> sequences, std::option
   return with_padding(sequences, all_up_to(std::ssize(sequences)), steps.value_or(longest), 0);
 }
 
-Index detail::count_samples(std::span<const Tensor> tensors, const char* advice) {
+Index detail_::count_samples(std::span<const Tensor> tensors, const char* advice) {
   require(!tensors.empty(), "at least one tensor is needed");
   for (const Tensor& tensor : tensors) {
     require(tensor.rank() > 0, "the tensors need a first axis that counts the samples, and one is ", tensor.type(),
@@ -249,7 +249,7 @@ Index detail::count_samples(std::span<const Tensor> tensors, const char* advice)
   return tensors[0].shape()[0];
 }
 
-Types detail::tensor_types(std::span<const Tensor> tensors) {
+Types detail_::tensor_types(std::span<const Tensor> tensors) {
   Types types(tensors.size());
   std::ranges::transform(tensors, types.begin(), &Tensor::type);
   return types;
@@ -272,11 +272,11 @@ std::pair<Dataset, Dataset> Dataset::split(double held_out, std::uint64_t seed) 
 }
 
 Dataset Dataset::select(std::span<const Index> samples) const {
-  if (data_->ragged) return detail::dataset_of(data_->roles, data_->ragged->padded(samples));
+  if (data_->ragged) return detail_::dataset_of(data_->roles, data_->ragged->padded(samples));
   std::vector<Tensor> selected;
   selected.reserve(data_->stored.size());
   for (const Tensor& tensor : data_->stored) selected.push_back(select_rows(tensor, samples));
-  return detail::dataset_of(data_->roles, std::move(selected), data_->expand);
+  return detail_::dataset_of(data_->roles, std::move(selected), data_->expand);
 }
 
 // The batches keep their sizes, so a batch at the end of a bucket is filled up from the next.
@@ -316,7 +316,7 @@ Tensor select_rows(const Tensor& tensor, std::span<const Index> rows) {
   return selected;
 }
 
-Index detail::count_batches(Index samples, Index batch_size, bool join_single) {
+Index detail_::count_batches(Index samples, Index batch_size, bool join_single) {
   require(batch_size > 0, "the batch size must be at least 1, not ", batch_size);
   require(samples > 0, "there are no samples");
   const bool joins_last = join_single && samples > 1 && samples % batch_size == 1;
@@ -324,7 +324,7 @@ Index detail::count_batches(Index samples, Index batch_size, bool join_single) {
 }
 
 std::vector<std::vector<Index>> make_batches(Index samples, Index batch_size, const BatchOptions& options) {
-  std::vector<std::vector<Index>> batches(detail::count_batches(samples, batch_size, options.join_single));
+  std::vector<std::vector<Index>> batches(detail_::count_batches(samples, batch_size, options.join_single));
   std::vector<Index> order = all_up_to(samples);
   if (options.seed) shuffle(order, Stream(*options.seed));
   for (auto next = order.begin(); std::vector<Index> & batch : batches) {

@@ -20,7 +20,7 @@ inline constexpr Index padding_label = -1;
 
 class Dataset;
 
-namespace detail {
+namespace detail_ {
 /// What a batch's tensors are for.
 struct Roles {
   std::size_t targets = 1;
@@ -44,7 +44,7 @@ Index count_samples(std::span<const Tensor> tensors, const char* advice = "");
 /// How many `make_batches` gives.
 Index count_batches(Index samples, Index batch_size, bool join_single);
 Types tensor_types(std::span<const Tensor> tensors);
-}  // namespace detail
+}  // namespace detail_
 
 /// A model's inputs, the targets of its loss, and perhaps a weight for each sample. The first axis of each counts the
 /// samples. A batch is one too. Copies share the tensors.
@@ -103,8 +103,8 @@ class Dataset {
   std::vector<std::vector<Index>> batches(Index batch_size, const BatchOptions& options = {}) const;
 
  private:
-  friend Dataset detail::dataset_of(detail::Roles roles, std::vector<Tensor> all, detail::Expand expand);
-  friend detail::Roles detail::roles_of(const Dataset& data);
+  friend Dataset detail_::dataset_of(detail_::Roles roles, std::vector<Tensor> all, detail_::Expand expand);
+  friend detail_::Roles detail_::roles_of(const Dataset& data);
   struct Ragged;
   struct Data;
   explicit Dataset(std::shared_ptr<const Data> data) : data_(std::move(data)) {}

@@ -8,7 +8,7 @@
 #include <iostream>
 
 namespace cotan {
-namespace detail {
+namespace detail_ {
 namespace {
 
 constexpr const char* average_prefix = "average.";
@@ -314,17 +314,17 @@ class Fit {
 };
 
 }  // namespace
-}  // namespace detail
+}  // namespace detail_
 
 History Trainer::fit(const Dataset& data, const FitOptions& options, Line line) {
   const BatchSource source = data_->source_of(data, options.batch, options.shuffle, /*join_single=*/true);
-  return detail::Fit(*data_, &data, source, {data.size(), options.batch, data_->seed, options.shuffle}, options, line)
+  return detail_::Fit(*data_, &data, source, {data.size(), options.batch, data_->seed, options.shuffle}, options, line)
       .run();
 }
 
 History Trainer::fit(const BatchSource& source, const FitOptions& options, Line line) {
-  return detail::Fit(*data_, nullptr, source,
-                     {source.batches, detail::FitState::Batching::of_source, data_->seed, false}, options, line)
+  return detail_::Fit(*data_, nullptr, source,
+                      {source.batches, detail_::FitState::Batching::of_source, data_->seed, false}, options, line)
       .run();
 }
 

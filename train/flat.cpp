@@ -6,7 +6,7 @@
 namespace cotan {
 
 std::vector<double> parameters_to_vector(const Parameters& parameters) {
-  const detail::Claim between_steps(parameters);
+  const detail_::Claim between_steps(parameters);
   std::vector<double> vector;
   for (const Parameter& parameter : parameters)
     std::ranges::copy(parameter.value().to_vector(), std::back_inserter(vector));
@@ -17,7 +17,7 @@ void vector_to_parameters(std::span<const double> vector, const Parameters& para
   Index count = 0;
   for (const Parameter& parameter : parameters) count += parameter.value().size();
   require(std::ssize(vector) == count, "the parameters have ", count, " elements, but the vector has ", vector.size());
-  const detail::Writing writing(parameters);
+  const detail_::Writing writing(parameters);
   auto next = vector.begin();
   for (const Parameter& parameter : parameters) {
     on_dtype(parameter.value().dtype(), [&]<class T>(T) {

@@ -112,7 +112,7 @@ void History::write_csv(const std::filesystem::path& path) const {
     csv << '\n' << epoch + 1;
     for (const double value : rows[epoch]) csv << ',' << value;
   }
-  detail::write_file(path, {csv.view(), "\n"});
+  detail_::write_file(path, {csv.view(), "\n"});
 }
 
 void History::write_svg(const std::filesystem::path& path) const {
@@ -133,7 +133,7 @@ void History::write_svg(const std::filesystem::path& path) const {
     draw_chart(svg, *this, charts[i]);
     svg << "</g>\n";
   }
-  detail::write_file(path, {svg.view(), "</svg>\n"});
+  detail_::write_file(path, {svg.view(), "</svg>\n"});
 }
 
 }  // namespace cotan

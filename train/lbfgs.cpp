@@ -113,11 +113,11 @@ class Descent {
     if (!(slope < 0)) return false;
     Point last;
     double last_step = 0;
-    const auto at = [&](double step) -> detail::LinePoint {
+    const auto at = [&](double step) -> detail_::LinePoint {
       last = evaluated(plus_multiple(now.place, last_step = step, direction));
       return {step, last.loss, dot(last.gradient, direction)};
     };
-    const auto found = detail::search_line(at, {0, now.loss, slope}, curvature_.empty() ? 1 / std::sqrt(-slope) : 1);
+    const auto found = detail_::search_line(at, {0, now.loss, slope}, curvature_.empty() ? 1 / std::sqrt(-slope) : 1);
     if (!found) return false;
     if (found->step != last_step) at(found->step);
     curvature_.learn(plus_multiple(last.place, -1, now.place), plus_multiple(last.gradient, -1, now.gradient));
@@ -148,7 +148,7 @@ LbfgsResult minimize_lbfgs(const Operand& loss, const Parameters& parameters, co
                            const LbfgsOptions& options) {
   loss.graph().require(options.iterations >= 0 && options.history > 0 && options.tolerance >= 0,
                        "L-BFGS needs a history of at least 1, and iterations and a tolerance that are not negative");
-  Descent descent(loss, detail::trained_among(loss, parameters), feed, options);
+  Descent descent(loss, detail_::trained_among(loss, parameters), feed, options);
   LbfgsResult result;
   try {
     result.end = descend(descent, result.iterations, options);

@@ -41,7 +41,7 @@ Var accuracy(const Operand& scores, const Operand& labels, Index top, std::optio
   const Var right = is_right(scores, labels, top);
   if (!ignore) return mean(cast(right, DType::f64));
   const Var counts = not_equal(labels, *ignore);
-  return detail::weighted_mean(sum(cast(right & counts, DType::f64)), sum(cast(counts, DType::f64)));
+  return detail_::weighted_mean(sum(cast(right & counts, DType::f64)), sum(cast(counts, DType::f64)));
 }
 
 Var binary_accuracy(const Operand& logits, const Operand& target) {

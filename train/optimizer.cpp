@@ -16,8 +16,8 @@
 namespace cotan {
 namespace {
 
-using detail::OptimizerData;
-using detail::OptimizerRule;
+using detail_::OptimizerData;
+using detail_::OptimizerRule;
 
 double checked(const char* name, double value) {
   require(0 <= value && value <= std::numeric_limits<double>::max(), "the optimizer's ", name,
@@ -43,11 +43,11 @@ Parameter setting(const char* name, double value) {
 
 void change(const std::optional<Parameter>& setting, double value) {
   if (!setting) fail("this optimizer was made without that limit");
-  detail::set_number(*setting, checked(setting->name().c_str(), value));
+  detail_::set_number(*setting, checked(setting->name().c_str(), value));
 }
 
 bool matches(const ParameterGroup& group, const Parameter& parameter) {
-  return detail::system::matches_pattern(group.pattern, parameter.name());
+  return detail_::system::matches_pattern(group.pattern, parameter.name());
 }
 
 template <class... Parts>
@@ -137,7 +137,7 @@ void OptimizerData::drop_accumulated() const {
   }
 }
 
-Parameters detail::trained_among(const Var& loss, const Parameters& parameters) {
+Parameters detail_::trained_among(const Var& loss, const Parameters& parameters) {
   const Graph& graph = loss.graph();
   graph.require(loss.size() == 1 && is_floating(loss.dtype()), "the loss must be a single float, not ", loss.type());
   Parameters trained;
@@ -157,7 +157,7 @@ Parameters detail::trained_among(const Var& loss, const Parameters& parameters) 
 Optimizer::Optimizer(double rate, OptimizerRule rule, const StepOptions& options)
     : data_(std::make_shared<OptimizerData>(rate, std::move(rule), options)) {}
 
-OptimizerData& detail::data_of(const Optimizer& optimizer) { return *optimizer.data_; }
+OptimizerData& detail_::data_of(const Optimizer& optimizer) { return *optimizer.data_; }
 
 double Optimizer::rate() const { return data_->rate.value().item(); }
 void Optimizer::set_rate(double rate) const { change(data_->rate, rate); }
@@ -178,11 +178,11 @@ Parameters Optimizer::state(const Parameters& parameters) const {
 
 Program Optimizer::minimize(const Operands& outputs, const Parameters& parameters,
                             const CompileOptions& options) const {
-  return detail::minimize(*this, outputs, parameters, detail::compilation_for(options));
+  return detail_::minimize(*this, outputs, parameters, detail_::compilation_for(options));
 }
 
-Program detail::minimize(const Optimizer& optimizer, const Vars& outputs, const Parameters& parameters,
-                         const Compilation& options) {
+Program detail_::minimize(const Optimizer& optimizer, const Vars& outputs, const Parameters& parameters,
+                          const Compilation& options) {
   OptimizerData& data = data_of(optimizer);
   const Graph& graph = outputs[0].graph();
   const Var& loss = outputs[0];

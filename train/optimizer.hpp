@@ -29,11 +29,11 @@ struct StepOptions {
 
 class Optimizer;
 
-namespace detail {
+namespace detail_ {
 struct OptimizerRule;
 struct OptimizerData;
 OptimizerData& data_of(const Optimizer& optimizer);
-}  // namespace detail
+}  // namespace detail_
 
 class Optimizer {
  public:
@@ -55,11 +55,11 @@ class Optimizer {
   Parameters state(const Parameters& parameters) const;
 
  protected:
-  Optimizer(double rate, detail::OptimizerRule rule, const StepOptions& options);
+  Optimizer(double rate, detail_::OptimizerRule rule, const StepOptions& options);
 
  private:
-  friend detail::OptimizerData& detail::data_of(const Optimizer& optimizer);
-  std::shared_ptr<detail::OptimizerData> data_;
+  friend detail_::OptimizerData& detail_::data_of(const Optimizer& optimizer);
+  std::shared_ptr<detail_::OptimizerData> data_;
 };
 
 // Weight decay adds that multiple of a parameter to its gradient, unless its role is `undecayed_weight`. An infinite

@@ -24,7 +24,7 @@ Tensor convert_features(const Scaler& scaler, const Tensor& samples, DType dtype
 Scaler Scaler::fit(const Tensor& samples) {
   require(samples.rank() > 0 && samples.shape()[0] > 0, "a scaler needs at least one sample, not ", samples.type());
   const auto [mean, variance] =
-      detail::moments(Graph().constant(samples.to(DType::f64)), reduced_shape(samples.shape(), {0}));
+      detail_::moments(Graph().constant(samples.to(DType::f64)), reduced_shape(samples.shape(), {0}));
   const std::vector<Tensor> moments = evaluate_all({mean, variance}, {}, {.device = {.threads = 1}});
   Scaler scaler{moments[0].to_vector(), moments[1].to_vector()};
   for (std::size_t i = 0; i < scaler.mean.size(); ++i) {

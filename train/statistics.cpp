@@ -16,7 +16,7 @@
 #include <unordered_set>
 
 namespace cotan {
-namespace detail {
+namespace detail_ {
 
 /// For each channel, in f64: the count of its finite elements so far, their mean, and their summed squared deviation.
 struct ChannelTotals {
@@ -60,11 +60,11 @@ struct ChannelTotals {
   Parameter count{Role::setting}, mean{Role::setting}, squares{Role::setting};
 };
 
-}  // namespace detail
+}  // namespace detail_
 
 /// What a norm gets depends on the statistics of those before it, so they are measured one after another, each in a
 /// pass over the data. A single batch has all the statistics at hand, and needs one pass.
-class detail::Recount {
+class detail_::Recount {
  public:
   // The work is done on a copy, so that the model's own state and counters stay as they are, whatever happens.
   Recount(const Layer& model, bool all_at_once) : copy_(model.clone()), all_at_once_(all_at_once) {
@@ -165,7 +165,7 @@ bool is_running_statistic(const Var& root) {
     const Var value = pending.back();
     pending.pop_back();
     if (value.size() > root.size() || !seen.insert(value.id()).second) continue;
-    if (detail::is_moments(value.node().op) || detail::is_fused_batch_norm(value.node().op)) return true;
+    if (detail_::is_moments(value.node().op) || detail_::is_fused_batch_norm(value.node().op)) return true;
     std::ranges::copy(value.graph().inputs_of(value.node()), std::back_inserter(pending));
   }
   return false;
@@ -185,7 +185,7 @@ void require_no_other_norms(const Layer& model, const Dataset& data, std::vector
   const Dataset batch = data.select(rows);
   const Graph graph(Phase::train);
   const Graph::Transaction never_committed(graph);
-  const Vars inputs = detail::add_inputs(graph, detail::tensor_types(batch.inputs()), line);
+  const Vars inputs = detail_::add_inputs(graph, detail_::tensor_types(batch.inputs()), line);
   try {
     model.call(inputs);
   } catch (const Error&) {
@@ -204,11 +204,11 @@ void recompute_statistics(const Layer& model, const Dataset& data, const Recompu
   model.state();  // an error unless the model has its shapes
   const std::vector<std::vector<Index>> batches = data.batches(options.batch, {.seed = options.seed});
   if (!batches.empty()) require_no_other_norms(model, data, batches[0], line);
-  detail::Recount recount(model, /*all_at_once=*/batches.size() == 1);
+  detail_::Recount recount(model, /*all_at_once=*/batches.size() == 1);
   do {
-    detail::Programs programs(
+    detail_::Programs programs(
         Phase::inference, {.seed = options.seed},
-        [&](const Vars& inputs) { return recount.build(inputs, detail::roles_of(data)); },
+        [&](const Vars& inputs) { return recount.build(inputs, detail_::roles_of(data)); },
         [&](const Vars& outputs) { return compile(outputs, {.device = options.device}); });
     for (const std::vector<Index>& rows : batches) {
       const Dataset batch = data.select(rows);

@@ -43,7 +43,7 @@ void Team::exchange(void* elements, const Type& type) const {
 
 Var Team::all_sum(const Operand& x) const { return ranks() == 1 ? Var(x) : apply(AllSum{*this}, x); }
 
-Var Team::all_gather(const Operand& x) const { return detail::gather_shards(shard(0), x); }
+Var Team::all_gather(const Operand& x) const { return detail_::gather_shards(shard(0), x); }
 
 Tensor Team::all_sum(Tensor value) const {
   require_summable(value.type());
@@ -55,7 +55,7 @@ Tensor Team::all_sum(Tensor value) const {
 // Adding zeros to the bits, seen as integers, changes none of them.
 Tensor Team::broadcast(const Tensor& value) const {
   const Index bytes = value.type().bytes();
-  Tensor words = zeros({detail::round_up(bytes, 8) / 8}, DType::i64);
+  Tensor words = zeros({detail_::round_up(bytes, 8) / 8}, DType::i64);
   if (rank() == 0) std::copy_n(value.data(), bytes, words.data());
   words = all_sum(std::move(words));
   Tensor result(value.type());
@@ -67,13 +67,13 @@ void Team::broadcast(const Parameters& parameters) const {
   std::string types;
   for (const Parameter& parameter : parameters)
     types += parameter.has_value() ? message(parameter.name(), parameter.value().type()) : "";
-  detail::require_same(*this, types, "parameters");
+  detail_::require_same(*this, types, "parameters");
   for (const Parameter& parameter : parameters) {
     if (parameter.has_value()) parameter.set(broadcast(parameter.value()));
   }
 }
 
-void detail::require_same(const Team& team, const std::string& description, const std::string& what) {
+void detail_::require_same(const Team& team, const std::string& description, const std::string& what) {
   Tensor digests = zeros({team.ranks()}, DType::i64);
   digests.view<Index>()[team.rank()] = static_cast<Index>(Stream(0).fork(description).bits(0));
   const std::vector<Index> all = team.all_sum(digests).to_vector<Index>();
@@ -81,7 +81,7 @@ void detail::require_same(const Team& team, const std::string& description, cons
     require(all[other] == all[0], "ranks 0 and ", other, " have different ", what);
 }
 
-bool detail::on_any_rank(const Team& team, bool condition) {
+bool detail_::on_any_rank(const Team& team, bool condition) {
   return team.ranks() == 1 ? condition : team.all_sum(Tensor({}, {condition ? 1 : 0})).item() > 0;
 }
 

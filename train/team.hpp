@@ -63,11 +63,11 @@ class Team {
   std::shared_ptr<Data> link_;
 };
 
-namespace detail {
+namespace detail_ {
 /// An error on every rank unless they all give the same `description`.
 void require_same(const Team& team, const std::string& description, const std::string& what);
 /// Whether it is true on any rank.
 bool on_any_rank(const Team& team, bool condition);
-}  // namespace detail
+}  // namespace detail_
 
 }  // namespace cotan

@@ -6,7 +6,7 @@
 #include <cotan/train/detail/trainer.hpp>
 #include <numeric>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 std::optional<StreamState> stream_for(const TrainerOptions& options) {
@@ -216,12 +216,12 @@ Cut TrainerData::cut_for_evaluation(const Dataset& data, Index batch, Line line)
   return cutter.cut(first.inputs(), data.size(), batch, line);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_
 
 namespace cotan {
 
 Trainer::Trainer(Layer model, Loss loss, Optimizer optimizer, const TrainerOptions& options)
-    : data_(std::make_unique<detail::TrainerData>(std::move(model), std::move(loss), std::move(optimizer), options)) {}
+    : data_(std::make_unique<detail_::TrainerData>(std::move(model), std::move(loss), std::move(optimizer), options)) {}
 
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
@@ -240,7 +240,7 @@ void Trainer::reset_stream() {
 }
 
 Metrics Trainer::evaluate(const Dataset& data, Index batch, Line line) {
-  const detail::Cut cut = data_->cut_for_evaluation(data, batch, line);
+  const detail_::Cut cut = data_->cut_for_evaluation(data, batch, line);
   return cut.explaining([&] { return evaluate(data_->source_of(data, cut), line); });
 }
 

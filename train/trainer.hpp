@@ -15,7 +15,7 @@
 
 namespace cotan {
 
-namespace detail {
+namespace detail_ {
 struct TrainerData;
 }
 
@@ -104,7 +104,7 @@ class Trainer {
   const Program& program() const;
 
  private:
-  std::unique_ptr<detail::TrainerData> data_;
+  std::unique_ptr<detail_::TrainerData> data_;
 };
 
 }  // namespace cotan

@@ -1,6 +1,6 @@
 #include <cotan/compiler/fusion/groups.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// The step of `head`'s node with `tail` as its epilogue, which reads the first output in load number `link`.
@@ -113,4 +113,4 @@ void attach_epilogues(std::vector<FusedStep>& steps, const Graph& graph, const s
   std::erase_if(steps, [](const FusedStep& step) { return step.outputs.empty(); });
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

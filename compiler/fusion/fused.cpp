@@ -1,7 +1,7 @@
 #include <cotan/compiler/fusion/fused.hpp>
 #include <numeric>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 std::string Fused::name() const {
   constexpr std::size_t longest = 48;
@@ -28,4 +28,4 @@ std::span<const FusedPart> parts_of(const OpPtr& op) {
   return fused != nullptr ? std::span(fused->parts) : std::span<const FusedPart>();
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

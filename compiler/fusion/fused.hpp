@@ -7,7 +7,7 @@
 #include <cotan/engine/apply.hpp>
 #include <cotan/ops/math/loop.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct FusedPart {
   OpPtr op;
@@ -49,4 +49,4 @@ struct FusedStep {
   Stage stage = Stage::forward;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

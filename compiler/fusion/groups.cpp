@@ -5,7 +5,7 @@
 #include <list>
 #include <map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// What a loop does for one node, or for one piece of an insertion.
@@ -263,4 +263,4 @@ std::vector<FusedStep> find_groups(const Graph& graph, const std::vector<std::op
   return std::move(Grouper(graph, stages, views).steps);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -6,7 +6,7 @@
 #include <cotan/compiler/fusion/fused.hpp>
 #include <cotan/compiler/fusion/views.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// The steps in order. It may add constants to the graph.
 std::vector<FusedStep> find_groups(const Graph& graph, const std::vector<std::optional<Stage>>& stages,
@@ -16,4 +16,4 @@ std::vector<FusedStep> find_groups(const Graph& graph, const std::vector<std::op
 void attach_epilogues(std::vector<FusedStep>& steps, const Graph& graph, const std::vector<Id>& roots,
                       const std::function<bool(const OpPtr&)>& takes_epilogue);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

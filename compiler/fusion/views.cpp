@@ -4,7 +4,7 @@
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 NodeKind kind_of(const Graph& graph, const Node& node, const Target& target) {
   if (node.inputs.empty()) return NodeKind::leaf;
@@ -101,4 +101,4 @@ Views::Source Views::source_of_copy(const Node& node) const {
   return source(value, graph_.type(value).shape);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -7,7 +7,7 @@
 #include <cotan/ops/math/loop.hpp>
 #include <deque>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// What fusion can make of a node.
 enum class NodeKind : std::uint8_t {
@@ -67,4 +67,4 @@ class Views {
   std::vector<Id> reads_;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -10,7 +10,7 @@
 #include <cotan/ops/norm/batch_norm.hpp>
 #include <cotan/ops/norm/passes.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// The graph of some steps.
@@ -77,4 +77,4 @@ Computation fuse(const Computation& computation, const Compilation& how) {
   return computation.with_roots(roots);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/detail/transform.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Two bodies of one node, as for tiles of two sizes, share what they both need.
@@ -68,4 +68,4 @@ Computation hoist(const Computation& body, Vars& inputs) {
   return result;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <cotan/engine/detail/transform.hpp>
 #include <map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 Computation pack_weights(const Computation& computation, const Compilation& how) {
   const Graph& graph = computation.graph();
@@ -43,4 +43,4 @@ Computation pack_weights(const Computation& computation, const Compilation& how)
   }));
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

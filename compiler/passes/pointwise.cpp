@@ -5,7 +5,7 @@
 #include <cotan/ops/nodes/convolution.hpp>
 #include <cotan/ops/nodes/matmul.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 bool is_pointwise(const ConvolutionSizes& sizes) {
@@ -46,4 +46,4 @@ Computation multiply_pointwise(const Computation& computation) {
   }));
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

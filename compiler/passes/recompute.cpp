@@ -8,7 +8,7 @@
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/norm/passes.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// A *stretch* is the nodes between two products or convolutions, within which maps can fuse. A value is *cheap* if
@@ -126,4 +126,4 @@ Computation recompute(const Computation& computation, std::optional<Index> tiled
   return recomputer.finds_any ? computation.with_roots(recomputer.run()) : computation;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

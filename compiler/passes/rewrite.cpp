@@ -10,7 +10,7 @@
 #include <cotan/ops/scan/node.hpp>
 #include <cstring>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Finds an earlier node with an equal op and the same inputs. It is a cache and not a set: a slot holds the last few
@@ -220,4 +220,4 @@ Vars apply_rules(const Vars& roots, const Compilation& how) {
   return current;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <cotan/ops/scan/node.hpp>
 #include <map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// The part of a scan that some of its outputs need.
@@ -95,4 +95,4 @@ Computation plan_scans(const Computation& computation, const Compilation& how) {
   }));
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -9,7 +9,7 @@
 #include <cotan/ops/scan/node.hpp>
 #include <variant>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Sees the nodes in order. One that cannot join the open chain goes before it if it can, and else after it.
@@ -234,4 +234,4 @@ Computation tile(const Computation& computation, const Compilation& how) {
   return ready.with_roots(roots);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -2,7 +2,7 @@
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// An elementwise op broadcasts by itself, so it can read what a broadcast would have copied.
 std::optional<Vars> read_through_broadcast(const Match& match) {
@@ -16,4 +16,4 @@ std::optional<Vars> read_through_broadcast(const Match& match) {
   return Vars{broadcast_to(inputs[0].graph().add(match.op, inputs)[0], match.outputs[0].shape)};
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -6,7 +6,7 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 std::optional<Vars> defer_transposes(const Match& match) {
   if (const auto* transpose = op_cast<Transpose>(match.op)) {
     if (made_by<Transpose>(match.inputs[0]) == nullptr) return std::nullopt;
@@ -23,4 +23,4 @@ std::optional<Vars> defer_transposes(const Match& match) {
   return std::nullopt;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 #include <cotan/ops/nodes/matmul.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 bool swaps_last_two(Axes order) {
@@ -40,4 +40,4 @@ std::optional<Vars> read_transposed(const Match& match) {
   return std::nullopt;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

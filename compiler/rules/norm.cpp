@@ -9,7 +9,7 @@
 #include <cotan/ops/nodes/matmul.hpp>
 #include <cotan/ops/norm/passes.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// The axis of the weights that counts the output channels, if `y` is a product or a convolution with those last.
@@ -17,7 +17,7 @@ std::optional<int> output_axis(const Var& y) {
   if (const auto* product = made_by<MatMul>(y); product != nullptr && y.rank() == 2)
     return product->transpose_b ? 0 : 1;
   const auto* convolution = made_by<Convolution>(y);
-  if (convolution == nullptr || convolution->unknown != detail::Unknown::y) return std::nullopt;
+  if (convolution == nullptr || convolution->unknown != detail_::Unknown::y) return std::nullopt;
   return convolution->options.layout == Layout::channels_last ? std::optional(0) : std::nullopt;
 }
 
@@ -77,4 +77,4 @@ std::optional<Vars> spell_out_affine(const Match& match) {
   return std::nullopt;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/pooling.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 const Pooling* as_max_pool(const OpPtr& op) {
@@ -38,4 +38,4 @@ std::optional<Vars> pool_before_relu(const Match& match) {
   return Vars{apply(*scatter, x, gated)};
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -2,7 +2,7 @@
 
 namespace cotan {
 
-std::vector<detail::BuiltInRule> detail::built_in_rules(const Target& target) {
+std::vector<detail_::BuiltInRule> detail_::built_in_rules(const Target& target) {
   std::vector<BuiltInRule> rules{
       {RulePhase::simplify, {"broadcast", read_through_broadcast}},
       {RulePhase::simplify, {"transposed product", read_transposed}},

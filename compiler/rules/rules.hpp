@@ -4,7 +4,7 @@
 #include <cotan/compiler/target.hpp>
 #include <cotan/engine/op.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// A phase applies its own rules after those of the phases before it, since it builds nodes that those have not seen.
 enum class RulePhase : std::uint8_t {
@@ -30,4 +30,4 @@ std::optional<Vars> fold_batch_norm(const Match& match);
 std::optional<Vars> merge_sweeps(const Match& match);
 std::optional<Vars> spell_out_affine(const Match& match);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

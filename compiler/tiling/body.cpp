@@ -7,7 +7,7 @@
 #include <ranges>
 #include <set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 class TileBody {
@@ -113,4 +113,4 @@ Computation body_of_tile(const Graph& source, const Chain& chain, const TileRows
   return TileBody(source, chain, rows).build(boundary, inputs);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

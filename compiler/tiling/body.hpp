@@ -4,7 +4,7 @@
 #include <cotan/compiler/computation.hpp>
 #include <cotan/compiler/tiling/chain.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// A tile's own rows, and those that it takes with its overlap.
 struct TileRows {
@@ -38,4 +38,4 @@ struct Boundary {
 Computation body_of_tile(const Graph& source, const Chain& chain, const TileRows& rows, const Boundary& boundary,
                          const Vars& inputs);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

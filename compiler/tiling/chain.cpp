@@ -5,7 +5,7 @@
 #include <cotan/ops/scan/node.hpp>
 #include <numeric>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Only an op's own word counts: a lowering does not show that its kernel works on a part, or on several threads. And
@@ -83,4 +83,4 @@ Index Chain::spoilt_in(const Link& link, std::size_t output) const {
   return most;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <cotan/compiler/target.hpp>
 #include <cotan/engine/detail/follow.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct Link {
   /// There is none if the node cannot work on a tile of this axis.
@@ -46,4 +46,4 @@ class Chain {
   Index worst_ = 0, worst_length_ = 1;  // of the value that has the largest share spoilt
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

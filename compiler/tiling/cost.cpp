@@ -5,7 +5,7 @@
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/scan/node.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Sums of these cannot overflow, even for a graph that no machine could run.
@@ -122,4 +122,4 @@ Index ChainCost::tiles_for_threads(Index most, Index threads, const TileLimits& 
   return steps_could_use_more ? 1 : std::max<Index>(parts, 1);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

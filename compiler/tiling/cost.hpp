@@ -3,7 +3,7 @@
 
 #include <cotan/compiler/tiling/chain.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Roughly how many additions a node costs.
 Index work_of(const Graph& graph, const Node& node);
@@ -40,4 +40,4 @@ class ChainCost {
   Index largest_of_kernels_ = 0, largest_of_others_ = 0, largest_broadcast_ = 0;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

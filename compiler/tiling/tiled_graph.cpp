@@ -8,7 +8,7 @@
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/reduce.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// A few rows are added in the loop that reads the result.
@@ -166,4 +166,4 @@ Var TiledGraph::whole_of(const TileMajor& laid_out, const Type& type) {
   return reshape(whole, type.shape);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <cotan/compiler/tiling/body.hpp>
 #include <map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 class TiledGraph {
  public:
@@ -37,4 +37,4 @@ class TiledGraph {
   std::map<Id, TileMajor> laid_out_;   // by the value of the new graph that was put together from each
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

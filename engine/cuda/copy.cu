@@ -24,4 +24,4 @@ Kernel prepare_copy(const Preparation& node) {
 
 }  // namespace cotan::cuda
 
-void cotan::detail::check_launch(cudaError_t status) { cuda::check(status, "launching a kernel"); }
+void cotan::detail_::check_launch(cudaError_t status) { cuda::check(status, "launching a kernel"); }

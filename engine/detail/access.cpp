@@ -6,7 +6,7 @@
 #pragma GCC diagnostic ignored "-Wtsan"  // it does not model fences, and no access to data relies on ours
 #endif
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 constexpr std::chrono::microseconds nap(100);
@@ -200,4 +200,4 @@ Presence::Summary Presence::give_way() {
   return summary;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

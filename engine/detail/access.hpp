@@ -15,7 +15,7 @@
 #include <mutex>
 
 namespace cotan {
-namespace detail {
+namespace detail_ {
 
 class Presence;
 class Claim;
@@ -47,14 +47,14 @@ struct Usage {
   std::atomic<bool> in_sole_use = false;  // which stands for an owner and its mark
 };
 
-}  // namespace detail
+}  // namespace detail_
 
 struct Parameter::Data {
-  detail::Usage usage;
+  detail_::Usage usage;
   Role role = Role::weight;
   std::optional<Tensor> value;
   Switch frozen;
-  std::shared_ptr<const detail::Absence> absence{};
+  std::shared_ptr<const detail_::Absence> absence{};
 
   std::shared_ptr<std::byte> on_gpu;
   std::optional<cuda::Staging> staging;  // for a setting, which may change at every step
@@ -63,7 +63,7 @@ struct Parameter::Data {
   std::mutex copying;  // between the two memories, which even readers do
 };
 
-namespace detail {
+namespace detail_ {
 
 inline Usage& Usage::of(const Parameter& parameter) { return parameter.data_->usage; }
 
@@ -214,5 +214,5 @@ class Presence {
   bool is_known_ = false;  // to all runs that are under way
 };
 
-}  // namespace detail
+}  // namespace detail_
 }  // namespace cotan

@@ -3,7 +3,7 @@
 
 #include <cotan/engine/graph.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Returns `check()`. An Error from it comes out with the user's line, `name` and the types of the operands.
 template <class Check>
@@ -15,4 +15,4 @@ auto checked(const char* name, const Vars& operands, const Check& check) {
   }
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

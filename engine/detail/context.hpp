@@ -4,7 +4,7 @@
 #include <cotan/engine/detail/stream_slots.hpp>
 #include <cotan/engine/graph.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct KnownPadding;
 
@@ -52,4 +52,4 @@ inline Graph graph_for_export() {
   return graph;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -21,7 +21,7 @@ extern "C" {
 }
 #endif
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Version 2 of control groups has both numbers in one file, and version 1 has a file for each. Infinite without a
@@ -117,4 +117,4 @@ void allow_all_cores([[maybe_unused]] std::thread& thread) {
 #endif
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

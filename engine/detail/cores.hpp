@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 inline constexpr int most_threads = 1024;
 
@@ -31,4 +31,4 @@ int usable_cores();
 /// A new thread inherits the cores of the one that started it. This gives it the process's.
 void allow_all_cores(std::thread& thread);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

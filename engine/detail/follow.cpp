@@ -4,7 +4,7 @@
 #include <map>
 #include <numeric>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 using Window = AxisRule::Window;
@@ -275,4 +275,4 @@ Vars add_resized(const Graph& graph, const OpPtr& op, const Vars& inputs, const 
   return results;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

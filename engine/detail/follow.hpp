@@ -3,7 +3,7 @@
 
 #include <cotan/engine/op.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Where a followed axis is in a value. After a reshape it may share an axis with earlier ones, of `outer` positions.
 struct AxisPlace {
@@ -53,4 +53,4 @@ AxisRule::Window in_proportion(Index from, Index to);
 /// Rounds down, also below zero.
 constexpr Index floor_divide(Index a, Index b) { return a / b - (a % b < 0 ? 1 : 0); }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <array>
 #include <string_view>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// `source` is the __FILE__ of a source in engine/. A compiler cache can make that a relative path, while the build
 /// tree includes headers by their full paths, so both spellings of the root count.
@@ -21,4 +21,4 @@ inline bool inside_cotan(std::string_view file, std::string_view source) {
   return shares_root_with(source) || shares_root_with(__FILE__);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

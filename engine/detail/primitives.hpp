@@ -4,7 +4,7 @@
 #include <cotan/engine/apply.hpp>
 #include <cotan/engine/primitives.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// A node without inputs. A program binds its value to memory, so it has nothing to run.
 struct Leaf {
@@ -96,4 +96,4 @@ struct Broadcast {
 /// For the `batched` of an op that broadcasts: input i, with its samples on the same axis as the output's.
 Var aligned_input(const Stacks& s, Index i);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -8,11 +8,11 @@ namespace cotan {
 /// "body" and "0" give "body.0". Either may be empty.
 std::string join_path(const std::string& path, const std::string& name);
 
-namespace detail {
+namespace detail_ {
 /// Keeps other threads from giving parameters their first values, or taking those back. A transaction that gives one
 /// holds it until no transaction of its graph is left, so no other thread builds on a value that may still go.
 std::unique_lock<std::recursive_mutex> lock_first_values();
-}  // namespace detail
+}  // namespace detail_
 
 /// Sets the origin and the phase of the nodes that are added during its lifetime.
 class Graph::Scope {

@@ -5,7 +5,7 @@
 #include <bit>
 #include <cotan/engine/graph.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 template <class T>
 class StableList {
@@ -32,4 +32,4 @@ class StableList {
   std::atomic<Id> size_ = 0;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

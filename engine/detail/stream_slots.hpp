@@ -5,7 +5,7 @@
 #include <cotan/engine/stream_state.hpp>
 #include <map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct StreamSlots {
   /// What the blocks of one stream have in common.
@@ -46,4 +46,4 @@ struct StreamSlots {
   std::vector<Tensor> released{};
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

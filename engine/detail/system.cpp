@@ -21,7 +21,7 @@
 #include <csignal>
 #endif
 
-namespace cotan::detail::system {
+namespace cotan::detail_::system {
 
 #ifdef _WIN32
 
@@ -185,4 +185,4 @@ std::error_code replace(const std::filesystem::path& from, const std::filesystem
 
 #endif
 
-}  // namespace cotan::detail::system
+}  // namespace cotan::detail_::system

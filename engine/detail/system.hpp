@@ -10,7 +10,7 @@
 #include <memory>
 #include <thread>
 
-namespace cotan::detail::system {
+namespace cotan::detail_::system {
 
 /// Null if there is no room. Large blocks ask for huge pages.
 std::byte* allocate(Index bytes);
@@ -45,4 +45,4 @@ OpenFile claim(const std::filesystem::path& path);
 /// Renames a file over another, at once and for good.
 std::error_code replace(const std::filesystem::path& from, const std::filesystem::path& to);
 
-}  // namespace cotan::detail::system
+}  // namespace cotan::detail_::system

@@ -4,7 +4,7 @@
 #include <cotan/engine/detail/transform.hpp>
 #include <set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 std::vector<bool> live_nodes(const Graph& graph, const Vars& roots) {
   std::vector<bool> live(graph.node_count());
@@ -90,4 +90,4 @@ std::optional<Vars> lower_node(const Graph& source, const Node& node, const Vars
   return lowered;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 
 #include <cotan/engine/op.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// For each node of `graph`, whether one of `roots` depends on it.
 std::vector<bool> live_nodes(const Graph& graph, const Vars& roots);
@@ -35,4 +35,4 @@ Vars transform(const Vars& roots, const Graph& target, const Emit& emit);
 /// What the `lower` of a node of `source` makes of `inputs`, if the op has one. It must give the node's types.
 std::optional<Vars> lower_node(const Graph& source, const Node& node, const Vars& inputs);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

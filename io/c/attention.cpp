@@ -21,7 +21,7 @@ struct Heads {
   Index first;
 };
 
-Var attend_block(const detail::AttentionSettings& settings, const Heads& all, const Var& queries, const Var& steps,
+Var attend_block(const detail_::AttentionSettings& settings, const Heads& all, const Var& queries, const Var& steps,
                  const Var& mask) {
   Var scores = matmul(queries, transpose(all.keys));
   if (settings.masked) scores = mask.dtype() == DType::boolean ? where(mask, scores, hidden_score) : scores + mask;
@@ -37,7 +37,7 @@ Var attend_block(const detail::AttentionSettings& settings, const Heads& all, co
   return matmul(weights, all.values) * (1 / where(equal(total, 0), 1, total));
 }
 
-Var attend_by_blocks(const detail::AttentionSettings& settings, const Heads& all) {
+Var attend_by_blocks(const detail_::AttentionSettings& settings, const Heads& all) {
   constexpr Index most_scores = 1 << 13;  // which stay in the first cache
   const Index count = all.queries.size(2);
   const Index rows = even_block(count, std::max<Index>(most_scores / all.keys.size(2) / all.keys.size(1), 24));
@@ -58,8 +58,8 @@ Var attend_by_blocks(const detail::AttentionSettings& settings, const Heads& all
 }  // namespace
 
 // Causal queries go in a few parts, each without the keys after it.
-Var lowered(const detail::FusedAttention& op, const Match& match) {
-  const detail::AttentionSettings& settings = op.settings;
+Var lowered(const detail_::FusedAttention& op, const Match& match) {
+  const detail_::AttentionSettings& settings = op.settings;
   if (settings.dropout > 0) return op.lower(match.inputs)[0];
   const auto by_head = [&](const Var& x) {
     return transpose(reshape(x, {x.size(0), x.size(1), settings.heads, -1}), {0, 2, 1, 3});

@@ -7,7 +7,7 @@
 namespace cotan::c {
 namespace {
 
-using detail::Loop;
+using detail_::Loop;
 
 struct Sums : Accumulators {
   int vectors;
@@ -167,7 +167,7 @@ void pack_factor(std::span<const Axis> axes, std::span<const Axis> packed, std::
   if (axes.empty()) return void(std::copy_n(from, bytes, to));
   const Axis& axis = axes.front();
   const Index panel = axis.has_lanes ? cursor.panel : 0;
-  const Index count = axis.strides[factor] == 0 ? 1 : detail::round_up(axis.size, std::max<Index>(panel, 1));
+  const Index count = axis.strides[factor] == 0 ? 1 : detail_::round_up(axis.size, std::max<Index>(panel, 1));
   for (Index i = 0; i < count; ++i) {
     const Index place = panel > 0 ? i / panel * cursor.pitch + i % panel : i * packed.front().strides[factor];
     pack_factor(axes.subspan(1), packed.subspan(1), factor, cursor,
@@ -221,7 +221,7 @@ class ContractionPrinter {
     if (!std::ranges::all_of(epilogue_->stores, assigns) || kept.size() > max_rank) return false;
     Shape own;
     for (const Axis& axis : kept) own.push_back(axis.size);
-    const std::optional<Shape> shape = detail::common_axes(own, epilogue_->shape());
+    const std::optional<Shape> shape = detail_::common_axes(own, epilogue_->shape());
     if (!shape) return false;
 
     std::vector<Axis> finer = axes_of(*epilogue_, *shape);

@@ -28,7 +28,7 @@ std::string without_comments(const std::string& body) {
 std::string start_of_arena(DType dtype) {
   const std::string member = "memory->" + arena_name(dtype);
   return message("  ", type_name(dtype), "* const ", arena_name(dtype), " = ", member, " + (0 - (uintptr_t)", member,
-                 ") % ", detail::cache_line, " / ", size_of(dtype), ";\n");
+                 ") % ", detail_::cache_line, " / ", size_of(dtype), ";\n");
 }
 
 /// Only an optimizer's settings keep their names, so that no other name is ever code.
@@ -46,13 +46,13 @@ std::vector<std::string> member_names(const Parameters& state) {
 std::vector<std::string> labels_of(const Vars& inputs) {
   std::vector<std::string> labels;
   for (const Var& input : inputs) {
-    const auto* named = made_by<detail::Input>(input);
+    const auto* named = made_by<detail_::Input>(input);
     labels.push_back(named != nullptr ? named->label : input.node().op->name());
   }
   return labels;
 }
 
-std::vector<Argument> arguments_of(const detail::Computation& computation) {
+std::vector<Argument> arguments_of(const detail_::Computation& computation) {
   std::vector<Argument> all;
   for (const Var& input : computation.inputs)
     all.push_back({message("input", all.size()), true, input.dtype(), message(input.type())});
@@ -76,7 +76,7 @@ class Files {
   /// With a `stream`, the only function is that of its given block.
   Files(const std::vector<CFunction>& functions, const COptions& options, const StreamedModel* stream)
       : options_(options), name_(options.name), streams_(stream != nullptr) {
-    std::vector<detail::PlainProgram> programs;
+    std::vector<detail_::PlainProgram> programs;
     programs.reserve(functions.size());
     for (const CFunction& function : functions) programs.push_back(form_of(function.program));
     state_ = state_of(programs);
@@ -113,8 +113,8 @@ class Files {
   }
 
  private:
-  detail::PlainProgram form_of(const Program& program) const {
-    detail::PlainProgram plain = detail::plain_form(program);
+  detail_::PlainProgram form_of(const Program& program) const {
+    detail_::PlainProgram plain = detail_::plain_form(program);
     plain.winograd = plain.winograd && options_.winograd;
     return plain;
   }
@@ -130,13 +130,13 @@ class Files {
       bytes += type.bytes();
     };
     for (const auto& [dtype, size] : arenas_)
-      add({dtype, {size + detail::cache_line / size_of(dtype)}}, arena_name(dtype), "");
+      add({dtype, {size + detail_::cache_line / size_of(dtype)}}, arena_name(dtype), "");
     for (std::size_t i = 0; i < state_.size(); ++i) {
       const Type& type = state_[i].value().type();
       add(type, members_[i], message(" /* ", type, " ", comment_text(state_[i].name()), " */"));
     }
     for (const auto& [name, type] : staging_) add(type, name, "");
-    add({DType::boolean, {detail::round_up(std::max<Index>(bytes, 1), 8) - bytes}}, "unused", "");
+    add({DType::boolean, {detail_::round_up(std::max<Index>(bytes, 1), 8) - bytes}}, "unused", "");
     std::string text;
     for (const auto& line : lines) text += line.second;
     return {text, bytes};
@@ -155,7 +155,7 @@ class Files {
   }
 
   /// Returns the function's signature.
-  std::string define(const std::string& linkage, const std::string& name, const detail::Computation& computation,
+  std::string define(const std::string& linkage, const std::string& name, const detail_::Computation& computation,
                      const Schedule& schedule) {
     for (const auto& [dtype, size] : schedule.arenas) arenas_[dtype] = std::max(arenas_[dtype], size);
     const std::string body = source_.body_of(schedule);
@@ -170,7 +170,7 @@ class Files {
       parameters.push_back(argument.declaration());
       if (!mentions(statements, argument.name)) start += "  (void)" + argument.name + ";\n";
     }
-    std::string signature = message("int ", name, "(", detail::join_list(parameters), ")");
+    std::string signature = message("int ", name, "(", detail_::join_list(parameters), ")");
     functions_ += message("\n", linkage, signature, " {\n  int status = 0;\n", start, body, "  return status;\n}\n");
     return signature;
   }
@@ -196,8 +196,8 @@ class Files {
     return lines;
   }
 
-  void add_function(const std::string& name, const detail::PlainProgram& program) {
-    const detail::Computation& computation = program.computation;
+  void add_function(const std::string& name, const detail_::PlainProgram& program) {
+    const detail_::Computation& computation = program.computation;
     declarations_ += "/* Each array is dense and row-major. An output may be an input's own memory.\n" +
                      listed(arguments_of(computation), labels_of(computation.inputs)) + " */\n";
     declarations_ += define("", name_ + "_" + name, computation, Schedule(program, state_, members_)) + ";\n\n";
@@ -211,7 +211,7 @@ class Files {
     for (Index units = 1; units <= stream.most_units() && bytes <= allowed / 2; units *= StreamedModel::growth) {
       std::string name = name_ + "_run";
       if (units != stream.given_units() || stream.is_counted(units)) {
-        const detail::PlainProgram program = form_of(stream.compile_block(units, stream.is_counted(units)));
+        const detail_::PlainProgram program = form_of(stream.compile_block(units, stream.is_counted(units)));
         const auto is_known = [&](const Parameter& own) { return std::ranges::count(state_, own) > 0; };
         require(std::ranges::all_of(state_of({program}), is_known), "the stream's state depends on the block's size");
         const Schedule schedule(program, state_, members_);
@@ -234,7 +234,7 @@ class Files {
     std::vector<Argument> arguments(stream.inputs.begin(), stream.inputs.end());
     arguments.insert(arguments.end(), stream.outputs.begin(), stream.outputs.end());
     for (const Argument& argument : arguments) parameters.push_back(argument.declaration());
-    const std::string signature = message("int ", name_, "_stream(", detail::join_list(parameters), ", int steps)");
+    const std::string signature = message("int ", name_, "_stream(", detail_::join_list(parameters), ", int steps)");
     const std::string reset = message("void ", name_, "_reset(", name_, "_memory* memory)");
     declarations_ += message(stream.contract(capitals(name_)), listed(arguments), " */\n", signature,
                              ";\n\n/* Starts a new sequence. */\n", reset, ";\n\n");
@@ -292,7 +292,7 @@ void check_names(const std::vector<CFunction>& functions, const COptions& option
 void write_files(const std::vector<CFunction>& functions, const std::filesystem::path& path, const COptions& options,
                  const StreamedModel* stream = nullptr) {
   const std::filesystem::path header = std::filesystem::path(path).replace_extension(".h");
-  const auto [declarations, definitions] = detail::about_file(path, [&] {
+  const auto [declarations, definitions] = detail_::about_file(path, [&] {
     require(path.extension() == ".c", "the name of a C file must end in .c");
     require(!hides_system_header(path.stem().string()), "its header would hide the C library's ",
             header.filename().string(), ", so give the file another name");
@@ -305,9 +305,9 @@ void write_files(const std::vector<CFunction>& functions, const std::filesystem:
     const Files files(functions, named, stream);
     return std::pair(files.header(), files.source());
   });
-  detail::prepare_to_write(header);
-  detail::write_file(path, {definitions});
-  detail::write_file(header, {declarations});
+  detail_::prepare_to_write(header);
+  detail_::write_file(path, {definitions});
+  detail_::write_file(header, {declarations});
 }
 
 }  // namespace

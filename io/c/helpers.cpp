@@ -109,7 +109,7 @@ constexpr std::array intrinsics = std::to_array<Intrinsic>({
 std::string for_lanes(const ValueType& type, const std::string& pattern, const char* separator = ", ") {
   std::vector<std::string> list;
   while (std::ssize(list) < type.lanes) list.push_back(replaced(pattern, '#', message(list.size())));
-  return detail::join_list(list, separator);
+  return detail_::join_list(list, separator);
 }
 
 std::string returning(const Value& result, Body& code) {
@@ -120,8 +120,8 @@ std::string returning(const Value& result, Body& code) {
 /// The function of <math.h>, on each lane.
 std::string from_library(const std::string& what, const ValueType& type, const std::vector<std::string>& arguments) {
   const std::string function = what + (type.dtype == DType::f32 ? "f(" : "(");
-  if (type.lanes == 1) return function + detail::join_list(arguments) + ")";
-  return "{" + for_lanes(type, function + detail::join_list(arguments, "[#], ") + "[#])") + "}";
+  if (type.lanes == 1) return function + detail_::join_list(arguments) + ")";
+  return "{" + for_lanes(type, function + detail_::join_list(arguments, "[#], ") + "[#])") + "}";
 }
 
 /// The limit is past 0. Adding to the bits wraps NaN round, since a comparison of floats would trap on it.

@@ -9,7 +9,7 @@ std::string ring_row(const std::string& step, Index capacity) {
   return message("(int)((uint64_t)", step, " % ", capacity, ")");
 }
 
-std::string print_recall(const detail::Recall& op, const Types& inputs) {
+std::string print_recall(const detail_::Recall& op, const Types& inputs) {
   const Index steps = inputs[0].shape[1];
   const Index width = inputs[0].shape[2];
   const Index capacity = inputs[1].shape[1];
@@ -61,7 +61,7 @@ std::string print_record(const Types& inputs, bool in_place) {
 }  // namespace
 
 // A query's weights are in y1.
-void print_cached_attention(const detail::CachedAttention& op, const Types& inputs, const Machine& machine,
+void print_cached_attention(const detail_::CachedAttention& op, const Types& inputs, const Machine& machine,
                             Body& code) {
   const DType dtype = inputs[0].dtype;
   const std::string real = type_name(dtype);
@@ -126,8 +126,8 @@ void print_cached_attention(const detail::CachedAttention& op, const Types& inpu
 }
 
 std::optional<std::string> print_history_op(const OpPtr& op, const Types& inputs, bool in_place) {
-  if (const auto* recall = op_cast<detail::Recall>(op)) return print_recall(*recall, inputs);
-  if (op_cast<detail::Record>(op) != nullptr) return print_record(inputs, in_place);
+  if (const auto* recall = op_cast<detail_::Recall>(op)) return print_recall(*recall, inputs);
+  if (op_cast<detail_::Record>(op) != nullptr) return print_record(inputs, in_place);
   return std::nullopt;
 }
 

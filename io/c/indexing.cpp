@@ -12,7 +12,7 @@
 namespace cotan::c {
 namespace {
 
-using namespace detail;
+using namespace detail_;
 
 std::string row_number(const Lookup& sizes, const std::string& indices) {
   return message("const int row = (int)", indices, "[i]",

@@ -119,7 +119,7 @@ std::optional<Value> by_formula(const std::string& helper, const Value& x) {
 
 Value is_far_angle(const Value& x) { return abs(x) > Value(largest_angle); }
 
-Value result_of(const detail::Loop::Instruction& instruction, std::vector<Value> operands) {
+Value result_of(const detail_::Loop::Instruction& instruction, std::vector<Value> operands) {
   const ValueType widest = widest_type(operands);
   // The truths of two comparisons may differ in size.
   for (Value& operand : operands) {
@@ -130,8 +130,8 @@ Value result_of(const detail::Loop::Instruction& instruction, std::vector<Value>
   return result;
 }
 
-std::vector<Value> values_of(const detail::Loop& loop, std::vector<Value> loads) {
-  for (const detail::Loop::Instruction& instruction : loop.instructions)
+std::vector<Value> values_of(const detail_::Loop& loop, std::vector<Value> loads) {
+  for (const detail_::Loop::Instruction& instruction : loop.instructions)
     loads.push_back(result_of(instruction, operands_of(instruction, loads)));
   return loads;
 }

@@ -6,11 +6,11 @@
 namespace cotan::c {
 namespace {
 
-using detail::Loop;
+using detail_::Loop;
 
 /// Whether several axes reach one element, as where windows overlap, or none does.
 bool scatters(const Loop::Store& store, const Array& array) {
-  const detail::Access& access = store.access;
+  const detail_::Access& access = store.access;
   Index reached = 1;
   for (int axis = access.shape.size() - 1; axis >= 0; --axis) {
     if (access.strides[axis] == 0) continue;
@@ -222,7 +222,7 @@ class LoopPrinter {
 std::vector<Axis> axes_of(const Loop& loop, const Shape& shape) {
   std::vector<Axis> axes;
   for (const Index size : shape) axes.push_back({size, {}});
-  const auto add = [&](const detail::Access& access) {
+  const auto add = [&](const detail_::Access& access) {
     const Dims strides = access.strides_over(shape).value();
     for (int axis = 0; axis < shape.size(); ++axis) axes[axis].strides.push_back(strides[axis]);
   };
@@ -233,7 +233,7 @@ std::vector<Axis> axes_of(const Loop& loop, const Shape& shape) {
 
 std::vector<Cursor> cursors_of(const Loop& loop, const Arrays& arrays) {
   std::vector<Cursor> cursors;
-  const auto add = [&](const Array& array, const detail::Access& access) {
+  const auto add = [&](const Array& array, const detail_::Access& access) {
     cursors.push_back({array.name, array.dtype, Position(access.start)});
     // Compilers warn of sound things that are done with known integers, so only floats are written in.
     if (array.constant && array.size == 1 && is_floating(array.dtype) && !is_half(array.dtype))

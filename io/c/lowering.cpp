@@ -23,7 +23,7 @@
 namespace cotan::c {
 namespace {
 
-using namespace detail;
+using namespace detail_;
 using c::lowered;  // those of lowering.hpp, which the overloads below would hide
 
 std::string copy_of(const Var& value) {

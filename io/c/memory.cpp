@@ -35,7 +35,7 @@ std::vector<Uses> uses_of(const Schedule& schedule) {
 }
 
 bool is_record(const Statement& statement) {
-  return statement.kind == Statement::Kind::step && op_cast<detail::Record>(statement.node->op) != nullptr;
+  return statement.kind == Statement::Kind::step && op_cast<detail_::Record>(statement.node->op) != nullptr;
 }
 
 /// The last statement that can fail.
@@ -64,21 +64,21 @@ bool may_overwrite(const Schedule& schedule, const Statement& statement, std::si
       (statement.kind == Statement::Kind::step && op_cast<Scatter>(statement.node->op) != nullptr))
     return statement.inputs[0] == Slot{input} && statement.outputs[0] == Slot{output} &&
            statement.inputs[1].buffer != input && schedule.buffers[input].size == schedule.buffers[output].size;
-  const detail::Loop* loop = statement.kind == Statement::Kind::step ? loop_of(statement.node->op) : nullptr;
+  const detail_::Loop* loop = statement.kind == Statement::Kind::step ? loop_of(statement.node->op) : nullptr;
   const Buffer& from = schedule.buffers[input];
   const Buffer& to = schedule.buffers[output];
   if (loop == nullptr || contraction_of(statement.node->op) != nullptr || from.dtype != to.dtype ||
       from.size != to.size || to.size != loop->size())
     return false;
-  const auto loads_in_order = [&](const detail::Loop::Load& load) {
+  const auto loads_in_order = [&](const detail_::Loop::Load& load) {
     return statement.inputs[load.buffer].buffer != input || load.access.is_all_of(to.size);
   };
-  const auto writes_it = [&](const detail::Loop::Store& store) {
+  const auto writes_it = [&](const detail_::Loop::Store& store) {
     return statement.outputs[store.output].buffer == output;
   };
   const auto store = std::ranges::find_if(loop->stores, writes_it);
   return std::ranges::all_of(loop->loads, loads_in_order) && store != loop->stores.end() &&
-         store->combine == detail::Loop::Combine::assign && store->access.is_all_of(to.size) &&
+         store->combine == detail_::Loop::Combine::assign && store->access.is_all_of(to.size) &&
          std::ranges::count(statement.outputs, input, &Slot::buffer) == 0;
 }
 
@@ -109,8 +109,8 @@ void write_results_in_place(Schedule& schedule) {
 }
 
 /// The buffers of one dtype's arena, with those of any other place or dtype empty.
-std::vector<detail::Lifetime> lifetimes_of(const Schedule& schedule, const std::vector<Uses>& uses, DType dtype) {
-  std::vector<detail::Lifetime> lives(uses.size());
+std::vector<detail_::Lifetime> lifetimes_of(const Schedule& schedule, const std::vector<Uses>& uses, DType dtype) {
+  std::vector<detail_::Lifetime> lives(uses.size());
   for (std::size_t i = 0; i < lives.size(); ++i) {
     const Buffer& buffer = schedule.buffers[i];
     if (buffer.place == Buffer::Place::arena && buffer.dtype == dtype && uses[i].first >= 0)
@@ -172,8 +172,8 @@ void place_buffers(Schedule& schedule) {
   }
   for (auto& [dtype, size] : schedule.arenas) {
     const Index scale = size_of(dtype);
-    const std::vector<detail::Lifetime> lives = lifetimes_of(schedule, uses, dtype);
-    const detail::ArenaLayout layout = detail::lay_out_arena(lives);
+    const std::vector<detail_::Lifetime> lives = lifetimes_of(schedule, uses, dtype);
+    const detail_::ArenaLayout layout = detail_::lay_out_arena(lives);
     size = layout.bytes / scale;
     for (std::size_t i = 0; i < lives.size(); ++i) {
       if (lives[i].bytes > 0) schedule.buffers[i].offset = layout.offsets[i] / scale;

@@ -39,7 +39,7 @@ Value loaded(const Cursor& cursor, const Position& first, Index stride, Piece pi
   } else {
     std::vector<std::string> list;
     while (std::ssize(list) < piece.lanes) list.push_back(element(static_cast<int>(list.size())));
-    form = "{" + detail::join_list(list) + "}";
+    form = "{" + detail_::join_list(list) + "}";
   }
   return cursor.dtype == DType::boolean ? mask_for({type, form}, {DType::f32, piece.lanes}) : Value(type, form);
 }
@@ -61,7 +61,7 @@ std::vector<Value> transposed(std::vector<Value> rows) {
         sources.push_back(message(zips ? zipped : swapped));
       }
       rows[row] = {type,
-                   message("COTAN_SHUFFLE(", type.bits().name(), ", @0, @1, ", detail::join_list(sources), ")"),
+                   message("COTAN_SHUFFLE(", type.bits().name(), ", @0, @1, ", detail_::join_list(sources), ")"),
                    {old[first], old[first + (zips ? group / 2 : gap)]}};
     }
   }

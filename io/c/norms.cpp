@@ -8,8 +8,8 @@
 namespace cotan::c {
 namespace {
 
-using detail::Access;
-using detail::Loop;
+using detail_::Access;
+using detail_::Loop;
 
 Var to_wide(const Var& x) { return cast(x, DType::f64); }
 Var to_narrow(const Var& x) { return cast(x, DType::f32); }
@@ -32,10 +32,10 @@ Var rounded_combination(const Vars& in) {
 
 /// The mean has a loop of its own, or the data would be stored in f64 for the variance.
 Vars moments_of(const Var& x, const Shape& channels) {
-  const double count = detail::count_per_channel(x, channels);
+  const double count = detail_::count_per_channel(x, channels);
   const Loop total =
       Loop::copy(x.dtype(), Access::dense(x.size()), Access::broadcast(channels, x.shape()), Loop::Combine::sum);
-  const Var mean = walk(detail::MomentsPass::name(), {DType::f64, channels}, total, x) / count;
+  const Var mean = walk(detail_::MomentsPass::name(), {DType::f64, channels}, total, x) / count;
   return {mean, sum_to(square(to_wide(x) - mean), channels) / count};
 }
 
@@ -44,9 +44,9 @@ Vars moments_of(const Var& x, const Shape& channels) {
 std::optional<Vars> lowered_pass(const Match& match) {
   const Vars& in = match.inputs;
   if (in[0].dtype() != DType::f32 || in[0].size() == 0) return std::nullopt;
-  if (const auto* moments = op_cast<detail::MomentsPass>(match.op)) return moments_of(in[0], moments->channels);
-  if (detail::is_combine(match.op)) return Vars{rounded_combination(in)};
-  if (op_cast<detail::Affine>(match.op) == nullptr) return std::nullopt;
+  if (const auto* moments = op_cast<detail_::MomentsPass>(match.op)) return moments_of(in[0], moments->channels);
+  if (detail_::is_combine(match.op)) return Vars{rounded_combination(in)};
+  if (op_cast<detail_::Affine>(match.op) == nullptr) return std::nullopt;
   return Vars{in.size() == 2 ? to_narrow(in[1]) * in[0] : rounded_affine(in[0], in[1], in[2], in[3])};
 }
 

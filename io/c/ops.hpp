@@ -49,12 +49,12 @@ bool can_pack(std::span<const Axis> axes, std::size_t factor, Index size);
 
 /// A loop with strides that no view has, such as those of windows that overlap.
 struct Walk : Printed {
-  detail::Loop loop;
+  detail_::Loop loop;
 };
 
 /// Inputs: a table, a list of rows and their indices. The output is the table with each row added at its index.
 struct Scatter : Printed {
-  detail::Lookup lookup;
+  detail_::Lookup lookup;
   bool is_onto_zeros = true;
 };
 

@@ -7,7 +7,7 @@
 namespace cotan::c {
 namespace {
 
-using namespace detail;
+using namespace detail_;
 
 /// Sees a factor as a stack of matrices whose rows the lanes count, and in which each other axis stays within a row or
 /// moves by whole matrices. Failing that, as where windows overlap, all of it may be one matrix. Returns the count of

@@ -4,7 +4,7 @@
 namespace cotan::c {
 namespace {
 
-using detail::Loop;
+using detail_::Loop;
 using namespace functors;
 
 template <class... Functors>

@@ -18,7 +18,7 @@ struct Scalar {
 
 /// The result, and whether it takes an operation. Only in a derivative does a zero absorb an infinity or NaN, since
 /// there it means that there is no path.
-std::pair<Scalar, bool> simplified(const detail::Loop::Instruction& instruction, const std::vector<Scalar>& x,
+std::pair<Scalar, bool> simplified(const detail_::Loop::Instruction& instruction, const std::vector<Scalar>& x,
                                    bool is_derivative);
 
 }  // namespace cotan::c

@@ -6,7 +6,7 @@
 namespace cotan::c {
 namespace {
 
-using detail::Plan;
+using detail_::Plan;
 using Kind = Statement::Kind;
 using Place = Buffer::Place;
 
@@ -41,7 +41,7 @@ class Scheduler {
   void copy_out(Id buffer, const Slot& to) { copy(slot_of(buffer), to, type_of(buffer).size()); }
 
   void add_steps() {
-    for (const detail::Stage stage : detail::all_stages) {
+    for (const detail_::Stage stage : detail_::all_stages) {
       for (const Plan::Step& step : plan_.steps(stage)) {
         if (!step.is_view) add_step(step);
       }
@@ -54,9 +54,9 @@ class Scheduler {
     for (const Id input : plan_.inputs_of(step)) statement.inputs.push_back(slot_of(input));
     for (const Id output : plan_.outputs_of(step)) statement.outputs.push_back(slot_of(output));
     if (step.node == nullptr) return copy_out(plan_.inputs_of(step)[0], statement.outputs[0]);
-    if (const auto* scan = op_cast<detail::PlannedScan>(step.node->op)) return add_scan(*scan, statement);
-    if (const auto* tiles = op_cast<detail::Tiles>(step.node->op)) return add_tiles(*tiles, statement);
-    if (op_cast<detail::CachedAttention>(step.node->op) != nullptr) {
+    if (const auto* scan = op_cast<detail_::PlannedScan>(step.node->op)) return add_scan(*scan, statement);
+    if (const auto* tiles = op_cast<detail_::Tiles>(step.node->op)) return add_tiles(*tiles, statement);
+    if (op_cast<detail_::CachedAttention>(step.node->op) != nullptr) {
       const Types inputs = plan_.graph.input_types(*step.node);
       statement.outputs.push_back(add_to_arena({inputs[0].dtype, {inputs[3].shape[1] + inputs[1].shape[1]}}));
     }
@@ -64,7 +64,7 @@ class Scheduler {
   }
 
   /// The scan's last outputs hold the carried values all along.
-  void add_scan(const detail::PlannedScan& loop, const Statement& scan) {
+  void add_scan(const detail_::PlannedScan& loop, const Statement& scan) {
     const Plan& plan = *loop.body;
     Scheduler body(schedule_, plan, depth_ + 1);
     const std::string counter = message("t", depth_);
@@ -87,9 +87,9 @@ class Scheduler {
   }
 
   /// Tiles of one size that are evenly spaced are a loop.
-  void add_tiles(const detail::Tiles& op, const Statement& whole) {
+  void add_tiles(const detail_::Tiles& op, const Statement& whole) {
     for (auto first = op.tiles.begin(), end = first; first != op.tiles.end(); first = end) {
-      const auto gaps = [](const detail::Tiles::Tile& tile, const detail::Tiles::Tile& next) {
+      const auto gaps = [](const detail_::Tiles::Tile& tile, const detail_::Tiles::Tile& next) {
         std::vector<Index> all;
         std::ranges::transform(next.offsets, tile.offsets, std::back_inserter(all), std::minus());
         return all;
@@ -135,10 +135,10 @@ class Scheduler {
 }  // namespace
 
 // The outputs are written last. So a failed call leaves them alone, and they may be the inputs' own memory.
-Schedule::Schedule(const detail::PlainProgram& program, const Parameters& state,
+Schedule::Schedule(const detail_::PlainProgram& program, const Parameters& state,
                    const std::vector<std::string>& members)
     : plan(plan_without_state(program, state)) {
-  const detail::Computation& computation = program.computation;
+  const detail_::Computation& computation = program.computation;
   Scheduler scheduler(*this, plan, 0);
   const std::size_t arguments = computation.inputs.size();
   for (std::size_t i = 0; i < plan.inputs.size(); ++i) {
@@ -152,7 +152,7 @@ Schedule::Schedule(const detail::PlainProgram& program, const Parameters& state,
   auto result = plan.outputs.begin();
   for (std::size_t i = 0; i < computation.outputs.size() + computation.gradients.size(); ++i, ++result)
     scheduler.copy_out(*result, scheduler.add(Place::argument, scheduler.type_of(*result), message("output", i)));
-  for (const detail::Update& update : computation.updates) {
+  for (const detail_::Update& update : computation.updates) {
     for (const Parameter& target : update.targets) {
       const Index number = std::ranges::find(state, target) - state.begin();
       scheduler.copy_out(*result++, scheduler.slot_of(plan.inputs[arguments + number]));
@@ -162,14 +162,14 @@ Schedule::Schedule(const detail::PlainProgram& program, const Parameters& state,
   place_buffers(*this);
 }
 
-const detail::Loop* loop_of(const OpPtr& op) {
-  if (const auto* fused = op_cast<detail::Fused>(op)) return &fused->loop;
+const detail_::Loop* loop_of(const OpPtr& op) {
+  if (const auto* fused = op_cast<detail_::Fused>(op)) return &fused->loop;
   const auto* walk = op_cast<Walk>(op);
   return walk != nullptr ? &walk->loop : nullptr;
 }
 
 const Contraction* contraction_of(const OpPtr& op) {
-  const auto* fused = op_cast<detail::Fused>(op);
+  const auto* fused = op_cast<detail_::Fused>(op);
   return op_cast<Contraction>(fused != nullptr && fused->head ? fused->head : op);
 }
 

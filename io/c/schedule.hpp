@@ -10,12 +10,12 @@
 namespace cotan::c {
 
 /// What the programs write, and the settings that they read.
-Parameters state_of(const std::vector<detail::PlainProgram>& programs);
+Parameters state_of(const std::vector<detail_::PlainProgram>& programs);
 
 /// A plan without updates or parameters. Its inputs are the program's, and then `state`. Its outputs are the program's,
 /// its gradients, the new values of its updates' targets, and its checks. All other parameters become constants, and so
 /// does whatever follows from those alone.
-detail::Plan plan_without_state(const detail::PlainProgram& program, const Parameters& state);
+detail_::Plan plan_without_state(const detail_::PlainProgram& program, const Parameters& state);
 
 /// The member of `memory` that is a dtype's arena.
 inline std::string arena_name(DType dtype) { return message("work_", dtype); }
@@ -66,9 +66,9 @@ struct Statement {
 
 struct Schedule {
   /// `members` has the name in `memory` of each parameter of `state`.
-  Schedule(const detail::PlainProgram& program, const Parameters& state, const std::vector<std::string>& members);
+  Schedule(const detail_::PlainProgram& program, const Parameters& state, const std::vector<std::string>& members);
 
-  detail::Plan plan;
+  detail_::Plan plan;
   std::vector<Buffer> buffers;
   std::vector<Statement> statements;
   /// The size of each, in elements.
@@ -76,7 +76,7 @@ struct Schedule {
 };
 
 /// The loop that an op prints as, or null.
-const detail::Loop* loop_of(const OpPtr& op);
+const detail_::Loop* loop_of(const OpPtr& op);
 
 /// The contraction that an op is, or that its loop is the epilogue of, or null.
 const Contraction* contraction_of(const OpPtr& op);

@@ -11,7 +11,7 @@ namespace {
 std::string comment_on(const Node& node, const std::string& more = "") {
   std::string text = message(node.origin, node.op->name());
   std::set<std::string> layers{"", node.origin.path ? *node.origin.path : ""};
-  for (const detail::FusedPart& part : detail::parts_of(node.op)) {
+  for (const detail_::FusedPart& part : detail_::parts_of(node.op)) {
     if (part.origin.path && layers.insert(*part.origin.path).second) text += ", with layer " + *part.origin.path;
   }
   return "/* " + comment_text(text + more) + " */";
@@ -83,7 +83,7 @@ std::string for_each_machine(const StepPrinter& print) {
 }
 
 /// Moves the start of a loop's accesses into the slots, so that steps on different slices can share a function.
-void rebase(detail::Loop& loop, Statement& step, const Arrays& arrays) {
+void rebase(detail_::Loop& loop, Statement& step, const Arrays& arrays) {
   const auto move = [](auto& accesses, Slot& slot, const auto& uses_it) {
     Index least = std::numeric_limits<Index>::max();
     for (const auto& own : accesses) least = uses_it(own) ? std::min(least, own.access.start) : least;
@@ -94,12 +94,12 @@ void rebase(detail::Loop& loop, Statement& step, const Arrays& arrays) {
   for (int i = 0; i < std::ssize(step.inputs); ++i) {
     if (!arrays.inputs[i].constant && arrays.inputs[i].name[0] == 'x')
       move(loop.loads, step.inputs[i],
-           [&](const detail::Loop::Load& load) { return !load.is_output && load.buffer == i; });
+           [&](const detail_::Loop::Load& load) { return !load.is_output && load.buffer == i; });
   }
   for (int i = 0; i < std::ssize(step.outputs); ++i) {
     if (arrays.outputs[i].size > loop.size())
-      move(loop.stores, step.outputs[i], [&](const detail::Loop::Store& store) {
-        return store.output == i && store.combine == detail::Loop::Combine::assign;
+      move(loop.stores, step.outputs[i], [&](const detail_::Loop::Store& store) {
+        return store.output == i && store.combine == detail_::Loop::Combine::assign;
       });
   }
 }
@@ -107,9 +107,9 @@ void rebase(detail::Loop& loop, Statement& step, const Arrays& arrays) {
 /// The body of any other step, if the printer knows its op.
 std::optional<std::string> print_step(Statement& step, const Types& types, Arrays& arrays) {
   const OpPtr& op = step.node->op;
-  std::optional<detail::Loop> own = loop_of(op) != nullptr ? std::optional(*loop_of(op)) : std::nullopt;
+  std::optional<detail_::Loop> own = loop_of(op) != nullptr ? std::optional(*loop_of(op)) : std::nullopt;
   if (own) rebase(*own, step, arrays);
-  const detail::Loop* loop = own ? &*own : nullptr;
+  const detail_::Loop* loop = own ? &*own : nullptr;
   if (const Contraction* contraction = contraction_of(op)) {
     const std::string shortcut =
         message("  if (x3[0]) {\n    memcpy(y0, x2, ", arrays.outputs[0].size, " * sizeof *y0);\n    return;\n  }\n");
@@ -121,7 +121,7 @@ std::optional<std::string> print_step(Statement& step, const Types& types, Array
   if (const auto* scatter = op_cast<Scatter>(op))
     return for_each_machine(
         [&](const Machine& machine, Body& code) { print_scatter(*scatter, arrays, machine, code); });
-  if (const auto* attention = op_cast<detail::CachedAttention>(op))
+  if (const auto* attention = op_cast<detail_::CachedAttention>(op))
     return for_each_machine(
         [&](const Machine& machine, Body& code) { print_cached_attention(*attention, types, machine, code); });
   return print_history_op(op, types, !arrays.inputs.empty() && arrays.inputs[0].name == "y0");
@@ -132,7 +132,7 @@ std::optional<std::string> print_step(Statement& step, const Types& types, Array
 std::string Source::constant(const Tensor& value) {
   constexpr Index most_bytes = Index{1} << 28;
   constexpr Index in_a_line = 8;
-  const auto [entry, is_new] = constant_names_.try_emplace({value.dtype(), std::string(detail::bytes_of(value))},
+  const auto [entry, is_new] = constant_names_.try_emplace({value.dtype(), std::string(detail_::bytes_of(value))},
                                                            message("$constant", constant_names_.size()));
   if (!is_new) return entry->second;
   constant_bytes_ += value.type().bytes();
@@ -156,7 +156,7 @@ std::string Source::address(const Schedule& schedule, const Slot& slot) {
 std::string Source::function(const std::string& result, const std::vector<std::string>& parameters,
                              const std::string& body) {
   const std::string rest =
-      "(" + (parameters.empty() ? "void" : detail::join_list(parameters)) + ") {\n" + body + "}\n\n";
+      "(" + (parameters.empty() ? "void" : detail_::join_list(parameters)) + ") {\n" + body + "}\n\n";
   const auto [entry, is_new] = function_names_.try_emplace(rest, message("$step", function_names_.size()));
   if (is_new) functions_ += "static " + result + " " + entry->second + rest;
   return entry->second;
@@ -197,7 +197,7 @@ void Source::add_step(const Schedule& schedule, Statement step, bool is_repeated
   const bool is_apart = is_large || (is_crowded(schedule) && !is_repeated);
   // A recurrence waits for each of its steps, and a compiler does not by itself inline one that several loops share.
   const std::string result = message(is_apart ? "COTAN_APART " : is_repeated ? "inline " : "", own ? "int" : "void");
-  const std::string call = function(result, parameters, body) + "(" + detail::join_list(arguments) + ")";
+  const std::string call = function(result, parameters, body) + "(" + detail_::join_list(arguments) + ")";
   code.line(comment_on(*step.node));
   own ? code.line("if ((status = ", call, ") != 0) return status;") : code.line(call, ";");
 }
@@ -209,7 +209,7 @@ void Source::add_straight(const Schedule& schedule, const Statement& run, Code& 
   }
   code.line(comment_on(*run.node, message(", and ", run.count - 1, " more steps")));
   code.line(function(run.count > 8 ? "COTAN_APART void" : "void", run.parameters, run.text), "(",
-            detail::join_list(arguments), ");");
+            detail_::join_list(arguments), ");");
 }
 
 std::string Source::body_of(const Schedule& schedule) {

@@ -26,24 +26,25 @@ struct Arrays {
 /// The body of a function for a width of vectors.
 using StepPrinter = std::function<void(const Machine& machine, Body& code)>;
 
-void print_loop(const detail::Loop& loop, const Arrays& arrays, const Machine& machine, Body& code);
+void print_loop(const detail_::Loop& loop, const Arrays& arrays, const Machine& machine, Body& code);
 
 /// Axes of this shape, with the strides of a loop's loads and then of its stores, and the cursors of those.
-std::vector<Axis> axes_of(const detail::Loop& loop, const Shape& shape);
-std::vector<Cursor> cursors_of(const detail::Loop& loop, const Arrays& arrays);
+std::vector<Axis> axes_of(const detail_::Loop& loop, const Shape& shape);
+std::vector<Cursor> cursors_of(const detail_::Loop& loop, const Arrays& arrays);
 /// About how many instructions it computes an element in.
-Index work_of(const detail::Loop::Instruction& instruction);
-Index work_of(const detail::Loop& loop);
+Index work_of(const detail_::Loop::Instruction& instruction);
+Index work_of(const detail_::Loop& loop);
 /// The widest dtype that varies along an axis with these strides, or nothing if some such dtype has no vectors.
-std::optional<DType> widest_of(const detail::Loop& loop, std::span<const Index> strides);
+std::optional<DType> widest_of(const detail_::Loop& loop, std::span<const Index> strides);
 void clear(const Array& array, Code& code);
 
 /// Packs constant inputs in the order in which it reads them. The `epilogue` may be null.
-StepPrinter contraction_printer(const Contraction& op, const detail::Loop* epilogue, Arrays& arrays);
+StepPrinter contraction_printer(const Contraction& op, const detail_::Loop* epilogue, Arrays& arrays);
 
 void print_scatter(const Scatter& op, const Arrays& arrays, const Machine& machine, Body& code);
 
-void print_cached_attention(const detail::CachedAttention& op, const Types& inputs, const Machine& machine, Body& code);
+void print_cached_attention(const detail_::CachedAttention& op, const Types& inputs, const Machine& machine,
+                            Body& code);
 /// Nothing unless the op is a Recall or a Record. It is `in_place` if its output is its first input's memory.
 std::optional<std::string> print_history_op(const OpPtr& op, const Types& inputs, bool in_place = false);
 

@@ -10,7 +10,7 @@
 namespace cotan::c {
 namespace {
 
-using detail::Loop;
+using detail_::Loop;
 using functors::All;
 
 constexpr Index most_points = 512;            // of one step
@@ -160,8 +160,8 @@ class ScalarRun {
 
   void compute(const Loop& loop, const Statement& step) {
     std::vector<bool> is_derivative;  // of each instruction
-    for (const detail::FusedPart& part : detail::parts_of(step.node->op)) {
-      if (op_cast<detail::Map>(part.op) != nullptr) is_derivative.push_back(part.origin.differentiated != nullptr);
+    for (const detail_::FusedPart& part : detail_::parts_of(step.node->op)) {
+      if (op_cast<detail_::Map>(part.op) != nullptr) is_derivative.push_back(part.origin.differentiated != nullptr);
     }
     is_derivative.resize(loop.instructions.size());
     const std::vector<Axis> axes = axes_of(loop, loop.shape());

@@ -9,7 +9,7 @@
 namespace cotan::c {
 namespace {
 
-using Steps = detail::StreamLayout::Steps;
+using Steps = detail_::StreamLayout::Steps;
 
 Function function_of(const Layer& model, Line line) {
   return [=](const Vars& inputs) { return model.call({inputs, line}); };
@@ -21,7 +21,7 @@ Index size_along(const Type& type, Index axis) {
 }
 
 StreamArray array_of(Argument argument, const Type& type, const Steps& steps, Index stride) {
-  const detail::AxisPlace place = steps.place;
+  const detail_::AxisPlace place = steps.place;
   if (!place.has_axis()) return {argument, false, steps.is_lengths, 1, type.size()};
   std::vector<std::string> sizes;
   for (const Index size : type.shape) sizes.push_back(message(size));
@@ -29,7 +29,7 @@ StreamArray array_of(Argument argument, const Type& type, const Steps& steps, In
   const Index times = place.outer * steps.unit / common;
   sizes[place.axis] =
       (times > 1 ? message(times, " * steps") : "steps") + (stride > common ? message(" / ", stride / common) : "");
-  argument.description = message(type.dtype, "[", detail::join_list(sizes, ","), "]");
+  argument.description = message(type.dtype, "[", detail_::join_list(sizes, ","), "]");
   const Index inner = element_count(type.shape.slice(place.axis + 1, type.rank()));
   return {argument, true, false, place.repeats(type), steps.unit * inner};
 }
@@ -100,7 +100,7 @@ void StreamedModel::find_layout(const Types& block) {
     try {
       const Graph graph = new_graph();
       const Graph::Scope scope(graph, {line_});
-      layout_ = detail::stream_layout(function_of(model_, line_), detail::add_inputs(graph, block_, line_));
+      layout_ = detail_::stream_layout(function_of(model_, line_), detail_::add_inputs(graph, block_, line_));
       return;
     } catch (const Error&) {
       if (block_ == block) throw;
@@ -115,9 +115,9 @@ Vars StreamedModel::trace(Index units, bool counted) const {
   const Graph::Scope scope(graph, {line_});
   Types types = block_;
   for (std::size_t i = 0; i < types.size(); ++i) types[i] = layout_.inputs[i].resized(types[i], units);
-  const Vars block = detail::add_inputs(graph, types, line_);
-  return detail::next_block(function_of(model_, line_), block, layout_,
-                            counted ? graph.input("", {}, DType::i64, line_) : Var());
+  const Vars block = detail_::add_inputs(graph, types, line_);
+  return detail_::next_block(function_of(model_, line_), block, layout_,
+                             counted ? graph.input("", {}, DType::i64, line_) : Var());
 }
 
 Program StreamedModel::compile_block(Index units, bool counted) const {
@@ -127,7 +127,7 @@ Program StreamedModel::compile_block(Index units, bool counted) const {
 // A layer with state of its own may be written for one size, or keep state whose shape follows the block's.
 bool StreamedModel::works_at_other_sizes() const {
   trace(given_units_, false);
-  const auto& slots = detail::slots_of(state_).all;
+  const auto& slots = detail_::slots_of(state_).all;
   const std::size_t count = slots.size();
   try {
     for (Index units = 1; units <= most_units(); units *= growth) trace(units, false);
@@ -165,7 +165,7 @@ void StreamedModel::describe_arrays(std::optional<Index> axis) {
 }
 
 bool StreamedModel::is_state(const Parameter& parameter) const {
-  return std::ranges::any_of(detail::slots_of(state_).all, [&](const auto& slot) { return slot.second == parameter; });
+  return std::ranges::any_of(detail_::slots_of(state_).all, [&](const auto& slot) { return slot.second == parameter; });
 }
 
 std::vector<std::pair<std::string, Type>> StreamedModel::staging(Index units) const {

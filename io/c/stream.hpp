@@ -62,7 +62,7 @@ class StreamedModel {
   Line line_;
   StreamState state_;
   Types block_;
-  detail::StreamLayout layout_;
+  detail_::StreamLayout layout_;
   Index given_units_ = 1;
   Index stride_ = 1;  // the steps of a unit
   /// A model that takes only the given block has that as its unit, which is so many of the layout's.

@@ -136,7 +136,7 @@ Value call(const std::string& helper, std::vector<Value> operands) {
     list.push_back(message("@", list.size()));
     operand = operand.spread(type.lanes);
   }
-  return {type, message("$", helper, "_", type.suffix(), "(", detail::join_list(list), ")"), std::move(operands)};
+  return {type, message("$", helper, "_", type.suffix(), "(", detail_::join_list(list), ")"), std::move(operands)};
 }
 
 std::string Body::name_of(const Value& value) {

@@ -11,16 +11,16 @@
 namespace cotan::c {
 namespace {
 
-using detail::Access;
-using detail::Loop;
-using detail::Unknown;
+using detail_::Access;
+using detail_::Loop;
+using detail_::Unknown;
 
 constexpr double no_maximum = -std::numeric_limits<double>::infinity();
 
 /// The windows over a batch of images.
 class Windows {
  public:
-  Windows(const detail::Window& window, Index batch, Index channels)
+  Windows(const detail_::Window& window, Index batch, Index channels)
       : window_(window),
         before_(around(0, window.before, 0)),
         after_(around(0, window.after, 0)),
@@ -81,13 +81,13 @@ class Windows {
     return c::walk("pooling", {x.dtype(), result}, Loop::copy(x.dtype(), from, to, combine), x);
   }
 
-  detail::Window window_;
+  detail_::Window window_;
   Dims before_, after_;
   Shape padded_;
 };
 
 /// For each place of the window, one over the count of the pixels that its average counts.
-Tensor average_weights(const detail::Window& window, bool with_padding, DType dtype) {
+Tensor average_weights(const detail_::Window& window, bool with_padding, DType dtype) {
   return generate({dtype, Windows::around(1, window.output, 1)}, [&](Index place) {
     const Dims position = unravel(place, window.output);
     double count = 1;
@@ -105,9 +105,9 @@ Tensor average_weights(const detail::Window& window, bool with_padding, DType dt
 }
 
 /// Without strides, the gradient in x is itself a convolution, of the padded y with the filters turned round.
-std::optional<Var> gathered_gradient(const detail::Convolution& op, const detail::ConvolutionSizes& sizes,
+std::optional<Var> gathered_gradient(const detail_::Convolution& op, const detail_::ConvolutionSizes& sizes,
                                      const Match& match) {
-  const detail::Window& window = sizes.window;
+  const detail_::Window& window = sizes.window;
   const int rank = window.input.size();
   Dims padding = joined(window.before, window.after);
   for (int i = 0; i < padding.size(); ++i) padding[i] = window.reach(i % rank) - padding[i];
@@ -139,7 +139,7 @@ Var with_border(const Var& x, const Dims& before, const Dims& after, double valu
   if (x.shape() == padded) return x;
   if (x.size() < 1 << 14) return pad(x, before, after, value);
   const Dims ones = Dims::filled(x.rank(), 1);
-  detail::InsertSlices op{detail::InsertSlices::Kind::concatenate, {{before, ones}}, padded};
+  detail_::InsertSlices op{detail_::InsertSlices::Kind::concatenate, {{before, ones}}, padded};
   Vars pieces{x};
   Dims start = Dims::filled(x.rank(), 0);
   Shape shape = padded;
@@ -157,13 +157,13 @@ Var with_border(const Var& x, const Dims& before, const Dims& after, double valu
   return apply(op, pieces);
 }
 
-Var lowered(const detail::Convolution& op, const Match& match) {
+Var lowered(const detail_::Convolution& op, const Match& match) {
   const Vars& inputs = match.inputs;
   const Type& result = match.outputs[0];
-  const detail::ConvolutionSizes sizes = op.sizes(types_of(inputs));
+  const detail_::ConvolutionSizes sizes = op.sizes(types_of(inputs));
   if (const std::optional<Var> dx = op.unknown == Unknown::x ? gathered_gradient(op, sizes, match) : std::nullopt)
     return *dx;
-  const detail::Window& window = sizes.window;
+  const detail_::Window& window = sizes.window;
   const Windows windows(window, sizes.batch, sizes.inputs);
   const Index group_inputs = sizes.inputs / sizes.groups;
   const Index group_outputs = sizes.outputs / sizes.groups;
@@ -194,9 +194,9 @@ Var lowered(const detail::Convolution& op, const Match& match) {
       contract({{op.name(), {result.dtype, windows.padded_shape()}}, axes, overlaps}, inputs, match));
 }
 
-Var lowered(const detail::Pooling& op, const Match& match) {
+Var lowered(const detail_::Pooling& op, const Match& match) {
   const Vars& inputs = match.inputs;
-  const detail::Window window = op.window(types_of(inputs));
+  const detail_::Window window = op.window(types_of(inputs));
   const Var& x = inputs.front();
   const Var& values = inputs.back();
   const Graph& graph = x.graph();

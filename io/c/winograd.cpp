@@ -19,7 +19,7 @@
 namespace cotan::c {
 namespace {
 
-using namespace detail;
+using namespace detail_;
 
 /// A strip has about two rows of so many pixels, and then stays in the first cache.
 constexpr Index strip_width = 48;

@@ -1,7 +1,7 @@
 #include <cotan/io/detail/encoding.hpp>
 #include <cstring>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
@@ -61,4 +61,4 @@ Tensor decode(std::string_view bytes, const Shape& shape, const Encoding& encodi
   fail("its element type ", encoding.kind, encoding.width, " is not supported");
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

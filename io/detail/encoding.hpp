@@ -4,7 +4,7 @@
 #include <cotan/engine/tensor.hpp>
 #include <optional>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// A tensor's elements, little-endian.
 std::string_view bytes_of(const Tensor& tensor);
@@ -27,4 +27,4 @@ Tensor decode(std::string_view bytes, const Shape& shape, const Encoding& encodi
 Tensor parse_npy(std::string_view bytes);
 std::string npy_header(const Tensor& tensor);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -2,7 +2,7 @@
 #include <cotan/io/detail/file.hpp>
 #include <optional>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 void require_system(bool succeeded, const char* action) {
@@ -97,4 +97,4 @@ void prepare_to_write(const std::filesystem::path& path) {
   about_file(path, [&] { const Draft trial(path); });
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

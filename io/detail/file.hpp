@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Returns `action()`. An exception from it comes out as an Error that starts with the path.
 template <class Action>
@@ -38,4 +38,4 @@ void write_file(const std::filesystem::path& path, const std::vector<std::string
 /// Fails now where `write_file` would for want of a folder or of permission, and clears away what killed writers left.
 void prepare_to_write(const std::filesystem::path& path);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 
 #include <string>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 template <class Strings>
 std::string join_list(const Strings& items, const char* separator = ", ") {
@@ -12,4 +12,4 @@ std::string join_list(const Strings& items, const char* separator = ", ") {
   return list;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -79,8 +79,8 @@ class Archive {
 }  // namespace
 
 std::map<std::string, Tensor> read_npz(const std::filesystem::path& path, const NpzOptions& options) {
-  return detail::about_file(path, [&] {
-    detail::InputFile file(path);
+  return detail_::about_file(path, [&] {
+    detail_::InputFile file(path);
     const std::string bytes = file.read(file.left(), "the archive");
     require(!bytes.starts_with("\x93NUMPY"), "it holds one array: read it with read_npy");
     require(!bytes.empty(), "it is empty");
@@ -99,7 +99,7 @@ std::map<std::string, Tensor> read_npz(const std::filesystem::path& path, const 
       std::string name = entry.name;
       if (name.ends_with(suffix)) name.resize(name.size() - suffix.size());
       require(!arrays.contains(name), "two arrays are named '", name, "'");
-      arrays.emplace(name, detail::about_file(entry.name, [&] { return detail::parse_npy(archive.read(entry)); }));
+      arrays.emplace(name, detail_::about_file(entry.name, [&] { return detail_::parse_npy(archive.read(entry)); }));
     }
     return arrays;
   });
@@ -107,17 +107,17 @@ std::map<std::string, Tensor> read_npz(const std::filesystem::path& path, const 
 
 void write_npz(const std::filesystem::path& path, const std::map<std::string, Tensor>& arrays,
                const NpzOptions& options) {
-  const std::string bytes = detail::about_file(path, [&] {
+  const std::string bytes = detail_::about_file(path, [&] {
     Archive archive({}, ZIP_TRUNCATE);
     for (const auto& [name, given] : arrays) {
       require(name.find('\0') == std::string::npos, "an array's name holds a null character");
       const Tensor tensor = given.to(given.dtype() == DType::bf16 ? DType::f32 : given.dtype());
-      archive.add(name + std::string(suffix), detail::npy_header(tensor).append(detail::bytes_of(tensor)),
+      archive.add(name + std::string(suffix), detail_::npy_header(tensor).append(detail_::bytes_of(tensor)),
                   options.compressed);
     }
     return archive.finish();
   });
-  detail::write_file(path, {bytes});
+  detail_::write_file(path, {bytes});
 }
 
 }  // namespace cotan

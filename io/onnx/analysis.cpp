@@ -3,7 +3,7 @@
 #include <cotan/io/onnx/analysis.hpp>
 #include <cotan/io/onnx/operators.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 using NameSet = std::set<std::string>;
@@ -240,4 +240,4 @@ void ModelAnalysis::note_operand(const onnx::NodeProto& node, int i) {
   ((op == "Clip" || op == "Pow") && i >= 1 ? limits_and_exponents : operands).insert(input);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <cotan/io/onnx/tensors.hpp>
 #include <set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 std::vector<const onnx::GraphProto*> subgraphs_of(const onnx::NodeProto& node);
 
@@ -38,4 +38,4 @@ struct ModelAnalysis {
   void note_operand(const onnx::NodeProto& node, int i);
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

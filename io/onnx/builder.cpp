@@ -6,7 +6,7 @@
 #include <cotan/ops/logic.hpp>
 #include <cotan/run/program.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// The model's `arguments` never count as constants, since the caller may want their gradients.
@@ -123,4 +123,4 @@ void OnnxBuilder::update(const Parameter& state, Var value) const {
   graph.update(state, value);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 
 #include <cotan/io/onnx/operators.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// The values of a graph, by name. A subgraph has a builder of its own, and sees the values of those round it.
 class OnnxBuilder {
@@ -38,4 +38,4 @@ class OnnxBuilder {
   std::map<std::string, Var> values_{{"", Var()}};
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 #include <cotan/io/detail/list.hpp>
 #include <cotan/io/onnx/initializers.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 constexpr const char* merged_doubt = "stands for several equal tensors, which would train as one";
@@ -298,4 +298,4 @@ Vars GuardedWeight::bprop(const Adjoint& g) const {
   return {g.dy()};
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -7,7 +7,7 @@
 #include <cotan/io/onnx/open_sizes.hpp>
 #include <unordered_map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Value numbering: a number for each value that depends on how it is computed, and not on names or the order of nodes.
@@ -99,4 +99,4 @@ bool same_computation(const ExportedGraph& a, const ExportedGraph& b) {
   return Numbering(a).of(a.graph) == Numbering(b).of(b.graph);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

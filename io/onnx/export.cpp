@@ -9,14 +9,14 @@
 namespace cotan {
 namespace {
 
-using detail::ExportedGraph;
-using detail::Trials;
+using detail_::ExportedGraph;
+using detail_::Trials;
 using OpenAxes = std::vector<ExportOptions::OpenAxis>;
 
-detail::NamedVars with_names(const Vars& vars, const std::vector<std::string>& names, const std::string& kind) {
+detail_::NamedVars with_names(const Vars& vars, const std::vector<std::string>& names, const std::string& kind) {
   require(names.empty() || names.size() == vars.size(), "there are ", names.size(), " names for ", vars.size(), " ",
           kind, "s");
-  detail::NamedVars named;
+  detail_::NamedVars named;
   for (const Var& var : vars)
     named.emplace_back(!names.empty()     ? names[named.size()]
                        : vars.size() == 1 ? kind
@@ -27,7 +27,7 @@ detail::NamedVars with_names(const Vars& vars, const std::vector<std::string>& n
 
 struct Trace {
   Trace(const Layer& model, const Types& types, Line line)
-      : inputs(detail::add_inputs(graph, types, line)), outputs(model.call(Operands(inputs, line))) {}
+      : inputs(detail_::add_inputs(graph, types, line)), outputs(model.call(Operands(inputs, line))) {}
 
   bool has_empty_value() const {
     for (Id id = 0; id < graph.value_count(); ++id) {
@@ -36,14 +36,14 @@ struct Trace {
     return false;
   }
 
-  Graph graph = detail::graph_for_export();
+  Graph graph = detail_::graph_for_export();
   Vars inputs, outputs;
 };
 
 ExportedGraph write_trace(const Trace& trace, const ExportOptions& options, bool counts_from_shapes = false) {
   ExportedGraph written =
-      detail::write_graph(with_names(trace.inputs, options.input_names, "input"),
-                          with_names(trace.outputs, options.output_names, "output"), counts_from_shapes);
+      detail_::write_graph(with_names(trace.inputs, options.input_names, "input"),
+                           with_names(trace.outputs, options.output_names, "output"), counts_from_shapes);
   for (const auto& [state, value] : trace.graph.updates()) {
     const bool counts_draws = state.role() == Role::setting && value.type() == Type{DType::i64, {2}};
     require(counts_draws, "the model changes '", state.name(),
@@ -82,7 +82,7 @@ constexpr std::array<TrialSize, 3> trial_sizes{
       return given + 64 + Index{48} * k + 2 * gaps.at((3 * number + k * (number + 1)) % gaps.size()) + odd;
     },
     [](Index given, Index number, int k) { return given * (2 + number + k * (k + number + 1) / 2 + k); },
-    [](Index given, Index number, int k) { return std::max<Index>(given - (k + number) % detail::trial_count, 2); }};
+    [](Index given, Index number, int k) { return std::max<Index>(given - (k + number) % detail_::trial_count, 2); }};
 
 template <class Function>
 auto attempt(const Function& function) -> std::optional<decltype(function())> {
@@ -121,8 +121,8 @@ class OpenExport {
     if (failed_at_.empty()) std::rethrow_exception(first_error);
     std::vector<std::string> sizes;
     for (const auto& [name, size] : failed_at_) sizes.push_back(message(name, " = ", size));
-    detail::refuse_open_size("the model computes something else at " + detail::join_list(sizes) +
-                             " than at other sizes, as after an `if` or a `min` on a size. So it");
+    detail_::refuse_open_size("the model computes something else at " + detail_::join_list(sizes) +
+                              " than at other sizes, as after an `if` or a `min` on a size. So it");
   }
 
  private:
@@ -146,7 +146,7 @@ class OpenExport {
     std::vector<Trace> traces;
     Trials trials;
     seen_.clear();
-    for (int k = 0; k < detail::trial_count; ++k) {
+    for (int k = 0; k < detail_::trial_count; ++k) {
       OpenSizes sizes;
       for (const auto& [name, size] : start) {
         const Index number = std::ranges::find(axes_, name, &ExportOptions::OpenAxis::name) - axes_.begin();
@@ -159,7 +159,7 @@ class OpenExport {
       note(sizes, trace);
     }
     if (merge_and_check(trials)) return true;
-    for (int k = 0; k < detail::trial_count; ++k) {
+    for (int k = 0; k < detail_::trial_count; ++k) {
       const int nodes = trials.at(k).graph.node_size();
       trials.at(k) = write_trace(traces[k], options_, /*counts_from_shapes=*/true);
       if (trials.at(k).graph.node_size() == nodes) return false;  // it has no mean
@@ -173,7 +173,7 @@ class OpenExport {
   }
 
   bool merge_and_check(const Trials& trials) {
-    file_ = {detail::for_any_size(trials), trials[0].initializers, trials[0].in_doubt, {}};
+    file_ = {detail_::for_any_size(trials), trials[0].initializers, trials[0].in_doubt, {}};
     failed_ = false;
     OpenSizes usual = given_;
     for (auto& [name, size] : usual) size = std::max<Index>(size, 2);  // at a size of 1, many nodes are left out
@@ -236,13 +236,13 @@ class OpenExport {
                                     &onnx::NodeProto::SerializeAsString) &&
                  own->initializers == file_.initializers;
     if (own && !right) {
-      const auto expected = attempt([&] { return detail::specialized(*own, types); });
+      const auto expected = attempt([&] { return detail_::specialized(*own, types); });
       if (!expected) return std::nullopt;
-      const auto found = attempt([&] { return detail::specialized(file_, types); });
+      const auto found = attempt([&] { return detail_::specialized(file_, types); });
       // A formula may divide by 0 for a reflection of one element, or lose a size of 0. A reader then gives an error.
       const bool has_one = std::ranges::any_of(sizes, [](const auto& open) { return open.second == 1; });
       if (!found && sizes != given_ && (has_one || trace->has_empty_value())) return std::nullopt;
-      right = found && detail::same_computation(*found, *expected);
+      right = found && detail_::same_computation(*found, *expected);
       bytes += expected->constant_bytes;
     }
     if (right) note(sizes, *trace);
@@ -297,19 +297,19 @@ void export_onnx(const Layer& model, const Types& inputs, const std::filesystem:
   ExportedGraph written = axes.empty() ? write_trace(Trace(model, inputs, line), options)
                                        : OpenExport(model, inputs, axes, options, line).written();
   for (const auto& [name, parameter] : written.initializers) {
-    onnx::TensorProto& stored = *written.graph.add_initializer() = detail::to_onnx(parameter.value());
+    onnx::TensorProto& stored = *written.graph.add_initializer() = detail_::to_onnx(parameter.value());
     stored.set_name(name);
     stored.set_doc_string(
-        detail::RoleMark{parameter.role(), parameter.frozen().on(), written.in_doubt.contains(name)}.text());
+        detail_::RoleMark{parameter.role(), parameter.frozen().on(), written.in_doubt.contains(name)}.text());
   }
   written.graph.set_name("model");
   onnx::ModelProto file;
   file.set_ir_version(9);
   file.set_producer_name("cotan");
-  file.add_opset_import()->set_version(detail::written_opset);
+  file.add_opset_import()->set_version(detail_::written_opset);
   *file.mutable_graph() = std::move(written.graph);
   require(file.ByteSizeLong() < std::size_t{1} << 31, "the model is past the 2 GiB that an ONNX file can have");
-  detail::write_file(path, {file.SerializeAsString()});
+  detail_::write_file(path, {file.SerializeAsString()});
 }
 
 }  // namespace cotan

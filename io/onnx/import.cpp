@@ -11,7 +11,7 @@ namespace {
 
 OnnxModel::Input describe(const onnx::ValueInfoProto& info) {
   const auto& tensor = info.type().tensor_type();
-  OnnxModel::Input input{info.name(), detail::dtype_from_onnx(tensor.elem_type()).value_or(DType::f32), {}};
+  OnnxModel::Input input{info.name(), detail_::dtype_from_onnx(tensor.elem_type()).value_or(DType::f32), {}};
   if (!tensor.has_shape()) return input;
   Shape shape;
   for (const auto& size : tensor.shape().dim())
@@ -45,7 +45,7 @@ Tensor filled_input(const OnnxModel::Input& input, double number) {
 void load_tensors(onnx::GraphProto& model, const std::filesystem::path& path) {
   const auto load = [&](onnx::TensorProto& tensor) {
     const std::string name = tensor.name();
-    (tensor = detail::to_onnx(detail::from_onnx(tensor, path))).set_name(name);
+    (tensor = detail_::to_onnx(detail_::from_onnx(tensor, path))).set_name(name);
   };
   for (std::vector pending{&model}; !pending.empty();) {
     onnx::GraphProto& graph = *pending.back();
@@ -78,7 +78,7 @@ void join_sequences(onnx::GraphProto& graph) {
     }
   }
   if (splits.empty()) return;
-  const std::set<std::string> read = detail::names_read(graph);
+  const std::set<std::string> read = detail_::names_read(graph);
   auto& nodes = *graph.mutable_node();
   const auto is_unread = [&](const onnx::NodeProto& node) { return is_split(node) && !read.contains(node.output(0)); };
   nodes.erase(std::remove_if(nodes.begin(), nodes.end(), is_unread), nodes.end());
@@ -89,15 +89,15 @@ void join_sequences(onnx::GraphProto& graph) {
 struct OnnxModel::Definition {
   Definition(const std::filesystem::path& path, const ImportOptions& options) : settings{options.train_norms} {
     const auto file = std::make_shared<onnx::ModelProto>();
-    detail::read_message(path, *file, "an ONNX model");
+    detail_::read_message(path, *file, "an ONNX model");
     if (file->has_graph()) join_sequences(*file->mutable_graph());
-    const std::map<std::string, std::string> originals = detail::part_untrained_weights(*file, path, options);
-    const detail::ModelAnalysis analysis(*file);
+    const std::map<std::string, std::string> originals = detail_::part_untrained_weights(*file, path, options);
+    const detail_::ModelAnalysis analysis(*file);
     opset = analysis.opset;
     settings.from_pytorch = file->producer_name() == "pytorch";
-    stored = detail::take_initializers(*file, analysis, path, options);
+    stored = detail_::take_initializers(*file, analysis, path, options);
     for (const auto& [name, parameter] : stored.parameters) {
-      if (originals.contains(name)) detail::allow_absence(parameter, {name, originals.at(name)});
+      if (originals.contains(name)) detail_::allow_absence(parameter, {name, originals.at(name)});
     }
     std::vector<std::string> names;
     for (const onnx::ValueInfoProto& info : file->graph().input()) {
@@ -106,14 +106,14 @@ struct OnnxModel::Definition {
     }
     for (const auto& number : options.numbers) {
       require(std::ranges::count(names, number.first) > 0, "there is no input '", number.first, "', only ",
-              detail::join_list(names));
+              detail_::join_list(names));
     }
     for (const onnx::ValueInfoProto& info : file->graph().output()) outputs.push_back(info.name());
     load_tensors(*file->mutable_graph(), path);
     model = file;
   }
 
-  void take_input(const Input& input, const detail::ModelAnalysis& analysis, const ImportOptions& options) {
+  void take_input(const Input& input, const detail_::ModelAnalysis& analysis, const ImportOptions& options) {
     const auto given = options.values.find(input.name);
     const bool is_static = analysis.static_inputs.contains(input.name);
     const auto is_switch = [&](const Tensor& value) {
@@ -151,10 +151,10 @@ struct OnnxModel::Definition {
     std::vector<std::string> names(inputs.size());
     std::ranges::transform(inputs, names.begin(), &Input::name);
     graph.require(arguments.size() == std::max<std::size_t>(inputs.size(), 1), "the model takes ", inputs.size(),
-                  " inputs (", detail::join_list(names), "), not ", arguments.size());
-    const detail::OnnxBuilder::Call call{opset, settings, stored.parameters, arguments};
-    detail::OnnxBuilder builder(call);
-    if (graph.streams() && !inputs.empty()) detail::context_of(graph).wanted_shape = inputs[0].shape.value_or(Shape());
+                  " inputs (", detail_::join_list(names), "), not ", arguments.size());
+    const detail_::OnnxBuilder::Call call{opset, settings, stored.parameters, arguments};
+    detail_::OnnxBuilder builder(call);
+    if (graph.streams() && !inputs.empty()) detail_::context_of(graph).wanted_shape = inputs[0].shape.value_or(Shape());
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       graph.require(fits(arguments[i].type(), inputs[i]), "the input '", inputs[i].name, "' must be ",
                     Type{inputs[i].dtype, inputs[i].shape.value_or(arguments[i].shape())}, ", not ",
@@ -164,24 +164,24 @@ struct OnnxModel::Definition {
     for (const auto& [name, value] : stored.constants) builder.set(name, graph.constant(value));
     const auto guard = stored.doubts.empty()
                            ? nullptr
-                           : std::make_shared<const detail::TrainingGuard>(stored.doubts, stored.parameters);
+                           : std::make_shared<const detail_::TrainingGuard>(stored.doubts, stored.parameters);
     for (const auto& [name, parameter] : stored.parameters) {
       const Var value = graph.parameter(parameter);
-      builder.set(name, guard && parameter.trainable() ? apply(detail::GuardedWeight{guard, name}, value) : value);
+      builder.set(name, guard && parameter.trainable() ? apply(detail_::GuardedWeight{guard, name}, value) : value);
     }
     return builder.build(model->graph());
   }
 
   std::shared_ptr<const onnx::ModelProto> model;
   Index opset = 0;
-  detail::OnnxSettings settings;
+  detail_::OnnxSettings settings;
   std::vector<Input> inputs;
   std::vector<std::string> outputs;
-  detail::Initializers stored;
+  detail_::Initializers stored;
 };
 
 OnnxModel::OnnxModel(const std::filesystem::path& path, const ImportOptions& options)
-    : Layer(detail::about_file(path, [&] { return Definition(path, options); }), "OnnxModel") {}
+    : Layer(detail_::about_file(path, [&] { return Definition(path, options); }), "OnnxModel") {}
 
 const OnnxModel::Definition& OnnxModel::definition() const {
   const auto* own = as<Definition>();

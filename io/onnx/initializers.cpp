@@ -1,6 +1,6 @@
 #include <cotan/io/onnx/initializers.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 using Kind = Provenance::Kind;
@@ -166,4 +166,4 @@ Initializers take_initializers(onnx::ModelProto& file, const ModelAnalysis& anal
   return all;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -8,7 +8,7 @@
 #include <cotan/io/onnx/analysis.hpp>
 #include <cotan/io/onnx/provenance.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// By a tensor's name, what is in doubt about it.
 using Doubts = std::map<std::string, std::string>;
@@ -71,4 +71,4 @@ struct GuardedWeight {
   Vars bprop(const Adjoint& g) const;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

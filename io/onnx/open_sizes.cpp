@@ -1,6 +1,6 @@
 #include <cotan/io/onnx/open_sizes.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 template <class T>
@@ -211,4 +211,4 @@ onnx::GraphProto for_any_size(const Trials& trials) {
   return Merger(trials, in_each([&](int k) { return &trials[k].graph; }), visible).merged;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 
 #include <cotan/io/onnx/writer.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Two fix a formula, and the others test it.
 constexpr int trial_count = 4;
@@ -23,4 +23,4 @@ bool same_computation(const ExportedGraph& a, const ExportedGraph& b);
 
 [[noreturn]] void refuse_open_size(const std::string& what);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

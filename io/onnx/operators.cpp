@@ -1,7 +1,7 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/io/onnx/operators/families.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 using Attribute = onnx::AttributeProto;
@@ -78,4 +78,4 @@ const OnnxOperators& onnx_operators() {
   return all;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <cotan/ops/random.hpp>
 #include <map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 class OnnxBuilder;
 
@@ -69,4 +69,4 @@ using OnnxOperators = std::map<std::string, OnnxOperator, std::less<>>;
 
 const OnnxOperators& onnx_operators();
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -2,7 +2,7 @@
 
 #include <cotan/io/onnx/provenance.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// The entry of a message's metadata_props whose key ends as given. They are found by their field number, since the
@@ -164,4 +164,4 @@ std::set<std::string> Provenance::functions_removed_from(const onnx::GraphProto&
   return functions;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

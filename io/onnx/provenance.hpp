@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// What cotan says of an initializer in its doc_string, as in "cotan: weight, frozen".
 struct RoleMark {
@@ -68,4 +68,4 @@ class Provenance {
   bool complete_ = false;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

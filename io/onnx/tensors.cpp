@@ -5,7 +5,7 @@
 #include <cotan/io/onnx/tensors.hpp>
 
 namespace cotan {
-namespace detail {
+namespace detail_ {
 namespace {
 
 using Proto = onnx::TensorProto;
@@ -110,13 +110,13 @@ void read_message(const std::filesystem::path& path, google::protobuf::MessageLi
   require(message.ParseFromString(file.read(file.left(), what)), "it is not ", what, ", or it is cut short");
 }
 
-}  // namespace detail
+}  // namespace detail_
 
 Tensor read_onnx_tensor(const std::filesystem::path& path) {
-  return detail::about_file(path, [&] {
+  return detail_::about_file(path, [&] {
     onnx::TensorProto proto;
-    detail::read_message(path, proto, "an ONNX tensor");
-    return detail::from_onnx(proto);
+    detail_::read_message(path, proto, "an ONNX tensor");
+    return detail_::from_onnx(proto);
   });
 }
 

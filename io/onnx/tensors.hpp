@@ -8,7 +8,7 @@
 #include <optional>
 #include <set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// int32 is read as i64. Narrower integers would wrap round differently, so they have no dtype.
 std::optional<DType> dtype_from_onnx(Index code);
@@ -25,4 +25,4 @@ bool is_one_number(const Tensor& tensor);
 /// `what` names the kind of message in an error.
 void read_message(const std::filesystem::path& path, google::protobuf::MessageLite& message, const char* what);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -19,7 +19,7 @@
 #include <cotan/ops/norm/passes.hpp>
 #include <cotan/ops/scan/node.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 namespace f = functors;
@@ -277,4 +277,4 @@ std::optional<Vars> translated(const Node& node, const Graph& graph, bool counts
   return node.op->lower(x);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

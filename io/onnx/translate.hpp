@@ -6,7 +6,7 @@
 #include <cotan/io/onnx/tensors.hpp>
 #include <variant>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 using AttributeValue = std::variant<Index, float, Dims, std::vector<Index>, Tensor, std::string,
                                     std::vector<std::string>, onnx::GraphProto>;
@@ -41,4 +41,4 @@ std::optional<Vars> translated(const Node& node, const Graph& graph, bool counts
 /// The part of that for convolutions, pooling, norms and recurrences.
 std::optional<Vars> translated_layer(const Node& node, const Graph& graph);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -12,7 +12,7 @@
 #include <cotan/ops/norm/passes.hpp>
 #include <cotan/run/program.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 Var in_order(const Var& x, const Axes& order) { return order == all_axes(x.rank()) ? x : transpose(x, order); }
@@ -206,4 +206,4 @@ std::optional<Vars> translated_layer(const Node& node, const Graph& graph) {
   return std::nullopt;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -7,7 +7,7 @@
 #include <cotan/ops/scan/node.hpp>
 #include <unordered_set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 using Names = std::vector<std::string>;
@@ -228,4 +228,4 @@ ExportedGraph write_graph(const NamedVars& inputs, const NamedVars& outputs, boo
   return Writer(inputs, outputs, counts_from_shapes).written;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

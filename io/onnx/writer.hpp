@@ -6,7 +6,7 @@
 #include <map>
 #include <unordered_map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 constexpr Index written_opset = 19;
 
@@ -30,4 +30,4 @@ ExportedGraph write_graph(const NamedVars& inputs, const NamedVars& outputs, boo
 onnx::NodeProto& add_node(onnx::GraphProto& graph, const std::string& type, const std::vector<std::string>& inputs,
                           const std::vector<std::string>& outputs, const Attributes& attributes = {});
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <cotan/layers/layer.hpp>
 #include <cotan/ops/matmul.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct Projection {
   bool has_bias;
@@ -26,4 +26,4 @@ struct Projection {
   }
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

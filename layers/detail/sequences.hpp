@@ -4,7 +4,7 @@
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/scan.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Floats [samples, steps, width], as against lengths and masks.
 inline bool is_sequence(const Var& x) { return x.rank() == 3 && is_floating(x.dtype()); }
@@ -22,4 +22,4 @@ inline Scanned scan_cell(const std::function<Vars(const Vars& slices, const Vars
   return scan(body, initial, is_real.has_value() ? Vars{x, is_real} : Vars{x}, options);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -7,7 +7,7 @@
 #include <cotan/run/draws.hpp>
 #include <cotan/run/program.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// It throws if the op does not take the data or the pieces.
@@ -62,4 +62,4 @@ bool seems_to_keep(const OpPtr& op, const Types& inputs, const std::vector<bool>
   return true;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -7,7 +7,7 @@
 #include <cotan/ops/norm/batch_norm.hpp>
 #include <unordered_map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// It holds ids, since a Var would keep its own graph alive.
 struct KnownPadding {
@@ -242,4 +242,4 @@ bool may_spoil_padding(const OpPtr& op) {
          is_map<Pow>(op) || is_map<Exp>(op) || is_map<Expm1>(op);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -6,7 +6,7 @@
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/layers/padding/steps.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct PaddedValue {
   /// What it is computed from. Each kind includes those before it, and `mask` is a `sequence_mask` of the lengths.
@@ -69,4 +69,4 @@ class Rehearsal {
 /// Whether the op can make NaN or infinity of harmless padding, as log does of zeros.
 bool may_spoil_padding(const OpPtr& op);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 #include <cotan/layers/padding/mask.hpp>
 #include <cotan/ops/indexing.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 bool is_padded(const Var& x) { return !padding_in(x).padding.empty(); }
@@ -166,4 +166,4 @@ Var with_lengths(const Var& x, const Var& lengths) {
   return padding_in(x).padding == Padding{steps} ? x : as_padded(x, steps);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 
 #include <cotan/layers/layer.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Whether the second may be the lengths of the first, by their types.
 inline bool may_be_lengths(const Var& x, const Var& lengths) {
@@ -30,4 +30,4 @@ Var lengths_for(const Var& x, const Var& first, const Var& lengths);
 /// x, known to have these lengths along axis 1.
 Var with_lengths(const Var& x, const Var& lengths);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

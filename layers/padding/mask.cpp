@@ -13,7 +13,7 @@
 #include <cotan/ops/scan/node.hpp>
 #include <unordered_set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// How many elements each result of a reduction is of.
@@ -326,4 +326,4 @@ void refuse_padding(const Graph& graph, const Node& node, std::string_view reaso
        ". Make it part of a layer that takes the lengths, as docs/sequences.md shows");
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -6,7 +6,7 @@
 #include <cotan/engine/function.hpp>
 #include <cotan/layers/padding/twin.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Calls a function so that each sample's outputs, and the state that it updates, are what they would be without the
 /// padding of its inputs. `padding_in` tells that, and afterwards the padding of the outputs.
@@ -57,4 +57,4 @@ MaskedTrace mask_trace(PaddedTrace trace);
 
 [[noreturn]] void refuse_padding(const Graph& graph, const Node& node, std::string_view reason);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -16,7 +16,7 @@
 #include <cotan/ops/scan/node.hpp>
 #include <cotan/ops/sequence.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
@@ -297,4 +297,4 @@ std::optional<Masked> masked_op(PaddedNode padded, const std::function<bool(Id)>
   return masked_by_neutral_value(padded);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 
 #include <cotan/layers/padding/steps.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// A node with padded inputs, in the course of being built again.
 struct PaddedNode {
@@ -39,4 +39,4 @@ Masked pool_of_all_steps(PaddedNode padded);
 /// The last real step, in the shape of x with that axis as 1. It is zeros for a sample without steps.
 Var last_real_step(const Var& x, const Steps& steps);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

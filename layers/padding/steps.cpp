@@ -10,7 +10,7 @@
 #include <cotan/ops/sequence.hpp>
 #include <numeric>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// (lengths * scale + offset) / stride, and at least 0.
@@ -198,4 +198,4 @@ std::vector<Crops::Crop> Crops::find(const Graph& graph, const Node& node, const
   return crops;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

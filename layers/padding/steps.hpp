@@ -7,7 +7,7 @@
 #include <cotan/ops/elementwise.hpp>
 #include <map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// A padded axis of a value.
 struct Steps {
@@ -92,4 +92,4 @@ class Crops {
   std::map<Id, Crop> by_lengths_;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

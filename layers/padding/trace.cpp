@@ -5,7 +5,7 @@
 #include <cotan/layers/padding/mask.hpp>
 #include <cotan/ops/indexing.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// x with zeros added to the end of an axis, or with that end cut off.
@@ -249,4 +249,4 @@ Vars call_masked(const Function& function, const Vars& inputs, bool is_loss) {
   return MaskedCall(function, inputs, is_loss).run();
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

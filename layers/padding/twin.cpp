@@ -4,7 +4,7 @@
 #include <cotan/ops/nodes/indexing.hpp>
 #include <numeric>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Whether the two agree at all positions that both have.
@@ -86,4 +86,4 @@ bool Twins::depends_on_count(const Graph& graph, const Node& node) const {
   return false;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

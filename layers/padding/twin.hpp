@@ -6,7 +6,7 @@
 #include <cotan/layers/padding/steps.hpp>
 #include <unordered_map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 class Twins {
  public:
@@ -28,4 +28,4 @@ class Twins {
   std::unordered_map<Id, Var> twins_;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -14,7 +14,7 @@
 #include <cotan/ops/scan/node.hpp>
 #include <numeric>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 constexpr const char* needs_the_end = "it gives earlier steps a result that needs the end of the sequence";
@@ -370,4 +370,4 @@ const Flow* Block::flow_of(Id value) const {
 
 Var Block::fixed(Id value) const { return rebuilt_.contains(value) ? rebuilt_.at(value) : graph_.var(value); }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

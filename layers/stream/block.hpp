@@ -10,7 +10,7 @@
 #include <map>
 #include <set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// A value of the trial that has the steps. After t blocks, its first t * steps() + ahead positions are known, however
 /// the sequence goes on. A pad before it puts it ahead, and a window that reads later steps puts it behind.
@@ -171,4 +171,4 @@ inline Type with_steps(Type type, AxisPlace place, Index steps) {
 /// A list with an entry for each step, so that it broadcasts along `axis` of a value of this rank.
 Var along_axis(const Var& list, int axis, int rank);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

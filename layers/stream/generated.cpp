@@ -10,7 +10,7 @@
 #include <cotan/ops/nodes/random.hpp>
 #include <cotan/ops/nodes/sequence.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// By how much each element of a constant exceeds that of the step before, if that is the same for all.
@@ -151,4 +151,4 @@ Var Block::mask_of(const Var& mask, Part part) {
   return part.first + arange(graph_, part.count) < reshape(lengths, {samples, 1});
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

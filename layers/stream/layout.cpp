@@ -8,7 +8,7 @@
 #include <cotan/ops/nodes/cumsum.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// From the largest, and of equal ones from that with the earliest inputs. Past eight, inputs are left out together.
@@ -228,4 +228,4 @@ class LayoutSearch {
 
 StreamLayout stream_layout(const Function& model, const Vars& block) { return LayoutSearch(model, block).run(); }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -15,7 +15,7 @@
 #include <cotan/ops/reduce.hpp>
 #include <cotan/ops/scan/node.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// A 1-D convolution is a product with a copy of each window, while those copies of one sample fit in the cache.
@@ -306,4 +306,4 @@ Var Block::causal_attention(const Node& node, Part part) {
   return apply(resized_attention(op, graph_.input_types(node), inputs), inputs);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

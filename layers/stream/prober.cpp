@@ -4,7 +4,7 @@
 #include <cotan/layers/stream/prober.hpp>
 #include <cotan/ops/scan/trace.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 StreamLayout layout_of(const Block& block, const Vars& inputs, const Places& places, Index trial) {
@@ -147,4 +147,4 @@ Verdict Prober::rehearse(const Places& places, Index steps, std::vector<Index> l
   return std::ranges::all_of(lengths, is_traced) ? rehearse(places, steps * missing_factor, lengths) : verdict;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

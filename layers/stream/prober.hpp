@@ -4,7 +4,7 @@
 #include <cotan/layers/stream/stream.hpp>
 #include <cotan/layers/stream/trial.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// For each input, where it is supposed to have the steps.
 using Places = std::vector<AxisPlace>;
@@ -59,4 +59,4 @@ class Prober {
   Shape wanted_shape_;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

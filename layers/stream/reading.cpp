@@ -7,7 +7,7 @@
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 bool is_all_zeros(Var x) {
@@ -138,4 +138,4 @@ Var Block::last_real(const Var& x, int axis, Part part, const Var& before) const
   return where(count_ > 0, gather(x, axis, reshape(real(part.steps) - 1, {1})), before);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 #include <cotan/layers/stream/stream.hpp>
 #include <cotan/ops/indexing.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Kernels are for blocks with steps, so an empty block is one unit of which nothing is real.
@@ -75,4 +75,4 @@ Vars call_in_stream(const Function& forward, const Vars& inputs) {
   return outputs;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -6,7 +6,7 @@
 #include <cotan/engine/detail/follow.hpp>
 #include <cotan/engine/function.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Where a model's operands have the steps.
 struct StreamLayout {
@@ -45,4 +45,4 @@ Vars next_block(const Function& model, const Vars& block, const StreamLayout& la
 /// For a layer that is called in a graph that streams. The outermost is transformed, with all the layers inside it.
 Vars call_in_stream(const Function& forward, const Vars& inputs);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <cotan/ops/scan/trace.hpp>
 #include <set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 Trial::Trial(const Function& model, const Vars& block, const std::vector<std::optional<Type>>& longer)
     : first_node(block[0].graph().node_count()) {
@@ -55,4 +55,4 @@ void require_same_stream(const Vars& one, const Vars& other) {
   if (one.size() != other.size()) refuse_stream(one[0].node(), reason);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

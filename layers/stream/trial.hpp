@@ -6,7 +6,7 @@
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/engine/function.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Gives a variable a value while it lasts.
 template <class T>
@@ -50,4 +50,4 @@ struct OwnStream {
 /// Refuses the node at which two lists of values are computed differently, if there is one. Both are made of trials.
 void require_same_stream(const Vars& one, const Vars& other);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

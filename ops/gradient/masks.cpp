@@ -7,7 +7,7 @@
 #include <cotan/ops/nodes/reduce.hpp>
 #include <cotan/ops/nodes/upsample.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 using namespace functors;
@@ -171,4 +171,4 @@ Vars masked_gradients(const Map& map, const Adjoint& adjoint) {
   return gradients;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

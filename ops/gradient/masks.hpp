@@ -5,7 +5,7 @@
 
 #include <cotan/ops/nodes/elementwise.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// The gradients of a map's inputs, which are zero wherever a mask has stopped dy.
 Vars masked_gradients(const Map& map, const Adjoint& adjoint);
@@ -13,4 +13,4 @@ Vars masked_gradients(const Map& map, const Adjoint& adjoint);
 /// A gradient that a `bprop` has returned. If it is dy times some factors, it is zero wherever a mask has stopped dy.
 Var masked_again(const Var& gradient, const Adjoint& adjoint);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -6,7 +6,7 @@
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Stacking keeps its operands alive until the product. So many rows already spread a product's fixed cost thin.
@@ -91,4 +91,4 @@ Var add_summands(const Vars& gradients) {
   return apply(*made_by<MatMul>(first), stacked_rows(each_input(gradients, 0)), stacked_rows(each_input(gradients, 1)));
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

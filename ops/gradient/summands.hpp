@@ -4,7 +4,7 @@
 
 #include <cotan/engine/graph.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct Summand {
   using Kind = std::pair<int, Index>;  // with a size or an axis that they must share
@@ -16,4 +16,4 @@ struct Summand {
 std::optional<Summand> as_summand(const Var& gradient);
 Var add_summands(const Vars& gradients);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <cotan/engine/error.hpp>
 #include <cotan/engine/shape.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// From a table[outer, size, inner] to a list[outer, count, inner], or with `scatter` the other way, adding.
 struct Lookup {
@@ -31,4 +31,4 @@ inline std::string bad_label(Index label, Index sample, Index classes) {
                  label < 0 ? ". If it marks padding, give the loss the option ignore" : "");
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

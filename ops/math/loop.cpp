@@ -1,6 +1,6 @@
 #include <cotan/ops/math/loop.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 Access::Access(const Shape& sizes, const Dims& steps, Index first) : start(first) {
   if (sizes.contains(0)) {
@@ -108,4 +108,4 @@ bool Loop::may_overwrite(const Load& load, const Store& store) const {
          std::ranges::count(stores, value, &Store::value) == 0;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -6,7 +6,7 @@
 #include <cotan/ops/math/strides.hpp>
 #include <optional>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Where in a tensor each of a loop's elements is. Axes that are walked alike are merged, so a reshape changes nothing.
 struct Access {
@@ -93,4 +93,4 @@ struct Loop {
   std::vector<Store> stores;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

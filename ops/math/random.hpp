@@ -4,7 +4,7 @@
 #include <cotan/engine/counter.hpp>
 #include <cotan/engine/shape.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Where a process's elements are in the tensor that one process would draw for the whole batch: in blocks of `block`,
 /// which start at `first` and are `pitch` apart.
@@ -42,4 +42,4 @@ struct Keep {
   }
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/engine/shape.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// The strides with which a tensor of shape `from` is read as if it had the shape `to`. It has `own` strides.
 inline Dims broadcast_strides(const Shape& from, const Shape& to, const Dims& own) {
@@ -39,4 +39,4 @@ struct Region {
   bool operator==(const Region&) const = default;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 #include <cotan/ops/math/window.hpp>
 #include <map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 constexpr Index largest_size = (Index{1} << 31) - 1;
@@ -121,4 +121,4 @@ Axes spatial_axes_of(const char* name, const Var& x, Layout layout) {
   return spatial_axes(x.rank(), layout);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

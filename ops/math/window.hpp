@@ -6,7 +6,7 @@
 #include <cotan/ops/window.hpp>
 #include <vector>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Each member has one entry for each spatial axis.
 struct Window {
@@ -97,4 +97,4 @@ Axes spatial_axes_of(const char* name, const Var& x, Layout layout);
 /// One size for each of `axes` axes, from that many or a single one. Each must be at least `least`.
 Dims per_axis(const Dims& given, int axes, Index least, const char* what);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 
 #include <cotan/engine/apply.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct SoftmaxOp {
   Index axis;
@@ -19,4 +19,4 @@ struct SoftmaxOp {
   bool operator==(const SoftmaxOp&) const = default;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <cotan/ops/attention.hpp>
 #include <cotan/ops/math/random.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Inputs: the query, the key and the value, each [samples, steps, heads * features]; a mask with four axes, if
 /// `masked`; the state of the draws, if `dropout` is not 0; and for the gradient, that of the output.
@@ -60,4 +60,4 @@ struct SeenKeys {
 /// `attention`, which is spared that pass if what the mask hides is known to be finite.
 Var attend(const Var& query, const Var& key, const Var& value, const AttentionOptions& options, bool hides_only_finite);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <cotan/ops/convolution.hpp>
 #include <cotan/ops/math/window.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// A convolution or one of its two gradients (see Unknown). The weights have the layout of the images.
 struct Convolution {
@@ -27,4 +27,4 @@ struct Convolution {
   ConvolutionSizes sizes(const Types& inputs) const;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 
 #include <cotan/engine/apply.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct CumulativeSum {
   Index axis;
@@ -18,4 +18,4 @@ struct CumulativeSum {
   bool operator==(const CumulativeSum&) const = default;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

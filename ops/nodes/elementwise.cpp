@@ -3,7 +3,7 @@
 #include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// A comparison rounds the number as the data was rounded, so that 0.1 equals 0.1. Arithmetic on halves is in f32.
@@ -54,4 +54,4 @@ Vars Map::batched(const Stacks& s) const {
   return {apply(*this, inputs)};
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -7,7 +7,7 @@
 #include <cotan/ops/math/elementwise.hpp>
 #include <cotan/ops/math/loop.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct Map {
   using Gradient = Vars (*)(const Adjoint&);
@@ -57,4 +57,4 @@ Var negative_part(const Var& x);
 /// As in C: exact, and with the sign of a.
 Var float_remainder(const Var& a, const Var& b);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 
 #include <cotan/engine/apply.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct Guard {
   std::string label;
@@ -38,4 +38,4 @@ inline Var within(const Var& values, Index last, std::string name, std::function
   return apply(Within{last, std::move(name), std::move(explain)}, values);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

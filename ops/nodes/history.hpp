@@ -6,7 +6,7 @@
 
 #include <cotan/engine/apply.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Inputs: a block, its history, `now`, and what came before step 0. That is a scalar, or has the history's type and
 /// holds the steps from -capacity to -1. The output is [repeats, count * taps, width], and its row (i, j) is step
@@ -54,4 +54,4 @@ struct CachedAttention {
   static Vars uncached(const Vars& inputs);
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <cotan/ops/math/indexing.hpp>
 #include <cotan/ops/math/strides.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Reads a region of its input.
 struct Slice {
@@ -96,4 +96,4 @@ struct SumRows {
 /// The gradient of a table in that form, if it comes from fewer lookups than the table has rows. It has no CUDA kernel.
 std::optional<SparseRows> sum_rows(const Var& gradient);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <cotan/engine/apply.hpp>
 #include <cotan/engine/detail/context.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Inputs: the results, and then the function's operands.
 template <class Function>
@@ -49,4 +49,4 @@ struct RecurrentFunction {
   bool relu, reverse;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <cotan/engine/apply.hpp>
 #include <cotan/ops/logic.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct OneHot {
   Index classes;
@@ -46,4 +46,4 @@ Var weighted_mean(const Var& total, Var weight);
 /// What that divides by in a graph without a `divisor`.
 Var shard_divisor(const Var& weight);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 
 #include <cotan/engine/apply.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Both operands have at least two axes. Either may be stored with its last two swapped.
 struct MatMul {
@@ -18,4 +18,4 @@ struct MatMul {
   bool operator==(const MatMul&) const = default;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <cotan/engine/detail/primitives.hpp>
 #include <cotan/ops/movement.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct Transpose {
   Axes order;
@@ -34,4 +34,4 @@ Var repeat_each(const Var& x, Index axis, Index times);
 Vars cast_each(Vars vars, DType (*dtype)(DType));
 Vars cast_each(Vars vars, const Types& types);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <cotan/ops/math/window.hpp>
 #include <cotan/ops/pooling.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Pooling is linear in its last input once the places of the maxima are known, and those come from its first. So
 /// gathering and scattering are each other's gradients, and max_pool(x) gathers x at the maxima of x.
@@ -28,4 +28,4 @@ struct Pooling {
   Pool pool() const;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <cotan/engine/apply.hpp>
 #include <cotan/ops/print.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct Print {
   std::string label;
@@ -18,4 +18,4 @@ struct Print {
   static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out); }
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

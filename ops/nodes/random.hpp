@@ -5,7 +5,7 @@
 #include <cotan/ops/math/random.hpp>
 #include <cotan/ops/random.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// For draws of the shape `from`, of which one run of axes gets other sizes.
 Placement resized(Placement placement, const Shape& from, const Shape& to);
@@ -20,7 +20,7 @@ struct Draw {
   static std::string name() { return Distribution::name; }
   Types setup(const Types&) const { return {{require_floating({type}), type.shape}}; }
   Draw resized(const Types& out) const {
-    return {out[0], distribution, detail::resized(placement, type.shape, out[0].shape)};
+    return {out[0], distribution, detail_::resized(placement, type.shape, out[0].shape)};
   }
 };
 
@@ -36,4 +36,4 @@ Draws next_draws(const Random& random, const Graph& graph, const Shape& shape, c
 /// What dropout multiplies by.
 Var dropout_mask(const Draws& draws, const Type& type, double rate);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

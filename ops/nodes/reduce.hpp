@@ -6,7 +6,7 @@
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 // These ops keep the input's rank. `shape` is their output's, and has size 1 on the reduced axes.
 
@@ -56,4 +56,4 @@ struct Max {
 /// Numbers whose order is the reverse of x's. Doing it twice gives x.
 Var in_reverse_order(const Var& x);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

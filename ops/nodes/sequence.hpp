@@ -3,7 +3,7 @@
 
 #include <cotan/engine/apply.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Only a stream's trial has this node, since a stream is given the lengths of each block. Other graphs get its
 /// lowering.
@@ -16,4 +16,4 @@ struct SequenceMask {
   bool operator==(const SequenceMask&) const = default;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

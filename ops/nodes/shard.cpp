@@ -2,7 +2,7 @@
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/shard.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 Var gather_shards(const Shard& shard, const Var& x) {
   Dims before = Dims::filled(x.rank() + 1, 0);
@@ -43,4 +43,4 @@ Vars sum_in_buckets(const Shard& shard, const Vars& values) {
   return sums;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 
 #include <cotan/engine/graph.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Every process's x, along a new first axis.
 Var gather_shards(const Shard& shard, const Var& x);
@@ -11,4 +11,4 @@ Var gather_shards(const Shard& shard, const Var& x);
 /// The sum of each value over the processes. Small ones share an exchange, since each has its latency.
 Vars sum_in_buckets(const Shard& shard, const Vars& values);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

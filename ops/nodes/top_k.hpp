@@ -3,7 +3,7 @@
 
 #include <cotan/engine/apply.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// The positions of the k largest elements of the last axis.
 struct TopPositions {
@@ -17,4 +17,4 @@ struct TopPositions {
   bool operator==(const TopPositions&) const = default;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 
 #include <cotan/ops/nodes/indexing.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Each position along an axis becomes a weighted sum of a few old ones. Inputs: the values, and the indices and the
 /// weights of those, both [taps, positions]. The weights get no gradient.
@@ -28,4 +28,4 @@ struct Interpolate {
 /// before and after want them.
 Var by_pixels(const Var& x, const std::function<Var(const Var&)>& resize);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

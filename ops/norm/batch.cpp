@@ -10,7 +10,7 @@
 #include <cotan/ops/reduce.hpp>
 #include <cotan/ops/samples/flow.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 constexpr std::array state_members{&Running::mean, &Running::variance, &Running::inverse_std};
@@ -184,4 +184,4 @@ Normalized NormBatch::result(const Vars& outputs, const Statistics& batch, const
   return normalized;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

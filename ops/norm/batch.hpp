@@ -4,7 +4,7 @@
 
 #include <cotan/ops/batch_norm.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct Statistics {
   Var count;  // of the elements in each channel
@@ -77,4 +77,4 @@ class NormBatch {
   const Shard* shard_ = nullptr;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <cotan/ops/norm/batch_norm.hpp>
 #include <cotan/ops/norm/passes.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 Types FusedBatchNormGradient::setup(const Types& inputs) {
   require(inputs[0] == inputs[1], "dy must have the type of x");
@@ -57,4 +57,4 @@ bool is_fused_batch_norm(const OpPtr& op) {
   return op_cast<FusedBatchNorm>(op) != nullptr || op_cast<FusedBatchNormGradient>(op) != nullptr;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

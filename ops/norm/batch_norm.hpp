@@ -5,7 +5,7 @@
 #include <cotan/engine/apply.hpp>
 #include <cotan/engine/detail/shapes.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// A GPU runs the lowering, or else with this cuDNN, which takes epsilon as a number.
 using CudnnEpsilon = std::optional<double>;
@@ -51,4 +51,4 @@ struct FusedBatchNormGradient {
 
 bool is_fused_batch_norm(const OpPtr& op);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/norm/passes.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 Var wide(const Var& x) { return cast(x, DType::f64); }
@@ -126,4 +126,4 @@ double count_per_channel(const Var& x, const Shape& channels) {
   return static_cast<double>(count);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <cotan/engine/apply.hpp>
 #include <cotan/engine/primitives.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct ChannelMoments {
   Var mean;
@@ -104,4 +104,4 @@ struct Affine {
   bool operator==(const Affine&) const = default;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <cotan/ops/samples/flow.hpp>
 #include <cotan/ops/samples/resized.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 bool is_reshape_or_broadcast(const Var& x) {
@@ -114,4 +114,4 @@ SampleFlow::Differences SampleFlow::differences(const TracedBatch& other, const 
   return TraceComparison(*this, other, evaluate).run();
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -9,7 +9,7 @@
 #include <cotan/ops/reduce.hpp>
 #include <cotan/ops/samples/flow.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// A random draw, or state that the model keeps for each sample.
@@ -207,4 +207,4 @@ Var agree(const Var& a, const Var& b, const Var& scale, DType dtype) {
   return equal(sum(cast(differ, DType::f32)), 0);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -6,7 +6,7 @@
 #include <cotan/engine/detail/follow.hpp>
 #include <map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// What a function has made of inputs whose first axis counts the samples.
 struct TracedBatch {
@@ -85,4 +85,4 @@ Var spread_over(const Var& numbers, const Type& type, AxisPlace place);
 /// size `scale`.
 Var agree(const Var& a, const Var& b, const Var& scale, DType dtype);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

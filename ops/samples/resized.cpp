@@ -3,7 +3,7 @@
 #include <cotan/ops/samples/resized.hpp>
 #include <cotan/ops/scan/node.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 bool have_alike_bodies(const Scan& a, const Scan& b) {
@@ -30,4 +30,4 @@ bool is_resized(const OpPtr& op, const Graph& graph, const Node& other) {
                  : op->equals(*other.op);  // which spells out a size of -1
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

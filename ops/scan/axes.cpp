@@ -5,7 +5,7 @@
 #include <cotan/ops/scan/node.hpp>
 #include <set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 constexpr int none = AxisRule::none;
@@ -99,4 +99,4 @@ Scan Scan::resized(const Types& out) const {
   return shorter;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

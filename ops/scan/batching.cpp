@@ -8,7 +8,7 @@
 #include <cotan/ops/scan/node.hpp>
 #include <unordered_set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// For an op without a rule: a loop over the samples, which stacks the needed outputs.
@@ -141,4 +141,4 @@ Vars Scan::batched(const Stacks& s) const {
   return outputs;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

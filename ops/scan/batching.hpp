@@ -4,7 +4,7 @@
 #include <cotan/engine/op.hpp>
 #include <unordered_map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 class Batching {
  public:
@@ -28,4 +28,4 @@ class Batching {
   std::unordered_map<Id, Var> replaced_;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -2,7 +2,7 @@
 #include <cotan/ops/scan/body.hpp>
 #include <unordered_map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 Scanned checked_step(const Trace& trace, const ScanBody& body, const Vars& carried, const Vars& slices) {
@@ -71,4 +71,4 @@ Scanned TracedBody::operator()(const Vars& carried, const Vars& slices) const {
   return {rename(next), rename(outputs)};
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

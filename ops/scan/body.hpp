@@ -4,7 +4,7 @@
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/scan/trace.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// The type of one entry of the first axis.
 inline Type slice_type(const Var& whole) { return {whole.dtype(), whole.shape().slice(1, whole.rank())}; }
@@ -25,4 +25,4 @@ struct TracedBody {
   Id last_node;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

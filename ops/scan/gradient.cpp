@@ -11,7 +11,7 @@
 #include <cotan/ops/scan/node.hpp>
 #include <cotan/ops/scan/trace.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 bool carries_gradient(const Var& value) {
@@ -170,4 +170,4 @@ Vars Scan::bprop(const Adjoint& g) const {
   return dx;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

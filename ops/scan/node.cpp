@@ -5,7 +5,7 @@
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/scan/node.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 Type stacked(const Type& type, Index length) {
   Shape shape = padded_to_rank(type.shape, std::min(type.rank() + 1, max_rank));
@@ -92,4 +92,4 @@ bool Scan::operator==(const Scan& other) const {
   return body == other.body;  // each is made for one op
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

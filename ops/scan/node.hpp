@@ -4,7 +4,7 @@
 #include <cotan/engine/apply.hpp>
 #include <mutex>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// The type of one value for each step. The steps are a new first axis, unless there is no room for one.
 Type stacked(const Type& type, Index length);
@@ -54,4 +54,4 @@ struct Scan {
 
 inline bool is_scan(const OpPtr& op) { return op_cast<Scan>(op) != nullptr; }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -8,7 +8,7 @@
 #include <cotan/ops/scan/trace.hpp>
 #include <map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 struct Placeholder {
@@ -162,4 +162,4 @@ Var Trace::placeholder(const Type& type) const { return graph.add(make_op(Placeh
 
 Scanned Trace::close(const Vars& outputs) const { return Extraction(*this).run(outputs); }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 
 #include <cotan/ops/scan.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct Trace {
   /// `inner` is what the body reads. It is a placeholder, or any other value of the body, which is then not computed.
@@ -34,4 +34,4 @@ struct Trace {
   Scanned close(const Vars& outputs) const;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

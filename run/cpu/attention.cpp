@@ -30,7 +30,7 @@ class AttentionKernel {
         softmax_gradient_(on_isa(node.device.isa, [](auto isa) { return &softmax_gradient_rows<isa, T>; })) {
     if (settings.masked) {
       is_boolean_ = node.inputs[3].dtype == DType::boolean;
-      mask_steps_ = detail::broadcast_strides(node.inputs[3].shape, {samples_, settings.heads, queries_, keys_});
+      mask_steps_ = detail_::broadcast_strides(node.inputs[3].shape, {samples_, settings.heads, queries_, keys_});
     }
     Preparation part;
     part.reserve<T>(std::min(std::max({keys_, depth_, outputs_, block_}), panel_depth) * panel_row_bytes / sizeof(T));
@@ -175,7 +175,7 @@ class AttentionKernel {
     T* kept = call.scratch<T>(kept_);
     for (Index row = 0; row < block.rows; ++row) {
       const Index first = ((block.sample * settings_.heads + block.head) * queries_ + block.query + row) * keys_;
-      draw_range(detail::Keep{settings_.dropout}, stream, settings_.placement, device_.isa, dtype_of<T>(),
+      draw_range(detail_::Keep{settings_.dropout}, stream, settings_.placement, device_.isa, dtype_of<T>(),
                  reinterpret_cast<std::byte*>(kept + row * block.columns), first + block.key,
                  first + block.key + block.columns);
     }
@@ -249,7 +249,7 @@ Kernel prepare_attention(Preparation& node, const AttentionSettings& settings, b
                   [&]<class T>(T) -> Kernel { return AttentionKernel<T>(node, settings, gradient); });
 }
 
-Kernel prepare_cached_attention(const detail::CachedAttention& op, Preparation& node) {
+Kernel prepare_cached_attention(const detail_::CachedAttention& op, Preparation& node) {
   const Index capacity = node.inputs[3].shape[1];
   const AttentionSettings settings{op.heads, op.scale, /*causal=*/true, capacity + 1, /*masked=*/false, 0, {}};
   return on_float(node.inputs[0].dtype,

@@ -6,12 +6,12 @@
 
 namespace cotan::cpu {
 
-using detail::AttentionSettings;
+using detail_::AttentionSettings;
 
 /// The gradient has three outputs.
 Kernel prepare_attention(Preparation& node, const AttentionSettings& settings, bool gradient);
 
 /// It reads only the steps that the histories hold.
-Kernel prepare_cached_attention(const detail::CachedAttention& op, Preparation& node);
+Kernel prepare_cached_attention(const detail_::CachedAttention& op, Preparation& node);
 
 }  // namespace cotan::cpu

@@ -57,7 +57,7 @@ struct BlockCalls {
   /// For where it is not bound: in a prologue, under the options for debugging, and in the checker.
   void operator()(const Call& call) const {
     if (head) head(call);
-    alignas(detail::cache_line) std::array<std::byte, most_temporary_bytes> temporaries;
+    alignas(detail_::cache_line) std::array<std::byte, most_temporary_bytes> temporaries;
     for (const auto& [function, rows, columns, operands] : calls) {
       std::array<Block, 4> blocks{};
       std::ranges::transform(operands, blocks.begin(), [&](const Operand& operand) {

@@ -16,7 +16,7 @@ Index threads_for(const ConvolutionSizes& sizes, const Device& device) {
 
 /// Bands are cut along the first axis, so one of a single pixel goes, as in sound that is kept as an image.
 ConvolutionSizes without_unit_axes(ConvolutionSizes sizes) {
-  detail::Window& window = sizes.window;
+  detail_::Window& window = sizes.window;
   while (window.input.size() > 1 && window.input[0] == 1 && window.before[0] + window.after[0] == 0) {
     for (Shape* list : {&window.input, &window.kernel, &window.stride, &window.dilation, &window.before, &window.after,
                         &window.output})
@@ -26,7 +26,7 @@ ConvolutionSizes without_unit_axes(ConvolutionSizes sizes) {
 }
 
 bool gains_from_winograd(const ConvolutionSizes& sizes) {
-  const detail::Window& window = sizes.window;
+  const detail_::Window& window = sizes.window;
   const Dims ones{1, 1};
   if (sizes.groups > 1 || window.kernel != Dims{3, 3} || window.stride != ones || window.dilation != ones) return false;
   // The transforms of the images need enough channels to pay for them, and that of the filters enough squares, which
@@ -55,7 +55,7 @@ template <class T>
 class Rooms {
  public:
   Rooms(Preparation& node, Index parts, Index size)
-      : pitch_(detail::round_up(size, detail::cache_line)), first_(node.reserve<T>(parts * pitch_)) {}
+      : pitch_(detail_::round_up(size, detail_::cache_line)), first_(node.reserve<T>(parts * pitch_)) {}
 
   T* in(const Call& call, Index part) const { return call.scratch<T>(first_) + part * pitch_; }
 
@@ -76,7 +76,7 @@ auto filter_packer(const Preparation& node, const SharedConvolver<T>& convolver)
 template <class T>
 class BandedKernel {
  public:
-  BandedKernel(detail::StepPreparation& node, const SharedConvolver<T>& convolver, Index parts)
+  BandedKernel(detail_::StepPreparation& node, const SharedConvolver<T>& convolver, Index parts)
       : convolver_(convolver),
         finish_(node.finish),
         copy_(copy_function(dtype_of<T>(), node.device.isa)),
@@ -117,7 +117,7 @@ class BandedKernel {
 
  private:
   SharedConvolver<T> convolver_;
-  detail::Finish finish_;
+  detail_::Finish finish_;
   BlockFunction copy_;
   Split split_;
   Rooms<T> padded_, scratch_;
@@ -125,7 +125,7 @@ class BandedKernel {
 
 /// Where another method turns out inaccurate, the direct one starts again in the same scratch memory.
 template <class T>
-Kernel weight_gradient_kernel(detail::StepPreparation& node, const ConvolutionSizes& sizes, Algorithm chosen,
+Kernel weight_gradient_kernel(detail_::StepPreparation& node, const ConvolutionSizes& sizes, Algorithm chosen,
                               Index parts) {
   const Index size = node.outputs[0].size();
   const Rooms<T> terms(node, parts - 1, size);
@@ -159,7 +159,7 @@ Algorithm algorithm_for(const ConvolutionSizes& sizes, DType dtype, const Device
   return gains_from_planes(sizes, vector_bytes(device.isa) / size_of(dtype)) ? Algorithm::planar : Algorithm::direct;
 }
 
-Kernel prepare_convolution(detail::StepPreparation& node, const ConvolutionSizes& sizes, Algorithm algorithm,
+Kernel prepare_convolution(detail_::StepPreparation& node, const ConvolutionSizes& sizes, Algorithm algorithm,
                            bool packed) {
   if (std::optional<Kernel> kernel = prepare_empty_product(node)) return *std::move(kernel);
   return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {

@@ -4,14 +4,14 @@
 #include <cotan/engine/kernel.hpp>
 #include <cotan/ops/math/window.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 struct StepPreparation;
 }
 
 namespace cotan::cpu {
 
-using detail::ConvolutionSizes;
-using detail::Unknown;
+using detail_::ConvolutionSizes;
+using detail_::Unknown;
 
 enum class Algorithm : std::uint8_t { direct, planar, winograd };
 
@@ -19,7 +19,7 @@ enum class Algorithm : std::uint8_t { direct, planar, winograd };
 Algorithm algorithm_for(const ConvolutionSizes& sizes, DType dtype, const Device& device);
 
 /// If the weights are an input, they may be `packed` already.
-Kernel prepare_convolution(detail::StepPreparation& node, const ConvolutionSizes& sizes, Algorithm algorithm,
+Kernel prepare_convolution(detail_::StepPreparation& node, const ConvolutionSizes& sizes, Algorithm algorithm,
                            bool packed);
 
 /// The weights as an algorithm reads them, which is the same for any batch. No operand is empty.

@@ -30,11 +30,11 @@ BlockFunction vector_function(std::size_t functor, bool one_dense_row);
 
 /// Gathers `a` into `out`, which is f64 and may also have a column step of 0.
 template <Isa, class T>
-BlockFunction reduce_function(detail::Loop::Combine combine);
+BlockFunction reduce_function(detail_::Loop::Combine combine);
 
 /// For the instructions that have no vector function.
 template <Isa>
-BlockFunction plain_function(const detail::Loop::Instruction& instruction);
+BlockFunction plain_function(const detail_::Loop::Instruction& instruction);
 
 /// With any steps. The operands do not overlap.
 template <Isa>

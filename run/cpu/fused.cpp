@@ -7,7 +7,7 @@
 
 namespace cotan::cpu {
 
-using namespace detail;
+using namespace detail_;
 
 namespace {
 

@@ -6,6 +6,6 @@
 
 namespace cotan::cpu {
 
-Kernel prepare_fused(const detail::Fused& op, detail::StepPreparation& node);
+Kernel prepare_fused(const detail_::Fused& op, detail_::StepPreparation& node);
 
 }  // namespace cotan::cpu

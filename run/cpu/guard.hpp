@@ -8,14 +8,14 @@
 
 namespace cotan::cpu {
 
-inline Kernel prepare_guard(const detail::Guard& op, const Preparation& node) {
+inline Kernel prepare_guard(const detail_::Guard& op, const Preparation& node) {
   return [&op, bytes = node.inputs[0].bytes(), count = node.inputs[1].size()](const Call& call) {
     require(std::count(call.in<bool>(1), call.in<bool>(1) + count, false) == 0, op.reason);
     std::copy_n(call.in<std::byte>(0), bytes, call.out<std::byte>());
   };
 }
 
-inline Kernel prepare_within(const detail::Within& op, const Preparation& node) {
+inline Kernel prepare_within(const detail_::Within& op, const Preparation& node) {
   return [&op, count = node.inputs[0].size()](const Call& call) {
     for (Index i = 0; i < count; ++i) {
       const Index value = call.out<Index>()[i] = call.in<Index>(0)[i];
@@ -24,7 +24,7 @@ inline Kernel prepare_within(const detail::Within& op, const Preparation& node) 
   };
 }
 
-inline Kernel prepare_print(const detail::Print& op, const Preparation& node) {
+inline Kernel prepare_print(const detail_::Print& op, const Preparation& node) {
   // NOLINTNEXTLINE(bugprone-exception-escape): as for the move of a Tensor
   return [&op, value = Tensor(node.inputs[0])](const Call& call) mutable {
     std::copy_n(call.in<std::byte>(0), value.type().bytes(), value.data());

@@ -8,7 +8,7 @@ namespace {
 template <Index Bytes>
 class RecallKernel {
  public:
-  RecallKernel(const detail::Recall& op, Preparation& node)
+  RecallKernel(const detail_::Recall& op, Preparation& node)
       : repeats_(node.inputs[0].shape[0]),
         steps_(node.inputs[0].shape[1]),
         capacity_(node.inputs[1].shape[1]),
@@ -44,7 +44,7 @@ class RecallKernel {
   }
 
  private:
-  using Axis = detail::Recall::Axis;
+  using Axis = detail_::Recall::Axis;
 
   /// The next step to copy, and where it goes.
   struct Cursor {
@@ -75,7 +75,7 @@ class RecallKernel {
 
 }  // namespace
 
-Kernel prepare_recall(const detail::Recall& op, Preparation& node) {
+Kernel prepare_recall(const detail_::Recall& op, Preparation& node) {
   if (node.outputs[0].size() == 0) return [](const Call&) {};
   switch (node.inputs[0].shape[2] * size_of(node.inputs[0].dtype)) {
     case 4: return RecallKernel<4>(op, node);

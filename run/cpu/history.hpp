@@ -17,7 +17,7 @@ inline std::array<StepRun, 3> step_runs(Index now, Index capacity) {
   return {{{capacity - head, head}, {capacity, head - capacity}, {std::numeric_limits<Index>::max(), -capacity}}};
 }
 
-Kernel prepare_recall(const detail::Recall& op, Preparation& node);
+Kernel prepare_recall(const detail_::Recall& op, Preparation& node);
 
 /// Its last three inputs are a block, `now` and a count. As an op it has the history before those, which it copies. As
 /// an update it finds the history in its output.

@@ -13,16 +13,16 @@ template <class T>
 void write_run(const T* from, Index count, T* to, Index step, bool add) {
   if constexpr (std::is_floating_point_v<T> || std::is_same_v<T, Index>) {
     if (add) {
-      for (Index i = 0; i < count; ++i) to[i * step] = detail::plus(to[i * step], from[i]);
+      for (Index i = 0; i < count; ++i) to[i * step] = detail_::plus(to[i * step], from[i]);
       return;
     }
   }
   for (Index i = 0; i < count; ++i) to[i * step] = from[i];
 }
 
-void check_indices(const detail::Lookup& lookup, const Index* indices) {
+void check_indices(const detail_::Lookup& lookup, const Index* indices) {
   for (const Index index : std::span(indices, lookup.count)) {
-    if (index < lookup.lowest || index >= lookup.size) fail(detail::bad_index(index, lookup.size));
+    if (index < lookup.lowest || index >= lookup.size) fail(detail_::bad_index(index, lookup.size));
   }
 }
 
@@ -48,7 +48,7 @@ ListedRow* sort_rows(ListedRow* rows, ListedRow* spare, Index count, Index end) 
 
 /// Some indices in one of the `outer` blocks of a gather or a scatter.
 template <class T>
-void look_up(const detail::Lookup lookup, Index block, const Index* indices, Index first, Index last, const T* from,
+void look_up(const detail_::Lookup lookup, Index block, const Index* indices, Index first, Index last, const T* from,
              T* to) {
   constexpr Index ahead = 8;
   const auto in_table = [&](Index i) {
@@ -108,7 +108,7 @@ using RunningTotal = std::conditional_t<std::is_integral_v<T>, Index, double>;
 template <class T>
 void accumulate_rows(const T* x, T* y, Index rows, Index columns, Index row_step, RunningTotal<T>* totals) {
   const auto add = [&](Index i, RunningTotal<T>& total) {
-    total = detail::plus<RunningTotal<T>>(total, x[i]);
+    total = detail_::plus<RunningTotal<T>>(total, x[i]);
     y[i] = convert<T>(total);
   };
   if (columns < 4) {  // a total in memory would wait for its own store
@@ -126,13 +126,13 @@ void accumulate_rows(const T* x, T* y, Index rows, Index columns, Index row_step
 
 }  // namespace
 
-Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::Region>& regions,
+Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail_::Region>& regions,
                              std::optional<double> fill, bool add) {
   const Type& whole = node.outputs[0];
   std::vector<LoopNest> nests;
   for (const Type& piece : node.inputs) {
     const auto [first, strides] = regions[nests.size()].locate(whole.shape);
-    nests.emplace_back(detail::Access(piece.shape, strides, first), node.device);
+    nests.emplace_back(detail_::Access(piece.shape, strides, first), node.device);
   }
   return on_dtype(whole.dtype, [&]<class T>(T) -> Kernel {
     return [=, size = whole.size()](const Call& call) {
@@ -150,7 +150,7 @@ Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::
   });
 }
 
-Kernel prepare_gather(const Preparation& node, const detail::Lookup& lookup) {
+Kernel prepare_gather(const Preparation& node, const detail_::Lookup& lookup) {
   const bool by_index = lookup.outer == 1 && !lookup.scatter;
   const Split split(by_index ? lookup.count : lookup.outer,
                     lookup.outer * lookup.count * lookup.inner / elements_per_thread, node.device);
@@ -168,7 +168,7 @@ Kernel prepare_gather(const Preparation& node, const detail::Lookup& lookup) {
   });
 }
 
-Kernel prepare_interpolation(const Preparation& node, const detail::Lookup& lookup) {
+Kernel prepare_interpolation(const Preparation& node, const detail_::Lookup& lookup) {
   const Index taps = node.inputs[1].shape[0];
   const Split split(lookup.outer, lookup.outer * lookup.count * lookup.inner / elements_per_thread, node.device);
   const Index from_size = (lookup.scatter ? lookup.count : lookup.size) * lookup.inner;
@@ -185,7 +185,7 @@ Kernel prepare_interpolation(const Preparation& node, const detail::Lookup& look
   });
 }
 
-Kernel prepare_sum_rows(Preparation& node, const detail::Lookup& lookup) {
+Kernel prepare_sum_rows(Preparation& node, const detail_::Lookup& lookup) {
   const Index count = lookup.count;
   return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
     return [=, inner = lookup.inner, scratch = node.reserve<ListedRow>(2 * count)](const Call& call) {
@@ -215,7 +215,7 @@ Kernel prepare_top_positions(Preparation& node, Index k) {
     if constexpr (std::is_floating_point_v<T>) {
       if (size >= 8 * k) list = on_isa(node.device.isa, [](auto isa) { return &top_candidates<isa, T>; });
     }
-    const Index pitch = detail::round_up(size, detail::cache_line);
+    const Index pitch = detail_::round_up(size, detail_::cache_line);
     return [=, listed = node.reserve<Index>(rows.parts() * pitch),
             ranked = node.reserve<Ranked>(rows.parts() * pitch)](const Call& call) {
       rows.run([&](Index first, Index last, Index part) {
@@ -242,7 +242,7 @@ Kernel prepare_cumsum(Preparation& node, Index axis, bool backwards) {
                      node.device);
   node.in_place = 1;
   return on_computed_dtype(type.dtype, [&]<class T>(T) -> Kernel {
-    const Index pitch = detail::round_up(inner, detail::cache_line);
+    const Index pitch = detail_::round_up(inner, detail_::cache_line);
     return [=, scratch = node.reserve<RunningTotal<T>>(blocks.parts() * pitch)](const Call& call) {
       blocks.run([&](Index first, Index last, Index part) {
         for (Index block = first; block < last; ++block) {

@@ -4,7 +4,7 @@
 
 namespace cotan::cpu {
 
-using detail::Loop;
+using detail_::Loop;
 
 /// Gives each value an operand: its place in a tensor where a function can use that, or else a temporary array.
 class LoopKernel::Builder {
@@ -32,7 +32,7 @@ class LoopKernel::Builder {
  private:
   std::size_t value_count() const { return loop_.loads.size() + loop_.instructions.size(); }
 
-  int add_operand(Address::Base base, int buffer, DType dtype, const detail::Access& access, Index offset = 0) {
+  int add_operand(Address::Base base, int buffer, DType dtype, const detail_::Access& access, Index offset = 0) {
     nest_.add(access);
     const Walk walk = nest_.walk(kernel_.operands_.size());
     const Index bytes = size_of(dtype);
@@ -143,7 +143,7 @@ class LoopKernel::Builder {
                     {&source, 1});
       kernel_.reductions_.push_back({store.output, node.outputs[store.output].dtype,
                                      store.combine == Loop::Combine::max, count, kernel_.totals_pitch_});
-      kernel_.totals_pitch_ += detail::round_up(count * Index{sizeof(double)}, detail::cache_line);
+      kernel_.totals_pitch_ += detail_::round_up(count * Index{sizeof(double)}, detail_::cache_line);
     }
     was_read(store.value);
   }
@@ -152,7 +152,7 @@ class LoopKernel::Builder {
     constexpr Index most_bytes = 4096;  // of an array, or of the block of a tensor that a later function reads again
     const Index widest = std::ranges::max(kernel_.operands_, {}, &Operand::element_bytes).element_bytes;
     const Index room =
-        std::min(most_bytes, most_temporary_bytes / std::max(arrays_, 1) / detail::cache_line * detail::cache_line);
+        std::min(most_bytes, most_temporary_bytes / std::max(arrays_, 1) / detail_::cache_line * detail_::cache_line);
     const Index elements = kernel_.operations_.size() == 1 ? std::max<Index>(nest_.size(), 1) : room / widest;
     // Across a transposed operand, a block is nearly square.
     const bool transposes =
@@ -163,7 +163,7 @@ class LoopKernel::Builder {
     kernel_.block_.rows = std::clamp<Index>(nest_.rows(), 1, elements / kernel_.block_.columns);
 
     const Index array_bytes =
-        detail::round_up(kernel_.block_.rows * kernel_.block_.columns * widest, detail::cache_line);
+        detail_::round_up(kernel_.block_.rows * kernel_.block_.columns * widest, detail_::cache_line);
     kernel_.temporary_bytes_ = arrays_ * array_bytes;
     for (Operand& operand : kernel_.operands_) {
       if (operand.base != Address::temporary) continue;
@@ -198,7 +198,7 @@ Loop with_long_rows(Loop loop) {
   const auto score = [&](Index axis) { return std::pair(std::min(shape[-1] * shape[axis], enough), axis); };
   Index* rows = std::ranges::max_element(order.begin(), order.end() - 1, {}, score);
   std::rotate(rows, rows + 1, order.end() - 1);
-  const auto reorder = [&](detail::Access& access) {
+  const auto reorder = [&](detail_::Access& access) {
     access = {permute(shape, order), permute(access.strides_over(shape).value(), order), access.start};
   };
   for (Loop::Load& load : loop.loads) reorder(load.access);
@@ -232,13 +232,13 @@ void LoopKernel::share_out(const Loop& loop, Index cost, const Device& device) {
     });
   };
   // Threads take whole rows where there are enough, as in a product or a norm, and so find them in their caches.
-  Index unit = columns > 0 && size / columns >= 4 * Index{device.threads} ? columns : detail::cache_line;
+  Index unit = columns > 0 && size / columns >= 4 * Index{device.threads} ? columns : detail_::cache_line;
   const bool by_slices = all_keep(0) && shape[0] >= 4 * parts;
   if (by_slices) unit = size / shape[0];
   const bool by_columns = !by_slices && all_keep(-1) && nest_.is_one_rectangle() &&
                           columns >= 8 * parts * std::max<Index>(nest_.rows(), 32);
   if (by_columns) {
-    unit = detail::cache_line;
+    unit = detail_::cache_line;
     for (Operation& operation : operations_) operation.flat = false;
   }
   nest_.share_out(unit, by_columns, worth, device);
@@ -298,7 +298,7 @@ void LoopKernel::run(const Call& call, Index first, Index last, Index part) cons
 }
 
 void LoopKernel::run_block(const Call& call, const Rectangle& rectangle, Index part) const {
-  alignas(detail::cache_line) std::array<std::byte, most_temporary_bytes> temporaries;
+  alignas(detail_::cache_line) std::array<std::byte, most_temporary_bytes> temporaries;
   std::array<Block, most_operands> blocks;
   for (std::size_t i = 0; const Operand& operand : operands_) {
     std::byte* data = operand.in(call, temporaries.data());

@@ -9,12 +9,12 @@
 namespace cotan::cpu {
 
 /// A block lies within a loop's last two axes. If those are short, this makes a longer axis the last but one.
-detail::Loop with_long_rows(detail::Loop loop);
+detail_::Loop with_long_rows(detail_::Loop loop);
 
 class LoopKernel {
  public:
   /// As an epilogue, it is given the count of the parts that will call `run`.
-  LoopKernel(Preparation& node, const detail::Loop& loop, std::optional<Index> parts = {});
+  LoopKernel(Preparation& node, const detail_::Loop& loop, std::optional<Index> parts = {});
 
   void operator()(const Call& call) const;
 
@@ -57,7 +57,7 @@ class LoopKernel {
 
   static constexpr std::size_t most_operands = 256;
 
-  void share_out(const detail::Loop& loop, Index cost, const Device& device);
+  void share_out(const detail_::Loop& loop, Index cost, const Device& device);
   void run_block(const Call& call, const Rectangle& rectangle, Index part) const;
 
   LoopNest nest_;
@@ -75,7 +75,7 @@ class Epilogue {
  public:
   Epilogue() = default;
   /// So many parts may call `run` at a time.
-  Epilogue(detail::StepPreparation& node, Index parts) {
+  Epilogue(detail_::StepPreparation& node, Index parts) {
     if (node.epilogue != nullptr) loop_.emplace(node, *node.epilogue, parts);
   }
 

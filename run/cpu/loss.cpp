@@ -7,7 +7,7 @@ namespace {
 
 void check_labels(const Index* labels, Index count, Index classes) {
   for (Index i = 0; i < count; ++i) {
-    if (labels[i] < 0 || labels[i] >= classes) fail(detail::bad_label(labels[i], i, classes));
+    if (labels[i] < 0 || labels[i] >= classes) fail(detail_::bad_label(labels[i], i, classes));
   }
 }
 

@@ -17,8 +17,8 @@ Strided<T> matrix(const Type& type, bool transposed) {
 LoopNest each_matrix(const Preparation& node, bool packed) {
   const Shape batch = batch_of(node.outputs[0]);
   LoopNest nest(batch);
-  nest.add(detail::Access::broadcast(batch_of(node.inputs[0]), batch));
-  nest.add(detail::Access::broadcast(packed ? Shape() : batch_of(node.inputs[1]), batch));
+  nest.add(detail_::Access::broadcast(batch_of(node.inputs[0]), batch));
+  nest.add(detail_::Access::broadcast(packed ? Shape() : batch_of(node.inputs[1]), batch));
   return nest;
 }
 
@@ -26,7 +26,7 @@ LoopNest each_matrix(const Preparation& node, bool packed) {
 template <class T>
 class SplitProduct {
  public:
-  SplitProduct(detail::StepPreparation& node, const Product<T>& sizes)
+  SplitProduct(detail_::StepPreparation& node, const Product<T>& sizes)
       : sizes_(sizes),
         matrices_(each_matrix(node, sizes.packed)),
         size_(sizes.rows * sizes.columns),
@@ -145,7 +145,7 @@ class SplitProduct {
   Index size_;  // of one matrix of the result
   Index panel_columns_;
   Gemm<T> gemm_;
-  detail::Finish finish_;
+  detail_::Finish finish_;
   Cut cut_ = Cut::rows;
   Split split_, each_row_;
   Epilogue epilogue_;
@@ -154,8 +154,8 @@ class SplitProduct {
 };
 
 template <class T>
-Kernel prepare_row(detail::StepPreparation& node, Index depth, Index columns) {
-  const detail::Finish& finish = node.finish;
+Kernel prepare_row(detail_::StepPreparation& node, Index depth, Index columns) {
+  const detail_::Finish& finish = node.finish;
   const BlockFunction function =
       on_isa(node.device.isa, [&](auto isa) { return row_function<isa, T>(columns, finish.rectified); });
   BlockCalls row{{{function, depth, columns, {{{Address::output}}, {{Address::input, 0}}, {{Address::input, 1}}}}}};
@@ -169,7 +169,7 @@ Kernel prepare_row(detail::StepPreparation& node, Index depth, Index columns) {
 
 }  // namespace
 
-std::optional<Kernel> prepare_empty_product(detail::StepPreparation& node) {
+std::optional<Kernel> prepare_empty_product(detail_::StepPreparation& node) {
   if (node.inputs[0].size() > 0 && node.inputs[1].size() > 0 && node.outputs[0].size() > 0) return {};
   return
       [bytes = node.outputs[0].bytes(), size = node.outputs[0].size(), epilogue = Epilogue(node, 1)](const Call& call) {
@@ -178,7 +178,7 @@ std::optional<Kernel> prepare_empty_product(detail::StepPreparation& node) {
       };
 }
 
-Kernel prepare_matmul(detail::StepPreparation& node, bool transpose_a, bool transpose_b, bool packed) {
+Kernel prepare_matmul(detail_::StepPreparation& node, bool transpose_a, bool transpose_b, bool packed) {
   if (std::optional<Kernel> kernel = prepare_empty_product(node)) return *std::move(kernel);
   const Type& a = node.inputs[0];
   const Type& c = node.outputs[0];

@@ -5,7 +5,7 @@
 #include <cotan/run/cpu/parallel.hpp>
 #include <optional>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 struct StepPreparation;
 }
 
@@ -82,7 +82,7 @@ bool gains_from_copying_a(const Product<T>& p) {
 template <class T>
 inline constexpr Index copied_rows = 3072 / sizeof(T);
 template <class T>
-inline constexpr Index copy_step = copied_rows<T> + detail::cache_line / sizeof(T);
+inline constexpr Index copy_step = copied_rows<T> + detail_::cache_line / sizeof(T);
 
 /// `panel` is scratch memory for `panel_size<T>` elements. With `copies_a`, room for the copy follows it.
 template <class T>
@@ -120,7 +120,7 @@ constexpr Index panel_columns(Isa isa, Index element_bytes) {
 struct Panels {
   Panels(Index columns, Isa isa, Index element_bytes)
       : across(
-            std::min(panel_columns(isa, element_bytes), detail::round_up(columns, vector_bytes(isa) / element_bytes))),
+            std::min(panel_columns(isa, element_bytes), detail_::round_up(columns, vector_bytes(isa) / element_bytes))),
         count((columns + across - 1) / across) {}
 
   Index across, count;
@@ -133,10 +133,10 @@ Gemm<T> gemm_for(const Device& device) {
 
 /// The kernel of a product or a convolution with an empty operand, whose result is zeros. There is none for other
 /// nodes.
-std::optional<Kernel> prepare_empty_product(detail::StepPreparation& node);
+std::optional<Kernel> prepare_empty_product(detail_::StepPreparation& node);
 
 /// Either input of the node may be stored with its last two axes swapped. The axes before those broadcast.
-Kernel prepare_matmul(detail::StepPreparation& node, bool transpose_a, bool transpose_b, bool packed);
+Kernel prepare_matmul(detail_::StepPreparation& node, bool transpose_a, bool transpose_b, bool packed);
 
 struct BlockCalls;
 

@@ -6,13 +6,13 @@ LoopNest::LoopNest(const Shape& shape) : rank_(std::max(shape.size(), 2)), size_
   std::ranges::reverse_copy(shape, sizes_.begin());
 }
 
-LoopNest::LoopNest(const detail::Access& tensor, const Device& device) : LoopNest(tensor.shape) {
+LoopNest::LoopNest(const detail_::Access& tensor, const Device& device) : LoopNest(tensor.shape) {
   add(tensor);
-  share_out(size_ > columns() ? columns() : detail::cache_line, /*by_columns=*/false, size_ / elements_per_thread,
+  share_out(size_ > columns() ? columns() : detail_::cache_line, /*by_columns=*/false, size_ / elements_per_thread,
             device);
 }
 
-void LoopNest::add(const detail::Access& tensor) {
+void LoopNest::add(const detail_::Access& tensor) {
   Shape shape(std::span<const Index>(sizes_).first(rank_));
   std::ranges::reverse(shape);
   const Dims strides = tensor.strides_over(shape).value();

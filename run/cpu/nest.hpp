@@ -31,10 +31,10 @@ class LoopNest {
   /// It has no tensor yet, and `run` needs `share_out` first.
   explicit LoopNest(const Shape& shape);
   /// With one tensor, and shared out in whole rows unless there is only one.
-  LoopNest(const detail::Access& tensor, const Device& device);
+  LoopNest(const detail_::Access& tensor, const Device& device);
 
   /// Each axis of the nest must lie within one of the tensor's. Tensors are numbered from 0.
-  void add(const detail::Access& tensor);
+  void add(const detail_::Access& tensor);
 
   /// Parts get multiples of `unit` elements, or with `by_columns` of so many columns of a nest that is one rectangle.
   void share_out(Index unit, bool by_columns, Index worth, const Device& device);

@@ -11,7 +11,7 @@ template <class T>
 class NormPasses {
  public:
   /// `channels` has the rank of `shape`, and size 1 on the reduced axes.
-  NormPasses(detail::StepPreparation& node, const Shape& shape, const Shape& channels);
+  NormPasses(detail_::StepPreparation& node, const Shape& shape, const Shape& channels);
 
   Index channels() const { return channels_; }
 
@@ -53,13 +53,13 @@ class NormPasses {
 };
 
 template <class T>
-NormPasses<T>::NormPasses(detail::StepPreparation& node, const Shape& shape, const Shape& channels)
-    : nest_(detail::Access::broadcast(channels, shape), node.device),
+NormPasses<T>::NormPasses(detail_::StepPreparation& node, const Shape& shape, const Shape& channels)
+    : nest_(detail_::Access::broadcast(channels, shape), node.device),
       functions_(on_isa(node.device.isa, [](auto isa) { return pass_functions<isa, T>(); })),
       channels_(element_count(channels)),
-      pitch_(detail::round_up(channels_, detail::cache_line / Index{sizeof(float)})),
+      pitch_(detail_::round_up(channels_, detail_::cache_line / Index{sizeof(float)})),
       count_(static_cast<double>(element_count(shape)) / static_cast<double>(std::max<Index>(channels_, 1))),
-      copies_(detail::Access::broadcast(channels, shape).strides == Dims{1, 0} ? 1 : nest_.parts()),
+      copies_(detail_::Access::broadcast(channels, shape).strides == Dims{1, 0} ? 1 : nest_.parts()),
       each_channel_(channels_, 3 * channels_ * copies_ / elements_per_thread, node.device),
       scratch_(node.reserve<double>(pitch_ * std::max<Index>(5, 3 * copies_))),  // coefficients, or totals
       epilogue_(node, nest_.parts()) {}
@@ -177,7 +177,7 @@ void NormPasses<T>::combine(const Call& call, const T* g, const T* x, const Coef
 
 /// A kernel that calls `run(passes, call)`.
 template <class Run>
-Kernel with_passes(detail::StepPreparation& node, const Shape& channels, Run run) {
+Kernel with_passes(detail_::StepPreparation& node, const Shape& channels, Run run) {
   return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
     return [run, passes = NormPasses<T>(node, node.inputs[0].shape, channels)](const Call& call) { run(passes, call); };
   });
@@ -185,19 +185,19 @@ Kernel with_passes(detail::StepPreparation& node, const Shape& channels, Run run
 
 }  // namespace
 
-Kernel prepare_moments(detail::StepPreparation& node) {
+Kernel prepare_moments(detail_::StepPreparation& node) {
   return with_passes(node, node.outputs[0].shape, []<class T>(const NormPasses<T>& passes, const Call& call) {
     passes.moments(call, call.in<T>(0), call.out<double>(0), call.out<double>(1));
   });
 }
 
-Kernel prepare_sums(detail::StepPreparation& node) {
+Kernel prepare_sums(detail_::StepPreparation& node) {
   return with_passes(node, node.inputs[2].shape, []<class T>(const NormPasses<T>& passes, const Call& call) {
     passes.sums(call, call.in<T>(0), call.in<T>(1), call.in<double>(2), call.out<double>(0), call.out<double>(1));
   });
 }
 
-Kernel prepare_affine(detail::StepPreparation& node) {
+Kernel prepare_affine(detail_::StepPreparation& node) {
   node.in_place = 1;
   const bool full = node.inputs.size() == 4;
   return with_passes(node, node.inputs[1].shape, [full]<class T>(const NormPasses<T>& passes, const Call& call) {
@@ -208,7 +208,7 @@ Kernel prepare_affine(detail::StepPreparation& node) {
   });
 }
 
-Kernel prepare_combine(detail::StepPreparation& node) {
+Kernel prepare_combine(detail_::StepPreparation& node) {
   node.in_place = 2;
   return with_passes(node, node.inputs[2].shape, []<class T>(const NormPasses<T>& passes, const Call& call) {
     passes.combine(call, call.in<T>(0), call.in<T>(1),
@@ -216,7 +216,7 @@ Kernel prepare_combine(detail::StepPreparation& node) {
   });
 }
 
-Kernel prepare_batch_norm(detail::StepPreparation& node) {
+Kernel prepare_batch_norm(detail_::StepPreparation& node) {
   return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
     const NormPasses<T> passes(node, node.inputs[0].shape, node.outputs[1].shape);
     return [passes, scratch = node.reserve<double>(passes.channels())](const Call& call) {
@@ -236,7 +236,7 @@ Kernel prepare_batch_norm(detail::StepPreparation& node) {
   });
 }
 
-Kernel prepare_batch_norm_gradient(detail::StepPreparation& node) {
+Kernel prepare_batch_norm_gradient(detail_::StepPreparation& node) {
   node.in_place = 2;
   return on_float(node.inputs[0].dtype, [&]<class T>(T) -> Kernel {
     const NormPasses<T> passes(node, node.inputs[0].shape, node.inputs[2].shape);

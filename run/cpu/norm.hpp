@@ -5,7 +5,7 @@
 #include <cotan/run/cpu/isa.hpp>
 #include <cotan/run/cpu/nest.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 struct StepPreparation;
 }
 
@@ -54,11 +54,11 @@ template <Isa, class T>
 PassFunctions<T> pass_functions();
 
 /// For the ops in ops/norm/: one pass each, and then two each.
-Kernel prepare_moments(detail::StepPreparation& node);
-Kernel prepare_sums(detail::StepPreparation& node);
-Kernel prepare_affine(detail::StepPreparation& node);
-Kernel prepare_combine(detail::StepPreparation& node);
-Kernel prepare_batch_norm(detail::StepPreparation& node);
-Kernel prepare_batch_norm_gradient(detail::StepPreparation& node);
+Kernel prepare_moments(detail_::StepPreparation& node);
+Kernel prepare_sums(detail_::StepPreparation& node);
+Kernel prepare_affine(detail_::StepPreparation& node);
+Kernel prepare_combine(detail_::StepPreparation& node);
+Kernel prepare_batch_norm(detail_::StepPreparation& node);
+Kernel prepare_batch_norm_gradient(detail_::StepPreparation& node);
 
 }  // namespace cotan::cpu

@@ -28,7 +28,7 @@ class Split {
   template <class Work>
   void run(const Work& work) const {
     if (parts_ == 1) return work(Index{0}, count_, Index{0});
-    detail::run_parts(static_cast<int>(parts_), [&](Index part) { work(start(part), start(part + 1), part); });
+    detail_::run_parts(static_cast<int>(parts_), [&](Index part) { work(start(part), start(part + 1), part); });
   }
 
  private:

@@ -5,20 +5,20 @@ namespace {
 
 /// For each window, one over the count of the taps that its average counts.
 template <class T>
-std::vector<T> average_weights(const detail::Taps& taps, Index window_size, Pool pool) {
-  const std::int32_t lowest_counted = pool == Pool::average_with_padding ? detail::Taps::in_padding : 0;
+std::vector<T> average_weights(const detail_::Taps& taps, Index window_size, Pool pool) {
+  const std::int32_t lowest_counted = pool == Pool::average_with_padding ? detail_::Taps::in_padding : 0;
   std::vector<Index> counts;  // of each pattern
   for (auto first = taps.patterns.begin(); first != taps.patterns.end(); first += window_size)
     counts.push_back(
         std::count_if(first, first + window_size, [&](std::int32_t tap) { return tap >= lowest_counted; }));
   std::vector<T> weights;
   weights.reserve(taps.places.size());
-  for (const detail::Taps::Place place : taps.places)
+  for (const detail_::Taps::Place place : taps.places)
     weights.push_back(1 / static_cast<T>(counts[place.pattern / window_size]));
   return weights;
 }
 
-bool is_partition_of_image(const detail::Window& window) {
+bool is_partition_of_image(const detail_::Window& window) {
   for (int axis = 0; axis < window.input.size(); ++axis) {
     if (window.stride[axis] != window.kernel[axis] || window.dilation[axis] != 1 || window.before[axis] != 0 ||
         window.output[axis] * window.stride[axis] != window.input[axis])
@@ -36,7 +36,7 @@ auto pool_function(Isa isa, Pool pool, bool scatter) {
 
 }  // namespace
 
-Kernel prepare_pooling(Preparation& node, const detail::Window& window, Pool pool, bool scatter) {
+Kernel prepare_pooling(Preparation& node, const detail_::Window& window, Pool pool, bool scatter) {
   const Index batch = node.outputs[0].shape[0];
   const Index channels = node.outputs[0].shape.back();
   const Index outputs = element_count(window.output);
@@ -45,7 +45,7 @@ Kernel prepare_pooling(Preparation& node, const detail::Window& window, Pool poo
   const Index from_size = scatter ? outputs * channels : large;
   const Index to_size = scatter ? large : outputs * channels;
   const Index x_size = pool == Pool::max ? large : 0;
-  const detail::Taps taps(window);
+  const detail_::Taps taps(window);
   const Split split(batch, batch * large / elements_per_thread, node.device);
   const bool is_partition = is_partition_of_image(window);
   const bool adds = scatter && !is_partition;

@@ -7,7 +7,7 @@
 
 namespace cotan::cpu {
 
-using detail::Pool;
+using detail_::Pool;
 
 /// One image. `x` decides where each window's maximum is, and is not used for averages.
 template <class T>
@@ -16,7 +16,7 @@ struct PoolImage {
   Index outputs;  // pixels
   Index window_size;
   bool is_partition;  // each pixel is in exactly one window, and no window has padding
-  const detail::Taps::Place* places;
+  const detail_::Taps::Place* places;
   const std::int32_t* patterns;
   const T* weights;  // for averages: one over each window's count
   const T* x;
@@ -35,6 +35,6 @@ template <Isa, class T>
 PoolKernels<T> pool_kernels();
 
 /// The node's last input is gathered or scattered. For the maximum, its first is x.
-Kernel prepare_pooling(Preparation& node, const detail::Window& window, Pool pool, bool scatter);
+Kernel prepare_pooling(Preparation& node, const detail_::Window& window, Pool pool, bool scatter);
 
 }  // namespace cotan::cpu

@@ -4,7 +4,7 @@
 namespace cotan::cpu {
 
 template <class Distribution>
-Kernel prepare_draw(const Preparation& node, const Distribution& draw, detail::Placement place) {
+Kernel prepare_draw(const Preparation& node, const Distribution& draw, detail_::Placement place) {
   const Type& type = node.outputs[0];
   const Split split(type.size(), type.size() / elements_per_thread, node.device);
   return [split, draw, place, isa = node.device.isa, dtype = type.dtype](const Call& call) {
@@ -15,8 +15,8 @@ Kernel prepare_draw(const Preparation& node, const Distribution& draw, detail::P
   };
 }
 
-template Kernel prepare_draw(const Preparation&, const detail::Uniform&, detail::Placement);
-template Kernel prepare_draw(const Preparation&, const detail::Normal&, detail::Placement);
-template Kernel prepare_draw(const Preparation&, const detail::Keep&, detail::Placement);
+template Kernel prepare_draw(const Preparation&, const detail_::Uniform&, detail_::Placement);
+template Kernel prepare_draw(const Preparation&, const detail_::Normal&, detail_::Placement);
+template Kernel prepare_draw(const Preparation&, const detail_::Keep&, detail_::Placement);
 
 }  // namespace cotan::cpu

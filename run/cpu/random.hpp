@@ -13,7 +13,7 @@ void draw_some(Distribution draw, Stream stream, Index first, Index count, doubl
 
 /// Writes a tensor's elements from `first` to `last`, starting at `to`.
 template <class Distribution>
-void draw_range(Distribution draw, Stream stream, detail::Placement place, Isa isa, DType dtype, std::byte* to,
+void draw_range(Distribution draw, Stream stream, detail_::Placement place, Isa isa, DType dtype, std::byte* to,
                 Index first, Index last) {
   const auto some = on_isa(isa, [](auto known) { return &draw_some<known, Distribution>; });
   std::array<double, 256> values;
@@ -30,6 +30,6 @@ void draw_range(Distribution draw, Stream stream, detail::Placement place, Isa i
 
 /// The input is a Random's state.
 template <class Distribution>
-Kernel prepare_draw(const Preparation& node, const Distribution& draw, detail::Placement place);
+Kernel prepare_draw(const Preparation& node, const Distribution& draw, detail_::Placement place);
 
 }  // namespace cotan::cpu

@@ -6,9 +6,9 @@
 
 namespace cotan::cpu {
 
-using detail::Binding;
-using detail::Plan;
-using detail::Stage;
+using detail_::Binding;
+using detail_::Plan;
+using detail_::Stage;
 
 namespace {
 
@@ -74,13 +74,13 @@ std::byte* input_of(const Call& call, Index i) { return const_cast<std::byte*>(c
 
 class ScanKernel {
  public:
-  ScanKernel(const detail::PlannedScan& op, Preparation& node)
+  ScanKernel(const detail_::PlannedScan& op, Preparation& node)
       : op_(op), body_(*op.body, op.carried + op.sliced), stacks_(std::ssize(node.outputs) - op.carried) {
     node.reserve<std::byte>(body_.bytes());
     for (Index i = 0; i < op.carried + op.sliced; ++i) input_bytes_.push_back(body_.input_bytes(i));
     for (Index i = 0; i < std::ssize(node.outputs); ++i) {
       const bool in_a_stack = body_.place_of_result(i) - body_.inputs() < stacks_;
-      const Index room = in_a_stack ? 0 : detail::round_up(body_.result_bytes(i), detail::cache_line);
+      const Index room = in_a_stack ? 0 : detail_::round_up(body_.result_bytes(i), detail_::cache_line);
       results_.push_back({body_.place_of_result(i), body_.result_bytes(i), node.reserve<std::byte>(2 * room), room});
     }
   }
@@ -123,7 +123,7 @@ class ScanKernel {
     }
   }
 
-  const detail::PlannedScan& op_;  // whoever runs a kernel keeps its graph, and so its op, alive
+  const detail_::PlannedScan& op_;  // whoever runs a kernel keeps its graph, and so its op, alive
   Body body_;
   Index stacks_;
   std::vector<Index> input_bytes_;
@@ -145,7 +145,7 @@ struct Uses {
 };
 
 /// A large output can take the place of an input that each tile has done with. That is still in the cache.
-void allow_overwriting(const detail::Tiles& op, detail::StepPreparation& node) {
+void allow_overwriting(const detail_::Tiles& op, detail_::StepPreparation& node) {
   constexpr Index least_bytes = 64 << 10;
   std::vector<Uses> uses;
   uses.reserve(op.bodies.size());
@@ -169,7 +169,7 @@ void allow_overwriting(const detail::Tiles& op, detail::StepPreparation& node) {
   }
 }
 
-void run_tile(const detail::Tiles& op, Index number, const Body& body, const Call& call, std::byte* memory) {
+void run_tile(const detail_::Tiles& op, Index number, const Body& body, const Call& call, std::byte* memory) {
   const std::vector<Index>& offsets = op.tiles[number].offsets;
   std::byte** places = body.bind(call, memory);
   std::byte** results = places + body.inputs();
@@ -184,10 +184,10 @@ void run_tile(const detail::Tiles& op, Index number, const Body& body, const Cal
 
 }  // namespace
 
-Kernel prepare_scan(const detail::PlannedScan& op, Preparation& node) { return ScanKernel(op, node); }
+Kernel prepare_scan(const detail_::PlannedScan& op, Preparation& node) { return ScanKernel(op, node); }
 
 // Each thread has scratch memory of its own, so they share no cache line there, and may drift apart.
-Kernel prepare_tiles(const detail::Tiles& op, detail::StepPreparation& node) {
+Kernel prepare_tiles(const detail_::Tiles& op, detail_::StepPreparation& node) {
   std::vector<Body> bodies;
   Index pitch = 0;
   for (const auto& plan : op.bodies) pitch = std::max(pitch, bodies.emplace_back(*plan, op.varying).bytes());

@@ -6,7 +6,7 @@
 
 namespace cotan::cpu {
 
-Kernel prepare_scan(const detail::PlannedScan& op, Preparation& node);
-Kernel prepare_tiles(const detail::Tiles& op, detail::StepPreparation& node);
+Kernel prepare_scan(const detail_::PlannedScan& op, Preparation& node);
+Kernel prepare_tiles(const detail_::Tiles& op, detail_::StepPreparation& node);
 
 }  // namespace cotan::cpu

@@ -32,7 +32,7 @@
 namespace cotan::cpu {
 namespace {
 
-using namespace detail;
+using namespace detail_;
 
 /// Packs b for a product of few rows, if b is small enough to be stored twice.
 std::optional<Packing> product_packing(const MatMul& op, const Type& b, const Type& result, Isa isa) {

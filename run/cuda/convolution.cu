@@ -7,7 +7,7 @@
 namespace cotan::cuda {
 namespace {
 
-using detail::Unknown;
+using detail_::Unknown;
 
 /// `a` and `b` are the two of x, w and y that are not computed. It sums in f64.
 template <class T>
@@ -64,7 +64,7 @@ struct Convolution {
 
 }  // namespace
 
-Kernel prepare_convolution(Preparation& node, const detail::ConvolutionSizes& sizes) {
+Kernel prepare_convolution(Preparation& node, const detail_::ConvolutionSizes& sizes) {
   if (std::optional<Kernel> kernel = prepare_cudnn_convolution(node, sizes)) return *std::move(kernel);
   return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
     const Convolution<T> geometry{Slide(sizes.window),

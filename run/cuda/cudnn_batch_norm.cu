@@ -26,7 +26,7 @@ std::shared_ptr<cudnnTensorStruct> describe(DType dtype, cudnnTensorFormat_t for
 struct Images {
   Images(const Type& data, const Shape& kept)
       : channels(element_count(kept)),
-        pitch(detail::round_up(channels, detail::cache_line)),
+        pitch(detail_::round_up(channels, detail_::cache_line)),
         elements(data.size() / std::max<Index>(channels, 1)) {
     require(data.dtype != DType::bf16, "cuDNN's batch norm has no bf16");
     require(elements > 1 && data.size() <= cudnn::most_elements,

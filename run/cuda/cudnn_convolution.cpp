@@ -55,7 +55,7 @@ cudnn::Descriptor describe_window(const Slide::Axis& rows, const Slide::Axis& co
 
 }  // namespace
 
-std::optional<Kernel> prepare_cudnn_convolution(Preparation& node, const detail::ConvolutionSizes& sizes) {
+std::optional<Kernel> prepare_cudnn_convolution(Preparation& node, const detail_::ConvolutionSizes& sizes) {
   const Slide slide(sizes.window);
   const auto fits = [](const Type& type) {
     return type.dtype == DType::f32 && 0 < type.size() && type.size() <= cudnn::most_elements;

@@ -127,7 +127,7 @@ Descriptor describe_operand(Index number, const std::array<Index, 4>& sizes) {
       .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, {CUDNN_DATA_FLOAT})
       .set(CUDNN_ATTR_TENSOR_DIMENSIONS, {samples, channels, rows, columns})
       .set(CUDNN_ATTR_TENSOR_STRIDES, {rows * columns * channels, 1, columns * channels, channels})
-      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {detail::cache_line})
+      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {detail_::cache_line})
       .finalize();
 }
 

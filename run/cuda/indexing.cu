@@ -39,7 +39,7 @@ struct Scatter {
     if (first > 0 && sorted[first - 1].entry == entry) return;
     T total = 0;
     for (Index k = first; k < count && sorted[k].entry == entry; ++k)
-      total = detail::plus(total, list[(block * count + sorted[k].position) * inner + column]);
+      total = detail_::plus(total, list[(block * count + sorted[k].position) * inner + column]);
     table[(block * size + entry) * inner + column] = total;
   }
 };
@@ -71,7 +71,7 @@ struct Place {
 
 }  // namespace
 
-Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::Region>& regions,
+Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail_::Region>& regions,
                              std::optional<double> fill, bool add) {
   std::vector<Walk> walks;
   for (const Type& piece : node.inputs) {
@@ -87,8 +87,8 @@ Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::
   });
 }
 
-Kernel prepare_gather(Preparation& node, const detail::Lookup& lookup) {
-  node.explain = [size = lookup.size](Index index, Index) { return detail::bad_index(index, size); };
+Kernel prepare_gather(Preparation& node, const detail_::Lookup& lookup) {
+  node.explain = [size = lookup.size](Index index, Index) { return detail_::bad_index(index, size); };
   const auto check = [lookup](const Call& call) {
     return checked(call, call.in<Index>(1), lookup.count, lookup.lowest, lookup.size);
   };

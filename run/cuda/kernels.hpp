@@ -13,11 +13,11 @@
 namespace cotan::cuda {
 
 // loop.cu. The loop has no reduction.
-Kernel prepare_loop(const detail::Loop& loop);
+Kernel prepare_loop(const detail_::Loop& loop);
 
 // random.cu
 template <class Distribution>
-Kernel prepare_draw(const Preparation& node, const Distribution& distribution, detail::Placement placement);
+Kernel prepare_draw(const Preparation& node, const Distribution& distribution, detail_::Placement placement);
 
 // guard.cu. It copies input 0, and reports a fault unless all of input 1 is true.
 Kernel prepare_guard(Preparation& node, const std::string& reason);
@@ -25,9 +25,9 @@ Kernel prepare_guard(Preparation& node, const std::string& reason);
 Kernel prepare_within(Preparation& node, Index last);
 
 // indexing.cu
-Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail::Region>& regions,
+Kernel prepare_insert_slices(const Preparation& node, const std::vector<detail_::Region>& regions,
                              std::optional<double> fill, bool add);
-Kernel prepare_gather(Preparation& node, const detail::Lookup& lookup);
+Kernel prepare_gather(Preparation& node, const detail_::Lookup& lookup);
 
 // loss.cu
 Kernel prepare_one_hot(Preparation& node);
@@ -44,10 +44,10 @@ Kernel prepare_affine(Preparation& node);
 Kernel prepare_combine(Preparation& node);
 
 // pooling.cu
-Kernel prepare_pooling(const Preparation& node, const detail::Window& window, detail::Pool pool, bool scatter);
+Kernel prepare_pooling(const Preparation& node, const detail_::Window& window, detail_::Pool pool, bool scatter);
 
 // convolution.cu
-Kernel prepare_convolution(Preparation& node, const detail::ConvolutionSizes& sizes);
+Kernel prepare_convolution(Preparation& node, const detail_::ConvolutionSizes& sizes);
 
 // optimizer.cu. No gradient is sparse.
 Kernel prepare_require_finite(Preparation& node, const functors::ExplainCheck& explain);
@@ -58,7 +58,7 @@ Kernel prepare_update(Preparation& node, const std::vector<functors::UpdateOpera
 Kernel prepare_matmul(Preparation& node, bool transpose_a, bool transpose_b);
 
 // cudnn_convolution.cpp. It returns no kernel where cuDNN has no deterministic one.
-std::optional<Kernel> prepare_cudnn_convolution(Preparation& node, const detail::ConvolutionSizes& sizes);
+std::optional<Kernel> prepare_cudnn_convolution(Preparation& node, const detail_::ConvolutionSizes& sizes);
 
 // cudnn_batch_norm.cu
 Kernel prepare_cudnn_batch_norm(Preparation& node, double epsilon);

@@ -8,7 +8,7 @@
 namespace cotan::cuda {
 namespace {
 
-using detail::Loop;
+using detail_::Loop;
 
 /// A value of any dtype. An f64 holds every narrower float exactly, and an i64 a bool.
 struct Number {
@@ -100,7 +100,7 @@ struct Thread {
     const Shape axes = loop.shape();
     rank = axes.size();
     std::ranges::copy(axes, shape.begin());
-    const auto operand = [&](const detail::Access& access, Loop::Value value) {
+    const auto operand = [&](const detail_::Access& access, Loop::Value value) {
       Operand result{nullptr, access.start, {}, loop.dtype_of(value), value};
       std::ranges::copy(access.strides_over(axes).value(), result.strides.begin());
       return result;

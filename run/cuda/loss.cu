@@ -8,7 +8,7 @@ namespace cotan::cuda {
 namespace {
 
 void explain_labels(Preparation& node, Index classes) {
-  node.explain = [classes](Index label, Index sample) { return detail::bad_label(label, sample, classes); };
+  node.explain = [classes](Index label, Index sample) { return detail_::bad_label(label, sample, classes); };
 }
 
 struct OneHot {

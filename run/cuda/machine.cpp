@@ -11,7 +11,7 @@ namespace cotan::cuda {
 namespace {
 
 /// Records what `steps` launch. That needs a stream of its own, which no other thread launches on meanwhile.
-std::shared_ptr<CUgraphExec_st> capture(const detail::Machine::Steps& steps, Queue queue) {
+std::shared_ptr<CUgraphExec_st> capture(const detail_::Machine::Steps& steps, Queue queue) {
   static CUstream_st* const stream = create_stream();
   static std::mutex capturing;
   const std::lock_guard lock(capturing);
@@ -33,7 +33,7 @@ std::shared_ptr<CUgraphExec_st> capture(const detail::Machine::Steps& steps, Que
   return owned(ready, cudaGraphExecDestroy);
 }
 
-class Gpu final : public detail::Machine {
+class Gpu final : public detail_::Machine {
  public:
   explicit Gpu(const Device& device)
       : Machine(device),
@@ -106,6 +106,6 @@ class Gpu final : public detail::Machine {
 
 }  // namespace cotan::cuda
 
-std::unique_ptr<cotan::detail::Machine> cotan::detail::make_gpu(const Device& device) {
+std::unique_ptr<cotan::detail_::Machine> cotan::detail_::make_gpu(const Device& device) {
   return std::make_unique<cuda::Gpu>(device);
 }

@@ -8,7 +8,7 @@
 namespace cotan::cuda {
 namespace {
 
-using detail::Pool;
+using detail_::Pool;
 
 template <class T>
 struct Pooling {
@@ -62,7 +62,7 @@ struct Pooling {
 
 }  // namespace
 
-Kernel prepare_pooling(const Preparation& node, const detail::Window& window, Pool pool, bool scatter) {
+Kernel prepare_pooling(const Preparation& node, const detail_::Window& window, Pool pool, bool scatter) {
   return on_float(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
     return [=, slide = Slide(window), result = node.outputs[0], last = std::ssize(node.inputs) - 1](const Call& call) {
       for_each(*call.queue, result.size(),

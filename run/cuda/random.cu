@@ -9,7 +9,7 @@ namespace {
 template <class T, class Distribution>
 struct Draw {
   Distribution distribution;
-  detail::Placement placement;
+  detail_::Placement placement;
   Divisor block;
   const Index* state;
   T* out;
@@ -23,7 +23,7 @@ struct Draw {
 }  // namespace
 
 template <class Distribution>
-Kernel prepare_draw(const Preparation& node, const Distribution& distribution, detail::Placement placement) {
+Kernel prepare_draw(const Preparation& node, const Distribution& distribution, detail_::Placement placement) {
   return on_storage(node.outputs[0].dtype, [&]<class T>(T) -> Kernel {
     return [=, size = node.outputs[0].size()](const Call& call) {
       for_each(*call.queue, size,
@@ -32,8 +32,8 @@ Kernel prepare_draw(const Preparation& node, const Distribution& distribution, d
   });
 }
 
-template Kernel prepare_draw(const Preparation&, const detail::Uniform&, detail::Placement);
-template Kernel prepare_draw(const Preparation&, const detail::Normal&, detail::Placement);
-template Kernel prepare_draw(const Preparation&, const detail::Keep&, detail::Placement);
+template Kernel prepare_draw(const Preparation&, const detail_::Uniform&, detail_::Placement);
+template Kernel prepare_draw(const Preparation&, const detail_::Normal&, detail_::Placement);
+template Kernel prepare_draw(const Preparation&, const detail_::Keep&, detail_::Placement);
 
 }  // namespace cotan::cuda

@@ -25,7 +25,7 @@ struct Slide {
   };
   using Place = std::array<Index, 3>;
 
-  explicit Slide(const detail::Window& window)
+  explicit Slide(const detail_::Window& window)
       : inputs(element_count(window.input)), taps(element_count(window.kernel)), outputs(element_count(window.output)) {
     for (int i = 0; i < window.input.size(); ++i) {
       axes.at(3 - window.input.size() + i) = {window.input[i],  window.kernel[i], window.stride[i], window.dilation[i],

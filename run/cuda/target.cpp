@@ -16,15 +16,15 @@
 namespace cotan::cuda {
 namespace {
 
-detail::KernelTable kernel_table() {
-  using namespace detail;
+detail_::KernelTable kernel_table() {
+  using namespace detail_;
   const auto draw = [](const auto& op, Preparation& node) { return prepare_draw(node, op.distribution, op.placement); };
   const auto asks_for_cudnn = [](const auto& op, const Types&) { return op.cudnn.has_value(); };
   return with_loop_kernels({
       kernel_of<Fused>(
           [](auto& op, auto& node) {
             node.aliases = op.continued;
-            return detail::prepare_loop(node, op.loop);
+            return detail_::prepare_loop(node, op.loop);
           },
           all_inputs),
       kernel_of<Sum>(by_types(prepare_sum)),
@@ -72,9 +72,9 @@ detail::KernelTable kernel_table() {
 
 }  // namespace
 
-detail::Target target() {
-  static const detail::KernelTable& kernels = *new auto(kernel_table());  // a program may still compile while it exits
-  return {.kernels = &kernels, .prepare_copy = detail::prepare_copy, .reads_halves = true};
+detail_::Target target() {
+  static const detail_::KernelTable& kernels = *new auto(kernel_table());  // a program may still compile while it exits
+  return {.kernels = &kernels, .prepare_copy = detail_::prepare_copy, .reads_halves = true};
 }
 
 }  // namespace cotan::cuda

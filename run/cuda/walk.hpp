@@ -20,7 +20,7 @@ class Walk {
     }
   }
 
-  static Walk broadcasting(const Shape& from, const Shape& to) { return {to, detail::broadcast_strides(from, to)}; }
+  static Walk broadcasting(const Shape& from, const Shape& to) { return {to, detail_::broadcast_strides(from, to)}; }
 
   /// Where element number i of the shape is.
   COTAN_SHARED Index operator()(Index i) const {

@@ -15,7 +15,7 @@
 namespace cotan::cuda {
 
 inline constexpr int warp_size = 32;
-inline constexpr int warps_in_block = detail::block_threads / warp_size;
+inline constexpr int warps_in_block = detail_::block_threads / warp_size;
 
 /// Has one thread of a block gather its total into `totals`, where a warp's are neighbours. Neighbouring threads should
 /// read neighbouring memory: that is the next member, or with `interleaved` the next warp.
@@ -37,11 +37,11 @@ struct Merge {
 
 #ifdef __CUDACC__
 template <class Body, class Total>
-__global__ void __launch_bounds__(detail::block_threads)
+__global__ void __launch_bounds__(detail_::block_threads)
     run_warps(Queue queue, Index warps, bool interleaved, const __grid_constant__ Body body) {
-  __shared__ cub::Uninitialized<std::array<Total, detail::block_threads>> storage;
+  __shared__ cub::Uninitialized<std::array<Total, detail_::block_threads>> storage;
   __shared__ typename cub::WarpReduce<Total>::TempStorage exchange[warps_in_block];
-  if (detail::is_skipped(queue)) return;  // all threads alike, since no such kernel reports a fault
+  if (detail_::is_skipped(queue)) return;  // all threads alike, since no such kernel reports a fault
   Total* totals = storage.Alias().data();
   const int warp = threadIdx.x / warp_size;
   for (Index first = Index{blockIdx.x} * warps_in_block; first < warps; first += Index{gridDim.x} * warps_in_block) {
@@ -58,18 +58,18 @@ template <class Body>
 void for_each_warp(const Queue& queue, Index warps, bool interleaved, const Body& body) {
   using Total = decltype(body.gather(0, 0));
   if (warps == 0) return;
-  const int blocks = detail::blocks_for(warps * warp_size);
+  const int blocks = detail_::blocks_for(warps * warp_size);
 #ifdef __CUDACC__
-  run_warps<Body, Total><<<blocks, detail::block_threads, 0, queue.stream>>>(queue, warps, interleaved, body);
+  run_warps<Body, Total><<<blocks, detail_::block_threads, 0, queue.stream>>>(queue, warps, interleaved, body);
 #else
-  detail::simulate(queue.stream, blocks, [=](Index block) {
-    if (detail::is_skipped(queue)) return;
-    std::array<Total, detail::block_threads> totals{};
+  detail_::simulate(queue.stream, blocks, [=](Index block) {
+    if (detail_::is_skipped(queue)) return;
+    std::array<Total, detail_::block_threads> totals{};
     for (Index first = block * warps_in_block; first < warps; first += Index{blocks} * warps_in_block) {
-      for (int thread = 0; thread < detail::block_threads; ++thread)
+      for (int thread = 0; thread < detail_::block_threads; ++thread)
         gather_into(totals.data(), thread, first, warps, interleaved, body);
       for (int reach = 1; reach < warp_size; reach *= 2) {
-        for (int i = 0; i < detail::block_threads; i += 2 * reach)
+        for (int i = 0; i < detail_::block_threads; i += 2 * reach)
           totals[i] = Merge<Body>()(totals[i], totals[i + reach]);
       }
       for (Index warp = 0; warp < warps_in_block && first + warp < warps; ++warp)
@@ -77,7 +77,7 @@ void for_each_warp(const Queue& queue, Index warps, bool interleaved, const Body
     }
   });
 #endif
-  detail::check_launch(cudaGetLastError());
+  detail_::check_launch(cudaGetLastError());
 }
 
 }  // namespace cotan::cuda

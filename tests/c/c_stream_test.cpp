@@ -132,8 +132,8 @@ TEST_CASE("a history in C is written in place, and only by a call that succeeds"
   const Var now = graph.constant(20'000, DType::i64);
   const Var old = graph.parameter(history);
   const Var block = reshape(cast(rows, DType::f32), {1, 2, 1});
-  graph.update(history, apply(detail::Record{}, old, block, now, graph.constant(2, DType::i64)));
-  const Var oldest = apply(detail::Recall{2}, block, old, now, graph.constant(0, DType::f32));
+  graph.update(history, apply(detail_::Record{}, old, block, now, graph.constant(2, DType::i64)));
+  const Var oldest = apply(detail_::Recall{2}, block, old, now, graph.constant(0, DType::f32));
   std::vector<Exported> functions;
   functions.emplace_back(Vars{oldest, embedding(graph.constant(tensor({3, 1}, {4, 5, 6})), rows)});
   CHECK(CFiles(functions).number("MODEL_MEMORY_BYTES") < 41'000);

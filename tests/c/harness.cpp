@@ -39,7 +39,7 @@ const std::map<std::string, Commands> installed_compilers{
 Exported::Exported(Vars results, Program compiled) : outputs(std::move(results)), program(std::move(compiled)) {
   const Graph& graph = outputs[0].graph();
   for (Id id = 0; id < graph.value_count(); ++id) {
-    if (made_by<detail::Input>(graph.var(id)) != nullptr) inputs.push_back(graph.var(id));
+    if (made_by<detail_::Input>(graph.var(id)) != nullptr) inputs.push_back(graph.var(id));
   }
 }
 
@@ -67,7 +67,7 @@ CFiles::CFiles(const Layer& model, const Types& inputs, const Types& outputs, co
     : signatures_{{"run", inputs, outputs}} {
   GraphOptions context;
   if (options.stream) context.stream.emplace(options.longest_stream, options.stream_axis);
-  model.call(detail::add_inputs(Graph(Phase::inference, context), inputs, Line::current()));  // for its weights
+  model.call(detail_::add_inputs(Graph(Phase::inference, context), inputs, Line::current()));  // for its weights
   export_c(model, inputs, folder_.path() / "model.c", options);
   if (options.stream) signatures_.insert(signatures_.end(), {{"stream", inputs, outputs}, {"reset", {}, {}}});
 }
@@ -163,7 +163,7 @@ std::vector<CResult> CFiles::run(const std::vector<CCall>& calls, const std::str
     put(call.inputs.size() + outputs_of(call).size());
     for (const Tensor& input : call.inputs) put(input.type().bytes());
     for (const Type& output : outputs_of(call)) put(output.bytes());
-    for (const Tensor& input : call.inputs) given += detail::bytes_of(input);
+    for (const Tensor& input : call.inputs) given += detail_::bytes_of(input);
   }
   std::ofstream(folder_.path() / "given") << given;
   const Commands& commands = installed_compilers.at(compiler);

@@ -12,7 +12,7 @@ std::string cause_of(const Var& y, const std::string& symptom) {
   };
   const CompileOptions given{.device = {.threads = 1}};
   REQUIRE(!agrees(given));
-  return detail::find_cause(given, agrees).value_or("none");
+  return detail_::find_cause(given, agrees).value_or("none");
 }
 
 }  // namespace
@@ -29,12 +29,12 @@ TEST_CASE("a pass is told apart from those that it needs") {
 
 TEST_CASE("a setting is named if no pass is to blame") {
   const auto on_one_thread = [](const CompileOptions& options) { return options.device.threads == 1; };
-  CHECK(detail::find_cause({.device = {.threads = 2}}, on_one_thread) == "It agrees with .threads = 1");
+  CHECK(detail_::find_cause({.device = {.threads = 2}}, on_one_thread) == "It agrees with .threads = 1");
 }
 
 TEST_CASE("no pass is blamed for a result that does not come again") {
-  detail::RealRun run({{exp(Graph().constant(zeros({2})))}, {}}, {});
-  CHECK(!detail::find_divergence(run, {}));
+  detail_::RealRun run({{exp(Graph().constant(zeros({2})))}, {}}, {});
+  CHECK(!detail_::find_divergence(run, {}));
   run.outputs[0] = tensor({2}, {1, 0});
-  CHECK(detail::find_divergence(run, {}).value().text.find("suspect a race") != std::string::npos);
+  CHECK(detail_::find_divergence(run, {}).value().text.find("suspect a race") != std::string::npos);
 }

@@ -121,8 +121,8 @@ struct RandomProgram {
     return feed.emplace_back(inputs.emplace_back(graph.input("x", value.shape(), value.dtype())), value).first;
   }
 
-  std::vector<Tensor> results(const detail::Compilation& how) const {
-    Program program = detail::compile_step(outputs, how, {});
+  std::vector<Tensor> results(const detail_::Compilation& how) const {
+    Program program = detail_::compile_step(outputs, how, {});
     for (const auto& [input, value] : feed) program.set(input, value);
     program.fprop();
     std::vector<Tensor> all;
@@ -140,7 +140,7 @@ struct RandomProgram {
   Feed feed;
 };
 
-detail::TileLimits lowered_limits(Dice& dice) {
+detail_::TileLimits lowered_limits(Dice& dice) {
   const auto bytes = dice.pick<Index>({16, 128, 1 << 20});  // the last leaves only the tiles for threads
   return {.large_bytes = bytes,
           .call_bytes = 1,
@@ -155,11 +155,11 @@ detail::TileLimits lowered_limits(Dice& dice) {
 }
 
 /// Counts the ways in which a plan cuts its batches.
-void count_tiles(const detail::Plan& plan, std::map<std::string, Index>& reached) {
-  for (const detail::Plan::Step& step : plan.steps(detail::Stage::forward)) {
-    const auto* op = step.node != nullptr ? op_cast<detail::Tiles>(step.node->op) : nullptr;
+void count_tiles(const detail_::Plan& plan, std::map<std::string, Index>& reached) {
+  for (const detail_::Plan::Step& step : plan.steps(detail_::Stage::forward)) {
+    const auto* op = step.node != nullptr ? op_cast<detail_::Tiles>(step.node->op) : nullptr;
     if (op == nullptr) continue;
-    const detail::Plan& body = *op->bodies[0];
+    const detail_::Plan& body = *op->bodies[0];
     const std::string text = message(body);
     reached["unequal tiles"] += op->bodies.size() > 1 ? 1 : 0;
     reached["overlapping tiles"] += op->tiles[1].offsets[0] < body.buffers[body.inputs[0]].bytes ? 1 : 0;
@@ -195,22 +195,22 @@ TEST_CASE("every pass acts on some small random graph, and changes no result") {
                         std::back_inserter(program.outputs));
 
     options.device.threads = 1 + static_cast<int>(dice.roll(4));
-    detail::Compilation how = detail::compilation_for(options);
+    detail_::Compilation how = detail_::compilation_for(options);
     how.target.tiles = lowered_limits(dice);
     options.device.threads = 1;
     options.rewrites.built_in = options.reuse_buffers = false;
-    const std::vector<Tensor> expected = program.results(detail::compilation_for(options));
+    const std::vector<Tensor> expected = program.results(detail_::compilation_for(options));
     const std::vector<Tensor> found = program.results(how);
     for (std::size_t i = 0; i < found.size(); ++i)
       CHECK_MESSAGE(near(found[i], expected[i], 1e-9 * scale_of(expected[i])), "result ", i);
 
     if (seed >= start + 900) continue;  // the rest only counts, and takes longer
-    const detail::Computation computation{program.inputs, program.outputs, {}, {}};
-    const detail::Plan plan = detail::plan_program(computation, how);
+    const detail_::Computation computation{program.inputs, program.outputs, {}, {}};
+    const detail_::Plan plan = detail_::plan_program(computation, how);
     count_tiles(plan, reached);
-    for (const std::string& pass : detail::built_in_passes()) {
+    for (const std::string& pass : detail_::built_in_passes()) {
       how.rewrites.skip = {pass};
-      if (reached[pass] < enough && message(detail::plan_program(computation, how)) != message(plan)) ++reached[pass];
+      if (reached[pass] < enough && message(detail_::plan_program(computation, how)) != message(plan)) ++reached[pass];
     }
   }
   for (const auto& entry : reached) CHECK_MESSAGE(entry.second >= enough, entry.first);

@@ -129,15 +129,15 @@ TEST_CASE("large random graphs give one thread's f64 result on any device, and t
 TEST_CASE("live buffers never overlap, and dead ones are reused") {
   for (std::uint64_t seed = 0; seed < seed_count(100); ++seed) {
     Dice dice(seed);
-    std::vector<detail::Lifetime> buffers(200);
+    std::vector<detail_::Lifetime> buffers(200);
     Index total = 0;
-    for (detail::Lifetime& buffer : buffers) {
+    for (detail_::Lifetime& buffer : buffers) {
       buffer.bytes = dice.roll(dice.roll(2) == 0 ? 1000 : 1'000'000);
       buffer.first = dice.roll(300);
       buffer.last = buffer.first + dice.roll(20);
       total += buffer.bytes;
     }
-    const detail::ArenaLayout plan = detail::lay_out_arena(buffers);
+    const detail_::ArenaLayout plan = detail_::lay_out_arena(buffers);
     Index faults = 0;
     for (std::size_t i = 0; i < buffers.size(); ++i) {
       faults += plan.offsets[i] % 64 != 0 || plan.offsets[i] + buffers[i].bytes > plan.bytes ? 1 : 0;

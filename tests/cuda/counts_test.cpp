@@ -116,11 +116,11 @@ TEST_CASE("dividing by a reciprocal is exact") {
 TEST_CASE("indices hold past 2^32 elements") {
   const Shape shape{70'001, 3, 40'000};
   const Index size = element_count(shape);
-  const Index threads = Index{detail::blocks_for(size)} * detail::block_threads;
+  const Index threads = Index{detail_::blocks_for(size)} * detail_::block_threads;
   std::vector<Index> visited;
   const Index owner = (size - 1) % threads;
-  detail::run_thread({}, owner / detail::block_threads, owner % detail::block_threads, size,
-                     [&](Index i) { visited.push_back(i); });
+  detail_::run_thread({}, owner / detail_::block_threads, owner % detail_::block_threads, size,
+                      [&](Index i) { visited.push_back(i); });
   CHECK(std::ssize(visited) == (size - 1) / threads + 1);
   CHECK(visited.back() == size - 1);
 

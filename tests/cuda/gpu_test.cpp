@@ -171,11 +171,11 @@ TEST_CASE("cuDNN has an algorithm for each direction of the usual convolutions")
     const Type x{DType::f32, {64, pixels, pixels, inputs}};
     const Type w{DType::f32, {outputs, 3, 3, inputs}};
     const Type y{DType::f32, {64, pixels, pixels, outputs}};
-    for (const detail::Unknown unknown : {detail::Unknown::x, detail::Unknown::w, detail::Unknown::y}) {
+    for (const detail_::Unknown unknown : {detail_::Unknown::x, detail_::Unknown::w, detail_::Unknown::y}) {
       Preparation node{{x, w, y}, {}, gpu};
       node.outputs = {node.inputs[static_cast<Index>(unknown)]};
       node.inputs.erase(node.inputs.begin() + static_cast<Index>(unknown));
-      const detail::Convolution op{{.padding = 1, .layout = Layout::channels_last}, unknown, node.outputs[0].shape};
+      const detail_::Convolution op{{.padding = 1, .layout = Layout::channels_last}, unknown, node.outputs[0].shape};
       CHECK(cuda::prepare_cudnn_convolution(node, op.sizes(node.inputs)));
     }
   }

@@ -11,7 +11,7 @@ void replay(const std::filesystem::path& folder) {
     return read_onnx_tensor(folder / "test_data_set_0" / message(kind, "_", i, ".pb"));
   };
   onnx::ModelProto proto;
-  detail::read_message(folder / "model.onnx", proto, "a model");
+  detail_::read_message(folder / "model.onnx", proto, "a model");
   ImportOptions options;
   for (int i = 0; i < proto.graph().input_size(); ++i)
     options.values[proto.graph().input(i).name()] = stored("input", i);

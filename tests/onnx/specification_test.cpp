@@ -14,7 +14,7 @@ Tensor operator_result(const std::string& op, const std::vector<std::optional<Te
     names.push_back(operand ? message("v", names.size()) : "");
     if (!operand) continue;
     std::string stored;
-    google::protobuf::TextFormat::PrintToString(detail::to_onnx(*operand), &stored);
+    google::protobuf::TextFormat::PrintToString(detail_::to_onnx(*operand), &stored);
     graph += "initializer { name: '" + names.back() + "' " + stored + "}";
   }
   return evaluate(imported(graph + node_of(op, names, "y", attributes), {}, 19)(Graph().constant(zeros({}))));

@@ -8,13 +8,13 @@
 
 namespace {
 
-using detail::Trail;
+using detail_::Trail;
 using AxisCounts = std::map<std::string, Index>;
 
 /// Checks each node of a function and of its gradient, as they were built and as they are lowered.
 void check_all_axes(const Function& function, const std::vector<Tensor>& inputs, AxisCounts& counts) {
   const Graph graph(Phase::train);
-  detail::Subject subject;
+  detail_::Subject subject;
   Vars vars;
   for (const Tensor& value : inputs)
     subject.sources.push_back(
@@ -26,18 +26,18 @@ void check_all_axes(const Function& function, const std::vector<Tensor>& inputs,
   }
   vars.insert(vars.end(), subject.outputs.begin(), subject.outputs.end());
   const Vars copies = rewrite(vars);
-  detail::Subject rewritten{Vars(copies.begin() + std::ssize(inputs), copies.end()), subject.sources};
+  detail_::Subject rewritten{Vars(copies.begin() + std::ssize(inputs), copies.end()), subject.sources};
   for (std::size_t i = 0; i < inputs.size(); ++i) rewritten.sources[i].var = copies[i];
 
-  for (const detail::Subject& one : {subject, rewritten}) {
-    for (const detail::Site& site : detail::sites_of(one, {}, [](const Node&) { return true; })) {
-      const std::optional<std::string> fault = detail::find_wrong_axes(site, counts[site.op()->name()]);
+  for (const detail_::Subject& one : {subject, rewritten}) {
+    for (const detail_::Site& site : detail_::sites_of(one, {}, [](const Node&) { return true; })) {
+      const std::optional<std::string> fault = detail_::find_wrong_axes(site, counts[site.op()->name()]);
       CHECK_MESSAGE(!fault, site.graph.describe(*site.node), ": ", fault.value_or(""));
     }
   }
 }
 
-Trail trail_at(const Var& y, const Var& x, int axis) { return detail::follow(x.graph(), {{x.id(), {axis}}})[y.id()]; }
+Trail trail_at(const Var& y, const Var& x, int axis) { return detail_::follow(x.graph(), {{x.id(), {axis}}})[y.id()]; }
 
 /// Moves each row down by `shift`, and doubles it, or if it `counts` multiplies it by the count of rows.
 struct RowScale {
@@ -133,7 +133,7 @@ TEST_CASE("an axis is followed through reshapes, windows, states and sums") {
   const Var x = Graph().input("x", {4, 3, 32});
   const Var rows = Linear(5)(transpose(x, {2, 0, 1}));  // which merges the batch into the steps on its way
   CHECK(trail_at(rows, x, 0).kind == Trail::keeps);
-  CHECK(trail_at(rows, x, 0).place == detail::AxisPlace{1});
+  CHECK(trail_at(rows, x, 0).place == detail_::AxisPlace{1});
   CHECK(trail_at(rows, x, 1).kind == Trail::mixes);
   CHECK(trail_at(sum(rows, {1}), x, 0).kind == Trail::sums);
   CHECK(trail_at(softmax(rows, 1), x, 0).kind == Trail::mixes);

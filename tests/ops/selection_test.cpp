@@ -20,7 +20,7 @@ void check_gives(const F& function, const std::vector<Tensor>& inputs, const Ten
     Vars vars;
     for (const Tensor& input : inputs)
       feed.emplace_back(vars.emplace_back(graph.input("x", input.shape(), input.dtype())), input);
-    const Tensor found = evaluate_all(detail::call_with(function, vars), feed, options)[0];
+    const Tensor found = evaluate_all(detail_::call_with(function, vars), feed, options)[0];
     if (is_floating(expected.dtype())) CHECK(near(found, expected, tolerance));
     if (!is_floating(expected.dtype())) CHECK(found == expected);
   }

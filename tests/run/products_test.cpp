@@ -46,10 +46,10 @@ struct Trial {
 double check_bilinear(const Function& function, const Shape& a, const Shape& b, const Trial& trial,
                       const std::function<void(Bilinear&, const Shape& y)>& define) {
   const Graph graph;
-  const auto source = [&](const char* name, const Shape& shape, std::uint64_t seed) -> detail::Subject::Source {
+  const auto source = [&](const char* name, const Shape& shape, std::uint64_t seed) -> detail_::Subject::Source {
     return {name, graph.input(name, shape, trial.dtype), trial.values(shape, seed).to(trial.dtype), true};
   };
-  detail::Subject subject{{}, {source("a", a, 1), source("b", b, 2)}};
+  detail_::Subject subject{{}, {source("a", a, 1), source("b", b, 2)}};
   const Var y = function(subject.checked())[0];
   const Tensor dy = trial.values(y.shape(), 3);
   Bilinear plain(trial.values(a, 1), trial.values(b, 2), dy);
@@ -58,7 +58,7 @@ double check_bilinear(const Function& function, const Shape& a, const Shape& b, 
   subject.outputs = {y};
   subject = subject.differentiated({dy});
   subject.outputs.push_back(y);
-  REQUIRE(detail::audit_kernels(subject, {.device = trial.device}).value_or("").empty());
+  REQUIRE(detail_::audit_kernels(subject, {.device = trial.device}).value_or("").empty());
   const std::vector<Tensor> found = evaluate_all(subject.outputs, subject.feed(), {.device = trial.device});
   double worst = 0;
   const std::array expected{&plain.da, &plain.db, &plain.y};
@@ -118,7 +118,7 @@ double check_convolution(const Shape& x, const Shape& w, const ConvolutionOption
 bool is_planar(const Shape& x, const Shape& w, const ConvolutionOptions& options, const Trial& trial) {
   const Graph graph;
   const Var y = convolution(graph.input("x", x), graph.input("w", w), {}, options);
-  const detail::ConvolutionSizes sizes = made_by<detail::Convolution>(y)->sizes(graph.input_types(y.node()));
+  const detail_::ConvolutionSizes sizes = made_by<detail_::Convolution>(y)->sizes(graph.input_types(y.node()));
   return cpu::algorithm_for(sizes, trial.dtype, trial.device) == cpu::Algorithm::planar;
 }
 

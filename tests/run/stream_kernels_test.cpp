@@ -30,7 +30,7 @@ TEST_CASE("a history is written in place, and only by a call that succeeds") {
   const Var count = graph.constant(2, DType::i64);
   const Var old = graph.parameter(history);
   const Var block = reshape(cast(rows, DType::f32), {1, 2, 1});
-  const Var recorded = apply(detail::Record{}, old, block, now, count);
+  const Var recorded = apply(detail_::Record{}, old, block, now, count);
   graph.update(history, recorded);
   Program program = compile(embedding(table, rows));
   CHECK(program.arena_bytes() < 1000);

@@ -47,7 +47,7 @@ std::vector<Tensor> threaded_steps() {
 bool a_worker_helps(const std::function<void()>& on_worker = [] {}) {
   std::atomic<int> started = 0;
   std::array<std::thread::id, 2> threads{};
-  detail::run_parts(2, [&, caller = std::this_thread::get_id()](int part) {
+  detail_::run_parts(2, [&, caller = std::this_thread::get_id()](int part) {
     threads.at(part) = std::this_thread::get_id();
     ++started;
     for (const auto end = std::chrono::steady_clock::now() + 20s;
@@ -97,7 +97,7 @@ TEST_CASE("each part runs once, for many callers at a time") {
     Index faults = 0;
     for (int job = 0; job < 2000; ++job) {
       std::vector<int> runs(2 + job % 7);
-      detail::run_parts(static_cast<int>(runs.size()), [&](int part) { ++runs.at(part); });
+      detail_::run_parts(static_cast<int>(runs.size()), [&](int part) { ++runs.at(part); });
       faults += std::ssize(runs) - std::ranges::count(runs, 1);
       if (job % 500 == 0) std::this_thread::sleep_for(5ms);  // so that the workers fall asleep
     }
@@ -110,7 +110,7 @@ TEST_CASE("each part runs once, for many callers at a time") {
 
 TEST_CASE("an exception from any part reaches the caller") {
   for (int bad = 0; bad < 4; ++bad)
-    CHECK_FAILS(message("part ", bad), detail::run_parts(4, [&](int part) { require(part != bad, "part ", part); }));
+    CHECK_FAILS(message("part ", bad), detail_::run_parts(4, [&](int part) { require(part != bad, "part ", part); }));
 }
 
 TEST_CASE("many threads train at once") {
@@ -172,7 +172,7 @@ TEST_CASE("workers round as their caller does") {
   std::fesetround(FE_UPWARD);
   std::atomic<int> started = 0;
   std::array<float, 2> sums{};
-  detail::run_parts(2, [&](int part) {
+  detail_::run_parts(2, [&](int part) {
     for (++started; started < 2;) std::this_thread::yield();
     const volatile float tiny = 1e-30F;
     sums.at(part) = 1 + tiny;
@@ -261,17 +261,17 @@ TEST_CASE("a device of one thread starts none") {
 #endif
 
 TEST_CASE("OMP_NUM_THREADS is a list of positive integers") {
-  for (const char* list : {"4", " 4\t", "+4", "04", "4,2", "4 , 2,1"}) CHECK(detail::first_thread_count(list) == 4);
+  for (const char* list : {"4", " 4\t", "+4", "04", "4,2", "4 , 2,1"}) CHECK(detail_::first_thread_count(list) == 4);
   for (const char* other : {"", " ", "0", "-4", "four", "4x", "4.0", "4 2", "4,", ",4", "4,0", "4,x"})
-    CHECK_FALSE(detail::first_thread_count(other));
-  CHECK(detail::first_thread_count("5000000000") == detail::most_threads);
+    CHECK_FALSE(detail_::first_thread_count(other));
+  CHECK(detail_::first_thread_count("5000000000") == detail_::most_threads);
 }
 
 TEST_CASE("the default count follows OMP_NUM_THREADS, or else the cores") {
-  const std::optional<int> chosen = detail::first_thread_count(std::getenv("OMP_NUM_THREADS"));
+  const std::optional<int> chosen = detail_::first_thread_count(std::getenv("OMP_NUM_THREADS"));
   if (chosen) CHECK(default_threads() == *chosen);
 #ifdef __linux__
-  const int quota = detail::quota_of_cores().value_or(detail::most_threads);
+  const int quota = detail_::quota_of_cores().value_or(detail_::most_threads);
   cpu_set_t outer{};
   cpu_set_t one{};
   sched_getaffinity(0, sizeof outer, &outer);
@@ -290,7 +290,7 @@ TEST_CASE("a container's quota, from either version of control groups") {
       std::filesystem::create_directories((root.path() / name).parent_path());
       std::ofstream(root.path() / name) << text << '\n';
     }
-    return detail::quota_of_cores(root.path()).value_or(-1);
+    return detail_::quota_of_cores(root.path()).value_or(-1);
   };
   CHECK(quota({}) == -1);
   CHECK(quota({{"proc/self/cgroup", "0::/"}, {"sys/fs/cgroup/cpu.max", "max 100000"}}) == -1);
@@ -313,10 +313,10 @@ TEST_CASE("processes share out the quota of each group that they have in common"
   std::filesystem::create_directories(root.path() / "sys/fs/cgroup/job/task");
   std::ofstream(root.path() / "sys/fs/cgroup/job/cpu.max") << "1200000 100000\n";
   std::ofstream(root.path() / "sys/fs/cgroup/job/task/cpu.max") << "400000 100000\n";
-  const std::uint64_t job = detail::cpu_quotas(root.path()).at(0).group;
-  const std::uint64_t task = detail::cpu_quotas(root.path()).at(1).group;
-  CHECK(detail::quota_of_cores(root.path(), std::array{job, task, job}) == 4);
-  CHECK(detail::quota_of_cores(root.path(), std::array{job, task, job, task}) == 2);
-  CHECK(detail::quota_of_cores(root.path(), std::array{job, task, job, job, job}) == 3);
+  const std::uint64_t job = detail_::cpu_quotas(root.path()).at(0).group;
+  const std::uint64_t task = detail_::cpu_quotas(root.path()).at(1).group;
+  CHECK(detail_::quota_of_cores(root.path(), std::array{job, task, job}) == 4);
+  CHECK(detail_::quota_of_cores(root.path(), std::array{job, task, job, task}) == 2);
+  CHECK(detail_::quota_of_cores(root.path(), std::array{job, task, job, job, job}) == 3);
 }
 #endif

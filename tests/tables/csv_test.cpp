@@ -122,7 +122,7 @@ TEST_CASE("all broken rows are named at once") {
 
 TEST_CASE("dates and times") {
   const auto days = [](const char* text, bool day_first = false) {
-    return detail::parse_timestamp(text, day_first).value_or(detail::Timestamp{-1, false}).days;
+    return detail_::parse_timestamp(text, day_first).value_or(detail_::Timestamp{-1, false}).days;
   };
   constexpr double fifth_of_march = 19787;  // of 2024
   for (const char* text : {"2024-03-05", "2024/3/5", "5.3.2024", "3/5/24", "5 Mar 2024", "05-Mar-24",

@@ -12,7 +12,7 @@ Var rosenbrock(const Var& x) {
 }  // namespace
 
 TEST_CASE("the line search meets the strong Wolfe conditions from any first step") {
-  using detail::LinePoint;
+  using detail_::LinePoint;
   // The first two are Moré and Thuente's, and the last has a wall.
   const std::vector<std::function<LinePoint(double)>> lines{
       [](double t) {
@@ -28,7 +28,7 @@ TEST_CASE("the line search meets the strong Wolfe conditions from any first step
   for (const auto& line : lines) {
     for (const double first : {1e-6, 1e-3, 0.1, 1.0, 10.0, 1e3}) {
       const LinePoint start = line(0);
-      const LinePoint found = detail::search_line(line, start, first).value();
+      const LinePoint found = detail_::search_line(line, start, first).value();
       CHECK(found.loss <= start.loss + 1e-4 * found.step * start.slope);
       CHECK(std::abs(found.slope) <= 0.9 * -start.slope);
     }

@@ -2,7 +2,7 @@
 #include <cotan/run/targets.hpp>
 #include <cotan/train/detail/assign.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 Update assignments(Parameters targets, Vars values) {
   const auto prepare = [](const Preparation& node) -> Kernel {
@@ -23,4 +23,4 @@ Update assignments(Parameters targets, Vars values) {
   return {"update", prepare, std::move(values), std::move(targets)};
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,9 +3,9 @@
 
 #include <cotan/compiler/computation.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// One step for all of them, frozen or not.
 Update assignments(Parameters targets, Vars values);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

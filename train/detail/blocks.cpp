@@ -1,7 +1,7 @@
 #include <bit>
 #include <cotan/train/detail/blocks.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// A power of two, or one and a half times one.
@@ -126,4 +126,4 @@ void Blocks::get(const Programs::Entry& entry, std::size_t output, void* element
     std::copy_n(padded_.data() + run * all.bytes, real.bytes, static_cast<std::byte*>(elements) + run * real.bytes);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

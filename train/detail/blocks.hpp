@@ -7,7 +7,7 @@
 #include <cotan/layers/stream/stream.hpp>
 #include <cotan/train/detail/programs.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 class Blocks {
  public:
@@ -48,4 +48,4 @@ class Blocks {
   std::vector<std::byte> padded_;  // room for any operand of any rung
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

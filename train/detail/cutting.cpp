@@ -1,7 +1,7 @@
 #include <cotan/engine/detail/scope.hpp>
 #include <cotan/train/detail/cutting.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 Types with_samples(std::span<const Tensor> inputs, Index samples) {
@@ -135,4 +135,4 @@ bool Cutter::passes_test(std::span<const Tensor> inputs, Index batch, Line line)
   return evaluate_all(SampleFlow({vars, model_.call(vars)}).test_of_unknown(), feed, compiling_)[0].item() != 0;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

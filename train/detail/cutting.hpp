@@ -6,7 +6,7 @@
 #include <cotan/run/program.hpp>
 #include <cotan/train/dataset.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// For a SampleFlow that compares traces.
 inline Tensor value_of_constants(const Var& x) { return evaluate_all(x, {}, {.device = {.threads = 1}})[0]; }
@@ -58,4 +58,4 @@ class Cutter {
   std::optional<Graph> witness_;  // goes stale when a layer is switched, and then so is what is known
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -7,7 +7,7 @@
 #include <cotan/train/detail/optimizer.hpp>
 #include <unordered_set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 constexpr const char* settings_prefix = "run.setting.";
@@ -355,4 +355,4 @@ void require_fitting_shapes(TrainerData& trainer, const Dataset& batch, const Te
   }
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

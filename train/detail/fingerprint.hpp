@@ -10,7 +10,7 @@
 #include <cotan/train/detail/trainer.hpp>
 #include <set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Where a fit's batches come from.
 struct FitData {
@@ -87,4 +87,4 @@ class Fingerprint {
 /// A model that has no shapes yet would accept any from a checkpoint, so they are checked against what `batch` implies.
 void require_fitting_shapes(TrainerData& trainer, const Dataset& batch, const TensorFile& checkpoint, Line line);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

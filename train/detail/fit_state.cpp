@@ -2,7 +2,7 @@
 #include <cotan/train/detail/fit_state.hpp>
 #include <cotan/train/detail/released_stream.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 constexpr std::string_view best_prefix = "run.best.";
@@ -115,4 +115,4 @@ void FitState::load(const TensorFile& checkpoint) {
   migrate_released_state(slots);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

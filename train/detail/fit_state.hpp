@@ -4,7 +4,7 @@
 #include <cotan/io/safetensors.hpp>
 #include <cotan/train/trainer.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct FitState {
   /// What decides the batches. A run that resumes must agree on it.
@@ -52,4 +52,4 @@ struct FitState {
   void load(const TensorFile& checkpoint);
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <cotan/train/detail/line_search.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// The minimum of the cubic with both points' losses and slopes, if it lies between two limits, and else their middle.
@@ -43,4 +43,4 @@ std::optional<LinePoint> search_line(const std::function<LinePoint(double)>& at,
   return best.step > 0 ? std::optional(best) : std::nullopt;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -5,7 +5,7 @@
 #include <functional>
 #include <optional>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct LinePoint {
   double step;
@@ -18,4 +18,4 @@ struct LinePoint {
 std::optional<LinePoint> search_line(const std::function<LinePoint(double step)>& at, const LinePoint& start,
                                      double first_step);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

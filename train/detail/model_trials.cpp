@@ -6,7 +6,7 @@
 #include <cotan/train/detail/model_trials.hpp>
 #include <cotan/train/detail/totals.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 Vars call_weighted(const Layer& model, const Vars& inputs, const Roles& roles, const Var& weights) {
   const Var wide = cast(weights, DType::f64);
@@ -95,4 +95,4 @@ void ModelTrials::check_for_ranks(std::span<const int> sample_axes) const {
        "gather them with Team::all_gather");
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

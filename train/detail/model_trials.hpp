@@ -5,7 +5,7 @@
 #include <cotan/ops/samples/flow.hpp>
 #include <cotan/train/detail/padded_batch.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// The model's outputs, with the weights of the samples in the statistics of its norms.
 Vars call_weighted(const Layer& model, const Vars& inputs, const Roles& roles, const Var& weights);
@@ -31,4 +31,4 @@ struct ModelTrials {
   std::optional<TracedBatch> trace(const Graph& graph, Index samples) const;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

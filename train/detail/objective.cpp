@@ -12,14 +12,14 @@
 #include <cotan/train/detail/weights.hpp>
 #include <unordered_set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// The accuracy of the labels that the graph's loss does not ignore.
 Loss accuracy_for_loss(const Graph& graph, Id first_of_loss) {
   std::optional<Index> ignore;
   for (Id id = first_of_loss; id < graph.node_count() && !ignore; ++id) {
-    if (const auto* ignored = op_cast<detail::IsIgnored>(graph.node(id).op)) ignore = ignored->label;
+    if (const auto* ignored = op_cast<detail_::IsIgnored>(graph.node(id).op)) ignore = ignored->label;
   }
   return [=](const Var& scores, const Var& labels) { return accuracy(scores, labels, 1, ignore); };
 }
@@ -309,4 +309,4 @@ bool Objective::is_summed() {
   return growth_ == Growth::sum || growth_ == Growth::partly;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

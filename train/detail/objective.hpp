@@ -9,7 +9,7 @@
 #include <cotan/train/metrics.hpp>
 #include <set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 class Objective {
  public:
@@ -82,4 +82,4 @@ class Objective {
   std::set<std::string> need_all_outputs_;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -7,7 +7,7 @@
 #include <cotan/train/custom_optimizer.hpp>
 #include <unordered_map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// How a kind of optimizer updates a parameter.
 struct OptimizerRule {
@@ -67,4 +67,4 @@ Parameters trained_among(const Var& loss, const Parameters& parameters);
 Program minimize(const Optimizer& optimizer, const Vars& outputs, const Parameters& parameters,
                  const Compilation& options);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

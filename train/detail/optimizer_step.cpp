@@ -10,7 +10,7 @@
 #include <cotan/train/detail/assign.hpp>
 #include <cotan/train/detail/optimizer.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Gathers the values that must be finite for a step to go ahead.
@@ -342,4 +342,4 @@ Var read_state(const Graph& graph, const Parameter& slot, const Type& type, cons
   return graph.parameter(slot, type, [](const Type& own, std::uint64_t) { return Tensor(own); });
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

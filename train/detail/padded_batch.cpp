@@ -7,7 +7,7 @@
 #include <cotan/run/program.hpp>
 #include <cotan/train/detail/padded_batch.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// Whether one of the nodes from number `first` on names the label that marks padding.
@@ -157,4 +157,4 @@ Metric masked_metric(const Metric& metric, const std::vector<PaddedOutput>& padd
   return {metric.name, JointLoss{MaskedMetric{metric, padded, roles}}};
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -6,7 +6,7 @@
 #include <cotan/train/dataset.hpp>
 #include <cotan/train/metrics.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// The model's outputs for a batch's inputs.
 Vars call_on_batch(const Layer& model, Vars inputs, const Roles& roles);
@@ -30,4 +30,4 @@ void pad_alike(Tensor& a, Tensor& b);
 /// The metric as a function of outputs and targets that are followed by their lengths.
 Metric masked_metric(const Metric& metric, const std::vector<PaddedOutput>& padded, const Roles& roles);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

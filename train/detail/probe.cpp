@@ -9,7 +9,7 @@
 #include <cotan/train/detail/optimizer.hpp>
 #include <cotan/train/detail/probe.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// One of the things that a probe measures, and the words for a change in it.
@@ -193,4 +193,4 @@ std::string Probe::differing(const Sketches& other) const {
   return {};
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

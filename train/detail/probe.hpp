@@ -7,7 +7,7 @@
 #include <cotan/train/detail/sketch.hpp>
 #include <cotan/train/optimizer.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// The types and the ranges of a batch's tensors, under their names in a checkpoint, and a batch made up from those.
 TensorFile batch_spec_of(const Dataset& batch);
@@ -34,4 +34,4 @@ class Probe {
 /// Equal for devices that round alike.
 Sketch rounding_of(const Device& device);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

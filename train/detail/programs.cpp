@@ -4,7 +4,7 @@
 #include <cotan/train/detail/programs.hpp>
 #include <cotan/train/detail/released_stream.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 void SameWeights::before(const Program& program) {
   if (runs_++ > 0) return;
@@ -109,4 +109,4 @@ bool Programs::latest_takes(const Dataset& batch) const {
          std::ranges::equal(latest().input_types, batch.tensors(), {}, {}, &Tensor::type) && !latest().program.stale();
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

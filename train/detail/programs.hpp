@@ -10,7 +10,7 @@
 #include <list>
 #include <unordered_map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// For a result that takes a run for each batch, between which another thread could train.
 class SameWeights {
@@ -36,7 +36,7 @@ class Programs {
     Types output_types = types_of(outputs);
     std::vector<Index> input_sizes = sizes_of(input_types);
     std::vector<Index> output_sizes = sizes_of(output_types);
-    Index description_bytes = detail::description_bytes(program);
+    Index description_bytes = detail_::description_bytes(program);
   };
 
   using Compile = std::function<Program(const Vars& outputs)>;
@@ -134,4 +134,4 @@ class Programs {
   std::unordered_multimap<std::uint64_t, std::list<Entry>::iterator> by_hash_;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

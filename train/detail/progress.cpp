@@ -5,7 +5,7 @@
 #include <iostream>
 #include <utility>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 Progress::Progress(std::string label, Index steps, Index first, bool shown)
     : label_(std::move(label)),
@@ -49,4 +49,4 @@ void Progress::update(Index done, Index samples, const std::function<double()>& 
   line_open_ = on_terminal_;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

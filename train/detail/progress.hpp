@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 class Progress {
  public:
@@ -39,4 +39,4 @@ class Progress {
   Clock::time_point drawn_ = start_;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

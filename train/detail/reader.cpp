@@ -1,6 +1,6 @@
 #include <cotan/train/detail/reader.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 void validate(const BatchSource& source) {
   require(source.make != nullptr, "the source has no function to make batches");
@@ -57,4 +57,4 @@ Dataset Reader::next() {
   return batch;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

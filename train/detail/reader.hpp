@@ -7,7 +7,7 @@
 #include <deque>
 #include <thread>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 void validate(const BatchSource& source);
 
@@ -49,4 +49,4 @@ class Reader {
   std::thread thread_;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -1,7 +1,7 @@
 #include <cotan/engine/detail/follow.hpp>
 #include <cotan/train/detail/released_stream.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 using Note = StreamSlots::Note;
@@ -47,4 +47,4 @@ void migrate_released_state(StreamSlots& slots) {
   }
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,9 +4,9 @@
 
 #include <cotan/engine/detail/stream_slots.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Moves that state from `slots.released` into the slots, once a model has asked for some.
 void migrate_released_state(StreamSlots& slots);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

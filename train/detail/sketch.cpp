@@ -3,7 +3,7 @@
 #include <cotan/train/detail/sketch.hpp>
 #include <numeric>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// A random weight of a size from 1 to 2, with either sign. None is near 0, so no element can change unseen.
@@ -84,4 +84,4 @@ bool agree(const Sketch& a, const Sketch& b, double tolerance) {
   return true;
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

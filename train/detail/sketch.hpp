@@ -5,7 +5,7 @@
 #include <cotan/train/dataset.hpp>
 #include <map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Pairs: a sum of elements with random weights, and the sum of their squares, which gives its scale.
 using Sketch = std::vector<double>;
@@ -23,4 +23,4 @@ void merge(Sketch& total, const Sketch& part);
 /// To within this share of their scale. Integers must be equal.
 bool agree(const Sketch& a, const Sketch& b, double tolerance = 1e-5);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -9,7 +9,7 @@
 #include <cotan/train/detail/weights.hpp>
 #include <map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// A metric taken apart into its totals, and a formula of them.
 struct Decomposition {
@@ -288,4 +288,4 @@ double MetricAccumulator::of_whole(std::size_t metric) const {
   return entry.parts ? entry.parts->result(entry.totals) : mean_of_batches(metric);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

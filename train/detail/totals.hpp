@@ -10,7 +10,7 @@
 #include <cotan/run/program.hpp>
 #include <cotan/train/team.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// A metric's value for one batch: an f64 scalar, of whose graph only the nodes from number `first` can mix the
 /// samples.
@@ -80,4 +80,4 @@ class MetricAccumulator {
   int pass_ = 0;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -11,7 +11,7 @@
 #include <cotan/train/detail/sketch.hpp>
 #include <cotan/train/trainer.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct TrainerData {
   TrainerData(Layer given_model, Loss loss, Optimizer given_optimizer, const TrainerOptions& options);
@@ -94,4 +94,4 @@ struct TrainerData {
   std::recursive_mutex fitting, turn, running;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -12,7 +12,7 @@
 #include <cotan/ops/vmap.hpp>
 #include <cotan/train/detail/weights.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 Var with_rows_added(const Var& x, Index rows) {
@@ -139,4 +139,4 @@ Var with_moments_as_sums(const Var& root, Id first) {
   });
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -3,7 +3,7 @@
 
 #include <cotan/ops/samples/flow.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Gives the metric as an f64 scalar, from those of its arguments whose first axis counts the samples.
 using MetricOfSamples = std::function<Var(const Vars& samples)>;
@@ -18,4 +18,4 @@ Var rebuilt(const Var& root, const std::function<std::optional<Vars>(const Node&
 /// The same with the moments among the nodes from number `first` written as sums.
 Var with_moments_as_sums(const Var& root, Id first);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -122,11 +122,11 @@ class World {
 #endif
     constexpr int most_groups = 32;
     std::vector<std::uint64_t> own;
-    for (const detail::Quota& quota : detail::cpu_quotas()) own.push_back(quota.group);
+    for (const detail_::Quota& quota : detail_::cpu_quotas()) own.push_back(quota.group);
     own.resize(most_groups);
     std::vector<std::uint64_t> members(own.size() * neighbours);
     MPI_Allgather(own.data(), most_groups, MPI_UINT64_T, members.data(), most_groups, MPI_UINT64_T, host);
-    return std::clamp(cores / neighbours, 1, detail::quota_of_cores("/", members).value_or(std::max(cores, 1)));
+    return std::clamp(cores / neighbours, 1, detail_::quota_of_cores("/", members).value_or(std::max(cores, 1)));
   }
 
   bool started_here_;

@@ -6,7 +6,7 @@
 #include <numbers>
 #include <unordered_map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 constexpr std::array<std::string_view, 5> currencies{"$", "€", "£", "¥", "₹"};
@@ -163,4 +163,4 @@ void TableColumn::expand(double code, float* inputs) const {
   }
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <cotan/train/tables/csv.hpp>
 #include <cotan/train/tables/text.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// What only the encoder asks of a table.
 struct TableAccess {
@@ -77,4 +77,4 @@ struct TableColumn {
   void expand(double code, float* inputs) const;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -9,14 +9,14 @@
 
 namespace cotan {
 
-using detail::name_key;
-using detail::parse_number;
-using detail::Record;
+using detail_::name_key;
+using detail_::parse_number;
+using detail_::Record;
 
 namespace {
 
 std::string read_text(const std::filesystem::path& path, Index limit) {
-  detail::InputFile file(path);
+  detail_::InputFile file(path);
   require(file.left() <= limit, "it has ", file.left(), " bytes, past the limit of ", limit);
   std::string text = file.read(file.left(), "the table");
   if (text.starts_with("\ufeff")) text.erase(0, 3);
@@ -44,7 +44,7 @@ std::vector<double> numbers_in(const Table& table, Index column, const auto& tex
     const std::optional<double> value = parse_number(text, mark.value_or('.'));
     if (!value)
       fail(table.place(row, column), ": '", table.cell(row, column), "' is not a finite number",
-           detail::is_number(text) ? message(" with the decimal mark '", mark.value_or('.'), "'") : "");
+           detail_::is_number(text) ? message(" with the decimal mark '", mark.value_or('.'), "'") : "");
     if (!mark && value != parse_number(text, ','))
       fail(table.place(row, column), ": '", table.cell(row, column),
            "' could have a decimal mark or a thousands separator. Say which decimal mark the file uses");
@@ -82,12 +82,12 @@ struct Table::Data {
       delimiter = delimiter.value_or(text[4]);
       text.erase(0, 5);
     }
-    if (!delimiter) delimiter = detail::find_delimiter(text, options.max_field_bytes, options.spaces_may_delimit);
-    detail::Records records(text, *delimiter, options.max_field_bytes);
-    const Record header = detail::find_header(records, options);
+    if (!delimiter) delimiter = detail_::find_delimiter(text, options.max_field_bytes, options.spaces_may_delimit);
+    detail_::Records records(text, *delimiter, options.max_field_bytes);
+    const Record header = detail_::find_header(records, options);
     has_header = header.line > 0;
     take_names(header);
-    detail::Problems broken;
+    detail_::Problems broken;
     try {
       for (Record record; records.next(record);) broken.note([&] { take_row(record, header); });
     } catch (const Error& error) {  // after an open quote, no record can be told from the next
@@ -117,7 +117,7 @@ struct Table::Data {
   /// The header comes again where files were joined. It takes two names and a real word to rule out chance.
   bool repeats_header(const Record& record, const Record& header) const {
     const auto is_name = [&](const std::string& field) { return field.empty() || by_key.contains(name_key(field)); };
-    const auto is_word = [](const std::string& field) { return field.size() > 1 && !detail::is_number(field); };
+    const auto is_word = [](const std::string& field) { return field.size() > 1 && !detail_::is_number(field); };
     if (names.size() < 2 || !std::ranges::all_of(record.fields, is_name) ||
         std::ranges::none_of(record.fields, is_word) ||
         !std::ranges::is_permutation(record.fields, header.fields, {}, name_key, name_key))
@@ -164,7 +164,7 @@ struct Table::Data {
 };
 
 Table read_csv(const std::filesystem::path& path, const CsvOptions& options) {
-  return Table(detail::about_file(path, [&] { return std::make_shared<const Table::Data>(path, options); }));
+  return Table(detail_::about_file(path, [&] { return std::make_shared<const Table::Data>(path, options); }));
 }
 
 Table::Table(std::shared_ptr<const Data> data) : data_(std::move(data)) {
@@ -185,7 +185,7 @@ Index Table::find(std::string_view name) const {
   const std::size_t matches = data_->by_key.count(name_key(name));
   if (matches == 1) return data_->by_key.find(name_key(name))->second;
   fail(data_->source, ": ", matches == 0 ? "no column is" : "several columns could be", " named '", name,
-       "'. There are: ", detail::join_list(names()));
+       "'. There are: ", detail_::join_list(names()));
 }
 
 std::string_view Table::cell(Index row, Index column) const {
@@ -202,7 +202,7 @@ std::string Table::place(Index row, Index column) const {
 
 bool Table::has_numbers(Index column) const {
   for (Index row = 0; row < rows(); ++row) {
-    if (detail::is_number(cell(row, column))) return true;
+    if (detail_::is_number(cell(row, column))) return true;
   }
   return false;
 }
@@ -217,14 +217,15 @@ std::vector<double> Table::numbers(Index column) const {
                     !own && marks_.empty() && data_->commas_delimit);
 }
 
-std::vector<double> detail::TableAccess::numbers(const Table& table, Index column, std::span<const std::string> texts) {
+std::vector<double> detail_::TableAccess::numbers(const Table& table, Index column,
+                                                  std::span<const std::string> texts) {
   const auto text_at = [&](Index row) { return std::string_view(texts[row]); };
   const std::optional<char> own = table.data_->find_clue(text_at).mark;
   return numbers_in(table, column, text_at, !own && table.sure_marks_.size() == 1 ? table.sure_marks_[0] : own,
                     !own && table.data_->commas_delimit);
 }
 
-Table detail::TableAccess::with_numbers_in(Table table, std::span<const Index> columns) {
+Table detail_::TableAccess::with_numbers_in(Table table, std::span<const Index> columns) {
   table.marks_ = table.sure_marks_ = "";
   for (const Index column : columns) {
     require(0 <= column && column < std::ssize(table.names()), "column ", column, " is outside the table");
@@ -235,7 +236,7 @@ Table detail::TableAccess::with_numbers_in(Table table, std::span<const Index> c
   return table;
 }
 
-Table detail::TableAccess::with_rows(Table table, std::span<const Index> rows) {
+Table detail_::TableAccess::with_rows(Table table, std::span<const Index> rows) {
   auto part = std::make_shared<Table::Data>(*table.data_);
   part->cells.clear();
   part->ends = {0};

@@ -11,7 +11,7 @@
 
 namespace cotan {
 
-namespace detail {
+namespace detail_ {
 struct TableAccess;
 }
 
@@ -55,7 +55,7 @@ class Table {
 
  private:
   friend Table read_csv(const std::filesystem::path& path, const CsvOptions& options);
-  friend struct detail::TableAccess;
+  friend struct detail_::TableAccess;
   struct Data;
   explicit Table(std::shared_ptr<const Data> data);
   std::shared_ptr<const Data> data_;

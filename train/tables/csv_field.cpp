@@ -5,7 +5,7 @@
 namespace cotan {
 
 std::string csv_field(std::string_view text) {
-  const bool formula = text.find_first_of("=+-@\t\r") == 0 && !detail::parse_number(text, '.');
+  const bool formula = text.find_first_of("=+-@\t\r") == 0 && !detail_::parse_number(text, '.');
   if (!formula && text.find_first_of("\",;\t\r\n") == std::string_view::npos) return std::string(text);
   std::string field = formula ? "\"'" : "\"";
   for (const char letter : text) field.append(letter == '"' ? 2 : 1, letter);

@@ -6,7 +6,7 @@
 #include <cotan/train/tables/text.hpp>
 #include <vector>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// A run of digits or of letters, with the marks that come before it.
@@ -130,4 +130,4 @@ std::optional<Timestamp> parse_timestamp(std::string_view text, bool day_first) 
   return Timestamp{*days + *seconds / 86400, has_time};
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct Timestamp {
   /// Since the start of 1970, in UTC where a zone is given. A time without a date is on that first day.
@@ -16,4 +16,4 @@ struct Timestamp {
 /// a time such as 14:30, 14:30:15.5+01:00 or 2:30 PM, and such a time alone. `day_first` settles 3/5/24 and 03-05-2024.
 std::optional<Timestamp> parse_timestamp(std::string_view text, bool day_first);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

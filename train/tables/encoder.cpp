@@ -4,16 +4,16 @@
 
 namespace cotan {
 
-namespace detail {
+namespace detail_ {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TableColumn, name, categories, numbered, cased, mean, deviation, unit,
                                                 exact_unit, indicator, periods, missing)
-}  // namespace detail
+}  // namespace detail_
 
 namespace {
 
 using Json = nlohmann::json;
-using detail::most_columns_named;
-using detail::TableColumn;
+using detail_::most_columns_named;
+using detail_::TableColumn;
 
 constexpr const char* table_key = "cotan.table";
 constexpr int table_version = 3;
@@ -39,7 +39,7 @@ TableColumn restored_column(const Json& stored) {
 
 }  // namespace
 
-struct TableEncoder::Data : detail::TableSchema {
+struct TableEncoder::Data : detail_::TableSchema {
   explicit Data(TableSchema found) : TableSchema(std::move(found)) {}
 
   explicit Data(const Json& stored) : TableSchema{stored.value("unnamed_columns", Index{0})} {
@@ -64,7 +64,7 @@ struct TableEncoder::Data : detail::TableSchema {
     require(!by_place || count == unnamed_columns || count == unnamed_columns - 1, "the table has ", count,
             " columns and no header. The training table had ", unnamed_columns,
             ", of which only the target may be left out");
-    detail::Problems problems(most_columns_named);
+    detail_::Problems problems(most_columns_named);
     std::vector<Index> columns;
     for (const TableColumn& feature : features) {
       problems.note([&] {
@@ -74,13 +74,13 @@ struct TableEncoder::Data : detail::TableSchema {
     problems.raise();
     const bool has_target = by_place ? count == unnamed_columns : std::ranges::count(table.names(), target.name) > 0;
     if (target.holds_numbers() && has_target) columns.push_back(table.find(target.name));  // as in training
-    return detail::TableAccess::with_numbers_in(table, columns);
+    return detail_::TableAccess::with_numbers_in(table, columns);
   }
 
   /// f64[rows, features]
   Tensor codes(const Table& table, std::vector<std::string>* remarks) const {
     const Table used = used_part(table);
-    detail::Problems problems(most_columns_named);
+    detail_::Problems problems(most_columns_named);
     std::vector<std::vector<double>> all;
     for (const TableColumn& own : features)
       problems.note([&] { all.push_back(own.encode(used, find(used, own), remarks)); });
@@ -103,7 +103,7 @@ struct TableEncoder::Data : detail::TableSchema {
 };
 
 TableEncoder::TableEncoder(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options)
-    : data_(std::make_shared<const Data>(detail::infer_schema(table, training_rows, options))) {}
+    : data_(std::make_shared<const Data>(detail_::infer_schema(table, training_rows, options))) {}
 
 TableEncoder::TableEncoder(const TensorFile& file) {
   require(file.metadata.contains(table_key), "the file holds no table model");
@@ -144,8 +144,8 @@ Tensor TableEncoder::inputs(const Table& table, std::vector<std::string>& warnin
 }
 
 Dataset TableEncoder::samples(const Table& table, std::vector<std::string>& warnings) const {
-  return detail::dataset_of({}, {data_->codes(table, &warnings), zeros({table.rows()})},
-                            std::bind_front(&Data::expand, data_));
+  return detail_::dataset_of({}, {data_->codes(table, &warnings), zeros({table.rows()})},
+                             std::bind_front(&Data::expand, data_));
 }
 
 Dataset TableEncoder::encode(const Table& table) const {
@@ -153,7 +153,7 @@ Dataset TableEncoder::encode(const Table& table) const {
           "the table lacks the target's column");
   Tensor targets({table.rows()}, data_->target.encode(data_->used_part(table), table.find(target()), nullptr));
   targets = classes().empty() ? targets.to(DType::f32).reshaped({table.rows(), 1}) : targets.to(DType::i64);
-  return detail::dataset_of({}, {data_->codes(table, nullptr), targets}, std::bind_front(&Data::expand, data_));
+  return detail_::dataset_of({}, {data_->codes(table, nullptr), targets}, std::bind_front(&Data::expand, data_));
 }
 
 }  // namespace cotan

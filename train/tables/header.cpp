@@ -7,7 +7,7 @@
 #include <functional>
 #include <set>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 bool is_quantity(std::string_view text) {
@@ -144,4 +144,4 @@ Record find_header(Records& records, const CsvOptions& options) {
   return numbered_header(width);
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

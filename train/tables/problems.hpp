@@ -5,7 +5,7 @@
 #include <cotan/io/detail/list.hpp>
 #include <vector>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 class Problems {
  public:
@@ -40,4 +40,4 @@ class Problems {
   std::vector<std::string> first_;
 };
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <functional>
 #include <map>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 /// The commonest `measure` above 1, the larger of a tie, and how many records have it.
@@ -132,4 +132,4 @@ Index usual_width(const std::vector<Record>& sample) {
 }
 Index usual_fill(const std::vector<Record>& sample) { return commonest(sample, &Record::filled).first; }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

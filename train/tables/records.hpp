@@ -3,7 +3,7 @@
 
 #include <cotan/train/tables/csv.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 struct Record {
   /// Trimmed and unquoted. Empty ones at the end are left out, but `width` counts them.
@@ -54,4 +54,4 @@ Index usual_fill(const std::vector<Record>& sample);
 /// Moves `records` to the first row of data. If there is no header, it makes one of the numbers from 1, on line 0.
 Record find_header(Records& records, const CsvOptions& options);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

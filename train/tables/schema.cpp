@@ -8,7 +8,7 @@
 #include <unordered_set>
 
 namespace cotan {
-namespace detail {
+namespace detail_ {
 namespace {
 
 using Reading = TableColumn::Reading;
@@ -359,13 +359,13 @@ TableSchema infer_schema(const Table& table, std::span<const Index> training_row
   return all;
 }
 
-}  // namespace detail
+}  // namespace detail_
 
 Table rows_with_target(const Table& table, const EncoderOptions& options) {
-  detail::ColumnAnalysis target = detail::analyses_of(table, options)[table.find(options.target)];
-  detail::Texts texts;
+  detail_::ColumnAnalysis target = detail_::analyses_of(table, options)[table.find(options.target)];
+  detail_::Texts texts;
   try {
-    target.own.numbered = target.infer_content(/*as_published=*/true) == detail::Content::numbers;
+    target.own.numbered = target.infer_content(/*as_published=*/true) == detail_::Content::numbers;
     texts = target.own.texts(table, target.column);
   } catch (const Error&) {  // the encoder reports it, with the problems of the other columns
     return table;
@@ -375,7 +375,7 @@ Table rows_with_target(const Table& table, const EncoderOptions& options) {
     if (!texts[row].empty()) rows.push_back(row);
   }
   require(!rows.empty(), table.place(0, target.column), ": the target is missing in every row");
-  return std::ssize(rows) == table.rows() ? table : detail::TableAccess::with_rows(table, rows);
+  return std::ssize(rows) == table.rows() ? table : detail_::TableAccess::with_rows(table, rows);
 }
 
 }  // namespace cotan

@@ -4,7 +4,7 @@
 #include <cotan/train/tables/column.hpp>
 #include <cotan/train/tables/encoder.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// One error lists the problems of at most so many columns.
 constexpr std::size_t most_columns_named = 100;
@@ -20,4 +20,4 @@ struct TableSchema {
 
 TableSchema infer_schema(const Table& table, std::span<const Index> training_rows, const EncoderOptions& options);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

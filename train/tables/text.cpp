@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cotan/train/tables/text.hpp>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 namespace {
 
 constexpr std::array<std::string_view, 7> spaces{" ", "\t", "\r", "\n", "\u00a0", "\u202f", "\u2009"};
@@ -96,4 +96,4 @@ bool is_gap(std::string_view text) {
                                              "n.a.", "\\n", "#div/0!", "#value!"});
 }
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-namespace cotan::detail {
+namespace cotan::detail_ {
 
 /// Without spaces at its ends, no-break ones included.
 std::string_view trimmed(std::string_view text);
@@ -27,4 +27,4 @@ bool is_missing(std::string_view text);
 /// The same among numbers or dates, where a dash, a point, "none" and the like cannot be categories.
 bool is_gap(std::string_view text);
 
-}  // namespace cotan::detail
+}  // namespace cotan::detail_

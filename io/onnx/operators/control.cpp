@@ -5,7 +5,7 @@
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/scan.hpp>
 
-namespace cotan::detail::operators {
+namespace cotan::detail_::operators {
 namespace {
 
 Vars subgraph(N n, const char* name, const Vars& inputs, V taken = {}) {
@@ -77,4 +77,4 @@ OnnxOperators control() {
             any}}};
 }
 
-}  // namespace cotan::detail::operators
+}  // namespace cotan::detail_::operators

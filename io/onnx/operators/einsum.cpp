@@ -3,7 +3,7 @@
 #include <cotan/io/onnx/operators/families.hpp>
 #include <cotan/ops/nodes/movement.hpp>
 
-namespace cotan::detail::operators {
+namespace cotan::detail_::operators {
 namespace {
 
 /// A letter for each axis. The axes of an ellipsis have digits, the last of them 7.
@@ -133,4 +133,4 @@ Vars contracted(N n) {
 
 OnnxOperators einsum() { return {{"Einsum", {contracted, {"equation"}}}}; }
 
-}  // namespace cotan::detail::operators
+}  // namespace cotan::detail_::operators

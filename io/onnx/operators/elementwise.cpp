@@ -5,7 +5,7 @@
 #include <cotan/ops/activation.hpp>
 #include <cotan/ops/nodes/elementwise.hpp>
 
-namespace cotan::detail::operators {
+namespace cotan::detail_::operators {
 namespace {
 
 OnnxOperator unary(Var (*function)(const Operand&)) {
@@ -171,4 +171,4 @@ OnnxOperators elementwise() {
   };
 }
 
-}  // namespace cotan::detail::operators
+}  // namespace cotan::detail_::operators

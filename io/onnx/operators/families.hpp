@@ -7,7 +7,7 @@
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/reduce.hpp>
 
-namespace cotan::detail::operators {
+namespace cotan::detail_::operators {
 
 using N = const OnnxNode&;
 using V = const Var&;
@@ -56,4 +56,4 @@ OnnxOperators resize();
 OnnxOperators recurrent();
 OnnxOperators control();
 
-}  // namespace cotan::detail::operators
+}  // namespace cotan::detail_::operators

@@ -2,7 +2,7 @@
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/io/onnx/operators/families.hpp>
 
-namespace cotan::detail::operators {
+namespace cotan::detail_::operators {
 namespace {
 
 Vars sliced(N n) {
@@ -190,4 +190,4 @@ OnnxOperators indexing() {
   };
 }
 
-}  // namespace cotan::detail::operators
+}  // namespace cotan::detail_::operators

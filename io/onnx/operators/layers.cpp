@@ -8,7 +8,7 @@
 #include <cotan/ops/pooling.hpp>
 #include <cotan/ops/sample_norm.hpp>
 
-namespace cotan::detail::operators {
+namespace cotan::detail_::operators {
 namespace {
 
 Sizes as_sizes(const Dims& dims) { return Sizes{std::span(dims.begin(), dims.end())}; }
@@ -240,4 +240,4 @@ OnnxOperators layers() {
   };
 }
 
-}  // namespace cotan::detail::operators
+}  // namespace cotan::detail_::operators

@@ -6,7 +6,7 @@
 #include <cotan/ops/matmul.hpp>
 #include <cotan/ops/sequence.hpp>
 
-namespace cotan::detail::operators {
+namespace cotan::detail_::operators {
 namespace {
 
 struct Activation {
@@ -194,4 +194,4 @@ OnnxOperators recurrent() {
           {"LSTM", recurrence({&Direction::lstm, 4, 2, {"Sigmoid", "Tanh", "Tanh"}}, {"input_forget"})}};
 }
 
-}  // namespace cotan::detail::operators
+}  // namespace cotan::detail_::operators

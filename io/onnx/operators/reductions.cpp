@@ -1,7 +1,7 @@
 // The operators that combine the elements along some axes.
 #include <cotan/io/onnx/operators/families.hpp>
 
-namespace cotan::detail::operators {
+namespace cotan::detail_::operators {
 namespace {
 
 /// That of integers rounds towards zero.
@@ -108,4 +108,4 @@ OnnxOperators reductions() {
   };
 }
 
-}  // namespace cotan::detail::operators
+}  // namespace cotan::detail_::operators

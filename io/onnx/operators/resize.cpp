@@ -5,7 +5,7 @@
 #include <cotan/ops/nodes/movement.hpp>
 #include <cotan/ops/nodes/upsample.hpp>
 
-namespace cotan::detail::operators {
+namespace cotan::detail_::operators {
 namespace {
 
 struct Stretch {
@@ -188,4 +188,4 @@ OnnxOperators resize() {
   };
 }
 
-}  // namespace cotan::detail::operators
+}  // namespace cotan::detail_::operators

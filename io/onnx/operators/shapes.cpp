@@ -3,7 +3,7 @@
 #include <cotan/io/onnx/operators/families.hpp>
 #include <cotan/ops/activation.hpp>
 
-namespace cotan::detail::operators {
+namespace cotan::detail_::operators {
 namespace {
 
 /// The shape as a matrix whose rows start at `axis`, which may be the rank.
@@ -149,4 +149,4 @@ OnnxOperators shapes() {
   };
 }
 
-}  // namespace cotan::detail::operators
+}  // namespace cotan::detail_::operators

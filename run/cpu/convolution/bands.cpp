@@ -12,7 +12,7 @@ void lay_out(Bands::Axis& axis, Index unit) {
   const Index covered = (axis.extent - 1) * axis.stride + highest - lowest + 1;
   const bool is_dense = covered <= axis.extent * std::ssize(axis.offsets);
   axis.starts = is_dense ? std::vector{lowest} : axis.offsets;
-  axis.length = is_dense ? detail::round_up(covered, unit) : axis.extent;
+  axis.length = is_dense ? detail_::round_up(covered, unit) : axis.extent;
   axis.step = is_dense ? 1 : axis.stride;
   axis.window_pitch = (is_dense ? axis.stride : 1) * axis.pitch;
   for (const Index offset : axis.offsets)
@@ -52,7 +52,7 @@ Bands::Bands(const std::vector<Slide>& slides, Index source_channels, Index pixe
     axes_.push_back({slide, slide.windows()});
     windows *= slide.windows();
   }
-  const Index wanted = detail::round_up(parts_of_size(windows, most_windows), parts);
+  const Index wanted = detail_::round_up(parts_of_size(windows, most_windows), parts);
   axes_[1].extent = parts_of_size(axes_[1].extent, parts_of_size(wanted, axes_[0].extent));
   axes_[0].extent = parts_of_size(axes_[0].extent, wanted);
 

@@ -9,7 +9,7 @@ namespace {
 
 /// A depthwise convolution loads a vector for each multiplication, which takes twice as long if it is not aligned.
 Index pixel_pitch(const ConvolutionSizes& sizes, Index lanes) {
-  return detail::round_up(source_channels(sizes), is_depthwise(sizes) ? lanes : 1);
+  return detail_::round_up(source_channels(sizes), is_depthwise(sizes) ? lanes : 1);
 }
 
 template <class T>

@@ -23,7 +23,7 @@ class PlanarConvolver final : public Convolver<T> {
         layout_(columns_ * lanes_, isa, sizeof(T)),
         planes_(this->bands.axes().back().window_pitch),
         // An odd count of vectors, so that the planes do not meet in the same sets of the cache.
-        plane_pitch_(detail::round_up(this->bands.size() / planes_ + lanes_, lanes_) | lanes_),
+        plane_pitch_(detail_::round_up(this->bands.size() / planes_ + lanes_, lanes_) | lanes_),
         pixel_step_(this->bands.axes().back().scale * groups_ * columns_),
         weights_(sizes),
         gemm_(on_isa(isa, [](auto known) { return gathering_gemm<known, T>(Reading::planar); })),
@@ -188,7 +188,7 @@ class PlanarConvolver final : public Convolver<T> {
 
 bool gains_from_planes(const ConvolutionSizes& sizes, Index lanes) {
   constexpr Index most_weights = 4096;  // each of which takes a vector
-  const detail::Window& window = sizes.window;
+  const detail_::Window& window = sizes.window;
   const Shape& source = sizes.unknown == Unknown::x ? window.output : window.input;
   const Shape& result = sizes.unknown == Unknown::x ? window.input : window.output;
   const Slide last(sizes, window.input.size() - 1);
@@ -203,7 +203,7 @@ bool gains_from_planes(const ConvolutionSizes& sizes, Index lanes) {
                                             : products / count(columns) * std::max(vectors(columns), 1.3);
   const auto [lowest, highest] = std::ranges::minmax(last.offsets);
   const Index with_idle =
-      std::min(last.windows() + (highest - lowest) / last.stride, detail::round_up(last.windows(), lanes));
+      std::min(last.windows() + (highest - lowest) / last.stride, detail_::round_up(last.windows(), lanes));
   const double multiplying =
       products / count(lanes) * std::max(1.1, 2.5 / count(columns)) * count(with_idle) / count(last.windows());
   const double transposing = count(sizes.batch) * (count(element_count(source)) * count(source_channels(sizes)) +

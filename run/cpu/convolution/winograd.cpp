@@ -45,8 +45,8 @@ class WinogradConvolver final : public Convolver<float> {
     for (Index i = 0; i < 9 * depth_; ++i) elements_.push_back(i / (3 * depth_) * row_pitch + i % (3 * depth_));
     together_ = std::min(std::ssize(sources_), squares_at_a_time(sizes));
     const Index lanes = vector_bytes(isa) / Index{sizeof(float)};
-    const Index source_row = detail::round_up(depth_, lanes);
-    const Index result_row = detail::round_up(columns_, lanes);
+    const Index source_row = detail_::round_up(depth_, lanes);
+    const Index result_row = detail_::round_up(columns_, lanes);
     const Index point_step = spread(together_ * std::max(source_row, result_row));
     at_source_ = {point_step, source_row};
     at_result_ = {point_step, result_row};
@@ -134,8 +134,8 @@ class WinogradConvolver final : public Convolver<float> {
  private:
   /// An odd count of cache lines, so that the 36 matrices do not meet in the same sets of the cache.
   static Index spread(Index elements) {
-    constexpr Index line = detail::cache_line / Index{sizeof(float)};
-    return detail::round_up(elements, line) | line;
+    constexpr Index line = detail_::cache_line / Index{sizeof(float)};
+    return detail_::round_up(elements, line) | line;
   }
 
   void list_corners(Unknown unknown) {

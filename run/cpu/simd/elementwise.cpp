@@ -164,13 +164,13 @@ template <Isa, class T>
 }
 
 template <Isa, class T>
-BlockFunction reduce_function(detail::Loop::Combine combine) {
-  return combine == detail::Loop::Combine::sum ? reduce_block<T, functors::Add> : reduce_block<T, functors::Maximum>;
+BlockFunction reduce_function(detail_::Loop::Combine combine) {
+  return combine == detail_::Loop::Combine::sum ? reduce_block<T, functors::Add> : reduce_block<T, functors::Maximum>;
 }
 
 template BlockFunction vector_function<this_isa, float>(std::size_t, bool);
 template BlockFunction vector_function<this_isa, double>(std::size_t, bool);
-template BlockFunction reduce_function<this_isa, float>(detail::Loop::Combine);
-template BlockFunction reduce_function<this_isa, double>(detail::Loop::Combine);
+template BlockFunction reduce_function<this_isa, float>(detail_::Loop::Combine);
+template BlockFunction reduce_function<this_isa, double>(detail_::Loop::Combine);
 
 }  // namespace cotan::cpu

@@ -47,7 +47,7 @@ BlockFunction plain_block_for(DType dtype, DType result) {
 }  // namespace
 
 template <Isa>
-[[gnu::flatten]] BlockFunction plain_function(const detail::Loop::Instruction& instruction) {
+[[gnu::flatten]] BlockFunction plain_function(const detail_::Loop::Instruction& instruction) {
   BlockFunction function = nullptr;
   functors::All::visit(instruction.functor, [&]<class Functor>(Functor) {
     function = plain_block_for<Functor>(instruction.dtype, instruction.result);
@@ -55,6 +55,6 @@ template <Isa>
   return function;
 }
 
-template BlockFunction plain_function<this_isa>(const detail::Loop::Instruction&);
+template BlockFunction plain_function<this_isa>(const detail_::Loop::Instruction&);
 
 }  // namespace cotan::cpu

@@ -149,7 +149,7 @@ template <Reading How, int Vectors, class T>
 /// `next_panel` at each step. That is in b as it was given, or null.
 template <class T>
 [[gnu::flatten, gnu::noinline]] void multiply_prefetching(Product<T> p, const T* next_panel, Index b_row_step) {
-  constexpr std::size_t line = smaller(pitch<T>, detail::cache_line / sizeof(T));
+  constexpr std::size_t line = smaller(pitch<T>, detail_::cache_line / sizeof(T));
   constexpr std::size_t lines = pitch<T> / line;  // in a row of a panel
   const auto end_of_line = [](const T* rows, Index row_step, std::size_t i) {
     return rows + i / lines * row_step + i % lines * line + line - 1;

@@ -8,8 +8,8 @@ template <Isa, class Distribution>
   for (Index i = 0; i < count; ++i) values[i] = draw(stream, first + i);
 }
 
-template void draw_some<this_isa>(detail::Uniform, Stream, Index, Index, double*);
-template void draw_some<this_isa>(detail::Normal, Stream, Index, Index, double*);
-template void draw_some<this_isa>(detail::Keep, Stream, Index, Index, double*);
+template void draw_some<this_isa>(detail_::Uniform, Stream, Index, Index, double*);
+template void draw_some<this_isa>(detail_::Normal, Stream, Index, Index, double*);
+template void draw_some<this_isa>(detail_::Keep, Stream, Index, Index, double*);
 
 }  // namespace cotan::cpu

@@ -142,7 +142,7 @@ bool simulator::on_device(const void* start, std::size_t bytes) {
 
 void simulator::seal(const void* start) { block_of(start, 1)->sealed = true; }
 
-void cotan::detail::simulate(cudaStream_t stream, int blocks, std::function<void(int block)> run_block) {
+void cotan::detail_::simulate(cudaStream_t stream, int blocks, std::function<void(int block)> run_block) {
   ++state.launches;
   if (blocks < 1) failed(cudaErrorInvalidConfiguration);
   submit(stream, [blocks, run_block = std::move(run_block)] {
