@@ -2,6 +2,31 @@
 
 namespace cotan {
 
+Index detail_::flat_position(const Shape& shape, std::initializer_list<Index> positions) {
+  require(std::ssize(positions) == shape.size(), "an element of ", shape, " needs ", shape.size(), " positions, not ",
+          positions.size());
+  Index flat = 0;
+  const Index* size = shape.begin();
+  for (const Index position : positions) {
+    if (position < -*size || position >= *size) fail("element ", Dims(positions), " is outside ", shape);
+    flat = flat * *size + (position < 0 ? position + *size : position);
+    ++size;
+  }
+  return flat;
+}
+
+Tensor::Tensor(const Shape& shape, std::initializer_list<detail_::Number> values) {
+  const auto has = [&](DType dtype) { return std::ranges::count(values, dtype, &detail_::Number::dtype) > 0; };
+  std::vector<double> reals;
+  std::vector<Index> wholes;
+  for (const detail_::Number& number : values) {
+    reals.push_back(number.real);
+    wholes.push_back(number.whole);
+  }
+  *this = has(DType::f64) || has(DType::f32) ? Tensor(shape, reals).to(has(DType::f64) ? DType::f64 : DType::f32)
+                                             : Tensor(shape, wholes);
+}
+
 double Tensor::at(Index flat) const {
   require(0 <= flat && flat < size(), "element ", flat, " is outside ", type_);
   return on_dtype(dtype(), [&]<class T>(T) { return convert<double>(view<T>()[flat]); });
@@ -27,13 +52,6 @@ Tensor Tensor::reshaped(const Shape& shape) const {
 
 bool Tensor::operator==(const Tensor& other) const {
   return type_ == other.type_ && std::equal(data(), data() + type_.bytes(), other.data());
-}
-
-std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) {
-  constexpr Index shown = 24;
-  stream << tensor.type() << " {";
-  for (Index i = 0; i < std::min(tensor.size(), shown); ++i) stream << (i > 0 ? ", " : "") << tensor.at(i);
-  return stream << (tensor.size() > shown ? ", ...}" : "}");
 }
 
 Tensor full(const Shape& shape, double value, DType dtype) {

@@ -2,12 +2,31 @@
 // programs; arithmetic is done on the Vars of a graph.
 #pragma once
 
+#include <concepts>
 #include <cotan/engine/error.hpp>
 #include <cotan/engine/memory.hpp>
 #include <cotan/engine/type.hpp>
 #include <utility>
 
 namespace cotan {
+
+namespace detail_ {
+
+/// Where an element lies in row-major order. It needs a position inside each axis; a negative one counts from the end.
+Index flat_position(const Shape& shape, std::initializer_list<Index> positions);
+
+/// One of a list of numbers whose types differ.
+struct Number {
+  Number(std::integral auto integer) : dtype(DType::i64), real(static_cast<double>(integer)), whole(integer) {}
+  Number(float number) : dtype(DType::f32), real(number) {}
+  Number(double number) : dtype(DType::f64), real(number) {}
+
+  DType dtype;
+  double real;
+  Index whole = 0;
+};
+
+}  // namespace detail_
 
 /// Borrowed dense row-major elements: a std::span that also knows its shape.
 template <class T>
@@ -18,6 +37,11 @@ struct View : std::span<T> {
   View(std::conditional_t<std::is_const_v<T>, const void, void>* elements, const Type& type)
       : std::span<T>(static_cast<T*>(elements), type.size()), shape(type.shape) {
     require(type.dtype == dtype_of<T>(), "cannot view ", type, " as ", dtype_of<T>());
+  }
+
+  /// The element with a position on each axis. A negative one counts from the end.
+  T& operator()(std::integral auto... positions) const {
+    return (*this)[detail_::flat_position(shape, {static_cast<Index>(positions)...})];
   }
 };
 
@@ -40,6 +64,8 @@ class Tensor {
   }
   template <class T>
   Tensor(const Shape& shape, std::initializer_list<T> values) : Tensor(shape, std::span(values)) {}
+  /// A list such as {1, 0.5, 2} has the type that C++ gives the sum of its numbers.
+  Tensor(const Shape& shape, std::initializer_list<detail_::Number> values);
 
   Tensor(const Tensor& other) : Tensor(other.type_) { std::copy_n(other.data(), type_.bytes(), data()); }
   Tensor(Tensor&& other) noexcept { swap(other); }  // NOLINT(bugprone-exception-escape): the shape [0] is valid
@@ -81,6 +107,12 @@ class Tensor {
   /// Element number `flat` in row-major order.
   double at(Index flat) const;
 
+  /// The element with a position on each axis. A negative one counts from the end. To write it: `view<T>()(i, j) = x`.
+  double operator()(std::integral auto... positions) const {
+    return at(detail_::flat_position(shape(), {static_cast<Index>(positions)...}));
+  }
+  double at(Index first, Index second, std::integral auto... others) const { return (*this)(first, second, others...); }
+
   /// The only element.
   double item() const;
 
@@ -100,7 +132,8 @@ class Tensor {
   detail_::Memory memory_;
 };
 
-/// The type and the first elements, as in "f32[2,2] {1, 2, 3, 4}".
+/// The type and the elements, as in "f32[2] {1, 2}", with a line for each row of a matrix. Of more than 1,000 elements
+/// it shows three at each end of each axis, as NumPy does. The stream's format for numbers applies.
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
 
 /// A tensor whose element number i is `value(i)`.

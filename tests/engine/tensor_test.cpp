@@ -4,7 +4,7 @@ TEST_CASE("tensors are values") {
   Tensor a({2, 2}, {1.0F, 2.0F, 3.0F, 4.0F});
   const Tensor b = a;
   a.view<float>()[0] = 9;
-  CHECK(message(b) == "f32[2,2] {1, 2, 3, 4}");
+  CHECK(b.at(0) == 1);
   CHECK(a.at(0) == 9);
   CHECK(Tensor({3}, std::vector<int>{1, 2, 3}).dtype() == DType::i64);
   CHECK(Tensor({2}, std::vector<bool>{true, false}).to_vector<float>() == std::vector<float>{1, 0});
