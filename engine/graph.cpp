@@ -277,6 +277,11 @@ Index Var::size(Index axis) const {
   return shape()[axis < 0 ? axis + rank() : axis];
 }
 
+std::ostream& operator<<(std::ostream& stream, const Var& var) {
+  if (!var.has_value()) return stream << "empty Var";
+  return stream << "Var " << var.type() << " from " << var.graph().describe(var.node());
+}
+
 Types types_of(const Vars& vars) {
   Types types(vars.size());
   std::ranges::transform(vars, types.begin(), &Var::type);

@@ -183,6 +183,17 @@ class Var {
   /// The size of an axis. A negative one counts from the end.
   Index size(Index axis) const;
 
+  /// A position, and the line that it was written on, which an operator cannot take as a default argument.
+  struct Position {
+    Position(std::integral auto given, Line caller = Line::current()) : index(given), line(caller) {}
+
+    Index index;
+    Line line;
+  };
+
+  /// `select(x, 0, position)`. It is defined with that, among the ops.
+  const Var operator[](Position position) const;  // NOLINT(readability-const-return-type): x[0] = y must not compile
+
   /// The node that computes this value, and one of that node's inputs.
   const Node& node() const { return graph().node(graph().producer(id_)); }
   Var input(Index i) const;
@@ -199,6 +210,9 @@ class Var {
 };
 
 Types types_of(const Vars& vars);
+
+/// Its type and what computes it, as in "Var f32[2] from main.cpp:12: tanh(f32[2])". Only a program has its elements.
+std::ostream& operator<<(std::ostream& stream, const Var& var);
 
 /// A Var as an argument. The implicit conversion tells the graph the caller's line, which operators cannot take
 /// as a default argument.

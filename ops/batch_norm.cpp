@@ -88,7 +88,7 @@ Var batch_norm_inference(const Operand& x, const NormOptions& options, const Run
                          : batch.per_channel(running.inverse_std, "running inverse standard deviation");
   Var y = batch.transformed(batch.scale * (running.variance.has_value() ? 1 / sqrt(spread + batch.epsilon) : spread),
                             mean, batch.shift)[0];
-  if (options.mask.has_value() || options.epsilon.var().has_value()) return y;
+  if (options.mask.has_value() || !options.epsilon.is_number()) return y;
   const double epsilon = running.variance.has_value() ? options.epsilon.number() : 0;
   return detail_::labelled(
       {y}, detail_::BatchNormFunction{batch.axes(), epsilon, running.batch_weight.number()},

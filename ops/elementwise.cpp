@@ -41,7 +41,8 @@ Vars to_the_winner(const Adjoint& g, const Var& first_wins) {
 
 Vars Term::resolve(std::initializer_list<Term> terms) {
   const Term* typed = std::ranges::find_if(terms, [](const Term& term) { return term.var_.has_value(); });
-  require(typed != terms.end(), "at least one operand must be a Var");
+  require(typed != terms.end(),
+          "at least one operand must be a Var: a Tensor only holds data, which Graph::constant makes a Var of");
   Vars vars;
   vars.reserve(terms.size());
   for (const Term& term : terms) vars.push_back(term.in(typed->var_.graph(), typed->var_.dtype()));
@@ -50,6 +51,7 @@ Vars Term::resolve(std::initializer_list<Term> terms) {
 
 Var Term::in(const Graph& graph, DType dtype) const {
   if (var_.has_value()) return var_;
+  if (tensor_) return graph.constant(*tensor_);
   return integer_ && dtype == DType::i64 ? graph.constant(Tensor({}, {*integer_})) : graph.constant(number_, dtype);
 }
 
@@ -77,7 +79,7 @@ Var operator*(const Term& a, const Term& b) {
 Var operator/(const Term& a, const Term& b) {
   const Var& typed = b.var().has_value() ? b.var() : a.var();
   Term divisor = b;
-  if (typed.has_value() && typed.dtype() == DType::i64 && (b.var().has_value() || b.number() == 0)) {
+  if (typed.has_value() && typed.dtype() == DType::i64 && (!b.is_number() || b.number() == 0)) {
     const Var given = b.in(typed.graph(), DType::i64);
     divisor = detail_::guarded(given, not_equal(given, 0), "divide", "an integer is divided by zero");
   }
@@ -174,7 +176,7 @@ Var ceil(const Operand& x) { return -floor(-x); }
 Var round(const Operand& x) { return map<f::Nearest>("round", {x}, zero_gradient); }
 
 Var pow(const Term& base, const Term& exponent) {
-  if (base.var().has_value() && !exponent.var().has_value() && exponent.number() == 2) return square(base.var());
+  if (base.var().has_value() && exponent.is_number() && exponent.number() == 2) return square(base.var());
   return map<f::Pow>("pow", {base, exponent}, [](const Adjoint& g) -> Vars {
     const Var& a = g.x(0);
     const Var& b = g.x(1);

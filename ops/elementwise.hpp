@@ -7,10 +7,11 @@
 
 namespace cotan {
 
-/// An operand that is a Var or a number.
+/// An operand that is a Var, a number, or a Tensor, which becomes a constant of the graph and keeps its dtype.
 class Term {
  public:
   Term(const Var& var, Line line = Line::current()) : var_(Operand(var, line)) {}
+  Term(const Tensor& tensor) : tensor_(std::make_shared<const Tensor>(tensor)) {}
   Term(double number) : number_(number) {}
   /// Beside i64 it stays exact, which a double does only up to 2^53.
   template <std::signed_integral Integer>
@@ -19,15 +20,17 @@ class Term {
   /// The terms as Vars. Numbers get the dtype of the first Var, of which there must be one.
   static Vars resolve(std::initializer_list<Term> terms);
 
-  /// The term as a Var of `graph`. A number gets `dtype`, and a Var keeps its own.
+  /// The term as a Var of `graph`. A number gets `dtype`.
   Var in(const Graph& graph, DType dtype) const;
 
-  /// Empty for a number.
+  bool is_number() const { return !var_.has_value() && !tensor_; }
+  /// Empty unless it is a Var.
   const Var& var() const { return var_; }
   double number() const { return number_; }
 
  private:
   Var var_;
+  std::shared_ptr<const Tensor> tensor_;
   double number_ = 0;
   std::optional<Index> integer_;
 };

@@ -33,6 +33,16 @@ Region along(int rank, Index axis, Index start, Index step = 1) {
   return region;
 }
 
+/// The pieces as Vars. Each number is spread over the shape that `shape_beside` gives for the first Var.
+Vars with_numbers_spread(std::initializer_list<Term> pieces, const std::function<Shape(const Var&)>& shape_beside) {
+  Vars vars = Term::resolve(pieces);
+  const Var& first = std::ranges::find_if(pieces, &Var::has_value, &Term::var)->var();
+  for (std::size_t i = 0; i < vars.size(); ++i) {
+    if (std::data(pieces)[i].is_number()) vars[i] = broadcast_to(vars[i], shape_beside(first));
+  }
+  return vars;
+}
+
 }  // namespace
 
 std::optional<detail_::SparseRows> detail_::sum_rows(const Var& gradient) {
@@ -190,6 +200,10 @@ Var select(const Operand& x, Index axis, Index position) {
   return reshape(slice(x, axis, {start, start + 1}), reduced_shape(x.shape(), {axis}, /*keep_axes=*/false));
 }
 
+const Var Var::operator[](Position position) const {  // NOLINT(readability-const-return-type): as declared
+  return select(Operand(*this, position.line), 0, position.index);
+}
+
 Vars split(const Operand& x, Index axis, const std::vector<Index>& sizes) {
   const Index whole = x.size(resolved_axis("split", x, axis));
   Vars pieces;
@@ -237,6 +251,17 @@ Var stack(const Operands& pieces, Index axis) {
     lifted.push_back(reshape(piece, spliced(piece.shape(), axis, axis, {1})));
   }
   return concatenate(lifted, axis);
+}
+
+Var concatenate(std::initializer_list<Term> pieces, Index axis) {
+  const auto one_position = [&](const Var& x) {
+    return reduced_shape(x.shape(), {resolved_axis("concatenate", x, axis)});
+  };
+  return concatenate(with_numbers_spread(pieces, one_position), axis);
+}
+
+Var stack(std::initializer_list<Term> pieces, Index axis) {
+  return stack(with_numbers_spread(pieces, &Var::shape), axis);
 }
 
 Var pad(const Operand& x, const Dims& before, const Dims& after, double value) {

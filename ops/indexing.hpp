@@ -1,7 +1,7 @@
 // Taking tensors apart and putting them together, in any dtype. Negative axes count from the end.
 #pragma once
 
-#include <cotan/engine/graph.hpp>
+#include <cotan/ops/elementwise.hpp>
 
 namespace cotan {
 
@@ -25,6 +25,9 @@ Vars split_evenly(const Operand& x, Index axis, Index pieces);
 /// Joins along an axis that the pieces have, or along a new one.
 Var concatenate(const Operands& pieces, Index axis);
 Var stack(const Operands& pieces, Index axis);
+/// The same with Tensors and numbers among the pieces. A number fills one position of the axis.
+Var concatenate(std::initializer_list<Term> pieces, Index axis);
+Var stack(std::initializer_list<Term> pieces, Index axis);
 
 /// Adds this many elements of `value` before and after x along each axis. A negative count removes elements.
 Var pad(const Operand& x, const Dims& before, const Dims& after, double value = 0);

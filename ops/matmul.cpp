@@ -67,7 +67,10 @@ Vars MatMul::batched(const Stacks& s) const {
   return {apply(*this, aligned_input(s, 0), aligned_input(s, 1))};
 }
 
-Var matmul(const Operand& a, const Operand& b) {
+Var matmul(const Term& left, const Term& right) {
+  const Vars operands = Term::resolve({left, right});
+  const Var& a = operands[0];
+  const Var& b = operands[1];
   detail_::checked("matmul", {a, b}, [&] {
     require(a.rank() > 0 && b.rank() > 0, "an operand is a scalar: use * to scale");
     require_inner_sizes(a.shape().back(), b.shape()[std::max(b.rank() - 2, 0)]);

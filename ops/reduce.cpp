@@ -79,30 +79,30 @@ Var sum_to(const Operand& x, const Shape& shape) {
 }
 
 Var sum(const Operand& x) { return sum(x, all_axes(x.rank())); }
-Var sum(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+Var sum(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options) {
   return x.dtype() == DType::i64 ? sum_of_integers(x, axes, options) : reduce<Sum>("sum", x, axes, options);
 }
 
 Var mean(const Operand& x) { return mean(x, all_axes(x.rank())); }
 
-Var mean(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+Var mean(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options) {
   const Var total = reduce<Sum>("mean", cast(x, compute_dtype(x.dtype())), axes, options);  // f16 could not hold it
   const Index count = x.size() / std::max<Index>(total.size(), 1);
   return cast(total / static_cast<double>(count), x.dtype());
 }
 
 Var max(const Operand& x) { return max(x, all_axes(x.rank())); }
-Var max(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+Var max(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options) {
   return largest_along("max", x, axes, options);
 }
 
 Var min(const Operand& x) { return min(x, all_axes(x.rank())); }
 
-Var min(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+Var min(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options) {
   return detail_::in_reverse_order(largest_along("min", detail_::in_reverse_order(x), axes, options));
 }
 
-Var argmax(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+Var argmax(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options) {
   const Var most = largest_along("argmax", x, axes, {.keep_axes = true});
   Shape along = Shape::filled(x.rank(), 1);
   for (const Index axis : resolve_axes(axes, x.rank())) along[axis] = x.size(axis);
@@ -112,13 +112,13 @@ Var argmax(const Operand& x, const Axes& axes, const ReduceOptions& options) {
       DType::i64);
 }
 
-Var argmin(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+Var argmin(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options) {
   return argmax(detail_::in_reverse_order(x), axes, options);
 }
 
 Var logsumexp(const Operand& x) { return logsumexp(x, all_axes(x.rank())); }
 
-Var logsumexp(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+Var logsumexp(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options) {
   const Shape kept = kept_shape("logsumexp", x, axes);
   const Var wide = cast(x, compute_dtype(x.dtype()));
   const Var largest = x.size() == 0 ? sum_to(wide, kept) : apply(Max{kept}, wide);
@@ -131,19 +131,19 @@ Var logsumexp(const Operand& x, const Axes& axes, const ReduceOptions& options) 
 
 Var variance(const Operand& x) { return variance(x, all_axes(x.rank())); }
 
-Var variance(const Operand& x, const Axes& axes, const VarianceOptions& options) {
+Var variance(const Operand& x, const ReducedAxes& axes, const VarianceOptions& options) {
   return cast(wide_variance("variance", x, axes, options), x.dtype());
 }
 
 Var standard_deviation(const Operand& x) { return standard_deviation(x, all_axes(x.rank())); }
 
-Var standard_deviation(const Operand& x, const Axes& axes, const VarianceOptions& options) {
+Var standard_deviation(const Operand& x, const ReducedAxes& axes, const VarianceOptions& options) {
   return cast(root_flat_at_zero(wide_variance("standard_deviation", x, axes, options)), x.dtype());
 }
 
 Var vector_norm(const Operand& x) { return vector_norm(x, all_axes(x.rank())); }
 
-Var vector_norm(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+Var vector_norm(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options) {
   const Shape kept = kept_shape("vector_norm", x, axes);
   const Var wide = cast(x, compute_dtype(x.dtype()));
   const Var largest = x.size() == 0 ? sum_to(wide, kept) : apply(Max{kept}, abs(wide));

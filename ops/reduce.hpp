@@ -7,32 +7,40 @@
 
 namespace cotan {
 
+/// A list of axes, or one alone.
+struct ReducedAxes : Axes {
+  ReducedAxes() = default;
+  ReducedAxes(const Axes& axes) : Axes(axes) {}
+  ReducedAxes(std::initializer_list<Index> axes) : Axes(axes) {}
+  ReducedAxes(std::signed_integral auto axis) : Axes{axis} {}
+};
+
 struct ReduceOptions {
   /// Whether the reduced axes stay, with size 1, so that the result broadcasts against the input.
   bool keep_axes = false;
 };
 
 Var sum(const Operand& x);
-Var sum(const Operand& x, const Axes& axes, const ReduceOptions& options = {});
+Var sum(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options = {});
 
 /// The mean of no elements is NaN.
 Var mean(const Operand& x);
-Var mean(const Operand& x, const Axes& axes, const ReduceOptions& options = {});
+Var mean(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options = {});
 
 /// Equal maxima share the gradient equally.
 Var max(const Operand& x);
-Var max(const Operand& x, const Axes& axes, const ReduceOptions& options = {});
+Var max(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options = {});
 
 Var min(const Operand& x);
-Var min(const Operand& x, const Axes& axes, const ReduceOptions& options = {});
+Var min(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options = {});
 
 /// As i64, the position of the first extreme, or of the first NaN. Over several axes it is counted in row-major order.
-Var argmax(const Operand& x, const Axes& axes, const ReduceOptions& options = {});
-Var argmin(const Operand& x, const Axes& axes, const ReduceOptions& options = {});
+Var argmax(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options = {});
+Var argmin(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options = {});
 
 /// log(sum(exp(x))), without overflow. An element of -infinity has the gradient 0, even where all are.
 Var logsumexp(const Operand& x);
-Var logsumexp(const Operand& x, const Axes& axes, const ReduceOptions& options = {});
+Var logsumexp(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options = {});
 
 struct VarianceOptions {
   bool keep_axes = false;
@@ -42,15 +50,15 @@ struct VarianceOptions {
 
 /// It stays exact for data far from zero.
 Var variance(const Operand& x);
-Var variance(const Operand& x, const Axes& axes, const VarianceOptions& options = {});
+Var variance(const Operand& x, const ReducedAxes& axes, const VarianceOptions& options = {});
 
 /// Its root. Where that is 0 so is the gradient, which `sqrt(variance(x))` would make NaN.
 Var standard_deviation(const Operand& x);
-Var standard_deviation(const Operand& x, const Axes& axes, const VarianceOptions& options = {});
+Var standard_deviation(const Operand& x, const ReducedAxes& axes, const VarianceOptions& options = {});
 
 /// The Euclidean length, likewise with a gradient of 0 at 0. The squares neither overflow nor vanish.
 Var vector_norm(const Operand& x);
-Var vector_norm(const Operand& x, const Axes& axes, const ReduceOptions& options = {});
+Var vector_norm(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options = {});
 
 struct CumsumOptions {
   /// From the end of the axis to its start.

@@ -41,7 +41,7 @@ Var layer_norm(const Operand& x, int last_axes, const SampleNormOptions& options
   const detail_::NormBatch batch("layer_norm", {x}, {.axes = NormAxes::only(axes), .epsilon = options.epsilon});
   Var y = detail_::fused_batch_norm(cast(x, dtype), batch.axes(), batch.scale, batch.shift, batch.epsilon)[0];
   y = cast(scaled_and_shifted(y, options), x.dtype());
-  if (!detail_::is_for_export(x.graph()) || options.epsilon.var().has_value()) return y;
+  if (!detail_::is_for_export(x.graph()) || !options.epsilon.is_number()) return y;
   const auto operand = [&](const Var& given, double fallback) {
     return given.has_value() ? cast(given, x.dtype())
                              : x.graph().constant(full(permute(x.shape(), axes), fallback, x.dtype()));

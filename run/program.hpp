@@ -48,11 +48,16 @@ class Program {
   /// Copies a value in. It stays until it is set again.
   void set(const Var& input, const Tensor& value) { set(input, value.type(), value.data()); }
 
-  /// The same from as many elements as the input has, in row-major order.
-  template <class T, std::size_t Extent>
-  void set(const Var& input, std::span<T, Extent> values) {
+  /// The same from a vector, an array or a span with as many elements as the input has, in row-major order.
+  template <class Values, class T = std::remove_cvref_t<decltype(*std::begin(std::declval<const Values&>()))>>
+  void set(const Var& input, const Values& values) {
     const Shape shape = std::ssize(values) == input.size() ? input.shape() : Shape{std::ssize(values)};
-    set(input, {dtype_of<T>(), shape}, values.data());
+    constexpr bool is_element = !std::is_integral_v<T> || std::is_same_v<T, std::int64_t> || std::is_same_v<T, bool>;
+    if constexpr (is_element && std::contiguous_iterator<decltype(std::begin(values))>) {
+      set(input, {dtype_of<T>(), shape}, std::data(values));
+    } else {
+      set(input, Tensor(shape, values));
+    }
   }
 
   /// The gradient that `bprop` starts from at an output. It is all ones until it is set. A Var that is among the

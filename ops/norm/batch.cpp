@@ -64,7 +64,7 @@ NormBatch::NormBatch(const char* name, const Vars& shards, const NormOptions& op
   scale = per_channel(options.scale, "scale", 1);
   shift = per_channel(options.shift, "shift");
   epsilon = scalar(options.epsilon, "epsilon", 0, std::numeric_limits<double>::max());
-  require(!options.cudnn || !options.epsilon.var().has_value(), "cuDNN needs epsilon as a number");
+  require(!options.cudnn || options.epsilon.is_number(), "cuDNN needs epsilon as a number");
   if (shards.size() == 1 && axes_.contains(0)) weights_ = sample_weights_for(shards[0]);
   if (options.cudnn && !is_weighted()) cudnn = options.epsilon.number();
 }
@@ -85,13 +85,14 @@ Var NormBatch::per_channel(const Var& given, const char* what, double fallback) 
 }
 
 Var NormBatch::scalar(const Term& given, const char* what, double least, double most) const {
-  if (const Var& var = given.var(); var.has_value()) {
+  const Var var = given.in(graph_, DType::f64);
+  if (!given.is_number()) {
     require(var.rank() == 0 && is_floating(var.dtype()), what, " must be a floating-point scalar, not ", var.type());
   } else {
     require(least <= given.number() && given.number() <= most, what, " must be in [", least, ", ", most, "], not ",
             given.number());
   }
-  return cast(given.in(graph_, DType::f64), DType::f64);
+  return cast(var, DType::f64);
 }
 
 Var NormBatch::published(const Var& value) const {

@@ -5,18 +5,18 @@ namespace cotan::detail_::operators {
 namespace {
 
 /// That of integers rounds towards zero.
-Var mean_of_any(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+Var mean_of_any(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options) {
   if (!is_integer(x)) return mean(x, axes, options);
   const Var total = sum(x, axes, options);
   return total / std::max<Index>(x.size() / std::max<Index>(total.size(), 1), 1);
 }
 
-Var log_of_sum(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+Var log_of_sum(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options) {
   return log(sum(widened(as_float(x)), axes, options));
 }
 
 // One half times the other, again and again. No gradient divides, so zeros need no care.
-Var product_of(const Operand& x, const Axes& axes, const ReduceOptions& options) {
+Var product_of(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options) {
   Var y = widened(x);
   for (const Index axis : resolve_axes(axes, x.rank())) {
     while (y.size(axis) > 1) {
@@ -29,7 +29,7 @@ Var product_of(const Operand& x, const Axes& axes, const ReduceOptions& options)
 }
 
 /// `each` is applied to the elements first. `of_nothing` is the result for no elements, where the op itself has none.
-OnnxOperator reduction(Var (*function)(const Operand&, const Axes&, const ReduceOptions&),
+OnnxOperator reduction(Var (*function)(const Operand&, const ReducedAxes&, const ReduceOptions&),
                        Var (*each)(const Operand&) = nullptr, std::optional<double> of_nothing = {}) {
   const auto build = [=](N n) -> Vars {
     V x = n.x();
