@@ -8,6 +8,7 @@ dependencies:
   - ninja
   - xsimd
   - xtensor >=0.26
+  - eigen
   - zlib
   - libzip
   - openmpi

@@ -5,7 +5,7 @@ set(cotan_include ${PROJECT_BINARY_DIR}/include)
 list(TRANSFORM cotan_folders APPEND /*.hpp OUTPUT_VARIABLE patterns)
 list(TRANSFORM cotan_folders APPEND /*.cuh OUTPUT_VARIABLE cuda_patterns)
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${patterns} ${cuda_patterns})
-list(APPEND headers cotan.hpp xtensor.hpp)
+list(APPEND headers cotan.hpp eigen.hpp xtensor.hpp)
 
 # Those of deleted headers go. So do the links in a build folder of release 1.1: writing through one would replace a source.
 file(GLOB_RECURSE present RELATIVE ${cotan_include}/cotan ${cotan_include}/cotan/*)

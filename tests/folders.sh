@@ -35,7 +35,7 @@ refuse "a GPU's kernel includes the CPU's" "cotan/run/cpu/" --exclude=target.cpp
 refuse "an op includes a back end" "cotan/engine/(cuda/|launch)|cuda|xsimd" ops compiler
 
 allowed=$(IFS='|' && echo "${public[*]}")
-if grep -nE '^#include <(cotan/|xtensor|xsimd|zlib|nlohmann)' cotan.hpp "${public[@]}" | grep -vE "<cotan/(config.hpp|$allowed)>"; then
+if grep -nE '^#include <(cotan/|Eigen|xtensor|xsimd|zlib|nlohmann)' cotan.hpp "${public[@]}" | grep -vE "<cotan/(config.hpp|$allowed)>"; then
   echo "^ a public header includes something private or heavy"
   status=1
 fi

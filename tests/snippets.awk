@@ -2,7 +2,7 @@
 # namespace, and anything else becomes the body of a function that is given the names that the docs take for granted.
 # With -v joined=1, all blocks together are the body of main.
 BEGIN {
-  split(joined ? "cotan/cotan.hpp iostream" : "cotan/cotan.hpp cotan/io/c.hpp cotan/io/npz.hpp cotan/io/onnx.hpp cotan/train/mpi.hpp cotan/xtensor.hpp iostream", headers)
+  split(joined ? "cotan/cotan.hpp iostream" : "cotan/cotan.hpp cotan/io/c.hpp cotan/io/npz.hpp cotan/io/onnx.hpp cotan/train/mpi.hpp cotan/eigen.hpp cotan/xtensor.hpp iostream", headers)
   for (i in headers) print "#include <" headers[i] ">"
   print "using namespace cotan;"
   if (joined) print "int main() {"
