@@ -8,6 +8,7 @@
 #include <map>
 #include <queue>
 #include <unordered_map>
+#include <unordered_set>
 
 namespace cotan {
 namespace {
@@ -16,7 +17,11 @@ namespace {
 /// node is visited. The nodes of a lowering are the newest of all, and simply come next.
 class Backpropagation {
  public:
-  Backpropagation(const Graph& graph, const Vars& wrt) : graph_(graph), marked_(graph.node_count()) {
+  Backpropagation(const Graph& graph, const Vars& wrt, const Vars& fixed) : graph_(graph), marked_(graph.node_count()) {
+    for (const Var& var : fixed) {
+      graph.require(var.graph() == graph, "a fixed value is a Var of another graph");
+      fixed_.insert(var.id());
+    }
     for (const Var& var : wrt) marked_ = std::min(marked_, graph.producer(var.id()));
     first_ = wrt.empty() ? graph.value_count() : graph.node(marked_).first_output;
     active_.resize(graph.value_count() - first_);
@@ -85,12 +90,12 @@ class Backpropagation {
     Origin origin = node.origin;
     if (!origin.differentiated) origin.differentiated = node.op;
     const Graph::Scope scope(graph_, std::move(origin));
-    for (const Var& output : graph_.outputs_of(node)) finish(output);
+    Vars dy = graph_.outputs_of(node);
+    for (Var& value : dy) value = fixed_.contains(value.id()) ? Var() : finish(value);
+    if (std::ranges::none_of(dy, &Var::has_value)) return;
     std::vector<bool> wanted;
     for (const Id input : node.inputs) wanted.push_back(is_active(input));
-    const auto first_dy = gradients_.begin() + (node.first_output - first_);
-    const Adjoint adjoint(graph_.inputs_of(node), graph_.outputs_of(node), Vars(first_dy, first_dy + node.output_count),
-                          std::move(wanted));
+    const Adjoint adjoint(graph_.inputs_of(node), graph_.outputs_of(node), std::move(dy), std::move(wanted));
 
     const Id first_new = graph_.value_count();
     if (const std::optional<Vars> dx = node.op->bprop(adjoint)) {
@@ -128,6 +133,7 @@ class Backpropagation {
   Graph graph_;
   Id first_ = 0;  // the oldest value that matters. A pass over a loop's body costs nothing for what is before it.
   std::vector<bool> active_;
+  std::unordered_set<Id> fixed_;
   Vars gradients_;
   std::unordered_map<Id, std::map<detail_::Summand::Kind, Vars>> summands_;
   Id marked_;
@@ -186,7 +192,7 @@ Vars gradients(const Operands& outputs, const Wrt& wrt, const GradientOptions& o
   graph.require(types_of(seeds) == types_of(outputs), "the output gradients are ", types_of(seeds),
                 ", but the outputs are ", types_of(outputs));
 
-  Backpropagation pass(graph, targets);
+  Backpropagation pass(graph, targets, options.fixed);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     graph.require(outputs[i].graph() == graph && seeds[i].graph() == graph,
                   "an output or its gradient is a Var of another graph");
@@ -220,7 +226,7 @@ Vars jvp(const Operands& outputs, const Wrt& wrt, const Vars& tangents, const Jv
     graph.require(is_floating(output.dtype()), "jvp: an output is ", output.type(), ", which has no derivative");
     seeds.push_back(full_like(output, 0));
   }
-  const Vars linear = gradients(outputs, moving, {.output_gradients = seeds, .unreached = options.unreached});
+  const Vars linear = gradients(outputs, moving, {seeds, options.unreached, options.fixed});
   return gradients(linear, seeds, {.output_gradients = tangents, .unreached = Unreached::zeros});
 }
 

@@ -43,6 +43,8 @@ struct GradientOptions {
   /// One for each output, of its type. They are all ones otherwise, which differentiates the sum of the outputs.
   Vars output_gradients{};
   Unreached unreached = Unreached::error;
+  /// Values that stay as they are, whatever they were computed from. That makes the derivatives partial ones.
+  Vars fixed{};
 };
 
 /// One gradient for each of `wrt`, of its type. An op on the way that has no derivative is an error that names it.
@@ -53,6 +55,8 @@ Var gradient(const Operand& output, const Var& wrt, const GradientOptions& optio
 
 struct JvpOptions {
   Unreached unreached = Unreached::error;
+  /// As for `gradients`.
+  Vars fixed{};
 };
 
 /// Forward mode: how fast each output changes while `wrt` move along `tangents`, which have their types. It comes from

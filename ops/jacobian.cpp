@@ -32,24 +32,27 @@ Vars basis_of(const Vars& vars) {
   return parts;
 }
 
-Vars by_rows(const Var& y, const Vars& xs, Unreached unreached) {
-  return vmap([&](const Var& dy) { return gradients(y, xs, {{dy}, unreached}); }, basis_of({y}));
+Vars by_rows(const Var& y, const Vars& xs, const JacobianOptions& options) {
+  return vmap([&](const Var& dy) { return gradients(y, xs, {{dy}, options.unreached, options.fixed}); }, basis_of({y}));
 }
 
-Vars by_columns(const Var& y, const Vars& xs, Unreached unreached) {
-  const Var columns =
-      vmap([&](const Vars& tangents) { return jvp(Operands(y), xs, tangents, {unreached}); }, basis_of(xs))[0];
+Vars by_columns(const Var& y, const Vars& xs, const JacobianOptions& options) {
+  const Var columns = vmap(
+      [&](const Vars& tangents) {
+        return jvp(Operands(y), xs, tangents, {options.unreached, options.fixed});
+      },
+      basis_of(xs))[0];
   std::vector<Index> sizes;
   for (const Var& x : xs) sizes.push_back(x.size());
   return split(transpose(reshape(columns, {columns.size(0), y.size()})), 1, sizes);
 }
 
-Vars by_cheaper_way(const Var& y, const Vars& xs, Unreached unreached) {
-  if (elements_in(xs) >= y.size()) return by_rows(y, xs, unreached);
+Vars by_cheaper_way(const Var& y, const Vars& xs, const JacobianOptions& options) {
+  if (elements_in(xs) >= y.size()) return by_rows(y, xs, options);
   try {
-    return by_columns(y, xs, unreached);
+    return by_columns(y, xs, options);
   } catch (const Error&) {  // a bprop is a kernel. Any other fault comes again.
-    return by_rows(y, xs, unreached);
+    return by_rows(y, xs, options);
   }
 }
 
@@ -93,7 +96,7 @@ Vars jacobians(const Operand& y, const Wrt& wrt, const JacobianOptions& options)
     for (const Var& x : xs) require(y.rank() + x.rank() <= max_rank, "with ", x.type(), " it would have too many axes");
   });
   constexpr std::array ways{by_cheaper_way, by_columns, by_rows};
-  Vars results = ways.at(static_cast<std::size_t>(options.mode))(y, xs, options.unreached);
+  Vars results = ways.at(static_cast<std::size_t>(options.mode))(y, xs, options);
   for (std::size_t i = 0; i < xs.size(); ++i)
     results[i] = reshape(cast(results[i], xs[i].dtype()), joined(y.shape(), xs[i].shape()));
   return results;
@@ -102,7 +105,7 @@ Vars jacobians(const Operand& y, const Wrt& wrt, const JacobianOptions& options)
 Var jacobian(const Operand& y, const Var& x, const JacobianOptions& options) { return jacobians(y, x, options)[0]; }
 
 Var hessian(const Operand& y, const Var& x, const JacobianOptions& options) {
-  return jacobian(jacobian(y, x, options), x, {.unreached = Unreached::zeros});
+  return jacobian(jacobian(y, x, options), x, {.unreached = Unreached::zeros, .fixed = options.fixed});
 }
 
 Vars detail_::batch_jacobians_of(const Function& function, const Operands& inputs, const JacobianOptions& options) {

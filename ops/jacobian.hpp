@@ -15,6 +15,8 @@ enum class JacobianMode : std::uint8_t {
 struct JacobianOptions {
   JacobianMode mode = JacobianMode::cheaper;
   Unreached unreached = Unreached::error;
+  /// As for `gradients`.
+  Vars fixed{};
 };
 
 /// The derivative of each element of y in each element of x: [y's axes..., x's axes...].
@@ -23,7 +25,7 @@ Var jacobian(const Operand& y, const Var& x, const JacobianOptions& options = {}
 /// One for each of `wrt`, which may be parameters.
 Vars jacobians(const Operand& y, const Wrt& wrt, const JacobianOptions& options = {});
 
-/// The second derivatives: [y's axes..., x's axes..., x's axes...]. The options are for the first derivative.
+/// The second derivatives: [y's axes..., x's axes..., x's axes...]. The mode is that of the first derivative.
 /// Where that is a constant, the second is zeros.
 Var hessian(const Operand& y, const Var& x, const JacobianOptions& options = {});
 

@@ -315,3 +315,22 @@ TEST_CASE("the checker finds a fault that only forward mode has") {
                     std::string::npos,
                 report);
 }
+
+TEST_CASE("a fixed value makes a derivative partial, in every mode") {
+  const Graph graph;
+  const Var x = graph.constant(tensor({2}, {1, 3}));
+  const Var gain = graph.constant(tensor({}, {-2}));
+  const Var u = gain * x;
+  const Var y = square(x) * u;
+  CHECK(near(evaluate(gradient(y, x)), {-6, -54}));
+  CHECK(near(evaluate(gradient(y, x, {.fixed = {u}})), {-4, -36}));
+  CHECK(near(evaluate(jvp(y, x, full_like(x, 1), {.fixed = {u}})), {-4, -36}));
+  for (const JacobianMode mode : {JacobianMode::forward, JacobianMode::reverse}) {
+    const Vars slopes = jacobians(y, {x, u}, {.mode = mode, .fixed = {u}});
+    CHECK(near(evaluate(slopes[0]), {-4, 0, 0, -36}));
+    CHECK(near(evaluate(slopes[1]), {1, 0, 0, 9}));
+    CHECK(near(evaluate(gradient(slopes[0], gain)), {20}));  // u is fixed for that derivative alone
+    CHECK(near(evaluate(hessian(sum(y), x, {.mode = mode, .fixed = {u}})), {-4, 0, 0, -12}));
+  }
+  CHECK_FAILS("a fixed value is a Var of another graph", gradient(y, x, {.fixed = {Graph().input("u", {})}}));
+}
