@@ -37,6 +37,32 @@ Vars to_the_winner(const Adjoint& g, const Var& first_wins) {
   return {where(first_wins, g.dy(), tie), where(second_wins, g.dy(), tie)};
 }
 
+/// An inverse of sin, cos or tan, as the angle of a point. The gradient of that would be NaN at the ends of its range.
+struct Arc {
+  enum Of : std::uint8_t { sine, cosine, tangent } of;
+
+  /// sqrt(1 - x^2), without cancelling near 1.
+  static Var other_side(const Var& x) { return sqrt((1 - x) * (1 + x)); }
+
+  std::string name() const { return std::array{"asin", "acos", "atan"}.at(of); }
+  static Types setup(const Types& inputs) { return {{require_floating(inputs), inputs[0].shape}}; }
+
+  Vars lower(const Vars& x) const {
+    if (of == tangent) return {atan2(x[0], 1)};
+    return {of == sine ? atan2(x[0], other_side(x[0])) : atan2(other_side(x[0]), x[0])};
+  }
+
+  Vars bprop(const Adjoint& g) const {
+    if (of == tangent) return {g.dy() / (1 + square(g.x()))};
+    return {(of == sine ? g.dy() : -g.dy()) / other_side(g.x())};
+  }
+
+  static AxisRules axes(const Types& in, const Types& out) { return broadcast_axes(in, out); }
+  Vars batched(const Stacks& s) const { return {apply(*this, s.x())}; }
+  Arc permuted(const Axes&) const { return *this; }
+  bool operator==(const Arc&) const = default;
+};
+
 }  // namespace
 
 Vars Term::resolve(std::initializer_list<Term> terms) {
@@ -150,6 +176,11 @@ Var sin(const Operand& x) {
 Var cos(const Operand& x) {
   return map<f::Cos>("cos", {x}, [](const Adjoint& g) -> Vars { return {g.dy() * -sin(g.x())}; });
 }
+
+Var tan(const Operand& x) { return sin(x) / cos(x); }
+Var asin(const Operand& x) { return apply(Arc{Arc::sine}, x); }
+Var acos(const Operand& x) { return apply(Arc{Arc::cosine}, x); }
+Var atan(const Operand& x) { return apply(Arc{Arc::tangent}, x); }
 
 // The gradient is (x, -y) / (x^2 + y^2). Both are scaled first, so that the squares neither overflow nor vanish.
 Var atan2(const Term& y, const Term& x) {

@@ -68,6 +68,11 @@ Var log1p(const Operand& x);
 Var erf(const Operand& x);
 Var sin(const Operand& x);
 Var cos(const Operand& x);
+Var tan(const Operand& x);
+/// These two are NaN outside [-1, 1].
+Var asin(const Operand& x);
+Var acos(const Operand& x);
+Var atan(const Operand& x);
 /// The angle of the point (x, y). Its gradient at the origin is 0.
 Var atan2(const Term& y, const Term& x);
 /// As in C, so 0^0 = 1 and a negative base needs a whole exponent. x^0 and 0^x have the gradient 0.

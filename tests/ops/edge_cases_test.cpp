@@ -195,3 +195,15 @@ TEST_CASE("losses and reductions of extreme values") {
   CHECK_FAILS("never broadcasts", sigmoid_cross_entropy(tall, row({1, 2, 3})));
   CHECK_FAILS("never broadcasts", gaussian_kl(tall, row({1, 2, 3})));
 }
+
+TEST_CASE("inverse sines at the ends of their range, and beyond") {
+  using std::numbers::pi;
+  const Tensor x = tensor({4}, {-1, 1, 1 - 0x1p-24, 1.5});
+  const Results found = run([](const Var& v) { return acos(v); }, {x}, {}, ones({4}));
+  CHECK(near(found.y, {pi, 0, std::acos(x(2)), not_a_number}));
+  CHECK(near(found.gradients[0], {-inf, -inf, -1 / std::sqrt(1 - x(2) * x(2)), not_a_number}));
+  const Results masked = run([](const Var& v) { return where(abs(v) < 0.5, asin(v), 0); }, {x}, {}, ones({4}));
+  CHECK(near(masked.gradients[0], {0, 0, 0, 0}));
+  CHECK(near(run([](const Var& v) { return atan(v); }, {tensor({2}, {-inf, 1e30})}, {}, ones({2})),
+             {tensor({2}, {-pi / 2, pi / 2}), {zeros({2})}}, 1e-6));
+}
