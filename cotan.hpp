@@ -1,5 +1,5 @@
-// All of cotan, except the parts that need another library or target: xtensor.hpp, io/c.hpp, io/npz.hpp, io/onnx.hpp,
-// train/mpi.hpp and engine/launch.cuh.
+// All of cotan, except the parts that need another library or target: eigen.hpp, xtensor.hpp, io/c.hpp, io/npz.hpp,
+// io/onnx.hpp, train/mpi.hpp and engine/launch.cuh.
 #pragma once
 
 #include <cotan/check/gradient_check.hpp>
@@ -22,6 +22,7 @@
 #include <cotan/ops/convolution.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/jacobian.hpp>
+#include <cotan/ops/linear_algebra.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/matmul.hpp>
 #include <cotan/ops/movement.hpp>

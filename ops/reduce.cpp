@@ -13,6 +13,7 @@ namespace cotan {
 namespace {
 
 using detail_::Max;
+using detail_::root_flat_at_zero;
 using detail_::Sum;
 
 Shape kept_shape(const char* name, const Var& x, const Axes& axes) {
@@ -64,15 +65,24 @@ Var wide_variance(const char* name, const Var& x, const Axes& axes, const Varian
   return reshape(result, reduced_shape(x.shape(), axes, options.keep_axes));
 }
 
-Var root_flat_at_zero(const Var& x) {
-  const Var is_zero = equal(x, 0);
-  return where(is_zero, 0, sqrt(where(is_zero, 1, x)));
-}
-
 }  // namespace
 
 // The smallest i64 has no negative.
 Var detail_::in_reverse_order(const Var& x) { return x.dtype() == DType::i64 ? -1 - x : -x; }
+
+Var detail_::product_along(Var x, Index axis) {
+  while (x.size(axis) > 1) {
+    const Index half = x.size(axis) / 2;
+    const Var pairs = slice(x, axis, {0, half}) * slice(x, axis, {half, 2 * half});
+    x = x.size(axis) % 2 == 0 ? pairs : concatenate({pairs, slice(x, axis, {2 * half})}, axis);
+  }
+  return x;
+}
+
+Var detail_::root_flat_at_zero(const Var& x) {
+  const Var is_zero = equal(x, 0);
+  return where(is_zero, 0, sqrt(where(is_zero, 1, x)));
+}
 
 Var sum_to(const Operand& x, const Shape& shape) {
   return x.shape() == shape ? Var(x) : reshape(apply(Sum{padded_to_rank(shape, x.rank())}, x), shape);

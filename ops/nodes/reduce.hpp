@@ -56,4 +56,10 @@ struct Max {
 /// Numbers whose order is the reverse of x's. Doing it twice gives x.
 Var in_reverse_order(const Var& x);
 
+/// The product along an axis that is not empty, which stays with size 1.
+Var product_along(Var x, Index axis);
+
+/// sqrt(x), with the gradient 0 at 0.
+Var root_flat_at_zero(const Var& x);
+
 }  // namespace cotan::detail_

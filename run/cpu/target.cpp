@@ -17,6 +17,7 @@
 #include <cotan/run/cpu/activation.hpp>
 #include <cotan/run/cpu/attention.hpp>
 #include <cotan/run/cpu/convolution.hpp>
+#include <cotan/run/cpu/factorizations.hpp>
 #include <cotan/run/cpu/fused.hpp>
 #include <cotan/run/cpu/guard.hpp>
 #include <cotan/run/cpu/history.hpp>
@@ -117,6 +118,10 @@ KernelTable kernel_table() {
             return prepare_pooling(node, op.window(node.inputs), op.pool(), op.scatter_to.has_value());
           },
           channels_last),
+
+      kernel_of<TriangularSolve>(prepare_substitution, small_matrices),
+      kernel_of<Cholesky>(by_types(prepare_cholesky), small_matrices),
+      kernel_of<Lu>(by_types(prepare_lu), small_matrices),
 
       kernel_of<InsertSlices>(
           [](auto& op, auto& node) { return prepare_insert_slices(node, op.regions, op.background(), op.adds()); },

@@ -1,5 +1,6 @@
 // The operators that combine the elements along some axes.
 #include <cotan/io/onnx/operators/families.hpp>
+#include <cotan/ops/nodes/reduce.hpp>
 
 namespace cotan::detail_::operators {
 namespace {
@@ -18,13 +19,7 @@ Var log_of_sum(const Operand& x, const ReducedAxes& axes, const ReduceOptions& o
 // One half times the other, again and again. No gradient divides, so zeros need no care.
 Var product_of(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options) {
   Var y = widened(x);
-  for (const Index axis : resolve_axes(axes, x.rank())) {
-    while (y.size(axis) > 1) {
-      const Index half = y.size(axis) / 2;
-      const Var pairs = slice(y, axis, {0, half}) * slice(y, axis, {half, 2 * half});
-      y = y.size(axis) % 2 == 0 ? pairs : concatenate({pairs, slice(y, axis, {2 * half})}, axis);
-    }
-  }
+  for (const Index axis : resolve_axes(axes, x.rank())) y = product_along(y, axis);
   return reshape(y, reduced_shape(x.shape(), axes, options.keep_axes));
 }
 
