@@ -30,6 +30,7 @@
 #include <cotan/ops/reduce.hpp>
 #include <cotan/ops/sample_norm.hpp>
 #include <cotan/ops/scan.hpp>
+#include <cotan/ops/spectrum.hpp>
 #include <cotan/ops/upsample.hpp>
 #include <cotan/ops/vmap.hpp>
 #include <cotan/run/draws.hpp>

@@ -181,6 +181,14 @@ TEST_CASE("nor do a solver's Jacobian and Hessian, a rule of the user's, or an a
         }) == 0);
 }
 
+TEST_CASE("nor do large factorizations and long transforms") {
+  const Var a = Graph().input("a", {200, 200});
+  const Var y = sum(solve(a, cholesky(matmul(a, transpose(a))))) + sum(rfft(a)) + sum(rfft(reshape(a, {-1})));
+  Program program = compile({y, gradient(y, a)});
+  program.set(a, randn(a.shape(), 1));
+  CHECK(allocations_when_warm([&] { program.fprop(); }) == 0);
+}
+
 TEST_CASE("nor does a predictor whose weights change, through a view or not") {
   const Layer net = Sequential{Linear(8), BatchNorm(), Linear(2)};
   Predictor predictor(net, {.device = {.threads = 1}});

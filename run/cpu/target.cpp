@@ -18,6 +18,7 @@
 #include <cotan/run/cpu/attention.hpp>
 #include <cotan/run/cpu/convolution.hpp>
 #include <cotan/run/cpu/factorizations.hpp>
+#include <cotan/run/cpu/fourier.hpp>
 #include <cotan/run/cpu/fused.hpp>
 #include <cotan/run/cpu/guard.hpp>
 #include <cotan/run/cpu/history.hpp>
@@ -122,6 +123,7 @@ KernelTable kernel_table() {
       kernel_of<TriangularSolve>(prepare_substitution, small_matrices),
       kernel_of<Cholesky>(by_types(prepare_cholesky), small_matrices),
       kernel_of<Lu>(by_types(prepare_lu), small_matrices),
+      kernel_of<Fourier>(prepare_fourier, has_fourier_kernel),
 
       kernel_of<InsertSlices>(
           [](auto& op, auto& node) { return prepare_insert_slices(node, op.regions, op.background(), op.adds()); },

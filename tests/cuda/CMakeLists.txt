@@ -1,7 +1,7 @@
 # The suite on a GPU. With COTAN_TEST_DEVICE=cuda, the tests that try every device try the GPU instead.
 set(on_every_device op_cases kernels edge_cases indexing batch_norm_ops batch_norm batch_norm_numerics
                     batch_norm_reference batch_norm_variants optimizer extremes properties fusion scan attention recurrent transformer stream
-                    stream_law stream_layout selection transforms targets average lbfgs)
+                    stream_law stream_layout selection transforms targets average lbfgs linear_algebra spectrum)
 set(only_on_gpu gpu queued_fit training)
 foreach(name IN LISTS only_on_gpu)
   target_sources(cotan_tests PRIVATE ${name}_test.cpp)

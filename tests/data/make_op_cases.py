@@ -193,6 +193,59 @@ case("vector norm", lambda x: torch.linalg.vector_norm(x, dim=(0, 2)), (2, 3, 4)
 case("standard deviation", lambda x: x.std(1), (3, 5))
 case("integers", lambda x, i: x * (i.sum(0) - (7 - 5 * i).div(3, rounding_mode="trunc").amax(0)).clamp(min=2), (3,), picks)
 case("categorical draws", lambda x, i: x.take_along_dim(i[:, :1], 1), (2, 4), picks)
+case("tan", lambda x: x.sin().tan(), (2, 9))
+case("asin", lambda x: (x.sin() / 2).asin(), (2, 9))
+case("acos", lambda x: (x.sin() / 2).acos(), (2, 9))
+case("atan", torch.atan, (2, 9))
+
+
+def regular(a):
+    """Far from singular whatever a is, with its large elements off the diagonal."""
+    return a.sin() + 2 * a.shape[-1] * torch.eye(a.shape[-1]).flip(0)
+
+
+def definite(a):
+    return a.sin() + a.sin().mT + 4 * a.shape[-1] * torch.eye(a.shape[-1])
+
+
+def magnitudes(x, size, hop, width):
+    window = torch.hann_window(width, dtype=x.dtype)
+    return x.stft(size, hop, width, window, return_complex=True).abs().square().clamp(min=1e-8).sqrt()
+
+
+def stft_loss(x, y):
+    pairs = [[magnitudes(signal.sin() + 2 * (torch.arange(9) % 4 == i), *resolution) for i, signal in enumerate((x, y))]
+             for resolution in ((4, 2, 3), (3, 3, 2))]
+    return sum((p - t).norm() / t.norm() + (p.log() - t.log()).abs().mean() for p, t in pairs) / len(pairs)
+
+
+case("solve", lambda a, b: torch.linalg.solve(regular(a), b), (2, 1, 3, 3), (2, 3, 2))
+case("solve with one matrix", lambda a, b: torch.linalg.solve(regular(a), b), (4, 4), (3, 4, 2))
+case("triangular solve", lambda a, b: torch.linalg.solve_triangular(definite(a).tril(), b, upper=False), (2, 3, 3), (3, 2))
+case(
+    "transposed solve with a unit diagonal",
+    lambda a, b: torch.linalg.solve_triangular(a.sin().triu().mT, b[:, None], upper=False, unitriangular=True)[:, 0],
+    (3, 3),
+    (3,),
+)
+case("cholesky", lambda a: torch.linalg.cholesky(definite(a)), (2, 3, 3))
+case("inverse", lambda a: regular(a).inverse(), (2, 3, 3))
+case("log determinant", lambda a: regular(a).slogdet()[1], (2, 3, 3))
+case("determinant", lambda a: regular(a).det(), (2, 3, 3))
+case("diagonals", lambda a: a.diagonal(0, -2, -1) + a.diagonal(1, -2, -1) * a.diagonal(-2, -2, -1), (2, 3, 4))
+case("trace and eye", lambda a: a.trace() * torch.eye(2).double(), (3, 3))
+case("cross", torch.linalg.cross, (2, 1, 3), (1, 4, 3))
+case("rfft", lambda x: torch.view_as_real(torch.fft.rfft(x)), (2, 20))
+case("rfft of an odd length", lambda x: torch.view_as_real(torch.fft.rfft(x)), (2, 21))
+case("irfft", lambda x: torch.fft.irfft(torch.view_as_complex(x), 18), (2, 10, 2))
+case("irfft to an odd length", lambda x: torch.fft.irfft(torch.view_as_complex(x), 7), (2, 3, 2))
+case("stft", lambda x, w: torch.view_as_real(x.stft(8, 3, 5, w, return_complex=True)), (2, 13), (5,))
+case(
+    "stft without centring",
+    lambda x: torch.view_as_real(x.stft(8, window=x.new_ones(8), center=False, normalized=True, return_complex=True)),
+    (13,),
+)
+case("stft loss", stft_loss, (2, 9), (2, 9))
 
 
 def trajectory(make, accumulate=1, clip_value=None, clip_norm=None):

@@ -14,6 +14,17 @@ OpCase row(const char* name, F function) {
 
 constexpr Layout last = Layout::channels_last;
 
+Var scaled_eye(V a, Index factor) { return eye(a.graph(), a.size(-1), a.dtype()) * (factor * a.size(-1)); }
+
+/// Far from singular whatever a is, with its large elements off the diagonal.
+Var regular(V a) { return sin(a) + slice(scaled_eye(a, 2), 0, {.step = -1}); }
+Var definite(V a) { return sin(a) + transpose(sin(a)) + scaled_eye(a, 4); }
+
+/// Loud, whatever x is.
+Var with_clicks(V x, Index first) {
+  return sin(x) + generate({x.dtype(), {9}}, [=](Index i) { return i % 4 == first ? 2 : 0; });
+}
+
 std::vector<OpCase> table() {
   return {
       row("add", [](V a, V b) { return a + b; }),
@@ -278,6 +289,36 @@ std::vector<OpCase> table() {
           [](V x, V i) {
             const Var only_one = where(one_hot(select(i, 1, 0), 4), x, -inf);
             return take_along_axis(x, 1, reshape(Random(1).categorical(only_one), {2, 1}));
+          }),
+      row("tan", [](V x) { return tan(sin(x)); }),
+      row("asin", [](V x) { return asin(sin(x) / 2); }),
+      row("acos", [](V x) { return acos(sin(x) / 2); }),
+      row("atan", [](V x) { return atan(x); }),
+
+      row("solve", [](V a, V b) { return solve(regular(a), b); }),
+      row("solve with one matrix", [](V a, V b) { return solve(regular(a), b); }),
+      row("triangular solve", [](V a, V b) { return solve_triangular(definite(a), b); }),
+      row("transposed solve with a unit diagonal",
+          [](V a, V b) {
+            return solve_triangular(sin(a), b, {.lower = false, .transposed = true, .unit_diagonal = true});
+          }),
+      row("cholesky", [](V a) { return cholesky(definite(a)); }),
+      row("inverse", [](V a) { return inverse(regular(a)); }),
+      row("log determinant", [](V a) { return log_determinant(regular(a)); }),
+      row("determinant", [](V a) { return determinant(regular(a)); }),
+      row("diagonals", [](V a) { return diagonal(a) + diagonal(a, 1) * diagonal(a, -2); }),
+      row("trace and eye", [](V a) { return trace(a) * eye(a.graph(), 2, a.dtype()); }),
+      row("cross", [](V a, V b) { return cross(a, b); }),
+
+      row("rfft", [](V x) { return rfft(x); }),
+      row("rfft of an odd length", [](V x) { return rfft(x); }),
+      row("irfft", [](V x) { return irfft(x, 18); }),
+      row("irfft to an odd length", [](V x) { return irfft(x, 7); }),
+      row("stft", [](V x, V window) { return stft(x, 8, {.hop = 3, .window = window}); }),
+      row("stft without centring", [](V x) { return stft(x, 8, {.center = false, .normalized = true}); }),
+      row("stft loss",
+          [](V x, V y) {
+            return stft_loss(with_clicks(x, 0), with_clicks(y, 1), {{{4, 2, 3}, {3, 3, 2}}});
           }),
   };
 }
