@@ -22,7 +22,8 @@ std::optional<Vars> folded(const OnnxNode& node, const OnnxOperator& op, const V
   const auto is_constant = [&](const Var& var) { return !var.has_value() || is_fixed(var, arguments); };
   if (node.inputs.empty() || !std::ranges::all_of(node.inputs, is_constant) ||
       !std::ranges::all_of(node.inputs, is_small) || node.proto.op_type() == "Dropout" ||
-      node.proto.op_type().starts_with("Random") || !subgraphs_of(node.proto).empty())
+      node.proto.op_type() == "Multinomial" || node.proto.op_type().starts_with("Random") ||
+      !subgraphs_of(node.proto).empty())
     return std::nullopt;
   OnnxNode apart = node;
   apart.graph = Graph(node.graph.phase());

@@ -71,7 +71,8 @@ const OnnxOperators& onnx_operators() {
   static const OnnxOperators all = [] {
     using namespace operators;
     OnnxOperators table;
-    for (const auto family : {elementwise, reductions, shapes, indexing, layers, einsum, resize, recurrent, control})
+    for (const auto family :
+         {elementwise, reductions, shapes, indexing, layers, einsum, resize, signals, recurrent, control})
       table.merge(family());
     return table;
   }();

@@ -116,3 +116,49 @@ TEST_CASE("Resize scales the part that its roi crops") {
   CHECK(
       near(operator_result("Resize", {x, tensor({2}, {0, 0.5}), std::nullopt, Tensor({1}, {4})}, crop), {0, 2, 4, 6}));
 }
+
+TEST_CASE("hyperbolic functions and their inverses, from tiny to huge") {
+  const Tensor x = tensor({11}, {0, 1e-20, -1e-4, 0.5, 1, 1 + 0x1p-20, -3, 89, -89, 3e38, -3e38});
+  const std::map<std::string, double (*)(double)> functions{
+      {"Sinh", std::sinh}, {"Cosh", std::cosh}, {"Asinh", std::asinh}, {"Acosh", std::acosh}, {"Atanh", std::atanh}};
+  for (const auto& [name, function] : functions) {
+    const Tensor found = operator_result(name, {x});
+    for (Index i = 0; i < x.size(); ++i) {
+      const double exact = static_cast<float>(function(x(i)));
+      INFO(name, " of ", x(i), " is ", found(i));
+      CHECK(
+          (found(i) == exact || std::abs(found(i) / exact - 1) < 1e-6 || (std::isnan(exact) && std::isnan(found(i)))));
+    }
+  }
+}
+
+TEST_CASE("DFT pads and cuts its signal, and goes back to a real one") {
+  const Tensor x = tensor({1, 3, 1}, {1, 2, 3});
+  const std::string one_sided = integer_attribute("onesided", 1);
+  const Tensor spectrum = operator_result("DFT", {x, Tensor({}, {4})}, one_sided);
+  CHECK(near(spectrum, {6, 0, -2, -2, 2, 0}));
+  CHECK(near(operator_result("DFT", {x, Tensor({}, {2})}), {3, 0, -1, 0}));
+  CHECK(near(operator_result("DFT", {spectrum}, one_sided + integer_attribute("inverse", 1)), {1, 2, 3, 0}));
+  CHECK_FAILS("no one-sided transform", operator_result("DFT", {spectrum}, one_sided));
+  CHECK_FAILS("holds the parts of a number", operator_result("DFT", {x}, integer_attribute("axis", 2)));
+  CHECK_FAILS("the limit is 2^26", operator_result("DFT", {x, Tensor({}, {Index{1} << 40})}));
+}
+
+TEST_CASE("STFT of a complex signal, and the windows") {
+  CHECK(near(operator_result("STFT", {tensor({1, 3, 2}, {1, 0, 0, 1, 2, 2}), Tensor({}, {1}), tensor({2}, {1, 2})},
+                             integer_attribute("onesided", 0)),
+             {1, 2, 1, -2, 4, 5, -4, -3}));
+  CHECK(near(operator_result("HannWindow", {Tensor({}, {3})}, integer_attribute("periodic", 0)), {0, 1, 0}));
+  CHECK(near(operator_result("HammingWindow", {Tensor({}, {2})}), {4.0 / 46, 1}));
+  CHECK(near(operator_result("BlackmanWindow", {Tensor({}, {4})}), {0, 0.34, 1, 0.34}));
+  CHECK(near(operator_result("Det", {tensor({2, 2, 2}, {0, 2, 3, 1, 1, 2, 2, 4})}), {-6, 0}));
+}
+
+TEST_CASE("Multinomial draws anew in each run, even from stored logits") {
+  const OnnxModel model = imported(floats("p", "2, 3", "0, 1.0986123, -inf, -inf, -inf, 5") +
+                                   node_of("Multinomial", {"p"}, "y", integer_attribute("sample_size", 2000)));
+  Predictor predictor(model, {.whole = true});
+  const Tensor draws = predictor(zeros({1}));
+  CHECK(near(evaluate(mean(cast(Graph().constant(draws), DType::f32), 1)), {0.75, 2}, 0.04));
+  CHECK(predictor(zeros({1})) != draws);
+}

@@ -34,6 +34,26 @@ OnnxOperator tuned(Var (*function)(V x, double alpha), double fallback) {
   return {[=](N n) { return Vars{function(n.x(), n.number("alpha", fallback))}; }, {"alpha"}};
 }
 
+/// For a formula whose steps a 16-bit float could not hold.
+OnnxOperator composed(Var (*formula)(V x)) {
+  return {[=](N n) { return Vars{cast(formula(widened(n.x())), n.x().dtype())}; }};
+}
+
+// These two go by half the argument, since e^x overflows before they do.
+Var hyperbolic_sine(V x) { return (expm1(0.5 * x) - expm1(-0.5 * x)) * (0.5 * (exp(0.5 * x) + exp(-0.5 * x))); }
+Var hyperbolic_cosine(V x) { return 0.5 * exp(0.5 * x) * exp(0.5 * x) + 0.5 * exp(-0.5 * x) * exp(-0.5 * x); }
+
+/// log(1 + excess), where the excess is nearly 2 x for so large an x that it may have overflowed.
+Var area_from(V x, V excess) { return where(x > 1e9, log(x) + std::numbers::ln2, log1p(excess)); }
+
+Var area_sine(V x) {
+  const Var size = where(x < 0, -x, x);  // whose gradient at 0 is 1
+  const Var area = area_from(size, size + square(size) / (1 + sqrt(1 + square(size))));
+  return where(x < 0, -area, area);
+}
+
+Var area_cosine(V x) { return area_from(x, x - 1 + sqrt(x - 1) * sqrt(x + 1)); }
+
 Vars selu(N n) { return {n.number("gamma", 1.0507009873554805) * elu(n.x(), n.number("alpha", 1.6732632423543772))}; }
 
 Vars is_infinite(N n) {
@@ -126,8 +146,15 @@ OnnxOperators elementwise() {
       {"Ceil", unary(ceil)},
       {"Round", unary(round)},
       {"Sign", {[](N n) { return Vars{sign(n.x())}; }}},
-      {"Tan", {[](N n) { return Vars{sin(n.x()) / cos(n.x())}; }}},
-      {"Atan", {[](N n) { return Vars{atan2(n.x(), 1)}; }}},
+      {"Tan", unary(tan)},
+      {"Asin", unary(asin)},
+      {"Acos", unary(acos)},
+      {"Atan", unary(atan)},
+      {"Sinh", composed(hyperbolic_sine)},
+      {"Cosh", composed(hyperbolic_cosine)},
+      {"Asinh", composed(area_sine)},
+      {"Acosh", composed(area_cosine)},
+      {"Atanh", composed([](V x) { return 0.5 * (log1p(x) - log1p(-x)); })},
       {"IsNaN", {[](N n) { return Vars{not_equal(n.x(), n.x())}; }}},
       {"IsInf", {is_infinite, {"detect_negative", "detect_positive"}}},
       {"Elu", tuned([](V x, double alpha) { return elu(x, alpha); }, 1)},

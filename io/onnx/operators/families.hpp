@@ -53,6 +53,7 @@ OnnxOperators indexing();
 OnnxOperators layers();
 OnnxOperators einsum();
 OnnxOperators resize();
+OnnxOperators signals();
 OnnxOperators recurrent();
 OnnxOperators control();
 

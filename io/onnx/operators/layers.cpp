@@ -3,6 +3,7 @@
 #include <cotan/io/onnx/operators/families.hpp>
 #include <cotan/ops/batch_norm.hpp>
 #include <cotan/ops/convolution.hpp>
+#include <cotan/ops/linear_algebra.hpp>
 #include <cotan/ops/math/window.hpp>
 #include <cotan/ops/matmul.hpp>
 #include <cotan/ops/pooling.hpp>
@@ -185,6 +186,12 @@ Vars normal_draw(N n) {
   return {n.number("mean", 0) + n.number("scale", 1) * n.settings.random.normal(n.graph, type.shape, type.dtype)};
 }
 
+Vars class_draws(N n) {
+  require(n.x().rank() == 2, "its input must be [batch, classes]");
+  const Shape rows{n.x().size(0), listable(n.integer("sample_size", 1)), n.x().size(1)};
+  return {n.settings.random.categorical(broadcast_to(stack({n.x()}, 1), rows))};
+}
+
 }  // namespace
 
 // The kernels take only floats. In f64, digits of 13 bits have exact sums of up to 2^27 products.
@@ -236,6 +243,8 @@ OnnxOperators layers() {
       {"RandomUniformLike", {uniform_draw, {"dtype", "high", "low", "seed"}}},
       {"RandomNormal", {normal_draw, {"dtype", "mean", "scale", "seed", "shape"}}},
       {"RandomNormalLike", {normal_draw, {"dtype", "mean", "scale", "seed"}}},
+      {"Multinomial", {class_draws, {"dtype", "sample_size", "seed"}}},
+      {"Det", {[](N n) { return Vars{determinant(n.x())}; }}},
       {"Dropout", {dropped_out, {"ratio", "seed"}, {1, 2}, 2}},
   };
 }
