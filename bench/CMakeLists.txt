@@ -2,6 +2,9 @@ add_executable(cotan_bench main.cpp composed.cpp workloads.cpp)
 target_compile_definitions(cotan_bench PRIVATE BENCH_SIZES="${CMAKE_CURRENT_SOURCE_DIR}/peers/sizes.json")
 target_link_libraries(cotan_bench PRIVATE cotan::mpi command_line nlohmann_json::nlohmann_json)
 
+add_executable(scientific_bench scientific.cpp)
+target_link_libraries(scientific_bench PRIVATE cotan::cotan command_line)
+
 if(NOT CMAKE_CROSSCOMPILING)
   add_executable(ceiling ceiling.cpp)
   target_compile_options(ceiling PRIVATE -march=native)
