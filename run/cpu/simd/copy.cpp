@@ -93,6 +93,24 @@ void transpose(Index rows, Index columns, Matrix<T> to, Matrix<T> from) {
   copy_each(columns, rows, to.transposed(), from.transposed());  // NOLINT(readability-suspicious-call-argument)
 }
 
+/// One of a few interleaved planes, such as the real parts of a spectrum, out of its place or into it.
+template <class T, Index Step = 4>
+void copy_plane(Index rows, Index columns, Matrix<T> to, Matrix<T> from) {
+  if constexpr (Step > 2) {
+    if (to.column_step * from.column_step < Step) return copy_plane<T, Step - 1>(rows, columns, to, from);
+  }
+  for (Index row = 0; row < rows; ++row) {
+    T* __restrict y = to.row(row);
+    const T* __restrict x = from.row(row);
+    if (to.column_step == 1) {
+      for (Index i = 0; i < columns; ++i) y[i] = x[i * Step];
+    } else {
+#pragma GCC unroll 8
+      for (Index i = 0; i < columns; ++i) y[i * Step] = x[i];
+    }
+  }
+}
+
 template <class T>
 [[gnu::flatten]] void copy_block(Index rows, Index columns, const Block& out, const Block& in, const Block& /*b*/,
                                  const Block& /*c*/) {
@@ -104,6 +122,11 @@ template <class T>
     columns = others;
     to = to.transposed();
     from = from.transposed();
+  }
+  if constexpr (std::is_floating_point_v<T>) {
+    const Index step = to.column_step == 1 ? from.column_step : (from.column_step == 1 ? to.column_step : 0);
+    if (2 <= step && step <= 4 && columns >= 2 * width<T> && (rows == 1 || from.row_step != 1))
+      return copy_plane(rows, columns, to, from);
   }
   if (to.column_step != 1) return copy_each(rows, columns, to, from);
   if (-1 <= from.column_step && from.column_step <= 1) return copy_rows(rows, columns, to, from);
