@@ -7,7 +7,6 @@
 #include <cotan/ops/nodes/factorizations.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
 #include <cotan/ops/reduce.hpp>
-#include <numbers>
 
 namespace cotan {
 namespace {
@@ -33,24 +32,6 @@ Var nan_unless(const Var& sound, const Var& x) {
   return x * reshape(factor, joined(factor.shape(), {1, 1}));
 }
 
-/// [..., 1]: whether the factors determine a solution. Pivots alone do not show that: a rounded one is seldom 0, and
-/// may be far from it. So this solves u z = q for a q without a pattern. The gradient of |z| in element (i, j) of l u
-/// is -y[i] z[j], where (l u)' y = sign(z), and step k of the elimination has rounded l[i, k] u[k, j] into that
-/// element. The largest such term of each step estimates how far rounding has moved |z|: for singular matrices, by half
-/// or more.
-Var is_regular(const Var& lu) {
-  const Index n = lu.size(-1);
-  const Var q = lu.graph().constant(generate(
-      {lu.dtype(), {n, 1}}, [](Index i) { return 1 + std::fmod(static_cast<double>(i + 1) * std::numbers::phi, 1); }));
-  const Var z = apply(TriangularSolve{{}, {.lower = false}}, lu, q);
-  const Var half_way = apply(TriangularSolve{{}, {.lower = false, .transposed = true}}, lu, sign(z));
-  const Var y = apply(TriangularSolve{{}, {.transposed = true, .unit_diagonal = true}}, lu, half_way);
-  const Var of_l = maximum(max(tril(abs(lu * y), -1), -2), abs(select(y, -1, 0)));
-  const Var of_u = max(triu(abs(lu * transpose(z))), -1);
-  const Var moved = sum(of_l / sum(abs(z), -2) * of_u, -1, {.keep_axes = true});
-  return moved * epsilon_of(lu.dtype()) < 0.125;
-}
-
 struct Factors {
   Var lu, order;
 };
@@ -58,7 +39,9 @@ struct Factors {
 /// They are NaN for a singular matrix. Each op that needs them asks for them, and compiling merges the equal nodes.
 Factors factors_of(const Var& a) {
   const Vars factors = apply_all(detail_::Lu{}, a);
-  return {a.size(-1) > 0 ? nan_unless(is_regular(factors[0]), factors[0]) : factors[0], factors[1]};
+  if (a.size(-1) == 0) return {factors[0], factors[1]};
+  const Var error = apply(detail_::ErrorEstimate{}, factors[0]) * epsilon_of(a.dtype());
+  return {nan_unless(error < 0.125, factors[0]), factors[1]};
 }
 
 struct Solve : detail_::SystemOp {

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
@@ -5,6 +6,7 @@
 #include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/factorizations.hpp>
 #include <cotan/ops/reduce.hpp>
+#include <numbers>
 
 namespace cotan::detail_ {
 namespace {
@@ -148,6 +150,23 @@ Vars Lu::lower(const Vars& inputs) {
   return {from_blocks(corner, beside, reordered_rows(below, rest[1]), rest[0]),
           concatenate({slice(left[1], -1, first), take_along_axis(slice(left[1], -1, second), -1, rest[1])}, -1),
           left[2] * rest[2]};
+}
+
+Tensor ErrorEstimate::probe(Index size, DType dtype) {
+  return generate({dtype, {size, 1}},
+                  [](Index i) { return 1 + std::fmod(static_cast<double>(i + 1) * std::numbers::phi, 1); });
+}
+
+Types ErrorEstimate::setup(const Types& inputs) { return {{inputs[0].dtype, joined(batch_of(inputs[0].shape), {1})}}; }
+
+Vars ErrorEstimate::lower(const Vars& inputs) {
+  const Var& lu = inputs[0];
+  const Var z = substituted(lu, lu.graph().constant(probe(lu.size(-1), lu.dtype())), {.lower = false});
+  const Var half_way = substituted(lu, sign(z), {.lower = false, .transposed = true});
+  const Var y = substituted(lu, half_way, {.transposed = true, .unit_diagonal = true});
+  const Var of_l = maximum(max(tril(abs(lu * y), -1), -2), abs(select(y, -1, 0)));
+  const Var of_u = max(triu(abs(lu * transpose(z))), -1);
+  return {sum(of_l / sum(abs(z), -2) * of_u, -1, {.keep_axes = true})};
 }
 
 }  // namespace cotan::detail_

@@ -61,6 +61,23 @@ struct Lu {
   bool operator==(const Lu&) const = default;
 };
 
+/// From `Lu`'s factors to [..., 1]: how far their rounding moves a solution, relative to its size and in epsilons. For
+/// a singular matrix that comes to a half or more. Pivots alone cannot tell: a rounded one is seldom 0, and may be
+/// large.
+///
+/// It solves u z = q, for a q without a pattern. The gradient of sum |z| in element (i, j) of l u is -y[i] z[j], where
+/// (l u)' y = sign(z). Step k of the elimination has rounded l[i, k] u[k, j] into that element. The estimate adds up
+/// the largest such term of each step.
+struct ErrorEstimate {
+  static Tensor probe(Index size, DType dtype);
+
+  static std::string name() { return "error estimate"; }
+  static Types setup(const Types& inputs);
+  static Vars lower(const Vars& inputs);
+  static AxisRules axes(const Types& in, const Types& out) { return batch_axes(in, out); }
+  bool operator==(const ErrorEstimate&) const = default;
+};
+
 /// x[order] for each matrix of a batch, to which the orders broadcast, or with `undo` the matrix that this gives x for.
 Var reordered_rows(const Var& x, const Var& order, bool undo = false);
 

@@ -82,14 +82,37 @@ Kernel prepare_cholesky(Preparation& node) {
 
 Kernel prepare_lu(Preparation& node) {
   const Type& a = node.inputs[0];
+  const Index rows = a.shape[-2];
+  const Index columns = a.shape[-1];
+  const bool fills_lanes = rows == columns && node.outputs[2].size() >= 8;
   return on_float(a.dtype, [&]<class T>(T) -> Kernel {
-    return [rows = a.shape[-2], columns = a.shape[-1],
-            split = split_matrices(a, a.shape[-1], node.device)](const Call& call) {
+    return
+        [=, split = split_matrices(a, columns, node.device),
+         in_lanes = on_isa(node.device.isa, [](auto isa) { return &factor_lu_in_lanes<isa, T>; })](const Call& call) {
+          split.run([&](Index first, Index last, Index) {
+            const Index size = rows * columns;
+            const T* from = call.in<T>(0) + first * size;
+            T* lu = call.out<T>(0) + first * size;
+            Index* order = call.out<Index>(1) + first * rows;
+            T* sign = call.out<T>(2) + first;
+            if (fills_lanes) return in_lanes(last - first, rows, from, lu, order, sign);
+            std::copy_n(from, (last - first) * size, lu);
+            for (Index i = 0; i < last - first; ++i)
+              sign[i] = factor_lu(lu + i * size, rows, columns, order + i * rows);
+          });
+        };
+  });
+}
+
+Kernel prepare_error_estimate(Preparation& node) {
+  const Type& lu = node.inputs[0];
+  const Index n = lu.shape[-1];
+  return on_float(lu.dtype, [&]<class T>(T) -> Kernel {
+    return [n, probe = detail_::ErrorEstimate::probe(n, lu.dtype).to_vector<T>(),
+            split = split_matrices(lu, 2, node.device),
+            kernel = on_isa(node.device.isa, [](auto isa) { return &estimate_errors<isa, T>; })](const Call& call) {
       split.run([&](Index first, Index last, Index) {
-        const Index size = rows * columns;
-        std::copy(call.in<T>(0) + first * size, call.in<T>(0) + last * size, call.out<T>(0) + first * size);
-        for (Index i = first; i < last; ++i)
-          call.out<T>(2)[i] = factor_lu(call.out<T>(0) + i * size, rows, columns, call.out<Index>(1) + i * rows);
+        kernel(last - first, n, probe.data(), call.in<T>(0) + first * n * n, call.out<T>() + first);
       });
     };
   });

@@ -123,6 +123,7 @@ KernelTable kernel_table() {
       kernel_of<TriangularSolve>(prepare_substitution, small_matrices),
       kernel_of<Cholesky>(by_types(prepare_cholesky), small_matrices),
       kernel_of<Lu>(by_types(prepare_lu), small_matrices),
+      kernel_of<ErrorEstimate>(by_types(prepare_error_estimate), small_matrices),
       kernel_of<Fourier>(prepare_fourier, has_fourier_kernel),
 
       kernel_of<InsertSlices>(

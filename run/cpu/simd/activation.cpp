@@ -49,9 +49,7 @@ void softmax_of_short_rows(const T* from, Index rows, Index columns, bool logari
   }
   const Vector<T> common = logarithm ? compute(functors::Log(), total) : Vector<T>(1) / total;
   for (Index i = 0; i < columns; ++i) x[i] = logarithm ? x[i] - common : x[i] * common;
-  read_across(reinterpret_cast<const T*>(x), width<T>, columns, rows, [&](Index row, Index column, Vector<T> value) {
-    store_first(to + row * columns + column, value, columns - column);
-  });
+  write_across(x, columns, rows, to);
 }
 
 }  // namespace

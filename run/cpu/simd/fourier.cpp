@@ -23,11 +23,10 @@ class Transform {
   Transform(const FourierPlan<T>& plan, T* work) : plan_(plan), z_(reinterpret_cast<Complex<T>*>(work)) {}
 
   /// The transpose is the same transform between two conjugations.
-  void run(Index rows, const T* from, T* to) const {
+  [[gnu::flatten]] void run(Index rows, const T* from, T* to) const {
     const Index size = plan_.size;
     const Vector<T> signs[2]{Vector<T>(1), Vector<T>(plan_.transposed ? -1 : 1)};
     const Index in = row_length(false);
-    const Index out = row_length(true);
     auto* parts = reinterpret_cast<Vector<T>*>(z_);
     read_across(from, in, rows, in, [&](Index i, Index, Vector<T> value) {
       parts[i < 2 * size ? 2 * plan_.places[i / 2] + i % 2 : i] = value * signs[i % 2];
@@ -43,8 +42,7 @@ class Transform {
       untangle([](Index k) { return k; });
     }
     for (Index k = 0; plan_.transposed && k < size; ++k) z_[k].im = -z_[k].im;
-    read_across(reinterpret_cast<const T*>(z_), width<T>, out, rows,
-                [&](Index row, Index i, Vector<T> value) { store_first(to + row * out + i, value, out - i); });
+    write_across(parts, row_length(true), rows, to);
   }
 
   Index row_length(bool is_output) const {
@@ -70,7 +68,7 @@ class Transform {
   }
 
   /// Depth first, so that each part is finished while it is in the cache.
-  void transform(Complex<T>* z, Index size, const Index* radices) const {
+  [[gnu::noinline]] void transform(Complex<T>* z, Index size, const Index* radices) const {
     const Index radix = radices[0];
     const Index part = size / radix;
     for (Index i = 0; part > 1 && i < radix; ++i) transform(z + i * part, part, radices + 1);
@@ -85,7 +83,7 @@ class Transform {
 
   /// Makes one spectrum of `radix` that follow each other. `Radix` is 0 unless that is known in advance.
   template <Index Radix>
-  [[gnu::noinline]] void join(Complex<T>* z, Index part, Index given = Radix) const {
+  [[gnu::noinline, gnu::flatten]] void join(Complex<T>* z, Index part, Index given = Radix) const {
     const Index radix = Radix > 0 ? Radix : given;
     const Index turn = 2 * plan_.size / radix;
     const Index step = turn / part;
@@ -109,8 +107,7 @@ class Transform {
   }
 
   /// Bins k and radix - k have the same cosines, and opposite sines.
-  [[gnu::always_inline]] void odd_butterfly(const Complex<T>* x, Index radix, Index turn, Complex<T>* z,
-                                            Index part) const {
+  void odd_butterfly(const Complex<T>* x, Index radix, Index turn, Complex<T>* z, Index part) const {
     z[0] = x[0];
     for (Index k = 1; 2 * k < radix; ++k) {
       Complex<T> cosines = x[0];

@@ -226,6 +226,15 @@ void read_across(const T* from, Index step, Index count, Index length, const aut
   }
 }
 
+/// The other way: each of the first `count` lanes of `length` vectors becomes a dense line.
+template <class T>
+void write_across(const Vector<T>* vectors, Index length, Index count, T* to) {
+  read_across(reinterpret_cast<const T*>(vectors), width<T>, length, count,
+              [=](Index line, Index place, Vector<T> value) {
+                store_first(to + line * length + place, value, length - place);
+              });
+}
+
 /// Combines all lanes with `both`, by halves.
 template <class T, class Both>
 T fold_lanes(Vector<T> vector, Both both) {
