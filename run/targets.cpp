@@ -75,7 +75,7 @@ Kernel prepare_loop(StepPreparation& node, const Loop& loop) {
   if constexpr (has_cuda) {
     if (node.device.cuda) return cuda::prepare_loop(loop);
   }
-  cpu::LoopKernel kernel(node, cpu::with_long_rows(loop));
+  cpu::LoopKernel kernel(node, cpu::with_long_rows(cpu::with_pairs_joined(loop, node)));
   if (std::optional<cpu::BlockCalls> calls = kernel.as_calls()) return *std::move(calls);
   return kernel;
 }

@@ -36,7 +36,7 @@ std::vector<Index> places_for(Index size, const std::vector<Index>& radices) {
 
 bool has_fourier_kernel(const detail_::Fourier& op, const Types& inputs) {
   constexpr Index most_in_cache = 4096;
-  constexpr Index most_for_idle_lanes = 1024;
+  constexpr Index most_for_idle_lanes = 256;
   constexpr Index few_rows = 4;
   const Index size = complex_size(op);
   if (detail_::any_half(inputs) || inputs[0].size() == 0 || size < 2 || (op.is_real && op.length % 2 == 1))

@@ -206,6 +206,32 @@ Loop with_long_rows(Loop loop) {
   return loop;
 }
 
+Loop with_pairs_joined(Loop loop, const Preparation& node) {
+  const auto has_pairs = [](const Type& type) { return type.dtype == DType::f32 && type.size() % 2 == 0; };
+  if (!loop.instructions.empty() || !std::ranges::all_of(node.inputs, has_pairs) ||
+      !std::ranges::all_of(node.outputs, has_pairs))
+    return loop;
+  const Shape shape = loop.shape();
+  if (shape.size() < 2 || shape.back() != 2) return loop;
+  const auto join = [&, outer = shape.size() - 1](detail_::Access& access) {
+    Dims strides = access.strides_over(shape).value();
+    const auto is_odd = [](Index step) { return step % 2 != 0; };
+    if (strides.back() != 1 || is_odd(access.start) || std::ranges::count_if(strides, is_odd) > 1) return false;
+    for (Index& step : strides) step /= 2;
+    access = {shape.slice(0, outer), strides.slice(0, outer), access.start / 2};
+    return true;
+  };
+  Loop joined = loop;
+  for (Loop::Load& load : joined.loads) {
+    if (!join(load.access)) return loop;
+    load.dtype = DType::f64;
+  }
+  for (Loop::Store& store : joined.stores) {
+    if (store.combine != Loop::Combine::assign || !join(store.access)) return loop;
+  }
+  return joined;
+}
+
 LoopKernel::LoopKernel(Preparation& node, const Loop& loop, std::optional<Index> parts) : nest_(loop.shape()) {
   const Builder builder(*this, node, loop);
   share_out(loop, builder.cost, node.device);

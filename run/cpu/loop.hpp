@@ -11,6 +11,9 @@ namespace cotan::cpu {
 /// A block lies within a loop's last two axes. If those are short, this makes a longer axis the last but one.
 detail_::Loop with_long_rows(detail_::Loop loop);
 
+/// A loop that only moves pairs of f32, as a spectrum's transpose does, moves them faster as f64.
+detail_::Loop with_pairs_joined(detail_::Loop loop, const Preparation& node);
+
 class LoopKernel {
  public:
   /// As an epilogue, it is given the count of the parts that will call `run`.
