@@ -47,7 +47,7 @@ labels | gzip >"$data/t10k-labels-idx1-ubyte.gz"
 
 set -x
 for program in fashion_mnist compare_norms spirals check_custom_op cotan_bench train_csv resnet resnet18 vae gan gru pinn \
-  language_model sac large_data export_sensor onnx_to_c; do
+  language_model sac large_data export_sensor onnx_to_c amplifier kalman molecules; do
   "$bin/$program" --help | grep -F '[OPTIONS]'
   refuses "--no-such-flag" "$program" --no-such-flag
   cannot_write "$program" --help
@@ -76,6 +76,11 @@ head -c 4 "$data/samples.png" | grep -aq PNG
 "$bin/gru" --steps 300 2>/dev/null | grep -E 'carried over (1|0\.99)'
 "$bin/pinn" 2>/dev/null | awk '{ print; error[NR] = $NF } END { exit !(error[1] < 1e-3 && 10 * error[2] < error[1]) }'
 "$bin/sac" --seed 1 2>/dev/null | awk '{ print } END { exit !($1 $2 == "meanreturn" && $3 > -250) }'
+"$bin/kalman" 2>/dev/null | grep -E '^largest relative error 0\.0[0-2]'
+refuses "at least one step" kalman --steps 0
+"$bin/molecules" 2>/dev/null | grep -E 'in new molecules 0\.00'
+"$bin/amplifier" --output "$data/amplifier.c" 2>/dev/null | awk '{ print; error[NR] = $NF } END { exit !(error[1] < 0.02 && error[2] < 0.3) }'
+gcc -std=c99 -I"$data" "$(dirname "$0")/c/play_amplifier.c" "$data/amplifier.c" -lm -o "$data/play" && "$data/play" || exit 1
 (ulimit -d 65536 && OMP_NUM_THREADS=2 "$bin/large_data" --file "$data/large" 2>/dev/null) | grep -E '^validation loss 0\.00'
 refuses "exists already" large_data --file "$data"
 
