@@ -14,8 +14,8 @@ Dataset calibration_data() {
   constexpr Index samples = 2048;
   const Tensor x = rand_uniform({samples, 2}, -1, 1, /*seed=*/1);
   return {x, generate({DType::f32, {samples, 1}}, [&](Index i) {
-            const double reading = x.at(2 * i);
-            return reading + 0.5 * reading * reading - 0.3 * reading * x.at(2 * i + 1);
+            const double reading = x(i, 0);
+            return reading + 0.5 * reading * reading - 0.3 * reading * x(i, 1);
           })};
 }
 

@@ -27,7 +27,7 @@ Var sum(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options 
 Var mean(const Operand& x);
 Var mean(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options = {});
 
-/// Equal maxima share the gradient equally.
+/// Equal maxima share the gradient equally. As in NumPy, max(x, 0) is along axis 0: the larger of two is `maximum`.
 Var max(const Operand& x);
 Var max(const Operand& x, const ReducedAxes& axes, const ReduceOptions& options = {});
 
