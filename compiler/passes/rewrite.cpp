@@ -17,7 +17,7 @@ namespace {
 /// nodes that fell into it, so a lookup takes constant time even among many unequal ops on the same inputs.
 class Merger {
  public:
-  explicit Merger(Id nodes) : slots_(std::min(nodes, 1 << 16) + 1) {}
+  explicit Merger(Id nodes) : slots_(std::clamp(nodes, 1 << 8, 1 << 16) + 1) {}
 
   /// The number of such a node, or else `own`, which is remembered.
   Id find(const Graph& graph, const OpPtr& op, const Vars& inputs, Id own) {
@@ -36,7 +36,6 @@ class Merger {
     return own;
   }
 
- private:
   static std::uint64_t hash(const OpPtr& op, const Vars& inputs) {
     Stream stream = Stream(0).fork(op->type_hash);
     for (const Var& input : inputs) stream = stream.fork(input.id());
@@ -47,6 +46,7 @@ class Merger {
     return stream.bits(first_bytes);
   }
 
+ private:
   struct Entry {
     Id node = -1;
     std::uint32_t tag = 0;  // more bits of the hash, which spare most visits to the node
@@ -94,6 +94,12 @@ class Rewriter {
     Vars outputs;
     const char* rule;
   };
+  static constexpr const char* lowering = "lower";
+
+  struct Lowered {
+    OpPtr op;
+    Vars inputs, outputs;
+  };
 
   /// Asking is cheaper than copying. The source is an earlier pass's copy, so it does no harm if a rule adds to it.
   bool changes_anything() {
@@ -113,6 +119,7 @@ class Rewriter {
   /// The outputs of a node of `graph` in the new graph, where it has these inputs and its outputs these counts of uses.
   Vars emit(const Graph& graph, const Node& node, const Vars& inputs, std::span<const Id> uses, int depth) {
     const Id first = rebuilt_.node_count();
+    if (const Vars* earlier = earlier_lowering(node.op, inputs)) return used(*earlier, uses);
     const Types types = graph.output_types(node);
     if (const std::optional<Replacement> found =
             replace(graph, node, {node.op, inputs, types, used_once_, how_.device}, depth)) {
@@ -121,13 +128,29 @@ class Rewriter {
         fail(graph.describe(node), ": '", rule, "' gave ", types_of(outputs), ", not ", types);
       for (const Var& var : outputs) require(var.graph() == rebuilt_, "'", rule, "' gave a Var of another graph");
       require(depth < deepest, "rewriting does not end: '", rule, "' still applies after ", depth, " replacements");
-      return emit_new_nodes(first, outputs, uses, depth + 1);
+      Vars emitted = emit_new_nodes(first, outputs, uses, depth + 1);
+      if (merge_ && std::string_view(rule) == lowering)
+        lowered_[Merger::hash(node.op, inputs)] = {node.op, inputs, emitted};
+      return emitted;
     }
 
     const bool stays = graph == rebuilt_ && std::ranges::equal(node.inputs, inputs, {}, {}, &Var::id);
     Id id = stays ? rebuilt_.producer(node.first_output) : rebuilt_.node_count();
     if (merge_) id = merger_.find(rebuilt_, node.op, inputs, id);
-    Vars outputs = id < rebuilt_.node_count() ? rebuilt_.outputs_of(rebuilt_.node(id)) : rebuilt_.add(node.op, inputs);
+    return used(id < rebuilt_.node_count() ? rebuilt_.outputs_of(rebuilt_.node(id)) : rebuilt_.add(node.op, inputs),
+                uses);
+  }
+
+  /// Equal nodes merge before they are lowered, since a large lowering would push its own nodes out of the Merger.
+  const Vars* earlier_lowering(const OpPtr& op, const Vars& inputs) const {
+    const auto found = lowered_.empty() ? lowered_.end() : lowered_.find(Merger::hash(op, inputs));
+    if (found == lowered_.end()) return nullptr;
+    const Lowered& earlier = found->second;
+    const bool is_equal = op->equals(*earlier.op) && std::ranges::equal(earlier.inputs, inputs, {}, &Var::id, &Var::id);
+    return is_equal ? &earlier.outputs : nullptr;
+  }
+
+  Vars used(Vars outputs, std::span<const Id> uses) {
     uses_.resize(rebuilt_.value_count());
     for (std::size_t i = 0; i < uses.size(); ++i) uses_[outputs[i].id()] += uses[i];
     return outputs;
@@ -144,14 +167,14 @@ class Rewriter {
 
     const Types types = types_of(match.inputs);
     if (how_.debug.guard_nan && is_scan(node.op))  // which must see the result of each op
-      return {{node.op->lower(match.inputs).value(), "lower"}};
+      return {{node.op->lower(match.inputs).value(), lowering}};
     if (how_.has_kernel(node.op, types)) return std::nullopt;
     Types widened = types;
     for (Type& type : widened) type.dtype = compute_dtype(type.dtype);
     if (widened != types && (!how_.target.reads_halves || how_.has_kernel(node.op, widened)))
       return {{cast_each(match.inputs[0].graph().add(node.op, cast_each(match.inputs, compute_dtype)), match.outputs),
                "widen"}};
-    if (std::optional<Vars> lowered = node.op->lower(match.inputs)) return {{std::move(*lowered), "lower"}};
+    if (std::optional<Vars> lowered = node.op->lower(match.inputs)) return {{std::move(*lowered), lowering}};
     fail(graph.describe(node),
          how_.device.cuda ? ": has no CUDA kernel for these inputs" : ": has no kernel for these dtypes");
   }
@@ -208,6 +231,7 @@ class Rewriter {
   std::vector<Rewrite> built_in_;
   bool merge_;
   Merger merger_;
+  std::unordered_map<std::uint64_t, Lowered> lowered_;  // by the Merger's hash
 };
 
 }  // namespace
