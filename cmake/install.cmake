@@ -21,7 +21,21 @@ foreach(header IN LISTS cotan_public_headers)
   install(FILES ${header} DESTINATION ${header_folder}/${folder})
 endforeach()
 install(FILES README.md CHANGELOG.md CONTRIBUTING.md LICENSE TYPE DOC)
-install(DIRECTORY docs TYPE DOC)
+install(DIRECTORY docs examples TYPE DOC)
+
+# The pages link to the headers, which are installed elsewhere.
+file(RELATIVE_PATH to_headers /${CMAKE_INSTALL_DOCDIR}/docs /${header_folder})
+list(JOIN cotan_folders "/|" folders)
+string(CONFIGURE [[
+  cmake_path(APPEND CMAKE_INSTALL_PREFIX "@CMAKE_INSTALL_DOCDIR@/docs/*.md" OUTPUT_VARIABLE pattern)
+  file(GLOB pages "$ENV{DESTDIR}${pattern}")
+  foreach(page IN LISTS pages)
+    file(READ "${page}" text)
+    string(REGEX REPLACE "[(][.][.]/(@folders@/|[a-z]+[.]hpp)" "(@to_headers@/\\1" text "${text}")
+    file(WRITE "${page}" "${text}")
+  endforeach()
+]] relink @ONLY)
+install(CODE "${relink}")
 
 configure_file(cmake/cotan-config.cmake.in cotan-config.cmake @ONLY)
 write_basic_package_version_file(cotan-config-version.cmake COMPATIBILITY AnyNewerVersion)
