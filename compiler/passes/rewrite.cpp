@@ -1,5 +1,6 @@
 // Applies rules: a walk copies the graph, and offers each node on the way to them. The nodes of a replacement are
 // offered at once, so a rule crosses a chain of any length in that one walk.
+#include <bit>
 #include <cotan/compiler/passes.hpp>
 #include <cotan/compiler/rules/rules.hpp>
 #include <cotan/engine/counter.hpp>
@@ -13,46 +14,67 @@
 namespace cotan::detail_ {
 namespace {
 
-/// Finds an earlier node with an equal op and the same inputs. It is a cache and not a set: a slot holds the last few
-/// nodes that fell into it, so a lookup takes constant time even among many unequal ops on the same inputs.
+/// Finds an earlier node with an equal op and the same inputs, in a hash table with linear probing. Of the nodes with
+/// one hash it keeps the last few, so a lookup takes constant time even among many unequal ops on the same inputs.
 class Merger {
  public:
-  explicit Merger(Id nodes) : slots_(std::clamp(nodes, 1 << 8, 1 << 16) + 1) {}
+  explicit Merger(Id nodes) : slots_(std::bit_ceil(2 * static_cast<std::size_t>(nodes) + 2)) {}
 
   /// The number of such a node, or else `own`, which is remembered.
-  Id find(const Graph& graph, const OpPtr& op, const Vars& inputs, Id own) {
-    const std::uint64_t key = hash(op, inputs);
-    const auto own_tag = static_cast<std::uint32_t>(key >> 32);
-    auto& slot = slots_[key % slots_.size()];
-    for (Entry& entry : slot) {
-      if (entry.node < 0 || entry.tag != own_tag) continue;
-      const Node& node = graph.node(entry.node);
-      if (!std::ranges::equal(node.inputs, inputs, {}, {}, &Var::id) || !op->equals(*node.op)) continue;
-      std::swap(entry, slot[0]);  // so that one which is wanted again and again stays
-      return slot[0].node;
+  Id find(const Graph& graph, const Match& match, Id own) {
+    if (2 * ++lookups_ > slots_.size()) grow();
+    Entry moving{own, hash(match)};
+    std::size_t alike = 0;
+    for (std::size_t i = moving.hash; alike < most_alike; ++i) {
+      Entry& entry = slot(i);
+      if (entry.node >= 0 && entry.hash != moving.hash) continue;
+      std::swap(entry, moving);  // the newest come first, and the oldest drops out
+      if (moving.node < 0) break;
+      const Node& node = graph.node(moving.node);
+      if (std::ranges::equal(node.inputs, match.inputs, {}, {}, &Var::id) && match.op->equals(*node.op))
+        return first_of(moving.hash).node = moving.node;
+      ++alike;
     }
-    std::shift_right(slot.begin(), slot.end(), 1);
-    slot[0] = {own, own_tag};
     return own;
   }
 
-  static std::uint64_t hash(const OpPtr& op, const Vars& inputs) {
-    Stream stream = Stream(0).fork(op->type_hash);
-    for (const Var& input : inputs) stream = stream.fork(input.id());
-    std::uint64_t first_bytes = 0;
-    if (const auto* constant = op_cast<Constant>(op); constant != nullptr && constant->value.size() > 0) {
-      std::memcpy(&first_bytes, constant->value.data(), size_of(constant->value.dtype()));
-    }
-    return stream.bits(first_bytes);
-  }
-
  private:
+  static constexpr std::size_t most_alike = 4;
+
   struct Entry {
     Id node = -1;
-    std::uint32_t tag = 0;  // more bits of the hash, which spare most visits to the node
+    std::uint32_t hash = 0;
   };
 
-  std::vector<std::array<Entry, 4>> slots_;
+  static std::uint32_t hash(const Match& match) {
+    Stream stream = Stream(0).fork(match.op->type_hash + match.outputs[0].size());
+    for (const Var& input : match.inputs) stream = stream.fork(input.id());
+    std::uint64_t first_bytes = 0;
+    if (const auto* constant = op_cast<Constant>(match.op); constant != nullptr && constant->value.size() > 0) {
+      std::memcpy(&first_bytes, constant->value.data(), size_of(constant->value.dtype()));
+    }
+    return static_cast<std::uint32_t>(stream.bits(first_bytes));
+  }
+
+  Entry& slot(std::size_t i) { return slots_[i & (slots_.size() - 1)]; }
+
+  Entry& first_of(std::uint32_t hash) {
+    std::size_t i = hash;
+    while (slot(i).hash != hash) ++i;
+    return slot(i);
+  }
+
+  /// Lowerings add nodes.
+  void grow() {
+    for (const Entry& entry : std::exchange(slots_, std::vector<Entry>(2 * slots_.size()))) {
+      std::size_t i = entry.hash;
+      while (entry.node >= 0 && slot(i).node >= 0) ++i;
+      if (entry.node >= 0) slot(i) = entry;
+    }
+  }
+
+  std::vector<Entry> slots_;
+  std::size_t lookups_ = 0;
 };
 
 class Rewriter {
@@ -94,12 +116,6 @@ class Rewriter {
     Vars outputs;
     const char* rule;
   };
-  static constexpr const char* lowering = "lower";
-
-  struct Lowered {
-    OpPtr op;
-    Vars inputs, outputs;
-  };
 
   /// Asking is cheaper than copying. The source is an earlier pass's copy, so it does no harm if a rule adds to it.
   bool changes_anything() {
@@ -119,38 +135,21 @@ class Rewriter {
   /// The outputs of a node of `graph` in the new graph, where it has these inputs and its outputs these counts of uses.
   Vars emit(const Graph& graph, const Node& node, const Vars& inputs, std::span<const Id> uses, int depth) {
     const Id first = rebuilt_.node_count();
-    if (const Vars* earlier = earlier_lowering(node.op, inputs)) return used(*earlier, uses);
     const Types types = graph.output_types(node);
-    if (const std::optional<Replacement> found =
-            replace(graph, node, {node.op, inputs, types, used_once_, how_.device}, depth)) {
+    const Match match{node.op, inputs, types, used_once_, how_.device};
+    if (const std::optional<Replacement> found = replace(graph, node, match, depth)) {
       const auto& [outputs, rule] = *found;
       if (types_of(outputs) != types)
         fail(graph.describe(node), ": '", rule, "' gave ", types_of(outputs), ", not ", types);
       for (const Var& var : outputs) require(var.graph() == rebuilt_, "'", rule, "' gave a Var of another graph");
       require(depth < deepest, "rewriting does not end: '", rule, "' still applies after ", depth, " replacements");
-      Vars emitted = emit_new_nodes(first, outputs, uses, depth + 1);
-      if (merge_ && std::string_view(rule) == lowering)
-        lowered_[Merger::hash(node.op, inputs)] = {node.op, inputs, emitted};
-      return emitted;
+      return emit_new_nodes(first, outputs, uses, depth + 1);
     }
 
     const bool stays = graph == rebuilt_ && std::ranges::equal(node.inputs, inputs, {}, {}, &Var::id);
     Id id = stays ? rebuilt_.producer(node.first_output) : rebuilt_.node_count();
-    if (merge_) id = merger_.find(rebuilt_, node.op, inputs, id);
-    return used(id < rebuilt_.node_count() ? rebuilt_.outputs_of(rebuilt_.node(id)) : rebuilt_.add(node.op, inputs),
-                uses);
-  }
-
-  /// Equal nodes merge before they are lowered, since a large lowering would push its own nodes out of the Merger.
-  const Vars* earlier_lowering(const OpPtr& op, const Vars& inputs) const {
-    const auto found = lowered_.empty() ? lowered_.end() : lowered_.find(Merger::hash(op, inputs));
-    if (found == lowered_.end()) return nullptr;
-    const Lowered& earlier = found->second;
-    const bool is_equal = op->equals(*earlier.op) && std::ranges::equal(earlier.inputs, inputs, {}, &Var::id, &Var::id);
-    return is_equal ? &earlier.outputs : nullptr;
-  }
-
-  Vars used(Vars outputs, std::span<const Id> uses) {
+    if (merge_) id = merger_.find(rebuilt_, match, id);
+    Vars outputs = id < rebuilt_.node_count() ? rebuilt_.outputs_of(rebuilt_.node(id)) : rebuilt_.add(node.op, inputs);
     uses_.resize(rebuilt_.value_count());
     for (std::size_t i = 0; i < uses.size(); ++i) uses_[outputs[i].id()] += uses[i];
     return outputs;
@@ -167,14 +166,14 @@ class Rewriter {
 
     const Types types = types_of(match.inputs);
     if (how_.debug.guard_nan && is_scan(node.op))  // which must see the result of each op
-      return {{node.op->lower(match.inputs).value(), lowering}};
+      return {{node.op->lower(match.inputs).value(), "lower"}};
     if (how_.has_kernel(node.op, types)) return std::nullopt;
     Types widened = types;
     for (Type& type : widened) type.dtype = compute_dtype(type.dtype);
     if (widened != types && (!how_.target.reads_halves || how_.has_kernel(node.op, widened)))
       return {{cast_each(match.inputs[0].graph().add(node.op, cast_each(match.inputs, compute_dtype)), match.outputs),
                "widen"}};
-    if (std::optional<Vars> lowered = node.op->lower(match.inputs)) return {{std::move(*lowered), lowering}};
+    if (std::optional<Vars> lowered = node.op->lower(match.inputs)) return {{std::move(*lowered), "lower"}};
     fail(graph.describe(node),
          how_.device.cuda ? ": has no CUDA kernel for these inputs" : ": has no kernel for these dtypes");
   }
@@ -231,7 +230,6 @@ class Rewriter {
   std::vector<Rewrite> built_in_;
   bool merge_;
   Merger merger_;
-  std::unordered_map<std::uint64_t, Lowered> lowered_;  // by the Merger's hash
 };
 
 }  // namespace

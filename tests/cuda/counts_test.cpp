@@ -54,8 +54,8 @@ TEST_CASE("the launches and waits of a step of a fit") {
   SUBCASE("GRU") { check_step(Sequential{Embedding(10, 8), GRU(8), Linear(10)}, text, 115, 38); }
   SUBCASE("transformer") {
     const Layer block = TransformerEncoderLayer(2, 16, {.causal = true});
-    check_step(Sequential{Embedding(10, 8), LearnedPositions(16), TransformerStack(block, 2), Linear(10)}, text, 279,
-               52);
+    check_step(Sequential{Embedding(10, 8), LearnedPositions(16), TransformerStack(block, 2), Linear(10)}, text, 271,
+               51);
   }
 }
 
