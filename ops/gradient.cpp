@@ -18,10 +18,7 @@ namespace {
 class Backpropagation {
  public:
   Backpropagation(const Graph& graph, const Vars& wrt, const Vars& fixed) : graph_(graph), marked_(graph.node_count()) {
-    for (const Var& var : fixed) {
-      graph.require(var.graph() == graph, "a fixed value is a Var of another graph");
-      fixed_.insert(var.id());
-    }
+    for (const Var& var : fixed) fixed_.insert(var.id());
     for (const Var& var : wrt) marked_ = std::min(marked_, graph.producer(var.id()));
     first_ = wrt.empty() ? graph.value_count() : graph.node(marked_).first_output;
     active_.resize(graph.value_count() - first_);
@@ -167,6 +164,20 @@ const char* advice_for(const Var& target, const Vars& outputs) {
          "and slice the Jacobian or the gradient";
 }
 
+/// Fixing a value that the outputs do not use would change nothing, and is seldom what was meant.
+void check_fixed(const Vars& outputs, const GradientOptions& options) {
+  if (options.fixed.empty()) return;
+  const Graph& graph = outputs[0].graph();
+  const std::vector<bool> used = detail_::live_nodes(graph, outputs);
+  for (const Var& var : options.fixed) {
+    graph.require(var.graph() == graph, "a fixed value is a Var of another graph");
+    graph.require(
+        used[graph.producer(var.id())] || options.unreached == Unreached::zeros,
+        "the output was not computed from the fixed ", var,
+        ". Fix the very Var that it used, outside any scan, or allow this with .unreached = Unreached::zeros");
+  }
+}
+
 }  // namespace
 
 Vars Wrt::resolve(const Graph& graph) const {
@@ -198,6 +209,7 @@ Vars gradients(const Operands& outputs, const Wrt& wrt, const GradientOptions& o
                   "an output or its gradient is a Var of another graph");
     pass.accumulate(outputs[i], as_variable(seeds[i]));
   }
+  check_fixed(outputs, options);
   pass.run();
 
   Vars result;

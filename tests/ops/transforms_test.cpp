@@ -332,5 +332,6 @@ TEST_CASE("a fixed value makes a derivative partial, in every mode") {
     CHECK(near(evaluate(gradient(slopes[0], gain)), {20}));  // u is fixed for that derivative alone
     CHECK(near(evaluate(hessian(sum(y), x, {.mode = mode, .fixed = {u}})), {-4, 0, 0, -12}));
   }
+  CHECK_FAILS("not computed from the fixed Var f32[]", gradient(x[0] * x[1], x, {.fixed = {x[1]}}));
   CHECK_FAILS("a fixed value is a Var of another graph", gradient(y, x, {.fixed = {Graph().input("u", {})}}));
 }
