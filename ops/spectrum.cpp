@@ -53,14 +53,17 @@ Var spectra_of_frames(const Var& x, Index size, const StftOptions& options) {
 
 }  // namespace
 
-// With a row for each hop, a frame is a few neighbouring rows side by side.
+// With a row for each hop, a frame is a few neighbouring rows side by side. It ends where a row does, so that in a
+// stream it waits for no later sample.
 Var detail_::frames_of(const Var& x, Index count, Index width, Index hop) {
   const Index rows_in_a_frame = (width + hop - 1) / hop;
   const Index rows = count + rows_in_a_frame - 1;
-  const Var hops = reshape(resized_along(x, -1, rows * hop), joined(x.shape().slice(0, x.rank() - 1), {rows, hop}));
+  const Index lead = rows_in_a_frame * hop - width;
+  const Var whole_rows = pad(x, at_last_axis(x, lead), at_last_axis(x, rows * hop - lead - x.size(-1)));
+  const Var hops = reshape(whole_rows, joined(x.shape().slice(0, x.rank() - 1), {rows, hop}));
   Vars pieces;
   for (Index i = 0; i < rows_in_a_frame; ++i)
-    pieces.push_back(slice(slice(hops, -2, {i, i + count}), -1, {0, width - i * hop}));
+    pieces.push_back(slice(slice(hops, -2, {i, i + count}), -1, {i == 0 ? lead : 0}));
   return concatenate(pieces, -1);
 }
 

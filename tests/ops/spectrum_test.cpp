@@ -90,6 +90,20 @@ TEST_CASE("spectra in a scan are those of all the steps at once") {
   CHECK(near(run(looped, {x}), run(filtered, {x}), 1e-12));
 }
 
+TEST_CASE("a spectrogram streams, whether or not the hop divides a frame") {
+  for (const Index hop : {8, 5, 32}) {
+    const auto features = [=](const Var& x) {
+      return vector_norm(stft(pad(x, {0, 32 - hop}, {0, 0}), 32, {.hop = hop, .center = false}), -1);
+    };
+    Predictor predictor(LambdaLayer({}, [=](const NamedParts&, const Var& x) { return features(x); }),
+                        {.stream = true});
+    const Var x = Graph().constant(randn({1, 8 * hop}, 1));
+    Vars blocks = split_evenly(x, 1, 4);
+    for (Var& block : blocks) block = x.graph().constant(predictor(evaluate(block)));
+    CHECK(near(evaluate(concatenate(blocks, 2)), evaluate(features(x)), 1e-5));
+  }
+}
+
 TEST_CASE("spectra refuse what does not fit") {
   const Graph graph;
   const Var x = graph.input("x", {2, 16});
