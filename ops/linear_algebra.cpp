@@ -1,9 +1,10 @@
-#include <cmath>
 #include <cotan/engine/detail/checked.hpp>
 #include <cotan/engine/detail/shapes.hpp>
+#include <cotan/ops/gradient/masks.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/movement.hpp>
+#include <cotan/ops/nodes/elementwise.hpp>
 #include <cotan/ops/nodes/factorizations.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
 #include <cotan/ops/reduce.hpp>
@@ -28,21 +29,46 @@ Var square_matrices(const char* name, const Var& a) {
 /// NaN in each matrix of x for which a flag of sound[..., flags] is false. Unlike `where`, it spoils the gradient too.
 Var nan_unless(const Var& sound, const Var& x) {
   if (sound.size(-1) == 0) return x;
-  const Var factor = max(where(sound, x.graph().constant(1, x.dtype()), std::nan("")), -1);
-  return x * reshape(factor, joined(factor.shape(), {1, 1}));
+  const Var is_spoilt = stack({max(cast(~sound, x.dtype()), -1, {.keep_axes = true})}, -1);
+  return x * apply(detail_::Map::of<functors::Sqrt>("NaN for a singular matrix"), 1 - 2 * is_spoilt);
 }
 
+/// Whether an estimate of the relative error, in epsilons, leaves a result any meaning.
+Var is_bearable(const Var& error) { return error * epsilon_of(error.dtype()) < 0.125; }
+
+/// [..., 1]: as ErrorEstimate, for a Cholesky factor. That is 1 over the least eigenvalue of a, when a is scaled to a
+/// unit diagonal, and a step of inverse iteration comes near it.
+Var cholesky_error(const Var& a, const Var& l) {
+  const Var scales = stack({sqrt(diagonal(a))}, -1);
+  const Var probe = l.graph().constant(detail_::probe(l.size(-1), l.dtype()));
+  const Var weakest = scales * apply(TriangularSolve{{}, {.transposed = true}}, l, probe);
+  return sum(square(apply(TriangularSolve{}, l, scales * weakest)), -2) / sum(square(weakest), -2);
+}
+
+/// [..., n, 1]: for each row, a power of 2 near its largest element, so that dividing by it rounds nothing.
+Var row_scales(const Var& a) {
+  const double range = a.dtype() == DType::f64 ? 0x1p960 : 0x1p96;
+  const Var largest = clip(max(abs(a), -1, {.keep_axes = true}), 1 / range, range);
+  const Var lifted = largest * (1 / epsilon_of(a.dtype()) + 1);  // Rump's way to the first bit
+  return lifted - lifted * (1 - epsilon_of(a.dtype()) / 2);
+}
+
+/// Those of `Lu`, for a matrix whose rows are divided by `scales`. Otherwise a row could give the pivot only because
+/// of its unit. Each op that needs the factors asks for them, and compiling merges the equal nodes.
 struct Factors {
-  Var lu, order;
-};
+  explicit Factors(const Var& a) : scales(row_scales(a)), outputs(apply_all(detail_::Lu{}, a / scales)) {}
 
-/// They are NaN for a singular matrix. Each op that needs them asks for them, and compiling merges the equal nodes.
-Factors factors_of(const Var& a) {
-  const Vars factors = apply_all(detail_::Lu{}, a);
-  if (a.size(-1) == 0) return {factors[0], factors[1]};
-  const Var error = apply(detail_::ErrorEstimate{}, factors[0]) * epsilon_of(a.dtype());
-  return {nan_unless(error < 0.125, factors[0]), factors[1]};
-}
+  /// NaN for a singular matrix.
+  Var checked_lu() const { return nan_unless(is_bearable(apply(detail_::ErrorEstimate{}, outputs[0])), outputs[0]); }
+  const Var& order() const { return outputs[1]; }
+  /// [..., 2 n + 1]: the numbers whose product is the determinant.
+  Var terms(const Var& lu) const {
+    return concatenate({diagonal(lu), select(scales, -1, 0), stack({outputs[2]}, -1)}, -1);
+  }
+
+  Var scales;
+  Vars outputs;
+};
 
 struct Solve : detail_::SystemOp {
   bool transposed = false;
@@ -50,19 +76,18 @@ struct Solve : detail_::SystemOp {
   static std::string name() { return "solve"; }
 
   Vars lower(const Vars& inputs) const {
-    const Factors factors = factors_of(inputs[0]);
     const Var b = broadcast_to(inputs[1], setup(types_of(inputs))[0].shape);
-    const auto by_l = [&](const Var& x) { return apply(TriangularSolve{{}, {true, transposed, true}}, factors.lu, x); };
-    const auto by_u = [&](const Var& x) {
-      return apply(TriangularSolve{{}, {false, transposed, false}}, factors.lu, x);
-    };
-    if (transposed) return {detail_::reordered_rows(by_l(by_u(b)), factors.order, /*undo=*/true)};
-    return {by_u(by_l(detail_::reordered_rows(b, factors.order)))};
+    if (b.size(-2) == 0) return {b};
+    const Factors factors(inputs[0]);
+    const Var lu = factors.checked_lu();
+    const auto by_l = [&](const Var& x) { return apply(TriangularSolve{{}, {true, transposed, true}}, lu, x); };
+    const auto by_u = [&](const Var& x) { return apply(TriangularSolve{{}, {false, transposed, false}}, lu, x); };
+    if (transposed) return {detail_::reordered_rows(by_l(by_u(b)), factors.order(), /*undo=*/true) / factors.scales};
+    return {by_u(by_l(detail_::reordered_rows(b / factors.scales, factors.order())))};
   }
 
   Vars bprop(const Adjoint& g) const {
-    const Var db = apply(Solve{{}, !transposed}, g.x(), g.dy());
-    return {matrix_gradient(g, db, transposed), sum_to(db, g.x(1).shape())};
+    return gradients_from(g, apply(Solve{{}, !transposed}, g.x(), g.dy()), transposed);
   }
 
   Vars batched(const Stacks& s) const {
@@ -80,15 +105,21 @@ struct Determinant {
   static Types setup(const Types& inputs) { return {{inputs[0].dtype, batch_of(inputs[0].shape)}}; }
 
   Vars lower(const Vars& inputs) const {
-    if (logarithm) return {sum(log(abs(diagonal(factors_of(inputs[0]).lu))), -1)};
-    const Vars factors = apply_all(detail_::Lu{}, inputs[0]);
-    const Var sign = reshape(factors[2], joined(factors[2].shape(), {1}));
-    return {select(detail_::product_along(concatenate({diagonal(factors[0]), sign}, -1), -1), -1, 0)};
+    const Var& a = inputs[0];
+    if (a.size(-1) == 0) return {broadcast_to(a.graph().constant(logarithm ? 0 : 1, a.dtype()), batch_of(a.shape()))};
+    const Factors factors(a);
+    const Var terms = factors.terms(logarithm ? factors.checked_lu() : factors.outputs[0]);
+    const Var size = sum(log(abs(terms)), -1);
+    if (logarithm) return {size};
+    const auto product_of = [](const Var& x) { return select(detail_::product_along(x, -1), -1, 0); };
+    const Var product = product_of(terms);  // which is more exact, unless a part of it has left the range
+    return {where(is_finite(product) & not_equal(product, 0), product, product_of(sign(terms)) * exp(size))};
   }
 
   Vars bprop(const Adjoint& g) const {
     const Var scale = logarithm ? g.dy() : g.dy() * g.y();
-    return {reshape(scale, joined(scale.shape(), {1, 1})) * transpose(inverse_of(g.x()))};
+    const Var da = reshape(scale, joined(scale.shape(), {1, 1})) * transpose(inverse_of(g.x()));
+    return {detail_::masked_matrices(da, g, scale.rank())};
   }
 
   static AxisRules axes(const Types& in, const Types& out) { return detail_::batch_axes(in, out); }
@@ -128,7 +159,7 @@ Var solve_triangular(const Term& a, const Term& b, const TriangularOptions& opti
 Var cholesky(const Operand& a) {
   const Var wide = square_matrices("cholesky", a);
   const Var l = apply(detail_::Cholesky{}, wide);
-  return cast(nan_unless(square(diagonal(l)) > 4 * epsilon_of(wide.dtype()) * diagonal(wide), l), a.dtype());
+  return cast(a.size(-1) == 0 ? l : nan_unless(is_bearable(cholesky_error(wide, l)), l), a.dtype());
 }
 
 Var inverse(const Operand& a) { return cast(inverse_of(square_matrices("inverse", a)), a.dtype()); }

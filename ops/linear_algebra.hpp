@@ -2,15 +2,15 @@
 //
 // A matrix that has no answer gives NaN in all of its result and its gradient, and leaves the others of the batch
 // alone. That includes one that is singular to working precision: where rounding alone could change a solution by an
-// eighth of its size. How its rows and columns are scaled does not matter.
+// eighth of its size, or a solution is out of range.
 #pragma once
 
 #include <cotan/ops/elementwise.hpp>
 
 namespace cotan {
 
-/// x of a x = b, for a[..., n, n] and b[..., n, k] or b[n], by elimination with partial pivoting. Several calls with
-/// one `a`, and their gradients, factor it once.
+/// x of a x = b, for a[..., n, n] and b[..., n, k] or b[n], by elimination with scaled partial pivoting. Several calls
+/// with one `a`, and their gradients, factor it once.
 Var solve(const Term& a, const Term& b);
 
 struct TriangularOptions {
@@ -28,12 +28,12 @@ struct TriangularOptions {
 Var solve_triangular(const Term& a, const Term& b, const TriangularOptions& options = {});
 
 /// The lower triangular l with l l' = a, for a positive definite a. As in JAX, it factors (a + a') / 2, so both
-/// triangles must be filled, and the gradient is symmetric. A pivot that is lost in rounding counts as not positive.
+/// triangles must be filled, and the gradient is symmetric.
 Var cholesky(const Operand& a);
 
 Var inverse(const Operand& a);
 
-/// The logarithm of the determinant's absolute value. It overflows no sooner than the matrix does.
+/// The logarithm of the determinant's absolute value. The determinant itself may be out of range.
 Var log_determinant(const Operand& a);
 /// That of a singular matrix is 0, or as near as rounding leaves it. Only its gradient is NaN.
 Var determinant(const Operand& a);

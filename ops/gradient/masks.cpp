@@ -1,5 +1,7 @@
+#include <cotan/engine/detail/shapes.hpp>
 #include <cotan/ops/elementwise.hpp>
 #include <cotan/ops/gradient/masks.hpp>
+#include <cotan/ops/movement.hpp>
 #include <cotan/ops/nodes/cumsum.hpp>
 #include <cotan/ops/nodes/indexing.hpp>
 #include <cotan/ops/nodes/movement.hpp>
@@ -140,6 +142,16 @@ Var masked_again(const Var& gradient, const Adjoint& adjoint) {
   const bool is_scaled = gradient.graph() == dy.graph() && !gradient.is(dy) && is_multiple_of(gradient, dy);
   const Var reach = is_scaled ? Reach(adjoint.y()).of(dy) : Var();
   return reach.has_value() ? masked(gradient, reach) : gradient;
+}
+
+Var masked_matrices(const Var& gradient, const Adjoint& adjoint, int batch_axes) {
+  const Var reach = Reach(adjoint.y()).of(adjoint.dy());
+  if (!reach.has_value()) return gradient;
+  const Var& y = adjoint.y();
+  const Shape matrices = joined(y.shape().slice(0, batch_axes), {1, 1});
+  const Var each =
+      y.rank() == batch_axes ? reshape(broadcast_to(reach, y.shape()), matrices) : broadcast_to(reach, y.shape());
+  return masked(gradient, sum_to(each, reduced_shape(gradient.shape(), {-2, -1})));
 }
 
 Vars masked_gradients(const Map& map, const Adjoint& adjoint) {

@@ -13,4 +13,8 @@ Vars masked_gradients(const Map& map, const Adjoint& adjoint);
 /// A gradient that a `bprop` has returned. If it is dy times some factors, it is zero wherever a mask has stopped dy.
 Var masked_again(const Var& gradient, const Adjoint& adjoint);
 
+/// For an op that keeps the matrices of a batch apart: a gradient with such a batch, and zeros in each matrix that no
+/// element of dy reaches. The output's first `batch_axes` are the batch.
+Var masked_matrices(const Var& gradient, const Adjoint& adjoint, int batch_axes);
+
 }  // namespace cotan::detail_

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <cotan/engine/detail/shapes.hpp>
+#include <cotan/ops/gradient/masks.hpp>
 #include <cotan/ops/indexing.hpp>
 #include <cotan/ops/logic.hpp>
 #include <cotan/ops/matmul.hpp>
@@ -80,18 +81,20 @@ AxisRules SystemOp::axes(const Types& in, const Types& out) {
 }
 
 // From a x = b follows da = -db x'.
-Var SystemOp::matrix_gradient(const Adjoint& g, const Var& db, bool transposed) {
+Vars SystemOp::gradients_from(const Adjoint& g, const Var& db, bool transposed) {
   const Var& left = transposed ? g.y() : db;
   const Var& right = transposed ? db : g.y();
-  if (g.x().rank() == 2) return matmul(transpose(-all_columns(left)), all_columns(right));
-  return sum_to(matmul(-left, transpose(right)), g.x().shape());
+  const Var da = g.x().rank() == 2 ? matmul(transpose(-all_columns(left)), all_columns(right))
+                                   : sum_to(matmul(-left, transpose(right)), g.x().shape());
+  const int batch_axes = db.rank() - 2;
+  return {masked_matrices(da, g, batch_axes), masked_matrices(db, g, batch_axes)};
 }
 
 Vars TriangularSolve::bprop(const Adjoint& g) const {
   const Var db = substituted(g.x(0), g.dy(), {options.lower, !options.transposed, options.unit_diagonal});
-  const Var da = matrix_gradient(g, db, options.transposed);
+  const Vars both = gradients_from(g, db, options.transposed);
   const Index unread = options.unit_diagonal ? 1 : 0;
-  return {options.lower ? tril(da, -unread) : triu(da, unread), sum_to(db, g.x(1).shape())};
+  return {options.lower ? tril(both[0], -unread) : triu(both[0], unread), both[1]};
 }
 
 Vars TriangularSolve::lower(const Vars& inputs) const {
@@ -113,7 +116,8 @@ Vars Cholesky::bprop(const Adjoint& g) {
   const Var& l = g.y();
   const Var product = matmul(transpose(l), tril(g.dy())) * 0.5;
   const Var s = where(triangular_mask(l.graph(), l.size(-1), l.size(-1)), product, transpose(product));
-  return {substituted(l, transpose(substituted(l, s, {.transposed = true})), {.transposed = true})};
+  const Var da = substituted(l, transpose(substituted(l, s, {.transposed = true})), {.transposed = true});
+  return {masked_matrices(da, g, l.rank() - 2)};
 }
 
 Vars Cholesky::lower(const Vars& inputs) {
@@ -121,7 +125,8 @@ Vars Cholesky::lower(const Vars& inputs) {
   if (a.size(-1) <= 1) return {sqrt(a)};
   const auto [first, second] = halves_of(a.size(-1));
   const Var top = apply(Cholesky{}, block_of(a, first, first));
-  const Var side = substituted(top, 0.5 * block_of(a, first, second) + 0.5 * transpose(block_of(a, second, first)));
+  const Var above = block_of(a, first, second);
+  const Var side = substituted(top, above + 0.5 * (transpose(block_of(a, second, first)) - above));
   const Var bottom = apply(Cholesky{}, block_of(a, second, second) - matmul(transpose(side), side));
   return {from_blocks(top, full_like(side, 0), transpose(side), bottom)};
 }
@@ -152,7 +157,7 @@ Vars Lu::lower(const Vars& inputs) {
           left[2] * rest[2]};
 }
 
-Tensor ErrorEstimate::probe(Index size, DType dtype) {
+Tensor probe(Index size, DType dtype) {
   return generate({dtype, {size, 1}},
                   [](Index i) { return 1 + std::fmod(static_cast<double>(i + 1) * std::numbers::phi, 1); });
 }

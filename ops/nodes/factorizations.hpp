@@ -21,8 +21,8 @@ inline AxisRules batch_axes(const Types& in, const Types& out) { return leading_
 struct SystemOp {
   static Types setup(const Types& inputs);
   static AxisRules axes(const Types& in, const Types& out);
-  /// The gradient of the matrices, from that of the right-hand sides.
-  static Var matrix_gradient(const Adjoint& g, const Var& db, bool transposed);
+  /// Both gradients, from the solution for dy of the transposed system.
+  static Vars gradients_from(const Adjoint& g, const Var& db, bool transposed);
   bool operator==(const SystemOp&) const = default;
 };
 
@@ -61,17 +61,18 @@ struct Lu {
   bool operator==(const Lu&) const = default;
 };
 
+/// [size, 1]: a right-hand side with no pattern, so that its solution shows a matrix's weakest direction.
+Tensor probe(Index size, DType dtype);
+
 /// From `Lu`'s factors to [..., 1]: how far their rounding moves a solution, relative to its size and in epsilons. For
 /// a singular matrix that comes to a half or more. Pivots alone cannot tell: a rounded one is seldom 0, and may be
 /// large.
 ///
-/// It solves u z = q, for a q without a pattern. The gradient of sum |z| in element (i, j) of l u is -y[i] z[j], where
+/// It solves u z = q, where q is the probe. The gradient of sum |z| in element (i, j) of l u is -y[i] z[j], where
 /// (l u)' y = sign(z). Step k of the elimination has rounded l[i, k] u[k, j] into that element. The estimate adds up
 /// the largest such term of each step.
 struct ErrorEstimate {
-  static Tensor probe(Index size, DType dtype);
-
-  static std::string name() { return "error estimate"; }
+  static std::string name() { return "test for a singular matrix"; }
   static Types setup(const Types& inputs);
   static Vars lower(const Vars& inputs);
   static AxisRules axes(const Types& in, const Types& out) { return batch_axes(in, out); }

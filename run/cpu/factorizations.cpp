@@ -16,7 +16,7 @@ void factor_cholesky(const T* a, Index n, T* l) {
   for (Index column = 0; column < n; ++column) {
     for (Index row = 0; row < column; ++row) l[row * n + column] = 0;
     for (Index row = column; row < n; ++row) {
-      T rest = T(0.5) * a[row * n + column] + T(0.5) * a[column * n + row];
+      T rest = a[row * n + column] + (a[column * n + row] - a[row * n + column]) / 2;
       for (Index k = 0; k < column; ++k) rest -= l[row * n + k] * l[column * n + k];
       l[row * n + column] = row == column ? std::sqrt(rest) : rest / l[column * n + column];
     }
@@ -108,8 +108,7 @@ Kernel prepare_error_estimate(Preparation& node) {
   const Type& lu = node.inputs[0];
   const Index n = lu.shape[-1];
   return on_float(lu.dtype, [&]<class T>(T) -> Kernel {
-    return [n, probe = detail_::ErrorEstimate::probe(n, lu.dtype).to_vector<T>(),
-            split = split_matrices(lu, 2, node.device),
+    return [n, probe = detail_::probe(n, lu.dtype).to_vector<T>(), split = split_matrices(lu, 2, node.device),
             kernel = on_isa(node.device.isa, [](auto isa) { return &estimate_errors<isa, T>; })](const Call& call) {
       split.run([&](Index first, Index last, Index) {
         kernel(last - first, n, probe.data(), call.in<T>(0) + first * n * n, call.out<T>() + first);

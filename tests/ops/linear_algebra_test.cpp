@@ -77,6 +77,7 @@ TEST_CASE("a singular matrix gives NaN, though rounding leaves it a pivot") {
       CHECK(is_all_nan(computed(solve(a, ones({a.size(-1)}, dtype)))));
       CHECK(is_all_nan(computed(inverse(a))));
       CHECK(is_all_nan(computed(log_determinant(a))));
+      CHECK(is_all_nan(computed(cholesky(matmul(a, transpose(a))))));
       CHECK(is_all_nan(computed(gradient(log_determinant(a), a))));
     }
     CHECK(computed(determinant(graph.constant(tensor({2, 2}, {0, 2, 0, 4}, dtype)))).item() == 0);
@@ -95,6 +96,26 @@ TEST_CASE("an indefinite matrix has no Cholesky factor, and spoils no other of i
   CHECK(near(computed(inverse(a)[0]), {10.0 / 36, -2.0 / 36, -2.0 / 36, 4.0 / 36}));
 }
 
+TEST_CASE("a singular matrix that is not chosen passes no derivative") {
+  const std::map<std::string, std::function<Var(const Var&)>> functions{
+      {"solve", [](const Var& a) { return solve(a, a[0]); }},
+      {"solve_triangular", [](const Var& a) { return solve_triangular(a, a[0]); }},
+      {"inverse", [](const Var& a) { return inverse(a); }},
+      {"cholesky", [](const Var& a) { return solve_triangular(cholesky(a), a); }},
+      {"log_determinant", [](const Var& a) { return log_determinant(a); }},
+      {"determinant", [](const Var& a) { return determinant(a); }}};
+  const Var k = Graph().constant(ones({2, 1}));
+  const Var a = k * tensor({2, 2, 2}, {2, 1, 1, 3, 0, 0, 0, 0});
+  for (const auto& entry : functions) {
+    INFO(entry.first);
+    const Var y = entry.second(a);
+    const Tensor expected = computed(gradient(square(entry.second(slice(a, 0, {0, 1}))), k));
+    CHECK(near(computed(gradient(square(y[0]), k)), expected, 1e-6));
+    CHECK(near(computed(gradient(square(where(abs(y) > 0, y, 0)), k)), expected, 1e-6));
+    CHECK(is_all_nan(computed(gradient(y, k))));
+  }
+}
+
 TEST_CASE("a matrix that is only badly scaled is not singular") {
   const Graph graph;
   const Var a = graph.constant(tensor({3, 3}, {1, 1, 0, 1, 2, 1, 1, 0, 3}));
@@ -102,16 +123,24 @@ TEST_CASE("a matrix that is only badly scaled is not singular") {
   const Var x = graph.constant(tensor({3}, {1, 2, 3}));
   CHECK(near(computed(solve(a * reshape(scales, {3, 1}), matmul(a, x) * scales)), {1, 2, 3}, 1e-5));
   CHECK(near(computed(solve(a * scales, matmul(a, x)) * scales), {1, 2, 3}, 1e-5));
+  CHECK(near(computed(solve(tensor({2, 2}, {1, 1e8, 1, 1}), graph.constant(tensor({2}, {1e8, 2})))), {1, 1}));
+  CHECK(near(computed(determinant(eye(graph, 4) * tensor({4}, {1e30, -1e-30, 1e30, 1e-30}))), {-1}, 1e-4));
+  CHECK(near(computed(log_determinant(3e38 * eye(graph, 2))), {2 * std::log(3e38)}));
+  CHECK(near(computed(cholesky(eye(graph, 2) * tensor({2}, {1e30, 2e-38})) / tensor({2}, {1e15, 1e-19})),
+             {1, 0, 0, std::sqrt(2)}));
+  CHECK(computed(solve(tensor({2, 2}, {3, 5, 0, 7}), graph.constant(tensor({2}, {13, 14})))) == tensor({2}, {1, 2}));
   CHECK(near(computed(log_determinant(a * 1e30)), {std::log(4e90)}));
   CHECK(near(computed(inverse(a * 1e-30)[0] * 1e-30), {1.5, -0.75, 0.25}));
 }
 
 TEST_CASE("a matrix is factored once for its solutions, its determinant and their gradients") {
   if (testing_gpu()) return;
-  const Graph graph;
-  const Var a = graph.input("a", {5, 5});
-  const Var loss = sum(solve(a, graph.input("b", {5}))) + log_determinant(a) + trace(inverse(a));
-  CHECK(count_ops(compile({loss, gradient(loss, a)}), "lu") == 1);
+  for (const Index blocks : {1, 20}) {
+    const Graph graph;
+    const Var a = graph.input("a", {16 * blocks, 16 * blocks});
+    const Var loss = sum(solve(a, graph.input("b", {16 * blocks}))) + log_determinant(a) + trace(inverse(a));
+    CHECK(count_ops(compile({loss, gradient(loss, a)}), "lu") == blocks);
+  }
 }
 
 TEST_CASE("linear algebra in a scan is that of its steps") {
@@ -146,4 +175,12 @@ TEST_CASE("linear algebra refuses what does not fit") {
   CHECK_FAILS("solve(f32[2,3,3], f32[4,3,1])", solve(a, zeros({4, 3, 1})));
   CHECK_FAILS("inverse(i64[3,3])", inverse(eye(graph, 3, DType::i64)));
   CHECK_FAILS("the last axis must have size 3", cross(a, zeros({1})));
+}
+
+TEST_CASE("the search for NaN names a singular matrix, and passes a regular one") {
+  const auto guarded = [](const Var& y) { return evaluate_all(y, {}, {.debug = {.guard_nan = true}})[0]; };
+  const Graph graph;
+  CHECK(near(guarded(inverse(cholesky(4 * eye(graph, 2)))), {0.5, 0, 0, 0.5}));
+  CHECK_FAILS("singular matrix", guarded(inverse(graph.constant(ones({2, 2})))));
+  CHECK_FAILS("singular matrix", guarded(inverse(graph.constant(tensor({3, 3}, {1, 2, 3, 4, 5, 6, 7, 8, 9})))));
 }

@@ -3,7 +3,6 @@
 #include <cotan/io/onnx/operators/families.hpp>
 #include <cotan/ops/batch_norm.hpp>
 #include <cotan/ops/convolution.hpp>
-#include <cotan/ops/linear_algebra.hpp>
 #include <cotan/ops/math/window.hpp>
 #include <cotan/ops/matmul.hpp>
 #include <cotan/ops/pooling.hpp>
@@ -244,7 +243,6 @@ OnnxOperators layers() {
       {"RandomNormal", {normal_draw, {"dtype", "mean", "scale", "seed", "shape"}}},
       {"RandomNormalLike", {normal_draw, {"dtype", "mean", "scale", "seed"}}},
       {"Multinomial", {class_draws, {"dtype", "sample_size", "seed"}}},
-      {"Det", {[](N n) { return Vars{determinant(n.x())}; }}},
       {"Dropout", {dropped_out, {"ratio", "seed"}, {1, 2}, 2}},
   };
 }

@@ -1,5 +1,6 @@
 // The operators that combine the elements along some axes.
 #include <cotan/io/onnx/operators/families.hpp>
+#include <cotan/ops/linear_algebra.hpp>
 #include <cotan/ops/nodes/reduce.hpp>
 
 namespace cotan::detail_::operators {
@@ -95,6 +96,7 @@ OnnxOperators reductions() {
       {"ReduceSumSquare", reduction(sum, square)},
       {"ReduceLogSum", reduction(log_of_sum)},
       {"ReduceLogSumExp", reduction(logsumexp, as_float)},
+      {"Det", {[](N n) { return Vars{determinant(n.x())}; }}},
       {"ArgMax", extreme_position(argmax)},
       {"ArgMin", extreme_position(argmin)},
       {"TopK", {top_elements, {"axis", "k", "largest", "sorted"}, {1}, 2}},
