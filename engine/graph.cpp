@@ -282,6 +282,12 @@ std::ostream& operator<<(std::ostream& stream, const Var& var) {
   return stream << "Var " << var.type() << " from " << var.graph().describe(var.node());
 }
 
+std::ostream& operator<<(std::ostream& stream, const Vars& vars) {
+  stream << '{';
+  for (const Var& var : vars) stream << (&var == vars.data() ? "" : ",\n ") << var;
+  return stream << '}';
+}
+
 Types types_of(const Vars& vars) {
   Types types(vars.size());
   std::ranges::transform(vars, types.begin(), &Var::type);

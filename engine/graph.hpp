@@ -213,6 +213,7 @@ Types types_of(const Vars& vars);
 
 /// Its type and what computes it, as in "Var f32[2] from main.cpp:12: tanh(f32[2])". Only a program has its elements.
 std::ostream& operator<<(std::ostream& stream, const Var& var);
+std::ostream& operator<<(std::ostream& stream, const Vars& vars);
 
 /// A Var as an argument. The implicit conversion tells the graph the caller's line, which operators cannot take
 /// as a default argument.

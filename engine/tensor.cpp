@@ -32,6 +32,14 @@ double Tensor::at(Index flat) const {
   return on_dtype(dtype(), [&]<class T>(T) { return convert<double>(view<T>()[flat]); });
 }
 
+const Tensor Tensor::operator[](Index position) const {  // NOLINT(readability-const-return-type): as declared
+  require(rank() > 0, type_, " has no axis");
+  const Index first = detail_::flat_position({size(0)}, {position});
+  Tensor part(Type{dtype(), shape().slice(1, rank())});
+  std::copy_n(data() + first * part.type_.bytes(), part.type_.bytes(), part.data());
+  return part;
+}
+
 double Tensor::item() const {
   require(size() == 1, "item() needs one element, not ", type_);
   return at(0);

@@ -113,6 +113,9 @@ class Tensor {
   }
   double at(Index first, Index second, std::integral auto... others) const { return (*this)(first, second, others...); }
 
+  /// A copy of one position of the first axis, which is dropped.
+  const Tensor operator[](Index position) const;  // NOLINT(readability-const-return-type): t[0] = u must not compile
+
   /// The only element.
   double item() const;
 
@@ -135,6 +138,11 @@ class Tensor {
 /// The type and the elements, as in "f32[2] {1, 2}", with a line for each row of a matrix. Of more than 1,000 elements
 /// it shows three at each end of each axis, as NumPy does. The stream's format for numbers applies.
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
+
+template <class T>
+std::ostream& operator<<(std::ostream& stream, const View<T>& view) {
+  return stream << Tensor(view.shape, view);
+}
 
 /// A tensor whose element number i is `value(i)`.
 template <class Function>

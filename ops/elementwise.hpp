@@ -42,6 +42,18 @@ Var operator*(const Term& a, const Term& b);
 Var operator/(const Term& a, const Term& b);
 Var operator-(const Operand& x);
 
+/// Operands among which there is a Tensor, but no Var to give the graph.
+template <class... Data>
+concept OnlyData =
+    (std::same_as<Data, Tensor> || ...) && ((std::same_as<Data, Tensor> || std::is_arithmetic_v<Data>)&&...);
+
+// clang-format off
+template <class A, class B> requires OnlyData<A, B> void operator+(const A&, const B&) = delete;  // use Graph::constant
+template <class A, class B> requires OnlyData<A, B> void operator-(const A&, const B&) = delete;  // use Graph::constant
+template <class A, class B> requires OnlyData<A, B> void operator*(const A&, const B&) = delete;  // use Graph::constant
+template <class A, class B> requires OnlyData<A, B> void operator/(const A&, const B&) = delete;  // use Graph::constant
+// clang-format on
+
 /// These point the handle at a new node. The old value stays in the graph.
 inline Var& operator+=(Var& a, const Term& b) { return a = a + b; }
 inline Var& operator-=(Var& a, const Term& b) { return a = a - b; }

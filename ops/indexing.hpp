@@ -23,11 +23,11 @@ Vars split(const Operand& x, Index axis, const std::vector<Index>& sizes);
 Vars split_evenly(const Operand& x, Index axis, Index pieces);
 
 /// Joins along an axis that the pieces have, or along a new one.
-Var concatenate(const Operands& pieces, Index axis);
-Var stack(const Operands& pieces, Index axis);
+Var concatenate(const Operands& pieces, Index axis = 0);
+Var stack(const Operands& pieces, Index axis = 0);
 /// The same with Tensors and numbers among the pieces. A number fills one position of the axis.
-Var concatenate(std::initializer_list<Term> pieces, Index axis);
-Var stack(std::initializer_list<Term> pieces, Index axis);
+Var concatenate(std::initializer_list<Term> pieces, Index axis = 0);
+Var stack(std::initializer_list<Term> pieces, Index axis = 0);
 
 /// Adds this many elements of `value` before and after x along each axis. A negative count removes elements.
 Var pad(const Operand& x, const Dims& before, const Dims& after, double value = 0);

@@ -12,7 +12,9 @@ struct ReducedAxes : Axes {
   ReducedAxes() = default;
   ReducedAxes(const Axes& axes) : Axes(axes) {}
   ReducedAxes(std::initializer_list<Index> axes) : Axes(axes) {}
-  ReducedAxes(std::signed_integral auto axis) : Axes{axis} {}
+  template <std::integral Axis>
+    requires(!std::same_as<Axis, bool>)
+  ReducedAxes(Axis axis) : Axes{static_cast<Index>(axis)} {}
 };
 
 struct ReduceOptions {

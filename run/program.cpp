@@ -216,6 +216,15 @@ void Program::set(const Var& input, const Type& type, const void* elements) {
   if (data_->bprop_obstacle == nullptr) data_->bprop_obstacle = "an input was set after fprop";
 }
 
+void Program::set(const Var& input, double number) {
+  on_dtype(input.dtype(), [&]<class T>(T) {
+    const T element = convert<T>(number);
+    require(is_floating(input.dtype()) || convert<double>(element) == number, "the number ", number,
+            " is not a value of ", input.dtype());
+    set(input, std::span(&element, 1));
+  });
+}
+
 void Program::set_output_gradient(const Var& output, const Tensor& gradient) {
   const Presence::Turn alone(data_->presence, Presence::busy);
   data_->require_own(output);

@@ -49,16 +49,28 @@ class Program {
   void set(const Var& input, const Tensor& value) { set(input, value.type(), value.data()); }
 
   /// The same from a vector, an array or a span with as many elements as the input has, in row-major order.
-  template <class Values, class T = std::remove_cvref_t<decltype(*std::begin(std::declval<const Values&>()))>>
+  template <class Values, class T = std::iter_value_t<decltype(std::begin(std::declval<const Values&>()))>>
   void set(const Var& input, const Values& values) {
     const Shape shape = std::ssize(values) == input.size() ? input.shape() : Shape{std::ssize(values)};
     constexpr bool is_element = !std::is_integral_v<T> || std::is_same_v<T, std::int64_t> || std::is_same_v<T, bool>;
     if constexpr (is_element && std::contiguous_iterator<decltype(std::begin(values))>) {
-      set(input, {dtype_of<T>(), shape}, std::data(values));
+      set(input, {dtype_of<T>(), shape}, std::to_address(std::begin(values)));
     } else {
       set(input, Tensor(shape, values));
     }
   }
+
+  /// The same from a matrix such as Eigen's, in whichever order that is stored.
+  template <class Matrix>
+    requires(!Matrix::IsVectorAtCompileTime)
+  void set(const Var& input, const Matrix& matrix) {
+    const auto& values = matrix.eval();
+    set(input, generate({dtype_of<typename Matrix::Scalar>(), {values.rows(), values.cols()}},
+                        [&](Index i) { return values(i / values.cols(), i % values.cols()); }));
+  }
+
+  /// The same for an input of one element. The number gets its dtype.
+  void set(const Var& input, double number);
 
   /// The gradient that `bprop` starts from at an output. It is all ones until it is set. A Var that is among the
   /// outputs twice has two, which two calls set.

@@ -97,7 +97,7 @@ class Files {
         "/* A call that does not return 0 has changed no state and no output",
         streams_ ? message(", unless it is of ", name_, "_stream") : "", ". */\n", "#define ", macro, "_BAD_DATA ",
         int{bad_data}, " /* such as a label or an index that is out of range */\n", "#define ", macro, "_NOT_FINITE ",
-        int{not_finite}, " /* a loss or a gradient */\n",
+        int{not_finite}, " /* a training step's loss or gradient */\n",
         streams_ ? message("#define ", macro, "_BAD_CALL ", int{bad_call}, " /* see ", name_, "_stream */\n\n") : "\n",
         "/* All state and working memory of one instance. It holds no pointer, so it can be copied and saved. */\n",
         "typedef struct ", name_, "_memory {\n", members, "} ", name_, "_memory;\n\n",

@@ -25,9 +25,11 @@ TEST_CASE("an Eigen vector has one axis") {
   CHECK(to_matrix<Eigen::RowVectorXd>(tensor({2}, {1, 2})) == m.row(0));
 
   const Var x = Graph().input("x", {2}, DType::f64);
-  const Var y = matmul(to_tensor(m), x);
+  const Var a = x.graph().input("a", {2, 2}, DType::f64);
+  const Var y = matmul(a, matmul(to_tensor(m), x));
   Program program = compile(y);
   program.set(x, m.row(1));  // whose elements are not neighbours
+  program.set(a, m * m);
   program.fprop();
-  CHECK(as_matrix(program.borrow<double>(y)) == m * Eigen::Vector2d(3, 4));
+  CHECK(as_matrix(program.borrow<double>(y)) == m * m * m * Eigen::Vector2d(3, 4));
 }

@@ -10,6 +10,9 @@ TEST_CASE("a tensor's element by its positions") {
   CHECK(t(-2, -1) == 3);
   t.view<double>()(0, 1) = 9;
   CHECK(t.at(1) == 9);
+  CHECK(t[-1] == Tensor({3}, {4, 5, 6.5}));
+  CHECK(message(t.view<double>()) == message(t));
+  CHECK_FAILS("element [2] is outside", t[2]);
   CHECK_FAILS("element [0,3] is outside [2,3]", t(0, 3));
   CHECK_FAILS("needs 2 positions, not 1", t(1));
 }
@@ -36,7 +39,7 @@ TEST_CASE("a matrix prints as rows, and a large one is abridged") {
 TEST_CASE("a Var prints what it is") {
   const Var x = Graph().input("x", {2});
   CHECK(message(tanh(x)) == message("Var f32[2] from everyday_test.cpp:", __LINE__, ": tanh(f32[2])"));
-  CHECK(message(Var()) == "empty Var");
+  CHECK(message(Vars(2)) == "{empty Var,\n empty Var}");
 }
 
 TEST_CASE("Vars meet positions, tensors, numbers and single axes") {
@@ -50,13 +53,14 @@ TEST_CASE("Vars meet positions, tensors, numbers and single axes") {
   CHECK(near(evaluate(matmul(m, x[0])), {5, 11}));
   CHECK(near(evaluate(pow(x, tensor({2}, {2, 0}))), {1, 1, 9, 1}));
   CHECK_FAILS("multiply(f32[2,2], f64[2,2])", x * m.to(DType::f64));
-  CHECK_FAILS("a Tensor only holds data", m * 2);
+  CHECK_FAILS("a Tensor only holds data", matmul(m, m));
+  static_assert(!std::invocable<std::multiplies<>, Tensor, int> && !std::invocable<std::plus<>, Tensor, Tensor>);
   CHECK_FAILS("divided by zero", evaluate(cast(x, DType::i64) / Tensor({2}, {1, 0})));
 
   CHECK(near(evaluate(sum(x, 0)), {4, 6}));
   CHECK(evaluate(mean(x, -1, {.keep_axes = true})) == tensor({2, 1}, {1.5, 3.5}));
   CHECK(evaluate(sum(x, {})) == m);
-  CHECK(evaluate(stack({x[0], 0.0}, 0)) == tensor({2, 2}, {1, 2, 0, 0}));
+  CHECK(evaluate(stack({x[0], 0.0})) == tensor({2, 2}, {1, 2, 0, 0}));
   CHECK(evaluate(concatenate({7, x, m}, 1)) == tensor({2, 5}, {7, 1, 2, 1, 2, 7, 3, 4, 3, 4}));
   CHECK_FAILS("at least one operand must be a Var", stack({1.0, 0.0}, 0));
 }
@@ -66,13 +70,17 @@ TEST_CASE("a program is set from a vector or an array") {
   const Var x = graph.input("x", {1, 2});
   const Var i = graph.input("i", {2}, DType::i64);
   const Var mask = graph.input("mask", {2}, DType::boolean);
-  const Var y = where(mask, gather(x, 1, i), -1);
+  const Var other = graph.input("other", {1});
+  const Var y = where(mask, gather(x, 1, i), other);
   Program program = compile(y);
   program.set(x, std::vector{1.0F, 2.0F});
   program.set(i, std::array{1, 0});
   program.set(mask, std::vector{true, false});
+  program.set(other, -1);
   program.fprop();
   CHECK(near(program.value(y), {2, -1}));
+  CHECK_FAILS("cannot be set to f32[1]", program.set(x, 0));
+  CHECK_FAILS("0.5 is not a value of i64", program.set(i, 0.5));
   CHECK_FAILS("cannot be set to f32[3]", program.set(x, std::vector<float>(3)));
   CHECK_FAILS("cannot be set to f64[1,2]", program.set(x, std::vector<double>(2)));
 }
