@@ -45,11 +45,11 @@ Var cholesky_error(const Var& a, const Var& l) {
   return sum(square(apply(TriangularSolve{}, l, scales * weakest)), -2) / sum(square(weakest), -2);
 }
 
-/// [..., n, 1]: for each row, a power of 2 near its largest element, so that dividing by it rounds nothing.
+/// [..., n, 1]: for each row, a power of 2 near the sum of its sizes, so that dividing by it rounds nothing.
 Var row_scales(const Var& a) {
   const double range = a.dtype() == DType::f64 ? 0x1p960 : 0x1p96;
-  const Var largest = clip(max(abs(a), -1, {.keep_axes = true}), 1 / range, range);
-  const Var lifted = largest * (1 / epsilon_of(a.dtype()) + 1);  // Rump's way to the first bit
+  const Var size = clip(sum(abs(a), -1, {.keep_axes = true}), 1 / range, range);
+  const Var lifted = size * (1 / epsilon_of(a.dtype()) + 1);  // Rump's way to the first bit
   return lifted - lifted * (1 - epsilon_of(a.dtype()) / 2);
 }
 

@@ -45,6 +45,15 @@ Var with_one_batch(const Var& a, const Var& b, const TriangularOptions& options)
                      options);
 }
 
+/// a' b for two lower triangles, right only in its own lower triangle. Skipping one block of zeros halves the work.
+Var lower_product(const Var& a, const Var& b) {
+  if (a.size(-1) < 4 * small_matrix) return matmul(transpose(a), b);
+  const auto [first, second] = halves_of(a.size(-1));
+  const Var top = matmul(transpose(slice(a, -1, first)), slice(b, -1, first));
+  const Var bottom = matmul(transpose(block_of(a, second, second)), rows_of(b, second));
+  return concatenate({concatenate({top, full_like(block_of(a, first, second), 0)}, -1), bottom}, -2);
+}
+
 /// Swaps the largest element to the top, and divides the others by it.
 Vars lu_of_column(const Var& column) {
   const Var rows = arange(column.graph(), column.size(-2));
@@ -114,7 +123,7 @@ Vars TriangularSolve::lower(const Vars& inputs) const {
 // da = l^-T s l^-1, where the symmetric s has half of the lower triangle of l' dl (Murray, 2016).
 Vars Cholesky::bprop(const Adjoint& g) {
   const Var& l = g.y();
-  const Var product = matmul(transpose(l), tril(g.dy())) * 0.5;
+  const Var product = lower_product(l, tril(g.dy()) * 0.5);
   const Var s = where(triangular_mask(l.graph(), l.size(-1), l.size(-1)), product, transpose(product));
   const Var da = substituted(l, transpose(substituted(l, s, {.transposed = true})), {.transposed = true});
   return {masked_matrices(da, g, l.rank() - 2)};

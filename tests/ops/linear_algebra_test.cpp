@@ -36,11 +36,14 @@ TEST_CASE("solutions and factors leave only rounding, at sizes round the blocks"
         CHECK(in_roundings(matmul(matrix, x) - b, matmul(abs(matrix), abs(x)), device) < 8);
       };
       check_solution(a, solve(a, b));
-      const Var l = cholesky(gram_matrix(a));
-      CHECK(in_roundings(matmul(l, transpose(l)) - gram_matrix(a), gram_matrix(a), device) < 8);
+      const Var gram = gram_matrix(a);
+      const Var l = cholesky(gram);
+      CHECK(in_roundings(matmul(l, transpose(l)) - gram, gram, device) < 8);
       CHECK(computed(max(abs(triu(l, 1))), device).item() == 0);
       const Var logarithm = 2 * sum(log(diagonal(l)), -1);
-      CHECK(in_roundings(log_determinant(gram_matrix(a)) - logarithm, logarithm + n, device) < 30);
+      CHECK(computed(max(abs(matmul(gradient(logarithm, gram), gram) - eye(graph, n, dtype))), device).item() <
+            (dtype == DType::f32 ? 1e-3 : 1e-11));
+      CHECK(in_roundings(log_determinant(gram) - logarithm, logarithm + n, device) < 30);
 
       const TriangularOptions options{.lower = dice.roll(2) == 0, .transposed = dice.roll(2) == 0};
       const Var triangle = options.lower ? l : transpose(l);
