@@ -4,6 +4,7 @@ Each result is checked against PyTorch's. A time is the median of its calls, and
 """
 
 import argparse
+import ctypes
 import math
 import statistics
 import subprocess
@@ -23,6 +24,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 ROUNDS = 2
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 RESOLUTIONS = [(1024, 120, 600), (2048, 240, 1200), (512, 50, 240)]
 
 
@@ -172,6 +174,8 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="the workloads, such as solve or gaussian_process: all otherwise")
     parser.add_argument("--program", type=Path, default=Path(__file__).resolve().parents[2] / "build/bin/scientific_bench")
     args = parser.parse_args()
+    for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1)):  # the peers are faster when malloc keeps its pages
+        ctypes.CDLL(None).mallopt(option, value)
     jax.config.update("jax_enable_x64", True)
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
