@@ -32,11 +32,11 @@ void check_training(const Shape& shape, const NamedLayers& layers, const Optimiz
 }
 
 /// For three samples of five steps.
-Var some_lengths(const Var& x) { return x.graph().constant(tensor({3}, {5, 2, 4}, DType::i64)); }
+Var three_lengths(const Var& x) { return x.graph().constant(tensor({3}, {5, 2, 4}, DType::i64)); }
 
 Layer with_lengths(const Layer& layer) {
   return LambdaLayer({{"inner", layer}},
-                     [](const NamedParts& my, const Var& x) { return my["inner"](x, some_lengths(x)); });
+                     [](const NamedParts& my, const Var& x) { return my["inner"](x, three_lengths(x)); });
 }
 
 }  // namespace
@@ -105,12 +105,12 @@ TEST_CASE("loops, transforms and selections train on the GPU") {
                   {"batch jacobian", [=](const Var& x) { return batch_jacobian(mix, x); }},
                   {"hessian", [=](const Var& x) { return hessian(sum(mix(x)), x); }},
                   {"top k and scatter", scatter},
-                  {"segments", [](const Var& x) { return segment_sum(x, some_lengths(x) / 2, 4); }},
+                  {"segments", [](const Var& x) { return segment_sum(x, three_lengths(x) / 2, 4); }},
                   {"a table",
                    [](const Var& x) {
-                     return embedding(reshape(x, {15, 4}), some_lengths(x) / 2);
+                     return embedding(reshape(x, {15, 4}), three_lengths(x) / 2);
                    }},
-                  {"padding", [](const Var& x) { return zero_padding(x, some_lengths(x)); }},
+                  {"padding", [](const Var& x) { return zero_padding(x, three_lengths(x)); }},
                   {"losses", losses}});
 }
 

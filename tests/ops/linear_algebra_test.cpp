@@ -26,7 +26,7 @@ TEST_CASE("solutions and factors leave only rounding, at sizes round the blocks"
     for (const Device& device : all_devices()) {
       Dice dice(++seed);
       const DType dtype = seed % 2 == 0 ? DType::f32 : DType::f64;
-      const Index columns = dice.pick<Index>({1, 3, 16, 67, 150});
+      const auto columns = dice.pick<Index>({1, 3, 16, 67, 150});
       const bool is_batch = dice.roll(2) == 0;
       INFO(n, " by ", columns, " in ", dtype, " on ", describe(device));
       const Graph graph;

@@ -7,7 +7,7 @@ namespace {
 
 /// Each lane takes a column. With several vectors of them, no sum waits for its own last term.
 template <int Vectors, class T>
-void substitute_columns(const Substitution& system, const T* a, const T* b, T* x, auto lanes) {
+void substitute_columns(Substitution system, const T* a, const T* b, T* x, auto lanes) {
   Vector<T> known[detail_::small_matrix][Vectors];
   const Index step = system.direction * system.column_step;
   for (Index i = 0, row = system.first; i < system.size; ++i, row += system.direction) {
@@ -136,9 +136,8 @@ template <Isa, class T>
 }
 
 template <Isa, class T>
-void substitute(const Substitution& given, Index count, const T* a, const T* b, T* x) {
+void substitute(const Substitution& system, Index count, const T* a, const T* b, T* x) {
   constexpr int together = 4;
-  const Substitution system = given;  // which no store can change
   for (Index i = 0; i < count; ++i) {
     const T* matrix = a + i * system.size * system.size;
     const Index start = i * system.size * system.columns;

@@ -226,12 +226,12 @@ void read_across(const T* from, Index step, Index count, Index length, const aut
   }
 }
 
-/// The other way: each of the first `count` lanes of `length` vectors becomes a dense line.
+/// The other way: each of the first `lines` lanes of `places` vectors becomes a dense line.
 template <class T>
-void write_across(const Vector<T>* vectors, Index length, Index count, T* to) {
-  read_across(reinterpret_cast<const T*>(vectors), width<T>, length, count,
+void write_across(const Vector<T>* vectors, Index places, Index lines, T* to) {
+  read_across(reinterpret_cast<const T*>(vectors), width<T>, places, lines,
               [=](Index line, Index place, Vector<T> value) {
-                store_first(to + line * length + place, value, length - place);
+                store_first(to + line * places + place, value, places - place);
               });
 }
 
