@@ -13,9 +13,10 @@ namespace {
 constexpr Index longest_product = 16;
 
 /// The complex constants [shape..., 2] whose number i is `root_of_unity(numerator(i), denominator)`.
-Var roots_like(const Var& x, const Shape& shape, const std::function<Index(Index)>& numerator, Index denominator) {
+Var roots(const Graph& graph, DType dtype, const Shape& shape, const std::function<Index(Index)>& numerator,
+          Index denominator) {
   const auto part = [&](Index i) { return root_of_unity(numerator(i / 2), denominator).at(i % 2); };
-  return x.graph().constant(generate({x.dtype(), joined(shape, {2})}, part));
+  return graph.constant(generate({dtype, joined(shape, {2})}, part));
 }
 
 Var complex_product(const Var& a, const Var& b) {
@@ -52,7 +53,7 @@ Var in_two_steps(const Fourier& op, const Var& x) {
   const auto swapped = [](const Var& matrices) { return transpose(matrices, {0, 2, 1, 3}); };
   const auto angle = [&](Index i) { return i / rows * (i % rows) * (op.transposed ? -1 : 1); };
   const Var first = complex_transform(swapped(reshape(x, {x.size(0), rows, columns, 2})), op.transposed);
-  const Var turned = complex_product(first, roots_like(x, {columns, rows}, angle, op.length));
+  const Var turned = complex_product(first, roots(x.graph(), x.dtype(), {columns, rows}, angle, op.length));
   return swapped(complex_transform(swapped(turned), op.transposed));
 }
 
@@ -62,8 +63,9 @@ Var as_convolution(const Fourier& op, const Var& x) {
   const auto size = static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(2 * n - 1)));
   const auto angle = [&](Index t) { return t * t * (op.transposed ? -1 : 1); };
   const auto against = [&](Index t) { return -angle(std::min(t, size - t)); };
-  const Var chirp = roots_like(x, {n}, angle, 2 * n);
-  const Var filter = complex_transform(roots_like(x, {size}, against, 2 * n), false) / static_cast<double>(size);
+  const Var chirp = roots(x.graph(), x.dtype(), {n}, angle, 2 * n);
+  const Var taps = roots(x.graph(), DType::f64, {size}, against, 2 * n);  // a constant, and so worth its precision
+  const Var filter = cast(complex_transform(taps, false) / static_cast<double>(size), x.dtype());
   const Var spectrum = complex_transform(resized_along(complex_product(x, chirp), 1, size), false);
   return complex_product(resized_along(complex_transform(complex_product(spectrum, filter), true), 1, n), chirp);
 }
